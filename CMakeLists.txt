@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.25)
+project(hone VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+option(HONE_WERROR "Treat compiler warnings as errors" OFF)
+
+include(CTest)
+include(cmake/HoneTargets.cmake)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+
+add_subdirectory(proto)
+add_subdirectory(common)
+add_subdirectory(builder_worker)
+add_subdirectory(coordinator)
+add_subdirectory(runner_agent)
+add_subdirectory(client)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()

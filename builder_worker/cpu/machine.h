@@ -1,0 +1,44 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/target/target.h"
+
+namespace llvm {
+class Function;
+class LLVMContext;
+class Module;
+class TargetMachine;
+}  // namespace llvm
+
+namespace hone {
+
+// LLVM's optimiser and code generator for one CPU target, which need not be this host. Code uses
+// the target's listed features and no others, and is tuned for its model. For one thread at a time.
+class Machine {
+ public:
+  static absl::StatusOr<Machine> For(const Target& target);
+  Machine(Machine&&) noexcept;
+  ~Machine();
+
+  std::unique_ptr<llvm::Module> NewModule(llvm::LLVMContext& context) const;
+
+  // Gives a function the target's attributes, full-width vectors among them.
+  void Configure(llvm::Function& function) const;
+
+  // Verifies the module and runs the few passes that explicit vector code needs. Nothing is inlined,
+  // unrolled or vectorised.
+  void Optimize(llvm::Module& module) const;
+
+  // Each leaves the module unfit for further use.
+  std::string EmitObject(llvm::Module& module) const;
+  std::string EmitAssembly(llvm::Module& module) const;
+
+ private:
+  explicit Machine(std::unique_ptr<llvm::TargetMachine> machine);
+  std::unique_ptr<llvm::TargetMachine> machine_;
+};
+
+}  // namespace hone

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include "common/target/target.h"
+#include "common/workload/expr.h"
+#include "llvm/IR/IRBuilder.h"
+
+namespace hone {
+
+// The LLVM type of one value. f16 and bf16 are carried as i16, and kBool is i1.
+llvm::Type* LlvmType(llvm::LLVMContext& context, Type type);
+
+// Emits the language's operations with exactly its semantics, without branches. The operands of a
+// call are all scalars, or all vectors of one length. No operand value is undefined behaviour.
+class OperationEmitter {
+ public:
+  OperationEmitter(llvm::IRBuilder<>& builder, const Target& target)
+      : builder_(builder), target_(target) {}
+
+  // Any Op but kCast. `type` is that of the operands, or for kSelect that of its branches. Float
+  // sums and products may be contracted into multiply-adds.
+  llvm::Value* Apply(Op op, Type type, std::span<llvm::Value* const> operands);
+
+  llvm::Value* Cast(llvm::Value* value, Type from, Type to);
+
+ private:
+  llvm::IRBuilder<>& builder_;
+  const Target& target_;
+};
+
+}  // namespace hone

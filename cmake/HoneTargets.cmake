@@ -1,0 +1,46 @@
+# The three kinds of target in this project. Each takes SOURCES and DEPS.
+
+# With no build type, only the libraries marked HOT get -O2: the rest waits on sockets and disks,
+# and builds faster at -O1.
+function(_hone_configure target optimisation)
+  target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
+                         -Wno-sign-compare $<$<BOOL:${HONE_WERROR}>:-Werror>)
+  if(NOT CMAKE_BUILD_TYPE)
+    target_compile_options(${target} PRIVATE ${optimisation})
+  endif()
+endfunction()
+
+function(hone_library name)
+  cmake_parse_arguments(ARG "HOT" "" "SOURCES;DEPS" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC ${ARG_DEPS})
+  _hone_configure(${name} $<IF:$<BOOL:${ARG_HOT}>,-O2,-O1>)
+endfunction()
+
+function(hone_program name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_DEPS})
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  _hone_configure(${name} -O1)
+endfunction()
+
+function(hone_test name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  add_executable(${name} ${ARG_SOURCES})
+  target_link_libraries(${name} PRIVATE ${ARG_DEPS} GTest::gmock_main)
+  target_compile_definitions(${name} PRIVATE HONE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+  set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_bin)
+  _hone_configure(${name} -O0)
+  add_test(NAME ${name} COMMAND ${name})
+endfunction()
+
+# Adds every folder below the current one that has a CMakeLists.txt.
+function(hone_add_subdirectories)
+  file(GLOB lists CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/*/CMakeLists.txt)
+  foreach(list ${lists})
+    cmake_path(GET list PARENT_PATH folder)
+    add_subdirectory(${folder})
+  endforeach()
+endfunction()

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "common/index/index.h"
+
+namespace hone {
+
+// The integers from `low` to `high`, ends included.
+struct Range {
+  // Bounds saturate at plus and minus this, which stands for "unbounded".
+  static constexpr int64_t kUnbounded = int64_t{1} << 62;
+
+  int64_t low = -kUnbounded;
+  int64_t high = kUnbounded;
+
+  int64_t size() const { return high - low + 1; }
+  friend bool operator==(const Range&, const Range&) = default;
+};
+
+// What is known about variables at one point of a program. Answers are sound and quick, and may be
+// weaker than the truth. Cheap to copy.
+class Facts {
+ public:
+  // Replaces the range of `var`. A variable that was never given one is unbounded.
+  void SetRange(Var var, Range range);
+
+  // A condition on one variable narrows its range. Any other tightens the range of each index that
+  // contains a multiple of its terms: after 6*a + b <= 55, the index 12*a + 2*b + c is at most
+  // 110 + c. Several conditions on different terms of one index combine.
+  void Assume(const Condition& condition);
+
+  Range RangeOf(const Index& index) const;
+
+  // Whether the condition always or never holds; nothing if that is unknown.
+  std::optional<bool> Decide(const Condition& condition) const;
+
+  // An index with the same value wherever the facts hold. Variables with one value become
+  // constants, and atoms that ranges decide disappear: for 0 <= b < 8, (8*a + b) // 8 is a,
+  // (8*a + b) // 32 is a // 4, and (8*a + b) % 32 is 8*(a % 4) + b.
+  Index Simplify(const Index& index) const;
+
+ private:
+  std::vector<Range> ranges_;
+  std::vector<Condition> conditions_;
+};
+
+}  // namespace hone

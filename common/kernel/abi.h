@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+
+namespace hone {
+
+// Calls task(closure, worker) once for each worker from 0 to workers - 1, on any threads, and
+// returns when all have. Tasks never wait for each other, so running them in turn is correct too.
+using ParallelFor = void (*)(void (*task)(void* closure, int32_t worker), void* closure,
+                             int32_t workers);
+
+// The alignment of KernelCall::constants and KernelCall::scratch.
+inline constexpr int64_t kKernelAlignment = 64;
+
+// All that a kernel is given; it owns nothing and keeps no state. `prepare` reads the const tensors
+// and fills `constants`. `run` reads the inputs and `constants`, never the const tensors, and writes
+// the outputs. Both may use `scratch`, whose contents matter neither before nor after a call.
+struct KernelCall {
+  // By TensorId. Entries that the function does not use, intermediates among them, are ignored.
+  void* const* tensors;
+  void* constants;
+  void* scratch;
+  ParallelFor parallel_for;
+};
+
+using KernelFunction = void (*)(const KernelCall* call);
+
+}  // namespace hone

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/schedule/schedule.h"
+#include "common/target/target.h"
+#include "common/workload/workload.h"
+
+namespace hone {
+
+struct Knob {
+  std::string name;
+  std::vector<int64_t> values;  // Distinct and ascending; at least one.
+  int64_t initial;              // Where a search starts, and the value that a fixed schedule has.
+};
+
+// A schedule with knobs and constraints:
+//
+//   version 1
+//   knob MR = 6 in 1..14, KC = 256 in [128, 256, 384], NV = 1..4, PX = 0
+//   require MR*NV + NV + 1 <= vector_registers
+//   Pad: inline
+//   Z: split i by MR; split j by NV*lanes; split k by KC
+//      order b j.0 k.0 i.0 k.1 i.1 j.1; registers i.1 j.1; vector j.1
+//      pack Y at k.0; pack X at i.0 if PX == 1
+//
+// A knob starts at the value before `in`, else at its first. Numbers are integer expressions, as in
+// Python, of knobs, the workload's integer parameters, min, max, ceil_div, and the target's `lanes`
+// (of 32 bits), `vector_registers` and `threads`. A step that ends in `if` counts only when its
+// condition holds. A template is immutable and cheap to copy.
+class Template {
+ public:
+  // Refuses with InvalidArgument, naming the line and the cause.
+  static absl::StatusOr<Template> Parse(std::string_view text, const Workload& workload,
+                                        const Target& target,
+                                        std::string_view file_name = "<schedule>");
+
+  // This template's stages, and those of `rest` that this one does not mention. Knobs of `rest`
+  // that nothing uses any more are dropped, and clashing names are changed.
+  Template CompletedBy(const Template& rest) const;
+
+  std::span<const Knob> knobs() const;
+  std::vector<int64_t> InitialValues() const;
+  bool Mentions(TensorId stage) const;
+
+  // The schedule for one value of each knob. InvalidArgument if a `require` fails or a step gets a
+  // number below 1.
+  absl::StatusOr<Schedule> Instantiate(std::span<const int64_t> values) const;
+
+  // The template with each knob held at one value: the form that a record keeps.
+  Template Fixed(std::span<const int64_t> values) const;
+
+  // Text that Parse reads back, in the names of `workload`, which may be any with the same key.
+  // Parameters and the target's sizes appear as numbers.
+  std::string Text(const Workload& workload) const;
+
+ private:
+  struct Body;
+  explicit Template(std::shared_ptr<const Body> body);
+  std::shared_ptr<const Body> body_;
+};
+
+}  // namespace hone

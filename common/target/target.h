@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+
+namespace hone {
+
+enum class Device : uint8_t { kCpu, kCuda };
+enum class CacheMode : uint8_t { kWarm, kCold };
+
+// What a kernel is built and timed for. Records are looked up by exact target.
+struct Target {
+  Device device = Device::kCpu;
+  std::string model;  // LLVM's name of a CPU ("znver3"), or a compute capability ("sm_90").
+  // The instruction sets that kernels may use, by LLVM's names: "avx2", "fma", "f16c", "avx512f",
+  // "avx512vnni", "avxvnni" and so on. Only those that hone can use are listed.
+  std::set<std::string, std::less<>> features;
+  int threads = 1;
+  CacheMode cache = CacheMode::kWarm;
+
+  bool Has(std::string_view feature) const { return features.contains(feature); }
+  friend bool operator==(const Target&, const Target&) = default;
+};
+
+// The canonical text, which ParseTarget reads back.
+std::string TargetText(const Target& target);
+
+// Reads canonical text, or a device and a model ("cpu:znver3") with that model's usual features.
+absl::StatusOr<Target> ParseTarget(std::string_view text);
+
+// This machine's CPU, with one thread for each core that this process may use.
+Target HostTarget();
+
+// The sizes that shape the search space, known from the target alone.
+struct Hardware {
+  int vector_bytes;      // 64, 32 or 16.
+  int vector_registers;  // 32 or 16.
+  int64_t l1_bytes;      // Data cache of one core.
+  int64_t l2_bytes;      // Of one core.
+  int64_t l3_bytes;      // That one process can count on.
+};
+Hardware HardwareOf(const Target& target);
+
+}  // namespace hone

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "common/workload/workload.h"
+
+namespace hone {
+
+// Parses and checks a workload. `params` replaces parameters' values by name, and `file_name` is
+// for messages. Every refusal is InvalidArgument, with line, column and a caret where it has them.
+absl::StatusOr<Workload> ParseWorkload(std::string_view source,
+                                       const std::map<std::string, std::string>& params = {},
+                                       std::string_view file_name = "<workload>");
+
+}  // namespace hone

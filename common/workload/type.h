@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace hone {
+
+// kBool is the type of conditions; no tensor has it.
+enum class Type : uint8_t { kBool, kF16, kBF16, kF32, kF64, kI8, kU8, kI16, kI32, kU32, kI64 };
+
+std::string_view TypeName(Type type);
+std::optional<Type> TypeNamed(std::string_view name);
+
+int SizeOf(Type type);  // In bytes.
+bool IsFloat(Type type);
+bool IsSignedInteger(Type type);
+
+// The type that arithmetic on `type` runs in: f32 for f16 and bf16, otherwise itself.
+Type ComputeType(Type type);
+
+// Whether every value of `narrow` is also a value of `wide`, and both are floats or both integers.
+bool Holds(Type wide, Type narrow);
+
+}  // namespace hone

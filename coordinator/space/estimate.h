@@ -1,0 +1,20 @@
+#pragma once
+
+#include <vector>
+
+#include "common/plan/plan.h"
+#include "common/target/target.h"
+
+namespace hone {
+
+// What the analytic model expects of a plan.
+struct Estimate {
+  double seconds = 0;  // Good for ordering plans of one workload; only roughly a time.
+  // The quantities behind it, for a learned model. Every plan has the same number, with the same
+  // meanings, whatever its workload.
+  std::vector<float> features;
+};
+
+Estimate EstimatePlan(const Plan& plan, const Target& target);
+
+}  // namespace hone

@@ -1,0 +1,3 @@
+find_package(GTest REQUIRED)
+
+hone_add_subdirectories()
