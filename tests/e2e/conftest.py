@@ -1,0 +1,26 @@
+"""Fixtures for tests of whole programs, which are found in $HONE_BIN or build/bin."""
+
+import pytest
+from harness import Cluster, Hone
+
+
+@pytest.fixture
+def hone(tmp_path):
+    """The command with private services, run in `tmp_path` on an empty database."""
+    return Hone(tmp_path)
+
+
+@pytest.fixture
+def empty_cluster(tmp_path_factory):
+    """A coordinator with no workers; `empty_cluster.hone` is the command, pointed at it."""
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"))
+    yield cluster
+    cluster.stop()
+
+
+@pytest.fixture
+def cluster(empty_cluster):
+    """A coordinator with one builder and one runner, which is called `first`."""
+    empty_cluster.add_builder()
+    empty_cluster.add_runner("--name", "first")
+    return empty_cluster

@@ -1,0 +1,122 @@
+"""Runs hone's programs the way that users and operators do."""
+
+import json
+import os
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BIN = Path(os.environ.get("HONE_BIN", ROOT / "build" / "bin")).resolve()
+
+# Long enough for a loaded machine; it only turns a hang into a failure.
+TIMEOUT_SECONDS = 300
+
+
+def wait_until(condition, what):
+    """Polls until `condition` returns something true, and returns that."""
+    deadline = time.monotonic() + TIMEOUT_SECONDS
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting until {what}"
+        time.sleep(0.05)
+    return value
+
+
+def json_lines(text):
+    return [json.loads(line) for line in text.splitlines()]
+
+
+class Hone:
+    """The `hone` command, with `folder` as its working directory and a database of its own."""
+
+    def __init__(self, folder, server=None):
+        self.folder = Path(folder)
+        self.temporary = self.folder / "tmp"
+        self.temporary.mkdir(parents=True, exist_ok=True)
+        self.env = {k: v for k, v in os.environ.items() if k not in ("HONE_SERVER", "HONE_DB")}
+        self.env["TMPDIR"] = str(self.temporary)
+        self.env["XDG_DATA_HOME"] = str(self.folder / "data")
+        if server:
+            self.env["HONE_SERVER"] = server
+
+    def __call__(self, *args, status=0, stdin=""):
+        """Runs a command to its end. Fails unless it exits with `status`; None accepts any."""
+        result = subprocess.run(
+            [BIN / "hone", *map(str, args)],
+            cwd=self.folder,
+            env=self.env,
+            input=stdin,
+            capture_output=True,
+            text=True,
+            timeout=TIMEOUT_SECONDS,
+            check=False,
+        )
+        assert status in (None, result.returncode), (
+            f"hone {' '.join(map(str, args))} exited {result.returncode}, not {status}\n"
+            f"{result.stdout}{result.stderr}"
+        )
+        return result
+
+    def json(self, *args):
+        """The objects that a command prints with --json."""
+        return json_lines(self(*args, "--json").stdout)
+
+    def refusal(self, *args, status=2, stdin=""):
+        """What a command that must fail says."""
+        return self(*args, status=status, stdin=stdin).stderr
+
+    def start(self, *args):
+        """Starts a command in a session of its own, whose id is the process's."""
+        return subprocess.Popen(
+            [BIN / "hone", *map(str, args)],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        )
+
+    def write(self, name, text):
+        """Writes a file in the working directory and returns its name."""
+        (self.folder / name).write_bytes(text.encode())
+        return name
+
+
+class Cluster:
+    """A coordinator on loopback, and the workers that a test adds, as separate processes."""
+
+    def __init__(self, folder):
+        self.folder = Path(folder)
+        self.processes = []
+        coordinator = self._start(
+            "hone-coordinator", "--listen", "127.0.0.1:0", "--db", self.folder / "cluster.db"
+        )
+        self.address = coordinator.stdout.readline().split()[-1]
+        self.hone = Hone(self.folder, server=self.address)
+
+    def add_builder(self, *args):
+        return self._add_worker("hone-builder", *args)
+
+    def add_runner(self, *args):
+        return self._add_worker("hone-runner", *args)
+
+    def stop(self):
+        for process in reversed(self.processes):
+            process.kill()
+            process.communicate()
+
+    def _add_worker(self, program, *args):
+        before = len(self.hone.json("runners"))
+        process = self._start(program, "--server", self.address, *args)
+        wait_until(lambda: len(self.hone.json("runners")) > before, f"{program} has joined")
+        return process
+
+    def _start(self, program, *args):
+        with (self.folder / f"{program}.log").open("a") as log:
+            process = subprocess.Popen(
+                [BIN / program, *map(str, args)], stdout=subprocess.PIPE, stderr=log, text=True
+            )
+        self.processes.append(process)
+        return process
