@@ -1,0 +1,28 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/host/descriptor.h"
+
+namespace hone {
+
+// Whole messages over a stream socket. One thread may send while another receives.
+//
+// Both calls return Unavailable if the other end is closed and DeadlineExceeded past the deadline.
+// After an error a message may be cut in two, so the channel is of no further use.
+class Channel {
+ public:
+  explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}
+
+  absl::Status Send(std::string_view message, absl::Time deadline = absl::InfiniteFuture());
+  absl::StatusOr<std::string> Receive(absl::Time deadline = absl::InfiniteFuture());
+
+ private:
+  Descriptor socket_;
+};
+
+}  // namespace hone

@@ -1,0 +1,149 @@
+#include "common/host/child_process.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/clock.h"
+
+namespace hone {
+namespace {
+
+// What the forked child needs, made beforehand because it may not allocate.
+struct Launch {
+  const ChildOptions& options;
+  std::vector<char*> argv;
+  std::vector<int> descriptors;  // To become kChannelDescriptor and those after it.
+  int errors;                    // Takes errno if the program cannot be executed.
+  pid_t parent = getpid();
+};
+
+[[noreturn]] void Execute(Launch& launch) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != launch.parent) _exit(1);
+  if (launch.options.process_group) setpgid(0, *launch.options.process_group);
+  if (launch.options.output) {
+    dup2(*launch.options.output, STDOUT_FILENO);
+    dup2(*launch.options.output, STDERR_FILENO);
+  }
+  // Out of the way first, since one descriptor's number may be another's destination.
+  const int end = kChannelDescriptor + static_cast<int>(launch.descriptors.size());
+  const int errors = fcntl(launch.errors, F_DUPFD_CLOEXEC, end);
+  for (int& fd : launch.descriptors) fd = fcntl(fd, F_DUPFD_CLOEXEC, end);
+  for (int fd = kChannelDescriptor; fd < end; ++fd) {
+    dup2(launch.descriptors[fd - kChannelDescriptor], fd);
+  }
+  close_range(end, ~0U, CLOSE_RANGE_CLOEXEC);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, nullptr);
+  execv(launch.options.program.c_str(), launch.argv.data());
+  const int error = errno;
+  _exit(write(errors, &error, sizeof(error)) < 0 ? 1 : 127);
+}
+
+}  // namespace
+
+std::string ExitStatus::Text() const {
+  if (signal == 0) return absl::StrCat("exited with status ", code);
+  const char* name = sigabbrev_np(signal);
+  return name != nullptr ? absl::StrCat("was killed by SIG", name)
+                         : absl::StrCat("was killed by signal ", signal);
+}
+
+struct ChildProcess::State {
+  Channel channel;
+  pid_t pid = -1;
+  int fork_error = 0;
+  ExitStatus status;
+  absl::Notification forked;
+  absl::Notification ended;
+  // The parent-death signal comes when the forking thread ends, so one lives as long as the child.
+  std::thread guardian;
+
+  void Guard(Launch& launch) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, nullptr);
+    pid = _Fork();
+    if (pid == 0) Execute(launch);
+    if (pid < 0) fork_error = errno;
+    forked.Notify();
+    if (pid < 0) return;
+    // The child is reaped only by the destructor, so that its pid cannot be reused before.
+    siginfo_t info = {};
+    waitid(P_PID, pid, &info, WEXITED | WNOWAIT);
+    (info.si_code == CLD_EXITED ? status.code : status.signal) = info.si_status;
+    ended.Notify();
+  }
+};
+
+absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const ChildOptions& options) {
+  const auto failure = [&](int error) {
+    return absl::ErrnoToStatus(error, "cannot start " + options.program);
+  };
+  std::array<int, 2> ends = {};
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0) return failure(errno);
+  std::unique_ptr<State> state(new State{.channel = Channel(Descriptor(ends[0]))});
+  const Descriptor far_end(ends[1]);
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return failure(errno);
+  const Descriptor errors(ends[0]);
+  {
+    const Descriptor errors_in_child(ends[1]);
+    Launch launch = {.options = options, .descriptors = {far_end.get()}, .errors = ends[1]};
+    for (const std::string& argument : options.arguments) {
+      launch.argv.push_back(const_cast<char*>(argument.c_str()));
+    }
+    launch.argv.push_back(nullptr);
+    for (const int fd : options.descriptors) launch.descriptors.push_back(fd);
+    state->guardian = std::thread(&State::Guard, state.get(), std::ref(launch));
+    state->forked.WaitForNotification();
+  }
+  int error = state->fork_error;
+  std::unique_ptr<ChildProcess> child(new ChildProcess(std::move(state)));
+  if (error != 0 || TEMP_FAILURE_RETRY(read(errors.get(), &error, sizeof(error))) > 0) {
+    return failure(error);
+  }
+  return child;
+}
+
+ChildProcess::ChildProcess(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+ChildProcess::~ChildProcess() {
+  Signal(SIGKILL);
+  state_->guardian.join();
+  if (pid() > 0) waitpid(pid(), nullptr, 0);
+}
+
+pid_t ChildProcess::pid() const { return state_->pid; }
+
+Channel& ChildProcess::channel() { return state_->channel; }
+
+void ChildProcess::Signal(int signal) const {
+  if (pid() > 0) kill(pid(), signal);
+}
+
+std::optional<ExitStatus> ChildProcess::Wait(absl::Time deadline) const {
+  if (!state_->ended.WaitForNotificationWithDeadline(deadline)) return std::nullopt;
+  return state_->status;
+}
+
+ExitStatus ChildProcess::Stop(absl::Duration grace) const {
+  if (!Wait(absl::Now() + grace)) Signal(SIGKILL);
+  state_->ended.WaitForNotification();
+  return state_->status;
+}
+
+Channel ChannelToParent() { return Channel(Descriptor(kChannelDescriptor)); }
+
+}  // namespace hone

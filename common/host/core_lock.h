@@ -1,0 +1,46 @@
+#pragma once
+
+#include "absl/time/time.h"
+#include "common/host/cores.h"
+#include "common/host/descriptor.h"
+
+namespace hone {
+
+// How all of hone's processes on one host, whoever runs them, take turns on its cores: timing holds
+// its cores alone, and other busy work shares them. Turns alternate, so neither side starves: a
+// waiting timer stops new work from starting, and all work that waited goes before the next timer.
+//
+// A lock is held until it is destroyed or its process dies. Threads exclude each other as processes
+// do, so a thread must not ask for one lock while it holds another. Taking a free lock costs a few
+// microseconds; take one for each build or training round, and never hold one while idle.
+//
+// The locks are byte ranges of one file in /dev/shm, or in the folder that HONE_LOCK_DIR names.
+class CoreLock {
+ public:
+  static constexpr absl::Duration kPatience = absl::Seconds(10);
+
+  // A holder may be frozen, so both return in any case after `patience`, or when the time that a
+  // holder announced has passed if that is later. The caller then goes ahead without its turn.
+  [[nodiscard]] static CoreLock ForWork(Cores cores = AllowedCores(),
+                                        absl::Duration patience = kPatience);
+  [[nodiscard]] static CoreLock ForTiming(Cores cores, absl::Duration patience = kPatience);
+
+  CoreLock(CoreLock&&) = default;
+  CoreLock& operator=(CoreLock&&) = delete;
+  ~CoreLock();
+
+  // Asks those who wait to be patient for `duration` from now.
+  void Announce(absl::Duration duration);
+
+  // Whether this lock got its turn, and nobody who gave up waiting is using its cores now.
+  bool Undisturbed() const;
+
+ private:
+  CoreLock(Cores cores, absl::Duration patience, bool timing);
+
+  Cores cores_;
+  Descriptor file_;
+  bool held_ = false;
+};
+
+}  // namespace hone
