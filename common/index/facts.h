@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
@@ -44,7 +45,7 @@ class Facts {
 
  private:
   std::vector<Range> ranges_;
-  std::vector<Condition> conditions_;
+  std::vector<std::shared_ptr<const Index>> slacks_;  // Each is at least 0.
 };
 
 }  // namespace hone

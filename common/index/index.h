@@ -26,6 +26,9 @@ class Index {
     int64_t divisor = 0;                 // kDiv and kMod; at least 2.
     std::shared_ptr<const Index> left;   // All but kVar.
     std::shared_ptr<const Index> right;  // kMin and kMax.
+
+    bool Uses(Var wanted) const;
+    friend bool operator==(const Atom& a, const Atom& b);
   };
   struct Term {
     Atom atom;
@@ -34,7 +37,9 @@ class Index {
 
   Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
   static Index Of(Var var);
-  static Index Of(const Term& term);
+  static Index Of(const Term& term);  // The atom comes from an existing index.
+  // Likewise, for terms in any order.
+  static Index Sum(int64_t constant, std::vector<Term> terms);
 
   int64_t constant() const { return constant_; }
   std::span<const Term> terms() const { return terms_; }
@@ -61,6 +66,9 @@ class Index {
   friend bool operator<(const Index& a, const Index& b);  // Some total order, for maps.
 
  private:
+  // Makes one term of two that are the high and the low digit of one value, while there are such.
+  void JoinDigits();
+
   int64_t constant_;
   std::vector<Term> terms_;
 };
