@@ -18,12 +18,17 @@ function(hone_library name)
   _hone_configure(${name} $<IF:$<BOOL:${ARG_HOT}>,-O2,-O1>)
 endfunction()
 
+add_custom_target(programs)
+
+# A program that users run: it is left in bin/, and installed.
 function(hone_program name)
   cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
   add_executable(${name} ${ARG_SOURCES})
   target_link_libraries(${name} PRIVATE ${ARG_DEPS})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   _hone_configure(${name} -O1)
+  add_dependencies(programs ${name})
+  install(TARGETS ${name})
 endfunction()
 
 function(hone_test name)
