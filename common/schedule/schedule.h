@@ -4,6 +4,7 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/workload/workload.h"
@@ -51,6 +52,9 @@ enum class Verb : uint8_t {
   kWarps,        // warps LOOP...               GPU
   kThreads,      // threads LOOP...             GPU
 };
+
+// The word that starts the step: "split".
+std::string_view VerbName(Verb verb);
 
 // One step. Which fields count follows from the verb's form above. A step is well formed, in that
 // its names exist; whether it is legal is for MakePlan to say.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -19,6 +20,8 @@ struct Knob {
   std::vector<int64_t> values;  // Distinct and ascending; at least one.
   int64_t initial;              // Where a search starts, and the value that a fixed schedule has.
 };
+
+struct TemplateRules;
 
 // A schedule with knobs and constraints:
 //
@@ -47,23 +50,31 @@ class Template {
 
   std::span<const Knob> knobs() const;
   std::vector<int64_t> InitialValues() const;
-  bool Mentions(TensorId stage) const;
+  bool Mentions(TensorId stage) const;  // Even if all its steps are off.
+
+  // The combinations of knob values, whether or not they meet the constraints.
+  double Size() const;
 
   // The schedule for one value of each knob. InvalidArgument if a `require` fails or a step gets a
-  // number below 1.
+  // number outside 1..2^40. The values need not be among the knobs' own.
   absl::StatusOr<Schedule> Instantiate(std::span<const int64_t> values) const;
 
   // The template with each knob held at one value: the form that a record keeps.
   Template Fixed(std::span<const int64_t> values) const;
+
+  // The template fixed at its initial values, with those named in `changes` set to any value.
+  // InvalidArgument for an unknown knob, and where Instantiate would refuse.
+  absl::StatusOr<Template> WithKnobs(const std::map<std::string, int64_t>& changes) const;
 
   // Text that Parse reads back, in the names of `workload`, which may be any with the same key.
   // Parameters and the target's sizes appear as numbers.
   std::string Text(const Workload& workload) const;
 
  private:
-  struct Body;
-  explicit Template(std::shared_ptr<const Body> body);
-  std::shared_ptr<const Body> body_;
+  Template(std::vector<Knob> knobs, std::shared_ptr<const TemplateRules> rules);
+
+  std::shared_ptr<const std::vector<Knob>> knobs_;
+  std::shared_ptr<const TemplateRules> rules_;
 };
 
 }  // namespace hone

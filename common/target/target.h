@@ -26,14 +26,23 @@ struct Target {
   friend bool operator==(const Target&, const Target&) = default;
 };
 
-// The canonical text, which ParseTarget reads back.
+// The canonical text, which ParseTarget reads back and a shell leaves alone:
+//   cpu:x86-64-v3:threads=8:cache=warm:features=avx+avx2+bmi2+f16c+fma+sse4.2
+//   cuda:sm_90:cache=warm
+// Text without a `version` field is of version 1.
 std::string TargetText(const Target& target);
 
 // Reads canonical text, or a device and a model ("cpu:znver3") with that model's usual features.
+// Fields may come in any order, and one that is left out has its default. InvalidArgument
+// otherwise.
 absl::StatusOr<Target> ParseTarget(std::string_view text);
 
 // This machine's CPU, with one thread for each core that this process may use.
 Target HostTarget();
+
+// Whether kernels built for `target` execute on `host`. Threads, cache mode and a CPU's model
+// affect only their speed.
+bool CanRun(const Target& host, const Target& target);
 
 // The sizes that shape the search space, known from the target alone.
 struct Hardware {

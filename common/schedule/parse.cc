@@ -1,0 +1,392 @@
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/check.h"
+#include "common/base/status.h"
+#include "common/schedule/rules.h"
+#include "common/schedule/template.h"
+#include "common/workload/lexer.h"
+#include "common/workload/syntax.h"
+
+namespace hone {
+namespace {
+
+constexpr size_t kMaxKnobValues = 4096;
+constexpr size_t kMaxValuesInAll = size_t{1} << 20;
+constexpr int kMaxOrdinal = 9999;
+
+bool EndsStatement(const Token& token) {
+  return token.kind == Token::Kind::kNewline || token.kind == Token::Kind::kEnd ||
+         token.text == ";";
+}
+bool EndsStep(const Token& token) { return EndsStatement(token) || token.text == "if"; }
+
+// The part of `i.0` is read as the number ".0".
+bool StartsWithDot(const Token& token) { return token.text.starts_with('.'); }
+
+template <typename Value>
+using Names = absl::flat_hash_map<std::string, Value>;
+
+template <typename Value>
+std::vector<std::string> KeysOf(const Names<Value>& names) {
+  std::vector<std::string> keys;
+  keys.reserve(names.size());
+  for (const auto& entry : names) keys.push_back(entry.first);
+  std::ranges::sort(keys);
+  return keys;
+}
+
+// No word is reserved: what a name means follows from where it stands.
+class Parser {
+ public:
+  Parser(TokenStream tokens, const Workload& workload, const Target& target)
+      : tokens_(std::move(tokens)), workload_(workload) {
+    const Hardware hardware = HardwareOf(target);
+    numbers_["lanes"] = Formula::Number(hardware.vector_bytes / 4);
+    numbers_["vector_registers"] = Formula::Number(hardware.vector_registers);
+    numbers_["threads"] = Formula::Number(target.threads);
+    for (const Param& param : workload.params) {
+      if (int64_t value = 0; absl::SimpleAtoi(param.value, &value)) {
+        numbers_[param.name] = Formula::Number(value);
+      }
+    }
+    for (TensorId id = 0; id < workload.tensors.size(); ++id)
+      tensors_[workload.tensors[id].name] = id;
+  }
+
+  absl::StatusOr<std::pair<std::vector<Knob>, TemplateRules>> Parse() && {
+    while (tokens_.Peek().kind != Token::Kind::kEnd) {
+      if (EndsStatement(tokens_.Peek())) {
+        tokens_.Next();
+      } else if (tokens_.Peek(1).text == ":") {
+        HONE_ASSIGN_OR_RETURN(stage_, ParseStage());
+        rules_.stages.try_emplace(stage_);
+        tokens_.Next();
+      } else {
+        HONE_RETURN_IF_ERROR(ParseStatement());
+        if (!EndsStatement(tokens_.Peek())) return tokens_.Expected("';' or the end of the line");
+      }
+    }
+    return std::pair(std::move(knobs_), std::move(rules_));
+  }
+
+ private:
+  static constexpr TensorId kNoStage = -1;
+
+  absl::Status ErrorAt(const Token& token, const std::string& message) const {
+    return tokens_.source().ErrorAt(token.offset, message);
+  }
+
+  absl::Status Unknown(const Token& token, const std::string& what,
+                       std::span<const std::string> known) const {
+    return ErrorAt(token,
+                   what + " '" + std::string(token.text) + "'" + SuggestName(token.text, known));
+  }
+
+  // The line of the next token. Counting from the last answer keeps a long text linear.
+  int Line() {
+    const size_t offset = tokens_.Peek().offset;
+    line_ += Source{tokens_.source().text.substr(counted_)}.LineAt(offset - counted_) - 1;
+    counted_ = offset;
+    return line_;
+  }
+
+  absl::Status ParseStatement() {
+    const int line = Line();
+    if (tokens_.Accept("version")) {
+      if (tokens_.Accept(absl::StrCat(kScheduleVersion))) return absl::OkStatus();
+      return ErrorAt(tokens_.Peek(), absl::StrCat("this release reads schedules of version ",
+                                                  kScheduleVersion, " only"));
+    }
+    if (tokens_.Accept("require")) {
+      HONE_ASSIGN_OR_RETURN(Formula condition, ParseFormula());
+      rules_.requirements.push_back({std::move(condition), line});
+      return absl::OkStatus();
+    }
+    if (!tokens_.Accept("knob")) return ParseStep(line);
+    do {
+      HONE_RETURN_IF_ERROR(ParseKnob());
+    } while (tokens_.Accept(","));
+    return absl::OkStatus();
+  }
+
+  // Whether the expression ahead is `a if b else c`, and not a number and then its step's `if`.
+  bool AtConditional() const {
+    int depth = 0;
+    int conditions = 0;
+    for (size_t ahead = 0; !EndsStatement(tokens_.Peek(ahead)); ++ahead) {
+      const std::string_view text = tokens_.Peek(ahead).text;
+      if (text == "(" || text == "[") ++depth;
+      if (text == ")" || text == "]") --depth;
+      if (depth > 0) continue;
+      if (text == "else") return true;
+      if (depth < 0 || text == "," || (text == "if" && ++conditions > 1)) break;
+    }
+    return false;
+  }
+
+  absl::StatusOr<Formula> ParseFormula() {
+    HONE_ASSIGN_OR_RETURN(
+        const Syntax syntax,
+        ParseExpression(tokens_, AtConditional() ? Binding::kConditional : Binding::kOr));
+    return Formula::FromSyntax(
+        syntax, tokens_.source(), [this](const Token& name) -> absl::StatusOr<Formula> {
+          const auto found = numbers_.find(std::string(name.text));
+          if (found != numbers_.end()) return found->second;
+          return Unknown(name, "there is no knob or integer parameter", KeysOf(numbers_));
+        });
+  }
+
+  absl::StatusOr<int64_t> ParseConstant() {
+    const Token start = tokens_.Peek();
+    HONE_ASSIGN_OR_RETURN(const Formula formula, ParseFormula());
+    if (!formula.Knobs().empty()) {
+      return ErrorAt(start, "a knob's values cannot depend on another knob; use 'require'");
+    }
+    if (const std::optional<int64_t> value = formula.Evaluate({})) return *value;
+    return ErrorAt(start, "this divides by zero or does not fit in 64 bits");
+  }
+
+  // A number, a range, or a list of those; in the order written.
+  absl::StatusOr<std::vector<int64_t>> ParseValues() {
+    std::vector<int64_t> values;
+    const bool list = tokens_.Accept("[");
+    do {
+      if (!values.empty() && tokens_.Peek().text == "]") break;
+      const Token start = tokens_.Peek();
+      HONE_ASSIGN_OR_RETURN(const int64_t first, ParseConstant());
+      HONE_ASSIGN_OR_RETURN(const int64_t last, tokens_.Accept("..") ? ParseConstant() : first);
+      if (last < first) return ErrorAt(start, absl::StrCat(first, "..", last, " has no values"));
+      if (__int128{last} - first + values.size() >= kMaxKnobValues) {
+        return ErrorAt(start, absl::StrCat("a knob has at most ", kMaxKnobValues, " values"));
+      }
+      for (int64_t i = 0; i <= last - first; ++i) values.push_back(first + i);
+      values_in_all_ += last - first + 1;
+      if (values_in_all_ > kMaxValuesInAll) {
+        return ErrorAt(
+            start, absl::StrCat("all knobs together have at most ", kMaxValuesInAll, " values"));
+      }
+    } while (list && tokens_.Accept(","));
+    if (list) HONE_RETURN_IF_ERROR(tokens_.Expect("]"));
+    return values;
+  }
+
+  absl::Status ParseKnob() {
+    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a knob's name"));
+    Knob knob{std::string(name.text)};
+    if (IsReservedWord(name.text)) return ErrorAt(name, "'" + knob.name + "' cannot name a knob");
+    if (const auto old = numbers_.find(knob.name);
+        old != numbers_.end() && !old->second.Knobs().empty()) {
+      return ErrorAt(name, "there is already a knob '" + knob.name + "'");
+    }
+    HONE_RETURN_IF_ERROR(tokens_.Expect("="));
+    const Token start = tokens_.Peek();
+    HONE_ASSIGN_OR_RETURN(knob.values, ParseValues());
+    knob.initial = knob.values.front();
+    if (knob.values.size() == 1 && tokens_.Accept("in")) {
+      HONE_ASSIGN_OR_RETURN(knob.values, ParseValues());
+    }
+    std::ranges::sort(knob.values);
+    knob.values.erase(std::unique(knob.values.begin(), knob.values.end()), knob.values.end());
+    if (!std::ranges::binary_search(knob.values, knob.initial)) {
+      return ErrorAt(start, absl::StrCat("'", knob.name, "' starts at ", knob.initial,
+                                         ", which is not among its values"));
+    }
+    numbers_[knob.name] = Formula::OfKnob(static_cast<int>(knobs_.size()));
+    knobs_.push_back(std::move(knob));
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<TensorId> ParseTensor(const std::string& what) {
+    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a " + what));
+    const auto found = tensors_.find(std::string(name.text));
+    if (found != tensors_.end()) return found->second;
+    return Unknown(name, "the workload has no " + what, KeysOf(tensors_));
+  }
+
+  absl::StatusOr<TensorId> ParseStage() {
+    const Token name = tokens_.Peek();
+    HONE_ASSIGN_OR_RETURN(const TensorId id, ParseTensor("stage"));
+    if (workload_.tensors[id].stage) return id;
+    return ErrorAt(name,
+                   "'" + std::string(name.text) + "' is given, not computed, so it has no loops");
+  }
+
+  // The number in `i.1` or `X@2`.
+  absl::StatusOr<int> ParseOrdinal(int least) {
+    const Token& token = tokens_.Peek();
+    const std::string digits(token.text.substr(StartsWithDot(token) ? 1 : 0));
+    int value = 0;
+    if (!absl::SimpleAtoi(digits, &value) || value < least || value > kMaxOrdinal) {
+      return tokens_.Expected(absl::StrCat("a number from ", least, " to ", kMaxOrdinal));
+    }
+    tokens_.Next();
+    return value;
+  }
+
+  absl::Status ParseLoop(Step& step) {
+    LoopRef& loop = step.loops.emplace_back(LoopRef{.stage = stage_});
+    if (tokens_.Peek(1).text == "." && tokens_.Peek(2).kind == Token::Kind::kName) {
+      HONE_ASSIGN_OR_RETURN(loop.stage, ParseStage());
+      tokens_.Next();
+    }
+    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a loop"));
+    const Tensor& owner = workload_.tensors[loop.stage];
+    const std::vector<Axis>& axes = owner.stage->axes;
+    const auto found = std::ranges::find(axes, name.text, &Axis::name);
+    if (found == axes.end()) {
+      std::vector<std::string> names(axes.size());
+      std::ranges::transform(axes, names.begin(), &Axis::name);
+      return Unknown(name, "'" + owner.name + "' has no axis", names);
+    }
+    loop.axis = static_cast<int>(found - axes.begin());
+    if (!StartsWithDot(tokens_.Peek())) return absl::OkStatus();
+    if (step.verb == Verb::kFuse || step.verb == Verb::kSplit) {
+      return ErrorAt(name, "'" + std::string(VerbName(step.verb)) +
+                               "' takes whole axes; to make several parts, write 'split " +
+                               found->name + " by 64, 8'");
+    }
+    tokens_.Accept(".");
+    HONE_ASSIGN_OR_RETURN(loop.part, ParseOrdinal(0));
+    return absl::OkStatus();
+  }
+
+  // One loop or more, up to the step's end or to `keyword`.
+  absl::Status ParseLoops(Step& step, std::string_view keyword) {
+    const auto at_keyword = [&] {
+      return tokens_.Peek().text == keyword && !StartsWithDot(tokens_.Peek(1));
+    };
+    do {
+      HONE_RETURN_IF_ERROR(ParseLoop(step));
+    } while (!EndsStep(tokens_.Peek()) && !at_keyword());
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseNumbers(StepRule& rule) {
+    HONE_RETURN_IF_ERROR(tokens_.Expect("by"));
+    do {
+      HONE_ASSIGN_OR_RETURN(rule.numbers.emplace_back(), ParseFormula());
+    } while (rule.step.verb == Verb::kSplit && tokens_.Accept(","));
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseRead(Step& step) {
+    HONE_ASSIGN_OR_RETURN(step.read.tensor, ParseTensor("tensor"));
+    if (tokens_.Accept("@")) {
+      HONE_ASSIGN_OR_RETURN(const int ordinal, ParseOrdinal(1));
+      step.read.occurrence = ordinal - 1;
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ParsePack(Step& step) {
+    HONE_RETURN_IF_ERROR(ParseRead(step));
+    if (tokens_.Accept("as")) {
+      step.type = TypeNamed(tokens_.Peek().text);
+      if (!step.type) return tokens_.Expected("a type, such as f32");
+      tokens_.Next();
+    }
+    step.once = tokens_.Accept("once");
+    if (step.once) return absl::OkStatus();
+    if (!tokens_.Accept("at")) return tokens_.Expected("'at' or 'once'");
+    if (!StartsWithDot(tokens_.Peek(1)) && tokens_.Accept("root")) return absl::OkStatus();
+    return ParseLoop(step);
+  }
+
+  absl::Status ParseOperands(StepRule& rule) {
+    Step& step = rule.step;
+    switch (step.verb) {
+      case Verb::kRoot:
+      case Verb::kInline:
+        return absl::OkStatus();
+      case Verb::kEpilogue: {
+        HONE_RETURN_IF_ERROR(tokens_.Expect("of"));
+        HONE_ASSIGN_OR_RETURN(step.stage, ParseStage());
+        return absl::OkStatus();
+      }
+      case Verb::kAt:
+      case Verb::kVector:
+        return ParseLoop(step);
+      case Verb::kFuse:
+        HONE_RETURN_IF_ERROR(ParseLoops(step, "into"));
+        HONE_RETURN_IF_ERROR(tokens_.Expect("into"));
+        return ParseLoop(step);
+      case Verb::kSplit:
+        HONE_RETURN_IF_ERROR(ParseLoop(step));
+        return ParseNumbers(rule);
+      case Verb::kUnroll:
+        HONE_RETURN_IF_ERROR(ParseLoops(step, "by"));
+        return EndsStep(tokens_.Peek()) ? absl::OkStatus() : ParseNumbers(rule);
+      case Verb::kInstruction: {
+        HONE_ASSIGN_OR_RETURN(const Token name,
+                              tokens_.Expect(Token::Kind::kName, "an instruction"));
+        step.name = name.text;
+        return absl::OkStatus();
+      }
+      case Verb::kPack:
+        return ParsePack(step);
+      case Verb::kPrefetch:
+        HONE_RETURN_IF_ERROR(ParseRead(step));
+        HONE_RETURN_IF_ERROR(tokens_.Expect("at"));
+        HONE_RETURN_IF_ERROR(ParseLoop(step));
+        return ParseNumbers(rule);
+      case Verb::kOrder:
+      case Verb::kParallel:
+      case Verb::kPeel:
+      case Verb::kRegisters:
+      case Verb::kBlocks:
+      case Verb::kWarps:
+      case Verb::kThreads:
+        return ParseLoops(step, {});
+    }
+    HONE_UNREACHABLE();
+  }
+
+  absl::Status ParseStep(int line) {
+    HONE_ASSIGN_OR_RETURN(const Token word, tokens_.Expect(Token::Kind::kName, "a step"));
+    const std::span<const std::string_view> verbs = VerbNames();
+    const auto found = std::ranges::find(verbs, word.text);
+    if (found == verbs.end()) {
+      std::vector<std::string> known = {"knob", "require", "version"};
+      known.insert(known.end(), verbs.begin(), verbs.end());
+      return Unknown(word, "unknown step", known);
+    }
+    if (stage_ == kNoStage) {
+      return ErrorAt(word, "a step belongs under a stage's heading, such as '" +
+                               workload_.tensors.back().name + ":'");
+    }
+    StepRule rule{{.verb = static_cast<Verb>(found - verbs.begin()), .line = line}};
+    HONE_RETURN_IF_ERROR(ParseOperands(rule));
+    if (tokens_.Accept("if")) {
+      HONE_ASSIGN_OR_RETURN(rule.condition, ParseFormula());
+    }
+    rules_.stages[stage_].push_back(std::move(rule));
+    return absl::OkStatus();
+  }
+
+  TokenStream tokens_;
+  const Workload& workload_;
+  Names<TensorId> tensors_;
+  Names<Formula> numbers_;  // A knob hides a parameter, and a parameter one of the target's sizes.
+  std::vector<Knob> knobs_;
+  TemplateRules rules_;
+  TensorId stage_ = kNoStage;
+  size_t values_in_all_ = 0;
+  size_t counted_ = 0;
+  int line_ = 1;
+};
+
+}  // namespace
+
+absl::StatusOr<Template> Template::Parse(std::string_view text, const Workload& workload,
+                                         const Target& target, std::string_view file_name) {
+  HONE_ASSIGN_OR_RETURN(TokenStream tokens, TokenStream::Create({text, file_name}));
+  HONE_ASSIGN_OR_RETURN(auto parsed, Parser(std::move(tokens), workload, target).Parse());
+  return Template(std::move(parsed.first),
+                  std::make_shared<const TemplateRules>(std::move(parsed.second)));
+}
+
+}  // namespace hone

@@ -1,0 +1,78 @@
+#include "common/schedule/schedule.h"
+
+#include <iterator>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/schedule/rules.h"
+
+namespace hone {
+namespace {
+
+constexpr std::string_view kVerbNames[] = {
+    "root",        "inline",   "epilogue", "at",     "fuse",      "split",
+    "order",       "parallel", "unroll",   "peel",   "registers", "vector",
+    "instruction", "pack",     "prefetch", "blocks", "warps",     "threads"};
+static_assert(std::size(kVerbNames) == static_cast<size_t>(Verb::kThreads) + 1);
+
+// With a space before it.
+std::string LoopText(const LoopRef& loop, TensorId stage, const Workload& workload) {
+  const Tensor& owner = workload.tensors[loop.stage];
+  const std::string& axis = owner.stage->axes[loop.axis].name;
+  const bool is_keyword = axis == "by" || axis == "into" || axis == "root";
+  std::string text = " ";
+  if (loop.stage != stage || is_keyword) absl::StrAppend(&text, owner.name, ".");
+  text += axis;
+  if (loop.part != LoopRef::kWhole) absl::StrAppend(&text, ".", loop.part);
+  return text;
+}
+
+}  // namespace
+
+std::span<const std::string_view> VerbNames() { return kVerbNames; }
+std::string_view VerbName(Verb verb) { return kVerbNames[static_cast<int>(verb)]; }
+
+std::string StepText(const Step& step, TensorId stage, std::span<const std::string> numbers,
+                     const Workload& workload) {
+  std::string text(VerbName(step.verb));
+  if (step.verb == Verb::kEpilogue)
+    absl::StrAppend(&text, " of ", workload.tensors[step.stage].name);
+  if (step.verb == Verb::kInstruction) absl::StrAppend(&text, " ", step.name);
+  if (step.verb == Verb::kPack || step.verb == Verb::kPrefetch) {
+    absl::StrAppend(&text, " ", workload.tensors[step.read.tensor].name);
+    if (step.read.occurrence > 0) absl::StrAppend(&text, "@", step.read.occurrence + 1);
+    if (step.type) text.append(" as ").append(TypeName(*step.type));
+    text += step.once ? " once" : " at";
+    if (!step.once && step.loops.empty()) text += " root";
+  }
+  for (const LoopRef& loop : step.loops) {
+    if (step.verb == Verb::kFuse && &loop == &step.loops.back()) text += " into";
+    text += LoopText(loop, stage, workload);
+  }
+  if (!numbers.empty()) absl::StrAppend(&text, " by ", absl::StrJoin(numbers, ", "));
+  return text;
+}
+
+std::string StageText(const Tensor& tensor, std::span<const std::string> steps) {
+  std::string text = tensor.name + ":";
+  for (const std::string& step : steps)
+    absl::StrAppend(&text, steps.size() > 1 ? "\n  " : " ", step);
+  return text + "\n";
+}
+
+std::string ScheduleText(const Schedule& schedule, const Workload& workload) {
+  std::string text = absl::StrCat("version ", kScheduleVersion, "\n");
+  for (const auto& [stage, steps] : schedule.stages) {
+    std::vector<std::string> lines;
+    for (const Step& step : steps) {
+      std::vector<std::string> numbers;
+      numbers.reserve(step.numbers.size());
+      for (const int64_t number : step.numbers) numbers.push_back(absl::StrCat(number));
+      lines.push_back(StepText(step, stage, numbers, workload));
+    }
+    text += StageText(workload.tensors[stage], lines);
+  }
+  return text;
+}
+
+}  // namespace hone

@@ -1,0 +1,229 @@
+#include "common/schedule/template.h"
+
+#include <algorithm>
+#include <set>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/check.h"
+#include "common/base/status.h"
+#include "common/schedule/rules.h"
+#include "common/workload/source.h"
+
+namespace hone {
+namespace {
+
+constexpr int64_t kMaxNumber = int64_t{1} << 40;
+constexpr size_t kLineWidth = 100;
+
+template <typename Steps, typename Visit>
+void ForEachFormula(Steps& steps, const Visit& visit) {
+  for (auto& rule : steps) {
+    for (auto& number : rule.numbers) visit(number);
+    if (rule.condition) visit(*rule.condition);
+  }
+}
+
+// Evaluates formulas for one value of each knob, and explains those that go wrong.
+struct Evaluator {
+  std::span<const Knob> knobs;
+  std::span<const int64_t> values;
+
+  absl::Status Refuse(int line, const char* before, const Formula& formula,
+                      const std::string& after) const {
+    std::string message =
+        absl::StrCat("line ", line, ": '", before, formula.Text(knobs), "' ", after);
+    const char* separator = " (with ";
+    for (const int knob : formula.Knobs()) {
+      absl::StrAppend(&message, std::exchange(separator, ", "), knobs[knob].name, " = ",
+                      values[knob]);
+    }
+    if (*separator == ',') message += ")";
+    return absl::InvalidArgumentError(message);
+  }
+
+  absl::StatusOr<int64_t> ValueOf(const Formula& formula, int line) const {
+    if (const std::optional<int64_t> value = formula.Evaluate(values)) return *value;
+    return Refuse(line, "", formula, "divides by zero or does not fit in 64 bits");
+  }
+
+  absl::Status AppendStep(const StepRule& rule, std::vector<Step>& steps) const {
+    const int line = rule.step.line;
+    if (rule.condition) {
+      HONE_ASSIGN_OR_RETURN(const int64_t on, ValueOf(*rule.condition, line));
+      if (on == 0) return absl::OkStatus();
+    }
+    Step& step = steps.emplace_back(rule.step);
+    for (const Formula& formula : rule.numbers) {
+      HONE_ASSIGN_OR_RETURN(const int64_t number, ValueOf(formula, line));
+      if (number < 1 || number > kMaxNumber) {
+        return Refuse(line, "by ", formula,
+                      absl::StrCat("needs a number from 1 to 2^40, and gets ", number));
+      }
+      step.numbers.push_back(number);
+    }
+    return absl::OkStatus();
+  }
+};
+
+std::string KnobText(const Knob& knob) {
+  const std::vector<int64_t>& values = knob.values;
+  const std::string start = absl::StrCat(knob.name, " = ", knob.initial);
+  if (values.size() == 1) return start;
+  const auto skips = [](int64_t a, int64_t b) { return a + 1 != b; };
+  if (std::ranges::adjacent_find(values, skips) == values.end()) {
+    return absl::StrCat(start, " in ", values.front(), "..", values.back());
+  }
+  return absl::StrCat(start, " in [", absl::StrJoin(values, ", "), "]");
+}
+
+// A knob with a choice of values has a line to itself, and the others share lines.
+std::string KnobLines(std::span<const Knob> knobs) {
+  std::vector<std::string> lines;
+  bool shared = false;
+  for (const Knob& knob : knobs) {
+    const std::string text = KnobText(knob);
+    const bool fixed = knob.values.size() == 1;
+    if (shared && fixed && lines.back().size() + 2 + text.size() <= kLineWidth) {
+      absl::StrAppend(&lines.back(), ", ", text);
+    } else {
+      lines.push_back("knob " + text);
+    }
+    shared = fixed;
+  }
+  lines.emplace_back();
+  return absl::StrJoin(lines, "\n");
+}
+
+}  // namespace
+
+Template::Template(std::vector<Knob> knobs, std::shared_ptr<const TemplateRules> rules)
+    : knobs_(std::make_shared<const std::vector<Knob>>(std::move(knobs))),
+      rules_(std::move(rules)) {}
+
+Template Template::CompletedBy(const Template& rest) const {
+  TemplateRules added;
+  std::set<int> used;
+  std::set<int> replaced;
+  for (const auto& [stage, steps] : rest.rules_->stages) {
+    std::set<int>& users = Mentions(stage) ? replaced : used;
+    ForEachFormula(steps, [&users](const Formula& formula) {
+      for (const int knob : formula.Knobs()) users.insert(knob);
+    });
+    if (!Mentions(stage)) added.stages[stage] = steps;
+  }
+  // A constraint on a knob that served only replaced stages goes with them.
+  std::erase_if(replaced, [&used](int knob) { return used.contains(knob); });
+  for (const Requirement& requirement : rest.rules_->requirements) {
+    const std::vector<int> knobs = requirement.condition.Knobs();
+    if (std::ranges::any_of(knobs, [&](int knob) { return replaced.contains(knob); })) continue;
+    added.requirements.push_back(requirement);
+    used.insert(knobs.begin(), knobs.end());
+  }
+
+  std::vector<Knob> knobs = *knobs_;
+  std::set<std::string> names;
+  for (const Knob& knob : knobs) names.insert(knob.name);
+  std::vector<int> numbers(rest.knobs().size());
+  for (const int old : used) {
+    numbers[old] = static_cast<int>(knobs.size());
+    Knob& knob = knobs.emplace_back(rest.knobs()[old]);
+    for (int copy = 2; !names.insert(knob.name).second; ++copy) {
+      knob.name = absl::StrCat(rest.knobs()[old].name, "_", copy);
+    }
+  }
+
+  auto rules = std::make_shared<TemplateRules>(*rules_);
+  for (Requirement& requirement : added.requirements) {
+    requirement.condition.RenumberKnobs(numbers);
+    rules->requirements.push_back(std::move(requirement));
+  }
+  for (auto& [stage, steps] : added.stages) {
+    ForEachFormula(steps, [&numbers](Formula& formula) { formula.RenumberKnobs(numbers); });
+  }
+  rules->stages.merge(added.stages);
+  return {std::move(knobs), std::move(rules)};
+}
+
+std::span<const Knob> Template::knobs() const { return *knobs_; }
+
+std::vector<int64_t> Template::InitialValues() const {
+  std::vector<int64_t> values;
+  for (const Knob& knob : knobs()) values.push_back(knob.initial);
+  return values;
+}
+
+bool Template::Mentions(TensorId stage) const { return rules_->stages.contains(stage); }
+
+double Template::Size() const {
+  double size = 1;
+  for (const Knob& knob : knobs()) size *= static_cast<double>(knob.values.size());
+  return size;
+}
+
+absl::StatusOr<Schedule> Template::Instantiate(std::span<const int64_t> values) const {
+  HONE_CHECK(values.size() == knobs().size());
+  const Evaluator evaluator{knobs(), values};
+  for (const auto& [condition, line] : rules_->requirements) {
+    HONE_ASSIGN_OR_RETURN(const int64_t holds, evaluator.ValueOf(condition, line));
+    if (holds == 0) return evaluator.Refuse(line, "require ", condition, "does not hold");
+  }
+  Schedule schedule;
+  for (const auto& [stage, rules] : rules_->stages) {
+    std::vector<Step>& steps = schedule.stages[stage];
+    steps.reserve(rules.size());
+    for (const StepRule& rule : rules) HONE_RETURN_IF_ERROR(evaluator.AppendStep(rule, steps));
+  }
+  return schedule;
+}
+
+Template Template::Fixed(std::span<const int64_t> values) const {
+  HONE_CHECK(values.size() == knobs().size());
+  std::vector<Knob> fixed;
+  fixed.reserve(values.size());
+  for (size_t i = 0; i < values.size(); ++i)
+    fixed.push_back({knobs()[i].name, {values[i]}, values[i]});
+  return {std::move(fixed), rules_};
+}
+
+absl::StatusOr<Template> Template::WithKnobs(const std::map<std::string, int64_t>& changes) const {
+  std::vector<std::string> names;
+  for (const Knob& knob : knobs()) names.push_back(knob.name);
+  std::vector<int64_t> values = InitialValues();
+  for (const auto& [name, value] : changes) {
+    const auto found = std::ranges::find(names, name);
+    if (found == names.end()) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the schedule has no knob '", name, "' (it has ",
+          names.empty() ? "none" : absl::StrJoin(names, ", "), ")", SuggestName(name, names)));
+    }
+    if (!Formula::Number(value).Evaluate({})) {
+      return absl::InvalidArgumentError(absl::StrCat("the value of knob '", name, "' is too low"));
+    }
+    values[found - names.begin()] = value;
+  }
+  HONE_RETURN_IF_ERROR(Instantiate(values).status());
+  return Fixed(values);
+}
+
+std::string Template::Text(const Workload& workload) const {
+  std::string text = absl::StrCat("version ", kScheduleVersion, "\n", KnobLines(knobs()));
+  for (const Requirement& requirement : rules_->requirements) {
+    absl::StrAppend(&text, "require ", requirement.condition.Text(knobs()), "\n");
+  }
+  for (const auto& [stage, rules] : rules_->stages) {
+    std::vector<std::string> lines;
+    for (const StepRule& rule : rules) {
+      std::vector<std::string> numbers;
+      numbers.reserve(rule.numbers.size());
+      for (const Formula& number : rule.numbers) numbers.push_back(number.Text(knobs()));
+      lines.push_back(StepText(rule.step, stage, numbers, workload));
+      if (rule.condition) absl::StrAppend(&lines.back(), " if ", rule.condition->Text(knobs()));
+    }
+    text += StageText(workload.tensors[stage], lines);
+  }
+  return text;
+}
+
+}  // namespace hone

@@ -1,0 +1,1 @@
+hone_test(target_test SOURCES target_test.cc DEPS hone_target)
