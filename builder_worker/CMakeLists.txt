@@ -1,1 +1,12 @@
+# LLVM's own CMake package needs the development files of all that LLVM was built with.
+find_program(HONE_LLVM_CONFIG NAMES llvm-config-19 REQUIRED)
+execute_process(COMMAND ${HONE_LLVM_CONFIG} --includedir --libdir OUTPUT_VARIABLE llvm_folders
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+string(REPLACE "\n" ";" llvm_folders ${llvm_folders})
+list(POP_FRONT llvm_folders HONE_LLVM_INCLUDE_DIR HONE_LLVM_LIBRARY_DIR)
+
+add_library(hone_llvm_libraries INTERFACE)
+target_include_directories(hone_llvm_libraries SYSTEM INTERFACE ${HONE_LLVM_INCLUDE_DIR})
+target_link_libraries(hone_llvm_libraries INTERFACE ${HONE_LLVM_LIBRARY_DIR}/libLLVM-19.so)
+
 hone_add_subdirectories()

@@ -37,8 +37,10 @@ class Machine {
   std::string EmitAssembly(llvm::Module& module) const;
 
  private:
-  explicit Machine(std::unique_ptr<llvm::TargetMachine> machine);
+  Machine(std::unique_ptr<llvm::TargetMachine> machine, std::string tuning);
+
   std::unique_ptr<llvm::TargetMachine> machine_;
+  std::string tuning_;  // The model whose latencies guide the choice and order of instructions.
 };
 
 }  // namespace hone

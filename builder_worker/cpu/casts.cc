@@ -1,0 +1,176 @@
+#include <cmath>
+#include <cstdint>
+
+#include "builder_worker/cpu/math.h"
+#include "builder_worker/cpu/operations.h"
+
+// Left to itself, LLVM converts 16-bit floats by calling compiler-rt, which a built library does not
+// have, and saturates one lane at a time. So these conversions are spelled out.
+
+namespace hone {
+namespace {
+
+using Builder = llvm::IRBuilder<>;
+using llvm::Value;
+
+constexpr uint32_t kSingleInfinity = 0x7f800000;
+constexpr uint32_t kHalfInfinity = 0x7c00;
+constexpr uint32_t kHalfSign = 0x8000;
+constexpr int kHalfDroppedBits = 13;
+constexpr uint32_t kHalfRebias = (127 - 15) << 23;
+
+Value* Integer(const Value* like, uint64_t value) {
+  return llvm::ConstantInt::get(like->getType(), value);
+}
+Value* Real(const Value* like, double value) {
+  return llvm::ConstantFP::get(like->getType(), value);
+}
+Value* Bits(Builder& builder, Value* single) {
+  return builder.CreateBitCast(single, Like(single, builder.getInt32Ty()));
+}
+Value* Single(Builder& builder, Value* bits) {
+  return builder.CreateBitCast(bits, Like(bits, builder.getFloatTy()));
+}
+Value* Magnitude(Builder& builder, Value* real) {
+  return builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, real);
+}
+
+// bits / 2^count, rounded to the nearest even.
+Value* ShiftRounding(Builder& builder, Value* bits, int count) {
+  Value* odd = builder.CreateAnd(builder.CreateLShr(bits, count), 1);
+  Value* below_half = Integer(bits, (1U << (count - 1)) - 1);
+  return builder.CreateLShr(builder.CreateAdd(builder.CreateAdd(bits, below_half), odd), count);
+}
+
+Value* SingleFromBrain(Builder& builder, Value* brain) {
+  return Single(builder,
+                builder.CreateShl(builder.CreateZExt(brain, Like(brain, builder.getInt32Ty())), 16));
+}
+
+Value* BrainFromSingle(Builder& builder, Value* single) {
+  Value* rounded = ShiftRounding(builder, Bits(builder, single), 16);
+  rounded =
+      builder.CreateSelect(builder.CreateFCmpUNO(single, single), Integer(rounded, 0x7fc0), rounded);
+  return builder.CreateTrunc(rounded, Like(single, builder.getInt16Ty()));
+}
+
+// The fences keep LLVM from merging neighbouring operations into arithmetic on halves.
+Value* SingleFromHalfByF16c(Builder& builder, Value* half) {
+  Value* single = builder.CreateFPExt(builder.CreateBitCast(half, Like(half, builder.getHalfTy())),
+                                      Like(half, builder.getFloatTy()));
+  return builder.CreateArithmeticFence(single, single->getType());
+}
+
+Value* HalfFromSingleByF16c(Builder& builder, Value* single) {
+  Value* half = builder.CreateFPTrunc(builder.CreateArithmeticFence(single, single->getType()),
+                                      Like(single, builder.getHalfTy()));
+  return builder.CreateBitCast(half, Like(single, builder.getInt16Ty()));
+}
+
+Value* SingleFromHalf(Builder& builder, Value* half) {
+  half = builder.CreateZExt(half, Like(half, builder.getInt32Ty()));
+  Value* size = builder.CreateAnd(half, kHalfSign - 1);
+  Value* shifted = builder.CreateShl(size, kHalfDroppedBits);
+  Value* count = builder.CreateSIToFP(size, Like(half, builder.getFloatTy()));
+  Value* bits = builder.CreateSelect(builder.CreateICmpULT(size, Integer(size, 0x400)),
+                                     Bits(builder, builder.CreateFMul(count, Real(count, 0x1p-24))),
+                                     builder.CreateAdd(shifted, Integer(size, kHalfRebias)));
+  bits = builder.CreateSelect(builder.CreateICmpULT(size, Integer(size, kHalfInfinity)), bits,
+                              builder.CreateOr(shifted, kSingleInfinity));
+  return Single(builder,
+                builder.CreateOr(bits, builder.CreateShl(builder.CreateAnd(half, kHalfSign), 16)));
+}
+
+Value* HalfFromSingle(Builder& builder, Value* single) {
+  Value* size = Magnitude(builder, single);
+  Value* bits = Bits(builder, size);
+  // Beside 0.5 the last place of an f32 is that of a subnormal half, so the sum does the rounding.
+  Value* subnormal =
+      builder.CreateAnd(Bits(builder, builder.CreateFAdd(size, Real(size, 0.5))), kHalfSign - 1);
+  Value* normal =
+      ShiftRounding(builder, builder.CreateSub(bits, Integer(bits, kHalfRebias)), kHalfDroppedBits);
+  Value* half =
+      builder.CreateSelect(builder.CreateFCmpOLT(size, Real(size, 0x1p-14)), subnormal, normal);
+  half = builder.CreateSelect(builder.CreateFCmpOLT(size, Real(size, 0x1p16)), half,
+                              Integer(half, kHalfInfinity));
+  half = builder.CreateSelect(builder.CreateFCmpUNO(size, size), Integer(half, 0x7e00), half);
+  Value* sign = builder.CreateAnd(builder.CreateLShr(Bits(builder, single), 16), kHalfSign);
+  return builder.CreateTrunc(builder.CreateOr(half, sign), Like(single, builder.getInt16Ty()));
+}
+
+// The next two round an inexact value to its odd neighbour, after which rounding to a much narrower
+// type gives what rounding only once would have.
+Value* OddSingleFromDouble(Builder& builder, Value* real) {
+  Value* single = builder.CreateFPTrunc(real, Like(real, builder.getFloatTy()));
+  Value* back = builder.CreateFPExt(single, real->getType());
+  Value* bits = Bits(builder, single);
+  Value* grew = builder.CreateFCmpOGT(Magnitude(builder, back), Magnitude(builder, real));
+  bits = builder.CreateSub(bits, builder.CreateZExt(grew, bits->getType()));
+  Value* inexact = builder.CreateZExt(builder.CreateFCmpONE(back, real), bits->getType());
+  return Single(builder, builder.CreateOr(bits, inexact));
+}
+
+Value* OddDoubleFromInteger(Builder& builder, Value* integer) {
+  constexpr uint64_t kDropped = 0x7ff;
+  llvm::Type* type = Like(integer, builder.getDoubleTy());
+  Value* sticky =
+      builder.CreateAdd(builder.CreateAnd(integer, kDropped), Integer(integer, kDropped));
+  Value* odd = builder.CreateAnd(builder.CreateOr(integer, sticky), ~kDropped);
+  Value* nearest = builder.CreateSIToFP(integer, type);
+  Value* exact = builder.CreateFCmpOLT(Magnitude(builder, nearest), Real(nearest, 0x1p53));
+  return builder.CreateSelect(exact, nearest, builder.CreateSIToFP(odd, type));
+}
+
+Value* Saturate(Builder& builder, Value* real, llvm::Type* type, bool is_signed) {
+  const int width = static_cast<int>(type->getScalarSizeInBits());
+  const int digits = is_signed ? width - 1 : width;
+  const int precision = real->getType()->getFPMantissaWidth();
+  const double end = std::ldexp(1, digits);
+  Value* low = Real(real, is_signed ? -end : 0);
+  Value* high = Real(real, end - std::ldexp(1, std::max(0, digits - precision)));
+
+  Value* x = real;
+  if (is_signed) x = builder.CreateSelect(builder.CreateFCmpORD(x, x), x, Real(x, 0));
+  x = builder.CreateSelect(builder.CreateFCmpOGT(x, low), x, low);
+  x = builder.CreateSelect(builder.CreateFCmpOLT(x, high), x, high);
+  if (width < 32) {
+    return builder.CreateTrunc(builder.CreateFPToSI(x, Like(x, builder.getInt32Ty())), type);
+  }
+  Value* integer = is_signed ? builder.CreateFPToSI(x, type) : builder.CreateFPToUI(x, type);
+  if (digits <= precision) return integer;
+  return builder.CreateSelect(builder.CreateFCmpOGE(real, Real(real, end)),
+                              Integer(integer, (uint64_t{1} << digits) - 1), integer);
+}
+
+}  // namespace
+
+Value* OperationEmitter::Cast(Value* value, Type from, Type to) {
+  if (from == to) return value;
+  const bool f16c = target_.Has("f16c");
+  if (from == Type::kBF16) return Cast(SingleFromBrain(builder_, value), Type::kF32, to);
+  if (from == Type::kF16) {
+    return Cast(f16c ? SingleFromHalfByF16c(builder_, value) : SingleFromHalf(builder_, value),
+                Type::kF32, to);
+  }
+  if (to == Type::kF16 || to == Type::kBF16) {
+    // An integer that an f32 cannot hold is past the largest f16 anyway.
+    if (to == Type::kBF16 && !IsFloat(from) && from != Type::kBool && SizeOf(from) >= 4) {
+      value = from == Type::kI64 ? OddDoubleFromInteger(builder_, value)
+                                 : Cast(value, from, Type::kF64);
+      from = Type::kF64;
+    }
+    value = from == Type::kF64 ? OddSingleFromDouble(builder_, value) : Cast(value, from, Type::kF32);
+    if (to == Type::kBF16) return BrainFromSingle(builder_, value);
+    return f16c ? HalfFromSingleByF16c(builder_, value) : HalfFromSingle(builder_, value);
+  }
+  llvm::Type* type = Like(value, LlvmType(builder_.getContext(), to));
+  if (IsFloat(from)) {
+    return IsFloat(to) ? builder_.CreateFPCast(value, type)
+                       : Saturate(builder_, value, type, IsSignedInteger(to));
+  }
+  if (!IsFloat(to)) return builder_.CreateIntCast(value, type, IsSignedInteger(from));
+  return IsSignedInteger(from) ? builder_.CreateSIToFP(value, type)
+                               : builder_.CreateUIToFP(value, type);
+}
+
+}  // namespace hone

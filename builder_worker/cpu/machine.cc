@@ -1,0 +1,121 @@
+#include "builder_worker/cpu/machine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/check.h"
+#include "llvm-c/Target.h"
+#include "llvm-c/Transforms/PassBuilder.h"
+#include "llvm/IR/LegacyPassManager.h"
+#include "llvm/IR/Module.h"
+#include "llvm/IR/Verifier.h"
+#include "llvm/MC/MCSubtargetInfo.h"
+#include "llvm/MC/TargetRegistry.h"
+#include "llvm/Support/raw_ostream.h"
+#include "llvm/Target/TargetMachine.h"
+
+namespace hone {
+namespace {
+
+constexpr const char* kTriple = "x86_64-unknown-linux-gnu";
+// The features that every x86-64 has. Naming the real model here would bring in all of its own.
+constexpr const char* kBaseline = "x86-64";
+
+constexpr const char* kPasses =
+    "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
+    "loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
+
+const llvm::Target& X86() {
+  static const llvm::Target* const kTarget = [] {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    std::string error;
+    const llvm::Target* target = llvm::TargetRegistry::lookupTarget(kTriple, error);
+    HONE_CHECK(target != nullptr);
+    return target;
+  }();
+  return *kTarget;
+}
+
+std::string Emit(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeGenFileType type) {
+  llvm::SmallString<0> bytes;
+  {
+    llvm::raw_svector_ostream stream(bytes);
+    llvm::legacy::PassManager passes;
+    HONE_CHECK(!machine.addPassesToEmitFile(passes, stream, nullptr, type));
+    passes.run(module);
+  }
+  return std::string(bytes.str());
+}
+
+}  // namespace
+
+absl::StatusOr<Machine> Machine::For(const Target& target) {
+  if (target.device != Device::kCpu) return absl::InvalidArgumentError("the target is not a CPU");
+  const std::unique_ptr<llvm::MCSubtargetInfo> known(
+      X86().createMCSubtargetInfo(kTriple, kBaseline, ""));
+  std::string features = "+sse2";
+  for (const std::string& feature : target.features) {
+    if (std::ranges::none_of(known->getAllProcessorFeatures(),
+                             [&](const auto& entry) { return feature == entry.Key; })) {
+      return absl::InvalidArgumentError(absl::StrCat("unknown CPU feature '", feature, "'"));
+    }
+    absl::StrAppend(&features, ",+", feature);
+  }
+  if (target.Has("avx512f")) features += ",+evex512";
+
+  llvm::TargetOptions options;
+  options.LoopAlignment = 32;
+  options.MCOptions.AsmVerbose = true;
+  std::unique_ptr<llvm::TargetMachine> machine(
+      X86().createTargetMachine(kTriple, kBaseline, features, options, llvm::Reloc::PIC_));
+  return Machine(std::move(machine),
+                 known->isCPUStringValid(target.model) ? target.model : "generic");
+}
+
+Machine::Machine(std::unique_ptr<llvm::TargetMachine> machine, std::string tuning)
+    : machine_(std::move(machine)), tuning_(std::move(tuning)) {}
+Machine::Machine(Machine&&) noexcept = default;
+Machine::~Machine() = default;
+
+std::unique_ptr<llvm::Module> Machine::NewModule(llvm::LLVMContext& context) const {
+  auto module = std::make_unique<llvm::Module>("hone", context);
+  module->setTargetTriple(kTriple);
+  module->setDataLayout(machine_->createDataLayout());
+  module->setPICLevel(llvm::PICLevel::BigPIC);
+  return module;
+}
+
+void Machine::Configure(llvm::Function& function) const {
+  function.addFnAttr("target-cpu", kBaseline);
+  function.addFnAttr("tune-cpu", tuning_);
+  function.addFnAttr("target-features", machine_->getTargetFeatureString());
+  function.addFnAttr("prefer-vector-width", "512");
+  function.addFnAttr("min-legal-vector-width", "512");
+  function.addFnAttr(llvm::Attribute::NoUnwind);
+  // A loop then lies across the same cache lines wherever the kernel is linked.
+  function.setAlignment(llvm::Align(64));
+}
+
+void Machine::Optimize(llvm::Module& module) const {
+  HONE_CHECK(!llvm::verifyModule(module, &llvm::errs()));
+  // The C interface runs the same pipelines as PassBuilder, whose header is very slow to compile.
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  HONE_CHECK(LLVMRunPasses(llvm::wrap(&module), kPasses,
+                           reinterpret_cast<LLVMTargetMachineRef>(machine_.get()),
+                           options) == nullptr);
+  LLVMDisposePassBuilderOptions(options);
+}
+
+std::string Machine::EmitObject(llvm::Module& module) const {
+  return Emit(*machine_, module, llvm::CodeGenFileType::ObjectFile);
+}
+
+std::string Machine::EmitAssembly(llvm::Module& module) const {
+  return Emit(*machine_, module, llvm::CodeGenFileType::AssemblyFile);
+}
+
+}  // namespace hone

@@ -1,0 +1,159 @@
+#include "builder_worker/cpu/math.h"
+
+#include <bit>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+#include <span>
+
+#include "llvm/IR/IntrinsicsX86.h"
+
+// The polynomials are minimax fits of the relative error of each whole function. Their coefficients
+// were rounded one at a time, from the lowest, and the rest fitted again.
+
+namespace hone {
+namespace {
+
+using llvm::Value;
+
+constexpr int kFractionBits = 23;
+constexpr int kExponentBias = 127;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Adding this rounds a small number to an integer, which is left in the low bits of the sum. Shifted
+// left by kFractionBits, the sum's bits are then those of a power of two.
+constexpr float kRounder = 0x1.8p23F + kExponentBias;
+
+// ln 2 in two parts. The first is short, so that its product with an exponent is exact.
+constexpr float kLn2High = 0x1.62e4p-1F;
+constexpr float kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
+
+llvm::Constant* Real(const Value* like, float value) {
+  return llvm::ConstantFP::get(like->getType(), value);
+}
+
+llvm::Constant* Integer(const Value* like, int32_t value) {
+  return llvm::ConstantInt::getSigned(like->getType(), value);
+}
+
+}  // namespace
+
+// With x = n ln 2 + r, this is exp(r) scaled by 2^n. Masked softmax gives it -inf in bulk, and many
+// CPUs take a hundred cycles over an underflow, so those lanes reach 0 without one.
+Value* MathEmitter::Exp(Value* x) {
+  constexpr float kOverflows = 89;
+  constexpr float kVanishes = -104.6F;  // Where n is -151.
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
+  const bool has_scalef =
+      target_.Has("avx512f") && vector != nullptr && vector->getNumElements() == 16;
+
+  x = AtMost(x, kOverflows);
+  if (!has_scalef) x = AtLeast(x, kVanishes);
+  Value* rounder = Real(x, kRounder + kExponentBias);  // The second factor takes one bias away.
+  Value* rounded = MultiplyAdd(x, Real(x, std::numbers::log2e_v<float>), rounder);
+  Value* n = builder_.CreateFSub(rounded, rounder);
+  Value* unscaled = ExpOfRemainder(x, n);
+
+  if (has_scalef) {
+    constexpr int kCurrentRounding = 4;
+    Value* nonzero = builder_.CreateFCmpUGT(x, Real(x, kVanishes));
+    return builder_.CreateIntrinsic(
+        llvm::Intrinsic::x86_avx512_mask_scalef_ps_512, {},
+        {unscaled, n, Real(x, 0), builder_.CreateBitCast(nonzero, builder_.getInt16Ty()),
+         builder_.getInt32(kCurrentRounding)});
+  }
+  // 2^n may be no normal number, so it is applied as 2^(n+24) 2^-24 if x < 0, else as 2^(n-1) 2.
+  // At n = -151 the bits of the first factor are those of zero.
+  Value* bits = Bits(x);
+  Value* second = builder_.CreateSelect(builder_.CreateICmpSLT(bits, Integer(bits, 0)),
+                                        Real(x, 0x1p-24F), Real(x, 2));
+  Value* first =
+      FromBits(builder_.CreateSub(builder_.CreateShl(Bits(rounded), kFractionBits), Bits(second)));
+  return builder_.CreateFMul(builder_.CreateFMul(unscaled, first), second);
+}
+
+// exp(x - n ln 2), for the nearest n.
+Value* MathEmitter::ExpOfRemainder(Value* x, Value* n) {
+  Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
+  return Polynomial(r, {1, 0.999999702F, 0.499991477F, 0.166676491F, 0.0418981984F, 0.00828965101F});
+}
+
+// With x = 2^n (1 + f) and 1 + f within a factor of sqrt 2 from 1, this is n ln 2 + log(1 + f).
+Value* MathEmitter::Log(Value* x) {
+  constexpr auto kLeast = std::bit_cast<int32_t>(std::numbers::sqrt2_v<float> / 2);
+  Value* subnormal = builder_.CreateFCmpOLT(x, Real(x, std::numeric_limits<float>::min()));
+  Value* bits = Bits(builder_.CreateSelect(subnormal, builder_.CreateFMul(x, Real(x, 0x1p23F)), x));
+  bits = builder_.CreateSub(
+      bits, builder_.CreateSelect(subnormal, Integer(bits, kLeast + (23 << kFractionBits)),
+                                  Integer(bits, kLeast)));
+  Value* n = builder_.CreateSIToFP(builder_.CreateAShr(bits, kFractionBits), x->getType());
+  Value* significand = FromBits(builder_.CreateAdd(
+      builder_.CreateAnd(bits, (1 << kFractionBits) - 1), Integer(bits, kLeast)));
+  Value* f = builder_.CreateFSub(significand, Real(x, 1));
+  Value* tail = Polynomial(f, {-0.499999911F, 0.333339483F, -0.250017822F, 0.199621499F,
+                               -0.165701061F, 0.14916946F, -0.143094078F, 0.0873942897F});
+  Value* result = MultiplyAdd(n, Real(x, std::numbers::ln2_v<float>),
+                              MultiplyAdd(builder_.CreateFMul(f, f), tail, f));
+
+  result = builder_.CreateSelect(builder_.CreateFCmpOLT(x, Real(x, kInfinity)), result, x);
+  result = builder_.CreateSelect(builder_.CreateFCmpOLT(x, Real(x, 0)),
+                                 llvm::ConstantFP::getNaN(x->getType()), result);
+  return builder_.CreateSelect(builder_.CreateFCmpOEQ(x, Real(x, 0)), Real(x, -kInfinity), result);
+}
+
+// tanh a = m / (m + 2), where m = exp(2a) - 1.
+Value* MathEmitter::Tanh(Value* x) {
+  Value* a = AtMost(builder_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x), 10);
+  Value* m = Exp2MinusOne(a, Real(x, 2 * std::numbers::log2e_v<float>));
+  return builder_.CreateCopySign(builder_.CreateFDiv(m, builder_.CreateFAdd(m, Real(x, 2))), x);
+}
+
+// erf a = 1 - 2^(a q(a)), where q is smooth enough for one polynomial to cover every a.
+Value* MathEmitter::Erf(Value* x) {
+  Value* a = AtMost(builder_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x), 4);
+  Value* q =
+      Polynomial(a, {-1.62790704F, -0.918447256F, -0.148282349F, 0.0276581701F, 0.000171476611F,
+                     -0.00233373512F, 0.000867831754F, -0.000155337068F, 1.15518369e-05F});
+  return builder_.CreateCopySign(Exp2MinusOne(a, q), x);
+}
+
+// 2^(ab) - 1, with a small relative error near zero too, for |ab| < 126.
+Value* MathEmitter::Exp2MinusOne(Value* a, Value* b) {
+  Value* rounded = MultiplyAdd(a, b, Real(a, kRounder));
+  Value* r = MultiplyAdd(a, b, builder_.CreateFSub(Real(a, kRounder), rounded));
+  Value* scale = FromBits(builder_.CreateShl(Bits(rounded), kFractionBits));
+  Value* slope = Polynomial(r, {0.693147182F, 0.240226492F, 0.0555036739F, 0.00961830933F,
+                                0.00133873883F, 0.000153828398F});
+  return MultiplyAdd(builder_.CreateFMul(scale, r), slope, builder_.CreateFSub(scale, Real(a, 1)));
+}
+
+Value* MathEmitter::AtMost(Value* x, float limit) {
+  return builder_.CreateSelect(builder_.CreateFCmpOLT(Real(x, limit), x), Real(x, limit), x);
+}
+
+Value* MathEmitter::AtLeast(Value* x, float limit) {
+  return builder_.CreateSelect(builder_.CreateFCmpOGT(Real(x, limit), x), Real(x, limit), x);
+}
+
+Value* MathEmitter::MultiplyAdd(Value* a, Value* b, Value* c) {
+  return builder_.CreateIntrinsic(llvm::Intrinsic::fmuladd, {a->getType()}, {a, b, c});
+}
+
+Value* MathEmitter::Polynomial(Value* x, std::initializer_list<float> ascending) {
+  const std::span<const float> coefficients(ascending);
+  Value* sum = Real(x, coefficients.back());
+  for (size_t i = coefficients.size() - 1; i > 0; --i) {
+    sum = MultiplyAdd(sum, x, Real(x, coefficients[i - 1]));
+  }
+  return sum;
+}
+
+Value* MathEmitter::Bits(Value* x) {
+  return builder_.CreateBitCast(x, Like(x, builder_.getInt32Ty()));
+}
+
+Value* MathEmitter::FromBits(Value* bits) {
+  return builder_.CreateBitCast(bits, Like(bits, builder_.getFloatTy()));
+}
+
+}  // namespace hone
