@@ -1,0 +1,1 @@
+hone_library(hone_runtime HOT SOURCES cores.cc find_pool.cc memory.cc pool.cc DEPS Threads::Threads)

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdint>
+
+namespace hone {
+
+// The state that all copies of the runtime in a process share. All zeros is a pool with no threads,
+// which is what the child of a fork sees. Changing this layout or its protocol needs a new
+// HONE_POOL_VERSION.
+#define HONE_POOL_VERSION 1
+
+struct Pool {
+  static constexpr int kMaxLanes = 1024;
+  static constexpr int kLinePair = 128;  // Cache lines are fetched in pairs.
+
+  // The caller posts a job; whoever takes it from kPosted runs it.
+  enum class Progress : uint8_t { kIdle, kPosted, kRunning, kStop };
+  enum class Sleep : uint8_t { kAwake, kAsleep, kWoken };
+
+  // Lane l runs the tasks l, l + lanes, l + 2 lanes and so on.
+  struct Job {
+    void (*task)(void* closure, int32_t worker);
+    void* closure;
+    int32_t workers;
+    int32_t lanes;
+    uint32_t float_mode;
+  };
+
+  // Lane 0 is the caller; each other has a thread.
+  struct alignas(kLinePair) Lane {
+    std::atomic<Progress> progress;
+    std::atomic<Sleep> sleep;
+    Job job;
+    pthread_t thread;
+    const void* module;  // The copy of the runtime whose code the thread runs.
+  };
+
+  // The thread that may post jobs and start or stop threads, or 0. It guards the next two.
+  alignas(kLinePair) std::atomic<pthread_t> holder;
+  int32_t threads;
+  int32_t most_workers;  // That threads were started for, even if there were fewer cores.
+
+  alignas(kLinePair) std::atomic<uint32_t> alarm;  // The futex that all threads sleep on.
+  std::atomic<bool> resting;
+  std::atomic<int16_t> core[kMaxLanes];  // One more than where each lane last ran; 0 if asleep.
+
+  Lane lanes[kMaxLanes];
+};
+
+#pragma GCC visibility push(hidden)
+
+// The process's pool, made on first use; null if there is no memory for it.
+extern "C" Pool* HoneV1FindPool();
+
+#pragma GCC visibility pop
+
+}  // namespace hone
