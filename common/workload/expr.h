@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <string_view>
 #include <vector>
 
 #include "common/workload/type.h"
@@ -46,6 +48,11 @@ enum class Op : uint8_t {
   kRound,
 };
 
+// As the language spells it: "+", "<=", "exp". A cast is "cast" and a selection "if".
+std::string_view OpName(Op op);
+
+bool IsComparison(Op op);
+
 struct ExprNode;
 using Expr = std::shared_ptr<const ExprNode>;
 
@@ -55,7 +62,7 @@ struct ExprNode {
   enum class Kind : uint8_t {
     kConstant,  // `integer` (kBool too) or `real`, by type; already rounded to that type.
     kAxis,      // Stage::axes[id], as an i64.
-    kRead,      // Workload::tensors[id]. Operands are i64; one that reads a tensor is clamped already.
+    kRead,  // Workload::tensors[id]. Operands are i64; one that reads a tensor is clamped already.
     kOperation,
   };
 
@@ -66,6 +73,11 @@ struct ExprNode {
   int64_t integer = 0;
   double real = 0;
   std::vector<Expr> operands;
+
+  bool Is(Op operation) const { return kind == Kind::kOperation && op == operation; }
 };
+
+// Text that two expressions share exactly when they have the same structure.
+std::string StructureOf(const ExprNode& node);
 
 }  // namespace hone

@@ -9,11 +9,16 @@ namespace hone {
 // kBool is the type of conditions; no tensor has it.
 enum class Type : uint8_t { kBool, kF16, kBF16, kF32, kF64, kI8, kU8, kI16, kI32, kU32, kI64 };
 
+inline constexpr Type kTensorTypes[] = {Type::kF16, Type::kBF16, Type::kF32, Type::kF64,
+                                        Type::kI8,  Type::kU8,   Type::kI16, Type::kI32,
+                                        Type::kU32, Type::kI64};
+
 std::string_view TypeName(Type type);
 std::optional<Type> TypeNamed(std::string_view name);
 
 int SizeOf(Type type);  // In bytes.
 bool IsFloat(Type type);
+bool IsInteger(Type type);
 bool IsSignedInteger(Type type);
 
 // The type that arithmetic on `type` runs in: f32 for f16 and bf16, otherwise itself.

@@ -61,7 +61,8 @@ struct Workload {
   std::vector<TensorId> WithRole(Role role) const;
 };
 
-// The same workload with names made from positions. Workloads with one key give equal results.
+// The same workload with names made from positions (tensors T0, T1; axes a, b) and no `params`.
+// Workloads with one key give equal results.
 Workload WithCanonicalNames(const Workload& workload);
 
 // A hash of the structure, in hexadecimal; the same in every release.

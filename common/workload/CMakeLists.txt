@@ -1,0 +1,23 @@
+find_package(OpenSSL REQUIRED)
+
+# Each file of workloads/ becomes one row of a table that builtins.cc includes.
+file(GLOB_RECURSE files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/workloads/*.hone)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+foreach(file ${files})
+  cmake_path(GET file STEM name)
+  file(READ ${file} source_of_${name})
+  list(APPEND names ${name})
+endforeach()
+list(SORT names)
+foreach(name ${names})
+  string(APPEND rows "{\"${name}\", R\"hone(${source_of_${name}})hone\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT builtin_workloads.inc CONTENT "@rows@" @ONLY)
+
+hone_library(hone_syntax SOURCES lexer.cc source.cc syntax.cc DEPS hone_base)
+
+hone_library(hone_workload
+             SOURCES builtins.cc checker.cc expr.cc in_range.cc index_ranges.cc integer_range.cc
+                     nodes.cc parse.cc scalar.cc type.cc typing.cc workload.cc
+             DEPS hone_syntax hone_index OpenSSL::Crypto)
+target_include_directories(hone_workload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

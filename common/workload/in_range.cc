@@ -1,0 +1,391 @@
+#include "common/workload/in_range.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/index/facts.h"
+#include "common/workload/integer_range.h"
+#include "common/workload/nodes.h"
+
+// Three methods, from the cheapest. Intervals settle most unguarded reads. The index algebra adds
+// what guards say about sums of axes. Bisecting the axes settles the rest, or finds a point at
+// which the read fails.
+
+namespace hone {
+namespace {
+
+// The read happens only where `condition` has this value.
+struct Guard {
+  Expr condition;
+  bool holds;
+};
+
+// A range for each axis of a stage.
+using Box = std::vector<IntegerRange>;
+
+// A set of axes, one bit each.
+using AxisSet = uint32_t;
+
+bool IsAboutData(const Expr& comparison) {
+  return SummaryOf(comparison).has_read || SummaryOf(comparison).has_float;
+}
+
+class Intervals {
+ public:
+  // Floats are evaluated only with `trust_floats`, since a kernel may round them otherwise.
+  Intervals(const Box& box, bool trust_floats, int64_t& steps_left)
+      : box_(box), trust_floats_(trust_floats), steps_left_(steps_left) {}
+
+  // Adds to `open` the axes that, split further, might narrow the result.
+  IntegerRange Of(const Expr& expr, AxisSet& open) const {
+    AxisSet own = 0;
+    const IntegerRange range = Evaluate(expr, own);
+    if (!range.is_point()) open |= own;
+    return range;
+  }
+
+ private:
+  IntegerRange Evaluate(const Expr& expr, AxisSet& open) const {
+    --steps_left_;
+    const ExprNode& node = *expr;
+    if (IsConstant(node)) return {node.integer, node.integer};
+    if (node.kind == ExprNode::Kind::kAxis) {
+      open |= AxisSet{1} << node.id;
+      return box_[node.id];
+    }
+    const Type operand_type = node.operands[0]->type;
+    if (IsComparison(node.op) && !trust_floats_ && IsAboutData(expr)) return {0, 1};
+    if (IsFloat(operand_type)) {
+      const std::optional<Scalar> value = AtPoint(node, open);
+      return value ? IntegerRange{value->integer, value->integer} : IntegerRange::Of(node.type);
+    }
+    const IntegerRange first = Of(node.operands[0], open);
+    if (node.op == Op::kCast) return WrapRange(first, node.type);
+    if (node.op == Op::kSelect) {
+      if (first.is_point()) return Of(node.operands[first.low != 0 ? 1 : 2], open);
+      return Hull(Of(node.operands[1], open), Of(node.operands[2], open));
+    }
+    const IntegerRange second = node.operands.size() > 1 ? Of(node.operands[1], open) : first;
+    return ApplyToRanges(node.op, operand_type, first, second);
+  }
+
+  // The value, if each axis in `node` has just one.
+  std::optional<Scalar> AtPoint(const ExprNode& node, AxisSet& open) const {
+    --steps_left_;
+    if (IsConstant(node)) return ValueOf(node);
+    if (node.kind == ExprNode::Kind::kAxis) {
+      if (box_[node.id].is_point()) return Scalar{Type::kI64, box_[node.id].low};
+      open |= AxisSet{1} << node.id;
+      return std::nullopt;
+    }
+    Scalar values[3];
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const std::optional<Scalar> value = AtPoint(*node.operands[i], open);
+      if (!value) return std::nullopt;
+      values[i] = *value;
+    }
+    if (node.op == Op::kCast) return CastScalar(values[0], node.type);
+    if (node.op == Op::kSelect) return values[values[0].integer != 0 ? 1 : 2];
+    return ApplyToScalars(node.op, values[0], values[1]);
+  }
+
+  const Box& box_;
+  bool trust_floats_;
+  int64_t& steps_left_;
+};
+
+// Bounds an index through the index algebra. What that cannot express becomes a new variable.
+class Algebra {
+ public:
+  Algebra(const Box& box, int64_t& steps_left) : box_(box), steps_left_(steps_left) {}
+
+  // Nothing if the guards never all hold.
+  std::optional<IntegerRange> Bound(const Expr& index, std::span<const Guard> guards) {
+    const std::optional<Index> value = Convert(index);
+    if (!value) return IntegerRange::Of(Type::kI64);
+    Cases cases(1);
+    for (const Guard& guard : guards)
+      cases = Assume(std::move(cases), guard.condition, guard.holds);
+    std::optional<IntegerRange> bound;
+    for (Facts& facts : cases) {
+      Declare(*value, facts);
+      const Range range = facts.RangeOf(*value);
+      if (range.low > range.high) continue;
+      const IntegerRange part = {range.low, range.high};
+      bound = Hull(bound.value_or(part), part);
+    }
+    return bound;
+  }
+
+ private:
+  // One of these holds.
+  using Cases = std::vector<Facts>;
+  static constexpr size_t kMaxCases = 32;
+  static constexpr int64_t kStepsPerCondition = 16;
+
+  // Small enough for the algebra's 64-bit coefficients.
+  static constexpr IntegerRange kModest = {-(int64_t{1} << 58), int64_t{1} << 58};
+
+  // Gives the variables of `index` their ranges, unless a condition has narrowed them already.
+  void Declare(const Index& index, Facts& facts) const {
+    for (const Var var : index.Vars()) {
+      if (facts.RangeOf(Index::Of(var)) == Range()) facts.SetRange(var, ranges_[var]);
+    }
+  }
+
+  std::optional<Index> Convert(const Expr& expr) {
+    if (steps_left_ < 0) return std::nullopt;
+    AxisSet open = 0;
+    const IntegerRange range = Intervals(box_, false, steps_left_).Of(expr, open);
+    if (!kModest.Contains(range)) return std::nullopt;
+    if (range.is_point()) return range.low;
+    if (expr->kind == ExprNode::Kind::kOperation && expr->type == Type::kI64) {
+      if (std::optional<Index> index = ConvertOperation(*expr)) return index;
+    }
+    const auto [entry, added] = vars_.emplace(StructureOf(*expr), static_cast<Var>(vars_.size()));
+    if (added) ranges_.push_back({range.low, range.high});
+    return Index::Of(entry->second);
+  }
+
+  std::optional<Index> ConvertOperation(const ExprNode& node) {
+    if (node.op == Op::kCast || node.op == Op::kSelect) return std::nullopt;
+    const std::optional<Index> a = Convert(node.operands[0]);
+    const std::optional<Index> b = node.operands.size() > 1 ? Convert(node.operands[1]) : a;
+    if (!a || !b) return std::nullopt;
+    if (node.op == Op::kAdd) return *a + *b;
+    if (node.op == Op::kSub) return *a - *b;
+    if (node.op == Op::kMin) return Min(*a, *b);
+    if (node.op == Op::kMax) return Max(*a, *b);
+    if (node.op == Op::kNegate) return *a * -1;
+    if (node.op == Op::kAbs) return Max(*a, *a * -1);
+    if (node.op == Op::kMul && a->terms().empty()) return *b * a->constant();
+    return b->terms().empty() ? ApplyConstant(node.op, *a, b->constant()) : std::nullopt;
+  }
+
+  static std::optional<Index> ApplyConstant(Op op, const Index& a, int64_t b) {
+    const bool shifts = b >= 0 && b < 58;
+    if (op == Op::kMul) return a * b;
+    if (op == Op::kFloorDiv && b != 0) return FloorDiv(a, b);
+    if (op == Op::kFloorMod && b != 0) return FloorMod(a, b);
+    if (op == Op::kShiftLeft && shifts) return a * (int64_t{1} << b);
+    if (op == Op::kShiftRight && shifts) return FloorDiv(a, int64_t{1} << b);
+    if (op == Op::kAnd && b > 0 && (b & (b + 1)) == 0) return FloorMod(a, b + 1);
+    return std::nullopt;
+  }
+
+  Cases Narrow(Cases cases, const Condition& condition) {
+    Cases narrowed;
+    for (Facts& facts : cases) {
+      steps_left_ -= kStepsPerCondition;
+      Declare(condition.slack, facts);
+      if (facts.Decide(condition) == false) continue;
+      facts.Assume(condition);
+      narrowed.push_back(std::move(facts));
+    }
+    return narrowed;
+  }
+
+  // Past the limit, what was known before the split has to do.
+  static Cases Either(Cases first, const Cases& second, const Cases& before) {
+    if (first.size() + second.size() > kMaxCases) return before;
+    first.insert(first.end(), second.begin(), second.end());
+    return first;
+  }
+
+  Cases AssumeComparison(Cases cases, const ExprNode& node, bool holds) {
+    const std::optional<Index> a = Convert(node.operands[0]);
+    const std::optional<Index> b = Convert(node.operands[1]);
+    if (!a || !b) return cases;
+    if (node.op == Op::kLess || node.op == Op::kLessEqual) {
+      const Condition condition =
+          node.op == Op::kLess ? Condition::Below(*a, *b) : Condition::AtMost(*a, *b);
+      return Narrow(std::move(cases), holds ? condition : condition.Negated());
+    }
+    if (holds == (node.op == Op::kEqual)) {
+      return Narrow(Narrow(std::move(cases), Condition::AtMost(*a, *b)), Condition::AtMost(*b, *a));
+    }
+    return Either(Narrow(cases, Condition::Below(*a, *b)), Narrow(cases, Condition::Below(*b, *a)),
+                  cases);
+  }
+
+  Cases Assume(Cases cases, const Expr& condition, bool holds) {
+    const ExprNode& node = *condition;
+    const std::vector<Expr>& parts = node.operands;
+    if (IsConstant(node)) return (node.integer != 0) == holds ? cases : Cases();
+    if (cases.empty() || !SummaryOf(condition).has_guard) return cases;
+    steps_left_ -= kStepsPerCondition;
+    if (steps_left_ < 0) return cases;
+    if (IsComparison(node.op)) {
+      return IsAboutData(condition) ? cases : AssumeComparison(std::move(cases), node, holds);
+    }
+    if (node.op == Op::kNot) return Assume(std::move(cases), parts[0], !holds);
+    if (node.op == Op::kSelect) {
+      return Either(Assume(Assume(cases, parts[1], holds), parts[0], true),
+                    Assume(Assume(cases, parts[2], holds), parts[0], false), cases);
+    }
+    if (node.op == Op::kXor) return cases;
+    if (holds == (node.op == Op::kAnd)) {
+      return Assume(Assume(std::move(cases), parts[0], holds), parts[1], holds);
+    }
+    return Either(Assume(cases, parts[0], holds), Assume(cases, parts[1], holds), cases);
+  }
+
+  const Box& box_;
+  int64_t& steps_left_;
+  std::map<std::string, Var> vars_;  // By structure.
+  std::vector<Range> ranges_;        // By variable.
+};
+
+// Searches for a point at which the guards may hold and an index is out of range.
+class Bisection {
+ public:
+  enum class Outcome : uint8_t { kInRange, kOutOfRange, kUndecided };
+
+  Bisection(Box box, Expr index, IntegerRange allowed, std::span<const Guard> guards,
+            int64_t& steps_left)
+      : box_(std::move(box)),
+        index_(std::move(index)),
+        allowed_(allowed),
+        guards_(guards),
+        steps_left_(steps_left) {}
+
+  Outcome Search() {
+    AxisSet open = 0;
+    value_ = Intervals(box_, true, steps_left_).Of(index_, open);
+    if (allowed_.Contains(value_)) return Outcome::kInRange;
+    if (steps_left_ < 0) return Outcome::kUndecided;
+    AxisSet open_in_guards = 0;
+    for (const Guard& guard : guards_) {
+      const IntegerRange truth =
+          Intervals(box_, false, steps_left_).Of(guard.condition, open_in_guards);
+      if (truth.is_point() && (truth.low != 0) != guard.holds) return Outcome::kInRange;
+    }
+    if ((open | open_in_guards) == 0) return Outcome::kOutOfRange;
+
+    // Once the index is out of range everywhere in the box, only the guards can save it.
+    const bool all_outside = value_.high < allowed_.low || value_.low > allowed_.high;
+    IntegerRange& axis = Widest(all_outside && open_in_guards != 0 ? open_in_guards : open);
+    const IntegerRange whole = axis;
+    const int64_t middle = whole.low + (whole.high - whole.low) / 2;
+    for (const IntegerRange half : {IntegerRange{whole.low, middle}, {middle + 1, whole.high}}) {
+      axis = half;
+      if (const Outcome outcome = Search(); outcome != Outcome::kInRange) return outcome;
+    }
+    axis = whole;
+    return Outcome::kInRange;
+  }
+
+  // After kOutOfRange: "it is 8 at i = 7, j = 0".
+  std::string DescribeFailure(const std::vector<Axis>& axes) const {
+    std::vector<std::string> point;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      if (box_[axis].high - box_[axis].low + 1 == axes[axis].extent) continue;
+      point.push_back(absl::StrFormat("%s = %d", axes[axis].name, box_[axis].low));
+    }
+    return point.empty()
+               ? ""
+               : absl::StrFormat("; it is %d at %s", value_.low, absl::StrJoin(point, ", "));
+  }
+
+ private:
+  IntegerRange& Widest(AxisSet axes) {
+    size_t widest = 0;
+    int64_t width = 0;
+    for (size_t axis = 0; axis < box_.size(); ++axis) {
+      if ((axes >> axis & 1) == 0 || box_[axis].high - box_[axis].low <= width) continue;
+      widest = axis;
+      width = box_[axis].high - box_[axis].low;
+    }
+    return box_[widest];
+  }
+
+  Box box_;
+  Expr index_;
+  IntegerRange allowed_;
+  std::span<const Guard> guards_;
+  int64_t& steps_left_;
+  IntegerRange value_ = {};
+};
+
+class StageProof {
+ public:
+  StageProof(Source source, const Stage& stage, const ReadSites& sites,
+             std::span<const Tensor> tensors, int64_t& steps_left)
+      : source_(source), stage_(stage), sites_(sites), tensors_(tensors), steps_left_(steps_left) {
+    for (const Axis& axis : stage.axes) box_.push_back({0, axis.extent - 1});
+  }
+
+  absl::Status Visit(const Expr& expr) {
+    if (!SummaryOf(expr).has_read) return absl::OkStatus();
+    for (size_t i = 0; i < expr->operands.size(); ++i) {
+      const bool guarded = expr->Is(Op::kSelect) && i > 0;
+      if (guarded) guards_.push_back({expr->operands[0], i == 1});
+      HONE_RETURN_IF_ERROR(Visit(expr->operands[i]));
+      if (guarded) guards_.pop_back();
+      if (expr->kind == ExprNode::Kind::kRead) {
+        HONE_RETURN_IF_ERROR(ProveIndex(sites_.at(expr), i, tensors_[expr->id]));
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status ProveIndex(const ReadSite& site, size_t position, const Tensor& tensor) {
+    const Expr& index = site.indices[position];
+    if (SummaryOf(index).has_read) return absl::OkStatus();
+    const IntegerRange allowed = {0, tensor.shape[position] - 1};
+    AxisSet open = 0;
+    IntegerRange range = Intervals(box_, true, steps_left_).Of(index, open);
+    if (allowed.Contains(range)) return absl::OkStatus();
+
+    const std::optional<IntegerRange> bound = Algebra(box_, steps_left_).Bound(index, guards_);
+    if (!bound) return absl::OkStatus();
+    range = {std::max(range.low, bound->low), std::min(range.high, bound->high)};
+    if (allowed.Contains(range)) return absl::OkStatus();
+
+    Bisection bisection(box_, index, allowed, guards_, steps_left_);
+    const Bisection::Outcome outcome = bisection.Search();
+    if (outcome == Bisection::Outcome::kInRange) return absl::OkStatus();
+    const bool certain = outcome == Bisection::Outcome::kOutOfRange;
+    const Syntax& written = site.syntax->operands[position];
+    return source_.ErrorAt(
+        written.begin,
+        absl::StrFormat("the read %s %s: the index %s spans %d..%d, and that axis of %s is 0..%d%s",
+                        Quote(*site.syntax),
+                        certain ? "is out of range" : "cannot be proved in range", Quote(written),
+                        range.low, range.high, tensor.name, allowed.high,
+                        certain ? bisection.DescribeFailure(stage_.axes)
+                                : "; guard the read, or limit the index with min and max"));
+  }
+
+  std::string Quote(const Syntax& syntax) const {
+    constexpr size_t kLongest = 80;
+    std::string text(source_.text.substr(syntax.begin, syntax.end - syntax.begin));
+    std::ranges::replace_if(text, absl::ascii_isspace, ' ');
+    absl::RemoveExtraAsciiWhitespace(&text);
+    return text.size() > kLongest ? text.substr(0, kLongest) + "..." : text;
+  }
+
+  Source source_;
+  const Stage& stage_;
+  const ReadSites& sites_;
+  std::span<const Tensor> tensors_;
+  int64_t& steps_left_;
+  Box box_;
+  std::vector<Guard> guards_;
+};
+
+}  // namespace
+
+absl::Status RangeProver::Prove(const Stage& stage, const ReadSites& sites,
+                                std::span<const Tensor> tensors) {
+  return StageProof(source_, stage, sites, tensors, steps_left_).Visit(stage.body);
+}
+
+}  // namespace hone

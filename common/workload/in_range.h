@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/workload/source.h"
+#include "common/workload/syntax.h"
+#include "common/workload/workload.h"
+
+namespace hone {
+
+// A read as the author wrote it.
+struct ReadSite {
+  const Syntax* syntax;
+  std::vector<Expr> indices;  // Before any clamp.
+};
+using ReadSites = std::map<Expr, ReadSite>;
+
+// Proves that the reads of a workload's stages stay inside their tensors.
+class RangeProver {
+ public:
+  explicit RangeProver(Source source) : source_(source) {}
+
+  // Refuses the first read of `stage` that leaves its tensor where its guards hold, or that is too
+  // hard to decide. `sites` has each of its reads.
+  absl::Status Prove(const Stage& stage, const ReadSites& sites, std::span<const Tensor> tensors);
+
+ private:
+  Source source_;
+  int64_t steps_left_ = int64_t{1} << 26;  // For all stages together: about a second.
+};
+
+}  // namespace hone

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/workload/source.h"
+
+namespace hone {
+
+struct Token {
+  enum class Kind : uint8_t {
+    kName,     // Keywords too.
+    kNumber,   // Starts like a number; may yet be a malformed one.
+    kSymbol,   // One of ( ) [ ] , : ; . .. = + - * ** / // % & | ^ << >> < <= > >= == !=
+    kNewline,  // Ends each line that has tokens, unless a bracket is open; the last line too.
+    kEnd,
+  };
+
+  Kind kind;
+  std::string_view text;
+  size_t offset;
+};
+
+// The tokens of a text, and a position in them. Comments, blank lines, a byte-order mark and any
+// style of line ending are dealt with here.
+class TokenStream {
+ public:
+  // Refuses more than 1 MiB, stray characters and unmatched brackets.
+  static absl::StatusOr<TokenStream> Create(Source source);
+
+  const Source& source() const { return source_; }
+
+  // Past the end, these give the kEnd token.
+  const Token& Peek(size_t ahead = 0) const;
+  const Token& Next();
+
+  // Where the token last taken ends.
+  size_t TakenEnd() const;
+
+  // Takes the next token if it is this symbol or word.
+  bool Accept(std::string_view text);
+  absl::Status Expect(std::string_view text);
+
+  // Takes the next token, which must be of that kind. `what` is as for Expected.
+  absl::StatusOr<Token> Expect(Token::Kind kind, std::string_view what);
+
+  // An error at the next token: "expected <what>, found ...".
+  absl::Status Expected(std::string_view what) const;
+
+ private:
+  TokenStream(Source source, std::vector<Token> tokens);
+
+  Source source_;
+  std::vector<Token> tokens_;
+  size_t position_ = 0;
+};
+
+}  // namespace hone

@@ -1,0 +1,387 @@
+#include "common/workload/parse.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/workload/checker.h"
+#include "common/workload/index_ranges.h"
+#include "common/workload/nodes.h"
+
+namespace hone {
+namespace {
+
+constexpr int kMaxStages = 1024;
+constexpr size_t kMaxRank = 12;
+constexpr int kMaxElementsLog2 = 40;
+constexpr int kMaxTermsLog2 = 62;
+
+using Overrides = std::map<std::string, std::string>;
+
+// The words that start statements are free for use as names, and a stage's name has a '[' after it.
+bool AtKeyword(const TokenStream& tokens, std::string_view keyword, size_t ahead = 0) {
+  return tokens.Peek(ahead).text == keyword && tokens.Peek(ahead + 1).text != "[";
+}
+
+// What has to be known of later statements before the first is read.
+struct Outline {
+  int arguments = 0;  // Inputs and constants, which are numbered before all stages.
+  std::vector<std::string> params;
+};
+
+Outline MakeOutline(const TokenStream& tokens) {
+  Outline outline;
+  bool in_param = false;
+  for (size_t i = 0; tokens.Peek(i).kind != Token::Kind::kEnd; ++i) {
+    if (i == 0 || tokens.Peek(i - 1).kind == Token::Kind::kNewline) {
+      in_param = AtKeyword(tokens, "param", i);
+      if (AtKeyword(tokens, "input", i) || AtKeyword(tokens, "const", i)) ++outline.arguments;
+    } else if (in_param && tokens.Peek(i + 1).text == "=") {
+      outline.params.emplace_back(tokens.Peek(i).text);
+    }
+  }
+  return outline;
+}
+
+absl::Status CheckOverrideNames(const Source& source, const Overrides& overrides,
+                                const std::vector<std::string>& params) {
+  for (const auto& [name, value] : overrides) {
+    if (std::ranges::count(params, name) > 0) continue;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s has no parameter '%s' (it has %s)%s", std::string(source.name), name,
+        params.empty() ? "none" : absl::StrJoin(params, ", "), SuggestName(name, params)));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Term> ParseNumber(std::string_view text) {
+  const Source source = {text, "value"};
+  HONE_ASSIGN_OR_RETURN(TokenStream tokens, TokenStream::Create(source));
+  HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens));
+  if (tokens.Peek(1).kind != Token::Kind::kEnd) return tokens.Expected("nothing more");
+  const Scope no_names;
+  return ExpressionChecker(source, no_names, {}).Check(syntax);
+}
+
+void CollectNames(const Syntax& syntax, std::vector<std::string_view>& names) {
+  if (syntax.kind == Syntax::Kind::kName) names.push_back(syntax.token.text);
+  for (const Syntax& operand : syntax.operands) CollectNames(operand, names);
+}
+
+class StatementParser {
+ public:
+  StatementParser(TokenStream& tokens, const Overrides& overrides, int arguments)
+      : tokens_(tokens),
+        source_(tokens.source()),
+        overrides_(overrides),
+        typing_(source_),
+        prover_(source_) {
+    workload_.tensors.resize(arguments);
+  }
+
+  absl::StatusOr<Workload> Parse() && {
+    while (tokens_.Peek().kind != Token::Kind::kEnd) {
+      HONE_RETURN_IF_ERROR(ParseStatement());
+      HONE_RETURN_IF_ERROR(tokens_.Expect(Token::Kind::kNewline, "the end of the line").status());
+    }
+    if (workload_.WithRole(Role::kOutput).empty()) {
+      return source_.ErrorAt(tokens_.Peek().offset,
+                             "the workload has no output; write 'output' before a stage");
+    }
+    ImplyIndexRanges(workload_);
+    return std::move(workload_);
+  }
+
+ private:
+  bool AcceptKeyword(std::string_view keyword) {
+    return AtKeyword(tokens_, keyword) && tokens_.Accept(keyword);
+  }
+
+  absl::Status ParseStatement() {
+    if (AcceptKeyword("param")) return ParseParams();
+    if (AcceptKeyword("require")) return ParseRequire();
+    if (AcceptKeyword("input")) return ParseArgument(Role::kInput);
+    if (AcceptKeyword("const")) return ParseArgument(Role::kConst);
+    if (AcceptKeyword("output")) return ParseStage(Role::kOutput);
+    if (tokens_.Peek(1).text == "[") return ParseStage(Role::kIntermediate);
+    const std::vector<std::string> keywords = {"param", "require", "input", "const", "output"};
+    const Token& first = tokens_.Peek();
+    return source_.ErrorAt(
+        first.offset,
+        "expected param, require, input, const, output or a stage such as T[i:M] = ..." +
+            SuggestName(first.text, keywords));
+  }
+
+  absl::Status CheckUndefined(const Token& name) const {
+    const auto found = scope_.find(name.text);
+    if (found == scope_.end()) return absl::OkStatus();
+    return source_.ErrorAt(name.offset,
+                           absl::StrFormat("'%s' is already defined on line %d", found->first,
+                                           source_.LineAt(found->second.offset)));
+  }
+
+  absl::StatusOr<Token> ParseNewName() {
+    if (IsReservedWord(tokens_.Peek().text)) return tokens_.Expected("a name that is not reserved");
+    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a name"));
+    HONE_RETURN_IF_ERROR(CheckUndefined(name));
+    return name;
+  }
+
+  // " (M = 3, N = 5)", for the parameters in an expression whose value is refused.
+  std::string ShowParams(const Syntax& syntax) const {
+    std::vector<std::string_view> names;
+    CollectNames(syntax, names);
+    std::ranges::sort(names);
+    std::vector<std::string> shown;
+    for (const Param& param : workload_.params) {
+      if (std::ranges::binary_search(names, param.name)) {
+        shown.push_back(param.name + " = " + param.value);
+      }
+    }
+    return shown.empty() ? "" : " (" + absl::StrJoin(shown, ", ") + ")";
+  }
+
+  absl::StatusOr<Term> Evaluate(const Syntax& syntax, bool used = true) const {
+    HONE_ASSIGN_OR_RETURN(
+        Term term, ExpressionChecker(source_, scope_, workload_.tensors).CheckBranch(syntax, used));
+    if (IsConstant(*term.expr)) return term;
+    return source_.ErrorAt(syntax.begin,
+                           "only numbers and parameters may be used here, not tensors or axes");
+  }
+
+  absl::StatusOr<Term> Override(const Token& name, const Term& original,
+                                const std::string& text) const {
+    absl::StatusOr<Term> value = ParseNumber(text);
+    if (!value.ok() || value->type == Type::kBool) {
+      return source_.ErrorAt(name.offset, absl::StrFormat("%s=%s: the value is not a number, or "
+                                                          "does not fit in 64 bits",
+                                                          std::string(name.text), text));
+    }
+    value->offset = name.offset;
+    if (original.form == Term::Form::kTyped) return typing_.Meet(*value, original.type);
+    if (original.form == Term::Form::kInteger) return value;
+    return Term{Term::Form::kReal, Type::kF64, MakeCast(value->expr, Type::kF64), name.offset};
+  }
+
+  absl::Status ParseParams() {
+    do {
+      HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+      HONE_RETURN_IF_ERROR(tokens_.Expect("="));
+      HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
+      const auto given = overrides_.find(std::string(name.text));
+      HONE_ASSIGN_OR_RETURN(Term value, Evaluate(syntax, /*used=*/given == overrides_.end()));
+      HONE_RETURN_IF_ERROR(typing_.CheckNumber(value));
+      if (given != overrides_.end()) {
+        HONE_ASSIGN_OR_RETURN(value, Override(name, value, given->second));
+      }
+      workload_.params.push_back({std::string(name.text), ValueOf(*value.expr).ToString()});
+      scope_.emplace(name.text, Symbol{.offset = name.offset, .number = std::move(value)});
+    } while (tokens_.Accept(",") && tokens_.Peek().kind != Token::Kind::kNewline);
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseRequire() {
+    HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
+    HONE_ASSIGN_OR_RETURN(const Term holds, Evaluate(syntax));
+    HONE_RETURN_IF_ERROR(typing_.CheckCondition(holds));
+    if (holds.expr->integer != 0) return absl::OkStatus();
+    return source_.ErrorAt(syntax.begin, "this requirement does not hold" + ShowParams(syntax));
+  }
+
+  absl::StatusOr<int64_t> ParseExtent() {
+    HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
+    HONE_ASSIGN_OR_RETURN(const Term extent, Evaluate(syntax));
+    HONE_RETURN_IF_ERROR(typing_.CheckNumber(extent));
+    if (IsInteger(extent.type) && extent.expr->integer >= 1) return extent.expr->integer;
+    return source_.ErrorAt(syntax.begin,
+                           absl::StrFormat("an extent is %s, but this one is %s%s",
+                                           IsInteger(extent.type) ? "at least 1" : "an integer",
+                                           ValueOf(*extent.expr).ToString(), ShowParams(syntax)));
+  }
+
+  // Reads `[M, N]`, or with `axes` `[i:M, j:N]`, whose axes it appends and brings into scope.
+  absl::StatusOr<std::vector<int64_t>> ParseShape(std::vector<Axis>* axes) {
+    const size_t offset = tokens_.Peek().offset;
+    HONE_RETURN_IF_ERROR(tokens_.Expect("["));
+    std::vector<int64_t> shape;
+    double elements = 1;
+    while (!tokens_.Accept("]")) {
+      if (shape.size() == kMaxRank) {
+        return source_.ErrorAt(tokens_.Peek().offset,
+                               absl::StrFormat("too many axes: the limit is rank %d", kMaxRank));
+      }
+      HONE_ASSIGN_OR_RETURN(const int64_t extent,
+                            axes != nullptr ? ParseAxis(*axes) : ParseExtent());
+      shape.push_back(extent);
+      elements *= static_cast<double>(extent);
+      if (!tokens_.Accept(",") && tokens_.Peek().text != "]") return tokens_.Expected("',' or ']'");
+    }
+    if (elements <= std::exp2(kMaxElementsLog2)) return shape;
+    return source_.ErrorAt(offset,
+                           absl::StrFormat("[%s] is %.4g elements, and the limit is 2^%d",
+                                           absl::StrJoin(shape, ", "), elements, kMaxElementsLog2));
+  }
+
+  absl::StatusOr<int64_t> ParseAxis(std::vector<Axis>& axes) {
+    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+    if (!tokens_.Accept(":")) return tokens_.Expected("':' and the axis's extent");
+    HONE_ASSIGN_OR_RETURN(const int64_t extent, ParseExtent());
+    const Term axis = {Term::Form::kInteger, Type::kI64, MakeAxis(static_cast<int>(axes.size())),
+                       name.offset};
+    scope_.emplace(name.text, Symbol{.offset = name.offset, .number = axis});
+    axes.push_back({std::string(name.text), extent});
+    return extent;
+  }
+
+  absl::StatusOr<Type> ParseType() {
+    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a type"));
+    if (const std::optional<Type> type = TypeNamed(name.text)) return *type;
+    std::vector<std::string> known;
+    for (const Type type : kTensorTypes) known.emplace_back(TypeName(type));
+    return source_.ErrorAt(
+        name.offset,
+        absl::StrFormat("unknown type '%s' (the types are %s)%s", std::string(name.text),
+                        absl::StrJoin(known, " "), SuggestName(name.text, known)));
+  }
+
+  absl::StatusOr<double> ParseRangeEnd(Type type) {
+    HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
+    HONE_ASSIGN_OR_RETURN(const Term end, Evaluate(syntax));
+    HONE_RETURN_IF_ERROR(typing_.CheckNumber(end));
+    const Scalar value = ValueOf(*end.expr);
+    const bool fits =
+        IsFloat(type) ? std::isfinite(CastScalar(value, type).real)
+                      : IsInteger(value.type) && WrapInteger(value.integer, type) == value.integer;
+    if (fits) return value.AsDouble() + 0.0;  // Adding zero drops the sign of a zero.
+    return source_.ErrorAt(
+        syntax.begin,
+        absl::StrFormat("the end of a range is a finite %s, and %s does not fit%s",
+                        std::string(TypeName(type)), value.ToString(), ShowParams(syntax)));
+  }
+
+  absl::StatusOr<DataRange> ParseRange(Type type) {
+    const size_t offset = tokens_.Peek().offset;
+    HONE_ASSIGN_OR_RETURN(const double low, ParseRangeEnd(type));
+    HONE_RETURN_IF_ERROR(tokens_.Expect(".."));
+    HONE_ASSIGN_OR_RETURN(const double high, ParseRangeEnd(type));
+    if (low <= high) return DataRange{low, high};
+    return source_.ErrorAt(offset, absl::StrFormat("the range %g..%g is empty", low, high));
+  }
+
+  absl::Status ParseArgument(Role role) {
+    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+    HONE_RETURN_IF_ERROR(tokens_.Expect(":"));
+    Tensor& tensor = workload_.tensors[arguments_];
+    tensor.name = name.text;
+    tensor.role = role;
+    HONE_ASSIGN_OR_RETURN(tensor.type, ParseType());
+    HONE_ASSIGN_OR_RETURN(tensor.shape, ParseShape(nullptr));
+    if (tokens_.Accept("in")) {
+      HONE_ASSIGN_OR_RETURN(tensor.range, ParseRange(tensor.type));
+    }
+    scope_.emplace(name.text, Symbol{.offset = name.offset, .tensor = arguments_++});
+    return absl::OkStatus();
+  }
+
+  // Reads `sum[k:K](`.
+  absl::Status ParseReductionHead(Stage& stage) {
+    const Token name = tokens_.Next();
+    const std::vector<std::string> known = {"sum", "max", "min"};
+    if (std::ranges::count(known, name.text) == 0) {
+      return source_.ErrorAt(
+          name.offset, absl::StrFormat("unknown reduction '%s' (there are sum, max and min)%s",
+                                       std::string(name.text), SuggestName(name.text, known)));
+    }
+    stage.reduction = name.text == "max" ? Op::kMax : Op::kMin;
+    if (name.text == "sum") stage.reduction = Op::kAdd;
+    HONE_RETURN_IF_ERROR(ParseShape(&stage.axes).status());
+    double terms = 1;
+    for (const Axis& axis : stage.axes) terms *= static_cast<double>(axis.extent);
+    if (terms > std::exp2(kMaxTermsLog2)) {
+      return source_.ErrorAt(
+          name.offset, absl::StrFormat("this stage has %.4g terms, and the limit is 2^%d", terms,
+                                       kMaxTermsLog2));
+    }
+    return tokens_.Expect("(");
+  }
+
+  // Reads the right-hand side into `stage`, and returns the type of the tensor.
+  absl::StatusOr<Type> ParseDefinition(Stage& stage) {
+    const size_t offset = tokens_.Peek().offset;
+    if (AtReduction(tokens_)) HONE_RETURN_IF_ERROR(ParseReductionHead(stage));
+    HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
+    if (stage.reduction) {
+      HONE_RETURN_IF_ERROR(tokens_.Expect(")"));
+      if (tokens_.Peek().kind != Token::Kind::kNewline) {
+        return source_.ErrorAt(tokens_.Peek().offset,
+                               "a reduction is the whole right-hand side of a stage; do the rest "
+                               "in another stage");
+      }
+    }
+
+    ExpressionChecker checker(source_, scope_, workload_.tensors);
+    HONE_ASSIGN_OR_RETURN(Term body, checker.Check(syntax));
+    HONE_ASSIGN_OR_RETURN(body, typing_.Settle(body));
+    if (stage.reduction == Op::kAdd && SizeOf(body.type) == 1) {
+      return source_.ErrorAt(offset, "a sum of 8-bit values (" + body.DescribeType() +
+                                         ") needs a cast to a wider type, such as i32(...)");
+    }
+    stage.body = stage.reduction ? body.expr : WithoutFinalRounding(body);
+    HONE_RETURN_IF_ERROR(prover_.Prove(stage, checker.reads(), workload_.tensors));
+    return body.type;
+  }
+
+  // The end of a stage rounds to f16 or bf16, so a cast just before it is left out.
+  static Expr WithoutFinalRounding(const Term& body) {
+    if (!body.expr->Is(Op::kCast)) return body.expr;
+    const ExprNode& rounded = *body.expr->operands[0];
+    const bool redundant = rounded.type == body.type && rounded.Is(Op::kCast) &&
+                           rounded.operands[0]->type == body.expr->type;
+    return redundant ? rounded.operands[0] : body.expr;
+  }
+
+  absl::Status ParseStage(Role role) {
+    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+    if (++stages_ > kMaxStages) {
+      return source_.ErrorAt(name.offset, "too many stages: the limit is 1,024");
+    }
+    Tensor tensor = {.name = std::string(name.text), .role = role};
+    Stage stage;
+    HONE_ASSIGN_OR_RETURN(tensor.shape, ParseShape(&stage.axes));
+    HONE_RETURN_IF_ERROR(tokens_.Expect("="));
+    HONE_ASSIGN_OR_RETURN(tensor.type, ParseDefinition(stage));
+    HONE_RETURN_IF_ERROR(CheckUndefined(name));  // One of its own axes may have taken the name.
+    for (const Axis& axis : stage.axes) scope_.erase(axis.name);
+    tensor.stage = std::move(stage);
+    scope_.emplace(name.text, Symbol{.offset = name.offset,
+                                     .tensor = static_cast<TensorId>(workload_.tensors.size())});
+    workload_.tensors.push_back(std::move(tensor));
+    return absl::OkStatus();
+  }
+
+  TokenStream& tokens_;
+  const Source source_;
+  const Overrides& overrides_;
+  const Typing typing_;
+  RangeProver prover_;
+  Scope scope_;
+  Workload workload_;
+  int arguments_ = 0;
+  int stages_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<Workload> ParseWorkload(std::string_view source,
+                                       const std::map<std::string, std::string>& params,
+                                       std::string_view file_name) {
+  HONE_ASSIGN_OR_RETURN(TokenStream tokens, TokenStream::Create({source, file_name}));
+  const Outline outline = MakeOutline(tokens);
+  HONE_RETURN_IF_ERROR(CheckOverrideNames(tokens.source(), params, outline.params));
+  return StatementParser(tokens, params, outline.arguments).Parse();
+}
+
+}  // namespace hone

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "common/workload/workload.h"
+
+namespace hone {
+
+// Source text, with parameters filled in, that parses to a workload with the same key and names.
+std::string PrintWorkload(const Workload& workload);
+
+}  // namespace hone

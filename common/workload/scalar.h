@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/workload/expr.h"
+#include "common/workload/type.h"
+
+namespace hone {
+
+// One value of the language: `real` for a float type, already rounded to it, and otherwise
+// `integer`, already wrapped to it.
+struct Scalar {
+  Type type = Type::kI32;
+  int64_t integer = 0;
+  double real = 0;
+
+  double AsDouble() const { return IsFloat(type) ? real : static_cast<double>(integer); }
+
+  // A float has the fewest digits that read back as the same value, and a point or an exponent.
+  std::string ToString() const;
+};
+
+// The ends of an integer type, or of kBool.
+int64_t LowestInteger(Type type);
+int64_t HighestInteger(Type type);
+
+// Keeps the low bits of `value` that an integer type has.
+int64_t WrapInteger(int64_t value, Type type);
+
+struct FloatFormat {
+  int precision;     // Bits of the significand, the leading one included.
+  int min_exponent;  // The smallest normal number is 2 to this power.
+  double largest;    // The largest finite number.
+};
+FloatFormat FormatOf(Type type);
+
+// The nearest value of a float type: ties go to even, and overflow to infinity.
+double RoundFloat(double value, Type type);
+
+// What a cast to `type` makes of a number.
+Scalar FromInteger(int64_t value, Type type);
+Scalar FromReal(double value, Type type);
+Scalar CastScalar(const Scalar& value, Type type);
+
+// Any Op but kCast and kSelect, on operands of one type. An Op with one operand ignores `b`, and a
+// comparison gives 0 or 1. ApplyToReals works in f64 and leaves rounding to the caller.
+int64_t ApplyToIntegers(Op op, Type type, int64_t a, int64_t b);
+double ApplyToReals(Op op, double a, double b);
+Scalar ApplyToScalars(Op op, const Scalar& a, const Scalar& b);
+
+// Element `index` of dense tensor memory, which needs no alignment.
+Scalar LoadScalar(const void* data, Type type, int64_t index);
+void StoreScalar(void* data, int64_t index, const Scalar& value);
+
+}  // namespace hone

@@ -1,0 +1,104 @@
+#include "common/workload/workload.h"
+
+#include <openssl/sha.h>
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <numeric>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+
+namespace hone {
+namespace {
+
+// Stored records are found by key. Whatever changes the hashed text must keep the old text for
+// every workload that could be written before.
+constexpr char kKeyVersion[] = "hone workload 1\n";
+
+const char* RoleName(Role role) {
+  static constexpr const char* kNames[] = {"input", "const", "stage", "output"};
+  return kNames[static_cast<size_t>(role)];
+}
+
+std::string DescribeStructure(const Tensor& tensor) {
+  std::string text = absl::StrCat(RoleName(tensor.role), " ", std::string(TypeName(tensor.type)),
+                                  "[", absl::StrJoin(tensor.shape, ","), "]");
+  if (tensor.range) {
+    absl::StrAppend(&text, " in ", absl::Hex(std::bit_cast<uint64_t>(tensor.range->low)), " ",
+                    absl::Hex(std::bit_cast<uint64_t>(tensor.range->high)));
+  }
+  if (!tensor.stage) return text;
+  const Stage& stage = *tensor.stage;
+  if (stage.reduction) absl::StrAppend(&text, " reduce ", std::string(OpName(*stage.reduction)));
+  for (size_t axis = tensor.rank(); axis < stage.axes.size(); ++axis) {
+    absl::StrAppend(&text, " ", stage.axes[axis].extent);
+  }
+  return absl::StrCat(text, " = ", StructureOf(*stage.body));
+}
+
+// Indices, conditions and casts are not arithmetic on the data.
+double CountArithmetic(const ExprNode& node) {
+  if (node.kind != ExprNode::Kind::kOperation || node.type == Type::kBool) return 0;
+  if (node.op == Op::kSelect) {
+    return std::max(CountArithmetic(*node.operands[1]), CountArithmetic(*node.operands[2]));
+  }
+  double count = node.op == Op::kCast ? 0 : 1;
+  for (const Expr& operand : node.operands) count += CountArithmetic(*operand);
+  return count;
+}
+
+}  // namespace
+
+int64_t Tensor::elements() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
+}
+
+int64_t Tensor::bytes() const { return elements() * SizeOf(type); }
+
+std::vector<TensorId> Workload::WithRole(Role role) const {
+  std::vector<TensorId> ids;
+  for (TensorId id = 0; id < std::ssize(tensors); ++id) {
+    if (tensors[id].role == role) ids.push_back(id);
+  }
+  return ids;
+}
+
+Workload WithCanonicalNames(const Workload& workload) {
+  Workload renamed{.tensors = workload.tensors};
+  for (size_t id = 0; id < renamed.tensors.size(); ++id) {
+    Tensor& tensor = renamed.tensors[id];
+    tensor.name = absl::StrCat("T", id);
+    if (!tensor.stage) continue;
+    // One letter each, so that a digit after it can number the parts of a split loop.
+    char letter = 'a';
+    for (Axis& axis : tensor.stage->axes) axis.name = letter++;
+  }
+  return renamed;
+}
+
+std::string WorkloadKey(const Workload& workload) {
+  std::string text = kKeyVersion;
+  for (const Tensor& tensor : workload.tensors) {
+    absl::StrAppend(&text, DescribeStructure(tensor), "\n");
+  }
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return absl::BytesToHexString(digest);
+}
+
+double CountOperations(const Workload& workload) {
+  double total = 0;
+  for (const Tensor& tensor : workload.tensors) {
+    if (!tensor.stage) continue;
+    double count = CountArithmetic(*tensor.stage->body) + (tensor.stage->reduction ? 1 : 0);
+    for (const Axis& axis : tensor.stage->axes) count *= static_cast<double>(axis.extent);
+    total += count;
+  }
+  return total;
+}
+
+}  // namespace hone
