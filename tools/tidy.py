@@ -65,7 +65,7 @@ class Unit:
 
 def load_units(build: Path) -> list[Unit]:
     """Brings the build folder's database and generated headers up to date, and reads it."""
-    ninja = ["flock", str(build), "ninja", "-C", str(build), "--quiet"]
+    ninja = ["ninja", "-C", str(build), "--quiet"]
     subprocess.run([*ninja, "build.ninja"], check=True, stdout=subprocess.DEVNULL)
     targets = subprocess.check_output([*ninja, "-t", "targets", "all"], text=True)
     generated = re.findall(r"^cmake_object_order_depends_target_[^:]+", targets, re.MULTILINE)

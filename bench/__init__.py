@@ -1,0 +1,1 @@
+"""Times hone's built libraries beside their peers. docs/benchmarks.md gives the method."""

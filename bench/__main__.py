@@ -1,0 +1,50 @@
+"""The command line of ./dev bench."""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+from bench import against_measure, against_tvm, against_vendors
+from bench.rows import WORKLOADS, BenchError
+
+COMMANDS = {"vendors": against_vendors, "tvm": against_tvm, "measure": against_measure}
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
+def add_row_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("rows", nargs="*", metavar="ROW", help="names from the suite")
+    parser.add_argument("--suite", type=Path, default=WORKLOADS / "suite.txt")
+    parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--rounds", type=positive, default=15, help="alternations in each row")
+    parser.add_argument("--turn", type=float, default=0.03, help="a side's seconds in a round")
+
+
+def main(words: list[str]) -> int:
+    command = words.pop(0) if words and words[0] in COMMANDS else "vendors"
+    module = COMMANDS[command]
+    parser = argparse.ArgumentParser(
+        prog=f"./dev bench {command}",
+        description=module.__doc__,
+        epilog=f"The commands are {', '.join(COMMANDS)}; the first is the default.",
+    )
+    parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
+    if module is not against_measure:
+        add_row_arguments(parser)
+    module.add_arguments(parser)
+    try:
+        return 1 if module.run(parser.parse_intermixed_args(words)) else 0
+    except BenchError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

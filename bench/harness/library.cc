@@ -1,0 +1,45 @@
+// hone's side: the library at `library`, which was built under the name `symbol`.
+
+#include <dlfcn.h>
+
+#include <stdexcept>
+
+#include "bench/harness/side.h"
+
+namespace hone::bench {
+namespace {
+
+void Enter(const Problem& problem, Contest& contest) {
+  void* library = dlopen(problem.settings.at("library").c_str(), RTLD_NOW);
+  if (library == nullptr) throw std::runtime_error(dlerror());
+  const auto find = [&](const std::string& suffix) {
+    void* function = dlsym(library, (problem.settings.at("symbol") + suffix).c_str());
+    if (function == nullptr) throw std::runtime_error(dlerror());
+    return function;
+  };
+  const auto create = reinterpret_cast<void* (*)(void* const*)>(find("_create_from"));
+  const auto run = reinterpret_cast<int (*)(void*, void* const*)>(find("_run_with"));
+  const auto error = reinterpret_cast<const char* (*)()>(find("_error"));
+
+  const auto append = [&](const std::string& role, std::vector<void*>& pointers) {
+    for (const Tensor& tensor : problem.tensors) {
+      if (tensor.role == role) pointers.push_back(tensor.data);
+    }
+  };
+  std::vector<void*> constants;
+  std::vector<void*> arguments;
+  append("const", constants);
+  append("input", arguments);
+  append("output", arguments);
+
+  void* kernel = create(constants.data());
+  if (kernel == nullptr) throw std::runtime_error(error());
+  contest.Enter({"hone", [=] {
+                   if (run(kernel, arguments.data()) != 0) throw std::runtime_error(error());
+                 }});
+}
+
+}  // namespace
+}  // namespace hone::bench
+
+int main(int argc, char** argv) { return hone::bench::Serve(argc, argv, hone::bench::Enter); }

@@ -1,0 +1,154 @@
+"""Runs the processes that harness/side.h describes, one at a time, and compares them."""
+
+import contextlib
+import os
+import signal
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bench.rows import ROOT, BenchError, Row, Tensor
+
+HARNESS = ROOT / "build-bench"
+# The largest difference between two sides' outputs, as a share of the largest value.
+TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
+
+
+class Side:
+    """A process that is stopped except during its turn, so that its idle threads cannot spin."""
+
+    def __init__(self, process: subprocess.Popen[str], name: str, outputs: list[NDArray[Any]]):
+        self.name = name
+        self.outputs = outputs
+        self.times: list[float] = []  # Seconds per call, for each turn.
+        self._process = process
+        self._stop()
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+    def take_turn(self, seconds: float) -> None:
+        assert self._process.stdout
+        self._process.send_signal(signal.SIGCONT)
+        print(seconds, file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        if not answer:
+            raise BenchError(f"{self.name} ended with status {self._process.wait()}")
+        self.times.append(float(answer))
+        self._stop()
+
+    def _stop(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+        os.waitid(os.P_PID, self._process.pid, os.WSTOPPED | os.WEXITED | os.WNOWAIT)
+
+
+class Arena:
+    """One row's data, and the sides that compute on it."""
+
+    def __init__(self, row: Row, threads: int, stack: contextlib.ExitStack):
+        self.row = row
+        self.threads = threads
+        self._stack = stack
+        self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hone-bench-")))
+        random = np.random.default_rng(0)
+        for tensor in row.tensors:
+            _draw(tensor, random).tofile(self._folder / tensor.name)
+
+    def start(self, command: Sequence[str | Path], threads: int | None = None) -> Side | None:
+        """Returns None if the side has no implementation of this row."""
+        threads = threads or self.threads
+        files = [f"{tensor.role}={self._folder / tensor.name}" for tensor in self.row.tensors]
+        # A stopped process cannot notice that we are gone.
+        mortal = ["setpriv", "--pdeathsig", "KILL"]
+        process = subprocess.Popen(
+            [*mortal, *command, *settings(self.row, threads), *files],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            env=environment(command[0], threads),
+        )
+        self._stack.enter_context(process)
+        self._stack.callback(process.kill)
+        assert process.stdout
+        if name := process.stdout.readline().strip():
+            outputs = [
+                np.fromfile(self._folder / tensor.name, tensor.dtype)
+                for tensor in self.row.tensors
+                if tensor.role == "output"
+            ]
+            return Side(process, name + (" (1 thread)" if threads < self.threads else ""), outputs)
+        if process.wait() != 0:
+            raise BenchError(f"{Path(command[0]).name} ended with status {process.returncode}")
+        return None
+
+    def require(self, command: Sequence[str | Path]) -> Side:
+        side = self.start(command)
+        assert side, f"{command} has no implementation"
+        return side
+
+    def start_library(self, library: Path) -> Side:
+        return self.require(
+            [HARNESS / "library_side", f"library={library}", f"symbol={self.row.symbol}"]
+        )
+
+
+@contextlib.contextmanager
+def arena_for(row: Row, threads: int) -> Iterator[Arena]:
+    with contextlib.ExitStack() as stack:
+        yield Arena(row, threads, stack)
+
+
+def _draw(tensor: Tensor, random: np.random.Generator) -> NDArray[Any]:
+    if tensor.role == "output":
+        return np.zeros(tensor.shape, tensor.dtype)
+    if tensor.dtype in TOLERANCES:
+        return np.asarray(2 * random.random(tensor.shape, np.float32) - 1, tensor.dtype)
+    return random.integers(0, 256, tensor.shape).astype(tensor.dtype)
+
+
+def settings(row: Row, threads: int) -> list[str]:
+    params = [f"{name}={value}" for name, value in row.params.items()]
+    return [f"operator={row.operator}", f"threads={threads}", *params]
+
+
+def environment(program: str | Path, threads: int) -> dict[str, str]:
+    """Each library at its best: its own choice of kernels, and threads that stay awake."""
+    result = {k: v for k, v in os.environ.items() if not k.startswith(("OPENBLAS_", "OMP_"))}
+    result |= {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": str(threads)}
+    if Path(program).name in ("onednn_side", "limits_side"):
+        result |= {"OMP_WAIT_POLICY": "active", "OMP_PROC_BIND": "spread", "OMP_PLACES": "cores"}
+    return result
+
+
+def check_agreement(sides: Sequence[Side]) -> None:
+    """Raises unless all sides gave the first one's outputs."""
+    for side in sides[1:]:
+        for ours, theirs in zip(sides[0].outputs, side.outputs, strict=True):
+            tolerance = TOLERANCES.get(ours.dtype.name, 0) * np.abs(ours).max()
+            wrong = np.flatnonzero(~np.isclose(ours, theirs, rtol=0, atol=tolerance))
+            if wrong.size:
+                at = wrong[0]
+                raise BenchError(
+                    f"{sides[0].name} and {side.name} differ at {wrong.size} of {ours.size} "
+                    f"elements; at {at} they give {ours[at]} and {theirs[at]}"
+                )
+
+
+def alternate(turns: dict[Side, float], rounds: int) -> None:
+    """Gives each side its seconds in each round, and replaces its times with those."""
+    for side in turns:
+        side.times.clear()
+    for number in range(rounds):
+        for side in reversed(turns) if number % 2 else turns:
+            side.take_turn(turns[side])
+
+
+def median_ratio(over: Sequence[float], under: Sequence[float]) -> float:
+    return statistics.median(a / b for a, b in zip(over, under, strict=True))
