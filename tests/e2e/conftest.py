@@ -1,7 +1,7 @@
 """Fixtures for tests of whole programs, which are found in $HONE_BIN or build/bin."""
 
 import pytest
-from harness import Cluster, Hone
+from harness import SMALL, Cluster, Hone
 
 
 @pytest.fixture
@@ -24,3 +24,11 @@ def cluster(empty_cluster):
     empty_cluster.add_builder()
     empty_cluster.add_runner("--name", "first")
     return empty_cluster
+
+
+@pytest.fixture(scope="session")
+def tuned(tmp_path_factory):
+    """The command on a database with one job of six trials of SMALL. Tests add no records to it."""
+    hone = Hone(tmp_path_factory.mktemp("tuned"))
+    hone("tune", *SMALL, "--trials", 6)
+    return hone

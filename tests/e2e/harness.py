@@ -1,5 +1,6 @@
 """Runs hone's programs the way that users and operators do."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -11,6 +12,9 @@ BIN = Path(os.environ.get("HONE_BIN", ROOT / "build" / "bin")).resolve()
 
 # Long enough for a loaded machine; it only turns a hang into a failure.
 TIMEOUT_SECONDS = 300
+
+# A workload whose trials are quick, and whose space no test uses up.
+SMALL = ("matmul", "M=24", "N=40", "K=16")
 
 
 def wait_until(condition, what):
@@ -36,6 +40,7 @@ class Hone:
         self.env = {k: v for k, v in os.environ.items() if k not in ("HONE_SERVER", "HONE_DB")}
         self.env["TMPDIR"] = str(self.temporary)
         self.env["XDG_DATA_HOME"] = str(self.folder / "data")
+        self.env["HONE_LOCK_DIR"] = str(self.folder)
         if server:
             self.env["HONE_SERVER"] = server
 
@@ -78,6 +83,16 @@ class Hone:
             start_new_session=True,
         )
 
+    def processes(self):
+        """The name of each live process that these commands started, by its id."""
+        mark = f"TMPDIR={self.temporary}".encode()
+        found = {}
+        for process in Path("/proc").glob("[0-9]*"):
+            with contextlib.suppress(OSError):
+                if mark in (process / "environ").read_bytes().split(b"\0"):
+                    found[int(process.name)] = (process / "comm").read_text().strip()
+        return found
+
     def write(self, name, text):
         """Writes a file in the working directory and returns its name."""
         (self.folder / name).write_bytes(text.encode())
@@ -116,7 +131,11 @@ class Cluster:
     def _start(self, program, *args):
         with (self.folder / f"{program}.log").open("a") as log:
             process = subprocess.Popen(
-                [BIN / program, *map(str, args)], stdout=subprocess.PIPE, stderr=log, text=True
+                [BIN / program, *map(str, args)],
+                env=os.environ | {"HONE_LOCK_DIR": str(self.folder)},
+                stdout=subprocess.PIPE,
+                stderr=log,
+                text=True,
             )
         self.processes.append(process)
         return process

@@ -1,0 +1,322 @@
+// The `hone` command: its flags, help and exit statuses.
+
+#include <CLI/CLI.hpp>
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_format.h"
+#include "client/commands.h"
+#include "client/options.h"
+#include "common/workload/source.h"
+
+namespace hone {
+namespace {
+
+enum ExitStatus : uint8_t { kDone = 0, kFailed = 1, kBadInput = 2, kNoRecord = 3 };
+
+constexpr const char* kFooter = R"(Examples:
+  hone tune matmul M=512 N=512 K=512 --time 30s
+  hone build matmul M=512 N=512 K=512 -o out --name gemm
+  hone tune --help
+
+Exit status: 0 done, 1 failed, 2 bad input or usage, 3 no record.)";
+
+// Adds the flags of one command, which write to `options`.
+class Flags {
+ public:
+  Flags(CLI::App* app, Options* options) : app_(app), options_(options) {}
+
+  Flags& Workload(bool required = true) {
+    Text("WORKLOAD", "", options_->workload, "A .hone file, or a name from `hone ops`")
+        ->required(required);
+    Pairs("NAME=VALUE", "", options_->params, "Sets a parameter of the workload")
+        ->allow_extra_args();
+    return *this;
+  }
+
+  Flags& Target(bool several = false) {
+    app_->add_option("--target", options_->targets,
+                     std::string("cpu (default), cpu:MODEL or a record's target") +
+                         (several ? "; repeat it for several" : ""))
+        ->type_name("TARGET")
+        ->allow_extra_args(false)
+        ->expected(1)
+        ->multi_option_policy(several ? CLI::MultiOptionPolicy::TakeAll
+                                      : CLI::MultiOptionPolicy::Throw);
+    Number("--threads", options_->threads, "Threads of a CPU kernel (default: all cores)");
+    Text("--cache", "MODE", options_->cache, "Whether inputs stay in cache (default: warm)")
+        ->check(CLI::IsMember({"warm", "cold"}));
+    return *this;
+  }
+
+  Flags& Nearest() {
+    return Switch("--nearest", options_->nearest, "With no record, take a near target's");
+  }
+
+  Flags& Schedule(const std::string& help) {
+    CLI::Option* schedule = Text("--schedule", "FILE", options_->schedule, help);
+    Text("--record", "ID", options_->record, "Likewise, this record's schedule")
+        ->excludes(schedule);
+    Pairs("--knob", "NAME=VALUE", options_->knobs, "Holds one of the schedule's knobs at a value");
+    return *this;
+  }
+
+  Flags& Kernel() {
+    return Target()
+        .Nearest()
+        .Schedule("A schedule or template in place of the best, or `default`")
+        .Switch("--strict", options_->strict, "With no record, fail and do not use the default");
+  }
+
+  Flags& Budget() {
+    Number("--trials", options_->trials, "Stop after this many new trials for each target");
+    Duration("--time", options_->time, "Stop after this long (with neither: when gains stop)");
+    Text("--search", "NAME", options_->search, "The search strategy");
+    app_->add_option_function<std::string>(
+            "--seed",
+            [&seed = options_->seed](const std::string& text) {
+              if (!absl::SimpleAtoi(text, &seed.emplace())) {
+                throw CLI::ValidationError("--seed", "'" + text + "' is not a whole number from 0");
+              }
+            },
+            "Seeds the search (default: a new seed for each job)")
+        ->type_name("N");
+    Number("--priority", options_->priority, "On a cluster, higher goes first (default: 0)",
+           std::numeric_limits<int>::min());
+    return Switch("--detach", options_->detach, "Print the job's id and leave it to the cluster");
+  }
+
+  Flags& Timing() {
+    Text("--runner", "NAME", options_->runner, "Measure on this runner only");
+    Number("--repeats", options_->repeats, "The fewest timed samples of a kernel");
+    Duration("--min-time", options_->min_time, "The least time to spend on those samples");
+    Duration("--run-timeout", options_->run_timeout, "The limit for one call of a kernel");
+    Duration("--compile-timeout", options_->compile_timeout, "The limit for compiling a kernel");
+    return *this;
+  }
+
+  Flags& Job() {
+    Text("JOB", "", options_->job, "An id from `hone jobs`")->required();
+    return *this;
+  }
+
+  Flags& Services() {
+    CLI::Option* server = Text("--server", "HOST:PORT", options_->server,
+                               "Use this cluster, not private services ($HONE_SERVER)");
+    Text("--db", "PATH_OR_URL", options_->db,
+         "Their store ($HONE_DB; default: $XDG_DATA_HOME/hone/hone.db)")
+        ->excludes(server);
+    return Switch("-v,--verbose", options_->verbose, "Show the private services' logs");
+  }
+
+  Flags& Json() { return Switch("--json", options_->json, "Print one JSON object a line"); }
+
+  Flags& Switch(const std::string& name, bool& value, const std::string& help) {
+    app_->add_flag(name, value, help);
+    return *this;
+  }
+
+  CLI::Option* Text(const std::string& name, const std::string& type, std::string& value,
+                    const std::string& help) {
+    return app_->add_option(name, value, help)->type_name(type)->check([](const std::string& text) {
+      return text.empty() ? "the value is empty" : "";
+    });
+  }
+
+  void Number(const std::string& name, int& value, const std::string& help, int least = 1) {
+    const auto read = [name, least, &value](const std::string& text) {
+      if (absl::SimpleAtoi(text, &value) && value >= least) return;
+      throw CLI::ValidationError(
+          name, absl::StrFormat("'%s' is not a whole number from %d to %d", text, least,
+                                std::numeric_limits<int>::max()));
+    };
+    app_->add_option_function<std::string>(name, read, help)->type_name("N");
+  }
+
+  CLI::Option* Pairs(const std::string& name, const std::string& type, Assignments& pairs,
+                     const std::string& help) {
+    const auto read = [form = type.empty() ? name : name + " " + type,
+                       &pairs](const std::vector<std::string>& texts) {
+      for (const std::string& text : texts) {
+        const size_t equals = text.find('=');
+        if (equals == 0 || equals >= text.size() - 1 || text.empty()) {
+          throw CLI::ValidationError("expected " + form + ", not '" + text + "'");
+        }
+        if (!pairs.emplace(text.substr(0, equals), text.substr(equals + 1)).second) {
+          throw CLI::ValidationError("'" + text.substr(0, equals) + "' is given twice");
+        }
+      }
+    };
+    return app_->add_option_function<std::vector<std::string>>(name, read, help)
+        ->type_name(type)
+        ->allow_extra_args(false);
+  }
+
+ private:
+  void Duration(const std::string& name, absl::Duration& value, const std::string& help) {
+    const auto read = [name, &value](const std::string& text) {
+      if (!absl::ParseDuration(text, &value) || value <= absl::ZeroDuration() ||
+          value == absl::InfiniteDuration()) {
+        throw CLI::ValidationError(
+            name, "'" + text + "' is not a positive time with a unit, such as 50ms, 30s or 1h30m");
+      }
+    };
+    app_->add_option_function<std::string>(name, read, help)->type_name("TIME");
+  }
+
+  CLI::App* app_;
+  Options* options_;
+};
+
+using Command = absl::Status (*)(const Options&);
+
+// Parsing a command line sets `chosen`.
+void AddCommands(CLI::App& app, Options& options, Command& chosen) {
+  const auto add = [&](const char* name, Command command, const char* help) {
+    CLI::App* added = app.add_subcommand(name, help)->group("Commands")->footer("");
+    added->callback([command, &chosen] { chosen = command; });
+    return Flags(added, &options);
+  };
+
+  add("tune", TuneCommand, "Search for the fastest correct kernel")
+      .Workload()
+      .Budget()
+      .Target(/*several=*/true)
+      .Schedule("Search within this template; the stages that it leaves out are generated")
+      .Timing()
+      .Services()
+      .Json();
+
+  Flags best = add("best", BestCommand, "Print the best confirmed record").Workload();
+  best.Number("--top", options.top, "Also the next fastest schedules, this many in all");
+  best.Target().Nearest().Services().Json();
+
+  Flags build = add("build", BuildCommand, "Write libNAME.so, libNAME.a and NAME.h").Workload();
+  build.Text("-o,--output", "DIR", options.folder, "The folder to write them in (default: .)");
+  build.Text("--name", "NAME", options.name, "A C identifier (default: the workload's name)");
+  build.Kernel().Services().Json();
+
+  Flags run = add("run", RunCommand, "Run the kernel on .npy files, on this machine").Workload();
+  run.Pairs("--input", "NAME=FILE", options.inputs,
+            "The data of an input or a const; one for each");
+  run.Pairs("--output", "NAME=FILE", options.outputs, "Where to write an output; at least one");
+  run.Kernel().Services().Json();
+
+  add("measure", MeasureCommand, "Build, check and time one schedule")
+      .Workload()
+      .Target()
+      .Nearest()
+      .Schedule("A schedule or template in place of the best, or `default`")
+      .Timing()
+      .Services()
+      .Json();
+
+  Flags space = add("space", SpaceCommand, "List the templates that `tune` searches").Workload();
+  space.Number("--template", options.template_number, "Only this one, ready to save and edit");
+  space.Target().Schedule("The space within this template").Services().Json();
+
+  Flags show = add("show", ShowCommand, "Print a kernel as schedule, loops, llvm, asm or cuda");
+  show.Text("FORM", "", options.form, "What to print")
+      ->required()
+      ->check(CLI::IsMember({"schedule", "loops", "llvm", "asm", "cuda"}));
+  show.Workload().Kernel().Services();
+
+  add("ops", OpsCommand, "List the built-in workloads and their parameters").Services().Json();
+  add("jobs", JobsCommand, "List jobs, newest first").Services().Json();
+  add("watch", WatchCommand, "Follow a job until it ends").Job().Services().Json();
+  add("cancel", CancelCommand, "End a job and keep its results").Job().Services().Json();
+  add("runners", RunnersCommand, "List runners and builders").Services().Json();
+  add("targets", TargetsCommand, "List the targets that have records").Services().Json();
+
+  Flags records = add("records", RecordsCommand, "List trials; --json makes an export");
+  records.Workload(/*required=*/false).Text("--job", "JOB", options.job, "Only this job's");
+  records.Text("--record", "ID", options.record, "Only this one");
+  records.Target().Services().Json();
+
+  Flags import = add("import", ImportCommand, "Store the records of an export");
+  import.Text("FILE", "", options.file, "From `hone records --json`; - is standard input")
+      ->required();
+  import.Services().Json();
+}
+
+// What CLI11 did not recognise, with the nearest command or flag that `app` has.
+std::string DescribeUnknown(const CLI::App& app, const std::string& argument) {
+  std::vector<std::string> known;
+  std::string kind = "argument";
+  if (argument.starts_with('-')) {
+    kind = "flag";
+    for (const CLI::Option* option : app.get_options()) known.push_back(option->get_name());
+  } else if (app.get_parent() == nullptr) {
+    kind = "command";
+    for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+  }
+  const std::string word = argument.substr(0, argument.find('='));
+  return "unknown " + kind + " '" + word + "'" + SuggestName(word, known);
+}
+
+// An unknown flag comes first, since its value is then taken for something else.
+int RefuseUsage(const CLI::App& app, const CLI::ParseError& error) {
+  const bool has_command = !app.get_subcommands().empty();
+  const CLI::App& command = has_command ? *app.get_subcommands().front() : app;
+  const std::vector<std::string> unknown = command.remaining();
+  std::string cause = unknown.empty() ? error.what() : DescribeUnknown(command, unknown.front());
+  if (has_command && !app.remaining().empty()) cause = "flags go after the command";
+  absl::FPrintF(stderr, "hone: %s\nSee `hone %s--help`.\n", cause,
+                has_command ? command.get_name() + " " : "");
+  return kBadInput;
+}
+
+// Either flag overrides both variables.
+void ChooseServices(Options& options) {
+  if (!options.server.empty()) {
+    options.service_flags = {"--server", options.server};
+  } else if (!options.db.empty()) {
+    options.service_flags = {"--db", options.db};
+  } else {
+    if (const char* server = secure_getenv("HONE_SERVER")) options.server = server;
+    if (const char* db = secure_getenv("HONE_DB")) options.db = db;
+  }
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app(
+      "Finds the fastest correct kernel for a tensor computation, and ships it as a library.",
+      "hone");
+  app.set_version_flag("--version", "hone " HONE_VERSION);
+  app.footer(kFooter)->require_subcommand(1);
+  app.get_formatter()->label("SUBCOMMAND", "COMMAND");
+  Options options;
+  Command command = nullptr;
+  AddCommands(app, options, command);
+  if (argc == 1) {
+    absl::FPrintF(stderr, "%s", app.help());
+    return kBadInput;
+  }
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& help) {
+    return app.exit(help);
+  } catch (const CLI::ParseError& error) {
+    return RefuseUsage(app, error);
+  }
+  ChooseServices(options);
+
+  absl::Status status = command(options);
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {
+    status.Update(absl::InternalError("cannot write all of standard output"));
+  }
+  if (status.ok()) return kDone;
+  absl::FPrintF(stderr, "hone: %s\n", status.message());
+  if (absl::IsInvalidArgument(status)) return kBadInput;
+  return absl::IsNotFound(status) ? kNoRecord : kFailed;
+}
+
+}  // namespace
+}  // namespace hone
+
+int main(int argc, char** argv) { return hone::Main(argc, argv); }

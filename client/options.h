@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace hone {
+
+// NAME=VALUE arguments.
+using Assignments = std::map<std::string, std::string>;
+
+// The command line, well formed. A command reads the part that it has flags for; what was not
+// given is empty or zero.
+struct Options {
+  std::string server;  // Empty for private services.
+  std::string db;
+  std::vector<std::string> service_flags;  // --server or --db, if it was typed, and its value.
+  bool verbose = false;
+  bool json = false;
+
+  std::string workload;
+  Assignments params;
+
+  std::vector<std::string> targets;  // Only `tune` takes more than one.
+  int threads = 0;
+  std::string cache;
+  bool nearest = false;
+  bool strict = false;
+
+  std::string schedule;  // A file, or kDefaultSchedule.
+  std::string record;
+  Assignments knobs;
+
+  int trials = 0;
+  absl::Duration time;
+  std::optional<uint64_t> seed;
+  std::string search;
+  int priority = 0;
+  bool detach = false;
+
+  std::string runner;
+  int repeats = 0;
+  absl::Duration min_time;
+  absl::Duration run_timeout;
+  absl::Duration compile_timeout;
+
+  std::string folder = ".";
+  std::string name;
+  Assignments inputs;
+  Assignments outputs;
+  std::string form;
+
+  std::string job;
+  std::string file;
+  int top = 0;
+  int template_number = 0;  // From 1.
+
+  std::string target() const { return targets.empty() ? "" : targets.front(); }
+};
+
+inline constexpr const char* kDefaultSchedule = "default";
+
+}  // namespace hone

@@ -1,0 +1,108 @@
+#include "client/results.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/strip.h"
+#include "client/text.h"
+#include "common/rpc/messages.h"
+
+namespace hone {
+namespace {
+
+void PrintWithSchedule(const Table& facts, const v1::Record& record) {
+  Print(TableText(facts));
+  if (record.schedule().empty()) return;
+  Print("\n    " +
+        absl::StrReplaceAll(absl::StripAsciiWhitespace(record.schedule()), {{"\n", "\n    "}}));
+}
+
+std::string WorkText(const v1::Progress& progress) {
+  std::string text = CountText(progress.trials_done(), "trial");
+  if (progress.trials_done() > 0)
+    absl::StrAppend(&text, " in ", SecondsText(progress.elapsed_seconds()));
+  if (progress.earlier_trials() > 0) {
+    absl::StrAppend(&text, ", after ", progress.earlier_trials(), " earlier");
+  }
+  if (!progress.end_reason().empty()) absl::StrAppend(&text, "; ", progress.end_reason());
+  return text;
+}
+
+}  // namespace
+
+std::string SpeedText(const v1::Record& record) {
+  if (record.outcome() != v1::OUTCOME_OK) return OutcomeText(record.outcome());
+  if (record.operations() <= 0) return SecondsText(record.seconds());
+  return SecondsText(record.seconds()) + ", " + RateText(record.operations(), record.seconds());
+}
+
+std::string BestText(const v1::Progress& progress) {
+  if (!progress.has_best()) return "none";
+  std::string text = SpeedText(progress.best());
+  // After earlier jobs, this one's first trial is an arbitrary schedule and no baseline.
+  const double gain = progress.first_seconds() / progress.best().seconds();
+  if (progress.earlier_trials() == 0 && gain >= 1.005) {
+    absl::StrAppendFormat(&text, ", %.2fx as fast as the first trial", gain);
+  }
+  return text;
+}
+
+std::string FailuresText(const v1::Progress& progress) {
+  return absl::StrJoin(progress.failures(), ", ", [](std::string* text, const auto& failure) {
+    absl::StrAppend(text, failure.count(), " ", OutcomeText(failure.outcome()));
+  });
+}
+
+std::string StateText(v1::JobState state) {
+  return absl::AsciiStrToLower(absl::StripPrefix(v1::JobState_Name(state), "JOB_STATE_"));
+}
+
+void PrintRecord(const v1::Record& record) {
+  Table facts = {{record.outcome() == v1::OUTCOME_OK ? "time" : "outcome", SpeedText(record)}};
+  if (!record.samples().empty()) {
+    const auto [low, high] = std::ranges::minmax(record.samples());
+    facts.push_back(
+        {"samples", absl::StrFormat("%d, from %s to %s%s", record.samples_size(), SecondsText(low),
+                                    SecondsText(high), record.disturbed() ? "; disturbed" : "")});
+  }
+  if (record.ratio() > 0) {
+    facts.push_back({"ratio", absl::StrFormat("%.3f of the time of record %s, the best before it",
+                                              record.ratio(), record.reference_id())});
+  }
+  facts.push_back({"target", record.target()});
+  facts.push_back(
+      {"record",
+       absl::StrFormat("%s, %sby %s at %s", record.id(), record.confirmed() ? "confirmed " : "",
+                       record.runner(), TimeText(FromTimestamp(record.create_time())))});
+  PrintWithSchedule(facts, record);
+}
+
+void PrintJobSummary(const v1::Job& job) {
+  bool first = true;
+  for (const v1::Progress& progress : job.progress()) {
+    if (!std::exchange(first, false)) Print("");
+    Table facts = {{"workload", job.workload()},
+                   {"target", progress.target()},
+                   {"job", absl::StrCat(job.id(), ": ", WorkText(progress))}};
+    for (const v1::FailureCount& failure : progress.failures()) {
+      facts.push_back(
+          {"failed", absl::StrFormat("%d %s; the first: %s", failure.count(),
+                                     OutcomeText(failure.outcome()), failure.message())});
+    }
+    if (progress.has_job_best() && progress.best().job_id() != job.id() &&
+        progress.job_best().id() != progress.best().id()) {
+      facts.push_back({"its best", absl::StrCat(SpeedText(progress.job_best()), " (record ",
+                                                progress.job_best().id(), ")")});
+    }
+    facts.push_back({"best", BestText(progress)});
+    if (progress.has_best()) facts.push_back({"record", progress.best().id()});
+    PrintWithSchedule(facts, progress.best());
+  }
+}
+
+}  // namespace hone

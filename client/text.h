@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/time/time.h"
+
+// How the command writes for people.
+
+namespace hone {
+
+void Print(std::string_view text);   // On standard output, with a final newline.
+void Report(std::string_view text);  // The same on standard error.
+void Warn(std::string_view text);
+
+std::string SecondsText(double seconds);                      // "1.23 ms", "2m5s".
+std::string RateText(double operations, double seconds);      // "218 GFLOP/s".
+std::string TimeText(absl::Time time);                        // In the local zone.
+std::string CountText(int64_t count, std::string_view noun);  // "1 trial", "2 trials".
+
+// A command line that a shell reads back as `words`.
+std::string ShellText(const std::vector<std::string>& words);
+
+// Rows in aligned columns. A control character in a cell becomes a space.
+using Table = std::vector<std::vector<std::string>>;
+std::string TableText(const Table& rows);
+
+// Prints a table whose first row is its heading. If that is all, it reports `if_empty` instead.
+void PrintList(const Table& rows, std::string_view if_empty);
+
+}  // namespace hone
