@@ -39,7 +39,7 @@ def main(words: list[str]) -> int:
     module.add_arguments(parser)
     try:
         return 1 if module.run(parser.parse_intermixed_args(words)) else 0
-    except BenchError as error:
+    except (BenchError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -21,10 +21,10 @@ void MultiplyAdd(int64_t flops) {
   Use(factor);
   for (int64_t step = 0; step < flops / kFlopsPerStep; ++step) {
 #pragma GCC unroll 12
-    for (int chain = 0; chain < kChains; ++chain) {
-      Vector sum = sums[chain] * factor + factor;
+    for (Vector& chain : sums) {
+      Vector sum = chain * factor + factor;
       Use(sum);
-      sums[chain] = sum;
+      chain = sum;
     }
   }
 }
