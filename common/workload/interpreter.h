@@ -33,7 +33,7 @@ struct Reference {
 // needed on the way, so time and memory follow what is asked for and not the tensors' sizes.
 //
 // The bounds cover all that a schedule may do: sums in any order, fused multiply-adds, reciprocals,
-// functions that are off by a few units in the last place, and subnormal results flushed to zero.
+// and functions that are off by a few units in the last place. They assume IEEE subnormals.
 // They have no width where all of that is exact, as in a sum of small whole numbers.
 //
 // One thread at a time may use an interpreter; several interpreters may share their data.

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
+#include <functional>
 #include <limits>
 
 #include "common/base/arithmetic.h"
@@ -16,11 +17,15 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
-template <typename T>
-T Load(const void* data, int64_t index) {
-  T value;
-  std::memcpy(&value, static_cast<const T*>(data) + index, sizeof value);
-  return value;
+template <typename T, typename Wide, typename Decode = std::identity>
+void Load(const void* data, int64_t index, int64_t stride, std::span<Wide> out,
+          Decode decode = {}) {
+  for (Wide& value : out) {
+    T stored;
+    std::memcpy(&stored, static_cast<const T*>(data) + index, sizeof stored);
+    value = decode(stored);
+    index += stride;
+  }
 }
 
 template <typename T>
@@ -248,31 +253,46 @@ Scalar ApplyToScalars(Op op, const Scalar& a, const Scalar& b) {
   return {.type = type, .integer = ApplyToIntegers(op, a.type, a.integer, b.integer)};
 }
 
-Scalar LoadScalar(const void* data, Type type, int64_t index) {
+void LoadReals(const void* data, Type type, int64_t first, int64_t stride, std::span<double> out) {
   switch (type) {
     case Type::kF16:
-      return {type, 0, DecodeHalf(Load<uint16_t>(data, index))};
+      return Load<uint16_t>(data, first, stride, out, DecodeHalf);
     case Type::kBF16:
-      return {type, 0, std::bit_cast<float>(uint32_t{Load<uint16_t>(data, index)} << 16)};
+      return Load<uint16_t>(data, first, stride, out,
+                            [](uint32_t bits) { return std::bit_cast<float>(bits << 16); });
     case Type::kF32:
-      return {type, 0, Load<float>(data, index)};
-    case Type::kF64:
-      return {type, 0, Load<double>(data, index)};
-    case Type::kI8:
-      return {type, Load<int8_t>(data, index)};
-    case Type::kBool:
-    case Type::kU8:
-      return {type, Load<uint8_t>(data, index)};
-    case Type::kI16:
-      return {type, Load<int16_t>(data, index)};
-    case Type::kI32:
-      return {type, Load<int32_t>(data, index)};
-    case Type::kU32:
-      return {type, Load<uint32_t>(data, index)};
-    case Type::kI64:
-      return {type, Load<int64_t>(data, index)};
+      return Load<float>(data, first, stride, out);
+    default:
+      return Load<double>(data, first, stride, out);
   }
-  HONE_UNREACHABLE();
+}
+
+void LoadIntegers(const void* data, Type type, int64_t first, int64_t stride,
+                  std::span<int64_t> out) {
+  switch (type) {
+    case Type::kI8:
+      return Load<int8_t>(data, first, stride, out);
+    case Type::kI16:
+      return Load<int16_t>(data, first, stride, out);
+    case Type::kI32:
+      return Load<int32_t>(data, first, stride, out);
+    case Type::kU32:
+      return Load<uint32_t>(data, first, stride, out);
+    case Type::kI64:
+      return Load<int64_t>(data, first, stride, out);
+    default:
+      return Load<uint8_t>(data, first, stride, out);
+  }
+}
+
+Scalar LoadScalar(const void* data, Type type, int64_t index) {
+  Scalar value = {.type = type};
+  if (IsFloat(type)) {
+    LoadReals(data, type, index, 1, {&value.real, 1});
+  } else {
+    LoadIntegers(data, type, index, 1, {&value.integer, 1});
+  }
+  return value;
 }
 
 void StoreScalar(void* data, int64_t index, const Scalar& value) {

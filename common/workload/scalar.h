@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "common/workload/expr.h"
@@ -52,5 +53,10 @@ Scalar ApplyToScalars(Op op, const Scalar& a, const Scalar& b);
 // Element `index` of dense tensor memory, which needs no alignment.
 Scalar LoadScalar(const void* data, Type type, int64_t index);
 void StoreScalar(void* data, int64_t index, const Scalar& value);
+
+// Fills `out` with every `stride`th element from `first` on, of a float or an integer tensor.
+void LoadReals(const void* data, Type type, int64_t first, int64_t stride, std::span<double> out);
+void LoadIntegers(const void* data, Type type, int64_t first, int64_t stride,
+                  std::span<int64_t> out);
 
 }  // namespace hone

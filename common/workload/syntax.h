@@ -58,7 +58,8 @@ struct Syntax {
 };
 
 // Takes the longest expression, in Python's spelling and binding, from the front of `tokens`.
-absl::StatusOr<Syntax> ParseExpression(TokenStream& tokens, Binding loosest = Binding::kConditional);
+absl::StatusOr<Syntax> ParseExpression(TokenStream& tokens,
+                                       Binding loosest = Binding::kConditional);
 
 // Whether the next tokens are the start of `name[axis:`.
 bool AtReduction(const TokenStream& tokens);

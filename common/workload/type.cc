@@ -28,10 +28,6 @@ std::optional<Type> TypeNamed(std::string_view name) {
 
 int SizeOf(Type type) { return kTypes[static_cast<size_t>(type)].size; }
 
-bool IsFloat(Type type) {
-  return type == Type::kF16 || type == Type::kBF16 || type == Type::kF32 || type == Type::kF64;
-}
-
 bool IsInteger(Type type) { return type != Type::kBool && !IsFloat(type); }
 
 bool IsSignedInteger(Type type) {

@@ -17,7 +17,9 @@ std::string_view TypeName(Type type);
 std::optional<Type> TypeNamed(std::string_view name);
 
 int SizeOf(Type type);  // In bytes.
-bool IsFloat(Type type);
+constexpr bool IsFloat(Type type) {
+  return type == Type::kF16 || type == Type::kBF16 || type == Type::kF32 || type == Type::kF64;
+}
 bool IsInteger(Type type);
 bool IsSignedInteger(Type type);
 
