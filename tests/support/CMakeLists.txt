@@ -1,0 +1,1 @@
+hone_library(hone_test_workloads SOURCES random_workload.cc DEPS hone_workload)
