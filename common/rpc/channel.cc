@@ -1,0 +1,138 @@
+#include "common/rpc/channel.h"
+
+#include <grpcpp/create_channel.h>
+#include <grpcpp/security/credentials.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <sstream>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/time/clock.h"
+#include "common/base/status.h"
+#include "hone/v1/tuning.grpc.pb.h"
+
+namespace hone {
+namespace {
+
+std::string Environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value == nullptr ? "" : value;
+}
+
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TcpCredentials() {
+  std::string token = Environment("HONE_TOKEN");
+  if (const std::string file = Environment("HONE_TOKEN_FILE"); !file.empty()) {
+    HONE_ASSIGN_OR_RETURN(token, ReadCredentialFile(file));
+  }
+  const std::string authority = Environment("HONE_TLS_CA");
+  if (authority.empty()) {
+    if (token.empty()) return grpc::InsecureChannelCredentials();
+    return absl::InvalidArgumentError(
+        "a token is only sent over TLS; set HONE_TLS_CA to the cluster's certificate");
+  }
+  grpc::SslCredentialsOptions options;
+  HONE_ASSIGN_OR_RETURN(options.pem_root_certs, ReadCredentialFile(authority));
+  if (token.empty()) return grpc::SslCredentials(options);
+  return grpc::CompositeChannelCredentials(grpc::SslCredentials(options),
+                                           grpc::AccessTokenCredentials(token));
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address) {
+  grpc::ChannelArguments arguments;
+  arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
+  arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // No back-off left by earlier channels.
+  arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2'000);
+  // On a Unix socket the kernel reports a peer's death, and a pause is no reason to hang up.
+  if (address.starts_with("unix:")) {
+    return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  }
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
+  arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs);
+  arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  HONE_ASSIGN_OR_RETURN(const auto credentials, TcpCredentials());
+  return grpc::CreateCustomChannel(absl::StrCat("dns:///", address), credentials, arguments);
+}
+
+// Any answer to a trivial call will do, even a refusal, but for a standby's.
+absl::Status Probe(const std::shared_ptr<grpc::Channel>& channel, absl::Duration timeout) {
+  grpc::ClientContext context;
+  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
+  v1::Job job;
+  absl::Status answer = FromGrpc(v1::Tuning::NewStub(channel)->GetJob(&context, {}, &job));
+  if (absl::IsDeadlineExceeded(answer)) {
+    return absl::UnavailableError(absl::StrCat("no answer in ", absl::FormatDuration(timeout)));
+  }
+  return absl::IsUnavailable(answer) ? answer : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> SplitAddresses(std::string_view server) {
+  if (server.starts_with("unix:")) return std::vector<std::string>{std::string(server)};
+  std::vector<std::string> addresses = absl::StrSplit(std::string(server), ',');
+  for (std::string& address : addresses) {
+    absl::StripAsciiWhitespace(&address);
+    const size_t colon = address.rfind(':');
+    uint32_t port = 0;
+    if (colon == 0 || colon == std::string::npos || address.find('/') != std::string::npos ||
+        !absl::SimpleAtoi(address.substr(colon + 1), &port) || port > UINT16_MAX) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'", address, "' is not an address; write HOST:PORT or unix:PATH"));
+    }
+  }
+  return addresses;
+}
+
+absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(std::string_view server,
+                                                       absl::Duration timeout) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, SplitAddresses(server));
+  std::vector<std::string> failures;
+  for (const std::string& address : addresses) {
+    HONE_ASSIGN_OR_RETURN(std::shared_ptr<grpc::Channel> channel, MakeChannel(address));
+    const absl::Status answer = Probe(channel, timeout);
+    if (answer.ok()) return channel;
+    failures.push_back(absl::StrCat(address, " (", answer.message(), ")"));
+  }
+  return absl::UnavailableError(
+      absl::StrCat("cannot reach a coordinator at ", absl::StrJoin(failures, " or ")));
+}
+
+absl::StatusOr<std::string> ReadCredentialFile(const std::string& path) {
+  const std::ifstream file(path);
+  if (!file) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
+  }
+  std::ostringstream contents;
+  contents << file.rdbuf();
+  std::string text = contents.str();
+  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  absl::StripAsciiWhitespace(&text);
+  if (text.empty()) return absl::InvalidArgumentError(absl::StrCat(path, " is empty"));
+  return text;
+}
+
+absl::Status FromGrpc(const grpc::Status& status) {
+  return {static_cast<absl::StatusCode>(status.error_code()), status.error_message()};
+}
+
+grpc::Status ToGrpc(const absl::Status& status) {
+  // The message travels percent-encoded in a header, and a peer refuses more than 8 KiB of those.
+  constexpr size_t kMaxBytes = 2'400;
+  size_t size = std::min(status.message().size(), kMaxBytes);
+  while (size < status.message().size() && size > 0 && (status.message()[size] & 0xC0) == 0x80) {
+    --size;
+  }
+  return {static_cast<grpc::StatusCode>(status.code()),
+          std::string(status.message().substr(0, size))};
+}
+
+}  // namespace hone

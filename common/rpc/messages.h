@@ -1,0 +1,31 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/workload/workload.h"
+#include "hone/v1/types.pb.h"
+
+namespace hone {
+
+// This release, as records and workers state it.
+std::string_view HoneVersion();
+
+// `spec` with its source filled in, if it names a built-in workload.
+absl::StatusOr<v1::WorkloadSpec> WithSource(v1::WorkloadSpec spec);
+
+// Parses and checks `spec`. Every refusal is InvalidArgument.
+absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec);
+
+v1::Error ToError(const absl::Status& status);
+absl::Status FromError(const v1::Error& error);
+
+google::protobuf::Timestamp ToTimestamp(absl::Time time);
+absl::Time FromTimestamp(const google::protobuf::Timestamp& timestamp);
+
+// "wrong result" for OUTCOME_WRONG_RESULT.
+std::string OutcomeText(v1::Outcome outcome);
+
+}  // namespace hone

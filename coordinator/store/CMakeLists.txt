@@ -1,0 +1,5 @@
+pkg_check_modules(DATABASES REQUIRED IMPORTED_TARGET GLOBAL sqlite3 libpqxx libpq)
+
+hone_library(hone_store
+             SOURCES database.cc postgres_driver.cc records.cc schema.cc sqlite_driver.cc store.cc
+             DEPS hone_base hone_proto PkgConfig::DATABASES)

@@ -1,0 +1,176 @@
+// The store's leadership and jobs. Its records are in records.cc.
+
+#include "coordinator/store/store.h"
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+Blob WithoutProgress(v1::Job job) {
+  job.clear_progress();
+  return {job.SerializeAsString()};
+}
+
+std::vector<StoredJob> SelectJobs(Sql& sql, const char* condition,
+                                  const std::vector<SqlValue>& parameters) {
+  std::vector<StoredJob> jobs;
+  for (const SqlRow& row :
+       sql.Run(absl::StrCat("SELECT job, request, holder, alive_unix_seconds, seq FROM jobs WHERE ",
+                            condition),
+               parameters)) {
+    StoredJob stored{.job = sql.Decode<v1::Job>(row[0]),
+                     .request = sql.Decode<v1::SubmitJobRequest>(row[1]),
+                     .holder = row[2],
+                     .alive = absl::FromUnixSeconds(sql.Integer(row[3])),
+                     .seq = sql.Integer(row[4])};
+    int trials = 0;
+    for (const SqlRow& part : sql.Run(
+             "SELECT progress FROM progress WHERE job_id = $1 ORDER BY part", {stored.job.id()})) {
+      trials += (*stored.job.add_progress() = sql.Decode<v1::Progress>(part[0])).trials_done();
+    }
+    stored.job.set_trials_done(trials);
+    jobs.push_back(std::move(stored));
+  }
+  return jobs;
+}
+
+}  // namespace
+
+bool HasEnded(const v1::Job& job) {
+  return job.state() != v1::JOB_STATE_QUEUED && job.state() != v1::JOB_STATE_RUNNING;
+}
+
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& location) {
+  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Database::Open(location));
+  return std::unique_ptr<Store>(new Store(std::move(database)));
+}
+
+// The leader's row stays locked to the end of the transaction, so no takeover can come between the
+// check and the commit.
+absl::Status Store::Write(absl::FunctionRef<void(Sql&)> body) {
+  return database_->Write([&](Sql& sql) {
+    if (const int64_t epoch = epoch_;
+        epoch != 0 &&
+        sql.Run("UPDATE leader SET beat = beat + 1 WHERE epoch = $1 RETURNING 1", {epoch})
+            .empty()) {
+      sql.Fail(absl::AbortedError("another coordinator has taken over"));
+    }
+    body(sql);
+  });
+}
+
+absl::StatusOr<Leadership> Store::ReadLeadership() {
+  return Read([](Sql& sql) {
+    Leadership seen;
+    for (const SqlRow& row : sql.Run("SELECT epoch, beat, holder FROM leader")) {
+      seen = {.epoch = sql.Integer(row[0]), .beat = sql.Integer(row[1]), .holder = row[2]};
+    }
+    return seen;
+  });
+}
+
+absl::StatusOr<bool> Store::Lead(const Leadership& seen, const std::string& holder) {
+  bool won = false;
+  HONE_RETURN_IF_ERROR(database_->Write([&](Sql& sql) {
+    won = !sql.Run(
+                  "UPDATE leader SET epoch = epoch + 1, holder = $1 "
+                  "WHERE epoch = $2 AND beat = $3 RETURNING 1",
+                  {holder, seen.epoch, seen.beat})
+               .empty();
+  }));
+  if (won) epoch_ = seen.epoch + 1;
+  return won;
+}
+
+absl::Status Store::Beat() {
+  return Write([](Sql&) {});
+}
+
+absl::Status Store::Resign() {
+  return Write([](Sql& sql) { sql.Run("UPDATE leader SET epoch = epoch + 1, holder = ''"); });
+}
+
+absl::StatusOr<std::string> Store::AddJob(const StoredJob& job, const StoredSource& source) {
+  const std::string& request_id = job.request.request_id();
+  std::string id;
+  HONE_RETURN_IF_ERROR(Write([&](Sql& sql) {
+    id = job.job.id();
+    PutSource(sql, source);
+    sql.Run(
+        "INSERT INTO jobs (id, request_id, ended, holder, alive_unix_seconds, cancel_requested, "
+        "request, job) VALUES ($1, NULLIF($2, ''), 0, $3, $4, 0, $5, $6) ON CONFLICT DO NOTHING",
+        {id, request_id, job.holder, absl::ToUnixSeconds(job.alive),
+         Blob{job.request.SerializeAsString()}, WithoutProgress(job.job)});
+    for (const SqlRow& row : sql.Run("SELECT id FROM jobs WHERE request_id = $1", {request_id})) {
+      id = row[0];
+    }
+    if (id != job.job.id()) return;
+    for (int part = 0; part < job.job.progress_size(); ++part) {
+      PutProgress(sql, id, part, job.job.progress(part));
+    }
+  }));
+  return id;
+}
+
+absl::Status Store::UpdateJob(const v1::Job& job) {
+  return Write([&](Sql& sql) {
+    sql.Run("UPDATE jobs SET ended = $1, job = $2 WHERE id = $3",
+            {int64_t{HasEnded(job) ? 1 : 0}, WithoutProgress(job), job.id()});
+  });
+}
+
+void Store::PutProgress(Sql& sql, const std::string& job_id, int part,
+                        const v1::Progress& progress) {
+  sql.Run(
+      "INSERT INTO progress VALUES ($1, $2, $3) "
+      "ON CONFLICT (job_id, part) DO UPDATE SET progress = excluded.progress",
+      {job_id, int64_t{part}, Blob{progress.SerializeAsString()}});
+}
+
+absl::Status Store::UpdateProgress(const std::string& job_id, int part,
+                                   const v1::Progress& progress) {
+  return Write([&](Sql& sql) { PutProgress(sql, job_id, part, progress); });
+}
+
+absl::StatusOr<std::optional<StoredJob>> Store::FindJob(const std::string& id) {
+  return Read([&](Sql& sql) -> std::optional<StoredJob> {
+    std::vector<StoredJob> jobs = SelectJobs(sql, "id = $1", {id});
+    if (jobs.empty()) return std::nullopt;
+    return std::move(jobs[0]);
+  });
+}
+
+absl::StatusOr<std::vector<StoredJob>> Store::ListJobs(int64_t before_seq, int limit) {
+  return Read([&](Sql& sql) {
+    return SelectJobs(sql, "seq < $1 ORDER BY seq DESC LIMIT $2", {before_seq, int64_t{limit}});
+  });
+}
+
+absl::StatusOr<std::vector<StoredJob>> Store::UnfinishedJobs(const std::string& holder) {
+  return Read([&](Sql& sql) {
+    return SelectJobs(sql, "ended = 0 AND holder = $1 ORDER BY seq", {holder});
+  });
+}
+
+absl::Status Store::MarkAlive(const std::string& holder, absl::Time now) {
+  return Write([&](Sql& sql) {
+    sql.Run("UPDATE jobs SET alive_unix_seconds = $1 WHERE ended = 0 AND holder = $2",
+            {absl::ToUnixSeconds(now), holder});
+  });
+}
+
+absl::Status Store::RequestCancel(const std::string& id) {
+  return Write(
+      [&](Sql& sql) { sql.Run("UPDATE jobs SET cancel_requested = 1 WHERE id = $1", {id}); });
+}
+
+absl::StatusOr<std::vector<std::string>> Store::CancelRequests(const std::string& holder) {
+  return Read([&](Sql& sql) {
+    return sql.Column(
+        "SELECT id FROM jobs WHERE ended = 0 AND holder = $1 AND cancel_requested = 1", {holder});
+  });
+}
+
+}  // namespace hone

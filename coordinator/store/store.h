@@ -1,0 +1,156 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "coordinator/store/database.h"
+#include "hone/v1/tuning.pb.h"
+
+namespace hone {
+
+// A workload as somebody wrote it. Many records share one.
+struct StoredSource {
+  std::string id;      // A hash of `spec`.
+  std::string family;  // Shared by workloads that differ mainly in their sizes.
+  double operations = 0;
+  v1::WorkloadSpec spec;
+};
+
+struct StoredRecord {
+  v1::Record record;  // Its schedule has canonical names, and it has no source or params.
+  std::string source_id;
+  int64_t seq = 0;  // Given by the store; later records have higher ones.
+};
+
+// A record on its way into the store.
+struct Trial {
+  StoredRecord stored;
+  // If it won a confirmation: the id of the best that it beat, or "" if there was none.
+  std::optional<std::string> beat;
+  std::shared_ptr<const v1::Kernel> kernel;  // Kept if it becomes the best, or with `keep_kernel`.
+  bool keep_kernel = false;
+};
+
+// Each field that is set narrows the list.
+struct RecordFilter {
+  std::string id;
+  std::string job_id;
+  std::string workload_key;
+  std::string target;
+  int64_t after_seq = 0;
+};
+
+struct StoredJob {
+  v1::Job job;
+  v1::SubmitJobRequest request;
+  std::string holder;  // The private coordinator that runs it; "" if the cluster's leader does.
+  absl::Time alive;    // When that private coordinator last said that it lives.
+  int64_t seq = 0;
+};
+
+// Who leads the cluster. A leader that lives keeps raising `beat`.
+struct Leadership {
+  int64_t epoch = 0;
+  int64_t beat = 0;
+  std::string holder;
+
+  friend bool operator==(const Leadership&, const Leadership&) = default;
+};
+
+// All of hone's lasting state. Calls may overlap, in one process or several. A write has been
+// committed when it returns OK, and is harmless to repeat, which is what to do after Unavailable.
+class Store {
+ public:
+  // Beside the best's, this many kernels are kept for a workload and target: the latest.
+  static constexpr int kSpareKernels = 8;
+
+  // As Database::Open.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& location);
+
+  // Leadership. Once Lead has succeeded, every write checks that no other has succeeded since, and
+  // otherwise is Aborted. A store that never leads is not checked.
+
+  absl::StatusOr<Leadership> ReadLeadership();
+  // Takes over if the leadership is still `seen`.
+  absl::StatusOr<bool> Lead(const Leadership& seen, const std::string& holder);
+  absl::Status Beat();
+  absl::Status Resign();
+
+  // Jobs.
+
+  // Returns the job's id, or that of the job which already has its request id.
+  absl::StatusOr<std::string> AddJob(const StoredJob& job, const StoredSource& source);
+  // All but its progress.
+  absl::Status UpdateJob(const v1::Job& job);
+  absl::Status UpdateProgress(const std::string& job_id, int part, const v1::Progress& progress);
+  absl::StatusOr<std::optional<StoredJob>> FindJob(const std::string& id);
+  // Newest first.
+  absl::StatusOr<std::vector<StoredJob>> ListJobs(int64_t before_seq, int limit);
+  absl::StatusOr<std::vector<StoredJob>> UnfinishedJobs(const std::string& holder);
+  absl::Status MarkAlive(const std::string& holder, absl::Time now);
+  // For a job that another process runs, which asks for its CancelRequests now and then.
+  absl::Status RequestCancel(const std::string& id);
+  absl::StatusOr<std::vector<std::string>> CancelRequests(const std::string& holder);
+
+  // Records.
+
+  // Stores `trials` in order, together with the progress that counts them. One that beat what is
+  // still the best becomes the best and is `confirmed`. Only that, or a failure, replaces a stored
+  // record of the same id; a best that failed is the best no more.
+  absl::Status AddTrials(std::span<const Trial> trials, const std::string& job_id, int part,
+                         const v1::Progress& progress);
+  // Adds the records that are new, and returns how many. A confirmed one that ranks above its
+  // target's best takes its place.
+  absl::StatusOr<int> Import(std::span<const StoredSource> sources,
+                             std::span<const StoredRecord> records);
+  // Stores what the check of a record's rebuilt kernel found: the kernel, or the failure.
+  absl::Status AddCheck(const Trial& trial);
+
+  absl::StatusOr<std::optional<StoredRecord>> FindBest(const std::string& workload_key,
+                                                       const std::string& target);
+  // Oldest first.
+  absl::StatusOr<std::vector<StoredRecord>> ListRecords(const RecordFilter& filter, int limit);
+  // Good records of the compiler that made the latest one, fastest first.
+  absl::StatusOr<std::vector<StoredRecord>> Ranking(const std::string& workload_key,
+                                                    const std::string& target, int limit);
+  // The bests of `source`'s family on any target, nearest in operations first.
+  absl::StatusOr<std::vector<StoredRecord>> SimilarBests(const StoredSource& source, int limit);
+  absl::StatusOr<std::vector<std::string>> TargetsWithBest(const std::string& workload_key);
+  absl::StatusOr<std::vector<v1::TargetSummary>> ListTargets();
+  absl::StatusOr<v1::WorkloadSpec> ReadSource(const std::string& id);
+  // Null if it is not kept.
+  absl::StatusOr<std::shared_ptr<const v1::Kernel>> FindKernel(const std::string& record_id);
+
+ private:
+  explicit Store(std::unique_ptr<Database> database) : database_(std::move(database)) {}
+
+  absl::Status Write(absl::FunctionRef<void(Sql&)> body);
+
+  template <typename Body>
+  auto Read(Body body) -> absl::StatusOr<std::invoke_result_t<Body, Sql&>> {
+    std::invoke_result_t<Body, Sql&> result;
+    absl::Status status = database_->Read([&](Sql& sql) { result = body(sql); });
+    if (!status.ok()) return status;
+    return result;
+  }
+
+  static void PutSource(Sql& sql, const StoredSource& source);
+  static void PutProgress(Sql& sql, const std::string& job_id, int part,
+                          const v1::Progress& progress);
+
+  const std::unique_ptr<Database> database_;
+  std::atomic<int64_t> epoch_ = 0;
+};
+
+bool HasEnded(const v1::Job& job);
+
+// What good records are ordered by. An imported one may have only `seconds`.
+double RankedSeconds(const v1::Record& record);
+
+}  // namespace hone
