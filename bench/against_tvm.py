@@ -104,7 +104,7 @@ def compare(row: Row, args: argparse.Namespace) -> Result:
         ours = arena.start_library(library.path)
         theirs = arena.require([*PEER, "serve", folder])
         check_agreement([ours, theirs])
-        alternate({ours: args.turn, theirs: args.turn}, args.rounds)
+        result["disturbed"] = alternate({ours: args.turn, theirs: args.turn}, args.rounds)
         result |= {"hone_seconds": ours.seconds, "tvm_seconds": theirs.seconds}
         result["speed"] = median_ratio(theirs.times, ours.times)
         return result | describe_hone(row, library)

@@ -98,7 +98,8 @@ def compare(row: Row, args: argparse.Namespace) -> Result:
         close = [side for side in vendors if side.seconds < 1.3 * vendors[0].seconds]
         limits = Limits(arena)
         turns = dict.fromkeys([*sides.values(), *close], args.turn)
-        alternate(turns | dict.fromkeys(limits.sides, args.turn / 4), args.rounds)
+        turns |= dict.fromkeys(limits.sides, args.turn / 4)
+        result["disturbed"] = alternate(turns, args.rounds)
 
     if close:
         sides["vendor"] = min(close, key=lambda side: side.seconds)

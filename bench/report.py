@@ -45,7 +45,8 @@ class Report:
 
     def add(self, result: Result) -> None:
         self.results.append(result)
-        self._print("  ".join(column.cell(result) for column in self._columns), result)
+        cells = [column.cell(result) for column in self._columns]
+        self._print("  ".join(cells + ["DISTURBED"] * result.get("disturbed", 0)), result)
 
     def add_rows(self, rows: Iterable[Row], compare: Callable[[Row], Result]) -> None:
         """A row that fails is reported, and the next one runs."""

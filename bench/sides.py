@@ -6,6 +6,7 @@ import signal
 import statistics
 import subprocess
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ from bench.rows import ROOT, BenchError, Row, Tensor
 HARNESS = ROOT / "build-bench"
 # The largest difference between two sides' outputs, as a share of the largest value.
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
+# Past this share of the time spent waiting for a core, a comparison is marked as disturbed.
+QUEUED_SHARE = 0.1
 
 
 class Side:
@@ -33,6 +36,11 @@ class Side:
     @property
     def seconds(self) -> float:
         return statistics.median(self.times)
+
+    def queued_seconds(self) -> float:
+        """How long its threads have been ready to run but without a core, in all."""
+        files = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
+        return 1e-9 * sum(int(file.read_text().split()[1]) for file in files)
 
     def take_turn(self, seconds: float) -> None:
         assert self._process.stdout
@@ -141,13 +149,17 @@ def check_agreement(sides: Sequence[Side]) -> None:
                 )
 
 
-def alternate(turns: dict[Side, float], rounds: int) -> None:
-    """Gives each side its seconds in each round, and replaces its times with those."""
+def alternate(turns: dict[Side, float], rounds: int) -> bool:
+    """Gives each side its seconds in each round, and replaces its times with those. Returns whether
+    they were disturbed, by having to wait for a core."""
     for side in turns:
         side.times.clear()
+    start, queued = time.monotonic(), sum(side.queued_seconds() for side in turns)
     for number in range(rounds):
         for side in reversed(turns) if number % 2 else turns:
             side.take_turn(turns[side])
+    queued = sum(side.queued_seconds() for side in turns) - queued
+    return queued > QUEUED_SHARE * (time.monotonic() - start)
 
 
 def median_ratio(over: Sequence[float], under: Sequence[float]) -> float:

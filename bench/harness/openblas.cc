@@ -29,7 +29,8 @@ void EnterProducts(Products p, Contest& contest) {
                                  p.a[i], p.a_pitch, p.b[i], p.b_pitch, 0, p.c[i], p.n);
                    }
                  }});
-  if (p.c.size() == 1) return;
+  // OpenBLAS 0.3.34 crashes on a batch of what it takes for small matrices.
+  if (p.c.size() == 1 || int64_t{p.m} * p.n * p.k <= 1'000'000) return;
   contest.Enter({Name("sgemm_batch"), [p]() mutable {
                    const CBLAS_TRANSPOSE transpose_a = CblasNoTrans;
                    const float one = 1, zero = 0;
