@@ -1,1 +1,17 @@
-hone_add_subdirectories()
+find_package(CLI11 REQUIRED)
+pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
+
+hone_library(hone_runner
+             SOURCES failure.cc runner.cc workbench.cc
+                     check/examiner.cc check/expectation.cc check/test_data.cc
+                     cpu/child.cc cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_sandbox.cc
+                     cpu/host_memory.cc
+                     timing/timer.cc timing/verdict.cc
+             DEPS hone_host hone_runtime hone_target hone_workload PkgConfig::SECCOMP
+                  ${CMAKE_DL_LIBS})
+# Every element of every trial's output goes through these loops, which need the vectoriser.
+set_source_files_properties(check/expectation.cc PROPERTIES COMPILE_OPTIONS -O3)
+
+hone_program(hone-runner SOURCES main.cc service.cc DEPS hone_runner hone_rpc CLI11::CLI11)
+# Neither has any work of its own, and both take twice as long to compile with optimisation.
+set_source_files_properties(main.cc service.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -13,7 +13,8 @@ namespace hone {
 // Whole messages over a stream socket. One thread may send while another receives.
 //
 // Both calls return Unavailable if the other end is closed and DeadlineExceeded past the deadline.
-// After an error a message may be cut in two, so the channel is of no further use.
+// After an error a long message may be cut in two, and the channel is then of no further use. One
+// of under a kilobyte arrives whole or not at all, so a Receive of it may be tried again.
 class Channel {
  public:
   explicit Channel(Descriptor socket) : socket_(std::move(socket)) {}

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "common/host/cores.h"
+#include "common/target/target.h"
+#include "common/workload/workload.h"
+
+namespace hone {
+
+// A kernel as a device loads it.
+struct Kernel {
+  std::string symbol;  // It defines `<symbol>_prepare` and `<symbol>_run`.
+  std::string code;
+  int64_t constant_bytes = 0;
+  int64_t scratch_bytes = 0;
+
+  int64_t own_bytes() const { return constant_bytes + scratch_bytes; }
+  friend bool operator==(const Kernel&, const Kernel&) = default;
+};
+using KernelPtr = std::shared_ptr<const Kernel>;
+
+// The two kernels that a sandbox holds at a time.
+enum class Slot : uint8_t { kCandidate, kReference };
+
+// The arguments that kernels are called on. Each set lies differently in memory.
+enum class DataSet : uint8_t {
+  kRandom,   // What is timed. It lies as a user's buffers would.
+  kWhole,    // Small whole numbers, on which sums are exact. Each buffer ends at a guard.
+  kExtreme,  // With infinities and NaNs, and as little alignment as the device allows.
+};
+inline constexpr std::array kDataSets = {DataSet::kRandom, DataSet::kWhole, DataSet::kExtreme};
+
+// Calls of one kernel that give one sample.
+struct Burst {
+  Slot slot;
+  double warm_up_seconds;  // Untimed calls come first for this long; none if it is 0.
+  double seconds;          // At least one call is timed, and more until this has passed.
+};
+
+// Runs untrusted kernels of one workload on one device. An error that is a kernel's fault is a
+// KernelFailure, and the sandbox works as before after it. `limit` bounds each call of a kernel.
+class Sandbox {
+ public:
+  virtual ~Sandbox() = default;
+
+  // Host memory for an input or a const. Fill it before the first call on that set.
+  virtual void* Input(DataSet set, TensorId tensor) = 0;
+
+  // What the last Call, which must have been on `set`, left in an output.
+  virtual const void* Output(DataSet set, TensorId tensor) const = 0;
+
+  // The kernel is loaded, and its constants are prepared, when they are first needed.
+  virtual void Assign(Slot slot, KernelPtr kernel) = 0;
+
+  // Fills the outputs and scratch with `poison`, and calls a kernel once. Returns its seconds.
+  virtual absl::StatusOr<double> Call(Slot slot, DataSet set, uint8_t poison,
+                                      absl::Duration limit) = 0;
+
+  // The seconds per call of each burst, on DataSet::kRandom and in the target's cache mode.
+  virtual absl::StatusOr<std::vector<double>> Time(std::span<const Burst> bursts,
+                                                   absl::Duration limit) = 0;
+
+  // Returns once nothing of this sandbox keeps a core busy.
+  virtual void Rest() = 0;
+};
+
+// The device that a runner serves.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // The widest target that it serves, with a warm cache.
+  virtual const Target& target() const = 0;
+
+  // For people: the model and its size.
+  virtual std::string Description() const = 0;
+
+  // The system software that timings depend on, with its version.
+  virtual std::string Driver() const = 0;
+
+  // The host's cores that must be quiet while it times.
+  virtual const Cores& cores() const = 0;
+
+  // The memory that could be allocated now.
+  virtual int64_t AvailableBytes() const = 0;
+
+  // FailedPrecondition if it cannot serve `target`. Memory is taken as the sandbox is used.
+  virtual absl::StatusOr<std::unique_ptr<Sandbox>> Open(const Workload& workload,
+                                                        const Target& target) const = 0;
+};
+
+}  // namespace hone

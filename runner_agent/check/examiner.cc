@@ -1,0 +1,211 @@
+#include "runner_agent/check/examiner.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "runner_agent/failure.h"
+
+namespace hone {
+namespace {
+
+constexpr int kMostPoints = 2048;  // Of one output.
+
+// Disputes are decided from the worst on: this many at any cost, and more within a budget. A fault
+// stands out from rounding, so when the worst are all right, the rest are taken to be.
+constexpr int kFewestDisputes = 4;
+
+// The interpreter's work on one data set, which keeps pace with the time of a kernel's call.
+int64_t WorkBudget(const Workload& workload) {
+  return static_cast<int64_t>(std::clamp(CountOperations(workload) / 2000, 4e5, 2e7));
+}
+
+// The first and the last element, then in turn one with coordinates at edges and any one.
+int64_t PickElement(const Tensor& tensor, int attempt, RandomBits& random) {
+  if (attempt < 2) return attempt * (tensor.elements() - 1);
+  int64_t element = 0;
+  for (const int64_t extent : tensor.shape) {
+    const int64_t any = random.Between(0, extent - 1);
+    const std::array<int64_t, 8> near_edge = {0,          0,          1,   extent - 2,
+                                              extent - 1, extent - 1, any, any};
+    const int64_t chosen = attempt % 2 == 0 ? any : near_edge[random.Next() % near_edge.size()];
+    element = (element * extent) + std::clamp<int64_t>(chosen, 0, extent - 1);
+  }
+  return element;
+}
+
+std::string ElementText(const Tensor& tensor, int64_t element) {
+  std::vector<int64_t> coordinates(tensor.rank());
+  for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
+    coordinates[axis] = element % tensor.shape[axis];
+    element /= tensor.shape[axis];
+  }
+  return absl::StrCat(tensor.name, "[", absl::StrJoin(coordinates, ", "), "]");
+}
+
+bool IsFinite(const Reference& reference) {
+  return std::isfinite(reference.value.AsDouble()) && std::isfinite(reference.Tolerance());
+}
+
+}  // namespace
+
+double Examiner::Output::FiniteShare() const {
+  return static_cast<double>(std::ranges::count_if(points, IsFinite, &Point::reference)) /
+         static_cast<double>(points.size());
+}
+
+double Examiner::Output::Quality() const {
+  std::set<double> values;
+  for (const Point& point : points) {
+    if (IsFinite(point.reference)) values.insert(point.reference.value.AsDouble());
+  }
+  const bool varied = values.size() >= std::min<size_t>(points.size(), 2);
+  return FiniteShare() * (varied ? 1 : 0.25);
+}
+
+// The least tolerance of the points, so that what passes unasked is within its own bound too.
+// Zeros say nothing of the others: a ReLU's are exact.
+Closeness Examiner::Output::TightestCloseness() const {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  Closeness closeness = {.absolute = kInfinity, .relative = kInfinity};
+  std::vector<double> magnitudes;
+  for (const auto& [element, reference] : points) {
+    const double magnitude = std::abs(reference.value.AsDouble());
+    if (!IsFinite(reference) || magnitude == 0) continue;
+    closeness.absolute = std::min(closeness.absolute, reference.Tolerance() / 2);
+    closeness.relative = std::min(closeness.relative, reference.Tolerance() / 2 / magnitude);
+    magnitudes.push_back(magnitude);
+  }
+  if (magnitudes.empty()) return {};
+  std::ranges::sort(magnitudes);
+  closeness.scale = magnitudes[magnitudes.size() / 2];
+  return closeness;
+}
+
+Examiner::Examiner(const Workload& workload, Sandbox& sandbox, DataSet set,
+                   const std::vector<Recipe>& recipes, uint64_t seed)
+    : workload_(workload), sandbox_(sandbox), set_(set), work_budget_(WorkBudget(workload)) {
+  const double enough = set == DataSet::kExtreme ? 0.3 : 0.9;
+  const Recipe* best = nullptr;
+  double best_quality = -1;
+  for (const Recipe& recipe : recipes) {
+    const double quality = Draw(recipe, seed);
+    if (quality >= enough) return;
+    // A later recipe is a narrower test, so it must be clearly better.
+    if (quality > best_quality + 0.1) {
+      best = &recipe;
+      best_quality = quality;
+    }
+  }
+  if (best != &recipes.back()) Draw(*best, seed);
+}
+
+double Examiner::Draw(const Recipe& recipe, uint64_t seed) {
+  RandomBits random(seed);
+  recipe_ = recipe;
+  inputs_.assign(workload_.tensors.size(), nullptr);
+  for (TensorId id = 0; id < std::ssize(inputs_); ++id) {
+    if (workload_.tensors[id].stage) continue;
+    void* data = sandbox_.Input(set_, id);
+    DrawTensor(workload_.tensors[id], recipe, random, data);
+    inputs_[id] = data;
+  }
+  interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
+  outputs_.clear();
+  const std::vector<TensorId> ids = workload_.WithRole(Role::kOutput);
+  double quality = 1;
+  for (const TensorId id : ids) {
+    outputs_.push_back({id, InterpretPoints(id, work_budget_ / std::ssize(ids), random)});
+    quality = std::min(quality, outputs_.back().Quality());
+  }
+  work_of_points_ = interpreter_->work();
+  return quality;
+}
+
+std::vector<Examiner::Point> Examiner::InterpretPoints(TensorId id, int64_t work,
+                                                       RandomBits& random) {
+  constexpr size_t kFewestPoints = 8;
+  const int64_t end = interpreter_->work() + work;
+  std::set<int64_t> seen;
+  std::vector<Point> points;
+  for (int attempt = 0; attempt < kMostPoints; ++attempt) {
+    if (points.size() >= kFewestPoints && interpreter_->work() > end) break;
+    const int64_t element = PickElement(workload_.tensors[id], attempt, random);
+    if (seen.insert(element).second) points.push_back({element, interpreter_->At(id, element)});
+  }
+  return points;
+}
+
+absl::Status Examiner::RequireFiniteOutputs() const {
+  // With nothing to draw, the outputs are what the workload says they are.
+  if (workload_.tensors.front().stage) return absl::OkStatus();
+  for (const Output& output : outputs_) {
+    if (output.FiniteShare() >= 0.1) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "cannot check kernels: '", workload_.tensors[output.id].name,
+        "' is nearly all infinite or NaN on every kind of test data tried; give the inputs ranges "
+        "that keep it finite, as in 'input X: f32[N] in 10..20'"));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Examiner::Judge(TensorId id, const Point& point, const Scalar& actual) const {
+  if (point.reference.Admits(actual)) return absl::OkStatus();
+  constexpr std::array kSetTexts = {"random inputs", "small whole numbers",
+                                    "inputs with infinities and NaNs"};
+  return KernelFailure(
+      Failure::kWrongResult,
+      absl::StrCat("on ", kSetTexts[static_cast<size_t>(set_)], ", ",
+                   ElementText(workload_.tensors[id], point.element), " is ", actual.ToString(),
+                   " and should be ", point.reference.ToString()));
+}
+
+absl::Status Examiner::AdoptBaseline() {
+  baseline_status_ = absl::OkStatus();
+  for (Output& output : outputs_) {
+    const Tensor& tensor = workload_.tensors[output.id];
+    const void* data = sandbox_.Output(set_, output.id);
+    for (const Point& point : output.points) {
+      HONE_RETURN_IF_ERROR(Judge(output.id, point, LoadScalar(data, tensor.type, point.element)));
+    }
+    output.expectation.reset();
+    output.expectation = Expectation::Of(tensor, data, output.TightestCloseness());
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Examiner::Check() {
+  // The interpreter remembers what it has computed, which must not grow with the trials.
+  if (interpreter_->work() > 16 * std::max(work_budget_, work_of_points_)) {
+    interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
+  }
+  for (const Output& output : outputs_) {
+    const int64_t end = interpreter_->work() + (work_budget_ / 8);
+    int decided = 0;
+    for (const Dispute& dispute : output.expectation->Compare(sandbox_.Output(set_, output.id))) {
+      if (decided++ >= kFewestDisputes && interpreter_->work() > end) break;
+      HONE_RETURN_IF_ERROR(Decide(output, dispute));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Examiner::Decide(const Output& output, const Dispute& dispute) {
+  const void* data = sandbox_.Output(set_, output.id);
+  const Type type = workload_.tensors[output.id].type;
+  for (int64_t element = dispute.first; element < dispute.first + dispute.count; ++element) {
+    const Point point = {element, interpreter_->At(output.id, element)};
+    if (const std::optional<Scalar> baseline = output.expectation->At(element)) {
+      baseline_status_.Update(Judge(output.id, point, *baseline));
+    }
+    HONE_RETURN_IF_ERROR(Judge(output.id, point, LoadScalar(data, type, element)));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hone

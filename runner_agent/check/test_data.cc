@@ -1,0 +1,158 @@
+#include "runner_agent/check/test_data.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "common/base/check.h"
+#include "common/workload/scalar.h"
+
+namespace hone {
+namespace {
+
+// The terms of the workload's longest reduction.
+double MostTerms(const Workload& workload) {
+  double most = 1;
+  for (const Tensor& tensor : workload.tensors) {
+    if (!tensor.stage) continue;
+    double terms = 1;
+    for (const Axis& axis : std::span(tensor.stage->axes).subspan(tensor.rank())) {
+      terms *= static_cast<double>(axis.extent);
+    }
+    most = std::max(most, terms);
+  }
+  return most;
+}
+
+// Draws the values of one tensor.
+class Distribution {
+ public:
+  Distribution(const Tensor& tensor, const Recipe& recipe)
+      : type_(tensor.type), reals_(tensor.range.value_or(recipe.reals)) {
+    DataRange range = tensor.range.value_or(recipe.integers);
+    if (IsFloat(type_)) {
+      // The whole numbers of the recipe, moved as far as it takes to reach the tensor's range.
+      range = {std::ceil(range.low), std::floor(range.high)};
+      const double shift = std::min(std::max(0.0, range.low - 1), range.high + 1);
+      range = {std::max(range.low, recipe.integers.low + shift),
+               std::min(range.high, recipe.integers.high + shift)};
+    }
+    integral_ = !IsFloat(type_) || (recipe.whole && range.low < range.high &&
+                                    std::max(-range.low, range.high) < 0x1p31);
+    const Type holder = IsFloat(type_) ? Type::kI64 : type_;
+    low_ = FromReal(range.low, holder).integer;  // Casts saturate.
+    high_ = FromReal(range.high, holder).integer;
+    // A zero would hide a dropped term, but an index takes every value of its range.
+    avoids_zero_ = recipe.whole && low_ != high_ && (IsFloat(type_) || !tensor.range);
+    if (avoids_zero_ && low_ <= 0 && high_ >= 0) zeros_ = recipe.zeros;
+  }
+
+  Scalar Draw(RandomBits& random) const {
+    if (!integral_) {
+      return FromReal(std::lerp(reals_.low, reals_.high, random.Fraction()), type_);
+    }
+    if (zeros_ > 0 && random.Fraction() < zeros_) return FromInteger(0, type_);
+    int64_t value = random.Between(low_, high_);
+    while (avoids_zero_ && value == 0) value = random.Between(low_, high_);
+    return FromInteger(value, type_);
+  }
+
+ private:
+  Type type_;
+  DataRange reals_;
+  bool integral_;
+  int64_t low_;
+  int64_t high_;
+  bool avoids_zero_;
+  double zeros_ = 0;
+};
+
+// The elements after these are random picks from them, which is ten times as quick as drawing.
+constexpr int kPaletteBits = 14;
+constexpr int64_t kPaletteSize = 1 << kPaletteBits;
+
+template <typename Word>
+void FillFromPalette(void* data, int64_t elements, RandomBits& random) {
+  Word* words = static_cast<Word*>(data);
+  for (int64_t i = kPaletteSize; i < elements;) {
+    uint64_t bits = random.Next();
+    for (int pick = 0; pick < 64 / kPaletteBits && i < elements; ++pick, bits >>= kPaletteBits) {
+      words[i++] = words[bits % kPaletteSize];
+    }
+  }
+}
+
+void FillFromPalette(const Tensor& tensor, RandomBits& random, void* data) {
+  switch (SizeOf(tensor.type)) {
+    case 1:
+      return FillFromPalette<uint8_t>(data, tensor.elements(), random);
+    case 2:
+      return FillFromPalette<uint16_t>(data, tensor.elements(), random);
+    case 4:
+      return FillFromPalette<uint32_t>(data, tensor.elements(), random);
+    default:
+      return FillFromPalette<uint64_t>(data, tensor.elements(), random);
+  }
+}
+
+void AddExtremes(const Tensor& tensor, double share, RandomBits& random, void* data) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  constexpr std::array kExtremes = {std::numeric_limits<double>::quiet_NaN(), -kInfinity,
+                                    kInfinity};
+  const int64_t elements = tensor.elements();
+  const auto count = static_cast<int64_t>(std::ceil(share * static_cast<double>(elements)));
+  for (int64_t i = 0; i < count; ++i) {
+    // An integer type makes of these 0 and its two ends.
+    StoreScalar(data, random.Between(0, elements - 1),
+                FromReal(kExtremes[i % kExtremes.size()], tensor.type));
+  }
+}
+
+}  // namespace
+
+std::vector<Recipe> RecipesFor(const Workload& workload, DataSet set, const Recipe& random) {
+  const double terms = MostTerms(workload);
+  switch (set) {
+    case DataSet::kRandom:
+      return {{.reals = {-1, 1}, .integers = {-0x1p15, 0x1p15}},
+              {.reals = {0x1p-4, 1}, .integers = {1, 127}},
+              {.reals = {-0x1p-6, 0x1p-6}, .integers = {-8, 8}},
+              {.reals = {0x1p-10, 0x1p-6}, .integers = {1, 4}},
+              {.reals = {1, 4}, .integers = {0, 1}}};
+    case DataSet::kWhole: {
+      // A sum of this many terms is exact in f32, and one term more still shows in its square root.
+      constexpr double kMostNonzeroTerms = 0x1p17;
+      const double zeros = std::max(0.0, 1 - (kMostNonzeroTerms / terms));
+      std::vector<Recipe> recipes;
+      for (const DataRange integers : {DataRange{-2, 2}, DataRange{0, 2}, DataRange{-1, 1}}) {
+        recipes.push_back(
+            {.reals = random.reals, .integers = integers, .whole = true, .zeros = zeros});
+      }
+      recipes.push_back(random);
+      return recipes;
+    }
+    case DataSet::kExtreme: {
+      std::vector<Recipe> recipes;
+      for (const double per_reduction : {0x1p-2, 0x1p-6, 0x1p-60}) {
+        recipes.push_back(random);
+        recipes.back().extremes = per_reduction / terms;
+      }
+      return recipes;
+    }
+  }
+  HONE_UNREACHABLE();
+}
+
+void DrawTensor(const Tensor& tensor, const Recipe& recipe, RandomBits& random, void* data) {
+  const Distribution distribution(tensor, recipe);
+  // Indices that repeat would be kinder to the cache than real ones, and a palette that is mostly
+  // zeros holds too few other values.
+  const bool each = (!IsFloat(tensor.type) && tensor.range) || recipe.zeros > 0.99;
+  const int64_t drawn = each ? tensor.elements() : std::min(tensor.elements(), kPaletteSize);
+  for (int64_t i = 0; i < drawn; ++i) StoreScalar(data, i, distribution.Draw(random));
+  if (!each) FillFromPalette(tensor, random, data);
+  AddExtremes(tensor, recipe.extremes, random, data);
+}
+
+}  // namespace hone

@@ -1,0 +1,346 @@
+#include "runner_agent/cpu/child.h"
+
+#include <cpuid.h>
+#include <dlfcn.h>
+#include <immintrin.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <csignal>
+#include <cstring>
+#include <optional>
+#include <string>
+
+#include "common/base/check.h"
+#include "common/kernel/abi.h"
+#include "common/runtime/runtime.h"
+#include "runner_agent/cpu/confinement.h"
+#include "runner_agent/cpu/protocol.h"
+
+namespace hone::sandbox {
+namespace {
+
+constexpr int64_t kGuardBytes = int64_t{1} << 24;
+constexpr int64_t kLineBytes = 64;
+
+double Now() {
+  return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+// Memory on either side of a buffer that lies in the same pages, where no guard page can be.
+struct RedZone {
+  static constexpr char kFill = '\xa5';
+
+  char* begin;
+  char* end;
+
+  void Fill() const { std::fill(begin, end, kFill); }
+  void Verify() const {
+    if (begin == end || (*begin == kFill && std::equal(begin + 1, end, begin))) return;
+    FailOnAccess(std::find_if(begin, end, [](char byte) { return byte != kFill; }), /*write=*/true);
+  }
+};
+
+__attribute__((target("clflushopt"))) void EvictFromCaches(const Region& region) {
+  // The older instruction is many times slower on Intel's processors.
+  static const bool has_clflushopt = [] {
+    unsigned ebx = 0;
+    unsigned unused = 0;
+    __get_cpuid_count(7, 0, &unused, &ebx, &unused, &unused);
+    return (ebx & bit_CLFLUSHOPT) != 0;
+  }();
+  const auto misalignment =
+      static_cast<int64_t>(reinterpret_cast<uintptr_t>(region.data) % kLineBytes);
+  for (int64_t at = -misalignment; at < region.bytes; at += kLineBytes) {
+    char* line = const_cast<char*>(region.data) + at;
+    has_clflushopt ? _mm_clflushopt(line) : _mm_clflush(line);
+  }
+  _mm_mfence();
+}
+
+// A kernel's constants or scratch, allocated as a built library allocates them.
+class OwnMemory {
+ public:
+  void Resize(int64_t bytes) {
+    const int64_t request = std::max<int64_t>(bytes, 1);
+    if (data_ == nullptr || HoneV1MappedBytes(request) != mapped_bytes()) {
+      if (data_ != nullptr) HoneV1Free(data_, std::max<int64_t>(bytes_, 1));
+      data_ = static_cast<char*>(HoneV1Allocate(request));
+      if (data_ == nullptr) {
+        Fail(Failure::kOutOfMemory,
+             ("cannot allocate " + std::to_string(bytes) + " bytes").c_str());
+      }
+    }
+    bytes_ = bytes;
+  }
+
+  void Protect(int protection) { mprotect(data_, mapped_bytes(), protection); }
+  void Poison(uint8_t poison) { std::memset(data_, poison, bytes_); }
+
+  char* data() const { return data_; }
+  Region region(const char* name) const { return {name, data_, bytes_}; }
+  RedZone red_zone() const {
+    constexpr int64_t kMostBytes = 1 << 16;
+    return {data_ + bytes_, data_ + std::min(mapped_bytes(), bytes_ + kMostBytes)};
+  }
+
+ private:
+  int64_t mapped_bytes() const { return HoneV1MappedBytes(std::max<int64_t>(bytes_, 1)); }
+
+  char* data_ = nullptr;
+  int64_t bytes_ = 0;
+};
+
+struct LoadedKernel {
+  void* library = nullptr;
+  KernelFunction prepare = nullptr;
+  KernelFunction run = nullptr;
+  OwnMemory constants;
+  OwnMemory scratch;
+  std::optional<DataSet> prepared_for;
+};
+
+// One data set as this process has it mapped.
+struct MappedSet {
+  // By TensorId. Each function gets null for the tensors that it must not use.
+  std::vector<void*> for_prepare;
+  std::vector<void*> for_run;
+  std::vector<Region> regions;      // Of all arguments.
+  std::vector<Region> run_regions;  // Of the inputs and outputs.
+  std::vector<std::span<char>> outputs;
+  std::vector<RedZone> red_zones;
+};
+
+char* MapBetweenGuards(int64_t offset, int64_t bytes, int protection) {
+  void* guards = mmap(nullptr, bytes + (2 * kGuardBytes), PROT_NONE,
+                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  HONE_CHECK(guards != MAP_FAILED);
+  void* pages = mmap(static_cast<char*>(guards) + kGuardBytes, bytes, protection,
+                     MAP_SHARED | MAP_FIXED | MAP_POPULATE, kMemoryDescriptor, offset);
+  HONE_CHECK(pages != MAP_FAILED);
+  return static_cast<char*>(pages);
+}
+
+class Child {
+ public:
+  Child()
+      : channel_(ChannelToParent()),
+        setup_(Decode<Setup>(Receive()).front()),
+        arguments_(Decode<Argument>(Receive())),
+        control_(
+            *reinterpret_cast<Control*>(MapBetweenGuards(0, kPageBytes, PROT_READ | PROT_WRITE))) {
+    for (MappedSet& set : sets_) {
+      set.for_prepare.resize(setup_.tensors);
+      set.for_run.resize(setup_.tensors);
+    }
+    for (const Argument& argument : arguments_) Map(argument);
+    HoneV1ReserveThreads(setup_.threads);
+    Confine(control_);
+  }
+
+  [[noreturn]] void Serve() {
+    std::vector<double> seconds;  // The first answer says that this child is ready.
+    while (channel_.Send(Encode<double>(seconds)).ok()) {
+      seconds = Do(Decode<Request>(Receive()).front());
+    }
+    _exit(0);
+  }
+
+ private:
+  std::string Receive() {
+    absl::StatusOr<std::string> message = channel_.Receive();
+    if (!message.ok()) _exit(0);
+    return *std::move(message);
+  }
+
+  void Map(const Argument& argument) {
+    const bool output = argument.role == Role::kOutput;
+    char* pages = nullptr;
+    for (size_t i = 0; i < sets_.size(); ++i) {
+      if (i == 0 || !output) {
+        pages = MapBetweenGuards(argument.pages_at[i], argument.page_bytes,
+                                 output ? PROT_READ | PROT_WRITE : PROT_READ);
+      }
+      MappedSet& set = sets_[i];
+      char* data = pages + argument.data_at[i];
+      set.regions.push_back({argument.name.data(), data, argument.bytes});
+      if (argument.role == Role::kConst) {
+        set.for_prepare[argument.id] = data;
+        continue;
+      }
+      set.for_run[argument.id] = data;
+      set.run_regions.push_back(set.regions.back());
+      if (output) {
+        set.outputs.emplace_back(data, argument.bytes);
+        set.red_zones.push_back({pages, data});
+        set.red_zones.push_back({data + argument.bytes, pages + argument.page_bytes});
+      }
+    }
+  }
+
+  std::vector<double> Do(const Request& request) {
+    switch (request.kind) {
+      case Request::Kind::kLoad:
+        Load(request);
+        return {};
+      case Request::Kind::kCall:
+        return {Call(KernelIn(request.slot), request.set, request.poison)};
+      case Request::Kind::kTime:
+        return Time(Decode<Burst>(Receive()));
+      case Request::Kind::kRest:
+        HoneV1Rest();
+        return {};
+    }
+    HONE_UNREACHABLE();
+  }
+
+  LoadedKernel& KernelIn(Slot slot) { return kernels_[static_cast<size_t>(slot)]; }
+  const MappedSet& Mapped(DataSet set) const { return sets_[static_cast<size_t>(set)]; }
+
+  void Enter(Phase phase) {
+    control_.phase = phase;
+    ++control_.steps;
+  }
+
+  void Load(const Request& request) {
+    LoadedKernel& kernel = KernelIn(request.slot);
+    const std::string symbol = Receive();
+    const std::string code = Receive();
+    Enter(Phase::kPrepare);
+    if (kernel.library != nullptr) dlclose(kernel.library);
+    const auto found = [](void* address) {
+      if (address == nullptr) Fail(Failure::kLoad, dlerror());
+      return address;
+    };
+    kernel.library = found(OpenSharedObject(code));
+    const auto function = [&](const char* suffix) {
+      return reinterpret_cast<KernelFunction>(
+          found(dlsym(kernel.library, (symbol + suffix).c_str())));
+    };
+    kernel.prepare = function("_prepare");
+    kernel.run = function("_run");
+    Enter(Phase::kOurs);
+    kernel.constants.Resize(request.constant_bytes);
+    kernel.scratch.Resize(request.scratch_bytes);
+    kernel.prepared_for.reset();
+  }
+
+  static KernelCall CallOn(const LoadedKernel& kernel, const std::vector<void*>& tensors) {
+    return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), HoneV1ParallelFor};
+  }
+
+  // Makes `kernel` ready to run on `set`, and faults near its memory known by name.
+  void Select(LoadedKernel& kernel, DataSet set, uint8_t poison = 0) {
+    regions_ = Mapped(set).regions;
+    regions_.push_back(kernel.constants.region("its constants"));
+    regions_.push_back(kernel.scratch.region("its scratch"));
+    NameRegions(regions_);
+    if (kernel.prepared_for == set) return;
+
+    kernel.constants.Protect(PROT_READ | PROT_WRITE);
+    for (OwnMemory* memory : {&kernel.constants, &kernel.scratch}) {
+      memory->Poison(poison);
+      memory->red_zone().Fill();
+    }
+    const KernelCall call = CallOn(kernel, Mapped(set).for_prepare);
+    Enter(Phase::kPrepare);
+    kernel.prepare(&call);
+    Enter(Phase::kOurs);
+    kernel.constants.red_zone().Verify();
+    kernel.constants.Protect(PROT_READ);
+    kernel.prepared_for = set;
+  }
+
+  void VerifyRedZones(const LoadedKernel& kernel, DataSet set) const {
+    for (const RedZone& zone : Mapped(set).red_zones) zone.Verify();
+    kernel.scratch.red_zone().Verify();
+  }
+
+  void WakePool() const {
+    HoneV1ParallelFor([](void*, int32_t) {}, nullptr, setup_.threads);
+  }
+
+  // The seconds that `calls` calls take together.
+  double Run(const LoadedKernel& kernel, DataSet set, int64_t calls) {
+    const KernelCall call = CallOn(kernel, Mapped(set).for_run);
+    Enter(Phase::kRun);
+    const double start = Now();
+    for (int64_t i = 0; i < calls; ++i) kernel.run(&call);
+    const double seconds = Now() - start;
+    Enter(Phase::kOurs);
+    return seconds;
+  }
+
+  double Call(LoadedKernel& kernel, DataSet set, uint8_t poison) {
+    Select(kernel, set, poison);
+    kernel.scratch.Poison(poison);
+    for (const std::span<char> output : Mapped(set).outputs) {
+      std::memset(output.data(), poison, output.size());
+    }
+    for (const RedZone& zone : Mapped(set).red_zones) zone.Fill();
+    const double seconds = Run(kernel, set, 1);
+    VerifyRedZones(kernel, set);
+    return seconds;
+  }
+
+  // Seconds per call, over about `duration`. Warm calls come in a few growing loops, so that even
+  // the shortest are not timed together with the clock.
+  double Sample(const LoadedKernel& kernel, double duration) {
+    const double end = Now() + duration;
+    double seconds = 0;
+    double calls = 0;
+    double next = 1;
+    while (next >= 1) {
+      if (setup_.cache == CacheMode::kCold) {
+        for (const Region& region : Mapped(DataSet::kRandom).run_regions) EvictFromCaches(region);
+        EvictFromCaches(kernel.constants.region(""));
+        EvictFromCaches(kernel.scratch.region(""));
+        WakePool();
+        next = 1;
+      }
+      seconds += Run(kernel, DataSet::kRandom, static_cast<int64_t>(next));
+      calls += next;
+      next = std::min(8 * calls, std::ceil((end - Now()) * calls / std::max(seconds, 1e-9)));
+    }
+    return seconds / calls;
+  }
+
+  std::vector<double> Time(const std::vector<Burst>& bursts) {
+    for (const RedZone& zone : Mapped(DataSet::kRandom).red_zones) zone.Fill();
+    for (const Burst& burst : bursts) Select(KernelIn(burst.slot), DataSet::kRandom);
+    std::vector<double> samples;
+    for (const Burst& burst : bursts) {
+      LoadedKernel& kernel = KernelIn(burst.slot);
+      Select(kernel, DataSet::kRandom);
+      WakePool();
+      if (burst.warm_up_seconds > 0) Sample(kernel, burst.warm_up_seconds);
+      samples.push_back(Sample(kernel, burst.seconds));
+      if (&burst == &bursts.back()) VerifyRedZones(kernel, DataSet::kRandom);
+    }
+    return samples;
+  }
+
+  Channel channel_;
+  Setup setup_;
+  std::vector<Argument> arguments_;
+  Control& control_;
+  std::array<MappedSet, kDataSets.size()> sets_;
+  std::array<LoadedKernel, 2> kernels_;
+  std::vector<Region> regions_;
+};
+
+}  // namespace
+}  // namespace hone::sandbox
+
+namespace hone {
+
+void ServeIfSandboxChild(int argc, const char* const* argv) {
+  if (argc != 2 || argv[1] != sandbox::kChildFlag) return;
+  // A signal to the whole process group is for the runner, which lets the trial in hand finish.
+  for (const int stop : {SIGINT, SIGTERM}) HONE_CHECK(std::signal(stop, SIG_IGN) != SIG_ERR);
+  sandbox::Child().Serve();
+}
+
+}  // namespace hone

@@ -1,0 +1,172 @@
+#include "runner_agent/cpu/confinement.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <seccomp.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <ucontext.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <cstring>
+#include <string>
+#include <utility>
+
+#include "common/base/check.h"
+
+namespace hone::sandbox {
+namespace {
+
+// An access further than this from every region is a wild pointer, not an index out of bounds.
+constexpr int64_t kNearBytes = int64_t{1} << 24;
+
+Control* shared_control = nullptr;
+std::span<const Region> named_regions;
+int code_file = -1;  // What the next openat gives, during OpenSharedObject.
+
+using Message = decltype(Control::message);
+
+void OnCrash(int signal, siginfo_t* info, void* context) {
+  constexpr greg_t kPageFault = 14;
+  constexpr greg_t kByWrite = 2;
+  const greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+  if (signal == SIGSEGV && registers[REG_TRAPNO] == kPageFault) {
+    FailOnAccess(static_cast<const char*>(info->si_addr), (registers[REG_ERR] & kByWrite) != 0);
+  }
+  Message message;
+  std::snprintf(message.data(), message.size(), "the kernel was killed by SIG%s%s",
+                sigabbrev_np(signal),
+                signal == SIGSEGV ? " (a misaligned access, or a wild pointer)" : "");
+  Fail(Failure::kCrash, message.data());
+}
+
+// A trapped call is never made. The loader's two that name a path get their answers here.
+void OnSyscall(int /*signal*/, siginfo_t* info, void* context) {
+  greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
+  const auto first = static_cast<int>(registers[REG_RDI]);
+  if (info->si_syscall == SYS_openat && code_file >= 0) {
+    registers[REG_RAX] = std::exchange(code_file, -1);
+  } else if (info->si_syscall == SYS_newfstatat && first >= 0) {
+    registers[REG_RAX] = syscall(SYS_fstat, first, registers[REG_RDX]);
+  } else {
+    const char* name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, info->si_syscall);
+    Message message;
+    std::snprintf(message.data(), message.size(), "the kernel tried the system call %s (%d)",
+                  name != nullptr ? name : "unknown", info->si_syscall);
+    Fail(Failure::kForbiddenSyscall, message.data());
+  }
+}
+
+void InstallHandlers() {
+  static std::array<char, 1 << 17> spare_stack;  // For a stack overflow.
+  const stack_t stack = {.ss_sp = spare_stack.data(), .ss_size = spare_stack.size()};
+  sigaltstack(&stack, nullptr);
+  struct sigaction action = {};
+  action.sa_flags = SA_SIGINFO | SA_ONSTACK;
+  action.sa_sigaction = OnCrash;
+  for (const int fatal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGABRT}) {
+    sigaction(fatal, &action, nullptr);
+  }
+  action.sa_sigaction = OnSyscall;
+  sigaction(SIGSYS, &action, nullptr);
+}
+
+void InstallFilter() {
+  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_TRAP);
+  HONE_CHECK(filter != nullptr);
+  HONE_CHECK(seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) == 0);
+  HONE_CHECK(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) == 0);
+  // Or Linux before 5.16 would turn speculative store bypass off, and kernels would time slower
+  // here than in a user's program.
+  seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
+
+  const auto allow = [&](std::initializer_list<int> calls) {
+    for (const int call : calls) HONE_CHECK(seccomp_rule_add(filter, SCMP_ACT_ALLOW, call, 0) == 0);
+  };
+  const auto allow_on = [&](int first, std::initializer_list<int> calls) {
+    const scmp_arg_cmp is = {.op = SCMP_CMP_EQ, .datum_a = static_cast<scmp_datum_t>(first)};
+    for (const int call : calls) {
+      HONE_CHECK(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, call, 1, &is) == 0);
+    }
+  };
+  allow({SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_brk});
+  allow({SYS_futex, SYS_sched_yield, SYS_sched_getaffinity, SYS_getcpu, SYS_clock_gettime,
+         SYS_gettimeofday, SYS_clock_nanosleep, SYS_restart_syscall, SYS_ppoll});
+  allow({SYS_getpid, SYS_gettid, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack,
+         SYS_exit_group});
+  // For loading. The only files to be had are the ones that this process makes in memory.
+  allow({SYS_memfd_create, SYS_pwrite64, SYS_read, SYS_pread64, SYS_fstat, SYS_close});
+  allow_on(0, {SYS_sched_setaffinity});
+  allow_on(getpid(), {SYS_tgkill});
+  allow_on(kChannelDescriptor, {SYS_sendto, SYS_recvfrom});
+
+  for (const int fd : {STDIN_FILENO, STDOUT_FILENO, kMemoryDescriptor}) close(fd);
+  HONE_CHECK(seccomp_load(filter) == 0);
+  close(STDERR_FILENO);
+  seccomp_release(filter);
+}
+
+}  // namespace
+
+void Confine(Control& control) {
+  shared_control = &control;
+  const rlimit no_core_dump = {0, 0};
+  setrlimit(RLIMIT_CORE, &no_core_dump);
+  InstallHandlers();
+  InstallFilter();
+}
+
+void NameRegions(std::span<const Region> regions) { named_regions = regions; }
+
+void* OpenSharedObject(std::string_view code) {
+  code_file = memfd_create("kernel", 0);
+  if (pwrite(code_file, code.data(), code.size(), 0) != std::ssize(code)) {
+    Fail(Failure::kOutOfMemory, "there is no memory for the kernel's code");
+  }
+  // The path is never opened, but the loader gives an earlier library for a path that it knows.
+  static int64_t opened = 0;
+  return dlopen(("/kernel-" + std::to_string(++opened)).c_str(), RTLD_NOW | RTLD_LOCAL);
+}
+
+void Fail(Failure failure, const char* message) {
+  // The first thread to fault ends the process, once it has written why.
+  while (shared_control->faulted.exchange(true)) sched_yield();
+  shared_control->failure = failure;
+  std::snprintf(shared_control->message.data(), shared_control->message.size(), "%s", message);
+  _exit(1);
+}
+
+void FailOnAccess(const char* address, bool write) {
+  const auto offset_in = [&](const Region& region) {
+    return reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(region.data);
+  };
+  const auto distance = [&](const Region& region) {
+    return std::max({int64_t{0}, -offset_in(region), offset_in(region) - region.bytes + 1});
+  };
+  const auto nearest = std::ranges::min_element(named_regions, {}, distance);
+  const char* verb = write ? "wrote to" : "read";
+  Message message;
+  if (nearest == named_regions.end() || distance(*nearest) > kNearBytes) {
+    std::snprintf(message.data(), message.size(),
+                  "the kernel was killed by SIGSEGV: it %s address %p", verb, address);
+    Fail(Failure::kCrash, message.data());
+  }
+  if (distance(*nearest) == 0) {
+    std::snprintf(message.data(), message.size(),
+                  "the kernel %s byte %ld of %s, which is read-only", verb, offset_in(*nearest),
+                  nearest->name);
+  } else {
+    std::snprintf(message.data(), message.size(),
+                  "the kernel %s memory %s %s: byte %ld, and it has %ld", verb,
+                  offset_in(*nearest) < 0 ? "before" : "after", nearest->name, offset_in(*nearest),
+                  nearest->bytes);
+  }
+  Fail(Failure::kOutOfBounds, message.data());
+}
+
+}  // namespace hone::sandbox

@@ -1,0 +1,243 @@
+#include "runner_agent/cpu/cpu_sandbox.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/arithmetic.h"
+#include "common/base/status.h"
+#include "common/host/child_process.h"
+#include "runner_agent/cpu/protocol.h"
+
+namespace hone {
+namespace {
+
+using sandbox::Argument;
+using sandbox::Encode;
+using sandbox::kPageBytes;
+using sandbox::Phase;
+using sandbox::Request;
+
+// Where in a page malloc puts a large block. A kernel that is fast on this is fast on better.
+constexpr int64_t kMallocOffset = 16;
+
+// For the child's own work, which is at worst to fill all of the machine's memory.
+constexpr absl::Duration kOwnWorkLimit = absl::Minutes(20);
+
+struct Layout {
+  std::vector<Argument> arguments;
+  int64_t file_bytes = kPageBytes;
+};
+
+Layout LayOut(const Workload& workload) {
+  Layout layout;
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    if (tensor.role == Role::kIntermediate) continue;
+    Argument argument = {.id = id, .role = tensor.role, .bytes = tensor.bytes()};
+    argument.page_bytes = RoundUp(argument.bytes + kMallocOffset, kPageBytes);
+    argument.data_at = {kMallocOffset, argument.page_bytes - argument.bytes, SizeOf(tensor.type)};
+    for (int64_t& pages_at : argument.pages_at) {
+      pages_at = layout.file_bytes;
+      if (tensor.role != Role::kOutput) layout.file_bytes += argument.page_bytes;
+    }
+    if (tensor.role == Role::kOutput) layout.file_bytes += argument.page_bytes;
+    tensor.name.copy(argument.name.data(), argument.name.size() - 1);
+    layout.arguments.push_back(argument);
+  }
+  return layout;
+}
+
+class CpuSandbox final : public Sandbox {
+ public:
+  CpuSandbox(sandbox::Setup setup, Layout layout, Descriptor file, char* memory)
+      : setup_(setup), layout_(std::move(layout)), file_(std::move(file)), memory_(memory) {}
+  ~CpuSandbox() override { munmap(memory_, layout_.file_bytes); }
+
+  void* Input(DataSet set, TensorId tensor) override {
+    const Argument& argument = ArgumentOf(tensor);
+    char* pages = memory_ + argument.pages_at[static_cast<size_t>(set)];
+    char* data = DataOf(argument, set);
+    madvise(pages, argument.page_bytes, MADV_POPULATE_WRITE);
+    // NaNs all round, so that a read outside the tensor shows in the result.
+    std::fill(pages, data, '\xff');
+    std::fill(data + argument.bytes, pages + argument.page_bytes, '\xff');
+    return data;
+  }
+
+  const void* Output(DataSet set, TensorId tensor) const override {
+    return DataOf(ArgumentOf(tensor), set);
+  }
+
+  void Assign(Slot slot, KernelPtr kernel) override {
+    Assignment& assignment = slots_[static_cast<size_t>(slot)];
+    if (assignment.kernel == nullptr || *assignment.kernel != *kernel) {
+      assignment = {.kernel = std::move(kernel)};
+    }
+  }
+
+  absl::StatusOr<double> Call(Slot slot, DataSet set, uint8_t poison,
+                              absl::Duration limit) override {
+    HONE_RETURN_IF_ERROR(Load(slot, limit));
+    HONE_ASSIGN_OR_RETURN(
+        const std::vector<double> seconds,
+        Ask({.kind = Request::Kind::kCall, .slot = slot, .set = set, .poison = poison}, {}, limit));
+    return seconds.front();
+  }
+
+  absl::StatusOr<std::vector<double>> Time(std::span<const Burst> bursts,
+                                           absl::Duration limit) override {
+    for (const Burst& burst : bursts) HONE_RETURN_IF_ERROR(Load(burst.slot, limit));
+    return Ask({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit);
+  }
+
+  void Rest() override {
+    // A child that fails to answer is killed, which rests it too.
+    if (child_) Ask({.kind = Request::Kind::kRest}, {}, kOwnWorkLimit).IgnoreError();
+  }
+
+ private:
+  struct Assignment {
+    KernelPtr kernel;
+    bool loaded = false;
+  };
+
+  const Argument& ArgumentOf(TensorId tensor) const {
+    return *std::ranges::lower_bound(layout_.arguments, tensor, {}, &Argument::id);
+  }
+
+  char* DataOf(const Argument& argument, DataSet set) const {
+    const auto i = static_cast<size_t>(set);
+    return memory_ + argument.pages_at[i] + argument.data_at[i];
+  }
+
+  sandbox::Control& control() const { return *reinterpret_cast<sandbox::Control*>(memory_); }
+
+  absl::Status StartChild() {
+    new (memory_) sandbox::Control{};
+    HONE_ASSIGN_OR_RETURN(
+        child_, ChildProcess::Start({.arguments = {"hone-runner", std::string(sandbox::kChildFlag)},
+                                     .descriptors = {file_.get()}}));
+    const absl::Status ready =
+        Exchange({Encode<sandbox::Setup>({&setup_, 1}), Encode<Argument>(layout_.arguments)},
+                 kOwnWorkLimit)
+            .status();
+    if (ready.ok()) return ready;
+    return absl::InternalError(absl::StrCat("the sandbox did not start: ", ready.message()));
+  }
+
+  absl::Status Load(Slot slot, absl::Duration limit) {
+    if (!child_) HONE_RETURN_IF_ERROR(StartChild());
+    Assignment& assignment = slots_[static_cast<size_t>(slot)];
+    if (assignment.loaded) return absl::OkStatus();
+    const Kernel& kernel = *assignment.kernel;
+    assignment.loaded = true;
+    return Ask({.kind = Request::Kind::kLoad,
+                .slot = slot,
+                .constant_bytes = kernel.constant_bytes,
+                .scratch_bytes = kernel.scratch_bytes},
+               {kernel.symbol, kernel.code}, limit)
+        .status();
+  }
+
+  absl::StatusOr<std::vector<double>> Ask(const Request& request,
+                                          std::vector<std::string_view> messages,
+                                          absl::Duration limit) {
+    messages.insert(messages.begin(), Encode<Request>({&request, 1}));
+    return Exchange(messages, limit);
+  }
+
+  // Time is counted in slices that ran out with the child at one step, not by the clock: a runner
+  // that was frozen for a while must not take that for a kernel's hang.
+  absl::StatusOr<std::vector<double>> Exchange(const std::vector<std::string_view>& messages,
+                                               absl::Duration limit) {
+    for (const std::string_view message : messages) {
+      if (!child_->channel().Send(message).ok()) return Diagnose();
+    }
+    const absl::Duration slice =
+        std::clamp(limit / 4, absl::Milliseconds(10), absl::Milliseconds(250));
+    uint64_t step = control().steps;
+    absl::Duration stalled;
+    while (true) {
+      const absl::StatusOr<std::string> answer = child_->channel().Receive(absl::Now() + slice);
+      if (answer.ok()) return sandbox::Decode<double>(*answer);
+      if (!absl::IsDeadlineExceeded(answer.status())) return Diagnose();
+      const uint64_t previous = std::exchange(step, control().steps);
+      stalled = step == previous ? stalled + slice : absl::ZeroDuration();
+      const Phase phase = control().phase;
+      const absl::Duration allowed = LimitIn(phase, limit);
+      if (stalled < allowed) continue;
+      DropChild();
+      if (phase == Phase::kOurs) return absl::InternalError("the sandbox stopped answering");
+      return KernelFailure(Failure::kTimeout,
+                           absl::StrCat(phase == Phase::kRun ? "a call" : "preparing the constants",
+                                        " did not end within ", absl::FormatDuration(allowed)));
+    }
+  }
+
+  absl::Duration LimitIn(Phase phase, absl::Duration call_limit) const {
+    constexpr double kSlowestBytesPerSecond = 2e7;
+    if (phase == Phase::kOurs) return kOwnWorkLimit;
+    if (phase == Phase::kRun) return call_limit;
+    int64_t bytes = 0;
+    for (const Assignment& slot : slots_) bytes += slot.kernel ? slot.kernel->constant_bytes : 0;
+    return call_limit + absl::Seconds(1 + (static_cast<double>(bytes) / kSlowestBytesPerSecond));
+  }
+
+  // Why the child has gone.
+  absl::Status Diagnose() {
+    const ExitStatus exit = child_->Stop(absl::Seconds(10));
+    DropChild();
+    sandbox::Control& last = control();
+    if (last.faulted) {
+      last.message.back() = '\0';
+      return KernelFailure(last.failure, last.message.data());
+    }
+    // Nothing in the sandbox sends this signal, so an operator or the system did.
+    if (exit.signal == SIGKILL) {
+      return absl::UnavailableError("the sandbox was killed from outside, perhaps for memory");
+    }
+    return KernelFailure(exit.signal == SIGSYS ? Failure::kForbiddenSyscall : Failure::kCrash,
+                         "the kernel's process " + exit.Text());
+  }
+
+  void DropChild() {
+    child_.reset();
+    for (Assignment& slot : slots_) slot.loaded = false;
+  }
+
+  sandbox::Setup setup_;
+  Layout layout_;
+  Descriptor file_;
+  char* memory_;
+  std::array<Assignment, 2> slots_;
+  std::unique_ptr<ChildProcess> child_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Sandbox>> OpenCpuSandbox(const Workload& workload,
+                                                        const Target& target) {
+  Layout layout = LayOut(workload);
+  Descriptor file(memfd_create("hone-arguments", MFD_CLOEXEC));
+  void* memory = MAP_FAILED;
+  if (file.valid() && ftruncate(file.get(), layout.file_bytes) == 0) {
+    memory = mmap(nullptr, layout.file_bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
+  }
+  if (memory == MAP_FAILED) {
+    return absl::ErrnoToStatus(errno, absl::StrCat("cannot map ", layout.file_bytes, " bytes"));
+  }
+  const sandbox::Setup setup = {.tensors = static_cast<int32_t>(workload.tensors.size()),
+                                .threads = target.threads,
+                                .cache = target.cache};
+  return std::make_unique<CpuSandbox>(setup, std::move(layout), std::move(file),
+                                      static_cast<char*>(memory));
+}
+
+}  // namespace hone

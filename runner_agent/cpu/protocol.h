@@ -1,0 +1,84 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+#include <cstring>
+#include <span>
+#include <string_view>
+#include <type_traits>
+#include <vector>
+
+#include "common/host/child_process.h"
+#include "runner_agent/backend.h"
+#include "runner_agent/failure.h"
+
+// What passes between a CPU sandbox and its child. Both are the same binary, so structures travel
+// as their bytes. The parent sends a Setup, the Arguments, and then Requests; the child answers
+// each request with a list of seconds, or records a fault in the Control page and exits.
+namespace hone::sandbox {
+
+inline constexpr std::string_view kChildFlag = "--sandbox-child";
+
+// A memory file that holds the Control page and then all arguments.
+inline constexpr int kMemoryDescriptor = kChannelDescriptor + 1;
+inline constexpr int64_t kPageBytes = 4096;
+
+enum class Phase : uint8_t { kOurs, kPrepare, kRun };  // Loading counts as preparing.
+
+struct Control {
+  std::atomic<uint64_t> steps;  // Grows whenever the child gets on.
+  std::atomic<Phase> phase;
+  std::atomic<bool> faulted;
+  Failure failure;
+  std::array<char, 512> message;
+};
+static_assert(sizeof(Control) <= kPageBytes);
+
+struct Setup {
+  int32_t tensors;
+  int32_t threads;
+  CacheMode cache;
+};
+
+// An input, a const or an output. Its pages are a red zone wherever its data is not.
+struct Argument {
+  TensorId id;
+  Role role;
+  int64_t bytes;
+  int64_t page_bytes;
+  std::array<int64_t, kDataSets.size()> pages_at;  // In the file. An output's are shared by sets.
+  std::array<int64_t, kDataSets.size()> data_at;   // In those pages.
+  std::array<char, 64> name;
+};
+
+struct Request {
+  enum class Kind : uint8_t {
+    kLoad,  // Followed by two messages: the symbol and the code.
+    kCall,
+    kTime,  // Followed by a message of Bursts.
+    kRest,
+  };
+
+  Kind kind;
+  Slot slot = Slot::kCandidate;
+  DataSet set = DataSet::kRandom;
+  uint8_t poison = 0;
+  int64_t constant_bytes = 0;
+  int64_t scratch_bytes = 0;
+};
+
+template <typename T>
+std::string_view Encode(std::span<const T> values) {
+  static_assert(std::is_trivially_copyable_v<T>);
+  return {reinterpret_cast<const char*>(values.data()), values.size_bytes()};
+}
+
+template <typename T>
+std::vector<T> Decode(std::string_view message) {
+  std::vector<T> values(message.size() / sizeof(T));
+  if (!values.empty()) std::memcpy(values.data(), message.data(), values.size() * sizeof(T));
+  return values;
+}
+
+}  // namespace hone::sandbox

@@ -1,0 +1,105 @@
+#include "runner_agent/service.h"
+
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/rpc/messages.h"
+#include "common/rpc/worker_session.h"
+#include "runner_agent/failure.h"
+#include "runner_agent/runner.h"
+#include "runner_agent/timing/verdict.h"
+
+namespace hone {
+namespace {
+
+Purpose PurposeOf(v1::Purpose purpose) {
+  if (purpose == v1::PURPOSE_MEASURE) return Purpose::kMeasure;
+  return purpose == v1::PURPOSE_CHECK ? Purpose::kCheck : Purpose::kTrial;
+}
+
+Entrant EntrantOf(const v1::Candidate& candidate) {
+  const v1::Kernel& kernel = candidate.kernel();
+  return {candidate.id(),
+          std::make_shared<Kernel>(Kernel{kernel.symbol(), kernel.shared_object(),
+                                          kernel.constant_bytes(), kernel.scratch_bytes()}),
+          PurposeOf(candidate.purpose())};
+}
+
+absl::StatusOr<Batch> BatchOf(const v1::Lease& lease) {
+  if (!lease.has_batch()) return absl::FailedPreconditionError("a runner only measures kernels");
+  const v1::BatchWork& work = lease.batch();
+  Batch batch = {.seed = work.seed(),
+                 .options = {.repeats = lease.options().repeats(),
+                             .min_seconds = lease.options().min_seconds(),
+                             .call_limit = absl::Seconds(lease.options().run_timeout_seconds())},
+                 .baseline = EntrantOf(work.baseline())};
+  HONE_ASSIGN_OR_RETURN(batch.workload, ResolveWorkload(lease.workload()));
+  HONE_ASSIGN_OR_RETURN(batch.target, ParseTarget(lease.target()));
+  if (work.has_incumbent()) batch.incumbent = EntrantOf(work.incumbent());
+  for (const v1::Candidate& candidate : work.candidates()) {
+    batch.candidates.push_back(EntrantOf(candidate));
+  }
+  return batch;
+}
+
+v1::Outcome OutcomeOf(const absl::Status& status) {
+  const std::optional<Failure> failure = FailureOf(status);
+  if (!failure) return v1::OUTCOME_OK;
+  switch (*failure) {
+    case Failure::kLoad:
+      return v1::OUTCOME_LOAD_ERROR;
+    case Failure::kCrash:
+      break;
+    case Failure::kTimeout:
+      return v1::OUTCOME_TIMEOUT;
+    case Failure::kOutOfBounds:
+      return v1::OUTCOME_OUT_OF_BOUNDS;
+    case Failure::kWrongResult:
+      return v1::OUTCOME_WRONG_RESULT;
+    case Failure::kForbiddenSyscall:
+      return v1::OUTCOME_FORBIDDEN_SYSCALL;
+    case Failure::kOutOfMemory:
+      return v1::OUTCOME_OUT_OF_MEMORY;
+  }
+  return v1::OUTCOME_CRASH;
+}
+
+v1::Report ReportOf(const TrialResult& result) {
+  v1::Report report;
+  v1::Measurement& measurement = *report.mutable_measurement();
+  measurement.set_candidate_id(result.id);
+  measurement.set_outcome(OutcomeOf(result.timing.status()));
+  measurement.set_message(std::string(result.timing.status().message()));
+  if (!result.timing.ok()) return report;
+  const Timing& timing = *result.timing;
+  measurement.set_seconds(Median(timing.samples));
+  measurement.mutable_samples()->Add(timing.samples.begin(), timing.samples.end());
+  measurement.set_ratio(timing.ratio);
+  measurement.set_reference_id(result.reference_id);
+  measurement.set_disturbed(result.disturbed);
+  measurement.set_confirmed(timing.wins);
+  return report;
+}
+
+}  // namespace
+
+int ServeBatches(std::string server, const std::string& name, std::unique_ptr<Backend> backend) {
+  v1::WorkerInfo info;
+  info.set_kind(v1::WORKER_KIND_RUNNER);
+  info.set_name(name);
+  info.set_slots(1);
+  info.set_target(TargetText(backend->target()));
+  info.set_description(backend->Description());
+  info.set_driver(backend->Driver());
+  info.set_memory_bytes(backend->AvailableBytes());
+
+  Runner runner(std::move(backend));
+  const auto handle = [&](const v1::Lease& lease, Reporter& reporter) -> absl::Status {
+    HONE_ASSIGN_OR_RETURN(Batch batch, BatchOf(lease));
+    batch.options.cancelled = [&] { return reporter.Cancelled(); };
+    return runner.Run(batch, [&](const TrialResult& result) { reporter.Send(ReportOf(result)); });
+  };
+  return RunWorker(std::move(server), std::move(info), handle);
+}
+
+}  // namespace hone

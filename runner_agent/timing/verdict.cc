@@ -1,0 +1,72 @@
+#include "runner_agent/timing/verdict.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace hone {
+namespace {
+
+// All of these are in logarithms of the ratio, so about shares of the time.
+constexpr double kGain = 0.02;
+constexpr double kUsualNoise = 0.03;
+constexpr double kUsualNoiseWeight = 3;  // In pairs.
+
+// Wald's bounds for a false winner in 1 of 200 tests, and a missed one in 1 of 12.
+constexpr double kEvidenceToWin = 5.2;
+constexpr double kEvidenceToLose = -2.5;
+
+// A difference far from both hypotheses is judged sooner by its standard errors.
+constexpr double kErrorsToWin = 4;
+constexpr double kErrorsToLose = -2.5;
+constexpr double kErrorsToWinAtLast = 2;
+
+constexpr int kFewestPairsToWin = 7;
+constexpr int kFewestPairsToLose = 3;
+
+std::vector<double> LogRatios(std::span<const Pair> pairs) {
+  std::vector<double> ratios;
+  for (const Pair& pair : pairs) ratios.push_back(std::log(pair.candidate / pair.reference));
+  return ratios;
+}
+
+}  // namespace
+
+double Median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+double MedianRatio(std::span<const Pair> pairs) { return std::exp(Median(LogRatios(pairs))); }
+
+Verdict Judge(std::span<const Pair> pairs, bool last) {
+  const std::vector<double> ratios = LogRatios(pairs);
+  if (std::ranges::min(ratios) > std::log(kClearlySlower)) return Verdict::kClearLoser;
+
+  const auto count = static_cast<double>(ratios.size());
+  const double median = Median(ratios);
+  std::vector<double> deviations = ratios;
+  for (double& deviation : deviations) deviation = std::abs(deviation - median);
+  const double spread = 1.4826 * Median(deviations);  // Of a normal distribution, its deviation.
+  const double variance =
+      ((kUsualNoiseWeight * kUsualNoise * kUsualNoise) + ((count - 1) * spread * spread)) /
+      (kUsualNoiseWeight + count - 1);
+  const double noise = std::sqrt(variance);
+
+  double lead = 0;  // Summed over the pairs, beyond the midpoint of the two hypotheses.
+  for (const double ratio : ratios) {
+    lead -= std::clamp(ratio, median - (1.5 * noise), median + (1.5 * noise)) + (kGain / 2);
+  }
+  const double evidence = lead * kGain / variance;
+  const double errors = lead / (noise * std::sqrt(count));
+
+  if (last) return errors >= kErrorsToWinAtLast ? Verdict::kWinner : Verdict::kNoBetter;
+  if (count >= kFewestPairsToWin && (evidence >= kEvidenceToWin || errors >= kErrorsToWin)) {
+    return Verdict::kWinner;
+  }
+  if (count >= kFewestPairsToLose && (evidence <= kEvidenceToLose || errors <= kErrorsToLose)) {
+    return Verdict::kNoBetter;
+  }
+  return Verdict::kUndecided;
+}
+
+}  // namespace hone

@@ -1,0 +1,1 @@
+hone_test(host_test SOURCES host_test.cc DEPS hone_host)

@@ -1,0 +1,156 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <limits>
+#include <random>
+#include <vector>
+
+#include "runner_agent/check/expectation.h"
+#include "runner_agent/check/test_data.h"
+#include "runner_agent/timing/verdict.h"
+
+namespace hone {
+namespace {
+
+struct Tally {
+  int wins = 0;  // Of 200.
+  double mean_pairs = 0;
+};
+
+// Alternations of a candidate that takes `ratio` times as long, on a machine whose speed drifts and
+// where one sample in twenty is interrupted.
+Tally Simulate(double ratio, double noise, unsigned seed) {
+  constexpr int kRuns = 200;
+  std::mt19937 random(seed);
+  std::normal_distribution<double> normal;
+  const auto interruption = [&] { return random() % 20 == 0 ? 3.0 : 1.0; };
+  Tally tally;
+  for (int run = 0; run < kRuns; ++run) {
+    std::vector<Pair> pairs;
+    Verdict verdict = Verdict::kUndecided;
+    while (verdict == Verdict::kUndecided) {
+      for (int i = 0; i < 3; ++i) {
+        const double drift = std::exp(0.2 * normal(random));
+        const double error = std::exp(noise * normal(random));
+        pairs.push_back({drift * ratio * error * interruption(), drift * interruption()});
+      }
+      verdict = Judge(pairs, pairs.size() >= 60);
+    }
+    tally.wins += verdict == Verdict::kWinner ? 1 : 0;
+    tally.mean_pairs += static_cast<double>(pairs.size()) / kRuns;
+  }
+  return tally;
+}
+
+TEST(VerdictTest, NoiseSeldomMovesTheBest) {
+  for (const double noise : {0.005, 0.025, 0.1}) EXPECT_LE(Simulate(1, noise, 1).wins, 6) << noise;
+}
+
+TEST(VerdictTest, AGainOfTwoPercentMovesItUnderUsualNoise) {
+  EXPECT_GE(Simulate(0.98, 0.025, 2).wins, 160);
+}
+
+TEST(VerdictTest, LargeDifferencesAreDecidedSoon) {
+  const Tally faster = Simulate(0.7, 0.1, 3);
+  EXPECT_GE(faster.wins, 198);
+  EXPECT_LT(faster.mean_pairs, 11);
+  const Tally slower = Simulate(1.1, 0.025, 4);
+  EXPECT_EQ(slower.wins, 0);
+  EXPECT_LT(slower.mean_pairs, 4);
+}
+
+TEST(VerdictTest, OnePairCanDropACandidateAndCannotCrownOne) {
+  EXPECT_EQ(Judge(std::vector<Pair>{{2, 1}}, false), Verdict::kClearLoser);
+  EXPECT_EQ(Judge(std::vector<Pair>{{1.1, 1}}, false), Verdict::kUndecided);
+  EXPECT_EQ(Judge(std::vector<Pair>{{0.1, 1}}, false), Verdict::kUndecided);
+}
+
+// The parameter is the most bytes to copy: with 0, outputs are kept as slabs.
+class ExpectationTest : public testing::TestWithParam<int64_t> {
+ protected:
+  static constexpr int64_t kElements = 100'003;
+
+  ExpectationTest() : baseline_(kElements) {
+    RandomBits random(1);
+    DrawTensor(tensor_, {.reals = {-1, 1}, .extremes = 1e-3}, random, baseline_.data());
+    baseline_[700] = std::numeric_limits<float>::infinity();
+    expectation_ = Expectation::Of(tensor_, baseline_.data(), {.absolute = 1e-6, .relative = 1e-6},
+                                   GetParam());
+    rounded_ = baseline_;
+    for (float& value : rounded_) value *= 1 + (random.Next() % 2 == 0 ? 2e-7F : -2e-7F);
+  }
+
+  bool WorstHolds(const std::vector<float>& output, int64_t element) const {
+    const std::vector<Dispute> disputes = expectation_->Compare(output.data());
+    return !disputes.empty() && disputes[0].first <= element &&
+           element < disputes[0].first + disputes[0].count;
+  }
+
+  Tensor tensor_ = {.role = Role::kOutput, .type = Type::kF32, .shape = {kElements}};
+  std::vector<float> baseline_;
+  std::vector<float> rounded_;
+  std::unique_ptr<Expectation> expectation_;
+};
+
+TEST_P(ExpectationTest, RoundingIsNoDispute) {
+  EXPECT_TRUE(expectation_->Compare(rounded_.data()).empty());
+}
+
+TEST_P(ExpectationTest, OneWrongElementIsFoundAnywhere) {
+  for (const int64_t element : {int64_t{0}, int64_t{701}, int64_t{51'200}, kElements - 1}) {
+    for (const float error : {1e-3F, std::numeric_limits<float>::quiet_NaN()}) {
+      std::vector<float> output = rounded_;
+      output[element] += error;
+      EXPECT_TRUE(WorstHolds(output, element)) << element << " " << error;
+    }
+  }
+}
+
+TEST_P(ExpectationTest, ALostInfinityAndAnExchangeAreFound) {
+  std::vector<float> output = rounded_;
+  output[700] = std::numeric_limits<float>::max();
+  EXPECT_TRUE(WorstHolds(output, 700));
+  output = rounded_;
+  std::swap(output[300], output[301]);
+  EXPECT_TRUE(WorstHolds(output, 300) || WorstHolds(output, 301));
+}
+
+TEST_P(ExpectationTest, AFaultRanksAboveAnyNumberOfSmallDisputes) {
+  for (float& value : rounded_) value *= 1.001F;
+  rounded_[90'000] += 5;
+  EXPECT_TRUE(WorstHolds(rounded_, 90'000));
+}
+
+INSTANTIATE_TEST_SUITE_P(CopiedAndInSlabs, ExpectationTest,
+                         testing::Values(Expectation::kMostBytesToCopy, 0));
+
+TEST(TestDataTest, EveryRecipeKeepsToAStatedRange) {
+  const std::vector<Tensor> tensors = {
+      {.type = Type::kI32, .shape = {500}, .range = DataRange{0, 6}},
+      {.type = Type::kI8, .shape = {500}, .range = DataRange{-100, -90}},
+      {.type = Type::kF32, .shape = {500}, .range = DataRange{10.5, 20}},
+      {.type = Type::kF32, .shape = {500}, .range = DataRange{-20, -10}},
+      {.type = Type::kF16, .shape = {500}, .range = DataRange{0.25, 0.5}},
+      {.type = Type::kF64, .shape = {500}, .range = DataRange{-0.5, 0.5}}};
+  RandomBits random(1);
+  std::vector<double> data(500);
+  for (const DataSet set : {DataSet::kRandom, DataSet::kWhole}) {
+    for (const Recipe& recipe : RecipesFor({}, set, {})) {
+      for (const Tensor& tensor : tensors) {
+        DrawTensor(tensor, recipe, random, data.data());
+        std::vector<double> values(500);
+        for (int i = 0; i < 500; ++i)
+          values[i] = LoadScalar(data.data(), tensor.type, i).AsDouble();
+        const DataRange range = tensor.range.value_or(DataRange{});
+        const auto [low, high] = std::ranges::minmax(values);
+        EXPECT_GE(low, range.low);
+        EXPECT_LE(high, range.high);
+        EXPECT_LT(low, high) << range.low << ".." << range.high;
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace hone

@@ -1,0 +1,266 @@
+#include "runner_agent/runner.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <string>
+#include <vector>
+
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "common/workload/parse.h"
+#include "runner_agent/cpu/child.h"
+#include "runner_agent/cpu/cpu_backend.h"
+#include "runner_agent/cpu/host_memory.h"
+#include "runner_agent/failure.h"
+#include "tests/support/status_matchers.h"
+
+namespace hone {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::HasSubstr;
+using testing::IsEmpty;
+
+constexpr std::string_view kGate =
+    "const W: f32[1000]\ninput X: f32[1000]\noutput Y[i:1000] = max(X[i] * W[i], 0)";
+
+std::string Contents(const std::string& path) {
+  std::ostringstream contents;
+  contents << std::ifstream(path).rdbuf();
+  return contents.str();
+}
+
+Entrant Planted(const std::string& name, Purpose purpose = Purpose::kTrial) {
+  return {name, std::make_shared<Kernel>(Kernel{name, Contents(PLANTED_KERNELS), 4000, 4000}),
+          purpose};
+}
+
+Batch BatchOf(std::string_view source, const std::string& baseline,
+              const std::vector<std::string>& candidates) {
+  Batch batch = {.workload = Must(ParseWorkload(source)),
+                 .target = HostTarget(),
+                 .baseline = Planted(baseline)};
+  for (const std::string& name : candidates) batch.candidates.push_back(Planted(name));
+  return batch;
+}
+
+MATCHER_P2(FailsWith, failure, message, "") {
+  *result_listener << arg.id << ": " << arg.timing.status();
+  return FailureOf(arg.timing.status()) == failure &&
+         absl::StrContains(arg.timing.status().message(), message);
+}
+
+MATCHER(Passes, "") {
+  *result_listener << arg.id << ": " << arg.timing.status();
+  return arg.timing.ok() && !arg.timing->samples.empty();
+}
+
+class RunnerTest : public testing::Test {
+ protected:
+  std::vector<TrialResult> Run(const Batch& batch) {
+    std::vector<TrialResult> results;
+    status_ = runner_.Run(batch, [&](const TrialResult& result) { results.push_back(result); });
+    return results;
+  }
+
+  Runner runner_{MakeCpuBackend()};
+  absl::Status status_;
+};
+
+struct Fault {
+  std::string kernel;
+  Failure failure;
+  std::string message;
+};
+
+class FaultTest : public RunnerTest, public testing::WithParamInterface<Fault> {};
+
+TEST_P(FaultTest, IsCaughtAndTheNextKernelPasses) {
+  const Fault& fault = GetParam();
+  Batch batch = BatchOf(kGate, "plain", {fault.kernel, "parallel"});
+  if (fault.failure == Failure::kTimeout) batch.options.call_limit = absl::Milliseconds(500);
+  EXPECT_THAT(Run(batch), testing::ElementsAre(FailsWith(fault.failure, fault.message), Passes()));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Planted, FaultTest,
+    testing::ValuesIn(std::vector<Fault>{
+        {"missing", Failure::kLoad, "missing_prepare"},
+        {"traps", Failure::kCrash, "SIGILL"},
+        {"aborts", Failure::kCrash, "SIGABRT"},
+        {"overflows_stack", Failure::kCrash, "SIGSEGV"},
+        {"reads_const_tensor", Failure::kCrash, "SIGSEGV"},
+        {"needs_alignment", Failure::kCrash, "misaligned"},
+        {"hangs", Failure::kTimeout, "within 500ms"},
+        {"writes_before_output", Failure::kOutOfBounds, "wrote to memory before Y: byte -4"},
+        {"writes_after_output", Failure::kOutOfBounds, "wrote to memory after Y: byte 4000"},
+        {"writes_far_after_output", Failure::kOutOfBounds, "after Y: byte 400000"},
+        {"writes_before_scratch", Failure::kOutOfBounds, "before its scratch"},
+        {"writes_after_scratch", Failure::kOutOfBounds, "after its scratch"},
+        {"prepares_too_much", Failure::kOutOfBounds, "after its constants"},
+        {"writes_input", Failure::kOutOfBounds, "byte 20 of X, which is read-only"},
+        {"writes_constants", Failure::kOutOfBounds, "of its constants, which is read-only"},
+        {"reads_after_input", Failure::kOutOfBounds, "read memory after X"},
+        {"one_wrong_value", Failure::kWrongResult, "Y[617]"},
+        {"skips_an_element", Failure::kWrongResult, "Y[617]"},
+        {"uses_old_output", Failure::kWrongResult, "Y[617]"},
+        {"uses_old_scratch", Failure::kWrongResult, "Y[617]"},
+        {"loses_nan", Failure::kWrongResult, "infinities and NaNs"},
+        {"opens_file", Failure::kForbiddenSyscall, "openat"},
+        {"opens_socket", Failure::kForbiddenSyscall, "socket"},
+    }),
+    [](const auto& info) { return info.param.kernel; });
+
+TEST_F(RunnerTest, OneDroppedTermOfALongSumIsCaughtOnEveryCandidate) {
+  for (const auto& [file, name] :
+       {std::pair{"edge/scalar_sum", "sum"}, std::pair{"norm", "norm"}}) {
+    const std::string prefix = name;
+    Batch batch = BatchOf(Contents(absl::StrCat(HONE_SOURCE_DIR "/workloads/", file, ".hone")),
+                          prefix + "_in_order", {prefix + "_by_lanes", prefix + "_drops_term"});
+    for (batch.seed = 0; batch.seed < 4; ++batch.seed) {
+      EXPECT_THAT(Run(batch), testing::ElementsAre(
+                                  Passes(), FailsWith(Failure::kWrongResult, "whole numbers")));
+    }
+  }
+}
+
+TEST_F(RunnerTest, AKernelThatIsNoSharedObjectOrTooLargeFailsAlone) {
+  Batch batch = BatchOf(kGate, "plain", {"plain", "plain", "parallel"});
+  batch.candidates[0].kernel = std::make_shared<Kernel>(Kernel{"plain", std::string(100, 'x')});
+  batch.candidates[1].kernel =
+      std::make_shared<Kernel>(Kernel{"plain", Contents(PLANTED_KERNELS), 4000, int64_t{1} << 50});
+  EXPECT_THAT(Run(batch),
+              testing::ElementsAre(FailsWith(Failure::kLoad, "ELF"),
+                                   FailsWith(Failure::kOutOfMemory, "1048576.00 GiB"), Passes()));
+}
+
+TEST_F(RunnerTest, AWrongBaselineIsReportedAndEndsTheBatch) {
+  for (const std::string baseline : {"loses_nan", "skips_an_element", "one_wrong_value"}) {
+    const std::vector<TrialResult> results = Run(BatchOf(kGate, baseline, {"plain", "parallel"}));
+    ASSERT_THAT(results, testing::Not(IsEmpty()));
+    EXPECT_EQ(results.back().id, baseline);
+    EXPECT_THAT(results.back(), FailsWith(Failure::kWrongResult, "should be"));
+  }
+}
+
+TEST_F(RunnerTest, AFailedIncumbentIsReportedAndReplaced) {
+  Batch batch = BatchOf(kGate, "plain", {"slow"});
+  batch.incumbent = Planted("traps");
+  const std::vector<TrialResult> results = Run(batch);
+  ASSERT_THAT(results, testing::ElementsAre(FailsWith(Failure::kCrash, "SIGILL"), Passes()));
+  EXPECT_TRUE(results[1].timing->wins);
+}
+
+TEST_F(RunnerTest, AWinnerIsTheReferenceForTheRestOfTheBatchInEitherCacheMode) {
+  for (const CacheMode cache : {CacheMode::kWarm, CacheMode::kCold}) {
+    Batch batch = BatchOf(kGate, "plain", {"slow", "plain", "slow"});
+    batch.target.cache = cache;
+    const std::vector<TrialResult> results = Run(batch);
+    ASSERT_THAT(results, testing::ElementsAre(Passes(), Passes(), Passes()));
+    EXPECT_TRUE(results[0].timing->wins);
+    EXPECT_EQ(results[0].reference_id, "");
+    EXPECT_TRUE(results[1].timing->wins);
+    EXPECT_LT(results[1].timing->ratio, 1);
+    EXPECT_EQ(results[1].reference_id, "slow");
+    EXPECT_FALSE(results[2].timing->wins);
+    EXPECT_GT(results[2].timing->ratio, 1);
+    EXPECT_EQ(results[2].reference_id, "plain");
+  }
+}
+
+TEST_F(RunnerTest, AJobSetsTheRepeatsAndTheTimeLimit) {
+  Batch batch = BatchOf(kGate, "slow", {"slow", "plain"});
+  batch.options.repeats = 70;
+  const std::vector<TrialResult> results = Run(batch);
+  ASSERT_THAT(results, testing::ElementsAre(Passes(), Passes()));
+  for (const TrialResult& result : results) EXPECT_GE(result.timing->samples.size(), 70);
+
+  batch = BatchOf(kGate, "plain", {"slow"});
+  batch.options.call_limit = absl::Microseconds(1);
+  EXPECT_THAT(Run(batch), testing::ElementsAre(FailsWith(Failure::kTimeout, "1us")));
+}
+
+TEST_F(RunnerTest, MeasuringAndCheckingApplyTheStrictChecksToALoser) {
+  for (const Purpose purpose : {Purpose::kMeasure, Purpose::kCheck}) {
+    Batch batch = BatchOf(kGate, "plain", {});
+    batch.incumbent = Planted("plain");
+    batch.candidates = {Planted("loses_nan", purpose)};
+    EXPECT_THAT(Run(batch), testing::ElementsAre(FailsWith(Failure::kWrongResult, "NaN")));
+  }
+}
+
+TEST_F(RunnerTest, ACancelledTrialIsNoOutcome) {
+  Batch batch = BatchOf(kGate, "plain", {"plain"});
+  batch.options.cancelled = [asked = 0]() mutable { return ++asked > 1; };
+  EXPECT_THAT(Run(batch), IsEmpty());
+  EXPECT_THAT(status_, IsOk());
+}
+
+TEST_F(RunnerTest, DataIsRedrawnUntilOutputsAreFiniteOrARangeIsAskedFor) {
+  Batch batch =
+      BatchOf("input X: f32[1]\noutput Y[] = log(X[0])", "log_of_x", {"log_of_x_less_100"});
+  for (batch.seed = 0; batch.seed < 4; ++batch.seed) {
+    EXPECT_THAT(Run(batch), testing::ElementsAre(FailsWith(Failure::kWrongResult, "Y[]")));
+  }
+
+  const std::string shifted = "\noutput Y[] = log(X[0] - 100)";
+  const std::string kernel = "log_of_x_less_100";
+  EXPECT_THAT(Run(BatchOf("input X: f32[1]" + shifted, kernel, {kernel})), IsEmpty());
+  EXPECT_THAT(status_, StatusIs(absl::StatusCode::kInvalidArgument,
+                                AllOf(HasSubstr("'Y'"), HasSubstr("ranges"))));
+  EXPECT_THAT(Run(BatchOf("input X: f32[1] in 101..200" + shifted, kernel, {kernel})),
+              testing::ElementsAre(Passes()));
+}
+
+TEST_F(RunnerTest, AWorkloadTooLargeForMemoryIsRefusedWithBothNumbers) {
+  Run(BatchOf("input X: f32[1000000, 1000000]\noutput Y[] = X[0, 0]", "plain", {"plain"}));
+  EXPECT_THAT(status_, StatusIs(absl::StatusCode::kInvalidArgument,
+                                ContainsRegex("needs 11175.87 GiB.* has [0-9.]+ GiB available")));
+}
+
+TEST_F(RunnerTest, ATargetWithMoreThreadsThanCoresIsRefused) {
+  Batch batch = BatchOf(kGate, "plain", {"plain"});
+  ++batch.target.threads;
+  Run(batch);
+  EXPECT_THAT(status_, StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("cannot serve")));
+}
+
+TEST(HostMemoryTest, TheTightestOfTheMachineAndItsCgroupsCounts) {
+  const std::filesystem::path root = std::filesystem::path(std::getenv("HONE_LOCK_DIR")) / "root";
+  const auto write = [&](const std::string& path, const std::string& text) {
+    std::filesystem::create_directories((root / path).parent_path());
+    std::ofstream(root / path) << text;
+  };
+  write("proc/meminfo", "MemTotal: 99 kB\nMemAvailable:   50 kB\n");
+  EXPECT_EQ(AvailableHostBytes(root), 50 * 1024);
+
+  write("proc/self/cgroup", "4:memory:/a\n0::/job/step\n");
+  write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  write("sys/fs/cgroup/job/memory.max", "40000\n");
+  write("sys/fs/cgroup/job/memory.stat", "anon 1000\nfile 30000\nshmem 500\n");
+  EXPECT_EQ(AvailableHostBytes(root), 38500);
+
+  write("sys/fs/cgroup/memory/a/memory.limit_in_bytes", "20000\n");
+  EXPECT_EQ(AvailableHostBytes(root), 20000);
+}
+
+}  // namespace
+}  // namespace hone
+
+int main(int argc, char** argv) {
+  hone::ServeIfSandboxChild(argc, argv);
+  testing::InitGoogleMock(&argc, argv);
+  std::string folder = testing::TempDir() + "hone-runner-XXXXXX";
+  HONE_CHECK(mkdtemp(folder.data()) != nullptr);
+  setenv("HONE_LOCK_DIR", folder.c_str(), 1);
+  const int status = RUN_ALL_TESTS();
+  std::error_code ignored;
+  std::filesystem::remove_all(folder, ignored);
+  return status;
+}
