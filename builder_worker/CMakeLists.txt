@@ -9,4 +9,15 @@ add_library(hone_llvm_libraries INTERFACE)
 target_include_directories(hone_llvm_libraries SYSTEM INTERFACE ${HONE_LLVM_INCLUDE_DIR})
 target_link_libraries(hone_llvm_libraries INTERFACE ${HONE_LLVM_LIBRARY_DIR}/libLLVM-19.so)
 
+# GCC takes the operator new that llvm::User defines for a mismatch with its operator delete.
+target_compile_options(hone_llvm_libraries INTERFACE
+                       $<$<CXX_COMPILER_ID:GNU>:-Wno-mismatched-new-delete>)
+
 hone_add_subdirectories()
+
+hone_library(hone_compile SOURCES compile.cc DEPS hone_cpu)
+
+find_package(CLI11 REQUIRED)
+hone_program(hone-builder SOURCES main.cc DEPS hone_builder_work hone_rpc hone_runtime CLI11::CLI11)
+# Flag parsing takes twice as long to compile with optimisation.
+set_source_files_properties(main.cc PROPERTIES COMPILE_OPTIONS -O0)

@@ -4,8 +4,8 @@
 #include "builder_worker/cpu/math.h"
 #include "builder_worker/cpu/operations.h"
 
-// Left to itself, LLVM converts 16-bit floats by calling compiler-rt, which a built library does not
-// have, and saturates one lane at a time. So these conversions are spelled out.
+// Left to itself, LLVM converts 16-bit floats by calling compiler-rt, which a built library does
+// not have, and saturates one lane at a time. So these conversions are spelled out.
 
 namespace hone {
 namespace {
@@ -43,14 +43,14 @@ Value* ShiftRounding(Builder& builder, Value* bits, int count) {
 }
 
 Value* SingleFromBrain(Builder& builder, Value* brain) {
-  return Single(builder,
-                builder.CreateShl(builder.CreateZExt(brain, Like(brain, builder.getInt32Ty())), 16));
+  return Single(
+      builder, builder.CreateShl(builder.CreateZExt(brain, Like(brain, builder.getInt32Ty())), 16));
 }
 
 Value* BrainFromSingle(Builder& builder, Value* single) {
   Value* rounded = ShiftRounding(builder, Bits(builder, single), 16);
-  rounded =
-      builder.CreateSelect(builder.CreateFCmpUNO(single, single), Integer(rounded, 0x7fc0), rounded);
+  rounded = builder.CreateSelect(builder.CreateFCmpUNO(single, single), Integer(rounded, 0x7fc0),
+                                 rounded);
   return builder.CreateTrunc(rounded, Like(single, builder.getInt16Ty()));
 }
 
@@ -159,7 +159,8 @@ Value* OperationEmitter::Cast(Value* value, Type from, Type to) {
                                  : Cast(value, from, Type::kF64);
       from = Type::kF64;
     }
-    value = from == Type::kF64 ? OddSingleFromDouble(builder_, value) : Cast(value, from, Type::kF32);
+    value =
+        from == Type::kF64 ? OddSingleFromDouble(builder_, value) : Cast(value, from, Type::kF32);
     if (to == Type::kBF16) return BrainFromSingle(builder_, value);
     return f16c ? HalfFromSingleByF16c(builder_, value) : HalfFromSingle(builder_, value);
   }

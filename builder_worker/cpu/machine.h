@@ -28,8 +28,8 @@ class Machine {
   // Gives a function the target's attributes, full-width vectors among them.
   void Configure(llvm::Function& function) const;
 
-  // Verifies the module and runs the few passes that explicit vector code needs. Nothing is inlined,
-  // unrolled or vectorised.
+  // Verifies the module and runs the few passes that explicit vector code needs. Nothing is
+  // inlined, unrolled or vectorised.
   void Optimize(llvm::Module& module) const;
 
   // Each leaves the module unfit for further use.

@@ -20,8 +20,8 @@ constexpr int kFractionBits = 23;
 constexpr int kExponentBias = 127;
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
-// Adding this rounds a small number to an integer, which is left in the low bits of the sum. Shifted
-// left by kFractionBits, the sum's bits are then those of a power of two.
+// Adding this rounds a small number to an integer, which is left in the low bits of the sum.
+// Shifted left by kFractionBits, the sum's bits are then those of a power of two.
 constexpr float kRounder = 0x1.8p23F + kExponentBias;
 
 // ln 2 in two parts. The first is short, so that its product with an exponent is exact.
@@ -75,7 +75,8 @@ Value* MathEmitter::Exp(Value* x) {
 // exp(x - n ln 2), for the nearest n.
 Value* MathEmitter::ExpOfRemainder(Value* x, Value* n) {
   Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
-  return Polynomial(r, {1, 0.999999702F, 0.499991477F, 0.166676491F, 0.0418981984F, 0.00828965101F});
+  return Polynomial(r,
+                    {1, 0.999999702F, 0.499991477F, 0.166676491F, 0.0418981984F, 0.00828965101F});
 }
 
 // With x = 2^n (1 + f) and 1 + f within a factor of sqrt 2 from 1, this is n ln 2 + log(1 + f).

@@ -53,7 +53,8 @@ Value* CallLibm(Builder& builder, std::string name, std::span<Value* const> oper
   Value* result = llvm::PoisonValue::get(type);
   for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
     std::vector<Value*> arguments;
-    for (Value* operand : operands) arguments.push_back(builder.CreateExtractElement(operand, lane));
+    for (Value* operand : operands)
+      arguments.push_back(builder.CreateExtractElement(operand, lane));
     result = builder.CreateInsertElement(result, call(arguments), lane);
   }
   return result;

@@ -6,12 +6,12 @@
 #include "common/runtime/pool.h"
 #include "common/runtime/runtime.h"
 
-// Symbols cannot join libraries that were loaded with RTLD_LOCAL, or a program that exports none. So
-// each copy of the runtime has an ELF note that leads to its pointer to the pool, and a copy that
-// has none yet reads the notes of all the loaded modules.
+// Symbols cannot join libraries that were loaded with RTLD_LOCAL, or a program that exports none.
+// So each copy of the runtime has an ELF note that leads to its pointer to the pool, and a copy
+// that has none yet reads the notes of all the loaded modules.
 
 #define HONE_QUOTED(text) #text
-#define HONE_POOL_NOTE(version)                 \
+#define HONE_POOL_NOTE(version) \
   ".pushsection .note.hone, \"a\", @note\n"     \
   ".balign 4\n"                                 \
   ".long 5, 4, " HONE_QUOTED(version) "\n"      \
@@ -60,8 +60,8 @@ int AdoptPoolOf(dl_phdr_info* module, size_t /*size*/, void* /*unused*/) {
   return 0;
 }
 
-// Runs as a callback of dl_iterate_phdr for the sake of the loader's lock, which is the one lock that
-// all copies have in common. The pool is never freed, since any copy may outlive this one.
+// Runs as a callback of dl_iterate_phdr for the sake of the loader's lock, which is the one lock
+// that all copies have in common. The pool is never freed, since any copy may outlive this one.
 int AdoptOrMakePool(dl_phdr_info* /*module*/, size_t /*size*/, void* /*unused*/) {
   if (dl_iterate_phdr(AdoptPoolOf, nullptr) != 0) return 1;
   void* memory =

@@ -118,7 +118,8 @@ void Post(Pool& pool, int lanes, Progress progress, const Pool::Job& job) {
   uint32_t sleepers = 0;
   for (int i = 1; i < lanes; ++i) {
     Sleep sleep = pool.lanes[i].sleep.load(kRelaxed);
-    if (sleep == Sleep::kAsleep && pool.lanes[i].sleep.compare_exchange_strong(sleep, Sleep::kWoken)) {
+    if (sleep == Sleep::kAsleep &&
+        pool.lanes[i].sleep.compare_exchange_strong(sleep, Sleep::kWoken)) {
       sleepers |= AlarmBit(i);
     }
   }
@@ -209,8 +210,8 @@ void RunJob(Pool& pool, const Pool::Job& job) {
   for (int i = 1; i < job.lanes; ++i) {
     if (!Claim(pool.lanes[i], Progress::kIdle)) continue;
     RunLane(job, i);
-    crowded |= pool.lanes[i].sleep.load(kRelaxed) == Sleep::kWoken ||
-               pool.core[i].load(kRelaxed) == core;
+    crowded |=
+        pool.lanes[i].sleep.load(kRelaxed) == Sleep::kWoken || pool.core[i].load(kRelaxed) == core;
   }
   for (int i = 1; i < job.lanes; ++i) {
     WaitUntil([&] { return pool.lanes[i].progress.load(kAcquire) == Progress::kIdle; });

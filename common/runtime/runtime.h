@@ -3,15 +3,16 @@
 #include <cstdint>
 
 // What kernels run on, in a runner and in a built library alike. This code is linked into every
-// built library, so it uses libc alone. A program may hold many copies of it, from several releases:
-// the symbols are weak, and their version changes with their meaning or with the pool's layout.
+// built library, so it uses libc alone. A program may hold many copies of it, from several
+// releases: the symbols are weak, and their version changes with their meaning or with the pool's
+// layout.
 #define HONE_RUNTIME_API extern "C" __attribute__((visibility("hidden")))
 // Marks a definition. A weak declaration would not draw its object out of a static library.
 #define HONE_RUNTIME_DEFINITION __attribute__((weak))
 
-// A ParallelFor on the process's one thread pool. A worker number keeps its thread from call to call
-// unless that thread is late, and number 0 runs on the caller's. Tasks see the caller's rounding and
-// denormal modes. A caller that finds the pool busy runs its tasks itself.
+// A ParallelFor on the process's one thread pool. A worker number keeps its thread from call to
+// call unless that thread is late, and number 0 runs on the caller's. Tasks see the caller's
+// rounding and denormal modes. A caller that finds the pool busy runs its tasks itself.
 HONE_RUNTIME_API void HoneV1ParallelFor(void (*task)(void* closure, int32_t worker), void* closure,
                                         int32_t workers);
 

@@ -1,0 +1,198 @@
+#include "builder_worker/daemon/work.h"
+
+#include <algorithm>
+#include <csignal>
+#include <list>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "builder_worker/compile.h"
+#include "builder_worker/link/library.h"
+#include "builder_worker/link/link.h"
+#include "common/base/check.h"
+#include "common/base/status.h"
+#include "common/host/core_lock.h"
+#include "common/rpc/logging.h"
+#include "common/rpc/messages.h"
+#include "common/schedule/template.h"
+#include "llvm/Config/llvm-config.h"
+
+namespace hone {
+
+extern const char kCompilerSourceHash[];  // Written by source_hash.cmake.
+
+namespace {
+
+// The last few workloads, parsed. A job sends the same one thousands of times.
+class WorkloadCache {
+ public:
+  // Valid until the next call.
+  absl::StatusOr<const Workload*> Get(const v1::WorkloadSpec& spec) {
+    Key key = {spec.source(), {spec.params().begin(), spec.params().end()}};
+    if (const auto found = std::ranges::find(entries_, key, &Entry::first);
+        found != entries_.end()) {
+      entries_.splice(entries_.begin(), entries_, found);
+    } else {
+      HONE_ASSIGN_OR_RETURN(Workload workload, ResolveWorkload(spec));
+      entries_.emplace_front(std::move(key), std::move(workload));
+      if (entries_.size() > kCapacity) entries_.pop_back();
+    }
+    return &entries_.front().second;
+  }
+
+ private:
+  using Key = std::pair<std::string, std::map<std::string, std::string>>;
+  using Entry = std::pair<Key, Workload>;
+  static constexpr size_t kCapacity = 64;
+
+  std::list<Entry> entries_;  // The latest first.
+};
+
+absl::StatusOr<Schedule> ReadSchedule(const std::string& text, const Workload& workload,
+                                      const Target& target) {
+  HONE_ASSIGN_OR_RETURN(const Template fixed, Template::Parse(text, workload, target));
+  return fixed.Instantiate(fixed.InitialValues());
+}
+
+absl::Status Compile(const v1::CompileWork& work, const Workload& workload, const Target& target,
+                     v1::Kernel& kernel) {
+  HONE_ASSIGN_OR_RETURN(const Schedule schedule, ReadSchedule(work.schedule(), workload, target));
+  HONE_ASSIGN_OR_RETURN(KernelObject object, CompileKernel(workload, schedule, target));
+  if (target.device == Device::kCpu) {
+    const std::string_view objects[] = {object.code};
+    HONE_ASSIGN_OR_RETURN(*kernel.mutable_shared_object(), LinkSharedObject(objects));
+  }
+  kernel.set_symbol(std::move(object.symbol));
+  kernel.set_object(std::move(object.code));
+  kernel.set_constant_bytes(object.constant_bytes);
+  kernel.set_scratch_bytes(object.scratch_bytes);
+  kernel.set_compiler(CompilerName());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<KernelForm> FormOf(v1::KernelForm form) {
+  switch (form) {
+    case v1::KERNEL_FORM_LOOPS:
+      return KernelForm::kLoops;
+    case v1::KERNEL_FORM_LLVM:
+      return KernelForm::kLlvm;
+    case v1::KERNEL_FORM_ASM:
+      return KernelForm::kAssembly;
+    case v1::KERNEL_FORM_CUDA:
+      return KernelForm::kCuda;
+    default:
+      return absl::InvalidArgumentError(absl::StrCat("a builder cannot show kernel form ", form));
+  }
+}
+
+absl::Status Show(const v1::ShowWork& work, const Workload& workload, const Target& target,
+                  std::string& text) {
+  HONE_ASSIGN_OR_RETURN(const KernelForm form, FormOf(work.form()));
+  HONE_ASSIGN_OR_RETURN(const Schedule schedule, ReadSchedule(work.schedule(), workload, target));
+  HONE_ASSIGN_OR_RETURN(text, ShowKernel(workload, schedule, target, form));
+  return absl::OkStatus();
+}
+
+absl::Status Package(const v1::LibraryWork& work, const Workload& workload, const Target& target,
+                     v1::Library& files) {
+  const v1::Kernel& kernel = work.kernel();
+  Program program = ProgramOf(workload, target,
+                              {.symbol = kernel.symbol(),
+                               .code = kernel.object(),
+                               .constant_bytes = kernel.constant_bytes(),
+                               .scratch_bytes = kernel.scratch_bytes()});
+  const std::string notes =
+      absl::StrCat("workload key: ", WorkloadKey(workload), "\ncompiler: ", kernel.compiler(),
+                   "\nschedule:\n", work.schedule());
+  HONE_ASSIGN_OR_RETURN(Library library, BuildLibrary(std::move(program), work.name(), notes));
+  const auto add = [&](std::string name, std::string& data) {
+    v1::File& file = *files.add_files();
+    file.set_name(std::move(name));
+    file.set_data(std::move(data));
+  };
+  add("lib" + work.name() + ".so", library.shared_object);
+  add("lib" + work.name() + ".a", library.archive);
+  add(work.name() + ".h", library.header);
+  return absl::OkStatus();
+}
+
+absl::Status Do(const v1::Lease& lease, WorkloadCache& workloads, v1::Report& report) {
+  HONE_ASSIGN_OR_RETURN(const Workload* workload, workloads.Get(lease.workload()));
+  HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(lease.target()));
+  switch (lease.work_case()) {
+    case v1::Lease::kCompile:
+      return Compile(lease.compile(), *workload, target, *report.mutable_kernel());
+    case v1::Lease::kShow:
+      return Show(lease.show(), *workload, target, *report.mutable_text());
+    case v1::Lease::kLibrary:
+      return Package(lease.library(), *workload, target, *report.mutable_library());
+    default:
+      return absl::UnimplementedError("a builder does not do this kind of work");
+  }
+}
+
+v1::Outcome OutcomeOf(const absl::Status& failure) {
+  if (absl::IsDeadlineExceeded(failure)) return v1::OUTCOME_COMPILE_TIMEOUT;
+  if (absl::IsAborted(failure) || absl::IsResourceExhausted(failure)) {
+    return v1::OUTCOME_COMPILE_CRASH;
+  }
+  return v1::OUTCOME_COMPILE_ERROR;
+}
+
+absl::StatusOr<v1::Report> AskChild(const v1::Lease& lease, Supervisor& supervisor,
+                                    const Reporter& reporter) {
+  const CoreLock turn = CoreLock::ForWork();
+  if (reporter.Cancelled()) return absl::CancelledError();
+  HONE_ASSIGN_OR_RETURN(const std::string answer, supervisor.Ask(lease.SerializeAsString(), [&] {
+    return reporter.Cancelled();
+  }));
+  v1::Report report;
+  if (!report.ParseFromString(answer))
+    return absl::AbortedError("the compiler's answer is garbled");
+  if (report.has_error()) return FromError(report.error());
+  return report;
+}
+
+}  // namespace
+
+std::string CompilerName() {
+  return absl::StrCat("hone ", std::string(HoneVersion()), " (", kCompilerSourceHash, "), LLVM ",
+                      LLVM_VERSION_STRING);
+}
+
+absl::Status Delegate(const v1::Lease& lease, Supervisor& supervisor, Reporter& reporter) {
+  absl::StatusOr<v1::Report> report = AskChild(lease, supervisor, reporter);
+  const absl::Status status = report.status();
+  if (absl::IsCancelled(status)) return absl::OkStatus();
+  if (!status.ok()) {
+    if (!absl::IsInvalidArgument(status)) {
+      Log(Severity::kWarning, "build failed", {{"lease", lease.id()}, {"why", status.message()}});
+    }
+    if (!lease.has_compile() || absl::IsUnavailable(status)) return status;
+    v1::CompileFailure& failure = *report.emplace().mutable_compile_failure();
+    failure.set_outcome(OutcomeOf(status));
+    failure.set_message(std::string(status.message()));
+  }
+  reporter.Send(*std::move(report));
+  return absl::OkStatus();
+}
+
+void ServeParent() {
+  // A terminal or a service manager signals the whole group. The parent decides what then ends.
+  std::signal(SIGINT, SIG_IGN);
+  std::signal(SIGTERM, SIG_IGN);
+  Channel parent = ChannelToParent();
+  WorkloadCache workloads;
+  for (auto request = parent.Receive(); request.ok(); request = parent.Receive()) {
+    v1::Lease lease;
+    HONE_CHECK(lease.ParseFromString(*request));
+    v1::Report report;
+    if (const absl::Status status = Do(lease, workloads, report); !status.ok()) {
+      *report.mutable_error() = ToError(status);
+    }
+    if (!parent.Send(report.SerializeAsString()).ok()) return;
+  }
+}
+
+}  // namespace hone

@@ -1,0 +1,144 @@
+#include "builder_worker/link/header.h"
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "common/base/check.h"
+
+namespace hone {
+namespace {
+
+constexpr char kHeader[] = R"(/* lib$NAME, built by hone.
+ *
+$SUMMARY */
+
+#ifndef HONE_LIBRARY_$NAME_H_
+#define HONE_LIBRARY_$NAME_H_
+
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct $NAME_kernel $NAME_kernel;
+
+/* Copies and packs the constants, and allocates all that a run needs. NULL on failure. */
+$NAME_kernel* $NAME_create($CONSTANTS);
+
+/* Tensors are dense, row-major and aligned to their element; an output overlaps no other tensor.
+ * A handle runs on one thread at a time, and different handles may run at once. 0 on success. */
+int $NAME_run($NAME_kernel* kernel, $ARGUMENTS);
+
+/* Takes NULL too. */
+void $NAME_destroy($NAME_kernel* kernel);
+
+/* Why this thread's last failed call failed; empty if none has. */
+const char* $NAME_error(void);
+
+/* The same as $NAME_create and $NAME_run, with the tensors in an array. */
+$NAME_kernel* $NAME_create_from(const void* const* constants);
+int $NAME_run_with($NAME_kernel* kernel, void* const* arguments);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
+)";
+
+// Keywords of C and C++, the usual macros that are not in capitals, and our own parameter.
+constexpr char kTakenWords[] =
+    " I alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await"
+    " co_return co_yield compl complex concept const const_cast consteval constexpr constinit"
+    " continue decltype default delete do double dynamic_cast else enum errno explicit export "
+    "extern"
+    " false float for friend goto if imaginary inline int kernel linux long mutable namespace new"
+    " noexcept noreturn not not_eq nullptr operator or or_eq private protected public register"
+    " reinterpret_cast requires restrict return short signed sizeof static static_assert "
+    "static_cast"
+    " stderr stdin stdout struct switch template this thread_local throw true try typedef typeid"
+    " typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor "
+    "xor_eq ";
+
+// One line that can neither end a comment nor splice the next line to itself.
+std::string CommentText(std::string_view text) {
+  std::string safe;
+  for (char c : text) {
+    if (!absl::ascii_isprint(c) || c == '\\') c = '_';
+    const std::string pair = {safe.empty() ? ' ' : safe.back(), c};
+    if (pair == "*/" || pair == "/*" || pair == "??") safe += ' ';
+    safe += c;
+  }
+  return safe;
+}
+
+// Whether `name` is an ordinary identifier in any program that is likely to include the header.
+bool CanNameParameter(std::string_view name) {
+  const bool like_a_macro = name.size() > 2 && std::ranges::none_of(name, absl::ascii_islower);
+  return IsIdentifier(name) && !like_a_macro && !name.starts_with('_') && !name.ends_with("_t") &&
+         !absl::StrContains(kTakenWords, absl::StrCat(" ", std::string(name), " "));
+}
+
+std::string CType(Type type) {
+  if (type == Type::kF32) return "float";
+  if (type == Type::kF64) return "double";
+  return absl::StrCat(IsSignedInteger(type) ? "int" : "uint", 8 * SizeOf(type), "_t");
+}
+
+std::string Parameters(const Program& program, std::span<const TensorId> ids) {
+  if (ids.empty()) return "void";
+  return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
+    const Tensor& tensor = program.tensors[id];
+    absl::StrAppend(text, tensor.role == Role::kOutput ? "" : "const ", CType(tensor.type), "* ",
+                    CanNameParameter(tensor.name)
+                        ? tensor.name
+                        : absl::StrCat("/* ", CommentText(tensor.name), " */"));
+  });
+}
+
+std::string Summary(const Program& program, std::string_view notes) {
+  std::vector<std::string> lines;
+  for (const Tensor& tensor : program.tensors) {
+    if (tensor.role == Role::kIntermediate) continue;
+    const char* role = tensor.role == Role::kConst   ? "const "
+                       : tensor.role == Role::kInput ? "input "
+                                                     : "output ";
+    lines.push_back(absl::StrCat(role, tensor.name, ": ", std::string(TypeName(tensor.type)), "[",
+                                 absl::StrJoin(tensor.shape, ", "), "]"));
+  }
+  lines.emplace_back();
+  lines.push_back("target: " + TargetText(program.target));
+  const std::vector<std::string> noted =
+      absl::StrSplit(std::string(notes), '\n', absl::SkipEmpty());
+  lines.insert(lines.end(), noted.begin(), noted.end());
+  std::string summary;
+  for (const std::string& line : lines) {
+    absl::StrAppend(&summary, line.empty() ? " *" : " * ", CommentText(line), "\n");
+  }
+  return summary;
+}
+
+}  // namespace
+
+bool IsIdentifier(std::string_view name) {
+  return !name.empty() && !absl::ascii_isdigit(name.front()) &&
+         std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
+}
+
+std::string LibraryHeader(const Program& program, std::string_view name, std::string_view notes) {
+  HONE_CHECK(IsIdentifier(name));
+  return absl::StrReplaceAll(kHeader, {{"$NAME", std::string(name)},
+                                       {"$SUMMARY", Summary(program, notes)},
+                                       {"$CONSTANTS", Parameters(program, program.Constants())},
+                                       {"$ARGUMENTS", Parameters(program, program.Arguments())}});
+}
+
+}  // namespace hone

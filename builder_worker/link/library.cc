@@ -1,0 +1,90 @@
+#include "builder_worker/link/library.h"
+
+#include <dlfcn.h>
+#include <gnu/lib-names.h>
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/escaping.h"
+#include "absl/strings/str_cat.h"
+#include "builder_worker/link/entry_points.h"
+#include "builder_worker/link/header.h"
+#include "builder_worker/link/link.h"
+#include "builder_worker/runtime/embedded.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+constexpr size_t kLongestName = 200;  // Leaves room within a file name's 255 bytes.
+
+absl::Status CheckName(const std::string& name) {
+  if (name.size() > kLongestName) {
+    return absl::InvalidArgumentError(absl::StrCat("a library's name has at most ", kLongestName,
+                                                   " characters, and this has ", name.size()));
+  }
+  if (!IsIdentifier(name)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("'", absl::Utf8SafeCEscape(name),
+                     "' cannot name a library: it must be a C identifier, of letters, digits and "
+                     "underscores, that does not start with a digit"));
+  }
+  static void* const kLibc = dlopen(LIBC_SO, RTLD_LAZY);
+  for (const char* suffix : {"_create", "_run", "_destroy", "_error"}) {
+    if (dlsym(kLibc, (name + suffix).c_str()) != nullptr) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("'", name, "' cannot name a library: the C library already has a function ",
+                       name, suffix));
+    }
+  }
+  return absl::OkStatus();
+}
+
+// Gives each distinct kernel symbols that belong to this library. Two libraries from different
+// releases may otherwise hold different code, with different needs for scratch, under one symbol.
+absl::StatusOr<std::vector<ArchiveMember>> AdoptKernels(Program& program, const std::string& name) {
+  std::vector<ArchiveMember> members;
+  std::map<std::string, std::string> adopted;
+  for (Program::Call& call : program.calls) {
+    KernelObject& kernel = call.kernel;
+    const auto [entry, is_new] =
+        adopted.try_emplace(kernel.symbol, absl::StrCat(name, ".kernel", members.size()));
+    const auto& [from, to] = *entry;
+    kernel.symbol = to;
+    if (!is_new) continue;
+    HONE_ASSIGN_OR_RETURN(std::string object,
+                          WithPrivateSymbols(kernel.code, {{from + "_prepare", to + "_prepare"},
+                                                           {from + "_run", to + "_run"}}));
+    members.push_back({to + ".o", std::move(object)});
+  }
+  return members;
+}
+
+}  // namespace
+
+absl::StatusOr<Library> BuildLibrary(Program program, const std::string& name,
+                                     std::string_view notes) {
+  HONE_RETURN_IF_ERROR(CheckName(name));
+  if (program.target.device != Device::kCpu) {
+    return absl::InvalidArgumentError("libraries can be built for CPU targets only");
+  }
+  HONE_ASSIGN_OR_RETURN(std::vector<ArchiveMember> members, AdoptKernels(program, name));
+  HONE_ASSIGN_OR_RETURN(std::string entry_points, CompileEntryPoints(program, name));
+  members.push_back({name + ".o", std::move(entry_points)});
+  members.push_back({"hone.runtime.o", std::string(RuntimeObject())});
+
+  std::vector<std::string_view> objects;
+  objects.reserve(members.size());
+  for (const ArchiveMember& member : members) objects.emplace_back(member.object);
+  LinkOptions options = {.soname = "lib" + name + ".so"};
+  options.needed.emplace_back("libpthread.so.0");  // A part of libc only since glibc 2.34.
+
+  Library library = {.header = LibraryHeader(program, name, notes)};
+  HONE_ASSIGN_OR_RETURN(library.shared_object, LinkSharedObject(objects, options));
+  HONE_ASSIGN_OR_RETURN(library.archive, MakeArchive(members));
+  return library;
+}
+
+}  // namespace hone
