@@ -9,6 +9,7 @@ namespace hone {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLargest = std::numeric_limits<double>::max();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr RealBounds kOnlyNan = {kNan, kInfinity, -kInfinity, true};
 
@@ -81,6 +82,7 @@ RealBounds Round(const RealBounds& bounds, Type type, double roundings) {
   return Widen(bounds, type, roundings, ArithmeticOf(type).smallest);
 }
 
+bool IsInfinite(const RealBounds& a) { return a.low == kInfinity || a.high == -kInfinity; }
 bool MayBeInfinite(const RealBounds& a) { return a.low == -kInfinity || a.high == kInfinity; }
 
 RealBounds Multiply(Type type, const RealBounds& a, const RealBounds& b) {
@@ -90,8 +92,13 @@ RealBounds Multiply(Type type, const RealBounds& a, const RealBounds& b) {
   // A product with a literal zero may be skipped, and literals are not told from other zeros here.
   if ((a.low == 0 && a.high == 0) || (b.low == 0 && b.high == 0)) return {value, 0, 0, may_be_nan};
   if (a.only_nan() || b.only_nan()) return kOnlyNan;
-  const RealBounds product =
+  RealBounds product =
       Spanning(value, {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high}, may_be_nan);
+  // Inside a fused multiply-add, a product that overflows our f64 is still finite.
+  if (!IsInfinite(a) && !IsInfinite(b)) {
+    product.low = std::min(product.low, kLargest);
+    product.high = std::max(product.high, -kLargest);
+  }
   const bool exact = a.is_point() && b.is_point() && IsSingle(a.low) && IsSingle(b.low) &&
                      (type == Type::kF64 || IsSingle(product.low));
   return exact ? product : Round(product, type, 1);
@@ -130,7 +137,7 @@ RealBounds Approximate(const RealBounds& bounds, Type type, double roundings = k
 // Sine or cosine, neither of which is steeper than 1.
 RealBounds Wave(Op op, Type type, const RealBounds& a) {
   const double value = ApplyToReals(op, a.value, 0);
-  if (MayBeInfinite(a)) return a.low == a.high ? kOnlyNan : Approximate({value, -1, 1, true}, type);
+  if (MayBeInfinite(a)) return IsInfinite(a) ? kOnlyNan : Approximate({value, -1, 1, true}, type);
   const double middle = a.low / 2 + a.high / 2;
   const double at_middle = ApplyToReals(op, middle, 0);
   const double reach = std::max(a.high - middle, middle - a.low) +
@@ -304,8 +311,7 @@ void SumBounds::End::Add(double end) {
   if (std::isinf(end)) {
     (end > 0 ? plus_infinity : minus_infinity) = true;
   } else {
-    sum += end;
-    magnitude += std::abs(end);
+    (end > 0 ? positive : negative) += std::abs(end);
   }
 }
 
@@ -319,23 +325,23 @@ void SumBounds::Add(const RealBounds& term) {
 }
 
 void SumBounds::AddProducts(std::span<const double> a, std::span<const double> b) {
-  double sum = 0;
-  double magnitude = 0;
+  double positive = 0;  // Both twice over, which needs no branch.
+  double negative = 0;
   for (size_t i = 0; i < a.size(); ++i) {
     const double product = a[i] * b[i];
-    sum += product;
-    magnitude += std::abs(product);
+    positive += std::abs(product) + product;
+    negative += std::abs(product) - product;
   }
-  if (!std::isfinite(magnitude)) {
+  if (!std::isfinite(positive + negative)) {
     for (size_t i = 0; i < a.size(); ++i) {
       Add(Multiply(type_, RealBounds::Exactly(a[i]), RealBounds::Exactly(b[i])));
     }
     return;
   }
-  value_ += sum;
+  value_ += (positive - negative) / 2;
   for (End* end : {&low_, &high_}) {
-    end->sum += sum;
-    end->magnitude += magnitude;
+    end->positive += positive / 2;
+    end->negative += negative / 2;
   }
   terms_ += static_cast<double>(a.size());
   whole_ = whole_ && std::ranges::all_of(a, IsWhole) && std::ranges::all_of(b, IsWhole);
@@ -344,10 +350,10 @@ void SumBounds::AddProducts(std::span<const double> a, std::span<const double> b
 RealBounds SumBounds::Total() const {
   const Arithmetic& arithmetic = ArithmeticOf(type_);
   // No partial sum passes the sum of the positive terms, or that of the negative ones.
-  const double rise = high_.magnitude / 2 + high_.sum / 2;
-  const double fall = low_.magnitude / 2 - low_.sum / 2;
+  const double rise = high_.positive;
+  const double fall = low_.negative;
   if (whole_ && rise < arithmetic.largest_whole && fall < arithmetic.largest_whole) {
-    return RealBounds::Exactly(low_.sum);
+    return RealBounds::Exactly(rise - fall);
   }
   // A term is rounded once for each other term at most, and once as a product. An addition is
   // never off by more than its smaller operand, which caps the error of the longest sums.
@@ -355,13 +361,14 @@ RealBounds SumBounds::Total() const {
   const double underflow = terms_ * arithmetic.smallest;
   const bool may_rise = high_.plus_infinity || !(rise * (1 + error) <= arithmetic.largest);
   const bool may_fall = low_.minus_infinity || !(fall * (1 + error) <= arithmetic.largest);
-  const auto lower = [&](double sum, double magnitude, bool may_overflow) {
+  const auto lower = [&](double positive, double negative, bool may_overflow) {
     if (may_overflow) return -kInfinity;
-    const double low = sum - error * magnitude - underflow;
-    return sum == magnitude ? std::max(low, 0.0) : low;
+    const double low =
+        std::min(positive, kLargest) * (1 - error) - negative * (1 + error) - underflow;
+    return negative == 0 ? std::max(low, 0.0) : low;
   };
-  return {value_, low_.plus_infinity ? kInfinity : lower(low_.sum, low_.magnitude, may_fall),
-          high_.minus_infinity ? -kInfinity : -lower(-high_.sum, high_.magnitude, may_rise),
+  return {value_, low_.plus_infinity ? kInfinity : lower(low_.positive, fall, may_fall),
+          high_.minus_infinity ? -kInfinity : -lower(high_.negative, rise, may_rise),
           may_be_nan_ || (may_rise && may_fall)};
 }
 

@@ -62,8 +62,8 @@ class SumBounds {
  private:
   // The sum of the terms' lower ends, or of their upper ends.
   struct End {
-    double sum = 0;        // Of the finite ones.
-    double magnitude = 0;  // Of the finite ones.
+    double positive = 0;  // The sum of the finite ones above zero.
+    double negative = 0;  // The size of the sum of those below.
     bool plus_infinity = false;
     bool minus_infinity = false;
 

@@ -107,19 +107,11 @@ class Algebra {
 
   // Nothing if the guards never all hold.
   std::optional<IntegerRange> Bound(const Expr& index, std::span<const Guard> guards) {
-    const std::optional<Index> value = Convert(index);
-    if (!value) return IntegerRange::Of(Type::kI64);
     Cases cases(1);
     for (const Guard& guard : guards)
       cases = Assume(std::move(cases), guard.condition, guard.holds);
     std::optional<IntegerRange> bound;
-    for (Facts& facts : cases) {
-      Declare(*value, facts);
-      const Range range = facts.RangeOf(*value);
-      if (range.low > range.high) continue;
-      const IntegerRange part = {range.low, range.high};
-      bound = Hull(bound.value_or(part), part);
-    }
+    Extend(bound, index, std::move(cases));
     return bound;
   }
 
@@ -130,7 +122,26 @@ class Algebra {
   static constexpr int64_t kStepsPerCondition = 16;
 
   // Small enough for the algebra's 64-bit coefficients.
-  static constexpr IntegerRange kModest = {-(int64_t{1} << 58), int64_t{1} << 58};
+  static constexpr IntegerRange kModest = {-(int64_t{1} << 60), int64_t{1} << 60};
+
+  // Makes `bound` hold each value that `index` has in these cases.
+  void Extend(std::optional<IntegerRange>& bound, const Expr& index, Cases cases) {
+    if (index->Is(Op::kSelect)) {
+      Extend(bound, index->operands[1], Assume(cases, index->operands[0], true));
+      Extend(bound, index->operands[2], Assume(std::move(cases), index->operands[0], false));
+      return;
+    }
+    const std::optional<Index> value = Convert(index);
+    for (Facts& facts : cases) {
+      IntegerRange part = IntegerRange::Of(Type::kI64);
+      if (value) {
+        Declare(*value, facts);
+        const Range range = facts.RangeOf(*value);
+        part = {range.low, range.high};
+      }
+      if (part.low <= part.high) bound = Hull(bound.value_or(part), part);
+    }
+  }
 
   // Gives the variables of `index` their ranges, unless a condition has narrowed them already.
   void Declare(const Index& index, Facts& facts) const {
