@@ -1,3 +1,7 @@
 hone_library(hone_llvm HOT
   SOURCES casts.cc machine.cc math.cc operations.cc
   DEPS hone_base hone_workload hone_llvm_libraries absl::statusor absl::strings)
+
+hone_library(hone_cpu
+  SOURCES accumulators.cc emit.cc frame.cc pieces.cc vectors.cc
+  DEPS hone_llvm hone_tile)

@@ -52,7 +52,9 @@ Value* MathEmitter::Exp(Value* x) {
   Value* rounder = Real(x, kRounder + kExponentBias);  // The second factor takes one bias away.
   Value* rounded = MultiplyAdd(x, Real(x, std::numbers::log2e_v<float>), rounder);
   Value* n = builder_.CreateFSub(rounded, rounder);
-  Value* unscaled = ExpOfRemainder(x, n);
+  Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
+  Value* unscaled =
+      Polynomial(r, {1, 0.999999702F, 0.499991477F, 0.166676491F, 0.0418981984F, 0.00828965101F});
 
   if (has_scalef) {
     constexpr int kCurrentRounding = 4;
@@ -70,13 +72,6 @@ Value* MathEmitter::Exp(Value* x) {
   Value* first =
       FromBits(builder_.CreateSub(builder_.CreateShl(Bits(rounded), kFractionBits), Bits(second)));
   return builder_.CreateFMul(builder_.CreateFMul(unscaled, first), second);
-}
-
-// exp(x - n ln 2), for the nearest n.
-Value* MathEmitter::ExpOfRemainder(Value* x, Value* n) {
-  Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
-  return Polynomial(r,
-                    {1, 0.999999702F, 0.499991477F, 0.166676491F, 0.0418981984F, 0.00828965101F});
 }
 
 // With x = 2^n (1 + f) and 1 + f within a factor of sqrt 2 from 1, this is n ln 2 + log(1 + f).
@@ -102,30 +97,39 @@ Value* MathEmitter::Log(Value* x) {
   return builder_.CreateSelect(builder_.CreateFCmpOEQ(x, Real(x, 0)), Real(x, -kInfinity), result);
 }
 
-// tanh a = m / (m + 2), where m = exp(2a) - 1.
+// tanh a = h / (h + 1), where h = (exp(2a) - 1) / 2 and 2a = n ln 2 + 2r.
 Value* MathEmitter::Tanh(Value* x) {
   Value* a = AtMost(builder_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x), 10);
-  Value* m = Exp2MinusOne(a, Real(x, 2 * std::numbers::log2e_v<float>));
-  return builder_.CreateCopySign(builder_.CreateFDiv(m, builder_.CreateFAdd(m, Real(x, 2))), x);
+  Value* rounded = MultiplyAdd(a, Real(x, 2 * std::numbers::log2e_v<float>), Real(x, kRounder));
+  Value* n = builder_.CreateFSub(rounded, Real(x, kRounder));
+  Value* r = MultiplyAdd(n, Real(x, -std::numbers::ln2_v<float> / 2), a);
+  Value* tail =
+      Polynomial(r, {0.99999994F, 0.666661859F, 0.333339483F, 0.133860439F, 0.0443863198F});
+  Value* scale = PowerOfTwo(rounded);
+  Value* h = MultiplyAdd(scale, MultiplyAdd(builder_.CreateFMul(r, r), tail, r),
+                         MultiplyAdd(scale, Real(x, 0.5), Real(x, -0.5)));
+  return builder_.CreateCopySign(builder_.CreateFDiv(h, builder_.CreateFAdd(h, Real(x, 1))), x);
 }
 
-// erf a = 1 - 2^(a q(a)), where q is smooth enough for one polynomial to cover every a.
+// erf a = 1 - 2^(a q), where q is smooth enough for one polynomial to cover every a. With
+// a q = n + r, the 1 cancels exactly where n is 0, which keeps the relative error small near zero.
 Value* MathEmitter::Erf(Value* x) {
   Value* a = AtMost(builder_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x), 4);
   Value* q =
       Polynomial(a, {-1.62790704F, -0.918447256F, -0.148282349F, 0.0276581701F, 0.000171476611F,
                      -0.00233373512F, 0.000867831754F, -0.000155337068F, 1.15518369e-05F});
-  return builder_.CreateCopySign(Exp2MinusOne(a, q), x);
-}
-
-// 2^(ab) - 1, with a small relative error near zero too, for |ab| < 126.
-Value* MathEmitter::Exp2MinusOne(Value* a, Value* b) {
-  Value* rounded = MultiplyAdd(a, b, Real(a, kRounder));
-  Value* r = MultiplyAdd(a, b, builder_.CreateFSub(Real(a, kRounder), rounded));
-  Value* scale = FromBits(builder_.CreateShl(Bits(rounded), kFractionBits));
+  Value* rounded = MultiplyAdd(a, q, Real(x, kRounder));
+  Value* r = MultiplyAdd(a, q, builder_.CreateFSub(Real(x, kRounder), rounded));
   Value* slope = Polynomial(r, {0.693147182F, 0.240226492F, 0.0555036739F, 0.00961830933F,
                                 0.00133873883F, 0.000153828398F});
-  return MultiplyAdd(builder_.CreateFMul(scale, r), slope, builder_.CreateFSub(scale, Real(a, 1)));
+  Value* scale = PowerOfTwo(rounded);
+  return builder_.CreateCopySign(
+      MultiplyAdd(builder_.CreateFMul(scale, r), slope, builder_.CreateFSub(scale, Real(x, 1))), x);
+}
+
+// 2^n, from n + kRounder.
+Value* MathEmitter::PowerOfTwo(Value* rounded) {
+  return FromBits(builder_.CreateShl(Bits(rounded), kFractionBits));
 }
 
 Value* MathEmitter::AtMost(Value* x, float limit) {

@@ -12,7 +12,7 @@ inline llvm::Type* Like(const llvm::Value* like, llvm::Type* element) {
   return like->getType()->getWithNewType(element);
 }
 
-// Emits functions of f32 scalars or vectors as straight-line code. Each is within 3.5 units in the
+// Emits functions of f32 scalars or vectors as straight-line code. Each is within 3 units in the
 // last place everywhere, subnormal results included, and treats infinities and NaN as libm does.
 class MathEmitter {
  public:
@@ -31,8 +31,7 @@ class MathEmitter {
 
   llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
   llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<float> ascending);
-  llvm::Value* ExpOfRemainder(llvm::Value* x, llvm::Value* n);
-  llvm::Value* Exp2MinusOne(llvm::Value* a, llvm::Value* b);
+  llvm::Value* PowerOfTwo(llvm::Value* rounded);
 
   llvm::Value* Bits(llvm::Value* x);
   llvm::Value* FromBits(llvm::Value* bits);

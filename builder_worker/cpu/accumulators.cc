@@ -1,0 +1,165 @@
+#include "builder_worker/cpu/accumulators.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "builder_worker/cpu/vectors.h"
+#include "common/base/check.h"
+#include "llvm/IR/IntrinsicsX86.h"
+
+namespace hone::cpu {
+namespace {
+
+// How each CPU instruction is spelled in LLVM, for vectors of 4, 8 and 16 accumulators.
+struct Spelling {
+  std::string_view name;
+  std::array<llvm::Intrinsic::ID, 3> intrinsics;
+  bool accumulates;  // Whether it takes the accumulators, and all its operands as i32.
+};
+
+constexpr Spelling kSpellings[] = {
+    {"dot4_u8_i8",
+     {llvm::Intrinsic::x86_avx512_vpdpbusd_128, llvm::Intrinsic::x86_avx512_vpdpbusd_256,
+      llvm::Intrinsic::x86_avx512_vpdpbusd_512},
+     true},
+    {"dot2_i16",
+     {llvm::Intrinsic::x86_sse2_pmadd_wd, llvm::Intrinsic::x86_avx2_pmadd_wd,
+      llvm::Intrinsic::x86_avx512_pmaddw_d_512},
+     false},
+};
+
+llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm::Value* sum,
+                             llvm::Value* a, llvm::Value* b) {
+  llvm::IRBuilder<>& builder = frame.builder();
+  const Spelling* spelling = std::ranges::find(kSpellings, instruction.name, &Spelling::name);
+  HONE_CHECK(spelling != std::end(kSpellings));
+  const llvm::Intrinsic::ID id = spelling->intrinsics[std::countr_zero<unsigned>(WidthOf(sum) / 4)];
+  if (!spelling->accumulates) return builder.CreateAdd(sum, builder.CreateIntrinsic(id, {}, {a, b}));
+  return builder.CreateIntrinsic(
+      id, {}, {sum, builder.CreateBitCast(a, sum->getType()), builder.CreateBitCast(b, sum->getType())});
+}
+
+// In a product, the factors of the inner loop over pieces stay in registers, so that loop is the
+// shorter one.
+std::vector<Piece> PiecesInOrder(const tile::Shape& shape) {
+  std::vector<Piece> pieces = PieceEmitter::PiecesOf(shape);
+  int64_t rows = 1;
+  for (const tile::Dimension& dimension : shape.dimensions) {
+    if (!dimension.vector && !dimension.reduces) rows *= dimension.extent;
+  }
+  for (size_t i = 0; i < shape.dimensions.size(); ++i) {
+    const tile::Dimension& dimension = shape.dimensions[i];
+    if (dimension.vector && (dimension.reduces || dimension.extent > rows * shape.lanes)) {
+      std::ranges::stable_sort(pieces, {}, [&](const Piece& piece) { return piece[i]; });
+    }
+  }
+  return pieces;
+}
+
+llvm::Value* NoAccumulator(const Piece& /*piece*/) { HONE_UNREACHABLE(); }
+
+}  // namespace
+
+Accumulators::Accumulators(Frame& frame, const tile::Reduce& reduce)
+    : frame_(frame), reduce_(reduce) {
+  PieceEmitter pieces(frame, reduce.shape, NoAccumulator);
+  const std::vector<Piece> all = PieceEmitter::PiecesOf(reduce.shape);
+  const Value start = Identity(reduce.op, reduce.type);
+  llvm::Value* identity = pieces.Evaluate(start, all[0]);
+  if (pieces.lanes() > 0) identity = Spread(frame, identity, pieces.lanes());
+  type_ = identity->getType();
+  for (const Piece& piece : all) {
+    frame.builder().CreateStore(identity, slots_[piece] = frame.Allocate(type_));
+  }
+}
+
+llvm::Value* Accumulators::Slot(const tile::Shape& shape, const Piece& piece) const {
+  Piece own;
+  for (const tile::Dimension& dimension : reduce_.shape.dimensions) {
+    const auto found = std::ranges::find(shape.dimensions, dimension.var, &tile::Dimension::var);
+    own.push_back(piece[found - shape.dimensions.begin()]);
+  }
+  return slots_.at(own);
+}
+
+llvm::Value* Accumulators::Combine(llvm::Value* a, llvm::Value* b) {
+  return frame_.operations().Apply(reduce_.op, reduce_.type, std::array{a, b});
+}
+
+void Accumulators::Add(const tile::Accumulate& accumulate) {
+  PieceEmitter pieces(frame_, accumulate.shape, NoAccumulator);
+  if (accumulate.instruction) return AddProducts(accumulate, pieces);
+  llvm::IRBuilder<>& builder = frame_.builder();
+  const int lanes = pieces.lanes();
+  const bool lanes_reduce = std::ranges::any_of(
+      accumulate.shape.dimensions, [](const tile::Dimension& d) { return d.vector && d.reduces; });
+  const Value identity = Identity(reduce_.op, reduce_.type);
+  for (const Piece& piece : PiecesInOrder(accumulate.shape)) {
+    llvm::Value* mask = pieces.Mask(accumulate.mask, piece);
+    if (PieceEmitter::IsNever(mask)) continue;
+    if (PieceEmitter::IsNever(pieces.Mask(accumulate.support, piece))) continue;
+    llvm::Value* term = pieces.Evaluate(accumulate.term, piece);
+    const auto spread = [&](llvm::Value* value) {
+      return lanes > 0 ? Spread(frame_, value, lanes) : value;
+    };
+    const auto keep = [&](llvm::Value* wanted) {
+      term = builder.CreateSelect(wanted, spread(term), spread(pieces.Evaluate(identity, piece)));
+    };
+    if (mask) keep(mask);
+    if (const int count = pieces.CountAt(piece); lanes_reduce && count < lanes) {
+      keep(FirstLanes(frame_, count, lanes));
+    }
+    llvm::Value* slot = Slot(accumulate.shape, piece);
+    builder.CreateStore(Combine(builder.CreateLoad(type_, slot), spread(term)), slot);
+  }
+}
+
+void Accumulators::AddProducts(const tile::Accumulate& accumulate, PieceEmitter& pieces) {
+  const Instruction& instruction = *accumulate.instruction;
+  const std::vector<tile::Dimension>& dimensions = accumulate.shape.dimensions;
+  const auto along = static_cast<int>(std::ranges::find(dimensions, true, &tile::Dimension::reduces) -
+                                      dimensions.begin());
+  std::array<Value, 2> factors = *MatchFactors(instruction, accumulate.term);
+  factors[0] = MakeOperation(
+      Op::kSelect, {MakeTest(accumulate.mask), factors[0], MakeConstant(factors[0]->type, 0)});
+  std::vector<Piece> all = PiecesInOrder(accumulate.shape);
+  std::erase_if(all, [&](const Piece& piece) { return piece[along] % instruction.depth != 0; });
+  std::ranges::stable_sort(all, {}, [&](const Piece& piece) { return piece[along]; });
+  // A factor that is known to be 0 at one step of the depth need not be at the others.
+  std::vector<Condition> support = accumulate.support;
+  std::erase_if(support, [&](const Condition& c) { return c.slack.Uses(dimensions[along].var); });
+  for (const Piece& piece : all) {
+    if (PieceEmitter::IsNever(pieces.Mask(support, piece))) continue;
+    llvm::Value* a = pieces.Interleaved(factors[0], piece, along, instruction.depth);
+    llvm::Value* b = pieces.Interleaved(factors[1], piece, along, instruction.depth);
+    llvm::Value* slot = Slot(accumulate.shape, piece);
+    frame_.builder().CreateStore(
+        EmitInstruction(frame_, instruction, frame_.builder().CreateLoad(type_, slot), a, b), slot);
+  }
+}
+
+llvm::Value* Accumulators::Fold(const tile::Shape& shape, const Piece& piece) {
+  llvm::IRBuilder<>& builder = frame_.builder();
+  const std::vector<tile::Dimension>& dimensions = reduce_.shape.dimensions;
+  std::vector<llvm::Value*> parts;
+  for (const auto& [own, slot] : slots_) {
+    Piece kept;
+    for (size_t i = 0; i < dimensions.size(); ++i) {
+      if (!dimensions[i].reduces) kept.push_back(own[i]);
+    }
+    if (kept == piece) parts.push_back(builder.CreateLoad(type_, slot));
+  }
+  for (size_t i = 0; i + 1 < parts.size(); i += 2) parts.push_back(Combine(parts[i], parts[i + 1]));
+  llvm::Value* result = parts.back();
+  if (WidthOf(result) == 0 || std::ranges::any_of(shape.dimensions, &tile::Dimension::vector)) {
+    return result;
+  }
+  for (int half = WidthOf(result) / 2; half > 0; half /= 2) {
+    llvm::Value* low = Slice(frame_, result, 0, 1, half, half);
+    result = Combine(low, Slice(frame_, result, half, 1, half, half));
+  }
+  return builder.CreateExtractElement(result, uint64_t{0});
+}
+
+}  // namespace hone::cpu

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <map>
+
+#include "builder_worker/cpu/frame.h"
+#include "builder_worker/cpu/pieces.h"
+
+namespace hone::cpu {
+
+// The registers of a Reduce.
+class Accumulators {
+ public:
+  // Sets each to the identity.
+  Accumulators(Frame& frame, const tile::Reduce& reduce);
+
+  void Add(const tile::Accumulate& accumulate);
+
+  // The result at a piece of `shape`, which has only the dimensions that are not reduced.
+  llvm::Value* Fold(const tile::Shape& shape, const Piece& piece);
+
+ private:
+  void AddProducts(const tile::Accumulate& accumulate, PieceEmitter& pieces);
+  llvm::Value* Slot(const tile::Shape& shape, const Piece& piece) const;
+  llvm::Value* Combine(llvm::Value* a, llvm::Value* b);
+
+  Frame& frame_;
+  const tile::Reduce& reduce_;
+  llvm::Type* type_;
+  std::map<Piece, llvm::Value*> slots_;
+};
+
+}  // namespace hone::cpu

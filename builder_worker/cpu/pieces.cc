@@ -1,0 +1,371 @@
+#include "builder_worker/cpu/pieces.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <limits>
+
+#include "builder_worker/cpu/vectors.h"
+#include "common/base/check.h"
+
+namespace hone::cpu {
+namespace {
+
+using Kind = ValueNode::Kind;
+
+// Up to this far apart, lanes are best taken from whole vectors by shuffles.
+constexpr int64_t kMaxShuffledStride = 4;
+// With fewer elements than this along the contiguous dimension, transposing does not pay.
+constexpr int64_t kMinTransposed = 3;
+
+bool FitsInt32(Range range) {
+  return range.low >= std::numeric_limits<int32_t>::min() &&
+         range.high <= std::numeric_limits<int32_t>::max();
+}
+
+}  // namespace
+
+PieceEmitter::PieceEmitter(Frame& frame, const tile::Shape& shape,
+                           absl::FunctionRef<llvm::Value*(const Piece&)> accumulator)
+    : frame_(frame), builder_(frame.builder()), shape_(shape), accumulator_(accumulator) {
+  for (int i = 0; i < std::ssize(shape.dimensions); ++i) {
+    const tile::Dimension& dimension = shape.dimensions[i];
+    if (dimension.vector) vector_ = i;
+    frame.facts().SetRange(dimension.var, {0, dimension.extent - 1});
+  }
+}
+
+std::vector<Piece> PieceEmitter::PiecesOf(const tile::Shape& shape) {
+  std::vector<Piece> pieces(1);
+  for (const tile::Dimension& dimension : shape.dimensions) {
+    std::vector<Piece> longer;
+    for (const Piece& piece : pieces) {
+      for (int64_t at = 0; at < dimension.extent; at += dimension.vector ? shape.lanes : 1) {
+        longer.emplace_back(piece).push_back(at);
+      }
+    }
+    pieces = std::move(longer);
+  }
+  return pieces;
+}
+
+int PieceEmitter::CountAt(const Piece& piece) const {
+  if (vector_ < 0) return 1;
+  return static_cast<int>(
+      std::min<int64_t>(shape_.lanes, shape_.dimensions[vector_].extent - piece[vector_]));
+}
+
+Index PieceEmitter::At(const Index& index, const Piece& piece) const {
+  Index at = index.Substitute([&](Var var) -> std::optional<Index> {
+    for (int i = 0; i < std::ssize(piece); ++i) {
+      if (shape_.dimensions[i].var == var && i != vector_) return piece[i];
+    }
+    return std::nullopt;
+  });
+  if (vector_ < 0 || at.Stride(VectorVar())) return at;
+  Facts facts = frame_.facts();
+  facts.SetRange(VectorVar(), {piece[vector_], piece[vector_] + CountAt(piece) - 1});
+  return facts.Simplify(at);
+}
+
+Index PieceEmitter::AtLane(const Index& index, const Piece& piece, int lane) const {
+  return vector_ < 0 ? index : index.Substitute(VectorVar(), piece[vector_] + lane);
+}
+
+std::optional<int64_t> PieceEmitter::LaneStride(const Index& index, const Piece& piece) const {
+  return CountAt(piece) == 1 ? 0 : index.Stride(VectorVar());
+}
+
+int PieceEmitter::ContiguousDimension(const Index& offset) const {
+  if (vector_ < 0 || offset.Stride(VectorVar()) == 0 || offset.Stride(VectorVar()) == 1) return -1;
+  for (int i = 0; i < std::ssize(shape_.dimensions); ++i) {
+    const tile::Dimension& dimension = shape_.dimensions[i];
+    if (dimension.extent >= kMinTransposed && offset.Stride(dimension.var) == 1) return i;
+  }
+  return -1;
+}
+
+// A bit for each dimension that the node varies along. The last bit stands for all later ones.
+uint64_t PieceEmitter::DimensionsOf(const ValueNode& node) {
+  if (node.kind == Kind::kAccumulator) return ~uint64_t{0};
+  if (const auto found = dimensions_.find(&node); found != dimensions_.end()) return found->second;
+  uint64_t bits = 0;
+  for (const Value& operand : node.operands) bits |= DimensionsOf(*operand);
+  for (size_t i = 0; i < shape_.dimensions.size(); ++i) {
+    const Var var = shape_.dimensions[i].var;
+    const auto uses = [&](const Condition& condition) { return condition.slack.Uses(var); };
+    if (node.index.Uses(var) || std::ranges::any_of(node.conditions, uses)) {
+      bits |= uint64_t{1} << std::min<size_t>(i, 63);
+    }
+  }
+  return dimensions_[&node] = bits;
+}
+
+llvm::Value*& PieceEmitter::Known(const ValueNode& node, Piece piece) {
+  const uint64_t bits = DimensionsOf(node);
+  for (size_t i = 0; i < piece.size(); ++i) {
+    if ((bits >> std::min<size_t>(i, 63) & 1) == 0) piece[i] = 0;
+  }
+  return known_[{&node, std::move(piece)}];
+}
+
+llvm::Value* PieceEmitter::Evaluate(const Value& value, const Piece& piece) {
+  if (llvm::Value* known = Known(*value, piece)) return known;
+  llvm::Value* result = Compute(*value, piece);
+  return Known(*value, piece) = result;
+}
+
+llvm::Value* PieceEmitter::Compute(const ValueNode& node, const Piece& piece) {
+  switch (node.kind) {
+    case Kind::kConstant:
+      if (!IsFloat(node.type)) {
+        return llvm::ConstantInt::get(frame_.TypeOf(node.type), node.integer);
+      }
+      return frame_.operations().Cast(
+          llvm::ConstantFP::get(frame_.TypeOf(ComputeType(node.type)), node.real),
+          ComputeType(node.type), node.type);
+    case Kind::kIndex:
+      return Lanes(At(node.index, piece), piece, Type::kI64);
+    case Kind::kTest: {
+      llvm::Value* mask = Mask(node.conditions, piece);
+      return mask ? mask : builder_.getTrue();
+    }
+    case Kind::kOperation:
+      return Operation(node, piece);
+    case Kind::kAccumulator:
+      return accumulator_(piece);
+    case Kind::kLoad:
+      return Load(node, piece);
+    default:
+      HONE_UNREACHABLE();
+  }
+}
+
+llvm::Value* PieceEmitter::Operation(const ValueNode& node, const Piece& piece) {
+  const Value& first = node.operands[0];
+  if (node.op == Op::kCast) {
+    if (first->kind == Kind::kIndex && FitsInt32(frame_.facts().RangeOf(first->index))) {
+      return frame_.operations().Cast(Lanes(At(first->index, piece), piece, Type::kI32), Type::kI32,
+                                      node.type);
+    }
+    return frame_.operations().Cast(Evaluate(first, piece), first->type, node.type);
+  }
+  if (node.op == Op::kSelect) {
+    if (const auto* decided = llvm::dyn_cast<llvm::ConstantInt>(Evaluate(first, piece))) {
+      return Evaluate(node.operands[decided->isOne() ? 1 : 2], piece);
+    }
+  }
+  llvm::SmallVector<llvm::Value*, 3> operands;
+  for (const Value& operand : node.operands) operands.push_back(Evaluate(operand, piece));
+  if (std::ranges::any_of(operands, WidthOf)) {
+    for (llvm::Value*& operand : operands) operand = Spread(frame_, operand, lanes());
+  }
+  return frame_.operations().Apply(node.op, node.operands.back()->type, operands);
+}
+
+// `index` is at the piece already.
+llvm::Value* PieceEmitter::Lanes(const Index& index, const Piece& piece, Type type) {
+  llvm::Type* element = frame_.TypeOf(type);
+  const auto lane_value = [&](int lane) {
+    return builder_.CreateTrunc(frame_.Evaluate(AtLane(index, piece, lane)), element);
+  };
+  const std::optional<int64_t> stride = LaneStride(index, piece);
+  if (stride == 0) return lane_value(0);
+  llvm::Value* vector = Spread(frame_, lane_value(0), lanes());
+  if (!stride) {
+    for (int lane = 1; lane < CountAt(piece); ++lane) {
+      vector = builder_.CreateInsertElement(vector, lane_value(lane), lane);
+    }
+    return vector;
+  }
+  llvm::SmallVector<llvm::Constant*, 64> steps;
+  for (int lane = 0; lane < lanes(); ++lane) {
+    steps.push_back(llvm::ConstantInt::get(element, lane * *stride));
+  }
+  return builder_.CreateAdd(vector, llvm::ConstantVector::get(steps));
+}
+
+bool PieceEmitter::IsNever(const llvm::Value* mask) {
+  const auto* constant = llvm::dyn_cast_or_null<llvm::Constant>(mask);
+  return constant && constant->isNullValue();
+}
+
+llvm::Value* PieceEmitter::Mask(std::span<const Condition> conditions, const Piece& piece) {
+  llvm::Value* all = nullptr;
+  for (const Condition& condition : conditions) {
+    const Index slack = At(condition.slack, piece);
+    const int count = LaneStride(slack, piece) == 0 ? 1 : CountAt(piece);
+    llvm::SmallVector<llvm::Constant*, 64> decided;
+    int holding = 0;
+    for (int lane = 0; lane < count; ++lane) {
+      const std::optional<bool> holds = frame_.facts().Decide({AtLane(slack, piece, lane)});
+      if (!holds) break;
+      decided.push_back(builder_.getInt1(*holds));
+      holding += *holds;
+    }
+    if (holding == count) continue;
+    llvm::Value* mask;
+    if (std::ssize(decided) == count) {
+      if (holding == 0) return builder_.getFalse();
+      decided.resize(lanes(), builder_.getFalse());
+      mask = llvm::ConstantVector::get(decided);
+    } else if (count == 1) {
+      mask = frame_.Evaluate(Condition{AtLane(slack, piece, 0)});
+    } else {
+      const bool narrow = FitsInt32(frame_.facts().RangeOf(slack));
+      mask = builder_.CreateIsNotNeg(Lanes(slack, piece, narrow ? Type::kI32 : Type::kI64));
+    }
+    if (all && WidthOf(all) != WidthOf(mask)) {
+      all = Spread(frame_, all, lanes());
+      mask = Spread(frame_, mask, lanes());
+    }
+    all = all ? builder_.CreateAnd(all, mask) : mask;
+  }
+  return IsNever(all) ? builder_.getFalse() : all;
+}
+
+llvm::Value* PieceEmitter::Load(const ValueNode& load, const Piece& piece) {
+  llvm::Value* mask = Mask(load.conditions, piece);
+  if (IsNever(mask)) return llvm::Constant::getNullValue(frame_.TypeOf(load.type));
+  llvm::Value* extra = load.operands.empty() ? nullptr : Evaluate(load.operands[0], piece);
+  const Index offset = At(load.index, piece);
+  const std::optional<int64_t> stride = LaneStride(offset, piece);
+  const int count = CountAt(piece);
+  const Address first{load.id, AtLane(offset, piece, 0)};
+
+  if (!mask && !extra && stride != 0) {
+    if (stride == 1) return LoadRun(frame_, first, count, lanes());
+    if (const int along = ContiguousDimension(load.index); along >= 0 && load.conditions.empty()) {
+      return TransposedLoad(load, piece, along);
+    }
+    if (stride && std::abs(*stride) <= kMaxShuffledStride) {
+      const int reach = (count - 1) * static_cast<int>(*stride);
+      const int span = std::abs(reach) + 1;
+      llvm::Value* run = LoadRun(frame_, {load.id, first.offset + std::min(reach, 0)}, span,
+                                 static_cast<int>(std::bit_ceil<unsigned>(span)));
+      return Slice(frame_, run, -std::min(reach, 0), static_cast<int>(*stride), count, lanes());
+    }
+  }
+  const bool uniform = stride == 0 && !(mask && WidthOf(mask) > 0);
+  if ((extra && WidthOf(extra) > 0) || !(uniform || stride == 1)) {
+    return Gather(load, piece, extra, mask);
+  }
+  llvm::Value* pointer = frame_.Pointer(load.id, first.offset);
+  if (extra) pointer = builder_.CreateGEP(frame_.TypeOf(load.type), pointer, extra);
+  return LoadLanes(frame_, load.id, pointer, count, uniform ? 0 : lanes(), mask);
+}
+
+// Loads the square around the piece along the contiguous dimension, and keeps all its columns.
+llvm::Value* PieceEmitter::TransposedLoad(const ValueNode& load, const Piece& piece,
+                                          int dimension) {
+  Piece corner = piece;
+  const int64_t start = corner[dimension] = piece[dimension] / lanes() * lanes();
+  const auto length =
+      static_cast<int>(std::min<int64_t>(lanes(), shape_.dimensions[dimension].extent - start));
+  const Index offset = At(load.index, corner);
+  std::vector<llvm::Value*> rows;
+  for (int lane = 0; lane < CountAt(piece); ++lane) {
+    rows.push_back(LoadRun(frame_, {load.id, AtLane(offset, corner, lane)}, length, lanes()));
+  }
+  const std::vector<llvm::Value*> columns = Transpose(frame_, std::move(rows));
+  for (int column = 0; column < length; ++column) {
+    corner[dimension] = start + column;
+    Known(load, corner) = columns[column];
+  }
+  return columns[piece[dimension] - start];
+}
+
+llvm::Value* PieceEmitter::Gather(const ValueNode& load, const Piece& piece, llvm::Value* extra,
+                                  llvm::Value* mask) {
+  llvm::Type* element = frame_.TypeOf(load.type);
+  const Index offset = At(load.index, piece);
+  const auto lane_of = [&](llvm::Value* value, int lane) {
+    return value && WidthOf(value) > 0 ? builder_.CreateExtractElement(value, lane) : value;
+  };
+  llvm::Value* vector = llvm::Constant::getNullValue(llvm::FixedVectorType::get(element, lanes()));
+  for (int lane = 0; lane < CountAt(piece); ++lane) {
+    llvm::Value* wanted = lane_of(mask, lane);
+    if (IsNever(wanted)) continue;
+    llvm::Value* pointer = frame_.Pointer(load.id, AtLane(offset, piece, lane));
+    if (extra) pointer = builder_.CreateGEP(element, pointer, lane_of(extra, lane));
+    vector =
+        builder_.CreateInsertElement(vector, LoadLanes(frame_, load.id, pointer, 1, 0, wanted), lane);
+  }
+  return vector;
+}
+
+llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dimension, int depth) {
+  const tile::Dimension& along = shape_.dimensions[dimension];
+  const bool casts = value->Is(Op::kCast);
+  const ValueNode& load = casts ? *value->operands[0] : *value;
+  const Index offset = At(load.index, piece);
+  const std::optional<int64_t> stride = LaneStride(offset, piece);
+  if (load.kind == Kind::kLoad && load.operands.empty() && load.index.Stride(along.var) == 1 &&
+      piece[dimension] + depth <= along.extent && (stride == 0 || stride == depth) &&
+      std::ranges::none_of(load.conditions, [&](auto& c) { return c.slack.Uses(along.var); }) &&
+      !Mask(load.conditions, piece)) {
+    const Address first{load.id, AtLane(offset, piece, 0)};
+    llvm::Value* run = stride == 0 ? LoadRun(frame_, first, depth, depth)
+                                   : LoadRun(frame_, first, CountAt(piece) * depth, lanes() * depth);
+    if (stride == 0) {
+      llvm::Value* word = builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));
+      run = builder_.CreateBitCast(Spread(frame_, word, lanes()),
+                                   llvm::FixedVectorType::get(frame_.TypeOf(load.type), lanes() * depth));
+    }
+    return casts ? frame_.operations().Cast(run, load.type, value->type) : run;
+  }
+  std::vector<llvm::Value*> parts;
+  for (int step = 0; step < depth; ++step, ++piece[dimension]) {
+    llvm::Value* part = piece[dimension] < along.extent
+                            ? Evaluate(value, piece)
+                            : llvm::Constant::getNullValue(frame_.TypeOf(value->type));
+    parts.push_back(Spread(frame_, part, lanes()));
+  }
+  return Interleave(frame_, parts);
+}
+
+void PieceEmitter::Store(const Assignment& store, std::span<const Condition> mask) {
+  const BufferId buffer = store.address.buffer;
+  if (const int along = ContiguousDimension(store.address.offset); along >= 0 && mask.empty()) {
+    return TransposedStore(store, along);
+  }
+  for (const Piece& piece : PiecesOf(shape_)) {
+    llvm::Value* wanted = Mask(mask, piece);
+    if (IsNever(wanted)) continue;
+    const Index offset = At(store.address.offset, piece);
+    llvm::Value* value = Evaluate(store.value, piece);
+    if (LaneStride(offset, piece) == 1) {
+      StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, piece, 0)),
+                 Spread(frame_, value, lanes()), CountAt(piece), wanted);
+      continue;
+    }
+    for (int lane = 0; lane < CountAt(piece); ++lane) {
+      const auto lane_of = [&](llvm::Value* all) {
+        return all && WidthOf(all) > 0 ? builder_.CreateExtractElement(all, lane) : all;
+      };
+      StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, piece, lane)), lane_of(value),
+                 1, lane_of(wanted));
+    }
+  }
+}
+
+void PieceEmitter::TransposedStore(const Assignment& store, int dimension) {
+  const BufferId buffer = store.address.buffer;
+  const int64_t extent = shape_.dimensions[dimension].extent;
+  for (const Piece& corner : PiecesOf(shape_)) {
+    if (corner[dimension] % lanes() != 0) continue;
+    const auto length = static_cast<int>(std::min<int64_t>(lanes(), extent - corner[dimension]));
+    std::vector<llvm::Value*> rows;
+    for (Piece piece = corner; std::ssize(rows) < length; ++piece[dimension]) {
+      rows.push_back(Spread(frame_, Evaluate(store.value, piece), lanes()));
+    }
+    const std::vector<llvm::Value*> columns = Transpose(frame_, std::move(rows));
+    const Index offset = At(store.address.offset, corner);
+    for (int lane = 0; lane < CountAt(corner); ++lane) {
+      StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, corner, lane)), columns[lane],
+                 length);
+    }
+  }
+}
+
+}  // namespace hone::cpu

@@ -1,0 +1,70 @@
+#include <map>
+
+#include "builder_worker/tile/lower.h"
+#include "common/base/arena.h"
+#include "common/base/arithmetic.h"
+#include "common/kernel/abi.h"
+
+namespace hone::tile {
+namespace {
+
+// Workers' copies are a page apart, so that one's prefetcher never takes another's lines.
+constexpr int64_t kPageBytes = 4096;
+
+void ForEachBuffer(Block& block, absl::FunctionRef<void(BufferId)> use) {
+  for (Statement& statement : block) {
+    std::vector<Value> values;
+    if (const auto* accumulate = std::get_if<Accumulate>(&statement)) values = {accumulate->term};
+    if (const auto* write = std::get_if<Write>(&statement)) {
+      for (const Assignment& store : write->stores) {
+        use(store.address.buffer);
+        values.push_back(store.value);
+      }
+    }
+    Visit(values, [&](const ValueNode& node) {
+      if (node.kind == ValueNode::Kind::kLoad) use(node.id);
+    });
+    for (Block* inner : BlocksOf(statement)) ForEachBuffer(*inner, use);
+  }
+}
+
+}  // namespace
+
+void AssignBuffers(Program& program, const Target& target) {
+  program.allocations.resize(program.buffers.size());
+  std::map<BufferId, ArenaBlock> lives;
+  int step = 0;
+  for (std::vector<Block>* function : {&program.prepare, &program.run}) {
+    for (Block& block : *function) {
+      ForEachBuffer(block, [&](BufferId id) {
+        lives.try_emplace(id, ArenaBlock{0, step, step, &program.allocations[id].offset})
+            .first->second.last = step;
+      });
+      ++step;
+    }
+  }
+  std::vector<ArenaBlock> constants;
+  std::vector<ArenaBlock> scratch;
+  for (auto& [id, block] : lives) {
+    const Buffer& buffer = program.buffers[id];
+    block.bytes = buffer.bytes();
+    if (buffer.scope == BufferScope::kWorker) {
+      const int64_t stride = RoundUp(block.bytes + kOverreadBytes, kPageBytes);
+      program.allocations[id].worker_stride = stride;
+      block.bytes = stride * target.threads;
+    }
+    if (buffer.scope == BufferScope::kConstant) {
+      constants.push_back({block.bytes, 0, 0, block.offset});
+    } else if (buffer.scope != BufferScope::kArgument) {
+      scratch.push_back(block);
+    }
+  }
+  const auto place = [](const std::vector<ArenaBlock>& blocks) -> int64_t {
+    if (blocks.empty()) return 0;
+    return RoundUp(PlaceBlocks(blocks, kKernelAlignment) + kOverreadBytes, kKernelAlignment);
+  };
+  program.constant_bytes = place(constants);
+  program.scratch_bytes = place(scratch);
+}
+
+}  // namespace hone::tile

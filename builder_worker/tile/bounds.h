@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/index/facts.h"
+
+// What conditions on the points of a nest mean for its loops.
+namespace hone::tile {
+
+// What `condition` asks of the other variables for some values of the `inner` ones to meet it.
+// Nothing if it is not linear in those.
+std::optional<Condition> Relaxed(const Condition& condition, std::span<const Var> inner,
+                                 const Facts& facts);
+
+struct Bounds {
+  Index begin;
+  Index end;
+};
+
+// Narrows `bounds` to the values of `var` that meet the condition. False if it is not linear in it.
+bool Narrow(Bounds& bounds, Var var, const Condition& condition);
+
+// The sizes, largest first, to which `condition` can cut the tile dimension `var`. It is known to
+// hold where `var` is 0. Nothing unless it is an upper bound that leaves only a few.
+std::optional<std::vector<int64_t>> TileSizes(const Condition& condition, Var var,
+                                              const Facts& facts);
+
+// Cuts the range of `var` into the run in which the `guards` hold throughout, and what lies before
+// and after it. Short runs are cut into single values.
+std::vector<Range> PeeledRuns(Var var, std::span<const Condition> guards, const Facts& facts);
+
+}  // namespace hone::tile

@@ -1,0 +1,412 @@
+#include <algorithm>
+#include <functional>
+#include <iterator>
+#include <ranges>
+#include <utility>
+
+#include "builder_worker/tile/bounds.h"
+#include "builder_worker/tile/lower.h"
+
+namespace hone::tile {
+namespace {
+
+void Append(Block& block, Block more) { std::ranges::move(more, std::back_inserter(block)); }
+
+Block Single(Statement statement) {
+  Block block;
+  block.push_back(std::move(statement));
+  return block;
+}
+
+// What is known, and what is still to be enforced, at one point of a nest.
+struct Context {
+  Facts facts;
+  std::vector<Condition> domain;
+  std::vector<Condition> support;  // Empty outside the accumulating loops.
+  std::vector<Condition> mask;     // Of the domain, what no loop or tile size could enforce.
+  // Over the reduced loops outside the accumulating ones: iterations before and after this one.
+  Index done;
+  Index left;
+  std::optional<Index> since_start;  // In parallel loops, the worker's iterations before this one.
+  bool accumulating = false;
+};
+
+using Continuation = std::function<Block(Context)>;
+
+// `then` where the condition holds and `otherwise` where it does not, each formed knowing so.
+Block Branch(const Condition& condition, Context context, const Continuation& then,
+             const Continuation& otherwise = [](const Context&) { return Block(); }) {
+  if (const std::optional<bool> holds = context.facts.Decide(condition)) {
+    return (*holds ? then : otherwise)(std::move(context));
+  }
+  If branch{{context.facts.Simplify(condition.slack)}};
+  Context failing = context;
+  context.facts.Assume(branch.condition);
+  failing.facts.Assume(branch.condition.Negated());
+  branch.then = then(std::move(context));
+  branch.otherwise = otherwise(std::move(failing));
+  if (branch.then.empty() && branch.otherwise.empty()) return {};
+  return Single(std::move(branch));
+}
+
+Block Guard(std::span<const Condition> conditions, Context context, const Continuation& then) {
+  if (conditions.empty()) return then(std::move(context));
+  return Branch(conditions[0], std::move(context),
+                [&](Context inside) { return Guard(conditions.subspan(1), std::move(inside), then); });
+}
+
+class NestFormer {
+ public:
+  NestFormer(const Plan& plan, const Nest& nest, const Target& target, Program& program)
+      : plan_(plan),
+        nest_(nest),
+        target_(target),
+        program_(program),
+        tile_depth_(plan.TileDepth(nest)),
+        accumulation_depth_(plan.AccumulationDepth(nest)) {}
+
+  Block Form(Facts facts) const {
+    for (const Var var : nest_.loops) facts.SetRange(var, {0, plan_.loops[var].extent - 1});
+    Context context{.facts = std::move(facts), .domain = nest_.domain};
+    const std::vector<Condition> due = TakeDue(0, context);
+    return Guard(due, std::move(context), [&](Context inside) { return From(0, std::move(inside)); });
+  }
+
+ private:
+  std::span<const Var> LoopsFrom(int depth) const { return std::span(nest_.loops).subspan(depth); }
+
+  // What the open conditions ask of the loops before `depth`. Those that ask nothing more of the
+  // loops from there on leave the context.
+  std::vector<Condition> TakeDue(int depth, Context& context) const {
+    std::vector<Condition> due;
+    const auto take = [&](const Condition& condition) {
+      const Condition open{context.facts.Simplify(condition.slack)};
+      if (context.facts.Decide(open) == true) return true;
+      const std::optional<Condition> relaxed = Relaxed(open, LoopsFrom(depth), context.facts);
+      if (relaxed && context.facts.Decide(*relaxed) != true) due.push_back(*relaxed);
+      return relaxed == open;
+    };
+    std::erase_if(context.domain, take);
+    std::erase_if(context.support, take);
+    return due;
+  }
+
+  // The loops from `depth` on.
+  Block From(int depth, Context context) const {
+    if (depth == accumulation_depth_ && !context.accumulating) {
+      return Versions(/*reduced=*/false, std::move(context),
+                      [&](Context sized) { return Tile(std::move(sized)); });
+    }
+    if (depth == tile_depth_) {
+      return Versions(/*reduced=*/true, std::move(context),
+                      [&](const Context& sized) { return Step(sized); });
+    }
+    const Var var = nest_.loops[depth];
+    const Loop& loop = plan_.loops[var];
+    if (loop.kind == LoopKind::kParallel && !context.since_start) {
+      if (std::optional<Block> shared = ShareOut(depth, context)) return *std::move(shared);
+    }
+    if (loop.kind == LoopKind::kParallel && context.since_start) {
+      return Chosen(depth, Runs(var, context), std::move(context));
+    }
+    if (loop.IsConcurrent() && loop.kind != LoopKind::kParallel) {
+      return Single(For{var, 0, loop.extent, {0, loop.extent - 1}, loop.kind, 1,
+                        Chosen(depth, Runs(var, context), context)});
+    }
+    return Serial(depth, std::move(context));
+  }
+
+  // The parts of a loop's range that get code of their own.
+  std::vector<Range> Runs(Var var, const Context& context) const {
+    const Loop& loop = plan_.loops[var];
+    std::vector<Range> runs;
+    if (loop.kind == LoopKind::kUnrolled) {
+      for (int64_t value = 0; value < loop.extent; ++value) runs.push_back({value, value});
+      return runs;
+    }
+    if (!loop.peeled) return {{0, loop.extent - 1}};
+    std::vector<Condition> guards = context.domain;
+    if (nest_.reduction) {
+      guards.insert(guards.end(), nest_.reduction->support.begin(), nest_.reduction->support.end());
+    }
+    Visit(nest_.Values(), [&](const ValueNode& node) {
+      guards.insert(guards.end(), node.conditions.begin(), node.conditions.end());
+    });
+    return PeeledRuns(var, guards, context.facts);
+  }
+
+  Block Serial(int depth, Context context) const {
+    const Var var = nest_.loops[depth];
+    const Loop& loop = plan_.loops[var];
+    const std::vector<Range> runs = Runs(var, context);
+    const std::vector<Condition> due = TakeDue(depth + 1, context);
+    const auto bounds_within = [&](Range run, std::vector<Condition>& rest) {
+      Bounds bounds{run.low, run.high + 1};
+      for (const Condition& condition : due) {
+        if (run.size() == 1 || !Narrow(bounds, var, condition)) rest.push_back(condition);
+      }
+      return Bounds{context.facts.Simplify(bounds.begin), context.facts.Simplify(bounds.end)};
+    };
+    if (loop.reduces && !context.accumulating) {
+      std::vector<Condition> unused;
+      context.done = context.done + Index::Of(var);
+      context.left = context.left + bounds_within({0, loop.extent - 1}, unused).end - 1 - Index::Of(var);
+    }
+    Block block;
+    for (const Range& run : runs) {
+      std::vector<Condition> rest;
+      const Bounds bounds = bounds_within(run, rest);
+      const Range range{std::max(run.low, context.facts.RangeOf(bounds.begin).low),
+                        std::min(run.high, context.facts.RangeOf(bounds.end).high - 1)};
+      if (range.size() <= 0) continue;
+      Context inside = context;
+      inside.facts.SetRange(var, range);
+      if (range.size() == 1) {
+        Append(block, Body(depth, due, std::move(inside)));
+        continue;
+      }
+      for (const Condition& condition : due) {
+        if (std::ranges::count(rest, condition) == 0) inside.facts.Assume(condition);
+      }
+      block.push_back(For{var, bounds.begin, bounds.end, range, LoopKind::kSerial, loop.unroll,
+                          Body(depth, rest, std::move(inside))});
+    }
+    return block;
+  }
+
+  // The body of a loop whose variable is given from outside, with a branch for each run.
+  Block Chosen(int depth, std::span<const Range> runs, Context context) const {
+    const auto first = [&](Context inside) {
+      const std::vector<Condition> due = TakeDue(depth + 1, inside);
+      return Body(depth, due, std::move(inside));
+    };
+    if (runs.size() == 1) return first(std::move(context));
+    return Branch(Condition::AtMost(Index::Of(nest_.loops[depth]), runs[0].high), std::move(context),
+                  first,
+                  [&](Context rest) { return Chosen(depth, runs.subspan(1), std::move(rest)); });
+  }
+
+  // The parallel loops from `depth` on.
+  std::span<const Var> ParallelFrom(int depth) const {
+    const std::span<const Var> loops = LoopsFrom(depth);
+    const auto end = std::ranges::find_if(
+        loops, [&](Var var) { return plan_.loops[var].kind != LoopKind::kParallel; });
+    return loops.first(end - loops.begin());
+  }
+
+  Var NewVar(std::string name) const {
+    program_.var_names.push_back(std::move(name));
+    return static_cast<Var>(program_.var_names.size()) - 1;
+  }
+
+  // Gives each worker one run of the parallel loops' iterations. Nothing if one worker is enough.
+  std::optional<Block> ShareOut(int depth, Context context) const {
+    const std::span<const Var> loops = ParallelFrom(depth);
+    int64_t tasks = 1;
+    for (const Var var : loops) tasks *= plan_.loops[var].extent;
+    const auto workers = static_cast<int>(std::min<int64_t>(tasks, target_.threads));
+    if (workers == 1) return std::nullopt;
+    const Var worker = NewVar("worker");
+    const Var task = NewVar("task");
+    const Index begin = FloorDiv(Index::Of(worker) * tasks, workers);
+    const Index end = FloorDiv((Index::Of(worker) + 1) * tasks, workers);
+    context.facts.SetRange(worker, {0, workers - 1});
+    context.facts.SetRange(task, {0, tasks - 1});
+    context.since_start = Index::Of(task) - begin;
+    Block body = From(depth, context);
+    for (int64_t weight = 1; const Var var : std::ranges::reverse_view(loops)) {
+      const int64_t extent = plan_.loops[var].extent;
+      if (extent == 1) continue;
+      const Index digit = FloorMod(FloorDiv(Index::Of(task), weight), extent);
+      body = Single(Let{var, context.facts.Simplify(digit), {0, extent - 1}, std::move(body)});
+      weight *= extent;
+    }
+    return Single(Parallel{
+        worker, workers,
+        Single(For{task, begin, end, {0, tasks - 1}, LoopKind::kSerial, 1, std::move(body)})});
+  }
+
+  Block Body(int depth, std::span<const Condition> guards, Context context) const {
+    return Guard(guards, std::move(context), [&](Context inside) {
+      const Loop& loop = plan_.loops[nest_.loops[depth]];
+      // A worker keeps what is placed at an outer parallel loop until the inner ones wrap around.
+      Index moved;
+      if (loop.kind == LoopKind::kParallel && inside.since_start) {
+        for (const Var inner : ParallelFrom(depth + 1)) moved = moved + Index::Of(inner);
+        moved = Min(moved, *inside.since_start);
+        if (ParallelFrom(depth + 1).empty()) moved = 0;
+      }
+      Block block = Branch(Condition::AtMost(moved, 0), inside, [&](const Context& /*changed*/) {
+        Block placed;
+        for (const NestId id : loop.nests) {
+          Append(placed, NestFormer(plan_, plan_.nests[id], target_, program_).Form(inside.facts));
+        }
+        for (const Address& address : loop.prefetches) {
+          placed.push_back(Prefetch{{address.buffer, inside.facts.Simplify(address.offset)}});
+        }
+        return placed;
+      });
+      Append(block, From(depth + 1, std::move(inside)));
+      return block;
+    });
+  }
+
+  // Settles the open conditions that do, or do not, involve reduced loops.
+  Block Versions(bool reduced, Context context, const Continuation& then) const {
+    const auto open = std::ranges::find_if(context.domain, [&](const Condition& condition) {
+      return reduced || std::ranges::none_of(nest_.loops, [&](Var var) {
+               return plan_.loops[var].reduces && condition.slack.Uses(var);
+             });
+    });
+    if (open == context.domain.end()) return then(std::move(context));
+    const Condition condition{context.facts.Simplify(open->slack)};
+    context.domain.erase(open);
+    const auto next = [&](Context inside) { return Versions(reduced, std::move(inside), then); };
+    std::vector<Var> cut;
+    std::ranges::copy_if(LoopsFrom(tile_depth_), std::back_inserter(cut),
+                         [&](Var var) { return condition.slack.Uses(var); });
+    if (cut.empty() || context.facts.Decide(condition)) {
+      return Branch(condition, std::move(context), next);
+    }
+    // The threads of a GPU must not part ways around an instruction that they share.
+    if (cut.size() == 1 && target_.device == Device::kCpu) {
+      if (const auto sizes = TileSizes(condition, cut[0], context.facts)) {
+        return Sized(condition, cut[0], *sizes, std::move(context), next);
+      }
+    }
+    context.mask.push_back(condition);
+    return next(std::move(context));
+  }
+
+  static Block Sized(const Condition& condition, Var var, std::span<const int64_t> sizes,
+                     Context context, const Continuation& then) {
+    if (sizes.empty()) return {};
+    const auto largest = [&](Context inside) {
+      inside.facts.SetRange(var, {0, sizes[0] - 1});
+      return then(std::move(inside));
+    };
+    if (sizes.size() == 1) return largest(std::move(context));
+    return Branch({condition.slack.Substitute(var, sizes[0] - 1)}, std::move(context), largest,
+                  [&](Context rest) {
+                    return Sized(condition, var, sizes.subspan(1), std::move(rest), then);
+                  });
+  }
+
+  enum class Reduced : uint8_t { kKept, kFirstOnly, kDropped };
+
+  Shape ShapeAt(const Facts& facts, Reduced reduced) const {
+    Shape shape{.lanes = nest_.lanes};
+    for (const Var var : LoopsFrom(tile_depth_)) {
+      const Loop& loop = plan_.loops[var];
+      if (loop.reduces && reduced == Reduced::kDropped) continue;
+      const bool first_only = loop.reduces && reduced == Reduced::kFirstOnly;
+      shape.dimensions.push_back({var, first_only ? 1 : facts.RangeOf(Index::Of(var)).high + 1,
+                                  loop.kind == LoopKind::kVector && nest_.lanes > 1, loop.reduces});
+    }
+    return shape;
+  }
+
+  // The values, simplified, with each load that the mask bears on kept from leaving its buffer.
+  static std::vector<Value> Masked(std::span<const Value> values, const Context& context) {
+    return Rewrite(values, [&](ValueNode node) {
+      if (node.kind == ValueNode::Kind::kLoad && !context.mask.empty()) {
+        const std::vector<Var> vars = VarsOf(MakeValue(node));
+        for (const Condition& condition : context.mask) {
+          if (std::ranges::any_of(vars, [&](Var var) { return condition.slack.Uses(var); })) {
+            node.conditions.push_back(condition);
+          }
+        }
+      }
+      return Simplified(std::move(node), context.facts);
+    });
+  }
+
+  static std::vector<Condition> SimplifyAll(std::vector<Condition> conditions, const Facts& facts) {
+    for (Condition& condition : conditions) condition.slack = facts.Simplify(condition.slack);
+    return conditions;
+  }
+
+  Block Stores(std::vector<Assignment> stores, const Context& context) const {
+    std::vector<Value> values;
+    for (const Assignment& store : stores) values.push_back(store.value);
+    values = Masked(values, context);
+    for (size_t i = 0; i < stores.size(); ++i) {
+      stores[i].address.offset = context.facts.Simplify(stores[i].address.offset);
+      stores[i].value = values[i];
+    }
+    return Single(Write{ShapeAt(context.facts, Reduced::kDropped), std::move(stores),
+                        SimplifyAll(context.mask, context.facts)});
+  }
+
+  Block Add(const Value& term, Reduced reduced, const Instruction* instruction,
+            const Context& context) const {
+    return Single(Accumulate{ShapeAt(context.facts, reduced), Masked({&term, 1}, context)[0],
+                             instruction, SimplifyAll(context.mask, context.facts),
+                             SimplifyAll(context.support, context.facts)});
+  }
+
+  Block Step(const Context& context) const {
+    return Add(nest_.reduction->term, Reduced::kKept, nest_.reduction->instruction, context);
+  }
+
+  // One tile of results, from the accumulating loops to the stores.
+  Block Tile(Context context) const {
+    const auto finish = [&](const Context& last) { return Stores(nest_.stores, last); };
+    if (!nest_.reduction) return finish(context);
+    const Reduction& reduction = *nest_.reduction;
+    const Type type = reduction.term->type;
+    Reduce reduce{reduction.op, type,
+                  ShapeAt(context.facts, reduction.instruction ? Reduced::kDropped : Reduced::kKept)};
+
+    Context accumulating = context;
+    accumulating.accumulating = true;
+    accumulating.support = reduction.support;
+    const std::vector<Condition> due = TakeDue(accumulation_depth_, accumulating);
+    reduce.body = Guard(due, std::move(accumulating), [&](Context inside) {
+      return From(accumulation_depth_, std::move(inside));
+    });
+
+    if (!reduction.partial) {
+      Append(reduce.body, finish(context));
+      return Single(std::move(reduce));
+    }
+    const Address& partial = *reduction.partial;
+    Append(reduce.body, Branch(Condition::Below(0, context.done), context, [&](const Context& later) {
+             return Add(MakeLoad(type, partial.buffer, partial.offset),
+                        reduction.instruction ? Reduced::kDropped : Reduced::kFirstOnly, nullptr,
+                        later);
+           }));
+    const Value sum = MakeValue({.kind = ValueNode::Kind::kAccumulator, .type = type});
+    const Condition last = Condition::AtMost(context.left, 0);
+    Append(reduce.body, Branch(last, std::move(context), finish, [&](const Context& earlier) {
+             return Stores({{partial, sum}}, earlier);
+           }));
+    return Single(std::move(reduce));
+  }
+
+  const Plan& plan_;
+  const Nest& nest_;
+  const Target& target_;
+  Program& program_;
+  int tile_depth_;
+  int accumulation_depth_;
+};
+
+}  // namespace
+
+Program FormTiles(const Plan& plan, const Target& target) {
+  Program program{.buffers = plan.buffers};
+  for (const Loop& loop : plan.loops) program.var_names.push_back(loop.name);
+  const auto form = [&](std::span<const NestId> nests) {
+    std::vector<Block> blocks;
+    for (const NestId id : nests) {
+      blocks.push_back(NestFormer(plan, plan.nests[id], target, program).Form({}));
+    }
+    return blocks;
+  };
+  program.prepare = form(plan.prepare);
+  program.run = form(plan.run);
+  return program;
+}
+
+}  // namespace hone::tile

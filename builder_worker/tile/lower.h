@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+
+#include "builder_worker/tile/tile.h"
+#include "common/plan/plan.h"
+#include "common/target/target.h"
+
+namespace hone::tile {
+
+// FormTiles, then each pass.
+Program Lower(const Plan& plan, const Target& target);
+
+// Gives every loop its bounds and every tile a constant shape. A tail that has few possible sizes
+// gets a version of the tile for each; any other gets a mask.
+Program FormTiles(const Plan& plan, const Target& target);
+
+// Splits a loop that chooses between whole tiles and tails into a loop for each.
+void PeelTails(Program& program, const Target& target);
+
+// Lays out the constants and the scratch, in which buffers that are never live together overlap.
+void AssignBuffers(Program& program, const Target& target);
+
+std::string ProgramText(const Program& program);
+
+}  // namespace hone::tile

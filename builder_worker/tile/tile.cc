@@ -1,0 +1,14 @@
+#include "builder_worker/tile/tile.h"
+
+namespace hone::tile {
+
+std::vector<Block*> BlocksOf(Statement& statement) {
+  if (auto* loop = std::get_if<For>(&statement)) return {&loop->body};
+  if (auto* parallel = std::get_if<Parallel>(&statement)) return {&parallel->body};
+  if (auto* let = std::get_if<Let>(&statement)) return {&let->body};
+  if (auto* reduce = std::get_if<Reduce>(&statement)) return {&reduce->body};
+  if (auto* branch = std::get_if<If>(&statement)) return {&branch->then, &branch->otherwise};
+  return {};
+}
+
+}  // namespace hone::tile

@@ -1,0 +1,119 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "common/plan/plan.h"
+
+// The tile IR: control flow around statements that each work on a whole tile. Every tile has a
+// constant shape, and its values are expressions of the tile's own variables. How a tile is spread
+// over lanes or threads is left to a device's code generator.
+namespace hone::tile {
+
+struct Dimension {
+  Var var;  // Runs from 0 to extent - 1.
+  int64_t extent;
+  bool vector;
+  bool reduces;
+};
+
+struct Shape {
+  std::vector<Dimension> dimensions;
+  int lanes = 1;  // Of each vector that the vector dimension is cut into.
+};
+
+struct Statement;
+using Block = std::vector<Statement>;
+
+// Runs from `begin` up to but not including `end`, which may mean not at all.
+struct For {
+  Var var;
+  Index begin;
+  Index end;
+  Range range;    // Holds every value that `var` takes.
+  LoopKind kind;  // kSerial, or one of a GPU's.
+  int unroll;
+  Block body;
+};
+
+struct Parallel {
+  Var worker;
+  int workers;
+  Block body;
+};
+
+struct Let {
+  Var var;
+  Index value;
+  Range range;
+  Block body;
+};
+
+struct If {
+  Condition condition;
+  Block then;
+  Block otherwise;
+};
+
+// Makes a tile of accumulators, each the identity of `op`, for the statements of its body. Reduced
+// dimensions have accumulators of their own, which are folded when one is read.
+struct Reduce {
+  Op op;
+  Type type;
+  Shape shape;
+  Block body;
+};
+
+// Adds a tile of terms to the accumulators of the nearest Reduce, wherever the mask holds. With an
+// instruction, the one dimension that the accumulators lack is summed by it.
+struct Accumulate {
+  Shape shape;
+  Value term;
+  const Instruction* instruction;
+  std::vector<Condition> mask;
+  std::vector<Condition> support;  // Where one fails the term is the identity.
+};
+
+// Stores tiles of values, wherever the mask holds.
+struct Write {
+  Shape shape;
+  std::vector<Assignment> stores;
+  std::vector<Condition> mask;
+};
+
+struct Prefetch {
+  Address address;  // Need not be in range.
+};
+
+struct Statement : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Write, Prefetch> {
+  using variant::variant;
+};
+
+// The blocks directly inside a statement.
+std::vector<Block*> BlocksOf(Statement& statement);
+
+// Where a buffer that is no argument starts, in the constants or in the scratch.
+struct Allocation {
+  int64_t offset = 0;
+  int64_t worker_stride = 0;
+};
+
+// This many bytes after any allocated element may be read.
+inline constexpr int64_t kOverreadBytes = 256;
+
+struct Program {
+  std::vector<std::string> var_names;
+  std::vector<Buffer> buffers;
+  // A block for each outermost nest. Buffers that one block uses never share memory.
+  std::vector<Block> prepare;
+  std::vector<Block> run;
+
+  // Set by AssignBuffers.
+  std::vector<Allocation> allocations;
+  int64_t constant_bytes = 0;
+  int64_t scratch_bytes = 0;
+};
+
+}  // namespace hone::tile

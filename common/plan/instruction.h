@@ -1,0 +1,36 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <span>
+#include <string_view>
+
+#include "common/plan/value.h"
+#include "common/target/target.h"
+
+namespace hone {
+
+// A machine instruction that adds several products to each accumulator at once. To add one, give it
+// a row in instruction.cc and an emitter under the same name in its device's code generator.
+struct Instruction {
+  std::string_view name;
+  Device device;
+  std::array<std::string_view, 2> features;  // The target needs one of these, if any is named.
+  Type accumulator;
+  std::array<Type, 2> operands;
+  int depth;  // The products that go into each accumulator.
+  // The accumulators that a GPU's warp computes together. A CPU's are one vector.
+  int rows = 1;
+  int columns = 1;
+
+  bool RunsOn(const Target& target) const;
+};
+
+// Within a device, the fastest come first.
+std::span<const Instruction> Instructions();
+
+// The two factors of `term` in the instruction's order and types, if `term` is a product that the
+// instruction computes exactly.
+std::optional<std::array<Value, 2>> MatchFactors(const Instruction& instruction, const Value& term);
+
+}  // namespace hone

@@ -1,0 +1,123 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/index/facts.h"
+#include "common/plan/instruction.h"
+#include "common/plan/value.h"
+#include "common/schedule/schedule.h"
+#include "common/target/target.h"
+#include "common/workload/workload.h"
+
+namespace hone {
+
+// A position in Plan::nests.
+using NestId = int;
+
+enum class BufferScope : uint8_t {
+  kArgument,  // One of the caller's tensors.
+  kConstant,  // Written by `prepare`, and kept for every `run`.
+  kScratch,   // Lives for one call.
+  kWorker,    // Likewise, and each worker has its own.
+};
+
+struct Buffer {
+  std::string name;
+  Type type;
+  int64_t elements;
+  BufferScope scope;
+  TensorId tensor = 0;  // For kArgument.
+
+  int64_t bytes() const { return elements * SizeOf(type); }
+};
+
+struct Address {
+  BufferId buffer;
+  Index offset;  // In elements.
+};
+
+struct Assignment {
+  Address address;
+  Value value;
+};
+
+enum class LoopKind : uint8_t {
+  kSerial,
+  kUnrolled,
+  kParallel,  // Neighbouring ones are shared out together, a contiguous run to each worker.
+  kBlock,
+  kWarp,
+  kThread,
+  kRegister,  // The last two kinds make up a nest's tile.
+  kVector,
+};
+
+// A loop from 0 to extent - 1.
+struct Loop {
+  std::string name;
+  int64_t extent = 1;
+  bool reduces = false;
+  LoopKind kind = LoopKind::kSerial;
+  int unroll = 1;  // The iterations of a serial loop that share one test of its end.
+  bool peeled = false;
+  std::vector<NestId> nests;        // Run, in order, as each iteration starts.
+  std::vector<Address> prefetches;  // Likewise.
+
+  bool InTile() const { return kind >= LoopKind::kRegister; }
+  bool IsConcurrent() const { return kind >= LoopKind::kParallel && !InTile(); }
+};
+
+struct Reduction {
+  Op op;
+  Value term;
+  // Wherever one of these fails, the term is the identity and may be skipped.
+  std::vector<Condition> support;
+  const Instruction* instruction = nullptr;  // If set, MatchFactors accepts the term.
+  // Where accumulators wait while a reduced loop outside the accumulating ones moves on.
+  std::optional<Address> partial;
+};
+
+// Loops around one computation. For each point of the loops that do not reduce, it reduces the
+// term, if it has one, over the loops that do, and then makes its stores.
+struct Nest {
+  std::string name;
+  std::vector<Var> loops;         // Outermost first, and so the tile's last.
+  std::vector<Condition> domain;  // Points where one fails are left out: tails and borders.
+  std::optional<Reduction> reduction;
+  std::vector<Assignment> stores;
+  int lanes = 1;  // Of each vector that the vector loop is cut into.
+
+  // The term, if there is one, and the stored values.
+  std::vector<Value> Values() const;
+};
+
+// A schedule applied to a workload: loops, placement and buffers, with nothing unrolled. A plan is
+// legal by construction, so failing to compile one is our fault.
+struct Plan {
+  std::vector<Loop> loops;  // By Var.
+  std::vector<Buffer> buffers;
+  std::vector<Nest> nests;
+  std::vector<NestId> prepare;  // The outermost nests of each function, in order.
+  std::vector<NestId> run;
+
+  // The ranges of these loops.
+  Facts FactsOf(std::span<const Var> vars) const;
+
+  // Where in `nest.loops` the tile starts.
+  int TileDepth(const Nest& nest) const;
+
+  // Where in `nest.loops` accumulation starts: from there to the tile, loops only reduce, and the
+  // accumulators stay in registers.
+  int AccumulationDepth(const Nest& nest) const;
+};
+
+// InvalidArgument, naming the line and the reason, if the schedule is illegal.
+absl::StatusOr<Plan> MakePlan(const Workload& workload, const Schedule& schedule,
+                              const Target& target);
+
+}  // namespace hone

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <span>
+
+#include "absl/status/status.h"
+#include "common/plan/plan.h"
+
+namespace hone {
+
+// How many elements of the nest's widest data fill a vector, or fewer if its vector loop is short.
+int LanesOf(const Nest& nest, const Plan& plan, const Target& target);
+
+// The vectors, or scalars, that make up the nest's tile; `accumulators_only` leaves out the loop
+// that an instruction consumes.
+int64_t TileVectors(const Nest& nest, const Plan& plan, bool accumulators_only = false);
+
+// Selects the instruction that `steps` name, if any, and checks that the tile suits it, fits in the
+// registers and does not unroll into too much code. `around` are the loops around the nest.
+absl::Status FinishTile(Nest& nest, std::span<const Step> steps, std::span<const Var> around,
+                        const Plan& plan, const Target& target);
+
+}  // namespace hone
