@@ -69,7 +69,7 @@ struct Evaluator {
 
 std::string KnobText(const Knob& knob) {
   const std::vector<int64_t>& values = knob.values;
-  const std::string start = absl::StrCat(knob.name, " = ", knob.initial);
+  std::string start = absl::StrCat(knob.name, " = ", knob.initial);
   if (values.size() == 1) return start;
   const auto skips = [](int64_t a, int64_t b) { return a + 1 != b; };
   if (std::ranges::adjacent_find(values, skips) == values.end()) {

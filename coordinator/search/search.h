@@ -22,11 +22,11 @@ absl::StatusOr<std::string> DefaultSchedule(const Workload& workload, const Targ
                                             const std::optional<std::string>& user_template = {});
 
 struct SearchOptions {
-  std::string strategy;  // Empty for the default.
+  std::string strategy;  // "learned" (also if empty), "analytic", "random" or "grid".
   uint64_t seed = 0;
   std::optional<std::string> user_template;  // In the workload's own names.
-  // Schedules that did well on similar workloads or targets, or under an older compiler, best first.
-  // Those that do not fit are ignored.
+  // Schedules that did well on similar workloads or targets, or under an older compiler, best
+  // first. Those that do not fit are ignored.
   std::vector<std::string> hints;
 };
 
@@ -51,6 +51,10 @@ class Search {
 
   // Whether gains have stopped, counting only what was observed after the first Propose.
   virtual bool Converged() const = 0;
+
+  // The share of pairs of observed trials that the cost model orders rightly when trained on
+  // neither; nothing if there are too few. Takes as long as five trainings.
+  virtual std::optional<double> ModelAccuracy() const = 0;
 };
 
 }  // namespace hone

@@ -1,0 +1,118 @@
+#include "coordinator/search/descent.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+
+namespace hone {
+namespace {
+
+constexpr int kPlans = 600;
+constexpr int kFinalists = 3;
+constexpr int kLongestJump = 12;
+// A template's initial values are its author's judgement, which stands against so small a gain.
+constexpr double kLeastGain = 0.995;
+constexpr int kPlansToFindOne = 5000;
+constexpr int kPointsToFindOne = 200000;
+
+struct Walker {
+  Point point;
+  CandidatePtr candidate;  // Null until a legal point is found.
+
+  bool MoveTo(Point next, SearchSpace& space) {
+    CandidatePtr found = space.Evaluate(next);
+    if (!found) return false;
+    if (candidate && found->estimate.seconds >= candidate->estimate.seconds * kLeastGain)
+      return false;
+    point = std::move(next);
+    candidate = std::move(found);
+    return true;
+  }
+};
+
+// Tries each knob at values up to `reach` places away. Returns whether the walker moved.
+bool Sweep(Walker& walker, int reach, int64_t plan_limit, SearchSpace& space) {
+  const std::span<const Knob> knobs = space.families()[walker.point.family].knobs();
+  bool moved = false;
+  for (int knob = 0; knob < std::ssize(knobs); ++knob) {
+    const Point start = walker.point;
+    for (const int direction : {1, -1}) {
+      int misses = 0;
+      for (int choice = start.choices[knob] + direction;
+           misses < reach && choice >= 0 && choice < std::ssize(knobs[knob].values);
+           choice += direction) {
+        if (space.plans_made() >= plan_limit) return false;
+        std::optional<Point> next = space.Move(start, knob, choice);
+        if (next && walker.MoveTo(*std::move(next), space)) {
+          moved = true;
+        } else {
+          ++misses;
+        }
+      }
+    }
+  }
+  return moved;
+}
+
+void Descend(Walker& walker, int64_t plans, SearchSpace& space) {
+  const int64_t limit = space.plans_made() + plans;
+  while (Sweep(walker, 1, limit, space) || Sweep(walker, kLongestJump, limit, space)) {
+  }
+}
+
+// For a user's template that is illegal all around its initial values.
+absl::StatusOr<Walker> FindAnyLegal(SearchSpace& space) {
+  const int families = static_cast<int>(space.families().size());
+  const int64_t limit = space.plans_made() + space.Budget(kPlansToFindOne);
+  Grid grid(space);
+  Random random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the default schedule is deterministic.
+  Walker walker;
+  for (int tries = space.Budget(kPointsToFindOne); tries > 0 && space.plans_made() < limit;
+       tries -= 2) {
+    std::optional<Point> next = grid.Next();
+    if (!next) break;
+    if (walker.MoveTo(*std::move(next), space) ||
+        walker.MoveTo(space.RandomPoint(static_cast<int>(random() % families), random), space)) {
+      return walker;
+    }
+  }
+  // The last template adds the least to what the user wrote.
+  absl::Status why = space.WhyIllegal(space.InitialPoint(families - 1));
+  if (space.families().back().Size() == 1) return why;
+  return absl::InvalidArgumentError(absl::StrCat(
+      "found no legal schedule in the template; at its initial values, ", why.message()));
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<CandidatePtr>> AnalyticOptima(SearchSpace& space) {
+  const int families = static_cast<int>(space.families().size());
+  const int plans = space.Budget(kPlans);
+  const int64_t limit = space.plans_made() + plans;
+  std::vector<Walker> walkers;
+  for (int family = 0; family < families; ++family) {
+    Walker walker{space.InitialPoint(family)};
+    walker.candidate = space.Evaluate(walker.point);
+    Descend(walker, plans / 2 / families, space);
+    if (walker.candidate) walkers.push_back(std::move(walker));
+  }
+  if (walkers.empty()) {
+    absl::StatusOr<Walker> walker = FindAnyLegal(space);
+    if (!walker.ok()) return walker.status();
+    walkers.push_back(*std::move(walker));
+  }
+
+  const auto seconds = [](const Walker& walker) { return walker.candidate->estimate.seconds; };
+  std::ranges::stable_sort(walkers, {}, seconds);
+  const int finalists = std::min(kFinalists, static_cast<int>(walkers.size()));
+  for (int i = 0; i < finalists; ++i) {
+    Descend(walkers[i], (limit - space.plans_made()) / (finalists - i), space);
+  }
+  std::ranges::stable_sort(walkers, {}, seconds);
+  std::vector<CandidatePtr> optima(walkers.size());
+  std::ranges::transform(walkers, optima.begin(), &Walker::candidate);
+  return optima;
+}
+
+}  // namespace hone
