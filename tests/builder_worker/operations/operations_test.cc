@@ -267,7 +267,7 @@ TEST_P(OperationTest, PowersAndOtherFunctionsAgreeWithLibm) {
   }
 }
 
-TEST_P(OperationTest, InlineFunctionsAreWithinThreeAndAHalfUlpOverAllFloats) {
+TEST_P(OperationTest, InlineFunctionsAreWithinThreeUlpOverAllFloats) {
   const char* stride_text = std::getenv("HONE_TEST_FLOAT_STRIDE");
   const uint64_t stride = stride_text != nullptr ? std::stoi(stride_text) : 9973;
   std::vector<Case> cases;
@@ -292,7 +292,7 @@ TEST_P(OperationTest, InlineFunctionsAreWithinThreeAndAHalfUlpOverAllFloats) {
     }
     RecordProperty("ulp_of_operation_" + std::to_string(static_cast<int>(c.op)),
                    std::to_string(worst));
-    EXPECT_LE(worst, 3.5) << "operation " << static_cast<int>(c.op) << " at " << worst_at;
+    EXPECT_LE(worst, 3) << "operation " << static_cast<int>(c.op) << " at " << worst_at;
   }
 }
 
