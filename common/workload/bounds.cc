@@ -215,7 +215,7 @@ RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBo
   }
 }
 
-Bounds CompareReals(Op op, const RealBounds& a, const RealBounds& b) {
+ValueBounds CompareReals(Op op, const RealBounds& a, const RealBounds& b) {
   const bool numbers = !a.only_nan() && !b.only_nan();
   const bool may_be_below = numbers && a.low < b.high;
   const bool may_be_above = numbers && a.high > b.low;
@@ -239,7 +239,7 @@ RealBounds RealBounds::Exactly(double value) {
   return std::isnan(value) ? kOnlyNan : RealBounds{value, value, value, false};
 }
 
-Bounds ApplyToBounds(Op op, Type type, const Bounds& a, const Bounds& b) {
+ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBounds& b) {
   if (!IsFloat(type)) {
     return {.integer = ApplyToIntegers(op, type, a.integer, b.integer),
             .range = ApplyToRanges(op, type, a.range, b.range)};
@@ -279,7 +279,7 @@ RealBounds AddSums(Op op, Type type, const RealBounds& a, double terms_of_a, con
           a.may_be_nan || b.may_be_nan || opposite_infinities};
 }
 
-Bounds CastBounds(const Bounds& bounds, Type from, Type to) {
+ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to) {
   if (!IsFloat(from)) {
     if (!IsFloat(to)) {
       return {.integer = WrapInteger(bounds.integer, to), .range = WrapRange(bounds.range, to)};
@@ -292,17 +292,17 @@ Bounds CastBounds(const Bounds& bounds, Type from, Type to) {
   const Scalar low = FromReal(real.low, to);
   const Scalar high = FromReal(real.high, to);
   if (IsFloat(to)) return {{value.real, low.real, high.real, real.may_be_nan}};
-  if (real.only_nan()) return Bounds::Exactly(0);
+  if (real.only_nan()) return ValueBounds::Exactly(0);
   IntegerRange range = {low.integer, high.integer};
   if (real.may_be_nan) range = Hull(range, {0, 0});
   return {.integer = std::clamp(value.integer, range.low, range.high), .range = range};
 }
 
-Bounds EitherBounds(const Bounds& expected, const Bounds& other) {
+ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other) {
   return {Either(expected.real, other.real), expected.integer, Hull(expected.range, other.range)};
 }
 
-Bounds AnyBounds(const Bounds& expected, Type type) {
+ValueBounds AnyBounds(const ValueBounds& expected, Type type) {
   if (IsFloat(type)) return {Anything(expected.real.value)};
   return {.integer = expected.integer, .range = IntegerRange::Of(type)};
 }

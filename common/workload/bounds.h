@@ -24,28 +24,28 @@ struct RealBounds {
 };
 
 // The same for a value of any type: `real` for a float, and otherwise `integer` and `range`.
-struct Bounds {
+struct ValueBounds {
   RealBounds real;
   int64_t integer = 0;
   IntegerRange range = {0, 0};
 
-  static Bounds Exactly(int64_t value) { return {.integer = value, .range = {value, value}}; }
+  static ValueBounds Exactly(int64_t value) { return {.integer = value, .range = {value, value}}; }
 };
 
 // Any Op but kCast and kSelect, on operands of `type`. One with a single operand takes it twice.
-Bounds ApplyToBounds(Op op, Type type, const Bounds& a, const Bounds& b);
+ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBounds& b);
 
 // Adds or subtracts two floats that are themselves sums of so many terms, which a kernel may mix.
 RealBounds AddSums(Op op, Type type, const RealBounds& a, double terms_of_a, const RealBounds& b,
                    double terms_of_b);
 
-Bounds CastBounds(const Bounds& bounds, Type from, Type to);
+ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to);
 
 // Keeps the value of `expected`, and admits all that either admits.
-Bounds EitherBounds(const Bounds& expected, const Bounds& other);
+ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other);
 
 // Keeps the value of `expected`, and admits everything.
-Bounds AnyBounds(const Bounds& expected, Type type);
+ValueBounds AnyBounds(const ValueBounds& expected, Type type);
 
 // A sum of floats, added in any order.
 class SumBounds {

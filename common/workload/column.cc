@@ -31,11 +31,11 @@ std::optional<Linear> ApplyToLinear(Op op, Type type, Linear a, Linear b, int si
   return std::nullopt;
 }
 
-Bounds Identity(Op op, Type type) {
+ValueBounds Identity(Op op, Type type) {
   if (op == Op::kAdd) return {};
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (IsFloat(type)) return {RealBounds::Exactly(op == Op::kMax ? -kInfinity : kInfinity)};
-  return Bounds::Exactly(op == Op::kMax ? LowestInteger(type) : HighestInteger(type));
+  return ValueBounds::Exactly(op == Op::kMax ? LowestInteger(type) : HighestInteger(type));
 }
 
 }  // namespace
@@ -47,10 +47,10 @@ void Column::Reset(Form new_form, Type new_type, int new_size) {
   terms = 1;
 }
 
-Bounds Column::At(int lane) const {
+ValueBounds Column::At(int lane) const {
   if (form == Form::kBounded) return bounds[lane];
   if (IsFloat(type)) return {RealBounds::Exactly(reals[lane])};
-  return Bounds::Exactly(form == Form::kLinear ? linear.At(lane) : integers[lane]);
+  return ValueBounds::Exactly(form == Form::kLinear ? linear.At(lane) : integers[lane]);
 }
 
 void Column::Spread(Form at_least) {
@@ -152,10 +152,10 @@ void Reducer::AddProducts(Column& a, Column& b) {
       sum += static_cast<uint64_t>(a.integers[lane]) * static_cast<uint64_t>(b.integers[lane]);
     }
     total_ = ApplyToBounds(op_, type_, total_,
-                           Bounds::Exactly(WrapInteger(static_cast<int64_t>(sum), type_)));
+                           ValueBounds::Exactly(WrapInteger(static_cast<int64_t>(sum), type_)));
   }
 }
 
-Bounds Reducer::Total() const { return sums_floats() ? Bounds{sum_.Total()} : total_; }
+ValueBounds Reducer::Total() const { return sums_floats() ? ValueBounds{sum_.Total()} : total_; }
 
 }  // namespace hone

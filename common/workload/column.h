@@ -35,12 +35,12 @@ struct Column {
   Linear linear;
   std::array<double, kLanes> reals;
   std::array<int64_t, kLanes> integers;
-  std::array<Bounds, kLanes> bounds;
+  std::array<ValueBounds, kLanes> bounds;
 
   // Leaves the values to the caller.
   void Reset(Form new_form, Type new_type, int new_size);
 
-  Bounds At(int lane) const;
+  ValueBounds At(int lane) const;
 
   // Moves to a later form, if it is not there yet.
   void Spread(Form at_least);
@@ -62,7 +62,7 @@ class Reducer {
   // For a sum only: adds the lanes' products, and leaves anything in the two columns.
   void AddProducts(Column& a, Column& b);
 
-  Bounds Total() const;
+  ValueBounds Total() const;
 
  private:
   bool sums_floats() const { return op_ == Op::kAdd && IsFloat(type_); }
@@ -70,7 +70,7 @@ class Reducer {
   Op op_;
   Type type_;
   SumBounds sum_;
-  Bounds total_;  // For all but sums of floats.
+  ValueBounds total_;  // For all but sums of floats.
 };
 
 }  // namespace hone

@@ -48,7 +48,7 @@ double CountTerms(const Tensor& tensor) {
   return terms;
 }
 
-Reference MakeReference(const Bounds& bounds, Type type) {
+Reference MakeReference(const ValueBounds& bounds, Type type) {
   if (!IsFloat(type)) {
     return {{type, bounds.integer}, {type, bounds.range.low}, {type, bounds.range.high}};
   }
@@ -84,7 +84,7 @@ class Interpreter::Engine {
     HONE_CHECK(element >= 0 && element < tensors_.at(tensor).elements());
     std::vector<std::pair<TensorId, int64_t>> wanted = {{tensor, element}};
     may_forget_ = true;
-    Bounds bounds;
+    ValueBounds bounds;
     while (!wanted.empty()) {
       suspended_ = false;
       bounds = Element(wanted.back().first, wanted.back().second);
@@ -123,18 +123,18 @@ class Interpreter::Engine {
     return size;
   }
 
-  Bounds Element(TensorId id, int64_t element) {
+  ValueBounds Element(TensorId id, int64_t element) {
     const Tensor& tensor = tensors_[id];
     if (!tensor.stage) {
       const Scalar value = LoadScalar(data_[id], tensor.type, element);
-      return IsFloat(tensor.type) ? Bounds{RealBounds::Exactly(value.real)}
-                                  : Bounds::Exactly(value.integer);
+      return IsFloat(tensor.type) ? ValueBounds{RealBounds::Exactly(value.real)}
+                                  : ValueBounds::Exactly(value.integer);
     }
-    absl::flat_hash_map<int64_t, Bounds>& known = remembered_[id];
+    absl::flat_hash_map<int64_t, ValueBounds>& known = remembered_[id];
     if (const auto found = known.find(element); found != known.end()) return found->second;
     if (suspended_) return {};
     suspended_ = depth_ > kDeepestRecursion;
-    const Bounds bounds = suspended_ ? Bounds() : Compute(tensor, element);
+    const ValueBounds bounds = suspended_ ? ValueBounds() : Compute(tensor, element);
     if (suspended_) {
       unfinished_.emplace_back(id, element);
       may_forget_ = false;  // Or what was suspended might never get further.
@@ -145,13 +145,13 @@ class Interpreter::Engine {
     return bounds;
   }
 
-  Bounds Compute(const Tensor& tensor, int64_t element) {
+  ValueBounds Compute(const Tensor& tensor, int64_t element) {
     const Stage& stage = *tensor.stage;
     Axes axes(stage.axes.size());
     for (int axis = tensor.rank(); axis-- > 0; element /= tensor.shape[axis]) {
       axes[axis].base = element % tensor.shape[axis];
     }
-    Bounds bounds;
+    ValueBounds bounds;
     if (axes.size() > tensor.shape.size()) {
       bounds = Reduce(stage, tensor.shape.size(), axes);
     } else {
@@ -165,7 +165,7 @@ class Interpreter::Engine {
   }
 
   // The lanes run along the longest reduced axis.
-  Bounds Reduce(const Stage& stage, size_t rank, Axes& axes) {
+  ValueBounds Reduce(const Stage& stage, size_t rank, Axes& axes) {
     size_t along = rank;
     for (size_t axis = rank; axis < axes.size(); ++axis) {
       const int64_t enough = std::min<int64_t>(stage.axes[along].extent, Column::kLanes);
@@ -245,7 +245,7 @@ class Interpreter::Engine {
     const Scratch other(*this);
     out.Reset(Form::kExact, node.type, 0);
     while (out.size < lanes.size) {
-      const Bounds truth = condition->At(out.size);
+      const ValueBounds truth = condition->At(out.size);
       Lanes run = {lanes.axes, lanes.first + out.size, 1};
       while (truth.range.is_point() && out.size + run.size < lanes.size &&
              truth.range.Contains(condition->At(out.size + run.size).range)) {
@@ -302,18 +302,18 @@ class Interpreter::Engine {
     }
   }
 
-  Bounds Gather(TensorId id, std::span<const Column* const> indices, int lane) {
+  ValueBounds Gather(TensorId id, std::span<const Column* const> indices, int lane) {
     const Tensor& tensor = tensors_[id];
     absl::InlinedVector<IntegerRange, 4> ranges;
     int64_t element = 0;
     double alternatives = 1;
     for (const Column* column : indices) {
-      const Bounds index = column->At(lane);
+      const ValueBounds index = column->At(lane);
       element = element * tensor.shape[ranges.size()] + index.integer;
       alternatives *= static_cast<double>(index.range.high - index.range.low + 1);
       ranges.push_back(index.range);
     }
-    Bounds bounds = Element(id, element);
+    ValueBounds bounds = Element(id, element);
     if (alternatives == 1) return bounds;
     if (alternatives > kMostAlternatives) return AnyBounds(bounds, tensor.type);
     for (int64_t choice = 0; choice < static_cast<int64_t>(alternatives); ++choice) {
@@ -332,7 +332,7 @@ class Interpreter::Engine {
   const std::vector<Tensor>& tensors_;
   std::vector<const void*> data_;
   std::vector<int64_t> inlined_sizes_;  // By tensor; 0 for one that is not inlined.
-  std::vector<absl::flat_hash_map<int64_t, Bounds>> remembered_;
+  std::vector<absl::flat_hash_map<int64_t, ValueBounds>> remembered_;
   std::vector<std::unique_ptr<Column>> columns_;
   size_t columns_in_use_ = 0;
   int depth_ = 0;

@@ -118,7 +118,7 @@ class StagePrinter {
 
   Printed PrintCast(const ExprNode& node, Type type) const {
     const ExprNode& operand = *node.operands[0];
-    const Printed printed = Print(operand, operand.type);
+    Printed printed = Print(operand, operand.type);
     if (type != node.type) return printed;
     const bool converts_as_it_is = operand.type == Type::kI64 && !operand.Is(Op::kSelect);
     return CastText(type, converts_as_it_is ? printed : Typed(operand.type, printed));
@@ -151,7 +151,7 @@ std::string PrintStage(const Workload& workload, const Tensor& tensor, const Sta
 }
 
 std::string PrintArgument(const Tensor& tensor) {
-  const std::string text =
+  std::string text =
       absl::StrCat(tensor.role == Role::kInput ? "input " : "const ", tensor.name, ": ",
                    std::string(TypeName(tensor.type)), "[", absl::StrJoin(tensor.shape, ", "), "]");
   if (!tensor.range) return text;
