@@ -1,0 +1,4 @@
+hone_library(hone_space HOT
+             SOURCES anatomy.cc cluster.cc estimate.cc fusion.cc issue.cc share.cc sketch.cc space.cc
+                     streaming.cc tails.cc tiled.cc traffic.cc writer.cc
+             DEPS hone_plan)

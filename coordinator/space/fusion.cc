@@ -1,0 +1,132 @@
+#include "coordinator/space/fusion.h"
+
+#include <algorithm>
+#include <map>
+
+#include "common/plan/group.h"
+#include "common/plan/inliner.h"
+#include "coordinator/space/anatomy.h"
+
+namespace hone::space {
+namespace {
+
+// Recomputing up to this many operations costs about as much as storing and loading the result.
+constexpr double kCheap = 4;
+// A stage that is read more often than this is worth trying stored, however cheap it is.
+constexpr double kFewReads = 3;
+constexpr int kMaxDepth = 16;
+constexpr double kMaxExpansions = 48;
+
+// The operations of a body that are not arithmetic on axes.
+double OwnCost(const ExprNode& node) {
+  if (node.kind != ExprNode::Kind::kOperation) return 0;
+  const bool on_axes = node.operands.back()->type == Type::kI64 || node.type == Type::kBool;
+  double cost = on_axes ? 0 : Weight(node.op, node.type);
+  for (const Expr& operand : node.operands) cost += OwnCost(*operand);
+  return cost;
+}
+
+double Points(const Stage& stage) {
+  double points = 1;
+  for (const Axis& axis : stage.axes) points *= static_cast<double>(axis.extent);
+  return points;
+}
+
+void Inline(const Workload& workload, bool reread, Schedule& schedule) {
+  const size_t count = workload.tensors.size();
+  std::vector<std::map<TensorId, double>> reads(count);
+  std::vector<double> times_read(count);
+  for (size_t id = 0; id < count; ++id) {
+    const std::optional<Stage>& stage = workload.tensors[id].stage;
+    for (const TensorId source : stage ? SourcesOf(*stage) : std::vector<TensorId>()) {
+      reads[id][source] = static_cast<double>(DistinctReads(*stage, source).size());
+      times_read[source] += reads[id][source] * Points(*stage) /
+                            static_cast<double>(workload.tensors[source].elements());
+    }
+  }
+  // What each inlined stage brings into its readers.
+  struct Expansion {
+    double cost = 0;
+    double stages = 0;
+    int depth = 0;
+  };
+  std::vector<Expansion> expansions(count);
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    if (tensor.role != Role::kIntermediate || tensor.stage->reduction) continue;
+    Expansion own{OwnCost(*tensor.stage->body), 1, 1};
+    for (const auto& [source, times] : reads[id]) {
+      own = {own.cost + times * expansions[source].cost, own.stages + times * expansions[source].stages,
+             std::max(own.depth, expansions[source].depth + 1)};
+    }
+    const bool pays = times_read[id] <= 1 || own.cost == 0 ||
+                      (own.cost <= kCheap && (reread || times_read[id] <= kFewReads));
+    if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions) continue;
+    if (schedule.stages.try_emplace(id, std::vector<Step>{{.verb = Verb::kInline}}).second) {
+      expansions[id] = own;
+    }
+  }
+}
+
+// Makes each stage that can be one an epilogue of the last reduction that it reads.
+void AddEpilogues(const Workload& workload, Schedule& schedule) {
+  const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, schedule);
+  if (!groups.ok()) return;
+  std::vector<const Group*> by_stage;
+  std::vector<bool> in_reduction(workload.tensors.size());
+  for (const Group& group : *groups) {
+    for (const Member& member : group.members) in_reduction[member.tensor] = group.term && !group.at;
+    by_stage.push_back(&group);
+  }
+  std::ranges::sort(by_stage, {}, &Group::leader);
+  std::map<TensorId, std::vector<Step>> wanted;
+  for (const Group* group : by_stage) {
+    const TensorId id = group->leader();
+    if (group->term || schedule.stages.contains(id)) continue;
+    TensorId last = -1;
+    Visit(group->Values(), [&](const ValueNode& node) {
+      if (node.kind == ValueNode::Kind::kRead && in_reduction[node.id] &&
+          workload.tensors[node.id].elements() == workload.tensors[id].elements()) {
+        last = std::max(last, node.id);
+      }
+    });
+    if (last < 0) continue;
+    wanted[id] = {{.verb = Verb::kEpilogue, .stage = last}};
+    in_reduction[id] = true;
+  }
+  Schedule all = schedule;
+  all.stages.insert(wanted.begin(), wanted.end());
+  if (FormGroups(workload, all).ok()) {
+    schedule = std::move(all);
+    return;
+  }
+  for (const auto& entry : wanted) {
+    schedule.stages.insert(entry);
+    if (!FormGroups(workload, schedule).ok()) schedule.stages.erase(entry.first);
+  }
+}
+
+}  // namespace
+
+std::vector<Schedule> Fusions(const Workload& workload, const Schedule& given) {
+  std::vector<Schedule> fusions;
+  for (const bool reread : {false, true}) {
+    Schedule schedule = given;
+    Inline(workload, reread, schedule);
+    if (!FormGroups(workload, schedule).ok()) schedule = given;
+    if (reread && InlinedStages(workload, schedule) == InlinedStages(workload, fusions[0])) break;
+    AddEpilogues(workload, schedule);
+    fusions.push_back(std::move(schedule));
+  }
+  return fusions;
+}
+
+std::vector<bool> InlinedStages(const Workload& workload, const Schedule& schedule) {
+  std::vector<bool> inlined(workload.tensors.size());
+  for (const auto& [id, steps] : schedule.stages) {
+    inlined[id] = std::ranges::count(steps, Verb::kInline, &Step::verb) > 0;
+  }
+  return inlined;
+}
+
+}  // namespace hone::space

@@ -1,0 +1,90 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/plan/instruction.h"
+#include "common/target/target.h"
+#include "coordinator/space/anatomy.h"
+#include "coordinator/space/writer.h"
+
+namespace hone::space {
+
+// A group's part in a cluster.
+struct Setting {
+  bool clustered = false;  // If so, the cluster's loops are the parallel ones and the cache blocks.
+  // For the host: its axes that the cluster loops over, and the size of a block.
+  std::vector<int> outer_axes;
+  int block_axis = -1;
+  std::string block;
+  // Where to pack what all blocks share, as a `pack` step ends.
+  std::string shared_site = "at root";
+};
+
+// Writes the steps of one group.
+class Sketch {
+ public:
+  Sketch(const Anatomy& anatomy, const Setting& setting, const Target& target, Knobs knobs);
+
+  const Anatomy& anatomy() const { return anatomy_; }
+  const Setting& setting() const { return setting_; }
+  const Hardware& hardware() const { return hardware_; }
+  int threads() const { return threads_; }
+  int64_t lanes() const { return hardware_.vector_bytes / anatomy_.element_bytes; }
+  const Knobs knob;
+
+  // The axes of more than one element that are this sketch's to arrange, in order.
+  const std::vector<int>& spatial() const { return spatial_; }
+  const std::vector<int>& reduced() const { return reduced_; }
+  int64_t Extent(int axis) const { return extents_[axis]; }
+
+  // Fuses into `axis` the ones before it, from the nearest on, for as long as `wanted` agrees.
+  void FuseInto(int axis, const std::function<bool(int outer, int inner)>& wanted);
+
+  // Splits an axis, once, and returns its loops: one more than there are factors.
+  Loops Split(int axis, std::vector<std::string> factors = {});
+
+  // Orders the loops, inside those of the cluster.
+  void Order(std::initializer_list<Loops> loops, const std::string& condition = "");
+  void Step(const std::string& step, const std::string& condition = "") const;
+  void Require(const std::string& condition) const { knob.writer.Require(condition); }
+
+  // Adds the choice of running `loops` in parallel, and with them the reduced loop `shared` if that
+  // is named. In a cluster, the cluster decides.
+  void Parallelize(const Loops& loops, const std::string& shared = "") const;
+
+ private:
+  const Anatomy& anatomy_;
+  const Setting& setting_;
+  Hardware hardware_;
+  int threads_;
+  std::vector<int> spatial_;
+  std::vector<int> reduced_;
+  std::vector<int64_t> extents_;
+};
+
+// The loops of a cluster, as its host names them.
+Loops ClusterLoops(const Anatomy& host, const Setting& setting);
+
+// Whether this much work is likely to gain from threads.
+bool WorthThreads(double work, int threads);
+
+// `value` rounded up to a multiple of `unit` after it is cut into `parts`, as an expression.
+std::string PartSize(int64_t value, const std::string& parts, const std::string& unit);
+
+// Each of these writes a whole sketch.
+// Vectors along the last axis of a stage that reduces nothing.
+void SketchElementwise(Sketch& sketch);
+// Vectors along the reduced axis `axis`, folded at the end.
+void SketchDot(Sketch& sketch, int axis);
+// Vectors along the axis `column` of the result, in a register tile with cache blocks and packing.
+struct Tiling {
+  int column;
+  bool fuse_rows = false;  // Even where offsets then need divisions.
+  const Instruction* instruction = nullptr;
+};
+void SketchTiled(Sketch& sketch, const Tiling& tiling);
+
+}  // namespace hone::space

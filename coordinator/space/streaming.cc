@@ -1,0 +1,152 @@
+// Sketches for groups that read most of their data once: elementwise stages and plain reductions.
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/arithmetic.h"
+#include "coordinator/space/sketch.h"
+
+namespace hone::space {
+namespace {
+
+// A loop of this many vectors has little to gain from being fused into a longer one.
+constexpr int64_t kLongRun = 16;
+
+std::vector<int64_t> AtMost(std::vector<int64_t> values, int64_t limit) {
+  std::erase_if(values, [&](int64_t value) { return value > std::max<int64_t>(limit, 1); });
+  return values;
+}
+
+// The loops of the axes that need no split.
+Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_list<int> except) {
+  Loops loops;
+  for (const int axis : axes) {
+    if (std::ranges::count(except, axis) == 0) loops.push_back(sketch.Split(axis)[0]);
+  }
+  return loops;
+}
+
+// An axis before the last along which something is read or stored that the last one strides; or -1.
+int TransposedAxis(const Sketch& sketch) {
+  const int last = sketch.spatial().back();
+  for (const Index& offset : sketch.anatomy().offsets) {
+    for (const int axis : sketch.spatial()) {
+      if (axis != last && offset.Stride(axis) == 1 && offset.Stride(last).value_or(0) > 1) return axis;
+    }
+  }
+  return -1;
+}
+
+}  // namespace
+
+void SketchElementwise(Sketch& sketch) {
+  if (sketch.spatial().empty()) return;
+  const Anatomy& anatomy = sketch.anatomy();
+  const int64_t lanes = sketch.lanes();
+  const int column = sketch.spatial().back();
+  sketch.FuseInto(column, [&](int outer, int inner) {
+    // The rows of a cluster's buffers are padded to whole vectors, and its outer axes are cut.
+    const bool padded = sketch.setting().clustered && anatomy.Extent(column) >= lanes;
+    return anatomy.Contiguous(outer, inner) && !anatomy.Guarded(inner) && !padded &&
+           (sketch.Extent(column) < kLongRun * lanes || sketch.Extent(column) % lanes != 0);
+  });
+  const int64_t run = std::min(sketch.Extent(column), anatomy.RunLength(column));
+  const bool in_runs = run < anatomy.Extent(column) && run >= lanes / 2;
+  const int64_t vectors = CeilDiv(in_runs ? run : sketch.Extent(column), lanes);
+  const int transposed = TransposedAxis(sketch);
+  const std::string width = sketch.knob("NV", transposed < 0 ? 4 : 2, AtMost({1, 2, 3, 4, 6, 8}, vectors));
+  std::vector<std::string> factors = {absl::StrCat(width, " * ", lanes)};
+  if (in_runs) factors.insert(factors.begin(), absl::StrCat(run));
+  Loops columns = sketch.Split(column, factors);
+  Loops tile = {columns.back()};
+  columns.pop_back();
+
+  const std::vector<int>& spatial = sketch.spatial();
+  int row = transposed;
+  if (row < 0 && spatial.size() > 1 && !anatomy.Guarded(spatial.end()[-2])) row = spatial.end()[-2];
+  Loops outer;
+  Loops borders;
+  for (const int axis : spatial) {
+    if (axis == column) continue;
+    const std::string rows = axis != row          ? ""
+                             : row == transposed ? sketch.knob("MR", 2 * lanes, {lanes, 2 * lanes})
+                                                 : sketch.knob("MR", 1, AtMost({1, 2, 4}, sketch.Extent(row)));
+    const Loops loops = rows.empty() ? sketch.Split(axis) : sketch.Split(axis, {rows});
+    outer.push_back(loops[0]);
+    if (axis == row) tile.insert(tile.begin(), loops[1]);
+    if (anatomy.Guarded(axis) && axis == spatial.end()[-2]) borders.push_back(loops[0]);
+  }
+  if (!anatomy.guards.empty()) borders.push_back(columns.back());
+  sketch.Order({outer, columns, tile});
+  sketch.Step(Spell("registers", {tile}));
+  sketch.Step("vector " + tile.back());
+  if (!borders.empty()) sketch.Step(Spell("peel", {borders}), sketch.knob("PEEL", 1, {0, 1}));
+
+  // Only as many loops are parallel as even shares need, since each task divides to find its place.
+  int64_t tasks = 1;
+  Loops parallel;
+  for (size_t i = 0; i < spatial.size() && tasks < kLongRun * sketch.threads(); ++i) {
+    parallel.push_back(i < outer.size() ? outer[i] : columns[0]);
+    tasks *= sketch.Extent(spatial[i]) / (spatial[i] == transposed ? lanes : 1) + 1;
+  }
+  sketch.Parallelize(parallel);
+}
+
+void SketchDot(Sketch& sketch, int axis) {
+  const Anatomy& anatomy = sketch.anatomy();
+  const int64_t lanes = sketch.lanes();
+  sketch.FuseInto(axis, [&](int outer, int inner) {
+    return anatomy.Contiguous(outer, inner) && !anatomy.Guarded(inner) && !anatomy.Guarded(outer);
+  });
+  const std::vector<int>& spatial = sketch.spatial();
+  const int column = spatial.empty() ? -1 : spatial.back();
+  // A second axis joins the tile if that lets the values of an operand be used again.
+  int row = -1;
+  for (const int other : spatial) {
+    const auto shared = [&](const Operand& o) { return o.Varies(axis) && !o.Varies(other); };
+    if (other != column && std::ranges::any_of(anatomy.operands, shared)) row = other;
+  }
+  const int64_t vectors = CeilDiv(sketch.Extent(axis), lanes);
+  const std::string depth =
+      sketch.knob("KV", row >= 0 ? 1 : column >= 0 ? 2 : 8, AtMost({1, 2, 3, 4, 6, 8, 12}, vectors));
+  std::string accumulators = depth;
+  Loops outer = WholeLoops(sketch, spatial, {row, column});
+  Loops tile;
+  int64_t results = 1;
+  for (const int other : spatial) results *= sketch.Extent(other);
+  for (const int tiled : {column, row}) {
+    if (tiled < 0) continue;
+    const std::string size = sketch.knob(tiled == row ? "MR" : "NR", tiled == row ? 3 : 4,
+                                         AtMost({1, 2, 3, 4, 6, 8}, sketch.Extent(tiled)));
+    const Loops loops = sketch.Split(tiled, {size});
+    outer.push_back(loops[0]);
+    tile.push_back(loops[1]);
+    absl::StrAppend(&accumulators, " * ", size);
+  }
+  sketch.Require(absl::StrCat(accumulators, " + 2 <= vector_registers"));
+
+  // With few results, threads share the outermost reduced axis.
+  const int first = sketch.reduced().front();
+  const bool shares = sketch.threads() > 1 && results < kLongRun * sketch.threads();
+  const std::string step = absl::StrCat(depth, " * ", lanes);
+  Loops reduced;
+  for (const int other : sketch.reduced()) {
+    std::vector<std::string> factors;
+    if (shares && other == first) {
+      factors = {PartSize(sketch.Extent(other), absl::StrCat(sketch.threads()), other == axis ? step : "1")};
+    }
+    if (other == axis) factors.push_back(step);
+    Loops loops = sketch.Split(other, factors);
+    if (other == axis) {
+      tile.push_back(loops.back());
+      loops.pop_back();
+    }
+    reduced.insert(reduced.end(), loops.begin(), loops.end());
+  }
+  sketch.Order({outer, reduced, tile});
+  sketch.Step(Spell("registers", {tile}));
+  sketch.Step("vector " + tile.back());
+  sketch.Parallelize(outer, shares ? reduced[0] : "");
+}
+
+}  // namespace hone::space

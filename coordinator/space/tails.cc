@@ -1,0 +1,98 @@
+#include "coordinator/space/tails.h"
+
+#include <algorithm>
+#include <map>
+
+namespace hone::space {
+namespace {
+
+// The loops that are parts of one axis, and the upper bounds on them.
+struct Ladder {
+  std::vector<Var> loops;  // Largest step first.
+  std::vector<const Condition*> bounds;
+};
+
+bool IsUpperBound(const Condition& condition) {
+  return std::ranges::all_of(condition.slack.terms(), [](const Index::Term& term) {
+    return term.atom.kind == Index::Atom::Kind::kVar && term.coefficient < 0;
+  });
+}
+
+// The outer tails of an axis come later in a domain, and involve the loops of the inner ones.
+std::vector<Ladder> LaddersOf(const Nest& nest) {
+  std::vector<Ladder> ladders;
+  for (const Condition& bound : nest.domain) {
+    if (!IsUpperBound(bound) || bound.slack.terms().empty()) continue;
+    auto ladder = std::ranges::find_if(
+        ladders, [&](const Ladder& known) { return bound.slack.Uses(known.loops.back()); });
+    if (ladder == ladders.end()) ladder = ladders.emplace(ladder);
+    ladder->bounds.push_back(&bound);
+    if (bound.slack.terms().size() <= ladder->loops.size()) continue;
+    ladder->loops = bound.slack.Vars();
+    std::ranges::sort(ladder->loops, {}, [&](Var var) { return *bound.slack.Stride(var); });
+  }
+  return ladders;
+}
+
+// Counts tiles by their size along the ladder. All iterations of a loop but its last are alike.
+void Count(const Plan& plan, const Ladder& ladder, size_t rung, const std::vector<int64_t>& slacks,
+           double times, std::map<int64_t, double>& sizes) {
+  if (rung == ladder.loops.size()) {
+    sizes[0] += times;
+    return;
+  }
+  const Var var = ladder.loops[rung];
+  int64_t trips = plan.loops[var].extent;
+  std::vector<int64_t> steps;
+  for (size_t i = 0; i < slacks.size(); ++i) {
+    steps.push_back(-*ladder.bounds[i]->slack.Stride(var));
+    if (steps[i] > 0) trips = std::min(trips, slacks[i] / steps[i] + 1);
+  }
+  if (plan.loops[var].InTile()) {
+    sizes[trips] += times;
+    return;
+  }
+  if (trips > 1) Count(plan, ladder, rung + 1, slacks, times * static_cast<double>(trips - 1), sizes);
+  std::vector<int64_t> last = slacks;
+  for (size_t i = 0; i < last.size(); ++i) last[i] -= steps[i] * (trips - 1);
+  Count(plan, ladder, rung + 1, last, times, sizes);
+}
+
+}  // namespace
+
+std::vector<TileShape> TileShapesOf(const Plan& plan, const Share& share, bool reduced) {
+  const Nest& nest = *share.nest;
+  const std::span<const Var> tile = std::span(nest.loops).subspan(plan.TileDepth(nest));
+  std::vector<TileShape> shapes = {{{}, 1}};
+  for (const Var var : tile) shapes[0].extents.push_back(plan.loops[var].extent);
+  for (const Ladder& ladder : LaddersOf(nest)) {
+    const bool own = std::ranges::count(nest.loops, ladder.loops.back()) > 0;
+    if ((own && plan.loops[ladder.loops.back()].reduces) != reduced) continue;
+    std::vector<int64_t> slacks;
+    for (const Condition* bound : ladder.bounds) slacks.push_back(bound->slack.constant());
+    // A thread that gets one block takes as long as the first, and largest, does.
+    const size_t top = std::ranges::find(share.loops, ladder.loops[0]) - share.loops.begin();
+    const size_t first = top < share.loops.size() && share.trips[top] <= 1 &&
+                         plan.loops[ladder.loops[0]].IsConcurrent();
+    std::map<int64_t, double> sizes;
+    Count(plan, ladder, first, slacks, 1, sizes);
+    double nominal = 1;
+    size_t cut = tile.size();
+    for (const Var var : std::span(ladder.loops).subspan(first)) {
+      cut = std::ranges::find(tile, var) - tile.begin();
+      if (cut < tile.size()) break;
+      nominal *= static_cast<double>(plan.loops[var].extent);
+    }
+    std::vector<TileShape> finer;
+    for (const TileShape& shape : shapes) {
+      for (const auto& [size, count] : sizes) {
+        finer.push_back({shape.extents, shape.share * count / nominal});
+        if (cut < tile.size()) finer.back().extents[cut] = size;
+      }
+    }
+    shapes = std::move(finer);
+  }
+  return shapes;
+}
+
+}  // namespace hone::space

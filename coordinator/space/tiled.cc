@@ -1,0 +1,271 @@
+// The sketch for reductions that are vectorised along an axis of their result: products,
+// convolutions and windows. Its loops, from the outside, are
+//
+//   batches, column blocks, row blocks | depth blocks | column tiles and row tiles, in either order |
+//   the reduced loops | the register tile
+//
+// An axis is a row if an operand that runs along the columns stays the same along it.
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/arithmetic.h"
+#include "coordinator/space/sketch.h"
+
+namespace hone::space {
+namespace {
+
+using absl::StrCat;
+
+// A reduced axis no longer than this is a window's: it is unrolled whole, or not at all.
+constexpr int64_t kMaxTaps = 8;
+constexpr int64_t kBlocksPerThread = 4;
+constexpr int64_t kMinDepthBlock = 16;
+
+class TiledSketcher {
+ public:
+  TiledSketcher(Sketch& sketch, const Tiling& tiling)
+      : sketch_(sketch), anatomy_(sketch.anatomy()), knob_(sketch.knob), tiling_(tiling) {}
+
+  void Write() {
+    FindRows();
+    SizeTile();
+    SplitColumns();
+    SplitRows();
+    SplitReduced();
+    OrderLoops();
+    if (tiling_.instruction) sketch_.Step(StrCat("instruction ", std::string(tiling_.instruction->name)));
+    for (size_t i = 0; i < anatomy_.operands.size(); ++i) Pack(anatomy_.operands[i], i);
+  }
+
+ private:
+  bool IsRow(int axis) const {
+    return axis != tiling_.column && std::ranges::any_of(anatomy_.operands, [&](const Operand& o) {
+             return o.Varies(tiling_.column) && !o.Varies(axis);
+           });
+  }
+
+  void FindRows() {
+    std::vector<int> others = sketch_.spatial();
+    std::erase(others, tiling_.column);
+    const auto last = std::find_if(others.rbegin(), others.rend(), [&](int a) { return IsRow(a); });
+    if (last != others.rend() && !sketch_.setting().clustered) {
+      sketch_.FuseInto(*last, [&](int outer, int inner) {
+        const bool even = anatomy_.Contiguous(outer, inner) && !anatomy_.Guarded(inner) &&
+                          !anatomy_.Guarded(outer);
+        return IsRow(outer) && (even || tiling_.fuse_rows);
+      });
+    }
+    for (const int axis : sketch_.spatial()) {
+      if (axis != tiling_.column) (IsRow(axis) ? rows_ : batches_).push_back(axis);
+    }
+    // With nothing to use again, rows still give independent accumulators.
+    if (rows_.empty() && !batches_.empty()) {
+      rows_ = {batches_.back()};
+      batches_.pop_back();
+    }
+  }
+
+  int64_t Steps(int axis) const { return CeilDiv(sketch_.Extent(axis), anatomy_.Period(axis)); }
+
+  void SizeTile() {
+    const int64_t registers = sketch_.hardware().vector_registers;
+    const int64_t rows = rows_.empty() ? 1 : Steps(rows_.back());
+    const int64_t vectors = CeilDiv(anatomy_.RunLength(tiling_.column), sketch_.lanes());
+    const int64_t spare = tiling_.instruction && tiling_.instruction->features[0].empty() ? 2 : 1;
+    const int64_t width = std::min(vectors, rows < 3 ? registers / 4 : registers / 8);
+    const int64_t height = std::min(rows, (registers - width - spare) / width);
+    width_ = knob_("NV", width, UpTo(std::min(vectors, registers / 2)));
+    height_ = knob_("MR", height, UpTo(std::min(rows, registers - 2)));
+    std::string all_rows = height_;
+    if (rows_.size() > 1 && rows < registers) {
+      planes_ = knob_("PR", 1, UpTo(std::min<int64_t>(Steps(rows_.end()[-2]), 4)));
+      all_rows = StrCat(planes_, " * ", height_);
+    }
+    sketch_.Require(StrCat(all_rows, " * ", width_, " + min(", all_rows, ", ", width_, ") + ", spare,
+                           " <= vector_registers"));
+  }
+
+  void SplitColumns() {
+    const int64_t run = anatomy_.RunLength(tiling_.column);
+    const std::string tile = StrCat(width_, " * ", sketch_.lanes());
+    const int64_t most = CeilDiv(run, sketch_.lanes());
+    const bool only_columns = rows_.empty() && batches_.empty();
+    const std::string parts = knob_("NB", only_columns ? sketch_.threads() : 1, Ladder(most, sketch_.threads()));
+    std::vector<std::string> factors = {PartSize(run, parts, tile), tile};
+    if (run < sketch_.Extent(tiling_.column)) factors.insert(factors.begin(), StrCat(run));
+    const Loops loops = sketch_.Split(tiling_.column, factors);
+    for (const int axis : batches_) blocks_.push_back(sketch_.Split(axis)[0]);
+    blocks_.insert(blocks_.end(), loops.begin(), loops.end() - 2);
+    column_block_ = blocks_.back();
+    column_tiles_ = loops.end()[-2];
+    vector_ = loops.back();
+    if (anatomy_.Guarded(tiling_.column)) borders_.push_back(column_tiles_);
+  }
+
+  void SplitRows() {
+    bool blocked = sketch_.setting().clustered;
+    int64_t tasks = 1;
+    for (const int axis : rows_) {
+      const int64_t period = anatomy_.Period(axis);
+      const std::string size = axis == rows_.back() ? height_ : axis == rows_.end()[-2] ? planes_ : "";
+      const std::string tile = size.empty() ? StrCat(period) : period > 1 ? StrCat(size, " * ", period) : size;
+      tasks *= Steps(axis);
+      const bool outside = !blocked;
+      const bool cut = !blocked && (tasks >= kBlocksPerThread * sketch_.threads() || !size.empty());
+      std::vector<std::string> factors;
+      if (cut) {
+        const std::string parts = knob_("MB", sketch_.threads(), Ladder(Steps(axis), sketch_.threads()));
+        // Blocks of equal size may each end in a smaller tile.
+        const bool may_even = axis == rows_.back() && period == 1 && sketch_.threads() > 1;
+        const std::string even = may_even ? knob_("EVEN", 0, {0, 1}) : "0";
+        factors = {PartSize(sketch_.Extent(axis), parts,
+                            even == "0" ? tile : StrCat("(1 if ", even, " else ", tile, ")"))};
+        blocked = true;
+      }
+      if (!size.empty()) factors.push_back(tile);
+      if (period > 1) factors.push_back(StrCat(period));
+      const Loops loops = sketch_.Split(axis, factors);
+      auto loop = loops.begin();
+      if (cut) blocks_.push_back(*loop++);
+      (outside && !cut ? blocks_ : row_tiles_).push_back(*loop++);
+      if (!size.empty() && anatomy_.Guarded(axis)) borders_.push_back(row_tiles_.back());
+      if (!size.empty()) tile_.push_back(*loop++);
+      if (period > 1) phases_.push_back(*loop);
+    }
+    tile_.push_back(vector_);
+  }
+
+  void SplitReduced() {
+    if (sketch_.reduced().empty()) return;
+    const int deep = *std::max_element(sketch_.reduced().rbegin(), sketch_.reduced().rend(),
+                                       [&](int a, int b) { return sketch_.Extent(a) < sketch_.Extent(b); });
+    const int64_t extent = sketch_.Extent(deep);
+    const int64_t depth = tiling_.instruction ? tiling_.instruction->depth : 1;
+    const bool long_axis = extent > kMaxTaps || tiling_.instruction;
+    Loops taps;
+    for (const int axis : sketch_.reduced()) {
+      if (axis != deep || !long_axis) {
+        reduced_.push_back(sketch_.Split(axis)[0]);
+        if (sketch_.Extent(axis) <= kMaxTaps) taps.push_back(reduced_.back());
+        continue;
+      }
+      const std::string parts = knob_("KB", 1, Ladder(extent / kMinDepthBlock, sketch_.threads()));
+      std::vector<std::string> factors = {PartSize(extent, parts, StrCat(4 * depth))};
+      if (tiling_.instruction) factors.push_back(StrCat(depth));
+      const Loops loops = sketch_.Split(axis, factors);
+      depth_blocks_ = {loops[0]};
+      deep_loop_ = loops[1];
+      reduced_.push_back(deep_loop_);
+      if (tiling_.instruction) tile_.push_back(loops[2]);
+      const std::string unroll = knob_("KU", 2, {1, 2, 4});
+      sketch_.Step(StrCat("unroll ", deep_loop_, " by ", unroll), unroll + " > 1");
+    }
+    if (taps.empty()) return;
+    std::vector<int64_t> counts = UpTo(std::ssize(taps));
+    counts.push_back(0);
+    const std::string unrolled = knob_("TAPS", 1, counts);
+    for (size_t i = 0; i < taps.size(); ++i) {
+      sketch_.Step("unroll " + taps.end()[-1 - i], StrCat(unrolled, " > ", i));
+    }
+  }
+
+  void OrderLoops() {
+    Loops deep_last = reduced_;
+    std::ranges::stable_partition(deep_last, [&](const std::string& loop) { return loop != deep_loop_; });
+    const std::string deep_inside = deep_last == reduced_ ? "" : knob_("DEEP", 0, {0, 1});
+    rows_inside_ = row_tiles_.empty() ? "1" : knob_("RI", 0, {0, 1});
+    for (const bool rows_inside : {false, true}) {
+      const Loops first = rows_inside ? Loops{column_tiles_} : row_tiles_;
+      const Loops second = rows_inside ? row_tiles_ : Loops{column_tiles_};
+      if (row_tiles_.empty() && !rows_inside) continue;
+      const std::string chosen = row_tiles_.empty() ? "1" : StrCat(rows_inside_, " == ", rows_inside);
+      sketch_.Order({blocks_, depth_blocks_, phases_, first, second, reduced_, tile_},
+                    deep_inside.empty() ? chosen : StrCat(chosen, " and ", deep_inside, " == 0"));
+      if (deep_inside.empty()) continue;
+      sketch_.Order({blocks_, depth_blocks_, phases_, first, second, deep_last, tile_},
+                    StrCat(chosen, " and ", deep_inside, " == 1"));
+    }
+    sketch_.Step(Spell("registers", {tile_}));
+    sketch_.Step("vector " + vector_);
+    if (!borders_.empty()) {
+      const std::string peel = knob_("PEEL", 1, {0, 1});
+      sketch_.Step(Spell("peel", {borders_}), peel);
+      if (!phases_.empty()) sketch_.Step("unroll " + phases_.back(), peel);
+    }
+    const int64_t tile_elements = sketch_.hardware().vector_registers * sketch_.lanes();
+    const bool few_tiles = anatomy_.leader.elements() < tile_elements * kBlocksPerThread * sketch_.threads();
+    sketch_.Parallelize(blocks_, few_tiles && !depth_blocks_.empty() ? depth_blocks_[0] : "");
+  }
+
+  // The type that the tile wants an operand in, as a `pack` step says it; empty if it has that one.
+  std::string Widening(const Operand& operand) const {
+    Type wanted = ComputeType(operand.type);
+    if (tiling_.instruction && tiling_.instruction->operands[0] == tiling_.instruction->operands[1] &&
+        Holds(tiling_.instruction->operands[0], operand.type)) {
+      wanted = tiling_.instruction->operands[0];
+    }
+    return wanted == operand.type ? "" : StrCat(" as ", std::string(TypeName(wanted)));
+  }
+
+  void Pack(const Operand& operand, size_t number) {
+    const bool column = operand.Varies(tiling_.column);
+    const auto varies = [&](int axis) { return operand.Varies(axis); };
+    const bool reused = !std::ranges::all_of(sketch_.spatial(), varies) || sketch_.setting().clustered;
+    if (std::ranges::none_of(sketch_.reduced(), varies) || !(reused || operand.constant)) return;
+    const std::string letter(1, static_cast<char>('A' + number));
+    const std::string widening = Widening(operand);
+    const std::string pack = "pack " + operand.name;
+    if (operand.constant) {
+      const std::string wide = widening.empty() ? "1" : knob_("WIDE" + letter, 1, {0, 1});
+      sketch_.Step(StrCat(pack, widening, " once"), wide);
+      if (!widening.empty()) sketch_.Step(pack + " once", wide + " == 0");
+    } else {
+      const std::string block = depth_blocks_.empty() ? blocks_.back() : depth_blocks_[0];
+      std::vector<std::string> sites = {"at " + block, sketch_.setting().shared_site};
+      if (column || !row_tiles_.empty()) sites.push_back("at " + (column ? column_tiles_ : row_tiles_.back()));
+      if (column && column_block_ != block) sites.push_back("at " + column_block_);
+      const bool needed = (column && operand.strides[tiling_.column] != 1) || !widening.empty() ||
+                          (column && tiling_.instruction);
+      std::vector<int64_t> choices = UpTo(std::ssize(sites));
+      choices.push_back(0);
+      const std::string site = knob_("PACK" + letter, needed ? 1 : 0, choices);
+      for (size_t i = 0; i < sites.size(); ++i) {
+        sketch_.Step(StrCat(pack, widening, " ", sites[i]), StrCat(site, " == ", i + 1));
+      }
+    }
+    if (column && !deep_loop_.empty() && operand.bytes > sketch_.hardware().l2_bytes / 2) {
+      const std::string ahead = knob_("AHEAD" + letter, 0, {0, 8, 32});
+      sketch_.Step(StrCat("prefetch ", operand.name, " at ", deep_loop_, " by ", ahead), ahead + " > 0");
+    }
+  }
+
+  Sketch& sketch_;
+  const Anatomy& anatomy_;
+  const Knobs& knob_;
+  const Tiling& tiling_;
+  std::vector<int> rows_;
+  std::vector<int> batches_;
+  // The tile: vectors in a row, and its extent along the last two row axes.
+  std::string width_;
+  std::string height_;
+  std::string planes_;
+  std::string rows_inside_;
+  Loops blocks_;
+  Loops depth_blocks_;
+  Loops phases_;  // Within one period of the guards.
+  Loops row_tiles_;
+  Loops reduced_;
+  Loops tile_;
+  Loops borders_;  // The loops over tiles whose first and last iterations meet a guard.
+  std::string column_block_;
+  std::string column_tiles_;
+  std::string vector_;
+  std::string deep_loop_;  // The inner part of the longest reduced axis.
+};
+
+}  // namespace
+
+void SketchTiled(Sketch& sketch, const Tiling& tiling) { TiledSketcher(sketch, tiling).Write(); }
+
+}  // namespace hone::space
