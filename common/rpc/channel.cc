@@ -3,11 +3,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
-#include <cerrno>
 #include <cstdlib>
-#include <cstring>
-#include <fstream>
-#include <sstream>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -16,6 +12,7 @@
 #include "absl/strings/str_split.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/rpc/secret_file.h"
 #include "hone/v1/tuning.grpc.pb.h"
 
 namespace hone {
@@ -29,7 +26,7 @@ std::string Environment(const char* name) {
 absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TcpCredentials() {
   std::string token = Environment("HONE_TOKEN");
   if (const std::string file = Environment("HONE_TOKEN_FILE"); !file.empty()) {
-    HONE_ASSIGN_OR_RETURN(token, ReadCredentialFile(file));
+    HONE_ASSIGN_OR_RETURN(token, ReadSecretFile(file));
   }
   const std::string authority = Environment("HONE_TLS_CA");
   if (authority.empty()) {
@@ -38,7 +35,7 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TcpCredentials() {
         "a token is only sent over TLS; set HONE_TLS_CA to the cluster's certificate");
   }
   grpc::SslCredentialsOptions options;
-  HONE_ASSIGN_OR_RETURN(options.pem_root_certs, ReadCredentialFile(authority));
+  HONE_ASSIGN_OR_RETURN(options.pem_root_certs, ReadSecretFile(authority));
   if (token.empty()) return grpc::SslCredentials(options);
   return grpc::CompositeChannelCredentials(grpc::SslCredentials(options),
                                            grpc::AccessTokenCredentials(token));
@@ -103,21 +100,6 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(std::string_view server,
   }
   return absl::UnavailableError(
       absl::StrCat("cannot reach a coordinator at ", absl::StrJoin(failures, " or ")));
-}
-
-absl::StatusOr<std::string> ReadCredentialFile(const std::string& path) {
-  const std::ifstream file(path);
-  if (!file) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
-  }
-  std::ostringstream contents;
-  contents << file.rdbuf();
-  std::string text = contents.str();
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
-  absl::StripAsciiWhitespace(&text);
-  if (text.empty()) return absl::InvalidArgumentError(absl::StrCat(path, " is empty"));
-  return text;
 }
 
 absl::Status FromGrpc(const grpc::Status& status) {

@@ -29,9 +29,6 @@ absl::StatusOr<std::vector<std::string>> SplitAddresses(std::string_view server)
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(std::string_view server,
                                                        absl::Duration timeout = absl::Seconds(3));
 
-// The contents of a file that holds a certificate, a key or tokens, without surrounding space.
-absl::StatusOr<std::string> ReadCredentialFile(const std::string& path);
-
 absl::Status FromGrpc(const grpc::Status& status);
 grpc::Status ToGrpc(const absl::Status& status);
 

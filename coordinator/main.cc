@@ -1,0 +1,109 @@
+// hone-coordinator: holds the queue and the store, and runs the search.
+
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <cstdlib>
+#include <semaphore>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/rpc/logging.h"
+#include "common/rpc/messages.h"
+#include "common/rpc/signals.h"
+#include "coordinator/search/search.h"
+#include "coordinator/service/access.h"
+#include "coordinator/service/coordinator.h"
+#include "coordinator/service/server.h"
+#include "coordinator/space/space.h"
+
+namespace hone {
+namespace {
+
+struct Flags {
+  std::string listen = "127.0.0.1:7070";
+  std::string database;
+  std::string credentials;
+  bool insecure = false;
+  bool is_private = false;
+};
+
+absl::StatusOr<std::string> DefaultDatabase() {
+  for (const auto& [variable, rest] :
+       {std::pair{"XDG_DATA_HOME", "/hone/hone.db"}, {"HOME", "/.local/share/hone/hone.db"}}) {
+    const char* folder = std::getenv(variable);
+    if (folder != nullptr && *folder != '\0') return absl::StrCat(folder, rest);
+  }
+  return absl::InvalidArgumentError("neither XDG_DATA_HOME nor HOME is set; give --db");
+}
+
+absl::StatusOr<Access> ChooseAccess(const Flags& flags) {
+  if (!flags.credentials.empty()) return Access::Load(flags.credentials);
+  if (flags.insecure || IsLocalAddress(flags.listen)) return Access();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "'", flags.listen,
+      "' is not a loopback HOST:PORT, so it needs TLS and tokens: run `hone-coordinator "
+      "make-credentials DIR` and give --credentials DIR, or give --insecure to let anyone in"));
+}
+
+absl::Status Serve(const Flags& flags) {
+  std::binary_semaphore stop(0);
+  const StopSignals signals([&stop] { stop.release(); });
+  HONE_ASSIGN_OR_RETURN(const Access access, ChooseAccess(flags));
+  CoordinatorOptions options{.database = flags.database,
+                             .planner = {.default_schedule = DefaultSchedule,
+                                         .create_search = Search::Create,
+                                         .generate_space = GenerateSpace}};
+  if (options.database.empty()) {
+    HONE_ASSIGN_OR_RETURN(options.database, DefaultDatabase());
+  }
+  if (flags.is_private) options.host = HostTarget();
+  HONE_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(options)));
+  HONE_ASSIGN_OR_RETURN(const auto server, Server::Start(flags.listen, access, *coordinator));
+  std::printf("listening on %s\n", server->address().c_str());
+  std::fflush(stdout);
+  while (!stop.try_acquire_for(absl::ToChronoMilliseconds(Dispatcher::kTick))) {
+    coordinator->Tick();
+    server->UpdateHealth();
+  }
+  Log(Severity::kInfo, "stopping");
+  coordinator->Stop();
+  return absl::OkStatus();
+}
+
+int Main(int argc, char** argv) {
+  CLI::App app("Holds hone's queue and store, and runs its search.", "hone-coordinator");
+  app.set_version_flag("--version", std::string(HoneVersion()));
+  Flags flags;
+  app.add_option("--listen", flags.listen, "HOST:PORT or unix:PATH")->capture_default_str();
+  app.add_option("--db", flags.database,
+                 "A SQLite file or a postgresql:// URL; by default $XDG_DATA_HOME/hone/hone.db")
+      ->envname("HONE_DB");
+  CLI::Option* credentials = app.add_option("--credentials", flags.credentials,
+                                            "Use TLS and tokens from a folder of make-credentials");
+  app.add_flag("--insecure", flags.insecure, "Serve other hosts with no TLS and no tokens")
+      ->excludes(credentials);
+  app.add_flag("--private", flags.is_private, "Serve one hone command, and run only its jobs");
+
+  std::string folder;
+  std::vector<std::string> hosts;
+  CLI::App* make = app.add_subcommand("make-credentials", "Make a certificate and tokens");
+  make->add_option("folder", folder, "A new or empty folder")->required();
+  make->add_option("--host", hosts, "A name or IP address that coordinators are reached by")
+      ->allow_extra_args(false);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : 2;
+  }
+
+  SetUpLogging("hone-coordinator");
+  const absl::Status status = make->parsed() ? MakeCredentials(folder, hosts) : Serve(flags);
+  if (status.ok()) return 0;
+  std::fprintf(stderr, "hone-coordinator: %s\n", std::string(status.message()).c_str());
+  return absl::IsInvalidArgument(status) ? 2 : 1;
+}
+
+}  // namespace
+}  // namespace hone
+
+int main(int argc, char** argv) { return hone::Main(argc, argv); }

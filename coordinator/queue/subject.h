@@ -1,0 +1,32 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "common/target/target.h"
+#include "common/workload/workload.h"
+#include "coordinator/store/store.h"
+
+namespace hone {
+
+// The workload of a request, under both its own names and the canonical ones that the store keeps.
+struct Subject {
+  static absl::StatusOr<Subject> Create(const v1::WorkloadSpec& spec);
+
+  absl::StatusOr<std::string> InOwnNames(const std::string& canonical_schedule,
+                                         const Target& target) const;
+
+  // A stored record of this key, as if it had been made from this source.
+  absl::StatusOr<v1::Record> Present(v1::Record record) const;
+
+  // The name and the parameters that were set: "matmul M=70 N=50".
+  std::string Title() const;
+
+  v1::WorkloadSpec spec;  // With its source.
+  Workload workload;
+  Workload canonical;
+  std::string key;
+  StoredSource source;
+};
+
+}  // namespace hone

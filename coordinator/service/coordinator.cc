@@ -1,0 +1,79 @@
+#include "coordinator/service/coordinator.h"
+
+#include "common/base/status.h"
+#include "common/rpc/logging.h"
+#include "coordinator/queue/ids.h"
+
+namespace hone {
+
+Coordinator::Coordinator(CoordinatorOptions options, std::unique_ptr<Store> store)
+    : options_(std::move(options)), store_(std::move(store)), name_(NewHolder()) {}
+
+absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Create(CoordinatorOptions options) {
+  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.database));
+  std::unique_ptr<Coordinator> self(new Coordinator(std::move(options), std::move(store)));
+  if (self->options_.host) {
+    self->SetTenure(std::make_shared<Tenure>(*self->store_, self->options_, self->name_));
+    return self;
+  }
+  HONE_RETURN_IF_ERROR(self->StandBy());
+  if (self->tenure_ == nullptr)
+    Log(Severity::kInfo, "standing by", {{"leader", self->seen_.holder}});
+  return self;
+}
+
+void Coordinator::Tick() {
+  const absl::Status status = tenure_ == nullptr ? StandBy() : Lead();
+  if (!status.ok()) Log(Severity::kWarning, "database error", {{"reason", status.message()}});
+}
+
+void Coordinator::Stop() {
+  if (tenure_ == nullptr) return;
+  SetTenure(nullptr);
+  // Failing that, a standby takes over a little later.
+  if (!options_.host) store_->Resign().IgnoreError();
+}
+
+absl::StatusOr<std::shared_ptr<Tenure>> Coordinator::tenure() const {
+  const std::lock_guard lock(mutex_);
+  if (tenure_ == nullptr) return absl::UnavailableError("this coordinator is standing by");
+  return tenure_;
+}
+
+absl::Status Coordinator::StandBy() {
+  HONE_ASSIGN_OR_RETURN(const Leadership now, store_->ReadLeadership());
+  idle_ticks_ = now == seen_ ? idle_ticks_ + 1 : 0;
+  seen_ = now;
+  const bool vacant = now.holder.empty() || now.holder == name_ || IsKnownDead(now.holder);
+  if (!vacant && idle_ticks_ < kTakeoverTicks) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const bool won, store_->Lead(now, name_));
+  if (!won) return absl::OkStatus();
+  Log(Severity::kInfo, "leading", {{"epoch", now.epoch + 1}});
+  idle_ticks_ = 0;
+  SetTenure(std::make_shared<Tenure>(*store_, options_, ""));
+  return tenure_->jobs.Resume();
+}
+
+absl::Status Coordinator::Lead() {
+  tenure_->dispatcher.Tick();
+  absl::Status beat = options_.host ? absl::OkStatus() : store_->Beat();
+  idle_ticks_ = beat.ok() ? 0 : idle_ticks_ + 1;
+  if (beat.ok()) return tenure_->jobs.Tick();
+  if (!absl::IsAborted(beat) && idle_ticks_ < kTakeoverTicks) return beat;
+  Log(Severity::kWarning, "standing by", {{"reason", beat.message()}});
+  idle_ticks_ = 0;
+  SetTenure(nullptr);
+  return absl::OkStatus();
+}
+
+void Coordinator::SetTenure(std::shared_ptr<Tenure> tenure) {
+  {
+    const std::lock_guard lock(mutex_);
+    tenure_.swap(tenure);
+  }
+  if (tenure == nullptr) return;
+  tenure->jobs.Stop();
+  tenure->dispatcher.Stop();
+}
+
+}  // namespace hone

@@ -1,0 +1,315 @@
+#include "coordinator/service/server.h"
+
+#include <grpcpp/ext/proto_server_reflection_plugin.h>
+#include <grpcpp/health_check_service_interface.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include <condition_variable>
+#include <deque>
+#include <thread>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/rpc/channel.h"
+#include "coordinator/queue/catalog.h"
+#include "coordinator/queue/downloads.h"
+#include "hone/v1/tuning.grpc.pb.h"
+#include "hone/v1/worker.grpc.pb.h"
+
+namespace hone {
+namespace {
+
+using Context = grpc::ServerContext;
+using WorkerStream = grpc::ServerReaderWriter<v1::CoordinatorMessage, v1::WorkerMessage>;
+
+// What every call passes through.
+class Gate {
+ public:
+  Gate(Access access, Coordinator& coordinator)
+      : access_(std::move(access)), coordinator_(coordinator) {}
+
+  absl::StatusOr<std::string> Identify(const Context& context, AccessRole role) const {
+    const auto& headers = context.client_metadata();
+    const auto found = headers.find("authorization");
+    return access_.Check(
+        found == headers.end() ? "" : std::string(found->second.begin(), found->second.end()),
+        role);
+  }
+
+  grpc::Status Pass(const Context& context, AccessRole role,
+                    absl::FunctionRef<absl::Status(Tenure&)> body) const {
+    const absl::StatusOr<std::shared_ptr<Tenure>> tenure = coordinator_.tenure();
+    // A standby says so to everyone, since that is how callers find the leader.
+    absl::Status status = tenure.ok() ? Identify(context, role).status() : tenure.status();
+    if (status.ok()) status = body(**tenure);
+    return ToGrpc(absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status);
+  }
+
+  template <typename Response, typename Body>
+  grpc::Status Answer(const Context& context, AccessRole role, Response& response,
+                      Body body) const {
+    return Pass(context, role, [&](Tenure& tenure) -> absl::Status {
+      HONE_ASSIGN_OR_RETURN(response, body(tenure));
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  const Access access_;
+  Coordinator& coordinator_;
+};
+
+template <typename Message>
+Caller<Message> CallerOf(Context* context, grpc::ServerWriter<Message>* writer) {
+  return {.send = [writer](const Message& message) { writer->Write(message); },
+          .gone = [context] { return context->IsCancelled(); }};
+}
+
+class TuningService : public v1::Tuning::Service {
+ public:
+  explicit TuningService(const Gate& gate) : gate_(gate) {}
+
+  grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
+                         v1::Job* job) override {
+    return gate_.Answer(*context, kSubmitter, *job, [&](Tenure& tenure) {
+      v1::SubmitJobRequest signed_request = *request;
+      const std::string name = gate_.Identify(*context, kSubmitter).value_or("");
+      if (!name.empty()) signed_request.set_owner(name);
+      return tenure.jobs.Submit(std::move(signed_request));
+    });
+  }
+
+  grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
+                        grpc::ServerWriter<v1::Job>* writer) override {
+    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
+      return tenure.jobs.Watch(request->job_id(), CallerOf(context, writer));
+    });
+  }
+
+  grpc::Status GetJob(Context* context, const v1::GetJobRequest* request, v1::Job* job) override {
+    return gate_.Answer(*context, kReader, *job,
+                        [&](Tenure& tenure) { return tenure.jobs.Get(request->job_id()); });
+  }
+
+  grpc::Status CancelJob(Context* context, const v1::CancelJobRequest* request,
+                         v1::Job* job) override {
+    return gate_.Answer(*context, kSubmitter, *job,
+                        [&](Tenure& tenure) { return tenure.jobs.Cancel(request->job_id()); });
+  }
+
+  grpc::Status ListJobs(Context* context, const v1::ListJobsRequest* request,
+                        v1::ListJobsResponse* response) override {
+    return gate_.Answer(*context, kReader, *response,
+                        [&](Tenure& tenure) { return tenure.jobs.List(*request); });
+  }
+
+  grpc::Status GetBest(Context* context, const v1::GetBestRequest* request,
+                       v1::GetBestResponse* response) override {
+    return gate_.Answer(*context, kReader, *response,
+                        [&](Tenure& tenure) { return hone::GetBest(tenure.env, *request); });
+  }
+
+  grpc::Status ListRecords(Context* context, const v1::ListRecordsRequest* request,
+                           v1::ListRecordsResponse* response) override {
+    return gate_.Answer(*context, kReader, *response,
+                        [&](Tenure& tenure) { return hone::ListRecords(tenure.env, *request); });
+  }
+
+  grpc::Status ImportRecords(Context* context, grpc::ServerReader<v1::ImportRecordsRequest>* reader,
+                             v1::ImportRecordsResponse* response) override {
+    return gate_.Pass(*context, kSubmitter, [&](Tenure& tenure) -> absl::Status {
+      Importer importer;
+      for (v1::ImportRecordsRequest request; reader->Read(&request);) {
+        for (v1::Record& record : *request.mutable_records()) {
+          HONE_RETURN_IF_ERROR(importer.Add(std::move(record)));
+        }
+      }
+      if (context->IsCancelled()) {
+        return absl::CancelledError("the import was cut short, and nothing is stored");
+      }
+      HONE_ASSIGN_OR_RETURN(*response, importer.Commit(tenure.env.store));
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status BuildLibrary(Context* context, const v1::BuildLibraryRequest* request,
+                            grpc::ServerWriter<v1::Download>* writer) override {
+    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
+      return hone::BuildLibrary(tenure.env, *request, CallerOf(context, writer));
+    });
+  }
+
+  grpc::Status FetchKernel(Context* context, const v1::KernelRequest* request,
+                           grpc::ServerWriter<v1::Download>* writer) override {
+    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
+      return hone::FetchKernel(tenure.env, *request, CallerOf(context, writer));
+    });
+  }
+
+  grpc::Status Show(Context* context, const v1::ShowRequest* request,
+                    grpc::ServerWriter<v1::Download>* writer) override {
+    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
+      return hone::Show(tenure.env, *request, CallerOf(context, writer));
+    });
+  }
+
+  grpc::Status GetSpace(Context* context, const v1::GetSpaceRequest* request,
+                        v1::Space* space) override {
+    return gate_.Answer(*context, kReader, *space,
+                        [&](Tenure& tenure) { return hone::GetSpace(tenure.env, *request); });
+  }
+
+  grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest* /*request*/,
+                           v1::ListWorkersResponse* response) override {
+    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
+      for (v1::Worker& worker : tenure.dispatcher.ListWorkers()) {
+        *response->add_workers() = std::move(worker);
+      }
+      return absl::OkStatus();
+    });
+  }
+
+  grpc::Status ListTargets(Context* context, const v1::ListTargetsRequest* /*request*/,
+                           v1::ListTargetsResponse* response) override {
+    return gate_.Pass(*context, kReader, [&](Tenure& tenure) -> absl::Status {
+      HONE_ASSIGN_OR_RETURN(const auto targets, tenure.env.store.ListTargets());
+      response->mutable_targets()->Add(targets.begin(), targets.end());
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  static constexpr AccessRole kReader = AccessRole::kReader;
+  static constexpr AccessRole kSubmitter = AccessRole::kSubmitter;
+
+  const Gate& gate_;
+};
+
+// Writes on a thread of its own, so that a stalled worker holds up nobody.
+class StreamLink : public WorkerLink {
+ public:
+  StreamLink(Context& context, WorkerStream& stream)
+      : context_(context),
+        writer_([this, &stream](const std::stop_token& stop) { WriteAll(stream, stop); }) {}
+
+  void Send(v1::CoordinatorMessage message) override {
+    const std::lock_guard lock(mutex_);
+    outbox_.push_back(std::move(message));
+    filled_.notify_one();
+  }
+
+  void Close() override { context_.TryCancel(); }
+
+ private:
+  void WriteAll(WorkerStream& stream, const std::stop_token& stop) {
+    std::unique_lock lock(mutex_);
+    while (filled_.wait(lock, stop, [this] { return !outbox_.empty(); })) {
+      const v1::CoordinatorMessage message = std::move(outbox_.front());
+      outbox_.pop_front();
+      lock.unlock();
+      stream.Write(message);
+      lock.lock();
+    }
+  }
+
+  Context& context_;
+  std::mutex mutex_;
+  std::condition_variable_any filled_;
+  std::deque<v1::CoordinatorMessage> outbox_;
+  std::jthread writer_;
+};
+
+class WorkersService : public v1::Workers::Service {
+ public:
+  explicit WorkersService(const Gate& gate) : gate_(gate) {}
+
+  grpc::Status Work(Context* context, WorkerStream* stream) override {
+    return gate_.Pass(*context, AccessRole::kWorker, [&](Tenure& tenure) -> absl::Status {
+      v1::WorkerMessage message;
+      if (!stream->Read(&message) || !message.has_hello()) {
+        return absl::InvalidArgumentError("a worker's first message is Hello");
+      }
+      StreamLink link(*context, *stream);
+      HONE_ASSIGN_OR_RETURN(const int64_t id,
+                            tenure.dispatcher.Join(message.hello(), link, tenure.env.clock()));
+      while (stream->Read(&message)) tenure.dispatcher.Receive(id, std::exchange(message, {}));
+      tenure.dispatcher.Leave(id);
+      return absl::OkStatus();
+    });
+  }
+
+ private:
+  const Gate& gate_;
+};
+
+class GrpcServer : public Server {
+ public:
+  GrpcServer(const Access& access, Coordinator& coordinator)
+      : coordinator_(coordinator), gate_(access, coordinator), tuning_(gate_), workers_(gate_) {}
+
+  ~GrpcServer() override {
+    constexpr std::chrono::milliseconds kGrace(300);
+    if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kGrace);
+  }
+
+  absl::Status Listen(const std::string& address, const Access& access) {
+    grpc::EnableDefaultHealthCheckService(true);
+    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
+    grpc::SslServerCredentialsOptions tls;
+    tls.pem_key_cert_pairs = {{.private_key = access.key(), .cert_chain = access.certificate()}};
+    int port = 0;
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(
+        address,
+        access.secured() ? grpc::SslServerCredentials(tls) : grpc::InsecureServerCredentials(),
+        &port);
+    builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
+                               kKeepaliveMs / 3);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
+    const bool is_unix = address.starts_with("unix:");
+    // This only clears away vanished callers. Heartbeats find a vanished worker sooner.
+    if (!is_unix) builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10 * kKeepaliveMs);
+    server_ = builder.RegisterService(&tuning_).RegisterService(&workers_).BuildAndStart();
+    if (server_ == nullptr) {
+      return absl::UnavailableError(absl::StrCat(
+          "cannot listen on ", address, ": it is in use, or is not an address of this machine"));
+    }
+    address_ = is_unix ? address : absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
+    UpdateHealth();
+    return absl::OkStatus();
+  }
+
+  const std::string& address() const override { return address_; }
+
+  void UpdateHealth() override {
+    for (const char* service : {"", v1::Tuning::service_full_name()}) {
+      server_->GetHealthCheckService()->SetServingStatus(service, coordinator_.tenure().ok());
+    }
+  }
+
+ private:
+  Coordinator& coordinator_;
+  const Gate gate_;
+  TuningService tuning_;
+  WorkersService workers_;
+  std::string address_;
+  std::unique_ptr<grpc::Server> server_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address,
+                                                      const Access& access,
+                                                      Coordinator& coordinator) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, SplitAddresses(address));
+  if (addresses.size() != 1) return absl::InvalidArgumentError("listen on one address only");
+  auto server = std::make_unique<GrpcServer>(access, coordinator);
+  HONE_RETURN_IF_ERROR(server->Listen(addresses[0], access));
+  return server;
+}
+
+}  // namespace hone
