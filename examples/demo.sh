@@ -19,7 +19,8 @@ step() {
 }
 
 product=(matmul M=512 N=512 K=512)
-step "Time a plain loop nest" hone measure "${product[@]}" --schedule plain_loops.schedule
+step "Time a plain loop nest" \
+  hone measure "${product[@]}" --schedule plain_loops.schedule --run-timeout 60s
 step "Search for a faster kernel" hone tune "${product[@]}" --time "$time"
 step "Build the best as a library" hone build "${product[@]}" -o lib --name product
 step "Link it into a C program" cc -O2 -Ilib matmul.c -Llib -lproduct -Wl,-rpath,lib -o matmul
