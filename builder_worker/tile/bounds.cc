@@ -64,19 +64,6 @@ void AddRun(std::vector<Range>& runs, Range run) {
 
 }  // namespace
 
-std::optional<Condition> Relaxed(const Condition& condition, std::span<const Var> inner,
-                                 const Facts& facts) {
-  Index slack = facts.Simplify(condition.slack);
-  for (const Var var : inner) {
-    const std::optional<int64_t> stride = slack.Stride(var);
-    if (!stride) return std::nullopt;
-    if (*stride == 0) continue;
-    const Range range = facts.RangeOf(Index::Of(var));
-    slack = slack.Substitute(var, *stride > 0 ? range.high : range.low);
-  }
-  return Condition{slack};
-}
-
 bool Narrow(Bounds& bounds, Var var, const Condition& condition) {
   const int64_t stride = condition.slack.Stride(var).value_or(0);
   const Index rest = condition.slack.Substitute(var, 0);

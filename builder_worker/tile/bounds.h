@@ -10,11 +10,6 @@
 // What conditions on the points of a nest mean for its loops.
 namespace hone::tile {
 
-// What `condition` asks of the other variables for some values of the `inner` ones to meet it.
-// Nothing if it is not linear in those.
-std::optional<Condition> Relaxed(const Condition& condition, std::span<const Var> inner,
-                                 const Facts& facts);
-
 struct Bounds {
   Index begin;
   Index end;

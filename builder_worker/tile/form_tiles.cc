@@ -82,7 +82,7 @@ class NestFormer {
     const auto take = [&](const Condition& condition) {
       const Condition open{context.facts.Simplify(condition.slack)};
       if (context.facts.Decide(open) == true) return true;
-      const std::optional<Condition> relaxed = Relaxed(open, LoopsFrom(depth), context.facts);
+      const std::optional<Condition> relaxed = context.facts.Relaxed(open, LoopsFrom(depth));
       if (relaxed && context.facts.Decide(*relaxed) != true) due.push_back(*relaxed);
       return relaxed == open;
     };
@@ -107,7 +107,7 @@ class NestFormer {
       if (std::optional<Block> shared = ShareOut(depth, context)) return *std::move(shared);
     }
     if (loop.kind == LoopKind::kParallel && context.since_start) {
-      return Chosen(depth, Runs(var, context), std::move(context));
+      return Chosen(depth, Runs(var, context), context);
     }
     if (loop.IsConcurrent() && loop.kind != LoopKind::kParallel) {
       return Single(For{var, 0, loop.extent, {0, loop.extent - 1}, loop.kind, 1,

@@ -43,7 +43,8 @@ struct Uops {
 bool IsDecided(const Plan& plan, const Condition& condition) {
   return std::ranges::all_of(condition.slack.Vars(), [&](Var var) {
     const Loop& loop = plan.loops[var];
-    return loop.InTile() || loop.peeled || loop.kind == LoopKind::kUnrolled;
+    return loop.InTile() || loop.kind == LoopKind::kUnrolled ||
+           (loop.peeled && condition.slack.Stride(var));
   });
 }
 
@@ -218,7 +219,7 @@ double Unskipped(const Plan& plan, const Nest& nest) {
     const bool in_tile = std::ranges::any_of(vars, [&](Var var) { return plan.loops[var].InTile(); });
     if (vars.empty() || (in_tile && !IsDecided(plan, condition))) continue;
     const Index::Atom& last = condition.slack.terms().back().atom;
-    if (last.kind == Index::Atom::Kind::kMod) {
+    if (last.kind == Index::Atom::Kind::kMod && condition.slack == Index::Of({last, -1})) {
       share /= static_cast<double>(last.divisor);
       continue;
     }
