@@ -1,0 +1,69 @@
+"""Moving records with `hone records --json` and `hone import`."""
+
+import json
+
+import pytest
+from harness import SMALL, json_lines
+
+SAVED_AGAIN = {
+    "as it is": lambda text: text,
+    "on Windows": lambda text: "\ufeff" + text.replace("\n", "\r\n\r\n").rstrip(),
+    "pretty": lambda text: "\n".join(json.dumps(r, indent=2) for r in json_lines(text)),
+    "as an array": lambda text: json.dumps(json_lines(text), indent="\t", sort_keys=True),
+}
+
+
+@pytest.fixture(scope="module")
+def export(tuned):
+    return tuned("records", "--json").stdout
+
+
+@pytest.mark.parametrize("way", SAVED_AGAIN)
+def test_an_export_comes_back_unchanged(hone, export, way):
+    (counts,) = hone.json("import", hone.write("export.json", SAVED_AGAIN[way](export)))
+    assert counts == {"imported": 6, "already_stored": 0}
+    assert hone("records", "--json").stdout == export
+
+
+def test_importing_twice_adds_nothing(hone, export):
+    hone("import", "-", stdin=export)
+    assert hone("import", "-", stdin=export).stdout == "imported 0 records; 6 already stored\n"
+
+
+def test_an_imported_best_is_built_and_checked_again(tuned, hone, export):
+    hone("import", "-", stdin=export)
+    (origin,) = hone.json("build", *SMALL, "--strict")
+    assert origin["record"]["id"] == tuned.json("best", *SMALL)[0]["id"]
+    assert origin["checked"]
+    assert origin["warnings"] == []
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda line: line[:-40], "cut short"),
+        (lambda line: "id,seconds", "expected a JSON object"),
+        (lambda line: line.replace('"seconds"', '"secs"'), "secs"),
+        (lambda line: json.dumps(json.loads(line) | {"schedule": "Nowhere: inline"}), "Nowhere"),
+        (lambda line: json.dumps(json.loads(line) | {"params": {"M": "25"}}), "key"),
+    ],
+)
+def test_a_bad_record_is_named_by_line_and_nothing_is_imported(hone, export, damage, cause):
+    lines = ["", *export.splitlines()]
+    lines[3] = damage(lines[3])
+    message = hone.refusal("import", hone.write("export.json", "\n".join(lines)))
+    assert "export.json:4: " in message
+    assert cause in message
+    assert hone.json("records") == []
+
+
+def test_an_array_that_was_cut_between_records_is_refused(hone, export):
+    assert "cut short" in hone.refusal("import", "-", stdin="[" + export.splitlines()[0] + ",")
+
+
+def test_more_records_than_fit_a_page_or_a_default_message(hone, export):
+    record = json_lines(export)[0]
+    record["source"] += "#" * 4096
+    ids = [f"{n:0{len(record['id'])}x}" for n in range(1100)]
+    hone("import", "-", stdin="\n".join(json.dumps(record | {"id": i}) for i in ids))
+    assert [stored["id"] for stored in hone.json("records")] == ids
