@@ -24,7 +24,7 @@ LIBRARIES = {
 }
 COLUMNS = [
     Column("cores", "cores", 5),
-    Column("just before", "before", -12),
+    Column("just before", "before", -13),
     Column("workload", "workload", -8),
     microseconds("measure us", "measure_seconds"),
     microseconds("program us", "program_seconds"),
