@@ -4,8 +4,10 @@
 #include <array>
 #include <bit>
 
+#include "absl/strings/str_cat.h"
 #include "builder_worker/cpu/vectors.h"
 #include "common/base/check.h"
+#include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicsX86.h"
 
 namespace hone::cpu {
@@ -89,7 +91,40 @@ llvm::Value* Accumulators::Combine(llvm::Value* a, llvm::Value* b) {
 
 void Accumulators::Add(const tile::Accumulate& accumulate) {
   PieceEmitter pieces(frame_, accumulate.shape, NoAccumulator);
-  if (accumulate.instruction) return AddProducts(accumulate, pieces);
+  accumulate.instruction ? AddProducts(accumulate, pieces) : AddTerms(accumulate, pieces);
+  const bool crowded = 2 * std::ssize(slots_) > HardwareOf(frame_.target()).vector_registers;
+  EndStep(/*forget_loads=*/crowded && accumulate.term->Is(Op::kMul));
+}
+
+// Left alone, LLVM reorders unrolled steps to finish one accumulator after another, and keeps what
+// two steps both load; either spills a full register file. An empty instruction that takes all the
+// accumulators holds the steps in order, and may be said to change memory too.
+void Accumulators::EndStep(bool forget_loads) {
+  if (type_->getPrimitiveSizeInBits() < 128) return;  // Not a whole register.
+  llvm::IRBuilder<>& builder = frame_.builder();
+  std::vector<llvm::Value*> values;
+  std::string outputs;
+  std::string inputs;
+  for (const auto& [piece, slot] : slots_) {
+    absl::StrAppend(&outputs, values.empty() ? "=v" : ",=v");
+    absl::StrAppend(&inputs, ",", values.size());
+    values.push_back(builder.CreateLoad(type_, slot));
+  }
+  const std::vector<llvm::Type*> types(values.size(), type_);
+  const bool several = values.size() > 1;
+  auto* type = llvm::FunctionType::get(
+      several ? llvm::StructType::get(builder.getContext(), types) : type_, types, false);
+  llvm::CallInst* call = builder.CreateCall(
+      llvm::InlineAsm::get(type, "", outputs + inputs, /*hasSideEffects=*/true), values);
+  call->setDoesNotThrow();
+  call->addFnAttr(llvm::Attribute::WillReturn);
+  if (!forget_loads) call->setOnlyAccessesInaccessibleMemory();
+  for (unsigned position = 0; const auto& [piece, slot] : slots_) {
+    builder.CreateStore(several ? builder.CreateExtractValue(call, position++) : call, slot);
+  }
+}
+
+void Accumulators::AddTerms(const tile::Accumulate& accumulate, PieceEmitter& pieces) {
   llvm::IRBuilder<>& builder = frame_.builder();
   const int lanes = pieces.lanes();
   const bool lanes_reduce = std::ranges::any_of(

@@ -19,7 +19,9 @@ class Accumulators {
   llvm::Value* Fold(const tile::Shape& shape, const Piece& piece);
 
  private:
+  void AddTerms(const tile::Accumulate& accumulate, PieceEmitter& pieces);
   void AddProducts(const tile::Accumulate& accumulate, PieceEmitter& pieces);
+  void EndStep(bool forget_loads);
   llvm::Value* Slot(const tile::Shape& shape, const Piece& piece) const;
   llvm::Value* Combine(llvm::Value* a, llvm::Value* b);
 

@@ -194,6 +194,7 @@ std::vector<Template> GenerateSpace(const Workload& workload, const Target& targ
   const Schedule fixed = space::GivenStages(canonical, given);
   std::vector<std::string> texts;
   for (const Schedule& fusion : space::Fusions(canonical, fixed)) {
+    if (target.device != Device::kCpu) break;  // Every sketch is for a CPU.
     const absl::StatusOr<std::vector<Group>> groups = FormGroups(canonical, fusion);
     if (groups.ok()) space::Generator(canonical, target, fixed, fusion, *groups).AddTexts(texts);
   }

@@ -44,11 +44,15 @@ void SketchElementwise(Sketch& sketch) {
   const Anatomy& anatomy = sketch.anatomy();
   const int64_t lanes = sketch.lanes();
   const int column = sketch.spatial().back();
+  bool lanes_guarded = anatomy.Guarded(column);
   sketch.FuseInto(column, [&](int outer, int inner) {
     // The rows of a cluster's buffers are padded to whole vectors, and its outer axes are cut.
     const bool padded = sketch.setting().clustered && anatomy.Extent(column) >= lanes;
-    return anatomy.Contiguous(outer, inner) && !anatomy.Guarded(inner) && !padded &&
-           (sketch.Extent(column) < kLongRun * lanes || sketch.Extent(column) % lanes != 0);
+    const bool ragged = sketch.Extent(column) % lanes != 0;
+    const bool short_run = sketch.Extent(column) < kLongRun * lanes && !anatomy.Guarded(outer);
+    const bool fused = anatomy.Contiguous(outer, inner) && !lanes_guarded && !padded && (ragged || short_run);
+    lanes_guarded |= fused && anatomy.Guarded(outer);
+    return fused;
   });
   const int64_t run = std::min(sketch.Extent(column), anatomy.RunLength(column));
   const bool in_runs = run < anatomy.Extent(column) && run >= lanes / 2;
@@ -65,7 +69,6 @@ void SketchElementwise(Sketch& sketch) {
   int row = transposed;
   if (row < 0 && spatial.size() > 1 && !anatomy.Guarded(spatial.end()[-2])) row = spatial.end()[-2];
   Loops outer;
-  Loops borders;
   for (const int axis : spatial) {
     if (axis == column) continue;
     const std::string rows = axis != row          ? ""
@@ -74,13 +77,12 @@ void SketchElementwise(Sketch& sketch) {
     const Loops loops = rows.empty() ? sketch.Split(axis) : sketch.Split(axis, {rows});
     outer.push_back(loops[0]);
     if (axis == row) tile.insert(tile.begin(), loops[1]);
-    if (anatomy.Guarded(axis) && axis == spatial.end()[-2]) borders.push_back(loops[0]);
-  }
-  if (!anatomy.guards.empty()) borders.push_back(columns.back());
+    }
   sketch.Order({outer, columns, tile});
   sketch.Step(Spell("registers", {tile}));
   sketch.Step("vector " + tile.back());
-  if (!borders.empty()) sketch.Step(Spell("peel", {borders}), sketch.knob("PEEL", 1, {0, 1}));
+  // A guard that is the same in all lanes costs too little to be worth more code.
+  if (lanes_guarded) sketch.Step("peel " + columns.back());
 
   // Only as many loops are parallel as even shares need, since each task divides to find its place.
   int64_t tasks = 1;
