@@ -15,7 +15,7 @@ target_compile_options(hone_llvm_libraries INTERFACE
 
 hone_add_subdirectories()
 
-hone_library(hone_compile SOURCES compile.cc DEPS hone_cpu)
+hone_library(hone_compile SOURCES compile.cc DEPS hone_cpu hone_cuda)
 
 find_package(CLI11 REQUIRED)
 hone_program(hone-builder SOURCES main.cc DEPS hone_builder_work hone_rpc hone_runtime CLI11::CLI11)

@@ -1,7 +1,12 @@
 #include "builder_worker/compile.h"
 
+#include <optional>
+#include <utility>
+
 #include "absl/strings/str_cat.h"
 #include "builder_worker/cpu/emit.h"
+#include "builder_worker/cuda/emit.h"
+#include "builder_worker/cuda/nvrtc.h"
 #include "builder_worker/tile/lower.h"
 #include "common/base/status.h"
 #include "common/plan/plan.h"
@@ -21,8 +26,32 @@ std::string SymbolOf(const tile::Program& program, const Workload& workload, con
 absl::StatusOr<tile::Program> LowerSchedule(const Workload& workload, const Schedule& schedule,
                                             const Target& target) {
   HONE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(workload, schedule, target));
+  if (target.device == Device::kCuda) HONE_RETURN_IF_ERROR(cuda::CheckSupported(plan));
   return tile::Lower(plan, target);
 }
+
+// A form of the kernel as text, or with no form its machine code.
+absl::StatusOr<std::string> EmitCpu(const tile::Program& program, const Target& target,
+                                    const std::string& symbol, std::optional<KernelForm> form) {
+  if (form == KernelForm::kCuda) {
+    return absl::InvalidArgumentError("a CPU kernel has no CUDA form; show 'llvm' or 'asm'");
+  }
+  const cpu::Output text = form == KernelForm::kLlvm ? cpu::Output::kLlvm : cpu::Output::kAssembly;
+  return cpu::Emit(program, target, symbol, form ? text : cpu::Output::kObject);
+}
+
+absl::StatusOr<std::string> EmitCuda(const tile::Program& program, const Target& target,
+                                     const std::string& symbol, std::optional<KernelForm> form) {
+  if (form == KernelForm::kLlvm) {
+    return absl::InvalidArgumentError("a CUDA kernel has no LLVM form; show 'cuda' or 'asm'");
+  }
+  HONE_ASSIGN_OR_RETURN(cuda::Module module, cuda::Emit(program, symbol));
+  if (form == KernelForm::kCuda) return std::move(module.source);
+  HONE_ASSIGN_OR_RETURN(cuda::Compiled compiled, cuda::CompileSource(module.source, target));
+  return std::move(form ? compiled.ptx : compiled.cubin);
+}
+
+auto EmitterOf(const Target& target) { return target.device == Device::kCpu ? EmitCpu : EmitCuda; }
 
 }  // namespace
 
@@ -32,8 +61,7 @@ absl::StatusOr<KernelObject> CompileKernel(const Workload& workload, const Sched
   KernelObject kernel{.symbol = SymbolOf(program, workload, target),
                       .constant_bytes = program.constant_bytes,
                       .scratch_bytes = program.scratch_bytes};
-  HONE_ASSIGN_OR_RETURN(kernel.code,
-                        cpu::Emit(program, target, kernel.symbol, cpu::Output::kObject));
+  HONE_ASSIGN_OR_RETURN(kernel.code, EmitterOf(target)(program, target, kernel.symbol, {}));
   return kernel;
 }
 
@@ -41,11 +69,7 @@ absl::StatusOr<std::string> ShowKernel(const Workload& workload, const Schedule&
                                        const Target& target, KernelForm form) {
   HONE_ASSIGN_OR_RETURN(const tile::Program program, LowerSchedule(workload, schedule, target));
   if (form == KernelForm::kLoops) return tile::ProgramText(program);
-  if (form == KernelForm::kCuda) {
-    return absl::InvalidArgumentError("a CPU kernel has no CUDA form; show 'llvm' or 'asm'");
-  }
-  return cpu::Emit(program, target, SymbolOf(program, workload, target),
-                   form == KernelForm::kLlvm ? cpu::Output::kLlvm : cpu::Output::kAssembly);
+  return EmitterOf(target)(program, target, SymbolOf(program, workload, target), form);
 }
 
 }  // namespace hone

@@ -20,14 +20,15 @@ struct KernelObject {
   int64_t scratch_bytes = 0;
 };
 
-// InvalidArgument if the schedule is illegal. Calls may overlap.
+// InvalidArgument if the schedule is illegal. For CUDA, also Unimplemented if the generator cannot
+// do it yet and FailedPrecondition without NVRTC. Calls may overlap.
 absl::StatusOr<KernelObject> CompileKernel(const Workload& workload, const Schedule& schedule,
                                            const Target& target);
 
 enum class KernelForm : uint8_t { kLoops, kLlvm, kAssembly, kCuda };
 
 // One of the forms that CompileKernel goes through, as text. InvalidArgument if the target's
-// kernels have no such form.
+// kernels have no such form. A CUDA kernel's assembly is PTX.
 absl::StatusOr<std::string> ShowKernel(const Workload& workload, const Schedule& schedule,
                                        const Target& target, KernelForm form);
 

@@ -39,6 +39,7 @@ int Serve(Flags flags) {
   info.set_name(flags.name);
   info.set_slots(flags.jobs);
   info.add_devices("cpu");
+  info.add_devices("cuda");
   info.set_compiler(CompilerName());
   return RunWorker(std::move(flags.server), std::move(info),
                    [&](const v1::Lease& lease, Reporter& reporter) {

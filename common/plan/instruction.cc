@@ -7,7 +7,7 @@ namespace {
 constexpr Instruction kInstructions[] = {
     {"dot4_u8_i8",       Device::kCpu,  {"avx512vnni", "avxvnni"}, Type::kI32, {Type::kU8,  Type::kI8},  4},
     {"dot2_i16",         Device::kCpu,  {},                        Type::kI32, {Type::kI16, Type::kI16}, 2},
-    {"mma_m16n8k16_f16", Device::kCuda, {},                        Type::kF32, {Type::kF16, Type::kF16}, 16, 16, 8},
+    {"mma_m16n8k16_f16", Device::kCuda, {},                        Type::kF32, {Type::kF16, Type::kF16}, 16, 16, 8, 80},
 };
 // clang-format on
 
@@ -23,7 +23,7 @@ Value Narrowed(Value factor, Type type) {
 }  // namespace
 
 bool Instruction::RunsOn(const Target& target) const {
-  return device == target.device &&
+  return device == target.device && ComputeCapability(target.model).value_or(0) >= capability &&
          (features[0].empty() || target.Has(features[0]) || target.Has(features[1]));
 }
 

@@ -22,6 +22,7 @@ struct Instruction {
   // The accumulators that a GPU's warp computes together. A CPU's are one vector.
   int rows = 1;
   int columns = 1;
+  int capability = 0;  // Of the oldest GPU that has it.
 
   bool RunsOn(const Target& target) const;
 };

@@ -61,7 +61,7 @@ absl::Status SelectInstruction(const Step& step, Nest& nest, const Plan& plan,
   }
   if (!chosen) {
     return Illegal(step, "%s has no instruction '%s'; it has %s", target.model, step.name,
-                   absl::StrJoin(available, ", "));
+                   available.empty() ? "none" : absl::StrJoin(available, ", "));
   }
   if (!nest.reduction || nest.reduction->op != Op::kAdd ||
       !MatchFactors(*chosen, nest.reduction->term)) {

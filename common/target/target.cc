@@ -33,17 +33,6 @@ absl::Status Unknown(const char* what, const std::string& name, std::span<const 
                                                  absl::StrJoin(rows, ", ", append_name)));
 }
 
-// 90 for "sm_90" and "sm_90a".
-std::optional<int> ComputeCapability(std::string model) {
-  if (model.ends_with('a')) model.pop_back();
-  int capability = 0;
-  if (!model.starts_with("sm_") || !absl::SimpleAtoi(model.substr(3), &capability) ||
-      model != absl::StrCat("sm_", capability)) {
-    return std::nullopt;
-  }
-  return capability;
-}
-
 absl::Status SetFeatures(const std::string& list, Target& target) {
   target.features.clear();
   for (const std::string& name :
@@ -108,6 +97,16 @@ absl::StatusOr<Target> ReadTarget(const std::vector<std::string>& parts) {
 }
 
 }  // namespace
+
+std::optional<int> ComputeCapability(std::string model) {
+  if (model.ends_with('a')) model.pop_back();
+  int capability = 0;
+  if (!model.starts_with("sm_") || !absl::SimpleAtoi(model.substr(3), &capability) ||
+      model != absl::StrCat("sm_", capability)) {
+    return std::nullopt;
+  }
+  return capability;
+}
 
 std::string TargetText(const Target& target) {
   const char* cache = target.cache == CacheMode::kWarm ? "warm" : "cold";

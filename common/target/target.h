@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -36,6 +37,9 @@ std::string TargetText(const Target& target);
 // Fields may come in any order, and one that is left out has its default. InvalidArgument
 // otherwise.
 absl::StatusOr<Target> ParseTarget(std::string_view text);
+
+// 90 for "sm_90" and "sm_90a"; nothing for a model that is no GPU's.
+std::optional<int> ComputeCapability(std::string model);
 
 // This machine's CPU, with one thread for each core that this process may use.
 Target HostTarget();

@@ -1,0 +1,123 @@
+#include "builder_worker/cuda/nvrtc.h"
+
+#include <dlfcn.h>
+
+#include <array>
+#include <cstdlib>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+
+namespace hone::cuda {
+namespace {
+
+// The part of nvrtc.h that is used here.
+using Handle = struct OpaqueProgram*;
+constexpr int kSuccess = 0;
+constexpr int kInvalidOption = 5;
+
+struct Getter {
+  int (*size)(Handle, size_t*);
+  int (*copy)(Handle, char*);
+
+  absl::StatusOr<std::string> Bytes(Handle program) const {
+    size_t count = 0;
+    if (size(program, &count) == kSuccess) {
+      std::string bytes(count, '\0');
+      if (copy(program, bytes.data()) == kSuccess) return bytes;
+    }
+    return absl::InternalError("NVRTC does not hand over its output");
+  }
+
+  absl::StatusOr<std::string> Text(Handle program) const {
+    HONE_ASSIGN_OR_RETURN(std::string text, Bytes(program));
+    if (text.ends_with('\0')) text.pop_back();
+    return text;
+  }
+};
+
+struct Nvrtc {
+  const char* (*error_text)(int);
+  int (*create)(Handle*, const char* source, const char* name, int header_count,
+                const char* const* headers, const char* const* header_names);
+  int (*destroy)(Handle*);
+  int (*compile)(Handle, int option_count, const char* const* options);
+  Getter log;
+  Getter ptx;
+  Getter cubin;
+};
+
+absl::StatusOr<Nvrtc> Load(const char* path) {
+  void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return absl::NotFoundError(dlerror());
+  absl::Status status;
+  const auto find = [&]<typename Function>(Function& function, const char* name) {
+    function = reinterpret_cast<Function>(dlsym(library, name));
+    if (function == nullptr) status.Update(absl::NotFoundError(dlerror()));
+  };
+  Nvrtc nvrtc{};
+  find(nvrtc.error_text, "nvrtcGetErrorString");
+  find(nvrtc.create, "nvrtcCreateProgram");
+  find(nvrtc.destroy, "nvrtcDestroyProgram");
+  find(nvrtc.compile, "nvrtcCompileProgram");
+  find(nvrtc.log.size, "nvrtcGetProgramLogSize");
+  find(nvrtc.log.copy, "nvrtcGetProgramLog");
+  find(nvrtc.ptx.size, "nvrtcGetPTXSize");
+  find(nvrtc.ptx.copy, "nvrtcGetPTX");
+  find(nvrtc.cubin.size, "nvrtcGetCUBINSize");
+  find(nvrtc.cubin.copy, "nvrtcGetCUBIN");
+  HONE_RETURN_IF_ERROR(status);
+  return nvrtc;
+}
+
+// The library is never closed, so opening it again costs little.
+absl::StatusOr<Nvrtc> Load() {
+  std::vector<const char*> paths = {"libnvrtc.so.13", "libnvrtc.so.12"};
+  if (const char* path = std::getenv("HONE_NVRTC"); path && *path != '\0') paths = {path};
+  std::vector<std::string> reasons;
+  for (const char* path : paths) {
+    absl::StatusOr<Nvrtc> nvrtc = Load(path);
+    if (nvrtc.ok()) return nvrtc;
+    reasons.emplace_back(nvrtc.status().message());
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      "compiling for CUDA needs NVRTC, from CUDA 12 or 13; install it where the builder runs, and "
+      "add its folder to LD_LIBRARY_PATH or set HONE_NVRTC to its libnvrtc.so (",
+      absl::StrJoin(reasons, "; "), ")"));
+}
+
+}  // namespace
+
+absl::Status FindNvrtc() { return Load().status(); }
+
+absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target) {
+  HONE_ASSIGN_OR_RETURN(const Nvrtc nvrtc, Load());
+  Handle program = nullptr;
+  int result = nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
+  if (result != kSuccess) return absl::InternalError(nvrtc.error_text(result));
+  const absl::Cleanup destroy = [&] { nvrtc.destroy(&program); };
+
+  // By default NVRTC keeps subnormals, and rounds quotients and roots correctly.
+  const std::string architecture = "--gpu-architecture=" + target.model;
+  const std::array options = {architecture.c_str(), "--std=c++17", "--disable-warnings"};
+  result = nvrtc.compile(program, options.size(), options.data());
+  if (result != kSuccess) {
+    HONE_ASSIGN_OR_RETURN(std::string log, nvrtc.log.Text(program));
+    absl::StripTrailingAsciiWhitespace(&log);
+    if (result == kInvalidOption) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("this version of NVRTC cannot compile for ", target.model, ": ", log));
+    }
+    return absl::InternalError(absl::StrCat(nvrtc.error_text(result), ": ", log));
+  }
+  Compiled compiled;
+  HONE_ASSIGN_OR_RETURN(compiled.ptx, nvrtc.ptx.Text(program));
+  HONE_ASSIGN_OR_RETURN(compiled.cubin, nvrtc.cubin.Bytes(program));
+  return compiled;
+}
+
+}  // namespace hone::cuda

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/target/target.h"
+
+// NVIDIA's run-time compiler, which needs no GPU. It is loaded when first used, so hone builds and
+// runs without it. $HONE_NVRTC, if set, is the library's path.
+namespace hone::cuda {
+
+// FailedPrecondition, saying what to install, if the library cannot be loaded.
+absl::Status FindNvrtc();
+
+struct Compiled {
+  std::string ptx;
+  std::string cubin;
+};
+
+// Fails as FindNvrtc does; with InvalidArgument if this NVRTC does not know the target; and with
+// Internal, and the compiler's log, if it refuses the source. Calls may overlap.
+absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target);
+
+}  // namespace hone::cuda
