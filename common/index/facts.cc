@@ -433,4 +433,17 @@ Index Facts::Simplify(const Index& index) const {
   return Simplifier(ranges_, slacks_).Simplify(index);
 }
 
+std::optional<Condition> Facts::Relaxed(const Condition& condition,
+                                        std::span<const Var> inner) const {
+  Index slack = Simplify(condition.slack);
+  for (const Var var : inner) {
+    const std::optional<int64_t> stride = slack.Stride(var);
+    if (!stride) return std::nullopt;
+    if (*stride == 0) continue;
+    const Range range = RangeOf(Index::Of(var));
+    slack = slack.Substitute(var, *stride > 0 ? range.high : range.low);
+  }
+  return Condition{slack};
+}
+
 }  // namespace hone

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "common/index/index.h"
@@ -42,6 +43,10 @@ class Facts {
   // constants, and atoms that ranges decide disappear: for 0 <= b < 8, (8*a + b) // 8 is a,
   // (8*a + b) // 32 is a // 4, and (8*a + b) % 32 is 8*(a % 4) + b.
   Index Simplify(const Index& index) const;
+
+  // What `condition` asks of the other variables for some values of the `inner` ones to meet it.
+  // Nothing if it is not linear in those.
+  std::optional<Condition> Relaxed(const Condition& condition, std::span<const Var> inner) const;
 
  private:
   std::vector<Range> ranges_;

@@ -59,6 +59,7 @@ class LoopBuilder {
     for (const Step& step : steps_) HONE_RETURN_IF_ERROR(Annotate(step));
     HONE_RETURN_IF_ERROR(Order());
     HONE_RETURN_IF_ERROR(CheckOrder());
+    HONE_RETURN_IF_ERROR(CheckShares());
     return std::move(nest_);
   }
 
@@ -214,6 +215,20 @@ class LoopBuilder {
       return Illegal(*order, "the order leaves out '%s'", plan_.loops[var].name);
     }
     nest_.loops.insert(nest_.loops.end(), listed.begin(), listed.end());
+    return absl::OkStatus();
+  }
+
+  // The last share may be short, and would then miss the last iteration of a loop around it.
+  absl::Status CheckShares() const {
+    for (const std::vector<Var>& parts : nest_.parts) {
+      if (parts.empty() || std::ranges::count(nest_.shares, parts[0]) == 0) continue;
+      const Var outermost = *std::ranges::find_if(nest_.loops, [&](Var var) {
+        return plan_.loops[var].extent > 1 && std::ranges::count(parts, var) > 0;
+      });
+      if (outermost == parts[0]) continue;
+      return Illegal(*kinds_.at(parts[0]), "'%s' shares out a reduction, so '%s' must be inside it",
+                     plan_.loops[parts[0]].name, plan_.loops[outermost].name);
+    }
     return absl::OkStatus();
   }
 

@@ -202,10 +202,8 @@ class NestMaker {
     if (mark.pack) {
       const Step& step = *mark.pack;
       HONE_ASSIGN_OR_RETURN(const int depth, placement.DepthOf(step, plan_));
-      std::vector<Condition> domain;
-      for (const Placement* owner = &placement; owner; owner = owner->host) {
-        domain.insert(domain.end(), owner->domain.begin(), owner->domain.end());
-      }
+      std::vector<Condition> domain = placement.domain;
+      domain.insert(domain.end(), placement.around.begin(), placement.around.end());
       const auto parallel = [&](Var var) { return plan_.loops[var].kind == LoopKind::kParallel; };
       const Site site{loops.first(depth), placement.prepared || step.once};
       const bool shared =

@@ -70,10 +70,10 @@ class Placer {
     }
     placement.host = host->second;
     placement.prepared = placement.host->prepared;
-    placement.facts = placement.host->facts;
     HONE_ASSIGN_OR_RETURN(placement.depth, placement.host->DepthOf(step, plan_));
     placement.loops.assign(placement.host->loops.begin(),
                            placement.host->loops.begin() + placement.depth);
+    Inherit(placement);
 
     std::vector<std::optional<Interval>> needed(leader.rank());
     for (const Member& member : placement.group->members) {
@@ -102,6 +102,22 @@ class Placer {
       placement.region.push_back(part ? *needed[axis] : Interval{0, leader.shape[axis]});
     }
     return absl::OkStatus();
+  }
+
+  // A placed group runs before its host's inner loops, so nothing that involves them holds yet.
+  void Inherit(Placement& placement) const {
+    const Placement& host = *placement.host;
+    const Facts ranges = plan_.FactsOf(host.loops);
+    const std::span<const Var> inner = std::span(host.loops).subspan(placement.depth);
+    placement.facts = plan_.FactsOf(placement.loops);
+    for (const std::vector<Condition>* conditions : {&host.around, &host.domain}) {
+      for (const Condition& condition : *conditions) {
+        const std::optional<Condition> relaxed = ranges.Relaxed(condition, inner);
+        if (!relaxed || placement.facts.Decide(*relaxed) == true) continue;
+        placement.around.push_back(*relaxed);
+        placement.facts.Assume(*relaxed);
+      }
+    }
   }
 
   // The values of `axis`, an index of the read's operands, while the `fixed` loops stand still.

@@ -22,6 +22,7 @@ struct Placement {
   int depth = 0;                  // How many are around it.
   std::vector<Index> axes;        // The leader's axes, in terms of all those loops.
   std::vector<Condition> domain;  // Of its own loops.
+  std::vector<Condition> around;  // What its hosts' domains ask of the loops around it.
   Facts facts;                    // All that holds at one of its points.
 
   // An index or a condition of the group's, in terms of the loops.

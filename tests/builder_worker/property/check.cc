@@ -1,0 +1,129 @@
+#include "tests/builder_worker/property/check.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "builder_worker/link/link.h"
+#include "common/base/arithmetic.h"
+#include "common/base/check.h"
+#include "common/base/status.h"
+#include "common/runtime/runtime.h"
+#include "common/schedule/template.h"
+#include "common/workload/interpreter.h"
+
+namespace hone {
+namespace {
+
+// Memory that touches an inaccessible page at its start or at its end.
+class Guarded {
+ public:
+  Guarded(int64_t bytes, bool at_end, uint8_t fill)
+      : bytes_(std::max<int64_t>(bytes, 1)), start_(static_cast<char*>(HoneV1Allocate(bytes_))) {
+    HONE_CHECK(start_ != nullptr);
+    data_ = start_ + (at_end ? HoneV1MappedBytes(bytes_) - bytes : 0);
+    std::memset(start_, fill, HoneV1MappedBytes(bytes_));
+  }
+  Guarded(const Guarded&) = delete;
+  Guarded& operator=(const Guarded&) = delete;
+  ~Guarded() { HoneV1Free(start_, bytes_); }
+
+  void* data() const { return data_; }
+  void Allow(int access) const {
+    HONE_CHECK(mprotect(start_, HoneV1MappedBytes(bytes_), access) == 0);
+  }
+
+ private:
+  int64_t bytes_;
+  char* start_;
+  char* data_;
+};
+
+absl::Status CompareOutputs(const Workload& workload, const std::vector<void*>& tensors) {
+  Interpreter interpreter(workload, {tensors.begin(), tensors.end()});
+  for (const TensorId id : workload.WithRole(Role::kOutput)) {
+    const Tensor& output = workload.tensors[id];
+    for (int64_t element = 0; element < output.elements(); ++element) {
+      const Scalar actual = LoadScalar(tensors[id], output.type, element);
+      const Reference expected = interpreter.At(id, element);
+      if (expected.Admits(actual)) continue;
+      return absl::InternalError(absl::StrCat("element ", element, " of ", output.name, " is ",
+                                              actual.ToString(), ", not ", expected.ToString()));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<LoadedKernel> Build(const Case& test) {
+  const std::string text = ScheduleText(test.schedule, test.workload);
+  HONE_ASSIGN_OR_RETURN(const Template parsed, Template::Parse(text, test.workload, test.target));
+  HONE_ASSIGN_OR_RETURN(const Schedule schedule, parsed.Instantiate({}));
+  if (ScheduleText(schedule, test.workload) != text) {
+    return absl::InternalError("the schedule reads back as another");
+  }
+  HONE_ASSIGN_OR_RETURN(KernelObject object, CompileKernel(test.workload, schedule, test.target));
+  return LoadKernel(object);
+}
+
+absl::StatusOr<LoadedKernel> LoadKernel(const KernelObject& object) {
+  const std::string_view code = object.code;
+  HONE_ASSIGN_OR_RETURN(const std::string shared, LinkSharedObject({&code, 1}));
+  const int file = memfd_create("kernel", 0);
+  HONE_CHECK(write(file, shared.data(), shared.size()) == std::ssize(shared));
+  void* library = dlopen(absl::StrCat("/proc/self/fd/", file).c_str(), RTLD_NOW);
+  if (library == nullptr) return absl::InternalError(dlerror());
+  const auto function = [&](const char* suffix) {
+    return reinterpret_cast<KernelFunction>(dlsym(library, (object.symbol + suffix).c_str()));
+  };
+  return LoadedKernel{object, function("_prepare"), function("_run")};
+}
+
+absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe& recipe,
+                     bool at_end) {
+  const Workload& workload = test.workload;
+  const uint8_t poison = at_end ? 0xff : 0x5a;  // NaN, or else a large number.
+  RandomBits random(test.seed);
+  std::map<TensorId, Guarded> memory;
+  std::vector<void*> tensors(workload.tensors.size());
+  for (TensorId id = 0; id < std::ssize(tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    if (tensor.role == Role::kIntermediate) continue;
+    tensors[id] = memory.try_emplace(id, tensor.bytes(), at_end, poison).first->second.data();
+    if (tensor.role != Role::kOutput) DrawTensor(tensor, recipe, random, tensors[id]);
+  }
+  const auto allow = [&](Role role, int access) {
+    for (const TensorId id : workload.WithRole(role)) memory.at(id).Allow(access);
+  };
+  const Guarded constants(RoundUp(kernel.object.constant_bytes, kKernelAlignment), at_end, poison);
+  const auto call = [&](KernelFunction function) {
+    const Guarded scratch(RoundUp(kernel.object.scratch_bytes, kKernelAlignment), at_end, poison);
+    const KernelCall arguments{tensors.data(), constants.data(), scratch.data(), HoneV1ParallelFor};
+    function(&arguments);
+  };
+  allow(Role::kConst, PROT_READ);
+  allow(Role::kInput, PROT_NONE);
+  call(kernel.prepare);
+  constants.Allow(PROT_READ);
+  allow(Role::kConst, PROT_NONE);
+  allow(Role::kInput, PROT_READ);
+  call(kernel.run);
+  allow(Role::kConst, PROT_READ);
+  return CompareOutputs(workload, tensors);
+}
+
+absl::Status Check(const Case& test, const LoadedKernel& kernel) {
+  const Recipe whole{.integers = {-3, 3}, .whole = true, .zeros = 0.1};
+  Recipe real{.reals = {-1.5, 1.5}, .integers = {-300, 300}};
+  if (test.seed % 4 == 0) real.extremes = 0.002;
+  const bool at_end = test.seed % 3 == 0;
+  HONE_RETURN_IF_ERROR(RunOnce(test, kernel, whole, at_end));
+  return RunOnce(test, kernel, real, !at_end);
+}
+
+}  // namespace hone

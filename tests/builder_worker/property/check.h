@@ -1,0 +1,31 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "builder_worker/compile.h"
+#include "common/kernel/abi.h"
+#include "runner_agent/check/test_data.h"
+#include "tests/builder_worker/property/random_case.h"
+
+namespace hone {
+
+struct LoadedKernel {
+  KernelObject object;
+  KernelFunction prepare;
+  KernelFunction run;
+};
+
+// Links and loads an x86-64 object. It stays loaded until the process ends.
+absl::StatusOr<LoadedKernel> LoadKernel(const KernelObject& object);
+
+// Compiles, by way of the schedule's text, and loads.
+absl::StatusOr<LoadedKernel> Build(const Case& test);
+
+// Calls the kernel over poison, with a guard page at the start or the end of each buffer, and
+// compares every element of the outputs with the interpreter's.
+absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe& recipe,
+                     bool at_end);
+
+// RunOnce on real numbers, and on small whole ones, where one lost term shows even in a long sum.
+absl::Status Check(const Case& test, const LoadedKernel& kernel);
+
+}  // namespace hone

@@ -1,0 +1,335 @@
+#include "tests/builder_worker/property/random_case.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <map>
+#include <random>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/check.h"
+#include "common/plan/plan.h"
+#include "common/workload/builtins.h"
+#include "common/workload/parse.h"
+#include "coordinator/space/space.h"
+#include "tests/support/random_workload.h"
+
+namespace hone {
+namespace {
+
+constexpr double kMaxOperations = 6e5;
+// Placing stages inside each other's loops multiplies their work.
+constexpr double kMaxIterations = 3e7;
+// Of a nest's body, well below what MakePlan allows, so that builds stay quick.
+constexpr double kMaxCopies = 128;
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : random_(seed) {}
+
+  int Between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
+  bool OneIn(int count) { return Between(1, count) == 1; }
+
+  template <typename Items>
+  auto Pick(const Items& items) {
+    return items[Between(0, static_cast<int>(items.size()) - 1)];
+  }
+  template <typename Items>
+  void Shuffle(Items& items) {
+    std::ranges::shuffle(items, random_);
+  }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+// Whether the nests run, and compile, quickly enough for a test.
+bool IsQuick(const Plan& plan, std::span<const NestId> nests, double runs = 1, double copies = 1) {
+  for (const NestId id : nests) {
+    double own_runs = runs;
+    double own_copies = copies;
+    for (const Var var : plan.nests[id].loops) {
+      const Loop& loop = plan.loops[var];
+      own_runs *= static_cast<double>(loop.extent);
+      const int lanes = loop.kind == LoopKind::kVector ? plan.nests[id].lanes : 1;
+      const bool written_out = loop.InTile() || loop.kind == LoopKind::kUnrolled;
+      own_copies *= written_out ? std::ceil(static_cast<double>(loop.extent) / lanes) : loop.unroll;
+      if (!IsQuick(plan, loop.nests, own_runs, own_copies)) return false;
+    }
+    if (own_runs > kMaxIterations || own_copies > kMaxCopies) return false;
+  }
+  return true;
+}
+
+// Grows a schedule from the empty one by random changes, and keeps each that is legal.
+class FreeScheduler {
+ public:
+  FreeScheduler(const Workload& workload, const Target& target, Dice& dice)
+      : workload_(workload), target_(target), dice_(dice) {}
+
+  Schedule Make() && {
+    // Readers first, so that their loops are there for others to be placed in.
+    for (auto id = static_cast<TensorId>(workload_.tensors.size()); id-- > 0;) {
+      if (!workload_.tensors[id].stage || TryWithoutLoops(id)) continue;
+      for (int tries = 0; tries < 8 && !TryLoops(id); ++tries) {
+      }
+      Place(id);
+      for (int tries = dice_.Between(0, 4); tries > 0; --tries) TryAccess(id);
+    }
+    return std::move(schedule_);
+  }
+
+ private:
+  bool Try(TensorId id, const std::vector<Step>& steps) {
+    Schedule longer = schedule_;
+    longer.stages[id].insert(longer.stages[id].end(), steps.begin(), steps.end());
+    const absl::StatusOr<Plan> plan = MakePlan(workload_, longer, target_);
+    if (!plan.ok() || !IsQuick(*plan, plan->prepare) || !IsQuick(*plan, plan->run)) return false;
+    schedule_ = std::move(longer);
+    return true;
+  }
+
+  std::vector<TensorId> Sources(TensorId id) const {
+    std::vector<TensorId> sources;
+    std::vector<const ExprNode*> open = {workload_.tensors[id].stage->body.get()};
+    for (size_t i = 0; i < open.size(); ++i) {
+      if (open[i]->kind == ExprNode::Kind::kRead) sources.push_back(open[i]->id);
+      for (const Expr& operand : open[i]->operands) open.push_back(operand.get());
+    }
+    return sources;
+  }
+
+  bool TryWithoutLoops(TensorId id) {
+    if (dice_.OneIn(4) && Try(id, {{.verb = Verb::kInline}})) return true;
+    if (dice_.OneIn(2)) return false;
+    return std::ranges::any_of(Sources(id), [&](TensorId source) {
+      return workload_.tensors[source].stage &&
+             Try(id, {{.verb = Verb::kEpilogue, .stage = source}});
+    });
+  }
+
+  // Returns the axes that still have loops.
+  std::vector<int> Fuse(TensorId id, std::vector<Step>& steps) {
+    const Tensor& tensor = workload_.tensors[id];
+    std::vector<int> axes;
+    for (int axis = 0; axis < std::ssize(tensor.stage->axes); ++axis) {
+      if (!axes.empty() && axis != tensor.rank() && dice_.OneIn(6)) {
+        Step& fuse = steps.emplace_back(Step{Verb::kFuse, 0, {{id, axes.back()}, {id, axis}}});
+        if (dice_.OneIn(4)) std::ranges::reverse(fuse.loops);
+        axes.back() = fuse.loops.back().axis;
+      } else {
+        axes.push_back(axis);
+      }
+    }
+    return axes;
+  }
+
+  int64_t Factor() {
+    return dice_.OneIn(2) ? dice_.Between(1, 9)
+                          : dice_.Pick(std::array{2, 4, 8, 8, 16, 16, 24, 33});
+  }
+
+  // Splits some axes. Those in `tile` give their innermost loop to it, and `outer` gets the rest.
+  void Split(TensorId id, const std::vector<int>& axes, std::vector<LoopRef>& tile,
+             std::vector<LoopRef>& outer, std::vector<Step>& steps) {
+    for (const int axis : axes) {
+      const auto tiled = std::ranges::find(tile, axis, &LoopRef::axis);
+      const int cuts = dice_.Pick(tiled != tile.end() ? std::array{0, 1, 1, 1, 2, 3}
+                                                      : std::array{0, 0, 0, 1, 1, 2});
+      Step split{.verb = Verb::kSplit, .loops = {{id, axis}}};
+      for (int part = 0; part < cuts; ++part) {
+        split.numbers.push_back(Factor());
+        outer.push_back({id, axis, part});
+      }
+      if (!dice_.OneIn(8)) std::ranges::sort(split.numbers, std::greater());
+      if (cuts > 0) steps.push_back(std::move(split));
+      const LoopRef innermost{id, axis, cuts > 0 ? cuts : LoopRef::kWhole};
+      (tiled != tile.end() ? *tiled : outer.emplace_back()) = innermost;
+    }
+  }
+
+  bool TryLoops(TensorId id) {
+    std::vector<Step> steps;
+    const std::vector<int> axes = Fuse(id, steps);
+    if (axes.empty()) return true;
+    std::vector<LoopRef> tile;
+    tile.reserve(axes.size());
+    for (const int axis : axes) tile.push_back({id, axis});
+    dice_.Shuffle(tile);
+    tile.resize(std::min<size_t>(tile.size(), dice_.Pick(std::array{0, 1, 1, 2, 2, 3})));
+    std::vector<LoopRef> outer;
+    Split(id, axes, tile, outer, steps);
+    dice_.Shuffle(outer);
+    if (dice_.OneIn(2)) {
+      std::ranges::stable_partition(
+          outer, [&](const LoopRef& loop) { return loop.axis < workload_.tensors[id].rank(); });
+    }
+    Step order{.verb = Verb::kOrder, .loops = outer};
+    order.loops.insert(order.loops.end(), tile.begin(), tile.end());
+    if (!dice_.OneIn(8)) steps.push_back(std::move(order));
+    if (!tile.empty()) steps.push_back({.verb = Verb::kRegisters, .loops = tile});
+    if (!tile.empty() && !dice_.OneIn(6)) {
+      steps.push_back(
+          {.verb = Verb::kVector, .loops = {dice_.OneIn(2) ? tile.back() : dice_.Pick(tile)}});
+    }
+    if (!Try(id, steps)) return false;
+    for (const Instruction& instruction : Instructions()) {
+      if (Try(id, {{.verb = Verb::kInstruction, .name = std::string(instruction.name)}})) break;
+    }
+    if (!outer.empty()) Annotate(id, outer);
+    loops_[id] = std::move(outer);
+    return true;
+  }
+
+  void Annotate(TensorId id, const std::vector<LoopRef>& outer) {
+    const int last = static_cast<int>(outer.size()) - 1;
+    if (dice_.OneIn(2)) {
+      const int first = dice_.OneIn(4) ? dice_.Between(0, last) : 0;
+      const int end = std::min(last, first + dice_.Between(0, 2)) + 1;
+      Try(id, {{.verb = Verb::kParallel, .loops = {outer.begin() + first, outer.begin() + end}}});
+    }
+    while (dice_.OneIn(3)) {
+      Step unroll{.verb = Verb::kUnroll, .loops = {dice_.Pick(outer)}};
+      if (dice_.OneIn(2)) unroll.numbers = {dice_.Between(1, 5)};
+      Try(id, {unroll});
+    }
+    while (dice_.OneIn(3)) Try(id, {{.verb = Verb::kPeel, .loops = {dice_.Pick(outer)}}});
+  }
+
+  void Place(TensorId id) {
+    std::vector<LoopRef> hosts;
+    for (const auto& [host, loops] : loops_) {
+      if (host != id) hosts.insert(hosts.end(), loops.begin(), loops.end());
+    }
+    for (int tries = dice_.Between(0, 6); tries > 0 && !hosts.empty(); --tries) {
+      const LoopRef host = dice_.Pick(hosts);
+      if (!Try(id, {{.verb = Verb::kAt, .loops = {host}}})) continue;
+      hosts_[id] = host.stage;
+      return;
+    }
+    if (dice_.OneIn(4)) Try(id, {{.verb = Verb::kRoot}});
+  }
+
+  void TryAccess(TensorId id) {
+    const std::vector<TensorId> sources = Sources(id);
+    if (sources.empty()) return;
+    const std::vector<LoopRef>& loops =
+        loops_[hosts_.contains(id) && dice_.OneIn(3) ? hosts_[id] : id];
+    Step step{.verb = Verb::kPack, .read = {dice_.Pick(sources), dice_.OneIn(6) ? 1 : 0}};
+    if (!loops.empty() && !dice_.OneIn(3)) step.loops = {dice_.Pick(loops)};
+    if (!step.loops.empty() && dice_.OneIn(4)) {
+      step.verb = Verb::kPrefetch;
+      step.numbers = {dice_.Between(1, 8)};
+    } else {
+      step.once = step.loops.empty() && !dice_.OneIn(3);
+      const Type own = workload_.tensors[step.read.tensor].type;
+      if (dice_.OneIn(4)) {
+        step.type = dice_.Pick(IsFloat(own) ? std::array{Type::kF32, Type::kF64}
+                                            : std::array{Type::kI16, Type::kI32});
+      }
+    }
+    Try(id, {step});
+  }
+
+  const Workload& workload_;
+  const Target& target_;
+  Dice& dice_;
+  Schedule schedule_;
+  std::map<TensorId, std::vector<LoopRef>> loops_;  // Those outside each stage's tile.
+  std::map<TensorId, TensorId> hosts_;
+};
+
+// `shaper` is the target that the space is generated for.
+std::optional<Schedule> PointOfSpace(const Case& test, const Target& shaper, Dice& dice) {
+  const std::vector<Template> space = GenerateSpace(test.workload, shaper);
+  for (int tries = 0; tries < 50; ++tries) {
+    const Template family = dice.Pick(space);
+    std::vector<int64_t> values;
+    // Later tries stay nearer to the initial values, which are more often legal.
+    for (const Knob& knob : family.knobs()) {
+      values.push_back(dice.OneIn(1 + tries / 8) ? dice.Pick(knob.values) : knob.initial);
+    }
+    absl::StatusOr<Schedule> schedule = family.Instantiate(values);
+    if (schedule.ok() && MakePlan(test.workload, *schedule, test.target).ok()) {
+      return *std::move(schedule);
+    }
+  }
+  return std::nullopt;
+}
+
+// New values for the parameters that the source gives as plain numbers.
+std::map<std::string, std::string> RandomParams(const std::string& source, Dice& dice) {
+  std::map<std::string, std::string> params;
+  const absl::StatusOr<Workload> original = ParseWorkload(source);
+  for (const Param& param : original->params) {
+    const std::string definition = absl::StrCat(" ", param.name, " = ", param.value);
+    int value = 0;
+    if (!absl::SimpleAtoi(param.value, &value) ||
+        (source.find(definition + ",") == std::string::npos &&
+         source.find(definition + "\n") == std::string::npos)) {
+      continue;
+    }
+    const int most = value < 8 ? std::min(value + 1, 4) : dice.Pick(std::array{6, 20, 20, 75});
+    params[param.name] = absl::StrCat(value < 8 && dice.OneIn(2) ? value : dice.Between(1, most));
+  }
+  return params;
+}
+
+void ChooseWorkload(Case& test, Dice& dice) {
+  const bool builtin = dice.OneIn(2);
+  test.source = builtin ? dice.Pick(BuiltinWorkloads()).source : RandomWorkloadSource(test.seed);
+  for (int tries = 0; tries < 10000; ++tries) {
+    std::map<std::string, std::string> params;
+    if (builtin) params = RandomParams(test.source, dice);
+    absl::StatusOr<Workload> workload = ParseWorkload(test.source, params);
+    if (builtin && (!workload.ok() || CountOperations(*workload) > kMaxOperations)) {
+      if (tries % 100 == 99) test.source = dice.Pick(BuiltinWorkloads()).source;
+      continue;
+    }
+    HONE_CHECK(workload.ok());
+    test.workload = *std::move(workload);
+    test.params = absl::StrJoin(params, " ", absl::PairFormatter("="));
+    return;
+  }
+  HONE_UNREACHABLE();
+}
+
+Target TargetNamed(const char* text, int threads) {
+  Target target = *ParseTarget(text);
+  target.threads = threads;
+  return target;
+}
+
+}  // namespace
+
+std::string Case::Description() const {
+  return absl::StrCat("--- seed ", seed, ", target ", TargetText(target), ", parameters ", params,
+                      "\n", source, "--- schedule\n", ScheduleText(schedule, workload));
+}
+
+Case RandomCase(uint64_t seed) {
+  Dice dice(seed);
+  Case test{.seed = seed};
+  ChooseWorkload(test, dice);
+
+  const Target host = HostTarget();
+  const int threads = dice.Between(1, 3);
+  test.target = TargetNamed(dice.OneIn(2) ? "cpu:x86-64" : "cpu:x86-64-v3", threads);
+  if (dice.OneIn(2) || !CanRun(host, test.target)) test.target = host;
+  test.target.threads = threads;
+
+  std::optional<Schedule> schedule;
+  if (dice.OneIn(2)) {
+    const Target shaper = dice.OneIn(4) ? TargetNamed("cpu:x86-64-v4", threads) : test.target;
+    schedule = PointOfSpace(test, shaper, dice);
+  }
+  test.schedule =
+      schedule ? *std::move(schedule) : FreeScheduler(test.workload, test.target, dice).Make();
+  return test;
+}
+
+}  // namespace hone

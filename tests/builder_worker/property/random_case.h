@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "common/schedule/schedule.h"
+#include "common/target/target.h"
+#include "common/workload/workload.h"
+
+namespace hone {
+
+// A small workload and a legal schedule of it, for a target that this machine can run.
+struct Case {
+  uint64_t seed;
+  std::string source;
+  std::string params;  // As on a command line.
+  Workload workload;
+  Target target;
+  Schedule schedule;
+
+  std::string Description() const;
+};
+
+// The workload is random, or a built-in one with random parameters. The schedule is a random point
+// of the generated space, or made of random steps. One seed gives one case on one kind of machine.
+Case RandomCase(uint64_t seed);
+
+}  // namespace hone

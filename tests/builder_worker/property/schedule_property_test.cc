@@ -1,0 +1,122 @@
+// Random legal schedules of random workloads, compiled and run, against the interpreter.
+// HONE_PROPERTY_CASES and HONE_PROPERTY_SEED set how many cases run and the first one's seed.
+
+#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <map>
+#include <set>
+
+#include "common/plan/plan.h"
+#include "common/workload/parse.h"
+#include "tests/builder_worker/property/check.h"
+#include "tests/builder_worker/property/random_case.h"
+#include "tests/support/status_matchers.h"
+
+namespace hone {
+namespace {
+
+constexpr int kDefaultCases = 150;
+constexpr int kSecondsPerCase = 120;
+
+// An exception ends the child process, and does not carry on in its copy of the test.
+absl::Status BuildAndCheck(const Case& test) noexcept {
+  HONE_ASSIGN_OR_RETURN(const LoadedKernel kernel, Build(test));
+  return Check(test, kernel);
+}
+
+// Checks in a child process, which a crash or a hang ends alone. If `verbose`, says what went
+// wrong.
+bool Passes(const Case& test, bool verbose) {
+  const pid_t child = fork();
+  HONE_CHECK(child >= 0);
+  if (child == 0) {
+    if (!verbose) close(STDERR_FILENO);
+    alarm(kSecondsPerCase);
+    const absl::Status status = BuildAndCheck(test);
+    if (!status.ok()) std::fprintf(stderr, "%s\n", status.ToString().c_str());
+    _exit(status.ok() ? 0 : 1);
+  }
+  int status = 0;
+  HONE_CHECK(waitpid(child, &status, 0) == child);
+  if (verbose && WIFSIGNALED(status)) std::fprintf(stderr, "%s\n", strsignal(WTERMSIG(status)));
+  return status == 0;
+}
+
+// Takes away whole stages' steps and then single ones, as long as the case stays legal and fails.
+Case Shrunk(Case test) {
+  const auto remove = [&test](TensorId stage, size_t first, size_t count) {
+    Case smaller = test;
+    std::vector<Step>& steps = smaller.schedule.stages[stage];
+    const auto start = steps.begin() + static_cast<ptrdiff_t>(first);
+    steps.erase(start, start + static_cast<ptrdiff_t>(count));
+    if (count > 0 && MakePlan(test.workload, smaller.schedule, test.target).ok() &&
+        !Passes(smaller, /*verbose=*/false)) {
+      test = std::move(smaller);
+    }
+  };
+  const Schedule original = test.schedule;
+  for (const auto& [stage, steps] : original.stages) remove(stage, 0, steps.size());
+  for (const auto& [stage, steps] : original.stages) {
+    for (size_t i = test.schedule.stages[stage].size(); i-- > 0;) remove(stage, i, 1);
+  }
+  std::erase_if(test.schedule.stages, [](const auto& stage) { return stage.second.empty(); });
+  return test;
+}
+
+[[noreturn]] void ExitWithVerdict(uint64_t seed) {
+  const Case test = RandomCase(seed);
+  if (Passes(test, /*verbose=*/false)) _exit(0);
+  const Case smaller = Shrunk(test);
+  std::fprintf(stderr, "%s--- result\n", smaller.Description().c_str());
+  Passes(smaller, /*verbose=*/true);
+  _exit(1);
+}
+
+uint64_t Setting(const char* name, uint64_t fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : fallback;
+}
+
+TEST(SchedulePropertyTest, EveryLegalScheduleComputesTheWorkload) {
+  const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
+  const uint64_t cases = Setting("HONE_PROPERTY_CASES", kDefaultCases);
+  for (uint64_t seed = first; seed < first + cases; ++seed) {
+    EXPECT_EXIT(ExitWithVerdict(seed), testing::ExitedWithCode(0), "") << "seed " << seed;
+  }
+}
+
+TEST(SchedulePropertyTest, TheDefaultCasesUseEveryStepOfACpu) {
+  std::map<Verb, int> cases;
+  for (uint64_t seed = 0; seed < kDefaultCases; ++seed) {
+    std::set<Verb> verbs;
+    const Case test = RandomCase(seed);
+    for (const auto& [stage, steps] : test.schedule.stages) {
+      for (const Step& step : steps) verbs.insert(step.verb);
+    }
+    for (const Verb verb : verbs) ++cases[verb];
+  }
+  for (int number = 0; number <= static_cast<int>(Verb::kPrefetch); ++number) {
+    const auto verb = static_cast<Verb>(number);
+    EXPECT_GE(cases[verb], verb == Verb::kInstruction ? 2 : 8) << VerbName(verb);
+  }
+}
+
+TEST(SchedulePropertyTest, OneDroppedTermIsCaught) {
+  const char* source = "param N = 1\ninput X: f32[999]\noutput S[] = sum[i:N](X[i])";
+  const auto sum_of = [&](const char* terms) {
+    return Case{.workload = Must(ParseWorkload(source, {{"N", terms}})), .target = HostTarget()};
+  };
+  const LoadedKernel short_one = Must(Build(sum_of("998")));
+  const Recipe whole{.integers = {-3, 3}, .whole = true};
+  EXPECT_THAT(RunOnce(sum_of("998"), short_one, whole, true), IsOk());
+  EXPECT_THAT(RunOnce(sum_of("999"), short_one, whole, true),
+              StatusIs(absl::StatusCode::kInternal, testing::HasSubstr("element 0 of S")));
+}
+
+}  // namespace
+}  // namespace hone
