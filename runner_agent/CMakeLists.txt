@@ -10,7 +10,7 @@ hone_library(hone_runner
              DEPS hone_host hone_runtime hone_target hone_workload PkgConfig::SECCOMP
                   ${CMAKE_DL_LIBS})
 # Every element of every trial's output goes through these loops, which need the vectoriser.
-set_source_files_properties(check/expectation.cc PROPERTIES COMPILE_OPTIONS -O3)
+set_source_files_properties(check/expectation.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 hone_program(hone-runner SOURCES main.cc service.cc DEPS hone_runner hone_rpc CLI11::CLI11)
 # Neither has any work of its own, and both take twice as long to compile with optimisation.

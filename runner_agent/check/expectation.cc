@@ -6,9 +6,9 @@
 #include <cstring>
 #include <functional>
 #include <limits>
-#include <string_view>
 
 #include "absl/hash/hash.h"
+#include "absl/strings/string_view.h"
 #include "common/base/arithmetic.h"
 
 namespace hone {
@@ -49,7 +49,7 @@ struct Slab {
   const char* data;
   int count;
 
-  std::string_view bytes() const { return {data, static_cast<size_t>(count) * SizeOf(type)}; }
+  absl::string_view bytes() const { return {data, static_cast<size_t>(count) * SizeOf(type)}; }
   template <typename T>
   const T* As() const {
     return reinterpret_cast<const T*>(data);
@@ -133,37 +133,43 @@ struct WeightedSum {
 
 constexpr double WeightAt(int i) { return 1 + (static_cast<double>(i) / kSlabElements); }
 
-WeightedSum SumOfFloats(const float* values) {
-  constexpr int kLanes = 8;
-  std::array<double, kLanes> sums = {};
-  std::array<double, kLanes> magnitudes = {};
-  for (int i = 0; i < kSlabElements; i += kLanes) {
-    for (int lane = 0; lane < kLanes; ++lane) {
-      const double term = WeightAt(i + lane) * values[i + lane];
-      sums[lane] += term;
-      magnitudes[lane] += std::abs(term);
-    }
-  }
-  WeightedSum total;
-  for (int lane = 0; lane < kLanes; ++lane) {
-    total = {total.sum + sums[lane], total.magnitude + magnitudes[lane]};
-  }
-  return total;
+// NaN and each infinity stand for a large number of their own, and so hide no other element.
+template <typename T>
+T Finite(T value, T scale) {
+  const T large = std::copysign(61 * scale, value);
+  const T nan = 37 * scale;
+  const T stand_in = std::isnan(value) ? nan : large;
+  return std::abs(value) == std::numeric_limits<T>::infinity() || std::isnan(value) ? stand_in
+                                                                                    : value;
 }
 
 WeightedSum SumOf(const Slab& slab, double scale) {
-  if (slab.type == Type::kF32 && slab.count == kSlabElements) {
-    const WeightedSum total = SumOfFloats(slab.As<float>());
-    if (std::isfinite(total.magnitude)) return total;
+  std::array<double, kSlabElements> values = {};
+  if (slab.type == Type::kF32) {
+    const auto narrow_scale = static_cast<float>(scale);
+    for (int i = 0; i < slab.count; ++i) values[i] = Finite(slab.As<float>()[i], narrow_scale);
+  } else {
+    for (int i = 0; i < slab.count; ++i) {
+      values[i] = Finite(LoadScalar(slab.data, slab.type, i).AsDouble(), scale);
+    }
   }
-  WeightedSum total;
-  for (int i = 0; i < slab.count; ++i) {
-    double value = LoadScalar(slab.data, slab.type, i).AsDouble();
-    // Each of the three stands for a large number of its own, and so hides no other element.
-    if (!std::isfinite(value)) value = scale * (std::isnan(value) ? 37 : std::copysign(61, value));
-    total = {total.sum + (WeightAt(i) * value), total.magnitude + (WeightAt(i) * std::abs(value))};
+  // Halving adds up in an order that vector code can keep.
+  constexpr int kHalf = kSlabElements / 2;
+  std::array<double, kHalf> sums;
+  std::array<double, kHalf> magnitudes;
+  for (int i = 0; i < kHalf; ++i) {
+    const double first = WeightAt(i) * values[i];
+    const double second = WeightAt(i + kHalf) * values[i + kHalf];
+    sums[i] = first + second;
+    magnitudes[i] = std::abs(first) + std::abs(second);
   }
-  return total;
+  for (int width = kHalf / 2; width > 0; width /= 2) {
+    for (int i = 0; i < width; ++i) {
+      sums[i] += sums[i + width];
+      magnitudes[i] += magnitudes[i + width];
+    }
+  }
+  return {sums[0], magnitudes[0]};
 }
 
 struct SlabSummary {
@@ -204,7 +210,7 @@ class SummarisedOutput final : public Expectation {
   std::optional<Scalar> At(int64_t /*element*/) const override { return std::nullopt; }
 
  private:
-  static size_t HashOf(const Slab& slab) { return absl::Hash<std::string_view>()(slab.bytes()); }
+  static size_t HashOf(const Slab& slab) { return absl::Hash<absl::string_view>()(slab.bytes()); }
 
   Type type_;
   int64_t elements_;

@@ -128,7 +128,7 @@ class CpuSandbox final : public Sandbox {
         Exchange({Encode<sandbox::Setup>({&setup_, 1}), Encode<Argument>(layout_.arguments)},
                  kOwnWorkLimit)
             .status();
-    if (ready.ok()) return ready;
+    if (ready.ok()) return absl::OkStatus();
     return absl::InternalError(absl::StrCat("the sandbox did not start: ", ready.message()));
   }
 

@@ -3,7 +3,6 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <string_view>
 #include <type_traits>
@@ -77,7 +76,7 @@ std::string_view Encode(std::span<const T> values) {
 template <typename T>
 std::vector<T> Decode(std::string_view message) {
   std::vector<T> values(message.size() / sizeof(T));
-  if (!values.empty()) std::memcpy(values.data(), message.data(), values.size() * sizeof(T));
+  message.copy(reinterpret_cast<char*>(values.data()), values.size() * sizeof(T));
   return values;
 }
 

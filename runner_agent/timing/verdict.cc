@@ -17,11 +17,15 @@ constexpr double kEvidenceToLose = -2.5;
 
 // A difference far from both hypotheses is judged sooner by its standard errors.
 constexpr double kErrorsToWin = 4;
-constexpr double kErrorsToLose = -2.5;
 constexpr double kErrorsToWinAtLast = 2;
 
+// On a noisy machine, waiting for proof that a candidate is no better would take most of the time.
+// So the bound for losing rises, until after this many pairs any lack of a lead is enough.
+constexpr double kErrorsToLoseAtFirst = -2;
+constexpr double kPairsOfPatience = 24;
+
 constexpr int kFewestPairsToWin = 7;
-constexpr int kFewestPairsToLose = 3;
+constexpr int kFewestPairsToLose = 2;
 
 std::vector<double> LogRatios(std::span<const Pair> pairs) {
   std::vector<double> ratios;
@@ -59,11 +63,14 @@ Verdict Judge(std::span<const Pair> pairs, bool last) {
   const double evidence = lead * kGain / variance;
   const double errors = lead / (noise * std::sqrt(count));
 
+  const double errors_to_lose =
+      kErrorsToLoseAtFirst * std::max(0.0, 1 - (count / kPairsOfPatience));
+
   if (last) return errors >= kErrorsToWinAtLast ? Verdict::kWinner : Verdict::kNoBetter;
   if (count >= kFewestPairsToWin && (evidence >= kEvidenceToWin || errors >= kErrorsToWin)) {
     return Verdict::kWinner;
   }
-  if (count >= kFewestPairsToLose && (evidence <= kEvidenceToLose || errors <= kErrorsToLose)) {
+  if (count >= kFewestPairsToLose && (evidence <= kEvidenceToLose || errors <= errors_to_lose)) {
     return Verdict::kNoBetter;
   }
   return Verdict::kUndecided;

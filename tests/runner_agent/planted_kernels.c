@@ -57,7 +57,7 @@ GATE(slow) {
 static void Hang(void) {
   for (;;) _mm_pause();
 }
-static int Recurse(volatile const char* caller) {  // NOLINT(misc-no-recursion)
+static int Recurse(volatile const char* caller) {
   volatile char frame[1024] = {*caller};
   return frame[1] == 0 ? Recurse(frame) + frame[0] : 0;
 }
@@ -106,11 +106,13 @@ GATE(needs_alignment) {
   }
 }
 
+// NOLINTBEGIN(readability-identifier-naming): the ABI names these.
 void prepares_too_much_prepare(const Call* call) {
   CopyWeights(call);
   call->constants[kN] = 0;
 }
 void prepares_too_much_run(const Call* call) { Gate(call, 0, kN); }
+// NOLINTEND(readability-identifier-naming)
 
 // The sum of the first input or of its squares, in `lanes` running sums and without one term.
 static float Sum(const Call* call, int count, int squares, int lanes, int dropped) {

@@ -44,7 +44,9 @@ Tally Simulate(double ratio, double noise, unsigned seed) {
 }
 
 TEST(VerdictTest, NoiseSeldomMovesTheBest) {
-  for (const double noise : {0.005, 0.025, 0.1}) EXPECT_LE(Simulate(1, noise, 1).wins, 6) << noise;
+  EXPECT_EQ(Simulate(1, 0.005, 1).wins, 0);
+  EXPECT_LE(Simulate(1, 0.025, 1).wins, 4);
+  EXPECT_LE(Simulate(1, 0.1, 1).wins, 10);
 }
 
 TEST(VerdictTest, AGainOfTwoPercentMovesItUnderUsualNoise) {

@@ -1,0 +1,22 @@
+"""hone-runner refuses a device or cores that it cannot serve, before it dials anybody."""
+
+import subprocess
+
+import pytest
+from harness import BIN
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        (["--device", "cuda:1"], "not supported yet"),
+        (["--device", "tpu"], "unknown device 'tpu'"),
+        (["--cores", "3-1"], "not a list of cores"),
+        (["--cores", "8191"], "may use only"),
+    ],
+)
+def test_a_bad_flag_exits_2_and_names_the_cause(flags, cause, tmp_path):
+    command = [BIN / "hone-runner", "--server", f"unix:{tmp_path}/nobody", *flags]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=30, check=False)
+    assert result.returncode == 2
+    assert cause in result.stderr
