@@ -102,6 +102,8 @@ int LanesOf(const Nest& nest, const Plan& plan, const Target& target) {
     });
   }
   const uint64_t least = nest.reduction && nest.reduction->instruction ? 4 : 1;
+  // The instructions work on integers, of which AVX has only the narrowest vectors.
+  if (least > 1 && !target.Has("avx2")) return static_cast<int>(least);
   const uint64_t wanted = std::bit_ceil<uint64_t>(plan.loops[*vector].extent);
   return static_cast<int>(
       std::min<uint64_t>(std::max(wanted, least), HardwareOf(target).vector_bytes / bytes));

@@ -20,7 +20,7 @@ constexpr CpuFeature kFeatures[] = {
     {"avx512bw", "avx512f", 7, 0, kEbx, 30, kAvx512State},
     {"avx512dq", "avx512f", 7, 0, kEbx, 17, kAvx512State},
     {"avx512vl", "avx512f", 7, 0, kEbx, 31, kAvx512State},
-    {"avx512vnni", "avx512f", 7, 0, kEcx, 11, kAvx512State},
+    {"avx512vnni", "avx512vl", 7, 0, kEcx, 11, kAvx512State},
     {"avx512bf16", "avx512bw", 7, 1, kEax, 5, kAvx512State},
 };
 
