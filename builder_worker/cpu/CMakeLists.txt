@@ -3,5 +3,5 @@ hone_library(hone_llvm HOT
   DEPS hone_base hone_workload hone_llvm_libraries absl::statusor absl::strings)
 
 hone_library(hone_cpu
-  SOURCES accumulators.cc emit.cc frame.cc pieces.cc vectors.cc
+  SOURCES accumulators.cc emit.cc frame.cc pieces.cc tasks.cc vectors.cc
   DEPS hone_llvm hone_tile)

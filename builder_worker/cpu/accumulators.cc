@@ -37,9 +37,11 @@ llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm:
   const Spelling* spelling = std::ranges::find(kSpellings, instruction.name, &Spelling::name);
   HONE_CHECK(spelling != std::end(kSpellings));
   const llvm::Intrinsic::ID id = spelling->intrinsics[std::countr_zero<unsigned>(WidthOf(sum) / 4)];
-  if (!spelling->accumulates) return builder.CreateAdd(sum, builder.CreateIntrinsic(id, {}, {a, b}));
+  if (!spelling->accumulates)
+    return builder.CreateAdd(sum, builder.CreateIntrinsic(id, {}, {a, b}));
   return builder.CreateIntrinsic(
-      id, {}, {sum, builder.CreateBitCast(a, sum->getType()), builder.CreateBitCast(b, sum->getType())});
+      id, {},
+      {sum, builder.CreateBitCast(a, sum->getType()), builder.CreateBitCast(b, sum->getType())});
 }
 
 // In a product, the factors of the inner loop over pieces stay in registers, so that loop is the
@@ -153,8 +155,8 @@ void Accumulators::AddTerms(const tile::Accumulate& accumulate, PieceEmitter& pi
 void Accumulators::AddProducts(const tile::Accumulate& accumulate, PieceEmitter& pieces) {
   const Instruction& instruction = *accumulate.instruction;
   const std::vector<tile::Dimension>& dimensions = accumulate.shape.dimensions;
-  const auto along = static_cast<int>(std::ranges::find(dimensions, true, &tile::Dimension::reduces) -
-                                      dimensions.begin());
+  const auto along = static_cast<int>(
+      std::ranges::find(dimensions, true, &tile::Dimension::reduces) - dimensions.begin());
   std::array<Value, 2> factors = *MatchFactors(instruction, accumulate.term);
   factors[0] = MakeOperation(
       Op::kSelect, {MakeTest(accumulate.mask), factors[0], MakeConstant(factors[0]->type, 0)});

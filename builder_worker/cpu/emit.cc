@@ -7,6 +7,7 @@
 #include "builder_worker/cpu/frame.h"
 #include "builder_worker/cpu/machine.h"
 #include "builder_worker/cpu/pieces.h"
+#include "builder_worker/cpu/tasks.h"
 #include "common/base/status.h"
 #include "common/kernel/abi.h"
 #include "llvm/IR/Module.h"
@@ -40,8 +41,8 @@ class StatementEmitter {
   StatementEmitter(const Unit& unit, llvm::Function& function)
       : unit_(unit), frame_(unit.program, unit.target, function), builder_(frame_.builder()) {}
 
-  void EmitFunction(llvm::Value* call, llvm::Value* worker, const tile::Block& body) {
-    frame_.Enter(call, worker);
+  void EmitFunction(llvm::Value* call, const tile::Block& body) {
+    frame_.Enter(call, /*worker=*/nullptr);
     Emit(body);
     builder_.CreateRetVoid();
   }
@@ -72,7 +73,8 @@ class StatementEmitter {
   }
 
   // Runs from `begin` to `end`, which if it is later is a whole number of steps later.
-  void EmitLoop(const tile::For& loop, Range range, const Index& begin, const Index& end, int step) {
+  void EmitLoop(const tile::For& loop, Range range, const Index& begin, const Index& end,
+                int step) {
     const Range trips = frame_.facts().RangeOf(frame_.facts().Simplify(end - begin));
     if (trips.high <= 0) return;
     llvm::Value* first = frame_.Evaluate(begin);
@@ -100,13 +102,13 @@ class StatementEmitter {
     builder_.SetInsertPoint(after);
   }
 
-  // The task finds the call and the variables of the loops around it in an array.
+  // A worker finds the call, the claims and the variables of the loops around it in an array.
   void Emit(const tile::Parallel& parallel) {
     llvm::Function& function = unit_.NewFunction("task", /*task=*/true);
     StatementEmitter task(unit_, function);
     llvm::Type* word = builder_.getInt64Ty();
     llvm::Value* closure =
-        frame_.Allocate(llvm::ArrayType::get(word, frame_.bindings().size() + 1));
+        frame_.Allocate(llvm::ArrayType::get(word, frame_.bindings().size() + 2));
     uint64_t slot = 0;
     const auto pass = [&](llvm::Value* value) {
       builder_.CreateStore(value, builder_.CreateConstGEP1_64(word, closure, slot));
@@ -114,21 +116,22 @@ class StatementEmitter {
           value->getType(), task.builder_.CreateConstGEP1_64(word, function.getArg(0), slot++));
     };
     llvm::Value* call = pass(frame_.call());
+    llvm::Value* claims = pass(EmitClaims(frame_, parallel));
     task.frame_.facts() = frame_.facts();
     for (const auto& [var, binding] : frame_.bindings()) {
       task.frame_.Bind(var, pass(binding.value), frame_.facts().RangeOf(Index::Of(var)),
                        binding.bias);
     }
     llvm::Value* worker = task.builder_.CreateZExt(function.getArg(1), word);
-    task.frame_.Bind(parallel.worker, worker, {0, parallel.workers - 1});
-    task.EmitFunction(call, worker, parallel.body);
+    task.frame_.Enter(call, worker);
+    EmitTaskLoop(task.frame_, parallel, worker, claims, [&] { task.Emit(parallel.body); });
+    task.builder_.CreateRetVoid();
 
     llvm::Type* pointer = builder_.getPtrTy();
-    builder_.CreateCall(
-        llvm::FunctionType::get(builder_.getVoidTy(), {pointer, pointer, builder_.getInt32Ty()},
-                                false),
-        frame_.CallField(offsetof(KernelCall, parallel_for)),
-        {&function, closure, builder_.getInt32(parallel.workers)});
+    builder_.CreateCall(llvm::FunctionType::get(builder_.getVoidTy(),
+                                                {pointer, pointer, builder_.getInt32Ty()}, false),
+                        frame_.CallField(offsetof(KernelCall, parallel_for)),
+                        {&function, closure, builder_.getInt32(parallel.workers)});
   }
 
   void Emit(const tile::Let& let) {
@@ -192,12 +195,12 @@ void EmitEntry(const Unit& unit, const std::string& name, std::span<const tile::
   llvm::Function& entry = unit.NewFunction(name);
   entry.setLinkage(llvm::GlobalValue::WeakAnyLinkage);
   if (blocks.size() == 1) {
-    return StatementEmitter(unit, entry).EmitFunction(entry.getArg(0), nullptr, blocks[0]);
+    return StatementEmitter(unit, entry).EmitFunction(entry.getArg(0), blocks[0]);
   }
   llvm::IRBuilder<> builder(llvm::BasicBlock::Create(entry.getContext(), "", &entry));
   for (const tile::Block& block : blocks) {
     llvm::Function& function = unit.NewFunction("nest");
-    StatementEmitter(unit, function).EmitFunction(function.getArg(0), nullptr, block);
+    StatementEmitter(unit, function).EmitFunction(function.getArg(0), block);
     builder.CreateCall(&function, {entry.getArg(0)});
   }
   builder.CreateRetVoid();

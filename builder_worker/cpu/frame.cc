@@ -104,8 +104,9 @@ llvm::Value* Frame::Base(BufferId buffer) {
   const Buffer& described = program_.buffers[buffer];
   if (described.scope == BufferScope::kArgument) {
     llvm::Value* tensors = CallField(offsetof(KernelCall, tensors));
-    return base = entry_.CreateLoad(entry_.getPtrTy(), entry_.CreateConstGEP1_64(
-                                                           entry_.getPtrTy(), tensors, described.tensor));
+    return base = entry_.CreateLoad(
+               entry_.getPtrTy(),
+               entry_.CreateConstGEP1_64(entry_.getPtrTy(), tensors, described.tensor));
   }
   const tile::Allocation& allocation = program_.allocations[buffer];
   base = CallField(described.scope == BufferScope::kConstant ? offsetof(KernelCall, constants)

@@ -288,8 +288,8 @@ llvm::Value* PieceEmitter::Gather(const ValueNode& load, const Piece& piece, llv
     if (IsNever(wanted)) continue;
     llvm::Value* pointer = frame_.Pointer(load.id, AtLane(offset, piece, lane));
     if (extra) pointer = builder_.CreateGEP(element, pointer, lane_of(extra, lane));
-    vector =
-        builder_.CreateInsertElement(vector, LoadLanes(frame_, load.id, pointer, 1, 0, wanted), lane);
+    vector = builder_.CreateInsertElement(vector, LoadLanes(frame_, load.id, pointer, 1, 0, wanted),
+                                          lane);
   }
   return vector;
 }
@@ -305,12 +305,15 @@ llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dime
       std::ranges::none_of(load.conditions, [&](auto& c) { return c.slack.Uses(along.var); }) &&
       !Mask(load.conditions, piece)) {
     const Address first{load.id, AtLane(offset, piece, 0)};
-    llvm::Value* run = stride == 0 ? LoadRun(frame_, first, depth, depth)
-                                   : LoadRun(frame_, first, CountAt(piece) * depth, lanes() * depth);
+    llvm::Value* run = stride == 0
+                           ? LoadRun(frame_, first, depth, depth)
+                           : LoadRun(frame_, first, CountAt(piece) * depth, lanes() * depth);
     if (stride == 0) {
-      llvm::Value* word = builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));
-      run = builder_.CreateBitCast(Spread(frame_, word, lanes()),
-                                   llvm::FixedVectorType::get(frame_.TypeOf(load.type), lanes() * depth));
+      llvm::Value* word =
+          builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));
+      run = builder_.CreateBitCast(
+          Spread(frame_, word, lanes()),
+          llvm::FixedVectorType::get(frame_.TypeOf(load.type), lanes() * depth));
     }
     return casts ? frame_.operations().Cast(run, load.type, value->type) : run;
   }
@@ -343,8 +346,8 @@ void PieceEmitter::Store(const Assignment& store, std::span<const Condition> mas
       const auto lane_of = [&](llvm::Value* all) {
         return all && WidthOf(all) > 0 ? builder_.CreateExtractElement(all, lane) : all;
       };
-      StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, piece, lane)), lane_of(value),
-                 1, lane_of(wanted));
+      StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, piece, lane)),
+                 lane_of(value), 1, lane_of(wanted));
     }
   }
 }
@@ -362,8 +365,8 @@ void PieceEmitter::TransposedStore(const Assignment& store, int dimension) {
     const std::vector<llvm::Value*> columns = Transpose(frame_, std::move(rows));
     const Index offset = At(store.address.offset, corner);
     for (int lane = 0; lane < CountAt(corner); ++lane) {
-      StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, corner, lane)), columns[lane],
-                 length);
+      StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, corner, lane)),
+                 columns[lane], length);
     }
   }
 }

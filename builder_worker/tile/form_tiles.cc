@@ -27,15 +27,17 @@ struct Context {
   // Over the reduced loops outside the accumulating ones: iterations before and after this one.
   Index done;
   Index left;
-  std::optional<Index> since_start;  // In parallel loops, the worker's iterations before this one.
+  // In parallel loops: the variables of the task, and of the worker's previous one.
+  std::optional<std::pair<Var, Var>> shared;
   bool accumulating = false;
 };
 
 using Continuation = std::function<Block(Context)>;
 
 // `then` where the condition holds and `otherwise` where it does not, each formed knowing so.
-Block Branch(const Condition& condition, Context context, const Continuation& then,
-             const Continuation& otherwise = [](const Context&) { return Block(); }) {
+Block Branch(
+    const Condition& condition, Context context, const Continuation& then,
+    const Continuation& otherwise = [](const Context&) { return Block(); }) {
   if (const std::optional<bool> holds = context.facts.Decide(condition)) {
     return (*holds ? then : otherwise)(std::move(context));
   }
@@ -51,8 +53,9 @@ Block Branch(const Condition& condition, Context context, const Continuation& th
 
 Block Guard(std::span<const Condition> conditions, Context context, const Continuation& then) {
   if (conditions.empty()) return then(std::move(context));
-  return Branch(conditions[0], std::move(context),
-                [&](Context inside) { return Guard(conditions.subspan(1), std::move(inside), then); });
+  return Branch(conditions[0], std::move(context), [&](Context inside) {
+    return Guard(conditions.subspan(1), std::move(inside), then);
+  });
 }
 
 class NestFormer {
@@ -69,7 +72,8 @@ class NestFormer {
     for (const Var var : nest_.loops) facts.SetRange(var, {0, plan_.loops[var].extent - 1});
     Context context{.facts = std::move(facts), .domain = nest_.domain};
     const std::vector<Condition> due = TakeDue(0, context);
-    return Guard(due, std::move(context), [&](Context inside) { return From(0, std::move(inside)); });
+    return Guard(due, std::move(context),
+                 [&](Context inside) { return From(0, std::move(inside)); });
   }
 
  private:
@@ -103,14 +107,19 @@ class NestFormer {
     }
     const Var var = nest_.loops[depth];
     const Loop& loop = plan_.loops[var];
-    if (loop.kind == LoopKind::kParallel && !context.since_start) {
+    if (loop.kind == LoopKind::kParallel && !context.shared) {
       if (std::optional<Block> shared = ShareOut(depth, context)) return *std::move(shared);
     }
-    if (loop.kind == LoopKind::kParallel && context.since_start) {
+    if (loop.kind == LoopKind::kParallel && context.shared) {
       return Chosen(depth, Runs(var, context), context);
     }
     if (loop.IsConcurrent() && loop.kind != LoopKind::kParallel) {
-      return Single(For{var, 0, loop.extent, {0, loop.extent - 1}, loop.kind, 1,
+      return Single(For{var,
+                        0,
+                        loop.extent,
+                        {0, loop.extent - 1},
+                        loop.kind,
+                        1,
                         Chosen(depth, Runs(var, context), context)});
     }
     return Serial(depth, std::move(context));
@@ -150,7 +159,8 @@ class NestFormer {
     if (loop.reduces && !context.accumulating) {
       std::vector<Condition> unused;
       context.done = context.done + Index::Of(var);
-      context.left = context.left + bounds_within({0, loop.extent - 1}, unused).end - 1 - Index::Of(var);
+      context.left =
+          context.left + bounds_within({0, loop.extent - 1}, unused).end - 1 - Index::Of(var);
     }
     Block block;
     for (const Range& run : runs) {
@@ -181,8 +191,8 @@ class NestFormer {
       return Body(depth, due, std::move(inside));
     };
     if (runs.size() == 1) return first(std::move(context));
-    return Branch(Condition::AtMost(Index::Of(nest_.loops[depth]), runs[0].high), std::move(context),
-                  first,
+    return Branch(Condition::AtMost(Index::Of(nest_.loops[depth]), runs[0].high),
+                  std::move(context), first,
                   [&](Context rest) { return Chosen(depth, runs.subspan(1), std::move(rest)); });
   }
 
@@ -194,6 +204,12 @@ class NestFormer {
     return loops.first(end - loops.begin());
   }
 
+  int64_t Iterations(std::span<const Var> loops) const {
+    int64_t iterations = 1;
+    for (const Var var : loops) iterations *= plan_.loops[var].extent;
+    return iterations;
+  }
+
   Var NewVar(std::string name) const {
     program_.var_names.push_back(std::move(name));
     return static_cast<Var>(program_.var_names.size()) - 1;
@@ -202,17 +218,16 @@ class NestFormer {
   // Gives each worker one run of the parallel loops' iterations. Nothing if one worker is enough.
   std::optional<Block> ShareOut(int depth, Context context) const {
     const std::span<const Var> loops = ParallelFrom(depth);
-    int64_t tasks = 1;
-    for (const Var var : loops) tasks *= plan_.loops[var].extent;
+    const int64_t tasks = Iterations(loops);
+    int64_t grain = 0;
+    for (const Var var : loops) grain = std::max(grain, plan_.loops[var].grain);
     const auto workers = static_cast<int>(std::min<int64_t>(tasks, target_.threads));
     if (workers == 1) return std::nullopt;
-    const Var worker = NewVar("worker");
     const Var task = NewVar("task");
-    const Index begin = FloorDiv(Index::Of(worker) * tasks, workers);
-    const Index end = FloorDiv((Index::Of(worker) + 1) * tasks, workers);
-    context.facts.SetRange(worker, {0, workers - 1});
+    const Var previous = NewVar("previous");
     context.facts.SetRange(task, {0, tasks - 1});
-    context.since_start = Index::Of(task) - begin;
+    context.facts.SetRange(previous, {-1, tasks - 1});
+    context.shared = {task, previous};
     Block body = From(depth, context);
     for (int64_t weight = 1; const Var var : std::ranges::reverse_view(loops)) {
       const int64_t extent = plan_.loops[var].extent;
@@ -221,22 +236,24 @@ class NestFormer {
       body = Single(Let{var, context.facts.Simplify(digit), {0, extent - 1}, std::move(body)});
       weight *= extent;
     }
-    return Single(Parallel{
-        worker, workers,
-        Single(For{task, begin, end, {0, tasks - 1}, LoopKind::kSerial, 1, std::move(body)})});
+    return Single(
+        Parallel{task, previous, tasks, workers, tasks > workers ? grain : 0, std::move(body)});
+  }
+
+  // A worker keeps what is placed at an outer parallel loop for as long as only inner ones move.
+  Condition IsNewIteration(int depth, const Context& context) const {
+    if (ParallelFrom(depth).empty() || !context.shared) return {0};
+    const int64_t inner = Iterations(ParallelFrom(depth + 1));
+    if (inner == 1) return {0};
+    const Index moved = FloorDiv(Index::Of(context.shared->first), inner) -
+                        FloorDiv(Index::Of(context.shared->second), inner);
+    return Condition::Below(0, Max(moved, moved * -1));
   }
 
   Block Body(int depth, std::span<const Condition> guards, Context context) const {
     return Guard(guards, std::move(context), [&](Context inside) {
       const Loop& loop = plan_.loops[nest_.loops[depth]];
-      // A worker keeps what is placed at an outer parallel loop until the inner ones wrap around.
-      Index moved;
-      if (loop.kind == LoopKind::kParallel && inside.since_start) {
-        for (const Var inner : ParallelFrom(depth + 1)) moved = moved + Index::Of(inner);
-        moved = Min(moved, *inside.since_start);
-        if (ParallelFrom(depth + 1).empty()) moved = 0;
-      }
-      Block block = Branch(Condition::AtMost(moved, 0), inside, [&](const Context& /*changed*/) {
+      Block block = Branch(IsNewIteration(depth, inside), inside, [&](const Context& /*changed*/) {
         Block placed;
         for (const NestId id : loop.nests) {
           Append(placed, NestFormer(plan_, plan_.nests[id], target_, program_).Form(inside.facts));
@@ -355,8 +372,9 @@ class NestFormer {
     if (!nest_.reduction) return finish(context);
     const Reduction& reduction = *nest_.reduction;
     const Type type = reduction.term->type;
-    Reduce reduce{reduction.op, type,
-                  ShapeAt(context.facts, reduction.instruction ? Reduced::kDropped : Reduced::kKept)};
+    Reduce reduce{
+        reduction.op, type,
+        ShapeAt(context.facts, reduction.instruction ? Reduced::kDropped : Reduced::kKept)};
 
     Context accumulating = context;
     accumulating.accumulating = true;
@@ -371,7 +389,8 @@ class NestFormer {
       return Single(std::move(reduce));
     }
     const Address& partial = *reduction.partial;
-    Append(reduce.body, Branch(Condition::Below(0, context.done), context, [&](const Context& later) {
+    Append(reduce.body,
+           Branch(Condition::Below(0, context.done), context, [&](const Context& later) {
              return Add(MakeLoad(type, partial.buffer, partial.offset),
                         reduction.instruction ? Reduced::kDropped : Reduced::kFirstOnly, nullptr,
                         later);

@@ -56,8 +56,8 @@ class Printer {
     return absl::StrJoin(conditions, " and ", [&](std::string* out, const Condition& condition) {
       const Index terms = condition.slack - condition.slack.constant();
       const bool upper = !terms.terms().empty() && terms.terms()[0].coefficient < 0;
-      absl::StrAppend(out, Text(upper ? terms * -1 : terms), upper ? " <= " : " >= ",
-                      condition.slack.constant() * (upper ? 1 : -1));
+      absl::StrAppend(out, Text(upper ? terms * -1 : terms),
+                      upper ? " <= " : " >= ", condition.slack.constant() * (upper ? 1 : -1));
     });
   }
 
@@ -70,14 +70,15 @@ class Printer {
   }
 
   std::string Text(const Shape& shape) const {
-    return absl::StrCat(
-        "<",
-        absl::StrJoin(shape.dimensions, ", ",
-                      [&](std::string* out, const Dimension& dimension) {
-                        absl::StrAppend(out, names_[dimension.var], ":", dimension.extent);
-                        if (dimension.vector) absl::StrAppend(out, " by ", shape.lanes);
-                      }),
-        ">");
+    return absl::StrCat("<",
+                        absl::StrJoin(shape.dimensions, ", ",
+                                      [&](std::string* out, const Dimension& dimension) {
+                                        absl::StrAppend(out, names_[dimension.var], ":",
+                                                        dimension.extent);
+                                        if (dimension.vector)
+                                          absl::StrAppend(out, " by ", shape.lanes);
+                                      }),
+                        ">");
   }
 
   // Names the operations that occur more than once, so that the text is no larger than the graph.
@@ -142,7 +143,10 @@ class Printer {
   }
 
   void Print(const Parallel& parallel) {
-    Line(absl::StrCat("parallel ", names_[parallel.worker], " below ", parallel.workers, ":"));
+    Line(absl::StrCat("parallel ", names_[parallel.task], " below ", parallel.tasks, " on ",
+                      parallel.workers, " workers",
+                      parallel.grain > 0 ? absl::StrCat(", taken over by ", parallel.grain) : "",
+                      ":"));
     Indented(parallel.body);
   }
 

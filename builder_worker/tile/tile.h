@@ -38,9 +38,14 @@ struct For {
   Block body;
 };
 
+// Runs its body once for each task. Each worker has a run of them, of which others may take over
+// `grain` at a time, unless that is 0.
 struct Parallel {
-  Var worker;
+  Var task;
+  Var previous;  // The task that the same worker ran last, or -1.
+  int64_t tasks;
   int workers;
+  int64_t grain;
   Block body;
 };
 

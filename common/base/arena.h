@@ -13,7 +13,8 @@ struct ArenaBlock {
   int64_t* offset;
 };
 
-// Sets each block's offset, so that two overlap only if no step needs both. Returns the arena's size.
+// Sets each block's offset, so that two overlap only if no step needs both. Returns the arena's
+// size.
 int64_t PlaceBlocks(std::vector<ArenaBlock> blocks, int64_t alignment);
 
 }  // namespace hone

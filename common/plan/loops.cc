@@ -176,6 +176,7 @@ class LoopBuilder {
       return absl::OkStatus();
     }
     loop.kind = kind;
+    if (kind == LoopKind::kParallel && !step.numbers.empty()) loop.grain = step.numbers[0];
     if (!loop.IsConcurrent() || !loop.reduces) return absl::OkStatus();
     if (for_gpu || reference.part > 0) {
       return Illegal(step,

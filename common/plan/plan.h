@@ -64,6 +64,9 @@ struct Loop {
   bool reduces = false;
   LoopKind kind = LoopKind::kSerial;
   int unroll = 1;  // The iterations of a serial loop that share one test of its end.
+  // If a parallel loop has one, a worker that has finished its own run takes over this many of
+  // another's tasks at a time.
+  int64_t grain = 0;
   bool peeled = false;
   std::vector<NestId> nests;        // Run, in order, as each iteration starts.
   std::vector<Address> prefetches;  // Likewise.

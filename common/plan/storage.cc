@@ -38,14 +38,16 @@ Storage::Storage(const Workload& workload, const Target& target, Plan& plan)
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role == Role::kIntermediate) continue;
     layouts_[id] = {static_cast<BufferId>(plan.buffers.size()), RowMajorStrides(tensor.shape)};
-    plan.buffers.push_back({tensor.name, tensor.type, tensor.elements(), BufferScope::kArgument, id});
+    plan.buffers.push_back(
+        {tensor.name, tensor.type, tensor.elements(), BufferScope::kArgument, id});
     argument_bytes_ += static_cast<double>(tensor.bytes());
   }
 }
 
 BufferId Storage::AddBuffer(std::string name, Type type, int64_t elements, const Site& site) {
   const auto id = static_cast<BufferId>(plan_.buffers.size());
-  BufferScope scope = site.prepared && site.around.empty() ? BufferScope::kConstant : BufferScope::kScratch;
+  BufferScope scope =
+      site.prepared && site.around.empty() ? BufferScope::kConstant : BufferScope::kScratch;
   for (const Var var : site.around) {
     if (plan_.loops[var].IsConcurrent()) scope = BufferScope::kWorker;
     homes_[id] = var;
@@ -100,7 +102,8 @@ absl::StatusOr<BufferId> Storage::AddWorkspace(const Step& step, std::string nam
 
 bool Storage::IsConstArgument(BufferId buffer) const {
   const Buffer& found = plan_.buffers[buffer];
-  return found.scope == BufferScope::kArgument && workload_.tensors[found.tensor].role == Role::kConst;
+  return found.scope == BufferScope::kArgument &&
+         workload_.tensors[found.tensor].role == Role::kConst;
 }
 
 bool Storage::IsReady(BufferId buffer, const Site& site) const {

@@ -317,6 +317,7 @@ class Parser {
       case Verb::kSplit:
         HONE_RETURN_IF_ERROR(ParseLoop(step));
         return ParseNumbers(rule);
+      case Verb::kParallel:
       case Verb::kUnroll:
         HONE_RETURN_IF_ERROR(ParseLoops(step, "by"));
         return EndsStep(tokens_.Peek()) ? absl::OkStatus() : ParseNumbers(rule);
@@ -334,7 +335,6 @@ class Parser {
         HONE_RETURN_IF_ERROR(ParseLoop(step));
         return ParseNumbers(rule);
       case Verb::kOrder:
-      case Verb::kParallel:
       case Verb::kPeel:
       case Verb::kRegisters:
       case Verb::kBlocks:

@@ -40,7 +40,7 @@ enum class Verb : uint8_t {
   kFuse,         // fuse AXIS... into AXIS      one loop, which takes the last name
   kSplit,        // split AXIS by N, N...       parts that step by each N, and then by 1
   kOrder,        // order LOOP...
-  kParallel,     // parallel LOOP...
+  kParallel,     // parallel LOOP... [by N]     with `by`, idle threads take over N at a time
   kUnroll,       // unroll LOOP... [by N]
   kPeel,         // peel LOOP...                separate code for iterations that meet a border
   kRegisters,    // registers LOOP...           the innermost loops, as one tile

@@ -80,7 +80,8 @@ Anatomy Anatomy::Of(const Workload& workload, const Group& group,
   Visit(group.Values(), [&](const ValueNode& node) {
     if (node.kind == Kind::kRead) anatomy.offsets.push_back(OffsetOf(node, workload));
     if (node.kind == Kind::kOperation && !group.term) anatomy.work += Weight(node.op, node.type);
-    if (node.type != Type::kI64) anatomy.element_bytes = std::max(anatomy.element_bytes, SizeOf(node.type));
+    if (node.type != Type::kI64)
+      anatomy.element_bytes = std::max(anatomy.element_bytes, SizeOf(node.type));
     anatomy.guards.insert(anatomy.guards.end(), node.conditions.begin(), node.conditions.end());
   });
   for (const Member& member : group.members) {
@@ -104,7 +105,8 @@ bool Anatomy::Contiguous(int outer, int inner) const {
 }
 
 bool Anatomy::Guarded(int axis) const {
-  return std::ranges::any_of(guards, [&](const Condition& guard) { return guard.slack.Uses(axis); });
+  return std::ranges::any_of(guards,
+                             [&](const Condition& guard) { return guard.slack.Uses(axis); });
 }
 
 int64_t Anatomy::RunLength(int axis) const {

@@ -27,10 +27,10 @@ struct Anatomy {
   const Group& group;
   const Tensor& leader;
   std::vector<Operand> operands;
-  std::vector<Index> offsets;      // Of everything that it reads or stores, in dense row-major order.
-  std::vector<Condition> guards;   // Its conditions on axes.
-  int element_bytes;               // Of the values that fill its vectors.
-  double work;                     // Roughly, its operations.
+  std::vector<Index> offsets;  // Of everything that it reads or stores, in dense row-major order.
+  std::vector<Condition> guards;  // Its conditions on axes.
+  int element_bytes;              // Of the values that fill its vectors.
+  double work;                    // Roughly, its operations.
 
   static Anatomy Of(const Workload& workload, const Group& group, const std::vector<bool>& inlined);
 

@@ -28,7 +28,8 @@ Following Through(const Reading& reading, const Following& reader_axes, const An
     for (const auto& [host_axis, own] : reader_axes) {
       const int64_t stride = index.Stride(own).value_or(0);
       const auto in_window = [&](Var var) { return var == own || var >= reader.rank(); };
-      const bool window = !source.group.term && stride > 0 && std::ranges::all_of(index.Vars(), in_window);
+      const bool window =
+          !source.group.term && stride > 0 && std::ranges::all_of(index.Vars(), in_window);
       if (window || index == Index::Of(own)) following[host_axis] = axis;
     }
   }
@@ -41,7 +42,8 @@ std::vector<std::vector<Reading>> ReadingsOf(std::span<const Anatomy> groups) {
   for (int id = 0; id < std::ssize(groups); ++id) {
     Visit(groups[id].group.Values(), [&](const ValueNode& node) {
       const auto home = node.kind == ValueNode::Kind::kRead ? homes.find(node.id) : homes.end();
-      if (home != homes.end()) readings[home->second.first].push_back({id, &node, home->second.second});
+      if (home != homes.end())
+        readings[home->second.first].push_back({id, &node, home->second.second});
     });
     for (const Member& member : groups[id].group.members) homes[member.tensor] = {id, &member};
   }

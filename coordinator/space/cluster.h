@@ -7,8 +7,9 @@
 
 namespace hone::space {
 
-// Groups that run inside the outer loops of one of their readers, a block of rows at a time, so that
-// what they compute is read while it is still in cache. Groups are positions in the list given.
+// Groups that run inside the outer loops of one of their readers, a block of rows at a time, so
+// that what they compute is read while it is still in cache. Groups are positions in the list
+// given.
 struct Cluster {
   int host;
   std::vector<int> guests;

@@ -17,8 +17,32 @@ constexpr double kForkCycles = 1500;
 constexpr space::Traffic kBytesPerCycle = {32, 16, 6};
 // Waiting for memory and computing overlap, but this much of the shorter remains.
 constexpr double kExposed = 0.25;
-// Of two equal kernels the smaller builds sooner.
-constexpr double kCyclesPerInstruction = 0.02;
+// What one thread stores for all to read must travel between cores.
+constexpr double kSharedBytesPerCycle = 8;
+constexpr double kClaimCycles = 25;
+constexpr double kLookAtOthersCycles = 600;
+// Cores are never quite equal: the slowest lags by this much, unless the others take over its
+// tasks.
+constexpr double kLag = 0.04;
+// Small kernels build sooner: this many instructions must pay with one percent.
+constexpr double kInstructionsPerPercent = 300;
+
+// What it costs a nest of `cycles` that there are several threads.
+double ThreadCycles(const Plan& plan, std::span<const space::Share> shares, size_t id,
+                    double cycles) {
+  if (std::ranges::none_of(shares, &space::Share::forks)) return 0;
+  const space::Share& share = shares[id];
+  const double entries = share.Entries(share.depth);
+  double extra = cycles * (share.claims > 0 ? std::min(kLag, kLag * 4 / share.claims) : kLag);
+  for (const Assignment& store : share.nest->stores) {
+    const Buffer& buffer = plan.buffers[store.address.buffer];
+    if (buffer.scope != BufferScope::kScratch) continue;
+    extra += entries * static_cast<double>(buffer.bytes()) / kSharedBytesPerCycle;
+  }
+  if (!share.forks) return extra;
+  const double claiming = share.claims > 0 ? share.claims * kClaimCycles + kLookAtOthersCycles : 0;
+  return extra + entries * (kForkCycles + claiming);
+}
 
 }  // namespace
 
@@ -42,7 +66,8 @@ Estimate EstimatePlan(const Plan& plan, const Target& target) {
       longest = std::max(longest, wait);
       sum += wait;
     }
-    const double own = longest + kExposed * (sum - longest);
+    const double own =
+        longest + kExposed * (sum - longest) + ThreadCycles(plan, shares, i, longest);
     if (shares[i].forks) forks += shares[i].Entries(shares[i].depth);
     if (!shares[i].nest->reduction) copying += own;
     if (own > heaviest_cycles) {
@@ -52,10 +77,10 @@ Estimate EstimatePlan(const Plan& plan, const Target& target) {
     total.step_cycles += issue.step_cycles;
     total.tile_cycles += issue.tile_cycles;
     total.loop_cycles += issue.loop_cycles;
-    total.code_size += issue.code_size;
+    total.code_size += issue.code_size * issue.versions;
     cycles += own;
   }
-  cycles += forks * kForkCycles + total.code_size * kCyclesPerInstruction;
+  cycles *= 1 + 0.01 * total.code_size / kInstructionsPerPercent;
 
   double scratch_bytes = 0;
   for (const Buffer& buffer : plan.buffers) {

@@ -56,7 +56,8 @@ void Inline(const Workload& workload, bool reread, Schedule& schedule) {
     if (tensor.role != Role::kIntermediate || tensor.stage->reduction) continue;
     Expansion own{OwnCost(*tensor.stage->body), 1, 1};
     for (const auto& [source, times] : reads[id]) {
-      own = {own.cost + times * expansions[source].cost, own.stages + times * expansions[source].stages,
+      own = {own.cost + times * expansions[source].cost,
+             own.stages + times * expansions[source].stages,
              std::max(own.depth, expansions[source].depth + 1)};
     }
     const bool pays = times_read[id] <= 1 || own.cost == 0 ||
@@ -75,7 +76,8 @@ void AddEpilogues(const Workload& workload, Schedule& schedule) {
   std::vector<const Group*> by_stage;
   std::vector<bool> in_reduction(workload.tensors.size());
   for (const Group& group : *groups) {
-    for (const Member& member : group.members) in_reduction[member.tensor] = group.term && !group.at;
+    for (const Member& member : group.members)
+      in_reduction[member.tensor] = group.term && !group.at;
     by_stage.push_back(&group);
   }
   std::ranges::sort(by_stage, {}, &Group::leader);

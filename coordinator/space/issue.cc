@@ -22,6 +22,8 @@ constexpr double kLoadPorts = 2;
 constexpr double kFloatLatency = 4;
 constexpr double kLoopEntryCycles = 2.5;
 constexpr double kDrainCycles = 6;
+// What a vector that may lie across two cache lines costs beyond one load.
+constexpr double kStraddlingLoad = 0.75;
 // Past this many micro-operations a loop no longer runs from the decoded cache.
 constexpr double kDecodedCache = 2500;
 
@@ -33,20 +35,12 @@ struct Uops {
 
   double total() const { return vector + loads + stores + scalar; }
   double Cycles() const {
-    const double bound = std::max({vector / kVectorPorts, loads / kLoadPorts, stores, total() / kIssueWidth});
+    const double bound =
+        std::max({vector / kVectorPorts, loads / kLoadPorts, stores, total() / kIssueWidth});
     // No port is ever kept quite full, and the less the others have to do the nearer it gets.
     return bound + 0.02 * total();
   }
 };
-
-// Whether each copy of the nest's body mostly knows if the condition holds.
-bool IsDecided(const Plan& plan, const Condition& condition) {
-  return std::ranges::all_of(condition.slack.Vars(), [&](Var var) {
-    const Loop& loop = plan.loops[var];
-    return loop.InTile() || loop.kind == LoopKind::kUnrolled ||
-           (loop.peeled && condition.slack.Stride(var));
-  });
-}
 
 // Counts the micro-operations of values over one shape of a nest's tile.
 class Counter {
@@ -62,11 +56,13 @@ class Counter {
     const Reduction& reduction = *nest_.reduction;
     const Value& term = reduction.term;
     const double pieces = Pieces(kAll);
-    const bool fused = reduction.op == Op::kAdd && term->Is(Op::kMul) && (IsFloat(term->type) || instruction_);
+    const bool fused =
+        reduction.op == Op::kAdd && term->Is(Op::kMul) && (IsFloat(term->type) || instruction_);
     double held = 0;
     if (fused) {
-      const std::array<Value, 2> factors = instruction_ ? *MatchFactors(*instruction_, term)
-                                                        : std::array{term->operands[0], term->operands[1]};
+      const std::array<Value, 2> factors = instruction_
+                                               ? *MatchFactors(*instruction_, term)
+                                               : std::array{term->operands[0], term->operands[1]};
       held = std::min(Pieces(Add(factors[0])), Pieces(Add(factors[1])));
       if (held == pieces) held = 0;
     } else {
@@ -116,7 +112,8 @@ class Counter {
 
   Dimensions Results() const {
     Dimensions dimensions = 0;
-    for (size_t i = 0; i < tile_.size(); ++i) dimensions |= plan_.loops[tile_[i]].reduces ? 0 : Bit(i);
+    for (size_t i = 0; i < tile_.size(); ++i)
+      dimensions |= plan_.loops[tile_[i]].reduces ? 0 : Bit(i);
     return dimensions;
   }
 
@@ -131,7 +128,9 @@ class Counter {
     for (size_t i = 0; i < tile_.size(); ++i) {
       if ((dimensions & Bit(i)) == 0) continue;
       const bool consumed = instruction_ && plan_.loops[tile_[i]].reduces;
-      pieces *= CeilDiv(extents_[i], IsVector(i) ? nest_.lanes : consumed ? instruction_->depth : 1);
+      pieces *= CeilDiv(extents_[i], IsVector(i) ? nest_.lanes
+                                     : consumed  ? instruction_->depth
+                                                 : 1);
     }
     return static_cast<double>(pieces);
   }
@@ -175,6 +174,19 @@ class Counter {
     }
   }
 
+  // Callers' pointers are often aligned to 16 bytes only.
+  bool MayStraddle(const ValueNode& load) const {
+    for (size_t i = 0; i < tile_.size(); ++i) {
+      if (!IsVector(i) || !load.index.Uses(tile_[i])) continue;
+      const auto unaligned = [&](const Index::Term& term) {
+        return term.atom.var != tile_[i] && term.coefficient % nest_.lanes != 0;
+      };
+      return !instruction_ && (plan_.buffers[load.id].scope == BufferScope::kArgument ||
+                               std::ranges::any_of(load.index.terms(), unaligned));
+    }
+    return false;
+  }
+
   // A guard costs nothing where a loop's bounds enforce it or peeled code decides it.
   bool IsFree(const Condition& guard) const {
     const bool skipped = nest_.reduction && std::ranges::count(nest_.reduction->support, guard) > 0;
@@ -192,6 +204,7 @@ class Counter {
     }
     if (value->kind == Kind::kLoad) {
       Access(value->index, dimensions, uops_.loads);
+      if (MayStraddle(*value)) uops_.loads += kStraddlingLoad * pieces;
     } else if (value->kind == Kind::kOperation && (dimensions != 0 || tile_.empty())) {
       const bool slow_multiply = value->Is(Op::kMul) && !IsFloat(value->type);
       uops_.vector += pieces * (slow_multiply ? 2 : Weight(value->op, value->type));
@@ -210,27 +223,6 @@ class Counter {
   Uops uops_;
 };
 
-// The share of a reduction's terms that are left once the code has skipped what it can tell lies
-// outside the support.
-double Unskipped(const Plan& plan, const Nest& nest) {
-  double share = 1;
-  for (const Condition& condition : nest.reduction->support) {
-    const std::vector<Var> vars = condition.slack.Vars();
-    const bool in_tile = std::ranges::any_of(vars, [&](Var var) { return plan.loops[var].InTile(); });
-    if (vars.empty() || (in_tile && !IsDecided(plan, condition))) continue;
-    const Index::Atom& last = condition.slack.terms().back().atom;
-    if (last.kind == Index::Atom::Kind::kMod && condition.slack == Index::Of({last, -1})) {
-      share /= static_cast<double>(last.divisor);
-      continue;
-    }
-    // The slack is a sum of a long and a short uniform spread, so its ends taper.
-    const Range range = plan.FactsOf(vars).RangeOf(condition.slack);
-    const double outside = static_cast<double>(std::max<int64_t>(-range.low, 0));
-    share *= 1 - std::min(0.5, 0.4 * outside / static_cast<double>(range.size()));
-  }
-  return share;
-}
-
 }  // namespace
 
 IssueCost EstimateIssue(const Plan& plan, const Share& share, const Target& target) {
@@ -248,10 +240,12 @@ IssueCost EstimateIssue(const Plan& plan, const Share& share, const Target& targ
       iteration_uops = 3 / (unrolled * loop.unroll);
     }
     unrolled *= static_cast<double>(loop.kind == LoopKind::kUnrolled ? loop.extent : loop.unroll);
+    if (loop.peeled) cost.versions *= static_cast<double>(std::min<int64_t>(loop.extent, 3));
     if (loop.extent == 1 || loop.kind == LoopKind::kUnrolled) continue;
     cost.loop_cycles += kLoopEntryCycles * share.Entries(position);
     if (loop.IsConcurrent()) cost.loop_cycles += 2 * share.Entries(position + 1);
-    cost.loop_cycles += 0.25 * static_cast<double>(loop.prefetches.size()) * share.Entries(position + 1);
+    cost.loop_cycles +=
+        0.25 * static_cast<double>(loop.prefetches.size()) * share.Entries(position + 1);
   }
 
   double passes = 1;  // Over each tile, of which all but the last leave a partial result.
@@ -262,7 +256,7 @@ IssueCost EstimateIssue(const Plan& plan, const Share& share, const Target& targ
   const std::vector<TileShape> depths = TileShapesOf(plan, share, /*reduced=*/true);
   double steps = 0;
   for (const TileShape& depth : depths) steps += depth.share * share.Entries(tile_depth);
-  if (nest.reduction) steps *= Unskipped(plan, nest);
+  steps *= share.kept;
 
   for (const TileShape& shape : TileShapesOf(plan, share, /*reduced=*/false)) {
     Counter counter(plan, nest, shape.extents);
@@ -276,8 +270,9 @@ IssueCost EstimateIssue(const Plan& plan, const Share& share, const Target& targ
     const double accumulators = counter.Accumulators();
     Uops step = Counter(plan, nest, shape.extents).Step(registers);
     step.scalar += iteration_uops;
-    const bool slow_chain = IsFloat(nest.reduction->term->type) ||
-                            (nest.reduction->instruction && !nest.reduction->instruction->features[0].empty());
+    const bool slow_chain =
+        IsFloat(nest.reduction->term->type) ||
+        (nest.reduction->instruction && !nest.reduction->instruction->features[0].empty());
     // A chain that only just covers the latency still stalls now and then.
     const double chain = slow_chain ? kFloatLatency : 1;
     cost.step_cycles += shape.share * steps * (std::max(step.Cycles(), chain) + 0.08 * chain);

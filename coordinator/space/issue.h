@@ -11,6 +11,7 @@ struct IssueCost {
   double tile_cycles = 0;  // Starting, folding and storing tiles.
   double loop_cycles = 0;  // Entering and leaving loops.
   double code_size = 0;    // Micro-operations in one version of its unrolled body.
+  double versions = 1;     // Of that body, for borders.
   double accumulators = 0;
   double loads_per_operation = 0;
 

@@ -13,10 +13,17 @@ struct Share {
   std::vector<double> trips;  // Of each, by that thread; a fraction where it covers part of a loop.
   int depth;                  // How many loops are around it.
   bool forks;                 // Whether it starts threads.
+  // In its parallel loops, or those around it: how often the thread claims tasks. 0 if it has no
+  // need to, since nobody takes over another's.
+  double claims = 0;
+  double kept = 1;  // The share of its reduction's terms that are not skipped.
 
   // How often the thread enters the loop at this position.
   double Entries(int position) const;
 };
+
+// Whether each copy of a nest's body mostly knows if the condition holds.
+bool IsDecided(const Plan& plan, const Condition& condition);
 
 std::vector<Share> SharesOf(const Plan& plan, int threads);
 

@@ -68,6 +68,11 @@ class Sketch {
 // The loops of a cluster, as its host names them.
 Loops ClusterLoops(const Anatomy& host, const Setting& setting);
 
+// Writes the step that runs `loops` in parallel where `condition` holds, with the choice of letting
+// threads take over each other's tasks.
+void WriteParallel(const Knobs& knob, const std::string& stage, const Loops& loops,
+                   const std::string& condition);
+
 // Whether this much work is likely to gain from threads.
 bool WorthThreads(double work, int threads);
 

@@ -24,7 +24,8 @@ constexpr int64_t kShortRow = 32;
 const Instruction* BestInstruction(const Anatomy& anatomy, const Target& target) {
   if (anatomy.leader.stage->reduction != Op::kAdd) return nullptr;
   for (const Instruction& instruction : Instructions()) {
-    if (instruction.RunsOn(target) && MatchFactors(instruction, anatomy.group.term)) return &instruction;
+    if (instruction.RunsOn(target) && MatchFactors(instruction, anatomy.group.term))
+      return &instruction;
   }
   return nullptr;
 }
@@ -33,7 +34,9 @@ const Instruction* BestInstruction(const Anatomy& anatomy, const Target& target)
 std::vector<Approach> Approaches(const Sketch& sketch, const Target& target) {
   const Anatomy& anatomy = sketch.anatomy();
   if (sketch.reduced().empty()) return {SketchElementwise};
-  const auto all_operands = [&](auto holds) { return std::ranges::all_of(anatomy.operands, holds); };
+  const auto all_operands = [&](auto holds) {
+    return std::ranges::all_of(anatomy.operands, holds);
+  };
   const auto streams = [&](int axis) {
     return all_operands([&](const Operand& o) { return o.strides[axis] == 1 || !o.Varies(axis); });
   };
@@ -80,7 +83,11 @@ class Generator {
  public:
   Generator(const Workload& workload, const Target& target, const Schedule& given,
             const Schedule& fusion, std::span<const Group> groups)
-      : workload_(workload), target_(target), given_(given), fusion_(fusion), ranks_(groups.size()) {
+      : workload_(workload),
+        target_(target),
+        given_(given),
+        fusion_(fusion),
+        ranks_(groups.size()) {
     const std::vector<bool> inlined = InlinedStages(workload, fusion);
     for (const Group& group : groups) {
       groups_.push_back(Anatomy::Of(workload, group, inlined));
@@ -88,7 +95,8 @@ class Generator {
     }
     std::vector<int> order(groups.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](int id) { return free_[id] ? groups_[id].work : 0; });
+    std::ranges::stable_sort(order, std::greater(),
+                             [&](int id) { return free_[id] ? groups_[id].work : 0; });
     for (int rank = 0; rank < std::ssize(order); ++rank) ranks_[order[rank]] = rank;
   }
 
@@ -113,8 +121,9 @@ class Generator {
       const auto fused = fusion_.stages.find(id);
       if (fused == fusion_.stages.end()) continue;
       const Step& step = fused->second[0];
-      writer.Step(workload_.tensors[id].name, step.verb == Verb::kInline
-                      ? "inline" : "epilogue of " + workload_.tensors[step.stage].name);
+      writer.Step(workload_.tensors[id].name,
+                  step.verb == Verb::kInline ? "inline"
+                                             : "epilogue of " + workload_.tensors[step.stage].name);
     }
     std::vector<Setting> settings(groups_.size());
     for (const Cluster& cluster : clusters) Arrange(cluster, writer, settings);
@@ -128,7 +137,8 @@ class Generator {
     return writer.Text();
   }
 
-  void Arrange(const Cluster& cluster, TemplateWriter& writer, std::vector<Setting>& settings) const {
+  void Arrange(const Cluster& cluster, TemplateWriter& writer,
+               std::vector<Setting>& settings) const {
     const Anatomy& host = groups_[cluster.host];
     double work = host.work;
     int rank = ranks_[cluster.host];
@@ -142,16 +152,20 @@ class Generator {
     for (const int64_t parts : {1, 2, 4}) sizes.push_back(CeilDiv(extent, parts * target_.threads));
     const bool along_vectors = cluster.block_axis == host.rank() - 1;
     Setting& setting = settings[cluster.host];
-    setting = {.clustered = true,
-               .outer_axes = cluster.outer_axes,
-               .block_axis = cluster.block_axis,
-               .block = knob("ROWS", std::min<int64_t>(along_vectors ? 64 : 12, extent / target_.threads), sizes)};
+    setting = {
+        .clustered = true,
+        .outer_axes = cluster.outer_axes,
+        .block_axis = cluster.block_axis,
+        .block = knob("ROWS", std::min<int64_t>(along_vectors ? 64 : 12, extent / target_.threads),
+                      sizes)};
     const Loops loops = ClusterLoops(host, setting);
-    const auto site = [&](const std::string& loop) { return absl::StrCat("at ", Name(cluster.host), ".", loop); };
+    const auto site = [&](const std::string& loop) {
+      return absl::StrCat("at ", Name(cluster.host), ".", loop);
+    };
     if (loops.size() > 1) setting.shared_site = site(loops.end()[-2]);
     if (target_.threads > 1) {
-      writer.Step(Name(cluster.host), Spell("parallel", {loops}),
-                  knob("THREADED", WorthThreads(work, target_.threads), {0, 1}));
+      WriteParallel(knob, Name(cluster.host), loops,
+                    knob("THREADED", WorthThreads(work, target_.threads), {0, 1}));
     }
     for (const int guest : cluster.guests) {
       settings[guest] = {.clustered = true, .shared_site = setting.shared_site};

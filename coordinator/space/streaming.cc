@@ -31,7 +31,8 @@ int TransposedAxis(const Sketch& sketch) {
   const int last = sketch.spatial().back();
   for (const Index& offset : sketch.anatomy().offsets) {
     for (const int axis : sketch.spatial()) {
-      if (axis != last && offset.Stride(axis) == 1 && offset.Stride(last).value_or(0) > 1) return axis;
+      if (axis != last && offset.Stride(axis) == 1 && offset.Stride(last).value_or(0) > 1)
+        return axis;
     }
   }
   return -1;
@@ -50,7 +51,8 @@ void SketchElementwise(Sketch& sketch) {
     const bool padded = sketch.setting().clustered && anatomy.Extent(column) >= lanes;
     const bool ragged = sketch.Extent(column) % lanes != 0;
     const bool short_run = sketch.Extent(column) < kLongRun * lanes && !anatomy.Guarded(outer);
-    const bool fused = anatomy.Contiguous(outer, inner) && !lanes_guarded && !padded && (ragged || short_run);
+    const bool fused =
+        anatomy.Contiguous(outer, inner) && !lanes_guarded && !padded && (ragged || short_run);
     lanes_guarded |= fused && anatomy.Guarded(outer);
     return fused;
   });
@@ -58,7 +60,8 @@ void SketchElementwise(Sketch& sketch) {
   const bool in_runs = run < anatomy.Extent(column) && run >= lanes / 2;
   const int64_t vectors = CeilDiv(in_runs ? run : sketch.Extent(column), lanes);
   const int transposed = TransposedAxis(sketch);
-  const std::string width = sketch.knob("NV", transposed < 0 ? 4 : 2, AtMost({1, 2, 3, 4, 6, 8}, vectors));
+  const std::string width =
+      sketch.knob("NV", transposed < 0 ? 4 : 2, AtMost({1, 2, 3, 4, 6, 8}, vectors));
   std::vector<std::string> factors = {absl::StrCat(width, " * ", lanes)};
   if (in_runs) factors.insert(factors.begin(), absl::StrCat(run));
   Loops columns = sketch.Split(column, factors);
@@ -71,13 +74,14 @@ void SketchElementwise(Sketch& sketch) {
   Loops outer;
   for (const int axis : spatial) {
     if (axis == column) continue;
-    const std::string rows = axis != row          ? ""
-                             : row == transposed ? sketch.knob("MR", 2 * lanes, {lanes, 2 * lanes})
-                                                 : sketch.knob("MR", 1, AtMost({1, 2, 4}, sketch.Extent(row)));
+    const std::string rows = axis != row ? ""
+                             : row == transposed
+                                 ? sketch.knob("MR", 2 * lanes, {lanes, 2 * lanes})
+                                 : sketch.knob("MR", 1, AtMost({1, 2, 4}, sketch.Extent(row)));
     const Loops loops = rows.empty() ? sketch.Split(axis) : sketch.Split(axis, {rows});
     outer.push_back(loops[0]);
     if (axis == row) tile.insert(tile.begin(), loops[1]);
-    }
+  }
   sketch.Order({outer, columns, tile});
   sketch.Step(Spell("registers", {tile}));
   sketch.Step("vector " + tile.back());
@@ -109,8 +113,11 @@ void SketchDot(Sketch& sketch, int axis) {
     if (other != column && std::ranges::any_of(anatomy.operands, shared)) row = other;
   }
   const int64_t vectors = CeilDiv(sketch.Extent(axis), lanes);
-  const std::string depth =
-      sketch.knob("KV", row >= 0 ? 1 : column >= 0 ? 2 : 8, AtMost({1, 2, 3, 4, 6, 8, 12}, vectors));
+  const std::string depth = sketch.knob("KV",
+                                        row >= 0      ? 1
+                                        : column >= 0 ? 2
+                                                      : 8,
+                                        AtMost({1, 2, 3, 4, 6, 8, 12}, vectors));
   std::string accumulators = depth;
   Loops outer = WholeLoops(sketch, spatial, {row, column});
   Loops tile;
@@ -135,7 +142,8 @@ void SketchDot(Sketch& sketch, int axis) {
   for (const int other : sketch.reduced()) {
     std::vector<std::string> factors;
     if (shares && other == first) {
-      factors = {PartSize(sketch.Extent(other), absl::StrCat(sketch.threads()), other == axis ? step : "1")};
+      factors = {PartSize(sketch.Extent(other), absl::StrCat(sketch.threads()),
+                          other == axis ? step : "1")};
     }
     if (other == axis) factors.push_back(step);
     Loops loops = sketch.Split(other, factors);

@@ -52,7 +52,8 @@ void Count(const Plan& plan, const Ladder& ladder, size_t rung, const std::vecto
     sizes[trips] += times;
     return;
   }
-  if (trips > 1) Count(plan, ladder, rung + 1, slacks, times * static_cast<double>(trips - 1), sizes);
+  if (trips > 1)
+    Count(plan, ladder, rung + 1, slacks, times * static_cast<double>(trips - 1), sizes);
   std::vector<int64_t> last = slacks;
   for (size_t i = 0; i < last.size(); ++i) last[i] -= steps[i] * (trips - 1);
   Count(plan, ladder, rung + 1, last, times, sizes);

@@ -1,8 +1,8 @@
 // The sketch for reductions that are vectorised along an axis of their result: products,
 // convolutions and windows. Its loops, from the outside, are
 //
-//   batches, column blocks, row blocks | depth blocks | column tiles and row tiles, in either order |
-//   the reduced loops | the register tile
+//   batches, column blocks, row blocks | depth blocks | column tiles and row tiles, in either order
+//   | the reduced loops | the register tile
 //
 // An axis is a row if an operand that runs along the columns stays the same along it.
 
@@ -34,7 +34,8 @@ class TiledSketcher {
     SplitRows();
     SplitReduced();
     OrderLoops();
-    if (tiling_.instruction) sketch_.Step(StrCat("instruction ", std::string(tiling_.instruction->name)));
+    if (tiling_.instruction)
+      sketch_.Step(StrCat("instruction ", std::string(tiling_.instruction->name)));
     for (size_t i = 0; i < anatomy_.operands.size(); ++i) Pack(anatomy_.operands[i], i);
   }
 
@@ -53,7 +54,8 @@ class TiledSketcher {
       sketch_.FuseInto(*last, [&](int outer, int inner) {
         const bool even = anatomy_.Contiguous(outer, inner) && !anatomy_.Guarded(inner) &&
                           !anatomy_.Guarded(outer);
-        return IsRow(outer) && (even || tiling_.fuse_rows);
+        const bool periodic = anatomy_.Period(inner) > 1 || anatomy_.Period(outer) > 1;
+        return IsRow(outer) && !periodic && (even || tiling_.fuse_rows);
       });
     }
     for (const int axis : sketch_.spatial()) {
@@ -82,8 +84,8 @@ class TiledSketcher {
       planes_ = knob_("PR", 1, UpTo(std::min<int64_t>(Steps(rows_.end()[-2]), 4)));
       all_rows = StrCat(planes_, " * ", height_);
     }
-    sketch_.Require(StrCat(all_rows, " * ", width_, " + min(", all_rows, ", ", width_, ") + ", spare,
-                           " <= vector_registers"));
+    sketch_.Require(StrCat(all_rows, " * ", width_, " + min(", all_rows, ", ", width_, ") + ",
+                           spare, " <= vector_registers"));
   }
 
   void SplitColumns() {
@@ -91,7 +93,8 @@ class TiledSketcher {
     const std::string tile = StrCat(width_, " * ", sketch_.lanes());
     const int64_t most = CeilDiv(run, sketch_.lanes());
     const bool only_columns = rows_.empty() && batches_.empty();
-    const std::string parts = knob_("NB", only_columns ? sketch_.threads() : 1, Ladder(most, sketch_.threads()));
+    const std::string parts =
+        knob_("NB", only_columns ? sketch_.threads() : 1, Ladder(most, sketch_.threads()));
     std::vector<std::string> factors = {PartSize(run, parts, tile), tile};
     if (run < sketch_.Extent(tiling_.column)) factors.insert(factors.begin(), StrCat(run));
     const Loops loops = sketch_.Split(tiling_.column, factors);
@@ -108,14 +111,19 @@ class TiledSketcher {
     int64_t tasks = 1;
     for (const int axis : rows_) {
       const int64_t period = anatomy_.Period(axis);
-      const std::string size = axis == rows_.back() ? height_ : axis == rows_.end()[-2] ? planes_ : "";
-      const std::string tile = size.empty() ? StrCat(period) : period > 1 ? StrCat(size, " * ", period) : size;
+      const std::string size = axis == rows_.back()      ? height_
+                               : axis == rows_.end()[-2] ? planes_
+                                                         : "";
+      const std::string tile = size.empty() ? StrCat(period)
+                               : period > 1 ? StrCat(size, " * ", period)
+                                            : size;
       tasks *= Steps(axis);
       const bool outside = !blocked;
       const bool cut = !blocked && (tasks >= kBlocksPerThread * sketch_.threads() || !size.empty());
       std::vector<std::string> factors;
       if (cut) {
-        const std::string parts = knob_("MB", sketch_.threads(), Ladder(Steps(axis), sketch_.threads()));
+        const std::string parts =
+            knob_("MB", sketch_.threads(), Ladder(Steps(axis), sketch_.threads()));
         // Blocks of equal size may each end in a smaller tile.
         const bool may_even = axis == rows_.back() && period == 1 && sketch_.threads() > 1;
         const std::string even = may_even ? knob_("EVEN", 0, {0, 1}) : "0";
@@ -138,8 +146,9 @@ class TiledSketcher {
 
   void SplitReduced() {
     if (sketch_.reduced().empty()) return;
-    const int deep = *std::max_element(sketch_.reduced().rbegin(), sketch_.reduced().rend(),
-                                       [&](int a, int b) { return sketch_.Extent(a) < sketch_.Extent(b); });
+    const int deep =
+        *std::max_element(sketch_.reduced().rbegin(), sketch_.reduced().rend(),
+                          [&](int a, int b) { return sketch_.Extent(a) < sketch_.Extent(b); });
     const int64_t extent = sketch_.Extent(deep);
     const int64_t depth = tiling_.instruction ? tiling_.instruction->depth : 1;
     const bool long_axis = extent > kMaxTaps || tiling_.instruction;
@@ -172,14 +181,16 @@ class TiledSketcher {
 
   void OrderLoops() {
     Loops deep_last = reduced_;
-    std::ranges::stable_partition(deep_last, [&](const std::string& loop) { return loop != deep_loop_; });
+    std::ranges::stable_partition(deep_last,
+                                  [&](const std::string& loop) { return loop != deep_loop_; });
     const std::string deep_inside = deep_last == reduced_ ? "" : knob_("DEEP", 0, {0, 1});
     rows_inside_ = row_tiles_.empty() ? "1" : knob_("RI", 0, {0, 1});
     for (const bool rows_inside : {false, true}) {
       const Loops first = rows_inside ? Loops{column_tiles_} : row_tiles_;
       const Loops second = rows_inside ? row_tiles_ : Loops{column_tiles_};
       if (row_tiles_.empty() && !rows_inside) continue;
-      const std::string chosen = row_tiles_.empty() ? "1" : StrCat(rows_inside_, " == ", rows_inside);
+      const std::string chosen =
+          row_tiles_.empty() ? "1" : StrCat(rows_inside_, " == ", rows_inside);
       sketch_.Order({blocks_, depth_blocks_, phases_, first, second, reduced_, tile_},
                     deep_inside.empty() ? chosen : StrCat(chosen, " and ", deep_inside, " == 0"));
       if (deep_inside.empty()) continue;
@@ -194,14 +205,16 @@ class TiledSketcher {
       if (!phases_.empty()) sketch_.Step("unroll " + phases_.back(), peel);
     }
     const int64_t tile_elements = sketch_.hardware().vector_registers * sketch_.lanes();
-    const bool few_tiles = anatomy_.leader.elements() < tile_elements * kBlocksPerThread * sketch_.threads();
+    const bool few_tiles =
+        anatomy_.leader.elements() < tile_elements * kBlocksPerThread * sketch_.threads();
     sketch_.Parallelize(blocks_, few_tiles && !depth_blocks_.empty() ? depth_blocks_[0] : "");
   }
 
   // The type that the tile wants an operand in, as a `pack` step says it; empty if it has that one.
   std::string Widening(const Operand& operand) const {
     Type wanted = ComputeType(operand.type);
-    if (tiling_.instruction && tiling_.instruction->operands[0] == tiling_.instruction->operands[1] &&
+    if (tiling_.instruction &&
+        tiling_.instruction->operands[0] == tiling_.instruction->operands[1] &&
         Holds(tiling_.instruction->operands[0], operand.type)) {
       wanted = tiling_.instruction->operands[0];
     }
@@ -211,7 +224,8 @@ class TiledSketcher {
   void Pack(const Operand& operand, size_t number) {
     const bool column = operand.Varies(tiling_.column);
     const auto varies = [&](int axis) { return operand.Varies(axis); };
-    const bool reused = !std::ranges::all_of(sketch_.spatial(), varies) || sketch_.setting().clustered;
+    const bool reused =
+        !std::ranges::all_of(sketch_.spatial(), varies) || sketch_.setting().clustered;
     if (std::ranges::none_of(sketch_.reduced(), varies) || !(reused || operand.constant)) return;
     const std::string letter(1, static_cast<char>('A' + number));
     const std::string widening = Widening(operand);
@@ -223,7 +237,8 @@ class TiledSketcher {
     } else {
       const std::string block = depth_blocks_.empty() ? blocks_.back() : depth_blocks_[0];
       std::vector<std::string> sites = {"at " + block, sketch_.setting().shared_site};
-      if (column || !row_tiles_.empty()) sites.push_back("at " + (column ? column_tiles_ : row_tiles_.back()));
+      if (column || !row_tiles_.empty())
+        sites.push_back("at " + (column ? column_tiles_ : row_tiles_.back()));
       if (column && column_block_ != block) sites.push_back("at " + column_block_);
       const bool needed = (column && operand.strides[tiling_.column] != 1) || !widening.empty() ||
                           (column && tiling_.instruction);
@@ -236,7 +251,8 @@ class TiledSketcher {
     }
     if (column && !deep_loop_.empty() && operand.bytes > sketch_.hardware().l2_bytes / 2) {
       const std::string ahead = knob_("AHEAD" + letter, 0, {0, 8, 32});
-      sketch_.Step(StrCat("prefetch ", operand.name, " at ", deep_loop_, " by ", ahead), ahead + " > 0");
+      sketch_.Step(StrCat("prefetch ", operand.name, " at ", deep_loop_, " by ", ahead),
+                   ahead + " > 0");
     }
   }
 

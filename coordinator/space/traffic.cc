@@ -14,7 +14,7 @@ constexpr int64_t kWayBytes = 4096;
 // Data fits a cache if it takes no more than this share of it.
 constexpr double kUsable = 0.8;
 // What each run of adjacent lines costs beyond its length, before the prefetcher has caught on.
-constexpr double kRunStartBytes = 96;
+constexpr Traffic kRunStartBytes = {32, 192, 256};
 
 // What an access touches while some loops run.
 struct Footprint {
@@ -61,6 +61,7 @@ struct Access {
   BufferId buffer;
   double weight;                      // A store's lines travel both ways.
   std::vector<Footprint> footprints;  // Of the loops from each position on, and of none.
+  double kept = 1;                    // The share of it that is not skipped.
 };
 
 Access Describe(const Plan& plan, std::span<const Share> shares, int id, const Address& address,
@@ -91,6 +92,7 @@ std::vector<Access> AccessesOf(const Plan& plan, std::span<const Share> shares) 
     Visit(nest.Values(), [&](const ValueNode& node) {
       if (node.kind != ValueNode::Kind::kLoad) return;
       accesses.push_back(Describe(plan, shares, id, {node.id, node.index}, 1));
+      accesses.back().kept = shares[id].kept;
     });
     for (const Assignment& store : nest.stores) {
       accesses.push_back(Describe(plan, shares, id, store.address, 1.5));
@@ -130,10 +132,12 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const Share> sh
       const double room = kUsable * static_cast<double>(capacities[level]);
       if (target.cache == CacheMode::kWarm && occupied[0] <= room) continue;
       int position = 0;
-      while (position < std::ssize(share.loops) && occupied[share.loops[position] + 1] > room) ++position;
+      while (position < std::ssize(share.loops) && occupied[share.loops[position] + 1] > room)
+        ++position;
       const Footprint& footprint = access.footprints[position];
-      traffic[access.share][level] += access.weight * share.Entries(position) *
-                                      (footprint.bytes + footprint.runs * kRunStartBytes);
+      const double times = share.Entries(position) * (position > share.depth ? access.kept : 1);
+      traffic[access.share][level] +=
+          access.weight * times * (footprint.bytes + footprint.runs * kRunStartBytes[level]);
     }
   }
   return traffic;

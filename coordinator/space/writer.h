@@ -12,8 +12,8 @@ namespace hone::space {
 // Collects the text of one template.
 class TemplateWriter {
  public:
-  // Declares a knob, and returns what stands for it in a step: its name, or its value if it has only
-  // one. `initial` moves to the nearest of the values.
+  // Declares a knob, and returns what stands for it in a step: its name, or its value if it has
+  // only one. `initial` moves to the nearest of the values.
   std::string Knob(const std::string& name, int64_t initial, std::vector<int64_t> values);
   void Require(const std::string& condition);
   void Step(const std::string& stage, const std::string& step, const std::string& condition = "");
