@@ -120,7 +120,7 @@ class Connection::Body {
       HONE_RETURN_IF_ERROR(failure_);
       calls_.insert(&context);
     }
-    const absl::Status status = FromGrpc(call(context));
+    absl::Status status = FromGrpc(call(context));
     {
       const std::scoped_lock lock(mutex_);
       calls_.erase(&context);

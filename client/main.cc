@@ -40,14 +40,15 @@ class Flags {
   }
 
   Flags& Target(bool several = false) {
-    app_->add_option("--target", options_->targets,
-                     std::string("cpu (default), cpu:MODEL or a record's target") +
-                         (several ? "; repeat it for several" : ""))
+    const auto read = [several, &targets = options_->targets](const std::vector<std::string>& all) {
+      if (!several && all.size() > 1)
+        throw CLI::ValidationError("only `tune` takes a second --target");
+      targets = all;
+    };
+    app_->add_option_function<std::vector<std::string>>(
+            "--target", read, "cpu (default), cpu:MODEL or a record's target")
         ->type_name("TARGET")
-        ->allow_extra_args(false)
-        ->expected(1)
-        ->multi_option_policy(several ? CLI::MultiOptionPolicy::TakeAll
-                                      : CLI::MultiOptionPolicy::Throw);
+        ->allow_extra_args(false);
     Number("--threads", options_->threads, "Threads of a CPU kernel (default: all cores)");
     Text("--cache", "MODE", options_->cache, "Whether inputs stay in cache (default: warm)")
         ->check(CLI::IsMember({"warm", "cold"}));

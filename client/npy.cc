@@ -108,7 +108,7 @@ class Literal {
 };
 
 absl::StatusOr<Header> ParseDictionary(std::string_view text) {
-  const absl::Status malformed = absl::InvalidArgumentError("has a malformed header");
+  absl::Status malformed = absl::InvalidArgumentError("has a malformed header");
   Literal literal(text);
   std::optional<std::string_view> code;
   std::optional<bool> fortran_order;
@@ -144,7 +144,7 @@ absl::StatusOr<Header> ParseHeader(std::string_view file) {
   if (!file.starts_with(kMagic)) {
     return absl::InvalidArgumentError("is not a .npy file; write one with numpy.save");
   }
-  const absl::Status cut_short = absl::InvalidArgumentError("is cut short inside its header");
+  absl::Status cut_short = absl::InvalidArgumentError("is cut short inside its header");
   const size_t length_at = kMagic.size() + 2;
   if (file.size() < length_at + sizeof(uint32_t)) return cut_short;
   const int version = static_cast<uint8_t>(file[kMagic.size()]);

@@ -102,10 +102,10 @@ absl::StatusOr<std::unique_ptr<PrivateServices>> PrivateServices::Start(const Op
       new PrivateServices(options.verbose, std::move(on_failure)));
   HONE_RETURN_IF_ERROR(services->MakeFolder());
   if (!options.verbose) setenv("SPDLOG_LEVEL", "warning", /*replace=*/1);
-  std::vector<std::string> arguments = {"hone-coordinator", "--private", "--listen",
-                                        services->Address()};
-  if (!options.db.empty()) arguments.push_back("--db=" + options.db);
-  HONE_RETURN_IF_ERROR(services->Launch(std::move(arguments)));
+  // Not a flag, since other users can read those and a URL may hold a password.
+  if (!options.db.empty()) setenv("HONE_DB", options.db.c_str(), /*replace=*/1);
+  HONE_RETURN_IF_ERROR(
+      services->Launch({"hone-coordinator", "--private", "--listen", services->Address()}));
   HONE_RETURN_IF_ERROR(services->services_.front()->AwaitListening());
   return services;
 }
