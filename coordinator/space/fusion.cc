@@ -17,12 +17,20 @@ constexpr double kFewReads = 3;
 constexpr int kMaxDepth = 16;
 constexpr double kMaxExpansions = 48;
 
-// The operations of a body that are not arithmetic on axes.
-double OwnCost(const ExprNode& node) {
-  if (node.kind != ExprNode::Kind::kOperation) return 0;
-  const bool on_axes = node.operands.back()->type == Type::kI64 || node.type == Type::kBool;
-  double cost = on_axes ? 0 : Weight(node.op, node.type);
-  for (const Expr& operand : node.operands) cost += OwnCost(*operand);
+// The operations of a stage's own body. Arithmetic on axes is free, and so is a guard that always
+// holds.
+double OwnCost(const Workload& workload, TensorId id) {
+  const std::vector<Axis>& axes = workload.tensors[id].stage->axes;
+  const Facts facts = AxisFacts(axes);
+  const std::vector<bool> none(workload.tensors.size());
+  const Value body =
+      Inliner(workload, none, facts).Body(id, AxisValues(facts, static_cast<int>(axes.size())));
+  double cost = 0;
+  Visit({&body, 1}, [&](const ValueNode& node) {
+    if (node.kind == ValueNode::Kind::kOperation && node.type != Type::kBool) {
+      cost += Weight(node.op, node.type);
+    }
+  });
   return cost;
 }
 
@@ -54,7 +62,7 @@ void Inline(const Workload& workload, bool reread, Schedule& schedule) {
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role != Role::kIntermediate || tensor.stage->reduction) continue;
-    Expansion own{OwnCost(*tensor.stage->body), 1, 1};
+    Expansion own{OwnCost(workload, id), 1, 1};
     for (const auto& [source, times] : reads[id]) {
       own = {own.cost + times * expansions[source].cost,
              own.stages + times * expansions[source].stages,

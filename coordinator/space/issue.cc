@@ -18,7 +18,7 @@ using Kind = ValueNode::Kind;
 // A core of today, near enough for every x86-64 one.
 constexpr double kIssueWidth = 4.5;
 constexpr double kVectorPorts = 2;
-constexpr double kLoadPorts = 2;
+constexpr double kLoadPorts = 1.7;  // Two, but a load for every multiply-add is not sustained.
 constexpr double kFloatLatency = 4;
 constexpr double kLoopEntryCycles = 2.5;
 constexpr double kDrainCycles = 6;
