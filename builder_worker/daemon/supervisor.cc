@@ -86,29 +86,32 @@ void Supervisor::PutBack(std::unique_ptr<Child> child) {
 }
 
 absl::StatusOr<std::string> Supervisor::Ask(std::string_view request,
-                                            absl::FunctionRef<bool()> cancelled) {
-  absl::StatusOr<std::string> answer = AskOnce(request, cancelled);
+                                            absl::FunctionRef<bool()> cancelled,
+                                            absl::Duration time_limit) {
+  time_limit = std::min(time_limit, limits_.time);
+  absl::StatusOr<std::string> answer = AskOnce(request, cancelled, time_limit);
   // The death may have come from outside, or from what an earlier request left behind.
-  return absl::IsAborted(answer.status()) ? AskOnce(request, cancelled) : answer;
+  return absl::IsAborted(answer.status()) ? AskOnce(request, cancelled, time_limit) : answer;
 }
 
 absl::StatusOr<std::string> Supervisor::AskOnce(std::string_view request,
-                                                absl::FunctionRef<bool()> cancelled) {
+                                                absl::FunctionRef<bool()> cancelled,
+                                                absl::Duration time_limit) {
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Child> child, Take());
   auto exchange = std::async(std::launch::async, [&]() -> absl::StatusOr<std::string> {
     HONE_RETURN_IF_ERROR(child->process->channel().Send(request));
     return child->process->channel().Receive();
   });
 
-  absl::Duration spent;
-  while (exchange.wait_for(absl::ToChronoMilliseconds(kTick)) == std::future_status::timeout) {
-    spent += kTick;
+  for (absl::Duration left = time_limit; exchange.wait_for(absl::ToChronoNanoseconds(std::min(
+                                             left, kTick))) == std::future_status::timeout;) {
+    left -= kTick;
     absl::Status verdict;
     if (cancelled()) {
       verdict = absl::CancelledError();
-    } else if (spent >= limits_.time) {
+    } else if (left <= absl::ZeroDuration()) {
       verdict = absl::DeadlineExceededError(absl::StrCat(
-          "the compiler took more than ", absl::FormatDuration(limits_.time), child->LastWords()));
+          "the compiler took more than ", absl::FormatDuration(time_limit), child->LastWords()));
     } else if (child->ResidentBytes() > limits_.memory_bytes) {
       verdict = absl::ResourceExhaustedError(absl::StrCat("the compiler needed more than ",
                                                           limits_.memory_bytes >> 20,

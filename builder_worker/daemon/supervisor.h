@@ -32,8 +32,10 @@ class Supervisor {
 
   // The child's answer. If the request is at fault: DeadlineExceeded, ResourceExhausted, or Aborted
   // if it killed two children in a row, each with the end of what the child printed. Cancelled once
-  // `cancelled` says so; Unavailable if no child can be started.
-  absl::StatusOr<std::string> Ask(std::string_view request, absl::FunctionRef<bool()> cancelled);
+  // `cancelled` says so; Unavailable if no child can be started. `time_limit` can only
+  // shorten the supervisor's own.
+  absl::StatusOr<std::string> Ask(std::string_view request, absl::FunctionRef<bool()> cancelled,
+                                  absl::Duration time_limit = absl::InfiniteDuration());
 
  private:
   struct Child;
@@ -41,8 +43,8 @@ class Supervisor {
   absl::StatusOr<std::unique_ptr<Child>> Start() const;
   absl::StatusOr<std::unique_ptr<Child>> Take();
   void PutBack(std::unique_ptr<Child> child);
-  absl::StatusOr<std::string> AskOnce(std::string_view request,
-                                      absl::FunctionRef<bool()> cancelled);
+  absl::StatusOr<std::string> AskOnce(std::string_view request, absl::FunctionRef<bool()> cancelled,
+                                      absl::Duration time_limit);
 
   const ChildOptions options_;
   const BuildLimits limits_;

@@ -144,9 +144,11 @@ absl::StatusOr<v1::Report> AskChild(const v1::Lease& lease, Supervisor& supervis
                                     const Reporter& reporter) {
   const CoreLock turn = CoreLock::ForWork();
   if (reporter.Cancelled()) return absl::CancelledError();
-  HONE_ASSIGN_OR_RETURN(const std::string answer, supervisor.Ask(lease.SerializeAsString(), [&] {
-    return reporter.Cancelled();
-  }));
+  const double seconds = lease.options().compile_timeout_seconds();
+  const absl::Duration time_limit = seconds > 0 ? absl::Seconds(seconds) : absl::InfiniteDuration();
+  const auto cancelled = [&] { return reporter.Cancelled(); };
+  HONE_ASSIGN_OR_RETURN(const std::string answer,
+                        supervisor.Ask(lease.SerializeAsString(), cancelled, time_limit));
   v1::Report report;
   if (!report.ParseFromString(answer))
     return absl::AbortedError("the compiler's answer is garbled");

@@ -46,6 +46,9 @@ TEST_F(SupervisorTest, AHangEndsAtTheTimeLimit) {
   Supervisor impatient(child_, {.time = absl::Milliseconds(100)});
   EXPECT_THAT(impatient.Ask("hang", [] { return false; }),
               StatusIs(absl::StatusCode::kDeadlineExceeded, HasSubstr("more than 100ms")));
+  EXPECT_THAT(impatient.Ask(
+                  "hang", [] { return false; }, absl::Microseconds(1)),
+              StatusIs(absl::StatusCode::kDeadlineExceeded, HasSubstr("more than 1us")));
 }
 
 TEST_F(SupervisorTest, ACancelledBuildEndsItsChild) {
