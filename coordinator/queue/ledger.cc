@@ -1,6 +1,7 @@
 #include "coordinator/queue/ledger.h"
 
 #include <algorithm>
+#include <set>
 
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
@@ -94,8 +95,8 @@ absl::Status Ledger::Commit(const std::vector<Candidate>& results) {
 absl::Status Ledger::Refresh() {
   HONE_ASSIGN_OR_RETURN(const std::optional<StoredRecord> best,
                         env_.store.FindBest(subject_.key, progress_.target()));
-  if ((best ? best->record.id() : "") != (best_ ? best_->record.id() : "") ||
-      (!best && progress_.has_best())) {
+  if (!best) progress_.clear_best();
+  if ((best ? best->record.id() : "") != (best_ ? best_->record.id() : "")) {
     HONE_RETURN_IF_ERROR(Adopt(best));
   }
   if (seek_heir_ && !owner_.measures) {
@@ -108,15 +109,16 @@ absl::Status Ledger::Refresh() {
     }
     seek_heir_ = false;
   }
+  std::set<std::string> beaten = {best ? best->record.reference_id() : ""};
+  for (const Candidate& winner : winners_) beaten.insert(winner.record().reference_id());
   for (Candidate& winner : std::exchange(winners_, {})) {
-    if (!best || best->record.reference_id() != winner.record().id()) Challenge(std::move(winner));
+    if (!beaten.contains(winner.record().id())) Challenge(std::move(winner));
   }
   return absl::OkStatus();
 }
 
 absl::Status Ledger::Adopt(const std::optional<StoredRecord>& best) {
   std::shared_ptr<const v1::Kernel> kernel;
-  progress_.clear_best();
   if (best) {
     HONE_ASSIGN_OR_RETURN(kernel, env_.store.FindKernel(best->record.id()));
     HONE_ASSIGN_OR_RETURN(*progress_.mutable_best(), subject_.Present(best->record));

@@ -60,8 +60,8 @@ absl::StatusOr<v1::Record> Subject::Present(v1::Record record) const {
 }
 
 std::string Subject::Title() const {
-  return absl::StrCat(spec.name().empty() ? key : spec.name(), spec.params().empty() ? "" : " ",
-                      ParamsText(spec));
+  return absl::StrCat(spec.name().empty() ? key.substr(0, 12) : spec.name(),
+                      spec.params().empty() ? "" : " ", ParamsText(spec));
 }
 
 }  // namespace hone

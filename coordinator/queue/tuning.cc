@@ -46,6 +46,7 @@ class Tuning {
     queue_.CancelAll();
     if (absl::IsAborted(status)) return status;
     progress_.clear_waiting_for();
+    UpdateElapsed();
     if (absl::IsCancelled(status)) {
       // The job's state says so. Should that never be stored, the next leader goes on.
       progress_.clear_end_reason();
@@ -239,7 +240,7 @@ class Tuning {
                                                  : absl::InfiniteDuration()));
     const absl::Time now = env_.clock();
     if (!start_ && pipeline_->started()) start_ = now - absl::Seconds(progress_.elapsed_seconds());
-    if (start_) progress_.set_elapsed_seconds(absl::ToDoubleSeconds(now - *start_));
+    UpdateElapsed();
     if (!results.empty()) {
       HONE_RETURN_IF_ERROR(job_.Persist([&] { return ledger_->Commit(results); }));
       HONE_RETURN_IF_ERROR(job_.Persist([&] { return ledger_->Refresh(); }));
@@ -256,6 +257,10 @@ class Tuning {
       job_.Publish(part_, progress_);
     }
     return absl::OkStatus();
+  }
+
+  void UpdateElapsed() {
+    if (start_) progress_.set_elapsed_seconds(absl::ToDoubleSeconds(env_.clock() - *start_));
   }
 
   absl::Status Save() {
