@@ -39,7 +39,12 @@ def taps(x, size, stride, padding, dilation=1):
 def convolve(x, f, stride, padding, dilation=1):
     """Channels last, with f[..., input, output]."""
     windows = taps(x, f.shape[0], stride, padding, dilation)
-    return sum(np.tensordot(seen, f[tap], 1) for tap, seen in windows)
+    y = 0
+    # Several taps at once where channels are few, or adding to y takes most of the time.
+    while some := dict(itertools.islice(windows, 1 + 128 // x.shape[-1])):
+        seen = np.concatenate(list(some.values()), -1)
+        y += np.tensordot(seen, np.concatenate([f[tap] for tap in some]), 1)
+    return y
 
 
 def softmax(x, axis):

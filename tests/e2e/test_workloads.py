@@ -8,7 +8,7 @@ import pytest
 from harness import ROOT
 from references import REFERENCES
 
-SLAB_ELEMENTS = 1 << 22
+SLAB_ELEMENTS = 1 << 19
 
 # Relative to an element's size plus the typical size, since sums may cancel.
 TOLERANCES = {np.float32: 1e-4, np.float16: 1e-3}
@@ -49,8 +49,8 @@ def tune_and_compare(hone, workload, settings, trials):
     reference = REFERENCES[workload]
     params = reference.params({k: int(v) for k, v in (s.split("=") for s in settings)})
     hone("tune", workload, *settings, "--trials", trials)
-    records = hone.json("records")
-    assert {record["outcome"] for record in records} == {"OUTCOME_OK"}, records
+    failures = [record for record in hone.json("records") if record["outcome"] != "OUTCOME_OK"]
+    assert not failures, "\n".join(map(str, failures))
 
     random = np.random.default_rng(0)
     arguments = {name: draw(random, what) for name, what in reference.arguments(params).items()}
