@@ -12,8 +12,6 @@
 namespace hone {
 namespace {
 
-constexpr double kMaxFusedExtent = 0x1p48;
-
 std::optional<LoopKind> KindOf(Verb verb) {
   switch (verb) {
     case Verb::kParallel:
@@ -81,18 +79,16 @@ class LoopBuilder {
   absl::Status Fuse(const Step& step) {
     const int into = step.loops.back().axis;
     std::vector<int> all;
-    double extent = 1;
     for (const LoopRef& loop : step.loops) {
+      if (std::ranges::count(step.loops, loop) > 1) {
+        return Illegal(step, "this step names an axis twice; 'fuse i into j' fuses i and j");
+      }
       HONE_RETURN_IF_ERROR(CheckWholeAxis(step, loop));
       if (IsReduced(loop.axis) != IsReduced(step.loops[0].axis)) {
         return Illegal(step, "a reduced axis cannot be fused with one that is not");
       }
-      for (const int axis : std::exchange(fused_[loop.axis], {})) {
-        all.push_back(axis);
-        extent *= static_cast<double>(AxisAt(axis).extent);
-      }
+      for (const int axis : std::exchange(fused_[loop.axis], {})) all.push_back(axis);
     }
-    if (extent > kMaxFusedExtent) return Illegal(step, "the fused loop is longer than 2^48");
     fused_[into] = std::move(all);
     return absl::OkStatus();
   }
