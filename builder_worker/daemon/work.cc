@@ -165,7 +165,7 @@ std::string CompilerName() {
 
 absl::Status Delegate(const v1::Lease& lease, Supervisor& supervisor, Reporter& reporter) {
   absl::StatusOr<v1::Report> report = AskChild(lease, supervisor, reporter);
-  const absl::Status status = report.status();
+  absl::Status status = report.status();
   if (absl::IsCancelled(status)) return absl::OkStatus();
   if (!status.ok()) {
     if (!absl::IsInvalidArgument(status)) {

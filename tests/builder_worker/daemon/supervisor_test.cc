@@ -80,6 +80,7 @@ TEST_F(SupervisorTest, AStuckBuildHoldsUpNoOther) {
   started.wait(false);
   EXPECT_THAT(Ask("pid"), IsOk());
   answered = true;
+  EXPECT_TRUE(absl::IsCancelled(stuck.get().status()));
 }
 
 TEST_F(SupervisorTest, AMissingProgramIsNotTheBuildsFault) {
