@@ -7,6 +7,8 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 option(HONE_WERROR "Treat compiler warnings as errors" OFF)
 
+option(HONE_UNITY "Compile each target as one translation unit" ON)
+
 include(CTest)
 include(cmake/HoneTargets.cmake)
 

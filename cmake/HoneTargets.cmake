@@ -4,8 +4,12 @@
 # and builds faster at -O1.
 function(_hone_configure target optimisation)
   target_include_directories(${target} PUBLIC ${PROJECT_SOURCE_DIR})
+  # Most of a file's time goes on headers and templates that its neighbours share, so a target's
+  # files are compiled as one. Names in unnamed namespaces must differ within a target.
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HONE_UNITY} UNITY_BUILD_BATCH_SIZE 0)
   target_compile_options(${target} PRIVATE -Wall -Wextra -Wno-missing-field-initializers
                          -Wno-sign-compare $<$<BOOL:${HONE_WERROR}>:-Werror>)
+  target_compile_options(${target} PRIVATE -fmacro-prefix-map=${PROJECT_SOURCE_DIR}/=)
   if(NOT CMAKE_BUILD_TYPE)
     target_compile_options(${target} PRIVATE ${optimisation})
   endif()

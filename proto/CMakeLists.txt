@@ -18,8 +18,8 @@ add_custom_command(
 # The messages, as "hone/v1/NAME.pb.h".
 hone_library(hone_proto SOURCES ${pb.cc} DEPS protobuf::libprotobuf)
 target_include_directories(hone_proto SYSTEM PUBLIC ${out})
+set_target_properties(hone_proto PROPERTIES UNITY_BUILD OFF)  # Their static names clash.
 
-# The services, as "hone/v1/NAME.grpc.pb.h". One translation unit reads gRPC's headers once.
+# The services, as "hone/v1/NAME.grpc.pb.h".
 hone_library(hone_grpc SOURCES ${grpc.pb.cc} DEPS hone_proto PkgConfig::GRPC)
-set_target_properties(hone_grpc PROPERTIES UNITY_BUILD ON)
 target_compile_options(hone_grpc PRIVATE -O0)

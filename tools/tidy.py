@@ -21,6 +21,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hone-dev" / "tidy"
 TIDY = "clang-tidy-19"
+UNUSED = ("-Werror", "-fmacro-prefix-map")
 INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
@@ -73,8 +74,11 @@ def load_units(build: Path) -> list[Unit]:
     units = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"])
-        flags = tuple(word for word in words[1 : words.index("-o")] if word != "-Werror")
-        units.append(Unit(Path(entry["file"]).resolve(), build, flags))
+        flags = tuple(word for word in words[1 : words.index("-o")] if not word.startswith(UNUSED))
+        file = Path(entry["file"])
+        joined = INCLUDE.findall(contents(file)) if file.parent.name == "Unity" else []
+        for source in [Path(name.decode()) for name in joined] or [file]:
+            units.append(Unit(source.resolve(), build, flags))
     return units
 
 

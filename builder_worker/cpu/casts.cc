@@ -19,10 +19,10 @@ constexpr uint32_t kHalfSign = 0x8000;
 constexpr int kHalfDroppedBits = 13;
 constexpr uint32_t kHalfRebias = (127 - 15) << 23;
 
-Value* Integer(const Value* like, uint64_t value) {
+Value* BitsLike(const Value* like, uint64_t value) {
   return llvm::ConstantInt::get(like->getType(), value);
 }
-Value* Real(const Value* like, double value) {
+Value* RealLike(const Value* like, double value) {
   return llvm::ConstantFP::get(like->getType(), value);
 }
 Value* Bits(Builder& builder, Value* single) {
@@ -38,7 +38,7 @@ Value* Magnitude(Builder& builder, Value* real) {
 // bits / 2^count, rounded to the nearest even.
 Value* ShiftRounding(Builder& builder, Value* bits, int count) {
   Value* odd = builder.CreateAnd(builder.CreateLShr(bits, count), 1);
-  Value* below_half = Integer(bits, (1U << (count - 1)) - 1);
+  Value* below_half = BitsLike(bits, (1U << (count - 1)) - 1);
   return builder.CreateLShr(builder.CreateAdd(builder.CreateAdd(bits, below_half), odd), count);
 }
 
@@ -49,7 +49,7 @@ Value* SingleFromBrain(Builder& builder, Value* brain) {
 
 Value* BrainFromSingle(Builder& builder, Value* single) {
   Value* rounded = ShiftRounding(builder, Bits(builder, single), 16);
-  rounded = builder.CreateSelect(builder.CreateFCmpUNO(single, single), Integer(rounded, 0x7fc0),
+  rounded = builder.CreateSelect(builder.CreateFCmpUNO(single, single), BitsLike(rounded, 0x7fc0),
                                  rounded);
   return builder.CreateTrunc(rounded, Like(single, builder.getInt16Ty()));
 }
@@ -72,10 +72,11 @@ Value* SingleFromHalf(Builder& builder, Value* half) {
   Value* size = builder.CreateAnd(half, kHalfSign - 1);
   Value* shifted = builder.CreateShl(size, kHalfDroppedBits);
   Value* count = builder.CreateSIToFP(size, Like(half, builder.getFloatTy()));
-  Value* bits = builder.CreateSelect(builder.CreateICmpULT(size, Integer(size, 0x400)),
-                                     Bits(builder, builder.CreateFMul(count, Real(count, 0x1p-24))),
-                                     builder.CreateAdd(shifted, Integer(size, kHalfRebias)));
-  bits = builder.CreateSelect(builder.CreateICmpULT(size, Integer(size, kHalfInfinity)), bits,
+  Value* bits =
+      builder.CreateSelect(builder.CreateICmpULT(size, BitsLike(size, 0x400)),
+                           Bits(builder, builder.CreateFMul(count, RealLike(count, 0x1p-24))),
+                           builder.CreateAdd(shifted, BitsLike(size, kHalfRebias)));
+  bits = builder.CreateSelect(builder.CreateICmpULT(size, BitsLike(size, kHalfInfinity)), bits,
                               builder.CreateOr(shifted, kSingleInfinity));
   return Single(builder,
                 builder.CreateOr(bits, builder.CreateShl(builder.CreateAnd(half, kHalfSign), 16)));
@@ -85,15 +86,15 @@ Value* HalfFromSingle(Builder& builder, Value* single) {
   Value* size = Magnitude(builder, single);
   Value* bits = Bits(builder, size);
   // Beside 0.5 the last place of an f32 is that of a subnormal half, so the sum does the rounding.
-  Value* subnormal =
-      builder.CreateAnd(Bits(builder, builder.CreateFAdd(size, Real(size, 0.5))), kHalfSign - 1);
-  Value* normal =
-      ShiftRounding(builder, builder.CreateSub(bits, Integer(bits, kHalfRebias)), kHalfDroppedBits);
+  Value* subnormal = builder.CreateAnd(Bits(builder, builder.CreateFAdd(size, RealLike(size, 0.5))),
+                                       kHalfSign - 1);
+  Value* normal = ShiftRounding(builder, builder.CreateSub(bits, BitsLike(bits, kHalfRebias)),
+                                kHalfDroppedBits);
   Value* half =
-      builder.CreateSelect(builder.CreateFCmpOLT(size, Real(size, 0x1p-14)), subnormal, normal);
-  half = builder.CreateSelect(builder.CreateFCmpOLT(size, Real(size, 0x1p16)), half,
-                              Integer(half, kHalfInfinity));
-  half = builder.CreateSelect(builder.CreateFCmpUNO(size, size), Integer(half, 0x7e00), half);
+      builder.CreateSelect(builder.CreateFCmpOLT(size, RealLike(size, 0x1p-14)), subnormal, normal);
+  half = builder.CreateSelect(builder.CreateFCmpOLT(size, RealLike(size, 0x1p16)), half,
+                              BitsLike(half, kHalfInfinity));
+  half = builder.CreateSelect(builder.CreateFCmpUNO(size, size), BitsLike(half, 0x7e00), half);
   Value* sign = builder.CreateAnd(builder.CreateLShr(Bits(builder, single), 16), kHalfSign);
   return builder.CreateTrunc(builder.CreateOr(half, sign), Like(single, builder.getInt16Ty()));
 }
@@ -114,10 +115,10 @@ Value* OddDoubleFromInteger(Builder& builder, Value* integer) {
   constexpr uint64_t kDropped = 0x7ff;
   llvm::Type* type = Like(integer, builder.getDoubleTy());
   Value* sticky =
-      builder.CreateAdd(builder.CreateAnd(integer, kDropped), Integer(integer, kDropped));
+      builder.CreateAdd(builder.CreateAnd(integer, kDropped), BitsLike(integer, kDropped));
   Value* odd = builder.CreateAnd(builder.CreateOr(integer, sticky), ~kDropped);
   Value* nearest = builder.CreateSIToFP(integer, type);
-  Value* exact = builder.CreateFCmpOLT(Magnitude(builder, nearest), Real(nearest, 0x1p53));
+  Value* exact = builder.CreateFCmpOLT(Magnitude(builder, nearest), RealLike(nearest, 0x1p53));
   return builder.CreateSelect(exact, nearest, builder.CreateSIToFP(odd, type));
 }
 
@@ -126,11 +127,11 @@ Value* Saturate(Builder& builder, Value* real, llvm::Type* type, bool is_signed)
   const int digits = is_signed ? width - 1 : width;
   const int precision = real->getType()->getFPMantissaWidth();
   const double end = std::ldexp(1, digits);
-  Value* low = Real(real, is_signed ? -end : 0);
-  Value* high = Real(real, end - std::ldexp(1, std::max(0, digits - precision)));
+  Value* low = RealLike(real, is_signed ? -end : 0);
+  Value* high = RealLike(real, end - std::ldexp(1, std::max(0, digits - precision)));
 
   Value* x = real;
-  if (is_signed) x = builder.CreateSelect(builder.CreateFCmpORD(x, x), x, Real(x, 0));
+  if (is_signed) x = builder.CreateSelect(builder.CreateFCmpORD(x, x), x, RealLike(x, 0));
   x = builder.CreateSelect(builder.CreateFCmpOGT(x, low), x, low);
   x = builder.CreateSelect(builder.CreateFCmpOLT(x, high), x, high);
   if (width < 32) {
@@ -138,8 +139,8 @@ Value* Saturate(Builder& builder, Value* real, llvm::Type* type, bool is_signed)
   }
   Value* integer = is_signed ? builder.CreateFPToSI(x, type) : builder.CreateFPToUI(x, type);
   if (digits <= precision) return integer;
-  return builder.CreateSelect(builder.CreateFCmpOGE(real, Real(real, end)),
-                              Integer(integer, (uint64_t{1} << digits) - 1), integer);
+  return builder.CreateSelect(builder.CreateFCmpOGE(real, RealLike(real, end)),
+                              BitsLike(integer, (uint64_t{1} << digits) - 1), integer);
 }
 
 }  // namespace

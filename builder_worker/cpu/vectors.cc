@@ -6,7 +6,6 @@
 namespace hone::cpu {
 namespace {
 
-constexpr int kUnusedLane = -1;
 // Shuffles within this many bytes are the cheap ones.
 constexpr int kLaneGroupBytes = 16;
 
@@ -45,7 +44,7 @@ llvm::Value* FirstLanes(Frame& frame, int count, int lanes) {
 
 llvm::Value* Slice(Frame& frame, llvm::Value* vector, int first, int step, int count, int lanes) {
   return Shuffle(frame, vector, llvm::Constant::getNullValue(vector->getType()), lanes,
-                 [&](int lane) { return lane < count ? first + lane * step : kUnusedLane; });
+                 [&](int lane) { return first + std::min(lane, count - 1) * step; });
 }
 
 llvm::Value* Interleave(Frame& frame, std::span<llvm::Value* const> vectors) {
@@ -63,7 +62,9 @@ std::vector<llvm::Value*> Transpose(Frame& frame, std::vector<llvm::Value*> rows
   const int lanes = WidthOf(rows[0]);
   const int bytes = static_cast<int>(rows[0]->getType()->getScalarSizeInBits()) / 8;
   const int group = std::min(lanes, kLaneGroupBytes / bytes);
-  rows.resize(lanes, llvm::PoisonValue::get(rows[0]->getType()));
+  // No lane is ever poison, which would make a division of the whole vector undefined.
+  llvm::Value* last = rows.back();
+  rows.resize(lanes, last);
   std::vector<llvm::Value*> next(lanes);
   for (int round = 1; round < group; round *= 2) {
     for (int row = 0; row < lanes; ++row) {

@@ -13,8 +13,9 @@ using ParallelFor = void (*)(void (*task)(void* closure, int32_t worker), void* 
 inline constexpr int64_t kKernelAlignment = 64;
 
 // All that a kernel is given; it owns nothing and keeps no state. `prepare` reads the const tensors
-// and fills `constants`. `run` reads the inputs and `constants`, never the const tensors, and writes
-// the outputs. Both may use `scratch`, whose contents matter neither before nor after a call.
+// and fills `constants`. `run` reads the inputs and `constants`, never the const tensors, and
+// writes the outputs. Both may use `scratch`, whose contents matter neither before nor after a
+// call.
 struct KernelCall {
   // By TensorId. Entries that the function does not use, intermediates among them, are ignored.
   void* const* tensors;

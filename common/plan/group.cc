@@ -5,6 +5,7 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "common/base/status.h"
 #include "common/plan/illegal.h"
 #include "common/plan/inliner.h"
@@ -65,6 +66,11 @@ class GroupFormer {
     for (const TensorId output : workload_.WithRole(Role::kOutput)) {
       HONE_RETURN_IF_ERROR(Need(output));
     }
+    for (const auto& [id, steps] : schedule_.stages) {
+      const auto idle = std::ranges::find_if_not(steps, IsPlacement);
+      if (idle == steps.end() || states_[leaders_[id]] != State::kUnseen) continue;
+      return Illegal(*idle, "no output needs '%s'", Name(id));
+    }
     for (Group& group : groups_) {
       for (Member& member : group.members) member.stored = stored_[member.tensor];
     }
@@ -73,6 +79,14 @@ class GroupFormer {
 
  private:
   enum class State : uint8_t { kUnseen, kOpen, kDone };
+
+  // For conditions outside which a term is `identity`.
+  struct Search {
+    Value identity;
+    const Facts& facts;
+    std::vector<Condition>& support;
+    absl::flat_hash_set<Value> seen;
+  };
 
   const std::string& Name(TensorId id) const { return workload_.tensors[id].name; }
 
@@ -164,7 +178,8 @@ class GroupFormer {
     Value value = inliner.Body(leader, axes, marks);
     if (stage.reduction) {
       group.term = value;
-      FindSupport(group.term, Identity(*stage.reduction, value->type), facts, group.support);
+      Search search{Identity(*stage.reduction, value->type), facts, group.support};
+      FindSupport(group.term, search);
       value = MakeValue({.kind = Kind::kAccumulator, .type = value->type});
     }
     std::vector<Index> identity;
@@ -182,9 +197,11 @@ class GroupFormer {
       }
     }
     if (inliner.overflowed()) {
-      const TensorId first = static_cast<int>(std::ranges::find(inlined_, true) - inlined_.begin());
-      return Illegal(*placements_[first], "too much is inlined into '%s'; compute some of it apart",
-                     tensor.name);
+      const auto first =
+          static_cast<TensorId>(std::ranges::find(inlined_, true) - inlined_.begin());
+      const TensorId blamed = group.members.size() > 1 ? group.members.back().tensor : first;
+      return Illegal(*placements_[blamed],
+                     "too much is inlined into '%s'; compute some of it apart", tensor.name);
     }
     return group;
   }
@@ -252,31 +269,25 @@ class GroupFormer {
     return markings;
   }
 
-  // Adds conditions outside which `value` is `identity`. It looks through a read of another stage,
-  // so that padding and the zeros of a transposed convolution are known even when they are stored.
-  void FindSupport(const Value& value, const Value& identity, const Facts& facts,
-                   std::vector<Condition>& support, bool through_reads = true) const {
-    const bool zero = SameConstant(identity, MakeConstant(identity->type, 0));
-    const auto search = [&](const Value& part) {
-      FindSupport(part, identity, facts, support, through_reads);
-    };
+  // It looks through a read of another stage, so that padding and the zeros of a transposed
+  // convolution are known even when they are stored.
+  void FindSupport(const Value& value, Search& search, bool through_reads = true) const {
+    if (!search.seen.insert(value).second) return;
+    const bool zero = SameConstant(search.identity, MakeConstant(search.identity->type, 0));
     if (value->Is(Op::kSelect)) {
       if (value->operands[0]->kind != Kind::kTest) return;
-      if (!SameConstant(value->operands[2], identity)) return;
+      if (!SameConstant(value->operands[2], search.identity)) return;
       const std::vector<Condition>& conditions = value->operands[0]->conditions;
-      support.insert(support.end(), conditions.begin(), conditions.end());
-    } else if (value->kind == Kind::kMarked ||
+      search.support.insert(search.support.end(), conditions.begin(), conditions.end());
+    } else if (value->kind == Kind::kMarked || (value->Is(Op::kMul) && zero) ||
                (value->Is(Op::kCast) && (zero || Holds(value->type, value->operands[0]->type)))) {
-      search(value->operands[0]);
-    } else if (value->Is(Op::kMul) && zero) {
-      search(value->operands[0]);
-      if (value->operands[1] != value->operands[0]) search(value->operands[1]);
+      for (const Value& operand : value->operands) FindSupport(operand, search, through_reads);
     } else if (value->kind == Kind::kRead && through_reads) {
       const std::optional<Stage>& stage = workload_.tensors[value->id].stage;
       if (!stage || stage->reduction) return;
       const std::vector<bool> none(inlined_.size());
-      FindSupport(Inliner(workload_, none, facts).Body(value->id, value->operands), identity, facts,
-                  support, /*through_reads=*/false);
+      FindSupport(Inliner(workload_, none, search.facts).Body(value->id, value->operands), search,
+                  /*through_reads=*/false);
     }
   }
 

@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "absl/hash/hash.h"
 
 namespace hone {
 namespace {
@@ -13,6 +14,8 @@ using Kind = ValueNode::Kind;
 
 constexpr int kMaxInlineDepth = 32;
 constexpr int kMaxExpansions = 512;
+// Above that of any one stage, and shallow enough for every pass to recurse through.
+constexpr int kMaxValueDepth = 2500;
 
 // Indices stay below this, so that splitting and flattening them cannot overflow. Larger arithmetic
 // is left to wrap like any other.
@@ -26,8 +29,10 @@ bool SameExpr(const ExprNode& a, const ExprNode& b) {
                       }));
 }
 
-bool SameIndex(const Value& a, const Value& b) {
-  return a == b || (a->kind == Kind::kIndex && b->kind == Kind::kIndex && a->index == b->index);
+size_t HashOf(const ExprNode& node) {
+  size_t hash = absl::HashOf(node.kind, node.op, node.id, node.integer);
+  for (const Expr& operand : node.operands) hash = absl::HashOf(hash, HashOf(*operand));
+  return hash;
 }
 
 void ForEachRead(const Stage& stage, absl::FunctionRef<void(const Expr&)> visit) {
@@ -69,11 +74,15 @@ std::vector<TensorId> SourcesOf(const Stage& stage) {
 
 std::vector<std::vector<Expr>> DistinctReads(const Stage& stage, TensorId tensor) {
   std::vector<std::vector<Expr>> reads;
+  absl::flat_hash_map<size_t, std::vector<size_t>> by_hash;
   ForEachRead(stage, [&](const Expr& read) {
     if (read->id != tensor) return;
-    auto same = std::ranges::find_if(reads, [&](auto& set) { return SameExpr(*set[0], *read); });
-    if (same == reads.end()) same = reads.emplace(same);
-    same->push_back(read);
+    std::vector<size_t>& alike = by_hash[HashOf(*read)];
+    for (const size_t known : alike) {
+      if (SameExpr(*reads[known][0], *read)) return reads[known].push_back(read);
+    }
+    alike.push_back(reads.size());
+    reads.push_back({read});
   });
   return reads;
 }
@@ -97,8 +106,16 @@ Value Inliner::Part(const Expr& part, std::span<const Value> axes) {
   return Lower(part, frame);
 }
 
-void Inliner::Provide(TensorId tensor, std::vector<Value> position, Value value) {
-  elements_[tensor].emplace_back(std::move(position), std::move(value));
+Inliner::Place Inliner::PlaceOf(TensorId tensor, std::span<const Value> position) {
+  Place place{tensor, {}};
+  for (const Value& index : position) {
+    place.second.emplace_back(index->index, index->kind == Kind::kIndex ? nullptr : index);
+  }
+  return place;
+}
+
+void Inliner::Provide(TensorId tensor, std::span<const Value> position, Value value) {
+  elements_[PlaceOf(tensor, position)] = std::move(value);
 }
 
 Value Inliner::Lower(const Expr& expr, Frame& frame) {
@@ -132,6 +149,10 @@ Value Inliner::Lower(const Expr& expr, Frame& frame) {
     }
     if (!result) result = MakeOperation(expr->op, std::move(operands));
   }
+  if (result->depth > kMaxValueDepth) {
+    overflowed_ = true;
+    result = MakeConstant(result->type, 0);
+  }
   frame.lowered.emplace(expr.get(), result);
   return result;
 }
@@ -140,7 +161,7 @@ Value Inliner::LowerRead(const Expr& read, Frame& frame) {
   std::vector<Value> position;
   position.reserve(read->operands.size());
   for (const Expr& index : read->operands) position.push_back(Lower(index, frame));
-  Value element = Element(read->id, std::move(position));
+  Value element = Element(read->id, position);
   const auto mark = frame.marks.find(read.get());
   if (mark == frame.marks.end()) return element;
   const auto [id, type] = mark->second;
@@ -152,10 +173,9 @@ Value Inliner::LowerRead(const Expr& read, Frame& frame) {
   return marked;
 }
 
-Value Inliner::Element(TensorId tensor, std::vector<Value> position) {
-  for (const auto& [known, value] : elements_[tensor]) {
-    if (std::ranges::equal(known, position, SameIndex)) return value;
-  }
+Value Inliner::Element(TensorId tensor, const std::vector<Value>& position) {
+  Place place = PlaceOf(tensor, position);
+  if (const auto known = elements_.find(place); known != elements_.end()) return known->second;
   const Type type = workload_.tensors[tensor].type;
   Value value;
   if (!inlined_[tensor]) {
@@ -168,8 +188,7 @@ Value Inliner::Element(TensorId tensor, std::vector<Value> position) {
     value = MakeCast(type, Body(tensor, position));
     --depth_;
   }
-  Provide(tensor, std::move(position), value);
-  return value;
+  return elements_[std::move(place)] = value;
 }
 
 // Wherever the language uses a read's value it is in range. So it is enough to guard or clamp the

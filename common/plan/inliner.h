@@ -44,7 +44,7 @@ class Inliner {
   Value Part(const Expr& part, std::span<const Value> axes);
 
   // Makes later reads of `tensor` at just this position give `value`.
-  void Provide(TensorId tensor, std::vector<Value> position, Value value);
+  void Provide(TensorId tensor, std::span<const Value> position, Value value);
 
   // Whether inlining has grown past what is worth compiling. If so, results are of no use.
   bool overflowed() const { return overflowed_; }
@@ -53,14 +53,17 @@ class Inliner {
   struct Frame;
   Value Lower(const Expr& expr, Frame& frame);
   Value LowerRead(const Expr& read, Frame& frame);
-  Value Element(TensorId tensor, std::vector<Value> position);
+  Value Element(TensorId tensor, const std::vector<Value>& position);
   Value GuardedRead(TensorId tensor, std::vector<Value> position) const;
   Value OnIndices(Op op, const Index& a, const Index& b) const;
 
   const Workload& workload_;
   const std::vector<bool>& inlined_;
   Facts facts_;
-  std::map<TensorId, std::vector<std::pair<std::vector<Value>, Value>>> elements_;
+  // An element, by its tensor and its indices. One that is no Index counts by its identity.
+  using Place = std::pair<TensorId, std::vector<std::pair<Index, Value>>>;
+  static Place PlaceOf(TensorId tensor, std::span<const Value> position);
+  std::map<Place, Value> elements_;
   int depth_ = 0;
   int expansions_ = 0;
   bool overflowed_ = false;

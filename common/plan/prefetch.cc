@@ -47,13 +47,16 @@ absl::Status AddPrefetches(const Step& step, const Value& value, Var loop,
     return Illegal(step, "a prefetch can run at most %d iterations ahead", kMaxDistance);
   }
   std::vector<Address> addresses;
+  bool gathers = false;
   Visit({&value, 1}, [&](const ValueNode& node) {
-    if (node.kind != ValueNode::Kind::kLoad || !node.operands.empty()) return;
+    if (node.kind != ValueNode::Kind::kLoad) return;
+    gathers |= !node.operands.empty();
     const Index ahead = node.index.Substitute(loop, Index::Of(loop) + step.numbers[0]);
     for (Index& line : Lines(ahead, kCacheLineBytes / SizeOf(node.type), inner, plan)) {
       addresses.push_back({node.id, std::move(line)});
     }
   });
+  if (gathers) return Illegal(step, "only a read with plain indices of axes can be prefetched");
   if (addresses.size() > kMaxLines) {
     return Illegal(step,
                    "an iteration of '%s' reads more than %d cache lines of that; prefetch at "

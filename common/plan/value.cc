@@ -80,7 +80,11 @@ Condition WithoutDivision(const Condition& condition) {
 
 }  // namespace
 
-Value MakeValue(ValueNode node) { return std::make_shared<const ValueNode>(std::move(node)); }
+Value MakeValue(ValueNode node) {
+  node.depth = 0;
+  for (const Value& operand : node.operands) node.depth = std::max(node.depth, operand->depth + 1);
+  return std::make_shared<const ValueNode>(std::move(node));
+}
 
 Value MakeConstant(Type type, double number) {
   if (IsFloat(type)) return MakeValue({.kind = Kind::kConstant, .type = type, .real = number});

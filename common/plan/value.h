@@ -44,6 +44,7 @@ struct ValueNode {
   Index index;
   std::vector<Condition> conditions;
   std::vector<Value> operands;
+  int depth = 0;  // Of the operands below it. MakeValue sets it.
 
   bool Is(Op operation) const { return kind == Kind::kOperation && op == operation; }
 };

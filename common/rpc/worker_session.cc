@@ -25,6 +25,10 @@ constexpr absl::Duration kFirstBackOff = absl::Milliseconds(20);
 constexpr absl::Duration kLongestBackOff = absl::Seconds(2);
 constexpr std::chrono::seconds kGoodbyeTimeout(2);
 
+}  // namespace
+
+namespace session {
+
 // One stream to the coordinator.
 class Connection {
  public:
@@ -80,6 +84,13 @@ class HeldLease : public Reporter {
   Connection& connection_;
   std::atomic<bool> cancelled_ = false;
 };
+
+}  // namespace session
+
+namespace {
+
+using session::Connection;
+using session::HeldLease;
 
 bool IsHopeless(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status) ||

@@ -5,4 +5,3 @@ hone_library(hone_queue
                      job.cc jobs.cc ledger.cc past_trials.cc pipeline.cc subject.cc targets.cc tuning.cc
              DEPS hone_host hone_logging hone_messages hone_schedule hone_store hone_target
                   OpenSSL::Crypto)
-hone_compile_as_one(hone_queue)

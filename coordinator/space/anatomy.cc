@@ -1,7 +1,6 @@
 #include "coordinator/space/anatomy.h"
 
 #include <algorithm>
-#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "common/plan/inliner.h"
@@ -23,22 +22,15 @@ Index OffsetOf(const ValueNode& read, const Workload& workload) {
   return offset;
 }
 
-bool IsConstant(const Workload& workload, TensorId id, std::set<TensorId>& seen) {
-  const Tensor& tensor = workload.tensors[id];
-  if (tensor.role != Role::kIntermediate) return tensor.role == Role::kConst;
-  if (!seen.insert(id).second) return true;
-  return std::ranges::all_of(SourcesOf(*tensor.stage),
-                             [&](TensorId source) { return IsConstant(workload, source, seen); });
-}
-
-Operand Describe(std::string name, const Expr& read, const Value& value, const Anatomy& anatomy) {
+Operand Describe(std::string name, const Expr& read, const Value& value, bool constant,
+                 const Anatomy& anatomy) {
   const Tensor& tensor = anatomy.workload.tensors[read->id];
-  Operand operand{std::move(name), tensor.type, VarsOf(value), true, tensor.bytes()};
+  Operand operand{std::move(name), tensor.type, VarsOf(value), constant, tensor.bytes()};
   Index offset;
-  std::set<TensorId> seen;
+
   Visit({&value, 1}, [&](const ValueNode& node) {
     if (node.kind != Kind::kRead) return;
-    operand.constant &= IsConstant(anatomy.workload, node.id, seen);
+
     const Index candidate = OffsetOf(node, anatomy.workload);
     if (candidate.Vars().size() >= offset.Vars().size()) offset = candidate;
   });
@@ -61,20 +53,22 @@ int64_t DivisorOf(const Index& index, AtomKind kind, int axis) {
 
 bool Operand::Varies(int axis) const { return std::ranges::binary_search(axes, axis); }
 
-Anatomy Anatomy::Of(const Workload& workload, const Group& group,
-                    const std::vector<bool>& inlined) {
+Anatomy Anatomy::Of(const Workload& workload, const Group& group, const std::vector<bool>& inlined,
+                    const std::vector<bool>& constant) {
   const Tensor& leader = workload.tensors[group.leader()];
   const Stage& stage = *leader.stage;
-  Anatomy anatomy{workload, group, leader, {}, {}, group.support, 1, 1};
+  Anatomy anatomy{workload, group, leader, {}, {}, group.support, 1, 1, constant[group.leader()]};
   const Facts facts = AxisFacts(stage.axes);
   const std::vector<Value> axes = AxisValues(facts, anatomy.axis_count());
   Inliner inliner(workload, inlined, facts);
   for (const TensorId source : SourcesOf(stage)) {
+    if (anatomy.operands.size() == kMaxOperands) break;
     const std::vector<std::vector<Expr>> reads = DistinctReads(stage, source);
     for (size_t i = 0; i < reads.size() && anatomy.operands.size() < kMaxOperands; ++i) {
       const std::string& name = workload.tensors[source].name;
       anatomy.operands.push_back(Describe(i == 0 ? name : absl::StrCat(name, "@", i + 1),
-                                          reads[i][0], inliner.Part(reads[i][0], axes), anatomy));
+                                          reads[i][0], inliner.Part(reads[i][0], axes),
+                                          constant[source], anatomy));
     }
   }
   Visit(group.Values(), [&](const ValueNode& node) {
@@ -124,6 +118,17 @@ int64_t Anatomy::Period(int axis) const {
     period = std::max(period, DivisorOf(guard.slack, AtomKind::kMod, axis));
   }
   return period < Extent(axis) ? period : 1;
+}
+
+std::vector<bool> ConstantTensors(const Workload& workload) {
+  std::vector<bool> constant;
+  for (const Tensor& tensor : workload.tensors) {
+    constant.push_back(tensor.role == Role::kConst ||
+                       (tensor.role == Role::kIntermediate &&
+                        std::ranges::all_of(SourcesOf(*tensor.stage),
+                                            [&](TensorId source) { return constant[source]; })));
+  }
+  return constant;
 }
 
 double Weight(Op op, Type type) {

@@ -31,8 +31,10 @@ struct Anatomy {
   std::vector<Condition> guards;  // Its conditions on axes.
   int element_bytes;              // Of the values that fill its vectors.
   double work;                    // Roughly, its operations.
+  bool constant;                  // Whether it is computed once, in `prepare`.
 
-  static Anatomy Of(const Workload& workload, const Group& group, const std::vector<bool>& inlined);
+  static Anatomy Of(const Workload& workload, const Group& group, const std::vector<bool>& inlined,
+                    const std::vector<bool>& constant);
 
   int rank() const { return leader.rank(); }
   int axis_count() const { return static_cast<int>(leader.stage->axes.size()); }
@@ -49,6 +51,9 @@ struct Anatomy {
   // The period of the guards' remainders along `axis`: a transposed convolution's stride.
   int64_t Period(int axis) const;
 };
+
+// By TensorId, whether a tensor is a const or an intermediate that depends on nothing else.
+std::vector<bool> ConstantTensors(const Workload& workload);
 
 // The operations that one evaluation of `op` is worth, an addition being 1.
 double Weight(Op op, Type type);

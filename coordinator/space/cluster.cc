@@ -87,6 +87,7 @@ std::vector<Cluster> FindClusters(std::span<const Anatomy> groups, const std::ve
     std::map<int, Following> members = {{host, shared}};
     for (int guest = host; guest-- > 0 && cluster.guests.size() < kMaxGuests;) {
       if (!available[guest] || readings[guest].empty() || StoresOutput(groups[guest])) continue;
+      if (groups[guest].constant != groups[host].constant) continue;
       std::optional<Following> agreed;
       for (const Reading& reading : readings[guest]) {
         const auto reader = members.find(reading.reader);

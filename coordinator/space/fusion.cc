@@ -59,6 +59,7 @@ void Inline(const Workload& workload, bool reread, Schedule& schedule) {
     int depth = 0;
   };
   std::vector<Expansion> expansions(count);
+  const std::vector<bool> constant = ConstantTensors(workload);
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role != Role::kIntermediate || tensor.stage->reduction) continue;
@@ -68,8 +69,10 @@ void Inline(const Workload& workload, bool reread, Schedule& schedule) {
              own.stages + times * expansions[source].stages,
              std::max(own.depth, expansions[source].depth + 1)};
     }
-    const bool pays = times_read[id] <= 1 || own.cost == 0 ||
-                      (own.cost <= kCheap && (reread || times_read[id] <= kFewReads));
+    // A constant is free once stored, though it may be smaller to read what it is made from.
+    const bool few_reads = times_read[id] <= kFewReads && !constant[id];
+    const bool pays = own.cost == 0 || (times_read[id] <= 1 && (reread || !constant[id])) ||
+                      (own.cost <= kCheap && (reread || few_reads));
     if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions) continue;
     if (schedule.stages.try_emplace(id, std::vector<Step>{{.verb = Verb::kInline}}).second) {
       expansions[id] = own;

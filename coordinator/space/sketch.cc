@@ -64,17 +64,16 @@ void Sketch::Parallelize(const Loops& loops, const std::string& shared) const {
   std::vector<int64_t> choices = {0, most};
   if (!loops.empty()) choices.push_back(1);
   const std::string how = knob("PAR", WorthThreads(anatomy_.work, threads_) ? most : 0, choices);
-  if (!loops.empty()) WriteParallel(knob, anatomy_.leader.name, loops, how + " >= 1");
-  if (!shared.empty()) Step("parallel " + shared, how + " == 2");
+  if (!loops.empty()) WriteParallel(knob, anatomy_.leader.name, loops, Exceeds(how, 0));
+  if (!shared.empty()) Step("parallel " + shared, Equals(how, 2));
 }
 
 void WriteParallel(const Knobs& knob, const std::string& stage, const Loops& loops,
                    const std::string& condition) {
   const std::string grain = knob("TAKE", 0, {0, 1, 4, 32});
   const std::string step = Spell("parallel", {loops});
-  knob.writer.Step(stage, step, absl::StrCat(condition, " and ", grain, " == 0"));
-  knob.writer.Step(stage, absl::StrCat(step, " by ", grain),
-                   absl::StrCat(condition, " and ", grain, " > 0"));
+  knob.writer.Step(stage, step, Both(condition, Equals(grain, 0)));
+  knob.writer.Step(stage, absl::StrCat(step, " by ", grain), Both(condition, Exceeds(grain, 0)));
 }
 
 Loops ClusterLoops(const Anatomy& host, const Setting& setting) {

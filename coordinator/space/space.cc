@@ -20,6 +20,8 @@ using Approach = std::function<void(Sketch&)>;
 
 // Rows shorter than this many register tiles lose enough to their tails to try fusing them.
 constexpr int64_t kShortRow = 32;
+// A record must stay within what a schedule's text may be, also in the user's longer names.
+constexpr size_t kMaxTextBytes = 700 << 10;
 
 const Instruction* BestInstruction(const Anatomy& anatomy, const Target& target) {
   if (anatomy.leader.stage->reduction != Op::kAdd) return nullptr;
@@ -89,14 +91,16 @@ class Generator {
         fusion_(fusion),
         ranks_(groups.size()) {
     const std::vector<bool> inlined = InlinedStages(workload, fusion);
+    const std::vector<bool> constant = ConstantTensors(workload);
     for (const Group& group : groups) {
-      groups_.push_back(Anatomy::Of(workload, group, inlined));
+      groups_.push_back(Anatomy::Of(workload, group, inlined, constant));
       free_.push_back(!given.stages.contains(group.leader()));
     }
     std::vector<int> order(groups.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(),
-                             [&](int id) { return free_[id] ? groups_[id].work : 0; });
+    std::ranges::stable_sort(order, std::greater(), [&](int id) {
+      return free_[id] && !groups_[id].constant ? groups_[id].work : 0;
+    });
     for (int rank = 0; rank < std::ssize(order); ++rank) ranks_[order[rank]] = rank;
   }
 
@@ -165,7 +169,7 @@ class Generator {
     if (loops.size() > 1) setting.shared_site = site(loops.end()[-2]);
     if (target_.threads > 1) {
       WriteParallel(knob, Name(cluster.host), loops,
-                    knob("THREADED", WorthThreads(work, target_.threads), {0, 1}));
+                    Equals(knob("PAR", WorthThreads(work, target_.threads), {0, 1}), 1));
     }
     for (const int guest : cluster.guests) {
       settings[guest] = {.clustered = true, .shared_site = setting.shared_site};
@@ -222,7 +226,7 @@ std::vector<Template> GenerateSpace(const Workload& workload, const Target& targ
   std::vector<Template> templates;
   std::set<std::string> seen;
   for (const std::string& text : texts) {
-    if (!seen.insert(text).second) continue;
+    if (text.size() > space::kMaxTextBytes || !seen.insert(text).second) continue;
     templates.push_back((given ? given->CompletedBy(parse(text)) : parse(text)).CompletedBy(plain));
   }
   return templates;

@@ -7,7 +7,7 @@ namespace hone::space {
 namespace {
 
 // The loops that are parts of one axis, and the upper bounds on them.
-struct Ladder {
+struct Radix {
   std::vector<Var> loops;  // Largest step first.
   std::vector<const Condition*> bounds;
 };
@@ -19,33 +19,33 @@ bool IsUpperBound(const Condition& condition) {
 }
 
 // The outer tails of an axis come later in a domain, and involve the loops of the inner ones.
-std::vector<Ladder> LaddersOf(const Nest& nest) {
-  std::vector<Ladder> ladders;
+std::vector<Radix> RadicesOf(const Nest& nest) {
+  std::vector<Radix> radices;
   for (const Condition& bound : nest.domain) {
     if (!IsUpperBound(bound) || bound.slack.terms().empty()) continue;
-    auto ladder = std::ranges::find_if(
-        ladders, [&](const Ladder& known) { return bound.slack.Uses(known.loops.back()); });
-    if (ladder == ladders.end()) ladder = ladders.emplace(ladder);
-    ladder->bounds.push_back(&bound);
-    if (bound.slack.terms().size() <= ladder->loops.size()) continue;
-    ladder->loops = bound.slack.Vars();
-    std::ranges::sort(ladder->loops, {}, [&](Var var) { return *bound.slack.Stride(var); });
+    auto radix = std::ranges::find_if(
+        radices, [&](const Radix& known) { return bound.slack.Uses(known.loops.back()); });
+    if (radix == radices.end()) radix = radices.emplace(radix);
+    radix->bounds.push_back(&bound);
+    if (bound.slack.terms().size() <= radix->loops.size()) continue;
+    radix->loops = bound.slack.Vars();
+    std::ranges::sort(radix->loops, {}, [&](Var var) { return *bound.slack.Stride(var); });
   }
-  return ladders;
+  return radices;
 }
 
-// Counts tiles by their size along the ladder. All iterations of a loop but its last are alike.
-void Count(const Plan& plan, const Ladder& ladder, size_t rung, const std::vector<int64_t>& slacks,
+// Counts tiles by their size along the radix. All iterations of a loop but its last are alike.
+void Count(const Plan& plan, const Radix& radix, size_t digit, const std::vector<int64_t>& slacks,
            double times, std::map<int64_t, double>& sizes) {
-  if (rung == ladder.loops.size()) {
+  if (digit == radix.loops.size()) {
     sizes[0] += times;
     return;
   }
-  const Var var = ladder.loops[rung];
+  const Var var = radix.loops[digit];
   int64_t trips = plan.loops[var].extent;
   std::vector<int64_t> steps;
   for (size_t i = 0; i < slacks.size(); ++i) {
-    steps.push_back(-*ladder.bounds[i]->slack.Stride(var));
+    steps.push_back(-*radix.bounds[i]->slack.Stride(var));
     if (steps[i] > 0) trips = std::min(trips, slacks[i] / steps[i] + 1);
   }
   if (plan.loops[var].InTile()) {
@@ -53,10 +53,10 @@ void Count(const Plan& plan, const Ladder& ladder, size_t rung, const std::vecto
     return;
   }
   if (trips > 1)
-    Count(plan, ladder, rung + 1, slacks, times * static_cast<double>(trips - 1), sizes);
+    Count(plan, radix, digit + 1, slacks, times * static_cast<double>(trips - 1), sizes);
   std::vector<int64_t> last = slacks;
   for (size_t i = 0; i < last.size(); ++i) last[i] -= steps[i] * (trips - 1);
-  Count(plan, ladder, rung + 1, last, times, sizes);
+  Count(plan, radix, digit + 1, last, times, sizes);
 }
 
 }  // namespace
@@ -66,20 +66,20 @@ std::vector<TileShape> TileShapesOf(const Plan& plan, const Share& share, bool r
   const std::span<const Var> tile = std::span(nest.loops).subspan(plan.TileDepth(nest));
   std::vector<TileShape> shapes = {{{}, 1}};
   for (const Var var : tile) shapes[0].extents.push_back(plan.loops[var].extent);
-  for (const Ladder& ladder : LaddersOf(nest)) {
-    const bool own = std::ranges::count(nest.loops, ladder.loops.back()) > 0;
-    if ((own && plan.loops[ladder.loops.back()].reduces) != reduced) continue;
+  for (const Radix& radix : RadicesOf(nest)) {
+    const bool own = std::ranges::count(nest.loops, radix.loops.back()) > 0;
+    if ((own && plan.loops[radix.loops.back()].reduces) != reduced) continue;
     std::vector<int64_t> slacks;
-    for (const Condition* bound : ladder.bounds) slacks.push_back(bound->slack.constant());
+    for (const Condition* bound : radix.bounds) slacks.push_back(bound->slack.constant());
     // A thread that gets one block takes as long as the first, and largest, does.
-    const size_t top = std::ranges::find(share.loops, ladder.loops[0]) - share.loops.begin();
+    const size_t top = std::ranges::find(share.loops, radix.loops[0]) - share.loops.begin();
     const size_t first = top < share.loops.size() && share.trips[top] <= 1 &&
-                         plan.loops[ladder.loops[0]].IsConcurrent();
+                         plan.loops[radix.loops[0]].IsConcurrent();
     std::map<int64_t, double> sizes;
-    Count(plan, ladder, first, slacks, 1, sizes);
+    Count(plan, radix, first, slacks, 1, sizes);
     double nominal = 1;
     size_t cut = tile.size();
-    for (const Var var : std::span(ladder.loops).subspan(first)) {
+    for (const Var var : std::span(radix.loops).subspan(first)) {
       cut = std::ranges::find(tile, var) - tile.begin();
       if (cut < tile.size()) break;
       nominal *= static_cast<double>(plan.loops[var].extent);

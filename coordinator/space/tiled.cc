@@ -19,7 +19,9 @@ using absl::StrCat;
 
 // A reduced axis no longer than this is a window's: it is unrolled whole, or not at all.
 constexpr int64_t kMaxTaps = 8;
-constexpr int64_t kBlocksPerThread = 4;
+constexpr int64_t kUsualHeight = 6;
+constexpr int64_t kTasksPerThread = 4;
+constexpr double kSmallCopyBytes = 32 << 20;
 constexpr int64_t kMinDepthBlock = 16;
 
 class TiledSketcher {
@@ -70,10 +72,19 @@ class TiledSketcher {
 
   int64_t Steps(int axis) const { return CeilDiv(sketch_.Extent(axis), anatomy_.Period(axis)); }
 
+  // The columns within which no operand jumps. A constant is packed, so it never does.
+  int64_t ColumnRun() const {
+    const bool jumps = std::ranges::any_of(anatomy_.operands, [&](const Operand& operand) {
+      return !operand.constant && !operand.strides[tiling_.column];
+    });
+    const int64_t run = anatomy_.RunLength(tiling_.column);
+    return jumps && run > 2 ? run : sketch_.Extent(tiling_.column);
+  }
+
   void SizeTile() {
     const int64_t registers = sketch_.hardware().vector_registers;
     const int64_t rows = rows_.empty() ? 1 : Steps(rows_.back());
-    const int64_t vectors = CeilDiv(anatomy_.RunLength(tiling_.column), sketch_.lanes());
+    const int64_t vectors = CeilDiv(ColumnRun(), sketch_.lanes());
     const int64_t spare = tiling_.instruction && tiling_.instruction->features[0].empty() ? 2 : 1;
     const int64_t width = std::min(vectors, rows < 3 ? registers / 4 : registers / 8);
     const int64_t height = std::min(rows, (registers - width - spare) / width);
@@ -89,12 +100,15 @@ class TiledSketcher {
   }
 
   void SplitColumns() {
-    const int64_t run = anatomy_.RunLength(tiling_.column);
+    const int64_t run = ColumnRun();
     const std::string tile = StrCat(width_, " * ", sketch_.lanes());
     const int64_t most = CeilDiv(run, sketch_.lanes());
-    const bool only_columns = rows_.empty() && batches_.empty();
+    int64_t tasks = sketch_.Extent(tiling_.column) / run;
+    for (const int axis : batches_) tasks *= sketch_.Extent(axis);
+    for (const int axis : rows_)
+      tasks *= axis == rows_.back() ? CeilDiv(Steps(axis), kUsualHeight) : Steps(axis);
     const std::string parts =
-        knob_("NB", only_columns ? sketch_.threads() : 1, Ladder(most, sketch_.threads()));
+        knob_("NB", CeilDiv(sketch_.threads(), tasks), Ladder(most, sketch_.threads()));
     std::vector<std::string> factors = {PartSize(run, parts, tile), tile};
     if (run < sketch_.Extent(tiling_.column)) factors.insert(factors.begin(), StrCat(run));
     const Loops loops = sketch_.Split(tiling_.column, factors);
@@ -119,7 +133,7 @@ class TiledSketcher {
                                             : size;
       tasks *= Steps(axis);
       const bool outside = !blocked;
-      const bool cut = !blocked && (tasks >= kBlocksPerThread * sketch_.threads() || !size.empty());
+      const bool cut = !blocked && (tasks >= kTasksPerThread * sketch_.threads() || !size.empty());
       std::vector<std::string> factors;
       if (cut) {
         const std::string parts =
@@ -168,14 +182,14 @@ class TiledSketcher {
       reduced_.push_back(deep_loop_);
       if (tiling_.instruction) tile_.push_back(loops[2]);
       const std::string unroll = knob_("KU", 2, {1, 2, 4});
-      sketch_.Step(StrCat("unroll ", deep_loop_, " by ", unroll), unroll + " > 1");
+      sketch_.Step(StrCat("unroll ", deep_loop_, " by ", unroll), Exceeds(unroll, 1));
     }
     if (taps.empty()) return;
     std::vector<int64_t> counts = UpTo(std::ssize(taps));
     counts.push_back(0);
     const std::string unrolled = knob_("TAPS", 1, counts);
     for (size_t i = 0; i < taps.size(); ++i) {
-      sketch_.Step("unroll " + taps.end()[-1 - i], StrCat(unrolled, " > ", i));
+      sketch_.Step("unroll " + taps.end()[-1 - i], Exceeds(unrolled, static_cast<int64_t>(i)));
     }
   }
 
@@ -183,30 +197,26 @@ class TiledSketcher {
     Loops deep_last = reduced_;
     std::ranges::stable_partition(deep_last,
                                   [&](const std::string& loop) { return loop != deep_loop_; });
-    const std::string deep_inside = deep_last == reduced_ ? "" : knob_("DEEP", 0, {0, 1});
-    rows_inside_ = row_tiles_.empty() ? "1" : knob_("RI", 0, {0, 1});
-    for (const bool rows_inside : {false, true}) {
-      const Loops first = rows_inside ? Loops{column_tiles_} : row_tiles_;
-      const Loops second = rows_inside ? row_tiles_ : Loops{column_tiles_};
-      if (row_tiles_.empty() && !rows_inside) continue;
-      const std::string chosen =
-          row_tiles_.empty() ? "1" : StrCat(rows_inside_, " == ", rows_inside);
-      sketch_.Order({blocks_, depth_blocks_, phases_, first, second, reduced_, tile_},
-                    deep_inside.empty() ? chosen : StrCat(chosen, " and ", deep_inside, " == 0"));
-      if (deep_inside.empty()) continue;
-      sketch_.Order({blocks_, depth_blocks_, phases_, first, second, deep_last, tile_},
-                    StrCat(chosen, " and ", deep_inside, " == 1"));
+    const std::string deep_inside = deep_last == reduced_ ? "0" : knob_("DEEP", 0, {0, 1});
+    const std::string rows_inside = row_tiles_.empty() ? "0" : knob_("RI", 0, {0, 1});
+    const Loops tiles[2] = {row_tiles_, {column_tiles_}};
+    for (const int rows : {0, 1}) {
+      for (const int deep : {0, 1}) {
+        sketch_.Order({blocks_, depth_blocks_, phases_, tiles[rows], tiles[1 - rows],
+                       deep == 0 ? reduced_ : deep_last, tile_},
+                      Both(Equals(rows_inside, rows), Equals(deep_inside, deep)));
+      }
     }
     sketch_.Step(Spell("registers", {tile_}));
     sketch_.Step("vector " + vector_);
     if (!borders_.empty()) {
-      const std::string peel = knob_("PEEL", 1, {0, 1});
+      const std::string peel = Equals(knob_("PEEL", 1, {0, 1}), 1);
       sketch_.Step(Spell("peel", {borders_}), peel);
       if (!phases_.empty()) sketch_.Step("unroll " + phases_.back(), peel);
     }
     const int64_t tile_elements = sketch_.hardware().vector_registers * sketch_.lanes();
     const bool few_tiles =
-        anatomy_.leader.elements() < tile_elements * kBlocksPerThread * sketch_.threads();
+        anatomy_.leader.elements() < tile_elements * kTasksPerThread * sketch_.threads();
     sketch_.Parallelize(blocks_, few_tiles && !depth_blocks_.empty() ? depth_blocks_[0] : "");
   }
 
@@ -231,9 +241,14 @@ class TiledSketcher {
     const std::string widening = Widening(operand);
     const std::string pack = "pack " + operand.name;
     if (operand.constant) {
-      const std::string wide = widening.empty() ? "1" : knob_("WIDE" + letter, 1, {0, 1});
-      sketch_.Step(StrCat(pack, widening, " once"), wide);
-      if (!widening.empty()) sketch_.Step(pack + " once", wide + " == 0");
+      double copied = SizeOf(operand.type);
+      for (const Var axis : operand.axes) copied *= static_cast<double>(anatomy_.Extent(axis));
+      const bool pays =
+          copied <= kSmallCopyBytes || (reused && copied <= static_cast<double>(operand.bytes));
+      const int64_t widest = widening.empty() ? 1 : 2;
+      const std::string once = knob_("ONCE" + letter, pays ? widest : 0, {0, 1, widest});
+      sketch_.Step(pack + " once", Equals(once, 1));
+      if (widest == 2) sketch_.Step(StrCat(pack, widening, " once"), Equals(once, 2));
     } else {
       const std::string block = depth_blocks_.empty() ? blocks_.back() : depth_blocks_[0];
       std::vector<std::string> sites = {"at " + block, sketch_.setting().shared_site};
@@ -246,13 +261,14 @@ class TiledSketcher {
       choices.push_back(0);
       const std::string site = knob_("PACK" + letter, needed ? 1 : 0, choices);
       for (size_t i = 0; i < sites.size(); ++i) {
-        sketch_.Step(StrCat(pack, widening, " ", sites[i]), StrCat(site, " == ", i + 1));
+        sketch_.Step(StrCat(pack, widening, " ", sites[i]),
+                     Equals(site, static_cast<int64_t>(i) + 1));
       }
     }
     if (column && !deep_loop_.empty() && operand.bytes > sketch_.hardware().l2_bytes / 2) {
       const std::string ahead = knob_("AHEAD" + letter, 0, {0, 8, 32});
       sketch_.Step(StrCat("prefetch ", operand.name, " at ", deep_loop_, " by ", ahead),
-                   ahead + " > 0");
+                   Exceeds(ahead, 0));
     }
   }
 
@@ -266,7 +282,7 @@ class TiledSketcher {
   std::string width_;
   std::string height_;
   std::string planes_;
-  std::string rows_inside_;
+
   Loops blocks_;
   Loops depth_blocks_;
   Loops phases_;  // Within one period of the guards.

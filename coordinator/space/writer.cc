@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <numeric>
 
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 
@@ -11,6 +12,7 @@ namespace hone::space {
 namespace {
 
 constexpr int kMaxPartsWithKnobs = 8;
+constexpr const char* kNever = "0";
 
 int64_t Nearest(const std::vector<int64_t>& values, int64_t wanted) {
   return std::ranges::min(values, {}, [&](int64_t value) { return std::abs(value - wanted); });
@@ -34,9 +36,8 @@ void TemplateWriter::Require(const std::string& condition) {
 
 void TemplateWriter::Step(const std::string& stage, const std::string& step,
                           const std::string& condition) {
-  if (step.empty() || condition == "0") return;
-  const bool always = condition.empty() || condition == "1";
-  absl::StrAppend(&steps_[stage], "  ", step, always ? "" : " if " + condition, "\n");
+  if (step.empty() || condition == kNever) return;
+  absl::StrAppend(&steps_[stage], "  ", step, condition.empty() ? "" : " if " + condition, "\n");
 }
 
 std::string TemplateWriter::Text() const {
@@ -49,6 +50,23 @@ std::string Knobs::operator()(const std::string& name, int64_t initial,
                               std::vector<int64_t> values) const {
   if (rank >= kMaxPartsWithKnobs) values = {Nearest(values, initial)};
   return writer.Knob(rank == 0 ? name : absl::StrCat(name, rank + 1), initial, std::move(values));
+}
+
+std::string Equals(const std::string& knob, int64_t value) {
+  int64_t fixed = 0;
+  if (absl::SimpleAtoi(knob, &fixed)) return fixed == value ? "" : kNever;
+  return absl::StrCat(knob, " == ", value);
+}
+
+std::string Exceeds(const std::string& knob, int64_t value) {
+  int64_t fixed = 0;
+  if (absl::SimpleAtoi(knob, &fixed)) return fixed > value ? "" : kNever;
+  return absl::StrCat(knob, " > ", value);
+}
+
+std::string Both(const std::string& a, const std::string& b) {
+  if (a == kNever || b == kNever) return kNever;
+  return a.empty() ? b : b.empty() ? a : absl::StrCat(a, " and ", b);
 }
 
 std::vector<int64_t> UpTo(int64_t last) {

@@ -35,6 +35,12 @@ struct Knobs {
                          std::vector<int64_t> values) const;
 };
 
+// Conditions of steps, on what Knob returned. One that always holds is empty, and a step whose
+// condition never does is not written.
+std::string Equals(const std::string& knob, int64_t value);
+std::string Exceeds(const std::string& knob, int64_t value);
+std::string Both(const std::string& a, const std::string& b);
+
 // 1, 2, ... up to `last`.
 std::vector<int64_t> UpTo(int64_t last);
 

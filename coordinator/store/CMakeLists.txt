@@ -3,4 +3,3 @@ pkg_check_modules(DATABASES REQUIRED IMPORTED_TARGET GLOBAL sqlite3 libpqxx libp
 hone_library(hone_store
              SOURCES database.cc postgres_driver.cc records.cc schema.cc sqlite_driver.cc store.cc
              DEPS hone_base hone_proto PkgConfig::DATABASES)
-hone_compile_as_one(hone_store)

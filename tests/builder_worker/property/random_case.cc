@@ -190,7 +190,9 @@ class FreeScheduler {
     if (dice_.OneIn(2)) {
       const int first = dice_.OneIn(4) ? dice_.Between(0, last) : 0;
       const int end = std::min(last, first + dice_.Between(0, 2)) + 1;
-      Try(id, {{.verb = Verb::kParallel, .loops = {outer.begin() + first, outer.begin() + end}}});
+      Step parallel{.verb = Verb::kParallel, .loops = {outer.begin() + first, outer.begin() + end}};
+      if (dice_.OneIn(2)) parallel.numbers = {dice_.Between(1, 3)};
+      Try(id, {parallel});
     }
     while (dice_.OneIn(3)) {
       Step unroll{.verb = Verb::kUnroll, .loops = {dice_.Pick(outer)}};

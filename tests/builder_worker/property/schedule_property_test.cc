@@ -90,16 +90,23 @@ TEST(SchedulePropertyTest, EveryLegalScheduleComputesTheWorkload) {
   }
 }
 
-TEST(SchedulePropertyTest, TheDefaultCasesUseEveryStepOfACpu) {
+TEST(SchedulePropertyTest, TheDefaultCasesUseTheSpaceAndEveryStepOfACpu) {
   std::map<Verb, int> cases;
+  int generated = 0;
   for (uint64_t seed = 0; seed < kDefaultCases; ++seed) {
     std::set<Verb> verbs;
+    bool from_text = false;
     const Case test = RandomCase(seed);
     for (const auto& [stage, steps] : test.schedule.stages) {
-      for (const Step& step : steps) verbs.insert(step.verb);
+      for (const Step& step : steps) {
+        verbs.insert(step.verb);
+        from_text |= step.line > 0;
+      }
     }
     for (const Verb verb : verbs) ++cases[verb];
+    generated += from_text ? 1 : 0;
   }
+  EXPECT_GE(generated, kDefaultCases / 3);
   for (int number = 0; number <= static_cast<int>(Verb::kPrefetch); ++number) {
     const auto verb = static_cast<Verb>(number);
     EXPECT_GE(cases[verb], verb == Verb::kInstruction ? 2 : 8) << VerbName(verb);

@@ -60,10 +60,10 @@ class FakeSearch : public Search {
   int observed_ = 0;
 };
 
-int KnobOf(const v1::Candidate& candidate) { return std::stoi(candidate.kernel().shared_object()); }
+int KnobIn(const v1::Candidate& candidate) { return std::stoi(candidate.kernel().shared_object()); }
 
 double SecondsOf(const v1::Candidate& candidate) {
-  return 1e-3 * (1 + std::abs(KnobOf(candidate) - kFastest));
+  return 1e-3 * (1 + std::abs(KnobIn(candidate) - kFastest));
 }
 
 }  // namespace
@@ -144,7 +144,7 @@ LeaseHandler FakeRunner(Fault fault) {
     const auto passes = [&](const v1::Candidate& candidate) {
       measurement.Clear();
       measurement.set_candidate_id(candidate.id());
-      measurement.set_outcome(fault ? fault(KnobOf(candidate), reporter) : v1::OUTCOME_OK);
+      measurement.set_outcome(fault ? fault(KnobIn(candidate), reporter) : v1::OUTCOME_OK);
       if (measurement.outcome() == v1::OUTCOME_OK) return true;
       measurement.set_message("planted");
       if (!reporter.Cancelled()) reporter.Send(report);

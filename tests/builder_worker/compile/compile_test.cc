@@ -1,0 +1,271 @@
+// Hand-written schedules on awkward extents, compared on every element with the interpreter.
+
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "absl/strings/str_split.h"
+#include "common/plan/plan.h"
+#include "coordinator/space/space.h"
+#include "tests/builder_worker/compile/cases.h"
+
+namespace hone {
+namespace {
+
+using testing::HasSubstr;
+using Params = std::map<std::string, std::string>;
+
+// A case's parameters are written as on a command line.
+Case CaseOf(const std::string& source, const char* params, const std::string& schedule,
+            const std::string& model) {
+  const Params values = absl::StrSplit(params, absl::ByAnyChar(" ="), absl::SkipEmpty());
+  return hone::CaseOf(source, values, schedule, Must(ParseTarget("cpu:" + model + ":threads=3")));
+}
+
+std::string Show(const Case& test, KernelForm form) {
+  return Must(ShowKernel(test.workload, test.schedule, test.target, form));
+}
+
+// Plain LLVM for one of Intel's sums of products: `depth` of them for each of `lanes` results.
+std::string SumOfProducts(int lanes, int depth, const char* widen_a) {
+  std::string text = absl::StrCat("%wa = ", widen_a, " <$W x $T> %a to <$W x i32>\n",
+                                  "%wb = sext <$W x $T> %b to <$W x i32>\n"
+                                  "%p = mul <$W x i32> %wa, %wb\n");
+  for (int step = 0; step < depth; ++step) {
+    std::vector<std::string> picked;
+    picked.reserve(lanes);
+    for (int lane = 0; lane < lanes; ++lane)
+      picked.push_back(absl::StrCat("i32 ", lane * depth + step));
+    absl::StrAppend(&text, "%p", step, " = shufflevector <$W x i32> %p, <$W x i32> poison, $V <",
+                    absl::StrJoin(picked, ", "), ">\n");
+    absl::StrAppend(&text, "%s", step + 1, " = add $V %s", step, ", %p", step, "\n");
+  }
+  return absl::StrCat(text, "ret $V %s", depth, "\n}\n");
+}
+
+// The instructions that the emitter names and AVX2 lacks, as functions.
+std::string StandIns() {
+  std::string text = R"(
+define internal <16 x float> @plain.mask.scalef.ps.512(<16 x float> %x, <16 x float> %n,
+                                                       <16 x float> %other, i16 %bits, i32 %mode) {
+  %wide_n = fpext <16 x float> %n to <16 x double>
+  %power = call <16 x double> @llvm.exp2.v16f64(<16 x double> %wide_n)
+  %wide = fpext <16 x float> %x to <16 x double>
+  %product = fmul <16 x double> %wide, %power
+  %result = fptrunc <16 x double> %product to <16 x float>
+  %mask = bitcast i16 %bits to <16 x i1>
+  %chosen = select <16 x i1> %mask, <16 x float> %result, <16 x float> %other
+  ret <16 x float> %chosen
+}
+)";
+  const auto add = [&](const std::string& head, int lanes, int depth, const char* widen_a) {
+    text += absl::StrReplaceAll(head + SumOfProducts(lanes, depth, widen_a),
+                                {{"$V", absl::StrCat("<", lanes, " x i32>")},
+                                 {"$W", absl::StrCat(lanes * depth)},
+                                 {"$T", absl::StrCat("i", 32 / depth)},
+                                 {"$B", absl::StrCat(32 * lanes)}});
+  };
+  add("define internal $V @plain.pmaddw.d.$B(<$W x $T> %a, <$W x $T> %b) {\n"
+      "%s0 = freeze $V zeroinitializer\n",
+      16, 2, "sext");
+  for (const int lanes : {4, 8, 16}) {
+    add("define internal $V @plain.vpdpbusd.$B($V %s0, $V %x, $V %y) {\n"
+        "%a = bitcast $V %x to <$W x $T>\n%b = bitcast $V %y to <$W x $T>\n",
+        lanes, 4, "zext");
+  }
+  return text;
+}
+
+// Empty assembly pins accumulators to registers, of which AVX2 has too few and too narrow. This
+// turns a line that calls it into a call of a new function that returns its arguments.
+std::string Unpinned(const std::string& line, std::string& functions) {
+  const size_t end = line.find(" asm sideeffect \"\",");
+  if (end == std::string::npos) return line;
+  const size_t start = line.find_first_of("{<", line.find("call "));
+  const std::string result = line.substr(start, end - start);
+  const std::string name = absl::StrCat(" @same", functions.size());
+  std::vector<std::string> parameters;
+  std::string body;
+  std::string value = "poison";
+  for (const absl::string_view type :
+       absl::StrSplit(result, absl::ByAnyChar("{,}"), absl::SkipEmpty())) {
+    const size_t i = parameters.size();
+    parameters.push_back(absl::StrCat(type, " %a", i));
+    absl::StrAppend(&body, "%r", i, " = insertvalue ", result, " ", value, ", ", parameters[i],
+                    ", ", i, "\n");
+    value = absl::StrCat("%r", i);
+  }
+  if (parameters.size() == 1) body = "%r0 = freeze " + parameters[0] + "\n";
+  absl::StrAppend(&functions, "define internal ", result, name, "(", absl::StrJoin(parameters, ","),
+                  ") {\n", body, "ret ", result, " ", value, "\n}\n");
+  return line.substr(0, end) + name + line.substr(line.find('(', end));
+}
+
+// A kernel that this host cannot run is compiled from its LLVM form for AVX2 instead. That keeps
+// its vectors, masks and layouts, and tests all but LLVM's own choice of instructions.
+LoadedKernel BuildForHost(const Case& test) {
+  if (CanRun(HostTarget(), test.target)) return Must(Build(test));
+  std::string text;
+  std::string functions = StandIns();
+  const std::string original = Show(test, KernelForm::kLlvm);
+  for (const absl::string_view line : absl::StrSplit(original, '\n')) {
+    if (line.find("declare") == 0 && line.find("@llvm.x86.avx512.") != line.npos) continue;
+    absl::StrAppend(&text, Unpinned(std::string(line), functions), "\n");
+  }
+  absl::StrReplaceAll({{"@llvm.x86.avx512.", "@plain."},
+                       {"\"target-features\"", "\"unused\""},
+                       {"\"target-cpu\"", "\"also-unused\""}},
+                      &text);
+  KernelObject object = Must(CompileKernel(test.workload, test.schedule, test.target));
+  object.code = CompileWith("'" HONE_LLC "' -mcpu=x86-64-v3 -relocation-model=pic -filetype=obj",
+                            text + functions);
+  return Must(LoadKernel(object));
+}
+
+// On every x86-64, on AVX2 and on AVX-512.
+void ExpectRight(const std::string& source, const char* params, const std::string& schedule) {
+  for (const char* model : {"x86-64", "x86-64-v3", "icelake-server"}) {
+    const Case test = CaseOf(source, params, schedule, model);
+    EXPECT_THAT(Check(test, BuildForHost(test)), IsOk()) << test.Description();
+  }
+}
+
+class CompileTest : public testing::Test {
+  void SetUp() override {
+    if (!CanRun(HostTarget(), Must(ParseTarget("cpu:x86-64-v3")))) GTEST_SKIP() << "needs AVX2";
+  }
+};
+
+constexpr const char* kWidening = R"(
+Dot: split i by 3; split j by 2*lanes; split k by DEPTH; order j.0 i.0 k.0 i.1 j.1 k.1
+     registers i.1 j.1 k.1; vector j.1; instruction NAME; PACK
+Y: epilogue of Dot)";
+
+TEST_F(CompileTest, WideningProductsAreExact) {
+  struct Row {
+    const char *model, *instruction, *depth, *pack, *assembly;
+  };
+  for (const Row& row : {
+           Row{"x86-64", "dot2_i16", "2", "", "pmaddwd"},
+           Row{"x86-64:features=avx", "dot2_i16", "2", "", "vpmaddwd"},
+           Row{"x86-64:features=avx512vnni", "dot4_u8_i8", "4", "", "vpdpbusd\t%ymm"},
+           Row{"x86-64-v3", "dot2_i16", "2", "pack W as i16 once; pack X as i16 at i.0",
+               "vpmaddwd"},
+           Row{"x86-64-v4", "dot2_i16", "4", "pack W once", "vpmaddwd\t%zmm"},
+           Row{"alderlake", "dot4_u8_i8", "4", "pack W once", "{vex}\tvpdpbusd"},
+           Row{"znver4", "dot4_u8_i8", "8", "pack W once", "vpdpbusd\t%zmm"},
+           Row{"icelake-server", "dot4_u8_i8", "4", "", "vpdpbusd\t%zmm"},
+       }) {
+    const std::string schedule =
+        absl::StrReplaceAll(kWidening, {{"NAME", row.instruction},
+                                        {"DEPTH", row.depth},
+                                        {"; PACK", absl::StrCat("\n", row.pack)}});
+    const Case test = CaseOf("dense_int8", "M=7 N=37 K=67", schedule, row.model);
+    SCOPED_TRACE(test.Description());
+    EXPECT_THAT(Show(test, KernelForm::kAssembly), HasSubstr(row.assembly));
+    const LoadedKernel kernel = BuildForHost(test);
+    EXPECT_THAT(Check(test, kernel), IsOk());
+    // Two products of 255 and -128 are past the 16 bits in which a pair's sum would saturate.
+    EXPECT_THAT(RunOnce(test, kernel, {.integers = {-128, 255}, .extremes = 0.9}, true), IsOk());
+  }
+}
+
+TEST_F(CompileTest, PackedProductWithTailsAtEveryLevel) {
+  ExpectRight("matmul", "B=2 M=13 N=71 K=23", R"(
+Z: split i by 5; split j by 48, 2*lanes; split k by 9; order b j.0 k.0 i.0 j.1 k.1 i.1 j.2
+   parallel b j.0; registers i.1 j.2; vector j.2; pack Y at k.0; pack X at i.0)");
+}
+
+TEST_F(CompileTest, PrepackedConstantAndTransposingPack) {
+  ExpectRight(R"(input X: f32[19, 21]
+const W: f16[35, 21]
+Scaled[j:35, k:21] = f32(W[j, k]) * 2
+output Z[i:19, j:35] = sum[k:21](X[i, k] * Scaled[j, k]))",
+              "", R"(Scaled: inline
+Z: split i by lanes; split j by 3; order i.0 j.0 k j.1 i.1; registers j.1 i.1; vector i.1
+   pack Scaled once; pack X at root)");
+}
+
+TEST_F(CompileTest, ReductionsSplitOverThreadsAndLanes) {
+  ExpectRight(R"(input X: f32[3, 1001]
+output Sum[i:3] = sum[k:1001](X[i, k])
+output Most[i:3] = max[k:1001](X[i, k] - 9))",
+              "", R"(Sum: split k by 300, 2*lanes; parallel k.0; vector k.2
+Most: split k by 3*lanes; vector k.1)");
+}
+
+TEST_F(CompileTest, PeeledBordersOfAnInlinedPadding) {
+  ExpectRight(R"(input X: f32[9, 53]
+const W: f32[3, 3]
+Pad[y:11, x:55] = X[y - 1, x - 1] if 1 <= y <= 9 and 1 <= x <= 53 else 0
+output Z[y:9, x:53] = sum[r:3, s:3](Pad[y + r, x + s] * W[r, s]))",
+              "", "Pad: inline\nZ: split x by lanes; vector x.1; peel y x.0; unroll s");
+}
+
+TEST_F(CompileTest, TransposedLoadsAndStoresOfEachWidth) {
+  for (const std::string type : {"u8", "i16", "f32", "f64"}) {
+    ExpectRight("input X: " + type +
+                    "[19, 37]\noutput A[i:37, j:19] = X[j, i] + 1\n"
+                    "output B[i:37, j:19] = X[j, i] + 2",
+                "", R"(A: split i by 16; split j by 16; registers i.1 j.1; vector j.1
+B: split i by 16; split j by 16; registers i.1 j.1; vector i.1)");
+  }
+}
+
+TEST_F(CompileTest, ExponentialsFromUnderflowToOverflow) {
+  ExpectRight("input X: f32[999] in -120..100\noutput Y[i:999] = exp(X[i])", "",
+              "Y: split i by lanes; vector i.1");
+}
+
+// HONE_WIDE_CASES sets how many cases run.
+TEST_F(CompileTest, RandomSchedulesAreRightInSixteenLanes) {
+  const char* set = std::getenv("HONE_WIDE_CASES");
+  const uint64_t cases = set != nullptr ? std::stoull(set) : 15;
+  for (uint64_t seed = 0; seed < cases; ++seed) {
+    Case test = RandomCase(seed);
+    test.target = Must(ParseTarget(absl::StrCat("cpu:znver4:threads=", test.target.threads)));
+    if (!MakePlan(test.workload, test.schedule, test.target).ok()) continue;
+    EXPECT_THAT(Check(test, BuildForHost(test)), IsOk()) << test.Description();
+  }
+}
+
+TEST_F(CompileTest, GeneratedSchedulesAreRightOnOtherMachines) {
+  const char* const kRows[][2] = {
+      {"conv1d", "L=21 CI=5 CO=33"},
+      {"conv2d", "H=9 W=9 CI=4 CO=36 R=3 P=1 G=2"},
+      {"conv2d_bn_relu", "H=9 W=9 CO=17 R=3 P=1"},
+      {"conv2d_nchw_relu", "H=5 W=5 CI=3 CO=33"},
+      {"conv2d_transpose", "H=3 W=3 CI=5 CO=17"},
+      {"conv3d", "T=3 H=5 W=5 CO=17 R=3 P=1"},
+      {"capsule", "H=3 W=3 CI=2 CO=17"},
+      {"depthwise", "H=7 W=7 C=19"},
+      {"matmul", "M=15 N=37 K=9"},
+      {"norm", "M=5 N=67"},
+      {"softmax", "M=5 N=67"},
+      {"layer_norm", "M=5 N=67"},
+      {"attention_scores", "L=19 H=2 D=9"},
+      {"attention", "H=2 L=19 D=17"},
+      {"dense_gelu", "M=7 N=37 K=9"},
+      {"dense_int8", "M=7 N=37 K=67"},
+  };
+  const char* const kModels[] = {"icelake-server", "alderlake", "znver4"};
+  for (int row = 0; const auto& [name, params] : kRows) {
+    const std::string model = kModels[row++ % std::size(kModels)];
+    Case test = CaseOf(name, params, "", model);
+    for (const Template& space : GenerateSpace(test.workload, test.target)) {
+      test.schedule = space.Instantiate(space.InitialValues()).value_or(Schedule());
+      if (!test.schedule.stages.empty() && MakePlan(test.workload, test.schedule, test.target).ok())
+        break;
+    }
+    SCOPED_TRACE(test.Description());
+    const std::string assembly = Show(test, KernelForm::kAssembly);
+    EXPECT_EQ(assembly.find("%zmm") != std::string::npos, test.target.Has("avx512f"));
+    EXPECT_EQ(assembly.find("vpdpbusd") != std::string::npos,
+              test.workload.tensors[0].type == Type::kU8);
+    EXPECT_THAT(Check(test, BuildForHost(test)), IsOk());
+  }
+}
+
+}  // namespace
+}  // namespace hone
