@@ -88,6 +88,7 @@ absl::Status ImportCommand(const Options& options) {
                         ReadText(options.file, std::numeric_limits<size_t>::max()));
   const absl::StatusOr<Export> file = ParseExport(text, file_name);
   if (!file.ok()) return NothingImported(file.status().message());
+  if (file->records.empty()) Warn(file_name + " holds no records");
 
   HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
   const absl::StatusOr<v1::ImportRecordsResponse> counts = connection.ImportRecords(file->records);

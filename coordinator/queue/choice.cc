@@ -120,8 +120,13 @@ absl::StatusOr<std::string> PlanDefault(const Environment& env, const Subject& s
 
 absl::StatusOr<Template> ParseChoice(const v1::ScheduleChoice& choice, const Subject& subject,
                                      const Target& target) {
-  return Template::Parse(choice.text(), subject.workload, target,
-                         choice.file_name().empty() ? "<schedule>" : choice.file_name());
+  const std::string name = choice.file_name().empty() ? "<schedule>" : choice.file_name();
+  HONE_ASSIGN_OR_RETURN(Template given,
+                        Template::Parse(choice.text(), subject.workload, target, name));
+  for (TensorId stage = 0; stage < std::ssize(subject.workload.tensors); ++stage) {
+    if (given.Mentions(stage)) return given;
+  }
+  return absl::InvalidArgumentError(name + " has no step for any stage");
 }
 
 absl::StatusOr<Chosen> ChooseSchedule(const Environment& env, const Subject& subject,

@@ -80,6 +80,12 @@ def test_a_wrong_step_names_its_line(hone, command, step):
     assert re.search(r"wrong\.txt:3|line 3", hone.refusal(*command, *SMALL, "--schedule", wrong))
 
 
+@pytest.mark.parametrize("command", ["tune", "build"])
+def test_a_schedule_with_no_step_is_not_taken_for_the_default(hone, command):
+    empty = hone.write("empty.txt", "# To do.\n")
+    assert "empty.txt has no step" in hone.refusal(command, *SMALL, "--schedule", empty)
+
+
 def test_show_prints_each_form_of_the_best(tuned):
     (best,) = tuned.json("best", *SMALL)
     assert tuned("show", "schedule", *SMALL).stdout.strip() == best["schedule"].strip()
