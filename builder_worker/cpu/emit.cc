@@ -177,10 +177,10 @@ class StatementEmitter {
   void Emit(const tile::Prefetch& prefetch) {
     llvm::Value* pointer = frame_.Pointer(prefetch.address.buffer, prefetch.address.offset);
     llvm::Value* for_reading = builder_.getInt32(0);
-    llvm::Value* nearest_cache = builder_.getInt32(3);
+    llvm::Value* nearness = builder_.getInt32(prefetch.distant ? 2 : 3);
     llvm::Value* of_data = builder_.getInt32(1);
     builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {pointer->getType()},
-                             {pointer, for_reading, nearest_cache, of_data});
+                             {pointer, for_reading, nearness, of_data});
   }
 
   const Unit& unit_;

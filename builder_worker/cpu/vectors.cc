@@ -25,6 +25,32 @@ llvm::Value* Within(Frame& frame, llvm::Value* mask, int count, int lanes) {
   return mask ? frame.builder().CreateAnd(Spread(frame, mask, lanes), first) : first;
 }
 
+// Whether a conjunction of masks has a constant that rules the lane out.
+bool RulesOut(const llvm::Value* mask, int lane) {
+  if (const auto* constant = llvm::dyn_cast<llvm::Constant>(mask)) {
+    return constant->getAggregateElement(lane)->isNullValue();
+  }
+  const auto* both = llvm::dyn_cast<llvm::BinaryOperator>(mask);
+  return both && both->getOpcode() == llvm::Instruction::And &&
+         (RulesOut(both->getOperand(0), lane) || RulesOut(both->getOperand(1), lane));
+}
+
+// Calls `access` with the first lane, the width and the mask of each register's worth of a masked
+// vector that may be touched. LLVM 19 would cut up a wide one itself, but loads a part whose mask
+// it only then finds to be all false as if it were all true.
+void ForEachRegister(Frame& frame, BufferId buffer, llvm::Value* mask,
+                     absl::FunctionRef<void(int, int, llvm::Value*)> access) {
+  const int lanes = WidthOf(mask);
+  const int width = std::min(lanes, HardwareOf(frame.target()).vector_bytes /
+                                        SizeOf(frame.program().buffers[buffer].type));
+  for (int first = 0; first < lanes; first += width) {
+    bool wanted = false;
+    for (int lane = first; lane < first + width; ++lane) wanted |= !RulesOut(mask, lane);
+    if (wanted)
+      access(first, width, width == lanes ? mask : Slice(frame, mask, first, 1, width, width));
+  }
+}
+
 }  // namespace
 
 int WidthOf(const llvm::Value* value) {
@@ -96,12 +122,24 @@ llvm::Value* LoadLanes(Frame& frame, BufferId buffer, llvm::Value* pointer, int 
     mask = nullptr;
   }
   if (lanes > 0 && (mask || !std::has_single_bit<unsigned>(count))) {
-    llvm::Type* type = llvm::FixedVectorType::get(element, lanes);
-    llvm::CallInst* load =
-        builder.CreateMaskedLoad(type, pointer, alignment, Within(frame, mask, count, lanes),
-                                 llvm::Constant::getNullValue(type));
-    frame.Tag(load, buffer);
-    return load;
+    llvm::Value* whole = llvm::Constant::getNullValue(llvm::FixedVectorType::get(element, lanes));
+    ForEachRegister(frame, buffer, Within(frame, mask, count, lanes),
+                    [&](int first, int width, llvm::Value* wanted) {
+                      llvm::Type* type = llvm::FixedVectorType::get(element, width);
+                      llvm::CallInst* load = builder.CreateMaskedLoad(
+                          type, builder.CreateConstGEP1_64(element, pointer, first), alignment,
+                          wanted, llvm::Constant::getNullValue(type));
+                      frame.Tag(load, buffer);
+                      whole = width == lanes
+                                  ? load
+                                  : Shuffle(frame, whole, Slice(frame, load, 0, 1, width, lanes),
+                                            lanes, [&](int lane) {
+                                              return lane >= first && lane < first + width
+                                                         ? lanes + lane - first
+                                                         : lane;
+                                            });
+                    });
+    return whole;
   }
   llvm::LoadInst* load = builder.CreateAlignedLoad(
       lanes == 0 ? element : llvm::FixedVectorType::get(element, count), pointer, alignment);
@@ -119,9 +157,15 @@ void StoreLanes(Frame& frame, BufferId buffer, llvm::Value* pointer, llvm::Value
   const int lanes = WidthOf(value);
   // Before AVX-512 a masked store is slower than a few narrow ones.
   if (mask || (!std::has_single_bit<unsigned>(count) && frame.target().Has("avx512f"))) {
-    return frame.Tag(
-        builder.CreateMaskedStore(value, pointer, alignment, Within(frame, mask, count, lanes)),
-        buffer);
+    return ForEachRegister(
+        frame, buffer, Within(frame, mask, count, lanes),
+        [&](int first, int width, llvm::Value* wanted) {
+          llvm::Value* at =
+              builder.CreateConstGEP1_64(value->getType()->getScalarType(), pointer, first);
+          frame.Tag(builder.CreateMaskedStore(Slice(frame, value, first, 1, width, width), at,
+                                              alignment, wanted),
+                    buffer);
+        });
   }
   for (int done = 0; done < count;) {
     const int part = static_cast<int>(std::bit_floor<unsigned>(count - done));

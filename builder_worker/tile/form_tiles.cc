@@ -258,8 +258,9 @@ class NestFormer {
         for (const NestId id : loop.nests) {
           Append(placed, NestFormer(plan_, plan_.nests[id], target_, program_).Form(inside.facts));
         }
-        for (const Address& address : loop.prefetches) {
-          placed.push_back(Prefetch{{address.buffer, inside.facts.Simplify(address.offset)}});
+        for (const auto& [address, distant] : loop.prefetches) {
+          placed.push_back(
+              Prefetch{{address.buffer, inside.facts.Simplify(address.offset)}, distant});
         }
         return placed;
       });

@@ -88,9 +88,7 @@ struct Write {
   std::vector<Condition> mask;
 };
 
-struct Prefetch {
-  Address address;  // Need not be in range.
-};
+using hone::Prefetch;
 
 struct Statement : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Write, Prefetch> {
   using variant::variant;

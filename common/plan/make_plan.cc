@@ -218,8 +218,7 @@ class NestMaker {
     for (const Step* step : mark.prefetches) {
       HONE_ASSIGN_OR_RETURN(const int depth, placement.DepthOf(*step, plan_));
       const Value reachable = storage_.Reachable({value}, SiteAt(placement, 0))[0];
-      HONE_RETURN_IF_ERROR(
-          AddPrefetches(*step, reachable, loops[depth - 1], loops.subspan(depth), plan_));
+      HONE_RETURN_IF_ERROR(AddPrefetches(*step, reachable, loops, depth, plan_));
     }
     return value;
   }

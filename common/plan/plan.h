@@ -41,6 +41,11 @@ struct Address {
   Index offset;  // In elements.
 };
 
+struct Prefetch {
+  Address address;  // Need not be in range.
+  bool distant;     // Whether it is wanted so much later that it should stay out of L1.
+};
+
 struct Assignment {
   Address address;
   Value value;
@@ -68,8 +73,8 @@ struct Loop {
   // another's tasks at a time.
   int64_t grain = 0;
   bool peeled = false;
-  std::vector<NestId> nests;        // Run, in order, as each iteration starts.
-  std::vector<Address> prefetches;  // Likewise.
+  std::vector<NestId> nests;         // Run, in order, as each iteration starts.
+  std::vector<Prefetch> prefetches;  // Likewise.
 
   bool InTile() const { return kind >= LoopKind::kRegister; }
   bool IsConcurrent() const { return kind >= LoopKind::kParallel && !InTile(); }

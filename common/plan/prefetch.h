@@ -7,9 +7,10 @@
 
 namespace hone {
 
-// Makes `loop` prefetch each cache line that `value` will load, over the `inner` loops, as many
-// iterations later as the step says.
-absl::Status AddPrefetches(const Step& step, const Value& value, Var loop,
-                           std::span<const Var> inner, Plan& plan);
+// Makes the last of the first `depth` loops prefetch each cache line that `value` will load, as
+// many iterations later as the step says. Where that loop loads the same block again and again, its
+// iterations share out a later block among them.
+absl::Status AddPrefetches(const Step& step, const Value& value, std::span<const Var> loops,
+                           int depth, Plan& plan);
 
 }  // namespace hone

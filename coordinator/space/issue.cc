@@ -245,7 +245,7 @@ IssueCost EstimateIssue(const Plan& plan, const Share& share, const Target& targ
     cost.loop_cycles += kLoopEntryCycles * share.Entries(position);
     if (loop.IsConcurrent()) cost.loop_cycles += 2 * share.Entries(position + 1);
     cost.loop_cycles +=
-        0.25 * static_cast<double>(loop.prefetches.size()) * share.Entries(position + 1);
+        0.1 * static_cast<double>(loop.prefetches.size()) * share.Entries(position + 1);
   }
 
   double passes = 1;  // Over each tile, of which all but the last leave a partial result.

@@ -265,10 +265,17 @@ class TiledSketcher {
                      Equals(site, static_cast<int64_t>(i) + 1));
       }
     }
-    if (column && !deep_loop_.empty() && operand.bytes > sketch_.hardware().l2_bytes / 2) {
-      const std::string ahead = knob_("AHEAD" + letter, 0, {0, 8, 32});
+    if (column && !deep_loop_.empty() && operand.bytes > 2 * sketch_.hardware().l1_bytes) {
+      // Either a few steps of the depth ahead, or a whole block while the rows use this one.
+      const bool by_blocks =
+          operand.constant && !row_tiles_.empty() && operand.bytes > sketch_.hardware().l2_bytes;
+      const std::string ahead = knob_("AHEAD" + letter, 0, {0, by_blocks ? 1 : 0, 8, 24});
+      if (by_blocks) {
+        sketch_.Step(StrCat("prefetch ", operand.name, " at ", row_tiles_.back(), " by 1"),
+                     Equals(ahead, 1));
+      }
       sketch_.Step(StrCat("prefetch ", operand.name, " at ", deep_loop_, " by ", ahead),
-                   Exceeds(ahead, 0));
+                   Exceeds(ahead, 1));
     }
   }
 

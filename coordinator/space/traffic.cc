@@ -11,10 +11,14 @@ namespace {
 constexpr double kLineBytes = 64;
 // Addresses this far apart fall into the same set of a cache.
 constexpr int64_t kWayBytes = 4096;
+constexpr double kWays = 8;
 // Data fits a cache if it takes no more than this share of it.
 constexpr double kUsable = 0.8;
 // What each run of adjacent lines costs beyond its length, before the prefetcher has caught on.
 constexpr Traffic kRunStartBytes = {32, 192, 256};
+
+// What is left of the wait for data from beyond L2 that was prefetched.
+constexpr double kPrefetchedShare = 0.6;
 
 // What an access touches while some loops run.
 struct Footprint {
@@ -46,7 +50,8 @@ Footprint Cover(std::span<const Stride> ascending, double element_bytes) {
   }
   const double line_run = std::max(run, kLineBytes);
   const double bytes = std::min(runs * line_run, span + kLineBytes);
-  return {bytes, runs, runs > 1 ? std::max(bytes, runs * static_cast<double>(alignment)) : bytes};
+  return {bytes, runs,
+          runs > kWays ? std::max(bytes, runs * static_cast<double>(alignment)) : bytes};
 }
 
 int64_t AverageStride(const Index& offset, Var var, int64_t extent) {
@@ -62,6 +67,7 @@ struct Access {
   double weight;                      // A store's lines travel both ways.
   std::vector<Footprint> footprints;  // Of the loops from each position on, and of none.
   double kept = 1;                    // The share of it that is not skipped.
+  bool prefetched = false;
 };
 
 Access Describe(const Plan& plan, std::span<const Share> shares, int id, const Address& address,
@@ -93,6 +99,11 @@ std::vector<Access> AccessesOf(const Plan& plan, std::span<const Share> shares) 
       if (node.kind != ValueNode::Kind::kLoad) return;
       accesses.push_back(Describe(plan, shares, id, {node.id, node.index}, 1));
       accesses.back().kept = shares[id].kept;
+      for (const Var var : shares[id].loops) {
+        for (const Prefetch& prefetch : plan.loops[var].prefetches) {
+          accesses.back().prefetched |= prefetch.address.buffer == node.id;
+        }
+      }
     });
     for (const Assignment& store : nest.stores) {
       accesses.push_back(Describe(plan, shares, id, store.address, 1.5));
@@ -135,7 +146,8 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const Share> sh
       while (position < std::ssize(share.loops) && occupied[share.loops[position] + 1] > room)
         ++position;
       const Footprint& footprint = access.footprints[position];
-      const double times = share.Entries(position) * (position > share.depth ? access.kept : 1);
+      const double times = (access.prefetched && level > 0 ? kPrefetchedShare : 1) *
+                           share.Entries(position) * (position > share.depth ? access.kept : 1);
       traffic[access.share][level] +=
           access.weight * times * (footprint.bytes + footprint.runs * kRunStartBytes[level]);
     }

@@ -142,6 +142,13 @@ Dot: split i by 3; split j by 2*lanes; split k by DEPTH; order j.0 i.0 k.0 i.1 j
      registers i.1 j.1 k.1; vector j.1; instruction NAME; PACK
 Y: epilogue of Dot)";
 
+TEST_F(CompileTest, AGuardThatRulesOutHalfOfAWideVectorKeepsItUnread) {
+  ExpectRight(R"(
+input X: f64[5, 12]
+output Y[y:7, x:16] = sum[r:2](f32(X[y - r, x - 4] if 0 <= y - r < 5 and x >= 4 else 1)))",
+              "", "Y: vector x");
+}
+
 TEST_F(CompileTest, WideningProductsAreExact) {
   struct Row {
     const char *model, *instruction, *depth, *pack, *assembly;

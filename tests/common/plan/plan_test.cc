@@ -123,6 +123,10 @@ constexpr Refusal kOfMemory[] = {
     {kWindows, "Z: pack X at root",
      "line 1: 'X.packed' would take 38147 MiB, and the limit for this workload is 64"},
     {kWindows, "Z: parallel k", "line 1: 'Z.shares' would take 38147 MiB"},
+    {"input T: f32[9]\ninput I: i32[4]\noutput Y[i:4] = T[I[i]]", "Y: prefetch T at i by 1",
+     "line 1: only a read with plain indices"},
+    {"input X: f32[4]\nU[i:4] = X[i]\noutput Y[i:4] = X[i]", "U: vector i",
+     "line 1: no output needs 'U'"},
     {kLayer, "P: prefetch X at k by 4097", "line 1: a prefetch can run at most 4096 iterations"},
     {kWindows, "Z: prefetch X at i by 1", "line 1: an iteration of 'i' reads more than 64 cache"},
 };

@@ -1,0 +1,1 @@
+hone_test(space_test SOURCES space_test.cc DEPS hone_space)
