@@ -130,6 +130,7 @@ absl::Status ChooseNearestRecord(const Options& options, Connection& connection,
   HONE_ASSIGN_OR_RETURN(const v1::GetBestResponse best, connection.GetBest(query));
   std::ranges::for_each(best.warnings(), Warn);
   request.mutable_schedule()->set_record_id(best.records(0).id());
+  if (request.targets().empty()) request.add_targets("cpu");  // Not the record's.
   return absl::OkStatus();
 }
 

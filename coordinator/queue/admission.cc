@@ -52,8 +52,7 @@ absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
 absl::StatusOr<std::string> AdmitTarget(const Environment& env, const Subject& subject,
                                         const v1::SubmitJobRequest& request,
                                         const std::string& given) {
-  HONE_ASSIGN_OR_RETURN(std::string text, TargetOfChoice(env, subject, request.schedule(), given,
-                                                         request.target_options()));
+  HONE_ASSIGN_OR_RETURN(std::string text, TargetOfChoice(env, subject, request.schedule(), given));
   if (text.empty()) text = "cpu";
   HONE_ASSIGN_OR_RETURN(
       const std::optional<Target> target,
@@ -64,8 +63,15 @@ absl::StatusOr<std::string> AdmitTarget(const Environment& env, const Subject& s
         "cannot time kernels for ", text, " on this machine, which is ", TargetText(*env.host),
         "; use --server with a cluster that has such a runner"));
   }
-  if (target && request.schedule().has_text()) {
-    HONE_RETURN_IF_ERROR(ParseChoice(request.schedule(), subject, *target).status());
+  // A detached job has nobody to tell of a wrong choice later.
+  if (target && (request.schedule().has_text() || !request.schedule().knobs().empty())) {
+    HONE_RETURN_IF_ERROR(ChooseTemplate(env, subject, *target, request.schedule()).status());
+  }
+  if (!env.host && !request.search().empty()) {
+    const SearchOptions options{.strategy = request.search()};
+    HONE_RETURN_IF_ERROR(
+        env.planner.create_search(subject.workload, target.value_or(HostTarget()), options)
+            .status());
   }
   return text;
 }

@@ -55,6 +55,15 @@ absl::StatusOr<Chosen> ChooseBeforeKnobs(const Environment& env, const Subject& 
   return chosen;
 }
 
+absl::StatusOr<std::vector<Target>> AllTargets(Store& store) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<v1::TargetSummary> summaries, store.ListTargets());
+  std::vector<Target> targets;
+  for (const v1::TargetSummary& summary : summaries) {
+    HONE_ASSIGN_OR_RETURN(targets.emplace_back(), ParseTarget(summary.target()));
+  }
+  return targets;
+}
+
 // Whether `schedule` is `space` with each knob held at one of its values.
 bool IsPointOf(const Template& space, const Template& schedule, const Workload& workload) {
   if (space.knobs().size() != schedule.knobs().size()) return false;
@@ -71,7 +80,9 @@ absl::StatusOr<Target> LookUpTarget(const Environment& env, const std::string& w
                                     const std::string& text, const v1::TargetOptions& options) {
   HONE_ASSIGN_OR_RETURN(std::optional<Target> target, ResolveTarget(text, options, env.Machines()));
   if (target) return *target;
-  HONE_ASSIGN_OR_RETURN(const std::vector<Target> stored, TargetsWithBest(env.store, workload_key));
+  HONE_ASSIGN_OR_RETURN(
+      const std::vector<Target> stored,
+      workload_key.empty() ? AllTargets(env.store) : TargetsWithBest(env.store, workload_key));
   HONE_ASSIGN_OR_RETURN(target, ResolveTarget(text, options, stored));
   if (target) return *target;
   if (text.find(':') != std::string::npos) return ParseTarget(text, options);
@@ -82,12 +93,11 @@ absl::StatusOr<Target> LookUpTarget(const Environment& env, const std::string& w
 
 absl::StatusOr<std::string> TargetOfChoice(const Environment& env, const Subject& subject,
                                            const v1::ScheduleChoice& choice,
-                                           const std::string& text,
-                                           const v1::TargetOptions& options) {
+                                           const std::string& text) {
   if (!choice.has_record_id()) return text;
   HONE_ASSIGN_OR_RETURN(const StoredRecord stored,
                         FindRecord(env.store, subject, choice.record_id()));
-  return text.empty() && options.ByteSizeLong() == 0 ? stored.record.target() : text;
+  return text.empty() ? stored.record.target() : text;
 }
 
 absl::StatusOr<StoredRecord> LookUpBest(const Environment& env, const std::string& workload_key,

@@ -13,15 +13,15 @@ namespace hone {
 // canonical names.
 
 // The target of a request that needs no runner: a machine's, else that of a best for this
-// workload, else what the text gives. NotFound if it is only "cpu" and nothing says which.
+// workload (with no key, of any record), else what the text gives. NotFound if it is only "cpu" and
+// nothing says which.
 absl::StatusOr<Target> LookUpTarget(const Environment& env, const std::string& workload_key,
                                     const std::string& text, const v1::TargetOptions& options);
 
-// The record's target if `choice` is a record and the request says nothing of one, else `text`.
+// The record's target if `choice` is a record and the request names no target, else `text`.
 absl::StatusOr<std::string> TargetOfChoice(const Environment& env, const Subject& subject,
                                            const v1::ScheduleChoice& choice,
-                                           const std::string& text,
-                                           const v1::TargetOptions& options);
+                                           const std::string& text);
 
 // The best for `target`; with `nearest`, else that of the nearest target whose kernels run on it,
 // with a warning. NotFound lists the near targets.

@@ -28,9 +28,8 @@ class Download {
   absl::Status Choose(const v1::KernelRequest& request) {
     const v1::ScheduleChoice& choice = request.schedule();
     HONE_ASSIGN_OR_RETURN(subject_, Subject::Create(request.workload()));
-    HONE_ASSIGN_OR_RETURN(
-        const std::string text,
-        TargetOfChoice(env_, subject_, choice, request.target(), request.target_options()));
+    HONE_ASSIGN_OR_RETURN(const std::string text,
+                          TargetOfChoice(env_, subject_, choice, request.target()));
     HONE_ASSIGN_OR_RETURN(target_,
                           LookUpTarget(env_, subject_.key, text, request.target_options()));
     std::optional<StoredRecord> best;
@@ -87,7 +86,7 @@ class Download {
         }
         if (report.result_case() != v1::Report::RESULT_NOT_SET) return std::move(report);
         if (!report.finished()) continue;
-        const absl::Status error = FromError(report.error());
+        absl::Status error = FromError(report.error());
         if (absl::IsInvalidArgument(error)) return error;
         if (!event.excused && ++attempts == kMaxAttempts) {
           return Unusable("could not be built", v1::OUTCOME_WORKER_LOST, report.error().message());

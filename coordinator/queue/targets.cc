@@ -42,7 +42,7 @@ absl::StatusOr<std::optional<Target>> ResolveTarget(const std::string& text,
                                                     std::span<const Target> known) {
   const std::string wanted = text.empty() ? "cpu" : text;
   if (wanted != "cpu" && wanted != "cuda") {
-    HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(wanted, options));
+    HONE_ASSIGN_OR_RETURN(Target target, ParseTarget(wanted, options));
     if (std::ranges::count(wanted, ':') > 1) return target;
   }
   std::map<std::string, Target> choices;

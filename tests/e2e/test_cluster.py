@@ -69,3 +69,9 @@ def test_losing_the_coordinator_is_reported(empty_cluster):
     _, errors = process.communicate()
     assert process.returncode == 1
     assert empty_cluster.address in errors
+
+
+def test_a_detached_job_with_an_unknown_strategy_is_refused_at_once(empty_cluster):
+    hone = empty_cluster.hone
+    assert "'randon'" in hone.refusal("tune", *SMALL, "--detach", "--search", "randon")
+    assert hone.json("jobs") == []

@@ -67,3 +67,15 @@ def test_more_records_than_fit_a_page_or_a_default_message(hone, export):
     ids = [f"{n:0{len(record['id'])}x}" for n in range(1100)]
     hone("import", "-", stdin="\n".join(json.dumps(record | {"id": i}) for i in ids))
     assert [stored["id"] for stored in hone.json("records")] == ids
+
+
+def test_another_machines_record_keeps_its_model_and_is_listed_by_it(hone, export):
+    (record, *_) = json_lines(export)
+    record["target"] = "cpu:x86-64-v2:threads=16:cache=warm:features=sse4.2"
+    record["schedule"] = "version 1\n"
+    hone("import", "-", stdin=json.dumps(record))
+    assert [found["id"] for found in hone.json("records", "--target", "cpu:x86-64-v2")] == [
+        record["id"]
+    ]
+    hone("build", *SMALL, "--record", record["id"], "--threads", 3, "-o", "out", "--name", "k")
+    assert "cpu:x86-64-v2:threads=3" in (hone.folder / "out" / "k.h").read_text()

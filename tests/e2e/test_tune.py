@@ -154,3 +154,9 @@ def test_a_job_whose_trials_all_fail_ends_and_says_why(hone):
     assert "compil" in message
     assert hone.json("jobs")[0]["state"] == "JOB_STATE_FAILED"
     hone("best", *SMALL, status=3)
+
+
+def test_the_nearest_record_is_measured_for_the_target_that_was_asked_for(hone):
+    hone("tune", *SMALL, "--trials", 1, "--cache", "cold")
+    (record,) = hone.json("measure", *SMALL, "--nearest")
+    assert "cache=warm" in record["target"]
