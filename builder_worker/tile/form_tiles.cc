@@ -289,7 +289,11 @@ class NestFormer {
     // The threads of a GPU must not part ways around an instruction that they share.
     if (cut.size() == 1 && target_.device == Device::kCpu) {
       if (const auto sizes = TileSizes(condition, cut[0], context.facts)) {
-        return Sized(condition, cut[0], *sizes, std::move(context), next);
+        // A condition that only another version has made linear may still leave the tile empty.
+        return Branch({condition.slack.Substitute(cut[0], 0)}, std::move(context),
+                      [&](Context inside) {
+                        return Sized(condition, cut[0], *sizes, std::move(inside), next);
+                      });
       }
     }
     context.mask.push_back(condition);

@@ -142,6 +142,15 @@ Dot: split i by 3; split j by 2*lanes; split k by DEPTH; order j.0 i.0 k.0 i.1 j
      registers i.1 j.1 k.1; vector j.1; instruction NAME; PACK
 Y: epilogue of Dot)";
 
+TEST_F(CompileTest, ATailOfAFusedLoopMayLieWhollyOutsideItsStage) {
+  ExpectRight(R"(
+input X: f32[8, 7, 13]
+A[a:8, b:7, c:13] = X[a, b, c] * 2
+output Y[a:8, b:7, c:13] = A[a, b, c] + 1)",
+              "", R"(A: at Y.b.0; fuse a into b; split b by 4; registers b.1
+Y: split a by 2; split b by 3; registers a.1 b.1)");
+}
+
 TEST_F(CompileTest, AGuardThatRulesOutHalfOfAWideVectorKeepsItUnread) {
   ExpectRight(R"(
 input X: f64[5, 12]
