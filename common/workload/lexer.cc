@@ -11,8 +11,6 @@
 namespace hone {
 namespace {
 
-constexpr size_t kMaxSourceBytes = size_t{1} << 20;
-
 bool IsNameCharacter(char c) { return absl::ascii_isalnum(c) || c == '_'; }
 
 size_t NameLength(std::string_view text) {
@@ -90,12 +88,12 @@ void EndLine(std::vector<Token>& tokens) {
 
 }  // namespace
 
-absl::StatusOr<TokenStream> TokenStream::Create(Source source) {
+absl::StatusOr<TokenStream> TokenStream::Create(Source source, size_t limit_mib) {
   const std::string_view text = source.text;
-  if (text.size() > kMaxSourceBytes) {
+  if (text.size() > limit_mib << 20) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("%s: the text has %d bytes, and the limit is 1 MiB (%d bytes)",
-                        std::string(source.name), text.size(), kMaxSourceBytes));
+        absl::StrFormat("%s: the text has %d bytes, and the limit is %d MiB (%d bytes)",
+                        std::string(source.name), text.size(), limit_mib, limit_mib << 20));
   }
   std::vector<Token> tokens;
   std::vector<Token> open;

@@ -28,8 +28,8 @@ struct Token {
 // style of line ending are dealt with here.
 class TokenStream {
  public:
-  // Refuses more than 1 MiB, stray characters and unmatched brackets.
-  static absl::StatusOr<TokenStream> Create(Source source);
+  // Refuses a text past the limit, stray characters and unmatched brackets.
+  static absl::StatusOr<TokenStream> Create(Source source, size_t limit_mib = 1);
 
   const Source& source() const { return source_; }
 

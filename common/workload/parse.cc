@@ -14,7 +14,14 @@
 namespace hone {
 namespace {
 
-constexpr int kMaxStages = 1024;
+struct Limits {
+  int stages;
+  const char* stages_in_words;
+  int source_mib;
+};
+constexpr Limits kTaskLimits = {1024, "1,024", 1};
+constexpr Limits kModelLimits = {kMaxModelStages, "32,768", kMaxModelSourceMib};
+
 constexpr size_t kMaxRank = 12;
 constexpr int kMaxElementsLog2 = 40;
 constexpr int kMaxTermsLog2 = 62;
@@ -73,10 +80,11 @@ void CollectNames(const Syntax& syntax, std::vector<std::string_view>& names) {
 
 class StatementParser {
  public:
-  StatementParser(TokenStream& tokens, const Overrides& overrides, int arguments)
+  StatementParser(TokenStream& tokens, const Overrides& overrides, int arguments, Limits limits)
       : tokens_(tokens),
         source_(tokens.source()),
         overrides_(overrides),
+        limits_(limits),
         typing_(source_),
         prover_(source_) {
     workload_.tensors.resize(arguments);
@@ -345,8 +353,9 @@ class StatementParser {
 
   absl::Status ParseStage(Role role) {
     HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
-    if (++stages_ > kMaxStages) {
-      return source_.ErrorAt(name.offset, "too many stages: the limit is 1,024");
+    if (++stages_ > limits_.stages) {
+      return source_.ErrorAt(name.offset, absl::StrFormat("too many stages: the limit is %s",
+                                                          limits_.stages_in_words));
     }
     Tensor tensor = {.name = std::string(name.text), .role = role};
     Stage stage;
@@ -365,6 +374,7 @@ class StatementParser {
   TokenStream& tokens_;
   const Source source_;
   const Overrides& overrides_;
+  const Limits limits_;
   const Typing typing_;
   RangeProver prover_;
   Scope scope_;
@@ -373,15 +383,23 @@ class StatementParser {
   int stages_ = 0;
 };
 
+absl::StatusOr<Workload> ParseWithin(Limits limits, Source source, const Overrides& params) {
+  HONE_ASSIGN_OR_RETURN(TokenStream tokens, TokenStream::Create(source, limits.source_mib));
+  const Outline outline = MakeOutline(tokens);
+  HONE_RETURN_IF_ERROR(CheckOverrideNames(tokens.source(), params, outline.params));
+  return StatementParser(tokens, params, outline.arguments, limits).Parse();
+}
+
 }  // namespace
 
 absl::StatusOr<Workload> ParseWorkload(std::string_view source,
                                        const std::map<std::string, std::string>& params,
                                        std::string_view file_name) {
-  HONE_ASSIGN_OR_RETURN(TokenStream tokens, TokenStream::Create({source, file_name}));
-  const Outline outline = MakeOutline(tokens);
-  HONE_RETURN_IF_ERROR(CheckOverrideNames(tokens.source(), params, outline.params));
-  return StatementParser(tokens, params, outline.arguments).Parse();
+  return ParseWithin(kTaskLimits, {source, file_name}, params);
+}
+
+absl::StatusOr<Workload> ParseModelWorkload(std::string_view source, std::string_view file_name) {
+  return ParseWithin(kModelLimits, {source, file_name}, {});
 }
 
 }  // namespace hone

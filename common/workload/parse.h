@@ -15,4 +15,11 @@ absl::StatusOr<Workload> ParseWorkload(std::string_view source,
                                        const std::map<std::string, std::string>& params = {},
                                        std::string_view file_name = "<workload>");
 
+inline constexpr int kMaxModelStages = 32768;
+inline constexpr int kMaxModelSourceMib = 3;
+
+// The same for a whole model, which has these larger limits.
+absl::StatusOr<Workload> ParseModelWorkload(std::string_view source,
+                                            std::string_view file_name = "<model>");
+
 }  // namespace hone
