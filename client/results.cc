@@ -40,6 +40,24 @@ void PrintWithSchedule(const Table& facts, const v1::Record& record) {
   Print("\n    " + absl::StrReplaceAll(absl::StripAsciiWhitespace(text), {{"\n", "\n    "}}));
 }
 
+// How near a record is to what its device can do.
+void AddLimits(const v1::Record& record, Table& facts) {
+  const v1::Limits& limits = record.limits();
+  if (record.seconds() <= 0 || limits.operations_per_second() <= 0 ||
+      limits.bytes_per_second() <= 0) {
+    return;
+  }
+  const double compute = record.operations() / limits.operations_per_second() / record.seconds();
+  const double memory = limits.bytes() / limits.bytes_per_second() / record.seconds();
+  facts.push_back(
+      {"compute", absl::StrFormat("%.0f%% of the limit for f32 multiply-adds, %s", 100 * compute,
+                                  RateText(limits.operations_per_second(), 1))});
+  facts.push_back(
+      {"memory",
+       absl::StrFormat("%.0f%% of the limit for %.3g MB of arguments, %.0f GB/s", 100 * memory,
+                       limits.bytes() / 1e6, limits.bytes_per_second() / 1e9)});
+}
+
 std::string WorkText(const v1::Progress& progress) {
   std::string text = CountText(progress.trials_done(), "trial");
   if (progress.trials_done() > 0)
@@ -92,6 +110,7 @@ void PrintRecord(const v1::Record& record) {
     facts.push_back({"ratio", absl::StrFormat("%.3f of the time of record %s, the best before it",
                                               record.ratio(), record.reference_id())});
   }
+  AddLimits(record, facts);
   facts.push_back({"target", record.target()});
   facts.push_back(
       {"record",

@@ -5,12 +5,14 @@ hone_library(hone_runner
              SOURCES failure.cc runner.cc workbench.cc
                      check/examiner.cc check/expectation.cc check/test_data.cc
                      cpu/child.cc cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_sandbox.cc
-                     cpu/host_memory.cc
+                     cpu/host_memory.cc cpu/limits.cc
                      timing/timer.cc timing/verdict.cc
              DEPS hone_host hone_runtime hone_target hone_workload PkgConfig::SECCOMP
                   ${CMAKE_DL_LIBS})
 # Every element of every trial's output goes through these loops, which need the vectoriser.
 set_source_files_properties(check/expectation.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+# Its loops must be free of all else in any type of build.
+set_source_files_properties(cpu/limits.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 hone_program(hone-runner SOURCES main.cc service.cc DEPS hone_runner hone_rpc CLI11::CLI11)
 # Neither has any work of its own, and both take twice as long to compile with optimisation.

@@ -72,6 +72,12 @@ class Sandbox {
   virtual void Rest() = 0;
 };
 
+// What a device can do at most.
+struct DeviceLimits {
+  double operations_per_second = 0;  // Of f32 multiply-adds, each counting two.
+  double bytes_per_second = 0;       // From the nearest memory that holds the arguments.
+};
+
 // The device that a runner serves.
 class Backend {
  public:
@@ -91,6 +97,10 @@ class Backend {
 
   // The memory that could be allocated now.
   virtual int64_t AvailableBytes() const = 0;
+
+  // With the threads and cache mode of `target`, for arguments of `bytes` in all. Takes up to some
+  // tenths of a second, during which the device must be quiet.
+  virtual DeviceLimits Limits(const Target& target, int64_t bytes) const = 0;
 
   // FailedPrecondition if it cannot serve `target`. Memory is taken as the sandbox is used.
   virtual absl::StatusOr<std::unique_ptr<Sandbox>> Open(const Workload& workload,

@@ -1,6 +1,7 @@
 #include "runner_agent/runner.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "absl/cleanup/cleanup.h"
@@ -28,6 +29,14 @@ std::string KeyOf(const Batch& batch) {
 
 }  // namespace
 
+int64_t ArgumentBytes(const Workload& workload) {
+  int64_t bytes = 0;
+  for (const Tensor& tensor : workload.tensors) {
+    if (tensor.role != Role::kIntermediate) bytes += tensor.bytes();
+  }
+  return bytes;
+}
+
 struct Runner::Progress {
   std::span<const Entrant> left;
   Entrant incumbent;
@@ -45,7 +54,9 @@ Runner::Runner(std::unique_ptr<Backend> backend)
     : backend_(std::move(backend)), janitor_([this] {
         while (!ended_.WaitForNotificationWithTimeout(absl::Seconds(30))) {
           const std::scoped_lock lock(mutex_);
-          if (!std::exchange(used_lately_, false)) kept_.clear();
+          if (std::exchange(used_lately_, false)) continue;
+          kept_.clear();
+          limits_.clear();
         }
       }) {}
 
@@ -76,6 +87,16 @@ absl::StatusOr<Workbench*> Runner::WorkbenchFor(const Batch& batch) {
   return kept_.front().workbench.get();
 }
 
+const DeviceLimits& Runner::LimitsFor(const Batch& batch, Workbench& workbench) {
+  const uint64_t bytes = std::bit_floor<uint64_t>(ArgumentBytes(batch.workload));
+  const auto [entry, is_new] = limits_.try_emplace({TargetText(batch.target), bytes});
+  if (is_new) {
+    workbench.Rest();
+    entry->second = backend_->Limits(batch.target, static_cast<int64_t>(bytes));
+  }
+  return entry->second;
+}
+
 absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress& progress) {
   const Turn turn(CoreLock::ForTiming(backend_->cores(), patience_));
   const absl::Cleanup rest = [&] { workbench.Rest(); };
@@ -100,6 +121,9 @@ absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress
                                  .reference_id = timing->ratio > 0 ? progress.incumbent.id : "",
                                  .disturbed = turn.Disturbed()});
       if (timing->wins) progress.incumbent = candidate;
+      if (timing->wins || candidate.purpose == Purpose::kMeasure) {
+        progress.unsent.back().limits = LimitsFor(batch, workbench);
+      }
     }
     HONE_RETURN_IF_ERROR(progress.Blame(candidate, timing.status()));
     baseline = workbench.BaselineStatus();

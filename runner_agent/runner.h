@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <list>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -36,11 +37,15 @@ struct Batch {
   std::vector<Entrant> candidates;
 };
 
+// Of a workload's inputs, constants and outputs.
+int64_t ArgumentBytes(const Workload& workload);
+
 struct TrialResult {
   std::string id;
   absl::StatusOr<Timing> timing;  // An error is a KernelFailure.
   std::string reference_id;       // What Timing::ratio refers to.
   bool disturbed = false;
+  std::optional<DeviceLimits> limits;  // For a winner, and for Purpose::kMeasure.
 };
 
 // Does batches on one device, taking turns with the host's other work. It keeps the workbenches of
@@ -67,10 +72,13 @@ class Runner {
 
   absl::StatusOr<Workbench*> WorkbenchFor(const Batch& batch);
   absl::Status TakeTurn(const Batch& batch, Workbench& workbench, Progress& progress);
+  const DeviceLimits& LimitsFor(const Batch& batch, Workbench& workbench);
 
   std::unique_ptr<Backend> backend_;
   std::mutex mutex_;      // Held throughout a batch.
   std::list<Kept> kept_;  // The last used first.
+  // By target, and by the power of two that the arguments' size rounds down to.
+  std::map<std::pair<std::string, uint64_t>, DeviceLimits> limits_;
   bool used_lately_ = false;
   absl::Duration patience_ = CoreLock::kPatience;
   absl::Notification ended_;

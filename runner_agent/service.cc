@@ -64,7 +64,7 @@ v1::Outcome OutcomeOf(const absl::Status& status) {
   return v1::OUTCOME_CRASH;
 }
 
-v1::Report ReportOf(const TrialResult& result) {
+v1::Report ReportOf(const Batch& batch, const TrialResult& result) {
   v1::Report report;
   v1::Measurement& measurement = *report.mutable_measurement();
   measurement.set_candidate_id(result.id);
@@ -78,6 +78,12 @@ v1::Report ReportOf(const TrialResult& result) {
   measurement.set_reference_id(result.reference_id);
   measurement.set_disturbed(result.disturbed);
   measurement.set_confirmed(timing.wins);
+  if (result.limits) {
+    v1::Limits& limits = *measurement.mutable_limits();
+    limits.set_operations_per_second(result.limits->operations_per_second);
+    limits.set_bytes_per_second(result.limits->bytes_per_second);
+    limits.set_bytes(static_cast<double>(ArgumentBytes(batch.workload)));
+  }
   return report;
 }
 
@@ -97,7 +103,8 @@ int ServeBatches(std::string server, const std::string& name, std::unique_ptr<Ba
   const auto handle = [&](const v1::Lease& lease, Reporter& reporter) -> absl::Status {
     HONE_ASSIGN_OR_RETURN(Batch batch, BatchOf(lease));
     batch.options.cancelled = [&] { return reporter.Cancelled(); };
-    return runner.Run(batch, [&](const TrialResult& result) { reporter.Send(ReportOf(result)); });
+    return runner.Run(batch,
+                      [&](const TrialResult& result) { reporter.Send(ReportOf(batch, result)); });
   };
   return RunWorker(std::move(server), std::move(info), handle);
 }

@@ -236,6 +236,7 @@ void Pipeline::OnMeasurement(Batch& batch, const v1::Measurement& measurement,
   record.set_ratio(measurement.ratio());
   record.set_reference_id(measurement.reference_id());
   record.set_disturbed(measurement.disturbed());
+  if (measurement.has_limits()) *record.mutable_limits() = measurement.limits();
   record.set_runner(runner.name());
   record.set_driver(runner.driver());
   const auto reference = batch.ranked_seconds.find(measurement.reference_id());

@@ -47,6 +47,10 @@ class Tuning {
     if (absl::IsAborted(status)) return status;
     progress_.clear_waiting_for();
     UpdateElapsed();
+    if (status.ok() && search_ != nullptr) {
+      const CoreLock turn = CoreLock::ForWork();
+      progress_.set_cost_model_accuracy(search_->ModelAccuracy().value_or(0));
+    }
     if (absl::IsCancelled(status)) {
       // The job's state says so. Should that never be stored, the next leader goes on.
       progress_.clear_end_reason();

@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "runner_agent/cpu/cpu_sandbox.h"
 #include "runner_agent/cpu/host_memory.h"
+#include "runner_agent/cpu/limits.h"
 
 namespace hone {
 namespace {
@@ -31,6 +32,10 @@ class CpuBackend final : public Backend {
     utsname system = {};
     uname(&system);
     return absl::StrCat(system.sysname, " ", system.release);
+  }
+
+  DeviceLimits Limits(const Target& target, int64_t bytes) const override {
+    return MeasureCpuLimits(target, bytes);
   }
 
   absl::StatusOr<std::unique_ptr<Sandbox>> Open(const Workload& workload,
