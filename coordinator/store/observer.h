@@ -1,0 +1,20 @@
+#pragma once
+
+#include "absl/time/time.h"
+#include "hone/v1/tuning.pb.h"
+
+namespace hone {
+
+// Is told what a coordinator writes to its store, once the write is over. Calls may overlap, and
+// return at once.
+class StoreObserver {
+ public:
+  virtual ~StoreObserver() = default;
+
+  // Any write. `took` includes its wait for other writes.
+  virtual void Wrote(absl::Duration took, bool committed) = 0;
+  virtual void StoredTrial(v1::Outcome outcome) = 0;
+  virtual void EndedJob(v1::JobState state) = 0;
+};
+
+}  // namespace hone
