@@ -96,7 +96,7 @@ absl::Status Show(const v1::ShowWork& work, const Workload& workload, const Targ
 
 absl::Status Package(const v1::LibraryWork& work, const Workload& workload, const Target& target,
                      v1::Library& files) {
-  const v1::Kernel& kernel = work.kernel();
+  const v1::Kernel& kernel = work.program().tasks(0).kernel();
   Program program = ProgramOf(workload, target,
                               {.symbol = kernel.symbol(),
                                .code = kernel.object(),
@@ -104,7 +104,7 @@ absl::Status Package(const v1::LibraryWork& work, const Workload& workload, cons
                                .scratch_bytes = kernel.scratch_bytes()});
   const std::string notes =
       absl::StrCat("workload key: ", WorkloadKey(workload), "\ncompiler: ", kernel.compiler(),
-                   "\nschedule:\n", work.schedule());
+                   "\nschedule:\n", work.program().tasks(0).schedule());
   HONE_ASSIGN_OR_RETURN(Library library, BuildLibrary(std::move(program), work.name(), notes));
   const auto add = [&](std::string name, std::string& data) {
     v1::File& file = *files.add_files();

@@ -201,8 +201,9 @@ absl::Status BuildLibrary(const Environment& env, const v1::BuildLibraryRequest&
   v1::Lease lease;
   v1::LibraryWork& work = *lease.mutable_library();
   work.set_name(request.name());
-  work.set_schedule(download.schedule());
-  HONE_ASSIGN_OR_RETURN(*work.mutable_kernel(), download.Kernel());
+  v1::Program::Task& task = *work.mutable_program()->add_tasks();
+  task.set_schedule(download.schedule());
+  HONE_ASSIGN_OR_RETURN(*task.mutable_kernel(), download.Kernel());
   HONE_ASSIGN_OR_RETURN(const v1::Report report, download.Ask(std::move(lease)));
   download.SendOrigin();
   for (const v1::File& file : report.library().files()) download.SendFile(file.name(), file.data());

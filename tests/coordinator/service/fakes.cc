@@ -119,7 +119,8 @@ LeaseHandler FakeBuilder(Fault fault) {
     } else if (lease.has_library()) {
       v1::File& file = *report.mutable_library()->add_files();
       file.set_name(lease.library().name());
-      file.set_data(lease.library().kernel().object() + std::string(5 << 20, ' '));
+      const v1::Kernel& kernel = lease.library().program().tasks(0).kernel();
+      file.set_data(kernel.object() + std::string(5 << 20, ' '));
     } else {
       static std::atomic<int> builds = 0;
       const int knob = KnobOf(lease.compile().schedule());
