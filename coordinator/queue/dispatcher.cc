@@ -101,6 +101,16 @@ bool Dispatcher::stopped() const {
   return stopped_;
 }
 
+Dispatcher::Counts Dispatcher::counts() const {
+  const std::lock_guard lock(mutex_);
+  Counts counts{.leases_given = leases_given_, .leases_lost = leases_lost_};
+  for (WorkQueue* queue : queues_) {
+    counts.waiting_builds += static_cast<int>(queue->lane(/*of_runners=*/false).pending.size());
+    counts.waiting_batches += static_cast<int>(queue->lane(/*of_runners=*/true).pending.size());
+  }
+  return counts;
+}
+
 std::vector<v1::Worker> Dispatcher::ListWorkers() const {
   const std::lock_guard lock(mutex_);
   std::vector<v1::Worker> list;
@@ -142,6 +152,7 @@ void Dispatcher::Assign(Worker& worker, WorkQueue& queue) {
   *message.mutable_lease() = std::move(lane.pending.front());
   lane.pending.pop_front();
   ++lane.held;
+  ++leases_given_;
   const int64_t id = message.lease().id();
   worker.leases[id] = {.queue = &queue, .start = std::chrono::steady_clock::now()};
   worker.link->Send(std::move(message));
@@ -209,6 +220,7 @@ void Dispatcher::Remove(int64_t worker_id, const char* reason) {
       absl::StrCat(worker.target ? "runner '" : "builder '", worker.info->name(), "' ", reason);
   Log(worker.leases.empty() || worker.draining ? Severity::kInfo : Severity::kWarning,
       "worker gone", {{"reason", what}, {"leases", worker.leases.size()}});
+  leases_lost_ += std::ssize(worker.leases);
   while (!worker.leases.empty()) {
     v1::Report lost;
     lost.set_lease_id(worker.leases.begin()->first);

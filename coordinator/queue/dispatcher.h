@@ -56,6 +56,13 @@ class Dispatcher {
   static constexpr int kSilentTicks = 10;     // Without a heartbeat, before leases expire.
   static constexpr int kStalledTicks = 3600;  // With heartbeats but no report on a lease.
 
+  struct Counts {
+    int waiting_builds = 0;  // Leases that no worker has yet.
+    int waiting_batches = 0;
+    int64_t leases_given = 0;
+    int64_t leases_lost = 0;  // With their worker.
+  };
+
   // Returns the worker's id. `link` is used until Leave.
   absl::StatusOr<int64_t> Join(const v1::Hello& hello, WorkerLink& link, absl::Time now);
   // Ignores a worker that has left or expired, and a lease that it does not hold.
@@ -70,6 +77,7 @@ class Dispatcher {
   void Stop();
   bool stopped() const;
 
+  Counts counts() const;
   std::vector<v1::Worker> ListWorkers() const;
   // Of the runners with this name, or of all if it is empty.
   std::vector<Target> RunnerTargets(const std::string& name) const;
@@ -99,7 +107,7 @@ class Dispatcher {
 
   // All of these need `mutex_`.
   static bool Fits(const Worker& worker, const WorkQueue& queue);
-  static void Assign(Worker& worker, WorkQueue& queue);
+  void Assign(Worker& worker, WorkQueue& queue);
   static void Deliver(Worker& worker, v1::Report report);
   void Feed(Worker& worker);
   void Offer(WorkQueue& queue, bool to_runner);
@@ -109,6 +117,8 @@ class Dispatcher {
   mutable std::mutex mutex_;
   bool stopped_ = false;
   int64_t last_id_ = 0;
+  int64_t leases_given_ = 0;
+  int64_t leases_lost_ = 0;
   std::map<int64_t, Worker> workers_;
   std::vector<WorkQueue*> queues_;
 };

@@ -40,6 +40,24 @@ absl::StatusOr<std::shared_ptr<Tenure>> Coordinator::tenure() const {
   return tenure_;
 }
 
+Vitals Coordinator::vitals() const {
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<Tenure> tenure = tenure_;
+  Vitals vitals{.calls = calls_, .leading = tenure != nullptr};
+  lock.unlock();
+  vitals.store = store_->counts();
+  if (tenure == nullptr) return vitals;
+  vitals.running_jobs = tenure->jobs.running();
+  vitals.workers = tenure->dispatcher.ListWorkers();
+  vitals.queue = tenure->dispatcher.counts();
+  return vitals;
+}
+
+void Coordinator::CountCall(absl::StatusCode code) {
+  const std::lock_guard lock(mutex_);
+  ++calls_[code];
+}
+
 absl::Status Coordinator::StandBy() {
   HONE_ASSIGN_OR_RETURN(const Leadership now, store_->ReadLeadership());
   idle_ticks_ = now == seen_ ? idle_ticks_ + 1 : 0;

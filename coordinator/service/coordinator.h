@@ -8,6 +8,7 @@
 #include "absl/time/clock.h"
 #include "coordinator/queue/environment.h"
 #include "coordinator/queue/jobs.h"
+#include "coordinator/service/vitals.h"
 
 namespace hone {
 
@@ -55,6 +56,10 @@ class Coordinator {
   // Unavailable while it stands by. For any thread; let go of it before the coordinator goes.
   absl::StatusOr<std::shared_ptr<Tenure>> tenure() const;
 
+  // For any thread.
+  Vitals vitals() const;
+  void CountCall(absl::StatusCode code);
+
  private:
   Coordinator(CoordinatorOptions options, std::unique_ptr<Store> store);
 
@@ -71,6 +76,7 @@ class Coordinator {
 
   mutable std::mutex mutex_;
   std::shared_ptr<Tenure> tenure_;
+  std::map<absl::StatusCode, int64_t> calls_;
 };
 
 }  // namespace hone

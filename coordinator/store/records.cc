@@ -44,26 +44,35 @@ std::tuple<double, double> Rank(const v1::Record& record) {
   return {RankedSeconds(record), record.seconds()};
 }
 
-// Returns whether it wrote.
+// Returns whether it is new. One that is not replaces the stored one only with `replace`.
 bool PutRecord(Sql& sql, v1::Record record, const std::string& source_id, bool replace) {
   const double rank = record.outcome() == v1::OUTCOME_OK ? RankedSeconds(record) : -1;
-  std::vector<SqlValue> values;
-  for (std::string* field :
-       {record.mutable_id(), record.mutable_job_id(), record.mutable_workload_key(),
-        record.mutable_target(), record.mutable_compiler(), record.mutable_schedule()}) {
-    values.emplace_back(std::exchange(*field, ""));
+  const auto take = [](std::string* field) { return std::exchange(*field, ""); };
+  std::vector<SqlValue> values = {take(record.mutable_id()),
+                                  take(record.mutable_compiler()),
+                                  rank,
+                                  Blob{},
+                                  take(record.mutable_job_id()),
+                                  take(record.mutable_workload_key()),
+                                  take(record.mutable_target()),
+                                  take(record.mutable_schedule()),
+                                  source_id};
+  values[3] = Blob{record.SerializeAsString()};
+  const bool is_new =
+      !sql.Run(
+              "INSERT INTO records (id, compiler, ranked_seconds, record, job_id, workload_key, "
+              "target, schedule, source_id) VALUES ($1, $2, NULLIF(CAST($3 AS DOUBLE PRECISION), "
+              "-1), $4, $5, $6, $7, $8, $9) ON CONFLICT (id) DO NOTHING RETURNING 1",
+              values)
+           .empty();
+  if (replace && !is_new) {
+    values.resize(4);
+    sql.Run(
+        "UPDATE records SET compiler = $2, ranked_seconds = NULLIF(CAST($3 AS DOUBLE PRECISION), "
+        "-1), record = $4 WHERE id = $1",
+        values);
   }
-  values.insert(values.end(), {source_id, rank, Blob{record.SerializeAsString()}});
-  return !sql.Run(absl::StrCat("INSERT INTO records (id, job_id, workload_key, target, compiler, "
-                               "schedule, source_id, ranked_seconds, record) VALUES ($1, $2, $3, "
-                               "$4, $5, $6, $7, NULLIF(CAST($8 AS DOUBLE PRECISION), -1), $9) "
-                               "ON CONFLICT (id) DO ",
-                               replace ? "UPDATE SET compiler = excluded.compiler, ranked_seconds "
-                                         "= excluded.ranked_seconds, record = excluded.record"
-                                       : "NOTHING",
-                               " RETURNING 1"),
-                  values)
-              .empty();
+  return is_new;
 }
 
 // Compare-and-swap. Returns whether `record` is now the best.
@@ -88,20 +97,21 @@ void PutKernel(Sql& sql, const v1::Record& record, const v1::Kernel& kernel) {
       {record.workload_key(), record.target(), int64_t{Store::kSpareKernels}});
 }
 
-void PutTrial(Sql& sql, const Trial& trial) {
+// Returns whether it is new.
+bool PutTrial(Sql& sql, const Trial& trial) {
   v1::Record record = trial.stored.record;
   if (record.outcome() != v1::OUTCOME_OK) {
+    record.set_confirmed(false);
+    if (PutRecord(sql, record, trial.stored.source_id, /*replace=*/true)) return true;
     sql.Run("DELETE FROM bests WHERE workload_key = $1 AND target = $2 AND record_id = $3",
             {record.workload_key(), record.target(), record.id()});
     sql.Run("DELETE FROM kernels WHERE record_id = $1", {record.id()});
-    record.set_confirmed(false);
-    PutRecord(sql, std::move(record), trial.stored.source_id, /*replace=*/true);
-    return;
+    return false;
   }
   const bool won = trial.beat.has_value() && SwapBest(sql, record, *trial.beat);
   if (won) record.set_confirmed(true);
   if (won || trial.keep_kernel) PutKernel(sql, record, *trial.kernel);
-  PutRecord(sql, std::move(record), trial.stored.source_id, /*replace=*/won);
+  return PutRecord(sql, std::move(record), trial.stored.source_id, /*replace=*/won);
 }
 
 }  // namespace
@@ -117,10 +127,17 @@ void Store::PutSource(Sql& sql, const StoredSource& source) {
 
 absl::Status Store::AddTrials(std::span<const Trial> trials, const std::string& job_id, int part,
                               const v1::Progress& progress) {
-  return Write([&](Sql& sql) {
-    for (const Trial& trial : trials) PutTrial(sql, trial);
+  std::vector<v1::Outcome> added;
+  HONE_RETURN_IF_ERROR(Write([&](Sql& sql) {
+    added.clear();
+    for (const Trial& trial : trials) {
+      if (PutTrial(sql, trial)) added.push_back(trial.stored.record.outcome());
+    }
     PutProgress(sql, job_id, part, progress);
-  });
+  }));
+  const std::lock_guard lock(counts_mutex_);
+  for (const v1::Outcome outcome : added) ++counts_.trials[outcome];
+  return absl::OkStatus();
 }
 
 absl::Status Store::AddCheck(const Trial& trial) {

@@ -3,6 +3,7 @@
 #include "coordinator/store/store.h"
 
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -50,7 +51,8 @@ absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& location) 
 // The leader's row stays locked to the end of the transaction, so no takeover can come between the
 // check and the commit.
 absl::Status Store::Write(absl::FunctionRef<void(Sql&)> body) {
-  return database_->Write([&](Sql& sql) {
+  const absl::Time start = absl::Now();
+  absl::Status status = database_->Write([&](Sql& sql) {
     if (const int64_t epoch = epoch_;
         epoch != 0 &&
         sql.Run("UPDATE leader SET beat = beat + 1 WHERE epoch = $1 RETURNING 1", {epoch})
@@ -59,6 +61,16 @@ absl::Status Store::Write(absl::FunctionRef<void(Sql&)> body) {
     }
     body(sql);
   });
+  const std::lock_guard lock(counts_mutex_);
+  ++counts_.writes;
+  counts_.failed_writes += status.ok() ? 0 : 1;
+  counts_.write_time += absl::Now() - start;
+  return status;
+}
+
+Store::Counts Store::counts() const {
+  const std::lock_guard lock(counts_mutex_);
+  return counts_;
 }
 
 absl::StatusOr<Leadership> Store::ReadLeadership() {

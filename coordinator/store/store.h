@@ -2,7 +2,9 @@
 
 #include <atomic>
 #include <cstdint>
+#include <map>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -72,6 +74,15 @@ class Store {
 
   // As Database::Open.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& location);
+
+  // What has been done through this object.
+  struct Counts {
+    std::map<v1::Outcome, int64_t> trials;  // New ones, without those imported.
+    int64_t writes = 0;                     // Transactions, failed ones included.
+    int64_t failed_writes = 0;
+    absl::Duration write_time;  // Waiting for a turn included.
+  };
+  Counts counts() const;
 
   // Leadership. Once Lead has succeeded, every write checks that no other has succeeded since, and
   // otherwise is Aborted. A store that never leads is not checked.
@@ -146,6 +157,9 @@ class Store {
 
   const std::unique_ptr<Database> database_;
   std::atomic<int64_t> epoch_ = 0;
+
+  mutable std::mutex counts_mutex_;
+  Counts counts_;
 };
 
 bool HasEnded(const v1::Job& job);
