@@ -2,7 +2,7 @@ find_package(spdlog REQUIRED)
 
 hone_library(hone_logging SOURCES logging.cc DEPS hone_base spdlog::spdlog)
 
-hone_library(hone_messages SOURCES messages.cc DEPS hone_base hone_proto hone_workload)
+hone_library(hone_messages SOURCES messages.cc DEPS hone_base hone_einsum hone_proto hone_workload)
 target_compile_definitions(hone_messages PRIVATE HONE_VERSION="${PROJECT_VERSION}")
 
 hone_library(hone_rpc SOURCES channel.cc secret_file.cc signals.cc worker_session.cc

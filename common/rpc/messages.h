@@ -6,18 +6,20 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/workload/workload.h"
-#include "hone/v1/types.pb.h"
+#include "hone/v1/tuning.pb.h"
 
 namespace hone {
 
 // This release, as records and workers state it.
 std::string_view HoneVersion();
 
-// `spec` with its source filled in, if it names a built-in workload.
+// `spec` with its source filled in, if it is an einsum or names a built-in workload.
 absl::StatusOr<v1::WorkloadSpec> WithSource(v1::WorkloadSpec spec);
 
 // Parses and checks `spec`. Every refusal is InvalidArgument.
 absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec);
+
+v1::Signature SignatureOf(const Workload& workload, bool device_pointers);
 
 v1::Error ToError(const absl::Status& status);
 absl::Status FromError(const v1::Error& error);

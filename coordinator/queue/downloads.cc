@@ -39,6 +39,7 @@ class Download {
     HONE_ASSIGN_OR_RETURN(chosen_, ChooseSchedule(env_, subject_, target_, choice, best));
     queue_.SetTarget(target_);
     origin_.set_target(TargetText(target_));
+    *origin_.mutable_signature() = SignatureOf(subject_.workload, target_.device != Device::kCpu);
     origin_.set_is_default(chosen_.is_default);
     HONE_ASSIGN_OR_RETURN(*origin_.mutable_schedule(),
                           subject_.InOwnNames(chosen_.schedule, target_));
