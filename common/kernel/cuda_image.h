@@ -1,0 +1,94 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+
+// The `code` of a CUDA kernel: modules and how to launch them. An image is a CudaImage, its
+// launches, their pointers, and then the modules, each padded with at least one zero to a multiple
+// of 8 bytes. It is stored and shipped, so a change of layout or meaning needs a new version. Built
+// libraries read it, with libc alone.
+
+namespace hone {
+
+// One argument of a launch. Every argument is a device pointer.
+struct CudaPointer {
+  enum class Place : int64_t { kTensor, kConstants, kScratch };  // As in KernelCall.
+
+  Place place;
+  int64_t position;  // A TensorId, or an offset in bytes.
+};
+
+// Tensors are aligned to this many bytes, and to no more.
+inline constexpr int64_t kCudaTensorAlignment = 16;
+// Constants and scratch start at a multiple of this. As on a CPU, their contents start undefined.
+inline constexpr int64_t kCudaAlignment = 256;
+inline constexpr int64_t kMostCudaPointers = 512;  // Of one launch: 4 KiB of parameters.
+
+// One start of an `extern "C" __global__` function. Each ends before the next starts.
+struct CudaLaunch {
+  char name[96];   // Ends with a zero.
+  int64_t module;  // Where it starts in CudaImage::modules.
+  uint32_t grid[3];
+  uint32_t block[3];
+  int64_t shared_bytes;  // Dynamic. It may pass 48 KiB where the device allows.
+  int64_t first_pointer;
+  int64_t pointer_count;
+};
+
+struct CudaImage {
+  static constexpr std::string_view kMagic = "honecuda";
+  static constexpr int64_t kVersion = 1;
+
+  // The image in `bytes`, which are aligned to 8; null unless it is whole and of this version.
+  static const CudaImage* From(std::string_view bytes);
+
+  // Those of `prepare`, then those of `run`.
+  std::span<const CudaLaunch> launches() const {
+    return {reinterpret_cast<const CudaLaunch*>(this + 1),
+            static_cast<size_t>(prepare_count + run_count)};
+  }
+  std::span<const CudaPointer> pointers() const {
+    return {reinterpret_cast<const CudaPointer*>(launches().data() + launches().size()),
+            static_cast<size_t>(pointer_count)};
+  }
+  std::string_view modules() const {
+    return {reinterpret_cast<const char*>(pointers().data() + pointer_count),
+            static_cast<size_t>(module_bytes)};
+  }
+
+  char magic[8];
+  int64_t version;
+  int64_t prepare_count;
+  int64_t run_count;
+  int64_t pointer_count;
+  int64_t module_bytes;
+};
+
+inline const CudaImage* CudaImage::From(std::string_view bytes) {
+  if (bytes.size() < sizeof(CudaImage) || !bytes.starts_with(kMagic)) return nullptr;
+  const auto* image = reinterpret_cast<const CudaImage*>(bytes.data());
+  if (image->version != kVersion) return nullptr;
+  uint64_t size = sizeof(CudaImage);
+  const auto take = [&](uint64_t count, uint64_t each) {
+    size += count * each;
+    return count <= bytes.size();
+  };
+  if (!take(image->prepare_count, sizeof(CudaLaunch)) ||
+      !take(image->run_count, sizeof(CudaLaunch)) ||
+      !take(image->pointer_count, sizeof(CudaPointer)) || !take(image->module_bytes, 1) ||
+      size != bytes.size() || bytes.back() != '\0') {
+    return nullptr;
+  }
+  for (const CudaLaunch& launch : image->launches()) {
+    if (launch.name[sizeof(launch.name) - 1] != '\0' || launch.module < 0 ||
+        launch.module >= image->module_bytes || launch.pointer_count < 0 ||
+        launch.pointer_count > kMostCudaPointers || launch.first_pointer < 0 ||
+        launch.first_pointer > image->pointer_count - launch.pointer_count) {
+      return nullptr;
+    }
+  }
+  return image;
+}
+
+}  // namespace hone
