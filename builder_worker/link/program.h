@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "builder_worker/compile.h"
@@ -12,16 +13,32 @@ namespace hone {
 
 // Kernel calls in order, and the tensors that pass between them and the caller.
 struct Program {
-  struct Call {
-    KernelObject kernel;
-    // For each TensorId of the kernel's workload, a position in Program::tensors; nothing for the
-    // kernel's own intermediates. A kernel's consts are the program's, and its inputs are not.
-    std::vector<std::optional<TensorId>> tensors;
+  struct Kernel {
+    KernelObject object;
+    Target target;  // Those of one program's CUDA kernels have one model.
   };
 
-  Target target;
-  std::vector<Tensor> tensors;  // Their stages and ranges do not count.
+  struct Call {
+    int kernel;  // A position in Program::kernels.
+    // For each TensorId of the kernel's workload, a position in Program::tensors; nothing for the
+    // kernel's own intermediates. The two have one type and size, and any shapes: a reshape is no
+    // call. A kernel's consts are the program's, and its inputs are not. An input may be what an
+    // earlier call wrote, an output of the program included. No tensor is written twice.
+    std::vector<std::optional<TensorId>> tensors;
+    std::string layer;  // What timing by layer calls it.
+  };
+
+  // Their stages and ranges do not count. An input or a const may be unused. Where a tensor passes
+  // between a CPU's kernel and a GPU's, the library copies it.
+  std::vector<Tensor> tensors;
+  std::vector<Kernel> kernels;
   std::vector<Call> calls;
+  // Set for a model, to the key of its workload: `create` then takes the path of a weights file
+  // that was written with this key and these constants.
+  std::optional<std::string> weights_key;
+
+  bool Uses(Device device) const;
+  const Kernel& KernelOf(const Call& call) const { return kernels[call.kernel]; }
 
   std::vector<TensorId> Constants() const;  // What `create` takes.
   std::vector<TensorId> Arguments() const;  // What `run` takes: the inputs, then the outputs.
@@ -30,18 +47,19 @@ struct Program {
 // The program of one call.
 Program ProgramOf(const Workload& workload, const Target& target, KernelObject kernel);
 
-// Where a program's data lies. Offsets are multiples of kKernelAlignment.
+// Where a program's data lies on one device. Offsets are multiples of that device's alignment.
 struct MemoryPlan {
-  // Each call's prepared constants, in one block.
+  // Each call's prepared constants, in one block. Those of another device's calls take no room.
   std::vector<int64_t> constant_offsets;
   int64_t constant_bytes = 0;
 
   // Each call's scratch and each intermediate tensor, in one arena. They overlap only if no call
   // needs both: a tensor lives from its first call to its last.
   std::vector<int64_t> scratch_offsets;
-  std::vector<int64_t> tensor_offsets;
+  // In a program of both devices, the GPU's arena also has the inputs and outputs that it uses.
+  std::vector<std::optional<int64_t>> tensor_offsets;
   int64_t arena_bytes = 0;
 };
-MemoryPlan PlanMemory(const Program& program);
+MemoryPlan PlanMemory(const Program& program, Device device = Device::kCpu);
 
 }  // namespace hone
