@@ -10,33 +10,16 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/strip.h"
 #include "client/text.h"
-#include "common/base/status.h"
+#include "common/rpc/applied_steps.h"
 #include "common/rpc/messages.h"
-#include "common/schedule/template.h"
 
 namespace hone {
 namespace {
 
-// A record keeps its whole template, most of which may not apply. This is the steps that do, with
-// numbers for formulas, under a comment with the knobs.
-absl::StatusOr<std::string> AppliedSteps(const v1::Record& record) {
-  v1::WorkloadSpec spec;
-  spec.set_source(record.source());
-  *spec.mutable_params() = record.params();
-  HONE_ASSIGN_OR_RETURN(const Workload workload, ResolveWorkload(spec));
-  HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(record.target()));
-  HONE_ASSIGN_OR_RETURN(const Template fixed, Template::Parse(record.schedule(), workload, target));
-  HONE_ASSIGN_OR_RETURN(const Schedule schedule, fixed.Instantiate(fixed.InitialValues()));
-  std::string knobs;
-  for (const Knob& knob : fixed.knobs()) absl::StrAppend(&knobs, " ", knob.name, "=", knob.initial);
-  return (knobs.empty() ? "" : "# Knobs:" + knobs + "\n") + ScheduleText(schedule, workload);
-}
-
 void PrintWithSchedule(const Table& facts, const v1::Record& record) {
   Print(TableText(facts));
   if (record.schedule().empty()) return;
-  // A newer coordinator's schedule may be more than this release can read.
-  const std::string text = AppliedSteps(record).value_or(record.schedule());
+  const std::string text = AppliedSteps(record);
   Print("\n    " + absl::StrReplaceAll(absl::StripAsciiWhitespace(text), {{"\n", "\n    "}}));
 }
 

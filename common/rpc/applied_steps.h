@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include "hone/v1/types.pb.h"
+
+namespace hone {
+
+// A record keeps its whole template, most of which may not apply. This is the steps that do, with
+// numbers for formulas, under a comment with the knobs. A schedule that this release cannot read,
+// such as a newer one's, comes back as it is.
+std::string AppliedSteps(const v1::Record& record);
+
+}  // namespace hone
