@@ -8,6 +8,7 @@
 
 #include "absl/time/time.h"
 #include "common/schedule/template.h"
+#include "coordinator/queue/claims.h"
 #include "coordinator/queue/dispatcher.h"
 #include "coordinator/search/search.h"
 #include "coordinator/store/store.h"
@@ -32,6 +33,7 @@ struct Planner {
 struct Environment {
   Store& store;
   Dispatcher& dispatcher;
+  Claims& claims;
   Planner planner;
   Clock clock;
   // A private coordinator's machine, which all of its workers share. A cluster has none.

@@ -145,6 +145,15 @@ int Jobs::running() {
       std::ranges::count_if(live_, [](const auto& entry) { return !entry.second->over(); }));
 }
 
+std::vector<v1::Job> Jobs::Unfinished() {
+  const std::lock_guard lock(mutex_);
+  std::vector<v1::Job> jobs;
+  for (const auto& [id, live] : live_) {
+    if (v1::Job job = live->Snapshot(); !HasEnded(job)) jobs.push_back(std::move(job));
+  }
+  return jobs;
+}
+
 std::shared_ptr<LiveJob> Jobs::FindLive(const std::string& id) {
   const std::lock_guard lock(mutex_);
   const auto found = live_.find(id);

@@ -4,6 +4,7 @@
 #include <memory>
 #include <mutex>
 #include <string>
+#include <vector>
 
 #include "coordinator/queue/environment.h"
 #include "coordinator/queue/job.h"
@@ -34,6 +35,8 @@ class Jobs {
   void Stop();
 
   int running();
+  // Those that it runs, from memory.
+  std::vector<v1::Job> Unfinished();
 
  private:
   std::shared_ptr<LiveJob> FindLive(const std::string& id);

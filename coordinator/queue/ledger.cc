@@ -7,6 +7,7 @@
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
 #include "coordinator/queue/ids.h"
+#include "coordinator/queue/past_trials.h"
 
 namespace hone {
 namespace {
@@ -36,6 +37,7 @@ Trial Ledger::ToTrial(const Candidate& result) const {
   if (!result.is_new) return trial;
   v1::Record& record = trial.stored.record;
   *record.mutable_create_time() = ToTimestamp(env_.clock());
+  record.set_timeout_seconds(TimeoutSeconds(record.outcome(), owner_.limits));
   trial.keep_kernel = owner_.measures;
   if (best_ && best_->record.schedule() == exempt_ && record.outcome() == v1::OUTCOME_OK) {
     trial.beat.reset();

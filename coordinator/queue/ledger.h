@@ -19,6 +19,7 @@ class Ledger {
     std::string job_id;
     int part = 0;  // Which of the job's Progress.
     bool measures = false;
+    v1::MeasureOptions limits;
   };
 
   // `progress` has the target, and is changed only to count what is committed.

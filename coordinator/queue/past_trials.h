@@ -1,28 +1,34 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 #include <vector>
 
+#include "coordinator/queue/environment.h"
 #include "coordinator/queue/subject.h"
-#include "coordinator/search/search.h"
-#include "coordinator/store/store.h"
 
 namespace hone {
 
 void Observe(Search& search, const v1::Record& record);
 
-// What the store can tell a job's search about one workload on one target. Trials by `compiler`
-// count as tried; those by any other are only hints, and are timed again.
+// The limit in `options` that `outcome` is the passing of, or else 0.
+double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options);
+
+// What earlier jobs, and those that run beside it, mean to a job's search of one workload on one
+// target. Trials by `compiler` count as tried, unless they ran out of less time than `limits` give;
+// those by any other are only hints, and are timed again.
 class PastTrials {
  public:
-  PastTrials(Store& store, const Subject& subject, std::string target, std::string job_id,
-             std::string compiler)
-      : store_(store),
+  PastTrials(const Environment& env, const Subject& subject, const std::string& target,
+             std::string job_id, std::string compiler, v1::MeasureOptions limits)
+      : store_(env.store),
         subject_(subject),
         job_id_(std::move(job_id)),
         compiler_(std::move(compiler)),
-        filter_{.workload_key = subject.key, .target = std::move(target)} {}
+        limits_(std::move(limits)),
+        filter_{.workload_key = subject.key, .target = target},
+        claimant_(env.claims, subject.key, target) {}
 
   // Reads all trials so far, and returns SearchOptions::hints.
   absl::StatusOr<std::vector<std::string>> Load();
@@ -31,16 +37,26 @@ class PastTrials {
   // Passes on what has been read.
   void Teach(Search& search);
 
+  // Teaches, and then gives up to `count` of the search's proposals that no other job is trying.
+  // Call CatchUp first.
+  std::vector<std::string> Propose(Search& search, int count);
+  // Whether proposals were held back that Propose will give if the other job ends without them.
+  bool awaits_others() const { return !held_back_.empty(); }
+
   int earlier_trials() const { return earlier_trials_; }
 
  private:
   absl::Status Read(bool with_own);
+  bool CountsAsTried(const v1::Record& record) const;
 
   Store& store_;
   const Subject& subject_;
   const std::string job_id_;
   const std::string compiler_;
+  const v1::MeasureOptions limits_;
   RecordFilter filter_;
+  Claims::Claimant claimant_;
+  std::set<std::string> held_back_;
   std::vector<v1::Record> untaught_;
   std::vector<v1::Record> outdated_;  // The fastest of other compilers.
   int earlier_trials_ = 0;

@@ -122,9 +122,12 @@ class Tuning {
                                                              .measure = request_.measure_options(),
                                                              .seed = request_.seed(),
                                                              .batch_size = batch_size_});
-    ledger_ = std::make_unique<Ledger>(
-        env_, subject_, Ledger::Owner{.job_id = job_.id(), .part = part_, .measures = measures()},
-        *pipeline_, progress_);
+    ledger_ = std::make_unique<Ledger>(env_, subject_,
+                                       Ledger::Owner{.job_id = job_.id(),
+                                                     .part = part_,
+                                                     .measures = measures(),
+                                                     .limits = request_.measure_options()},
+                                       *pipeline_, progress_);
     return absl::OkStatus();
   }
 
@@ -151,8 +154,8 @@ class Tuning {
     SearchOptions options{.strategy = request_.search(), .seed = request_.seed()};
     HONE_ASSIGN_OR_RETURN(options.user_template,
                           ChooseTemplate(env_, subject_, target, request_.schedule()));
-    past_ = std::make_unique<PastTrials>(env_.store, subject_, progress_.target(), job_.id(),
-                                         queue_.staff().compiler);
+    past_ = std::make_unique<PastTrials>(env_, subject_, progress_.target(), job_.id(),
+                                         queue_.staff().compiler, request_.measure_options());
     HONE_ASSIGN_OR_RETURN(options.hints, past_->Load());
     if (options.user_template && !progress_.has_job_best()) {
       HONE_ASSIGN_OR_RETURN(const std::optional<StoredRecord> earlier,
@@ -223,12 +226,12 @@ class Tuning {
     std::vector<std::string> schedules;
     {
       const CoreLock turn = CoreLock::ForWork();
-      past_->Teach(*search_);
-      schedules = search_->Propose(count);
+      schedules = past_->Propose(*search_, count);
     }
     // With results still to come, a search may yet find more.
-    exhausted_ = schedules.empty() && in_flight_ == 0;
-    if (schedules.empty()) barren_at_ = progress_.trials_done();
+    const bool barren = schedules.empty() && !past_->awaits_others();
+    exhausted_ = barren && in_flight_ == 0;
+    if (barren) barren_at_ = progress_.trials_done();
     for (std::string& schedule : schedules) {
       pipeline_->Add(ledger_->NewCandidate(std::move(schedule)));
       ++in_flight_;

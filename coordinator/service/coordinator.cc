@@ -10,7 +10,8 @@ Coordinator::Coordinator(CoordinatorOptions options, std::unique_ptr<Store> stor
     : options_(std::move(options)), store_(std::move(store)), name_(NewHolder()) {}
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Create(CoordinatorOptions options) {
-  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Store> store, Store::Open(options.database));
+  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
+                        Store::Open(options.database, options.observer));
   std::unique_ptr<Coordinator> self(new Coordinator(std::move(options), std::move(store)));
   if (self->options_.host) {
     self->SetTenure(std::make_shared<Tenure>(*self->store_, self->options_, self->name_));
@@ -38,24 +39,6 @@ absl::StatusOr<std::shared_ptr<Tenure>> Coordinator::tenure() const {
   const std::lock_guard lock(mutex_);
   if (tenure_ == nullptr) return absl::UnavailableError("this coordinator is standing by");
   return tenure_;
-}
-
-Vitals Coordinator::vitals() const {
-  std::unique_lock lock(mutex_);
-  const std::shared_ptr<Tenure> tenure = tenure_;
-  Vitals vitals{.calls = calls_, .leading = tenure != nullptr};
-  lock.unlock();
-  vitals.store = store_->counts();
-  if (tenure == nullptr) return vitals;
-  vitals.running_jobs = tenure->jobs.running();
-  vitals.workers = tenure->dispatcher.ListWorkers();
-  vitals.queue = tenure->dispatcher.counts();
-  return vitals;
-}
-
-void Coordinator::CountCall(absl::StatusCode code) {
-  const std::lock_guard lock(mutex_);
-  ++calls_[code];
 }
 
 absl::Status Coordinator::StandBy() {

@@ -8,7 +8,6 @@
 #include "absl/time/clock.h"
 #include "coordinator/queue/environment.h"
 #include "coordinator/queue/jobs.h"
-#include "coordinator/service/vitals.h"
 
 namespace hone {
 
@@ -19,6 +18,7 @@ struct CoordinatorOptions {
   // Makes it private: it serves one command on this machine, joins no election, and runs only the
   // jobs that were submitted to it.
   std::optional<Target> host;
+  StoreObserver* observer = nullptr;
 };
 
 // All that a coordinator holds in memory, from when it starts to lead until it stops.
@@ -26,12 +26,14 @@ struct Tenure {
   Tenure(Store& store, const CoordinatorOptions& options, std::string holder)
       : env{.store = store,
             .dispatcher = dispatcher,
+            .claims = claims,
             .planner = options.planner,
             .clock = options.clock,
             .host = options.host},
         jobs(env, std::move(holder)) {}
 
   Dispatcher dispatcher;
+  Claims claims;
   const Environment env;
   Jobs jobs;
 };
@@ -56,10 +58,6 @@ class Coordinator {
   // Unavailable while it stands by. For any thread; let go of it before the coordinator goes.
   absl::StatusOr<std::shared_ptr<Tenure>> tenure() const;
 
-  // For any thread.
-  Vitals vitals() const;
-  void CountCall(absl::StatusCode code);
-
  private:
   Coordinator(CoordinatorOptions options, std::unique_ptr<Store> store);
 
@@ -76,7 +74,6 @@ class Coordinator {
 
   mutable std::mutex mutex_;
   std::shared_ptr<Tenure> tenure_;
-  std::map<absl::StatusCode, int64_t> calls_;
 };
 
 }  // namespace hone

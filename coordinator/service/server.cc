@@ -44,9 +44,7 @@ class Gate {
     // A standby says so to everyone, since that is how callers find the leader.
     absl::Status status = tenure.ok() ? Identify(context, role).status() : tenure.status();
     if (status.ok()) status = body(**tenure);
-    if (absl::IsAborted(status)) status = absl::UnavailableError(status.message());
-    coordinator_.CountCall(status.code());
-    return ToGrpc(status);
+    return ToGrpc(absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status);
   }
 
   template <typename Response, typename Body>

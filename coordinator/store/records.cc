@@ -135,8 +135,9 @@ absl::Status Store::AddTrials(std::span<const Trial> trials, const std::string& 
     }
     PutProgress(sql, job_id, part, progress);
   }));
-  const std::lock_guard lock(counts_mutex_);
-  for (const v1::Outcome outcome : added) ++counts_.trials[outcome];
+  if (observer_ != nullptr) {
+    for (const v1::Outcome outcome : added) observer_->StoredTrial(outcome);
+  }
   return absl::OkStatus();
 }
 
@@ -192,8 +193,13 @@ absl::StatusOr<std::vector<StoredRecord>> Store::Ranking(const std::string& work
     return SelectRecords(
         sql,
         "WHERE workload_key = $1 AND target = $2 AND ranked_seconds IS NOT NULL AND compiler = "
+        "COALESCE("
+        "(SELECT compiler FROM records t WHERE workload_key = $1 AND target = $2 AND EXISTS "
+        "(SELECT 1 FROM progress p WHERE p.job_id = t.job_id) ORDER BY seq DESC LIMIT 1), "
+        "(SELECT compiler FROM records WHERE id = "
+        "(SELECT record_id FROM bests WHERE workload_key = $1 AND target = $2)), "
         "(SELECT compiler FROM records WHERE workload_key = $1 AND target = $2 "
-        "ORDER BY seq DESC LIMIT 1) ORDER BY ranked_seconds LIMIT $3",
+        "ORDER BY seq DESC LIMIT 1)) ORDER BY ranked_seconds LIMIT $3",
         {workload_key, target, int64_t{limit}});
   });
 }

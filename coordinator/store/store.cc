@@ -43,9 +43,10 @@ bool HasEnded(const v1::Job& job) {
   return job.state() != v1::JOB_STATE_QUEUED && job.state() != v1::JOB_STATE_RUNNING;
 }
 
-absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& location) {
+absl::StatusOr<std::unique_ptr<Store>> Store::Open(const std::string& location,
+                                                   StoreObserver* observer) {
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Database> database, Database::Open(location));
-  return std::unique_ptr<Store>(new Store(std::move(database)));
+  return std::unique_ptr<Store>(new Store(std::move(database), observer));
 }
 
 // The leader's row stays locked to the end of the transaction, so no takeover can come between the
@@ -61,16 +62,8 @@ absl::Status Store::Write(absl::FunctionRef<void(Sql&)> body) {
     }
     body(sql);
   });
-  const std::lock_guard lock(counts_mutex_);
-  ++counts_.writes;
-  counts_.failed_writes += status.ok() ? 0 : 1;
-  counts_.write_time += absl::Now() - start;
+  if (observer_ != nullptr) observer_->Wrote(absl::Now() - start, status.ok());
   return status;
-}
-
-Store::Counts Store::counts() const {
-  const std::lock_guard lock(counts_mutex_);
-  return counts_;
 }
 
 absl::StatusOr<Leadership> Store::ReadLeadership() {
@@ -127,10 +120,12 @@ absl::StatusOr<std::string> Store::AddJob(const StoredJob& job, const StoredSour
 }
 
 absl::Status Store::UpdateJob(const v1::Job& job) {
-  return Write([&](Sql& sql) {
+  HONE_RETURN_IF_ERROR(Write([&](Sql& sql) {
     sql.Run("UPDATE jobs SET ended = $1, job = $2 WHERE id = $3",
             {int64_t{HasEnded(job) ? 1 : 0}, WithoutProgress(job), job.id()});
-  });
+  }));
+  if (observer_ != nullptr && HasEnded(job)) observer_->EndedJob(job.state());
+  return absl::OkStatus();
 }
 
 void Store::PutProgress(Sql& sql, const std::string& job_id, int part,

@@ -2,9 +2,7 @@
 
 #include <atomic>
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <span>
 #include <string>
@@ -12,6 +10,7 @@
 
 #include "absl/time/time.h"
 #include "coordinator/store/database.h"
+#include "coordinator/store/observer.h"
 #include "hone/v1/tuning.pb.h"
 
 namespace hone {
@@ -72,17 +71,9 @@ class Store {
   // Beside the best's, this many kernels are kept for a workload and target: the latest.
   static constexpr int kSpareKernels = 8;
 
-  // As Database::Open.
-  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& location);
-
-  // What has been done through this object.
-  struct Counts {
-    std::map<v1::Outcome, int64_t> trials;  // New ones, without those imported.
-    int64_t writes = 0;                     // Transactions, failed ones included.
-    int64_t failed_writes = 0;
-    absl::Duration write_time;  // Waiting for a turn included.
-  };
-  Counts counts() const;
+  // As Database::Open. An `observer` must outlive the store.
+  static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& location,
+                                                     StoreObserver* observer = nullptr);
 
   // Leadership. Once Lead has succeeded, every write checks that no other has succeeded since, and
   // otherwise is Aborted. A store that never leads is not checked.
@@ -127,7 +118,8 @@ class Store {
                                                        const std::string& target);
   // Oldest first.
   absl::StatusOr<std::vector<StoredRecord>> ListRecords(const RecordFilter& filter, int limit);
-  // Good records of the compiler that made the latest one, fastest first.
+  // Good records of one compiler, fastest first: that of this store's latest trial, or, if all were
+  // imported, that of the best.
   absl::StatusOr<std::vector<StoredRecord>> Ranking(const std::string& workload_key,
                                                     const std::string& target, int limit);
   // The bests of `source`'s family on any target, nearest in operations first.
@@ -139,7 +131,8 @@ class Store {
   absl::StatusOr<std::shared_ptr<const v1::Kernel>> FindKernel(const std::string& record_id);
 
  private:
-  explicit Store(std::unique_ptr<Database> database) : database_(std::move(database)) {}
+  Store(std::unique_ptr<Database> database, StoreObserver* observer)
+      : database_(std::move(database)), observer_(observer) {}
 
   absl::Status Write(absl::FunctionRef<void(Sql&)> body);
 
@@ -156,10 +149,8 @@ class Store {
                           const v1::Progress& progress);
 
   const std::unique_ptr<Database> database_;
+  StoreObserver* const observer_;
   std::atomic<int64_t> epoch_ = 0;
-
-  mutable std::mutex counts_mutex_;
-  Counts counts_;
 };
 
 bool HasEnded(const v1::Job& job);
