@@ -42,6 +42,9 @@ struct Getter {
 
 struct Nvrtc {
   const char* (*error_text)(int);
+  int (*version)(int* major, int* minor);
+  int (*count_architectures)(int*);
+  int (*list_architectures)(int*);
   int (*create)(Handle*, const char* source, const char* name, int header_count,
                 const char* const* headers, const char* const* header_names);
   int (*destroy)(Handle*);
@@ -61,6 +64,9 @@ absl::StatusOr<Nvrtc> Load(const char* path) {
   };
   Nvrtc nvrtc{};
   find(nvrtc.error_text, "nvrtcGetErrorString");
+  find(nvrtc.version, "nvrtcVersion");
+  find(nvrtc.count_architectures, "nvrtcGetNumSupportedArchs");
+  find(nvrtc.list_architectures, "nvrtcGetSupportedArchs");
   find(nvrtc.create, "nvrtcCreateProgram");
   find(nvrtc.destroy, "nvrtcDestroyProgram");
   find(nvrtc.compile, "nvrtcCompileProgram");
@@ -92,7 +98,17 @@ absl::StatusOr<Nvrtc> Load() {
 
 }  // namespace
 
-absl::Status FindNvrtc() { return Load().status(); }
+absl::StatusOr<NvrtcInfo> DescribeNvrtc() {
+  HONE_ASSIGN_OR_RETURN(const Nvrtc nvrtc, Load());
+  int major = 0;
+  int minor = 0;
+  int count = 0;
+  if (nvrtc.version(&major, &minor) == kSuccess && nvrtc.count_architectures(&count) == kSuccess) {
+    NvrtcInfo info{1000 * major + 10 * minor, std::vector<int>(count)};
+    if (nvrtc.list_architectures(info.compute_capabilities.data()) == kSuccess) return info;
+  }
+  return absl::FailedPreconditionError("NVRTC does not say what version it is");
+}
 
 absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target) {
   HONE_ASSIGN_OR_RETURN(const Nvrtc nvrtc, Load());

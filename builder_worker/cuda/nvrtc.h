@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -10,15 +11,20 @@
 // runs without it. $HONE_NVRTC, if set, is the library's path.
 namespace hone::cuda {
 
+struct NvrtcInfo {
+  int version;  // 1000*major + 10*minor, as a driver gives its own.
+  std::vector<int> compute_capabilities;
+};
+
 // FailedPrecondition, saying what to install, if the library cannot be loaded.
-absl::Status FindNvrtc();
+absl::StatusOr<NvrtcInfo> DescribeNvrtc();
 
 struct Compiled {
   std::string ptx;
   std::string cubin;
 };
 
-// Fails as FindNvrtc does; with InvalidArgument if this NVRTC does not know the target; and with
+// Fails as DescribeNvrtc does; with InvalidArgument if this NVRTC does not know the target; and with
 // Internal, and the compiler's log, if it refuses the source. Calls may overlap.
 absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target);
 

@@ -9,6 +9,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "common/plan/illegal.h"
+#include "common/target/gpu.h"
 
 namespace hone {
 namespace {
@@ -16,7 +17,6 @@ namespace {
 // Copies of a nest's body, over all unrolling. Past it a build takes seconds.
 constexpr double kMaxBodies = 4096;
 constexpr int64_t kMaxThreadAccumulators = 128;
-constexpr int64_t kWarpSize = 32;
 
 std::span<const Var> TileLoops(const Nest& nest, const Plan& plan) {
   return std::span(nest.loops).subspan(plan.TileDepth(nest));

@@ -1,1 +1,1 @@
-hone_library(hone_target SOURCES host.cc target.cc x86.cc DEPS hone_base hone_runtime)
+hone_library(hone_target SOURCES gpu.cc host.cc target.cc x86.cc DEPS hone_base hone_runtime)

@@ -1,6 +1,7 @@
 #include "common/target/target.h"
 
 #include <algorithm>
+#include <array>
 #include <optional>
 #include <vector>
 
@@ -18,7 +19,10 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 constexpr int kOldestCapability = 75;
+constexpr int kMaxMultiprocessors = 4096;
 constexpr size_t kMaxTextBytes = 1024;
+constexpr size_t kMaxGpuNameBytes = 256;
+constexpr std::array<const char*, 3> kCacheNames = {"warm", "cold", "model"};
 
 template <typename Row>
 const Row* FindNamed(std::span<const Row> rows, std::string_view name) {
@@ -46,29 +50,53 @@ absl::Status SetFeatures(const std::string& list, Target& target) {
   return absl::OkStatus();
 }
 
+absl::Status SetGpuField(const std::string& name, const std::string& value, Target& target) {
+  if (name == "gpu") {
+    target.gpu = value;
+    if (!value.empty() && GpuName(value) == value) return absl::OkStatus();
+    return absl::InvalidArgumentError("gpu must be words of letters and digits, joined by '-'");
+  }
+  if (name == "multiprocessors") {
+    if (absl::SimpleAtoi(value, &target.multiprocessors) && target.multiprocessors >= 1 &&
+        target.multiprocessors <= kMaxMultiprocessors) {
+      return absl::OkStatus();
+    }
+    return absl::InvalidArgumentError(
+        absl::StrCat("multiprocessors must be from 1 to ", kMaxMultiprocessors));
+  }
+  if (name == "emulated") {
+    target.emulated = value == "1";
+    if (value == "0" || value == "1") return absl::OkStatus();
+    return absl::InvalidArgumentError("emulated must be 0 or 1");
+  }
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown field '", name, "'; this device has cache, gpu and multiprocessors"));
+}
+
 absl::Status SetField(const std::string& name, const std::string& value, Target& target) {
-  const bool cpu = target.device == Device::kCpu;
   if (name == "version") {
     if (value == "1") return absl::OkStatus();
     return absl::InvalidArgumentError("this release reads targets of version 1 only");
   }
   if (name == "cache") {
-    if (value != "warm" && value != "cold") {
-      return absl::InvalidArgumentError("cache must be 'warm' or 'cold'");
+    const auto found = std::find(kCacheNames.begin(), kCacheNames.end(), value);
+    if (found == kCacheNames.end()) {
+      return absl::InvalidArgumentError("cache must be 'warm' or 'cold', or 'model'");
     }
-    target.cache = value == "warm" ? CacheMode::kWarm : CacheMode::kCold;
+    target.cache = static_cast<CacheMode>(found - kCacheNames.begin());
     return absl::OkStatus();
   }
-  if (cpu && name == "threads") {
+  if (target.device == Device::kCuda) return SetGpuField(name, value, target);
+  if (name == "threads") {
     if (!absl::SimpleAtoi(value, &target.threads) || target.threads < 1 ||
         target.threads > kMaxThreads) {
       return absl::InvalidArgumentError(absl::StrCat("threads must be from 1 to ", kMaxThreads));
     }
     return absl::OkStatus();
   }
-  if (cpu && name == "features") return SetFeatures(value, target);
-  return absl::InvalidArgumentError(absl::StrCat("unknown field '", name, "'; this device has ",
-                                                 cpu ? "threads, cache and features" : "cache"));
+  if (name == "features") return SetFeatures(value, target);
+  return absl::InvalidArgumentError(
+      absl::StrCat("unknown field '", name, "'; this device has threads, cache and features"));
 }
 
 absl::StatusOr<Target> ReadTarget(const std::vector<std::string>& parts) {
@@ -109,8 +137,15 @@ std::optional<int> ComputeCapability(std::string model) {
 }
 
 std::string TargetText(const Target& target) {
-  const char* cache = target.cache == CacheMode::kWarm ? "warm" : "cold";
-  if (target.device == Device::kCuda) return absl::StrCat("cuda:", target.model, ":cache=", cache);
+  const char* cache = kCacheNames[static_cast<size_t>(target.cache)];
+  if (target.device == Device::kCuda) {
+    std::string text = absl::StrCat("cuda:", target.model, ":cache=", cache);
+    if (!target.gpu.empty()) absl::StrAppend(&text, ":gpu=", target.gpu);
+    if (target.multiprocessors > 0) {
+      absl::StrAppend(&text, ":multiprocessors=", target.multiprocessors);
+    }
+    return target.emulated ? text + ":emulated=1" : text;
+  }
   return absl::StrCat("cpu:", target.model, ":threads=", target.threads, ":cache=", cache,
                       ":features=", absl::StrJoin(target.features, "+"));
 }
@@ -129,8 +164,19 @@ absl::StatusOr<Target> ParseTarget(std::string_view text) {
       absl::StrCat("target '", clean, "': ", target.status().message()));
 }
 
+std::string GpuName(std::string_view product) {
+  std::string name(product.substr(0, kMaxGpuNameBytes));
+  std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c); }, '-');
+  return absl::StrJoin(absl::StrSplit(name, '-', absl::SkipEmpty()), "-");
+}
+
+bool SameModel(const Target& a, const Target& b) {
+  return a.model == b.model && a.gpu == b.gpu && a.multiprocessors == b.multiprocessors &&
+         a.emulated == b.emulated;
+}
+
 bool CanRun(const Target& host, const Target& target) {
-  if (host.device != target.device) return false;
+  if (host.device != target.device || host.emulated != target.emulated) return false;
   if (target.device == Device::kCpu) return std::ranges::includes(host.features, target.features);
   // A cubin runs on later GPUs of its generation, unless it uses one model's own instructions.
   const int has = ComputeCapability(host.model).value_or(0);

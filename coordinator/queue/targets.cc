@@ -29,7 +29,7 @@ absl::StatusOr<Target> WithOptions(Target target, const v1::TargetOptions& optio
 const char* DeviceText(Device device) { return device == Device::kCpu ? "cpu" : "cuda"; }
 
 bool CanTime(const Target& runner, const Target& target) {
-  return runner.model == target.model && runner.threads >= target.threads && CanRun(runner, target);
+  return SameModel(runner, target) && runner.threads >= target.threads && CanRun(runner, target);
 }
 
 absl::StatusOr<Target> ParseTarget(const std::string& text, const v1::TargetOptions& options) {

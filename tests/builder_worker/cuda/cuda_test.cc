@@ -95,7 +95,7 @@ Case EveryOperation() {
 }
 
 TEST(NvrtcTest, CompilesARaggedProductToTensorCoreInstructions) {
-  if (const absl::Status found = cuda::FindNvrtc(); !found.ok()) GTEST_SKIP() << found;
+  if (const auto found = cuda::DescribeNvrtc(); !found.ok()) GTEST_SKIP() << found.status();
   for (const std::string model : {"sm_80", "sm_90"}) {
     const Case test = RaggedProduct(kTensorCores, Gpu(model));
     const std::string ptx = Must(Show(test, KernelForm::kAssembly));
@@ -108,13 +108,13 @@ TEST(NvrtcTest, CompilesARaggedProductToTensorCoreInstructions) {
 }
 
 TEST(NvrtcTest, CompilesEveryOperationForTheOldestGpu) {
-  if (const absl::Status found = cuda::FindNvrtc(); !found.ok()) GTEST_SKIP() << found;
+  if (const auto found = cuda::DescribeNvrtc(); !found.ok()) GTEST_SKIP() << found.status();
   EXPECT_THAT(cuda::CompileSource(Must(Show(EveryOperation(), KernelForm::kCuda)), Gpu("sm_75")),
               IsOk());
 }
 
 TEST(NvrtcTest, NamesWhatItRefuses) {
-  if (const absl::Status found = cuda::FindNvrtc(); !found.ok()) GTEST_SKIP() << found;
+  if (const auto found = cuda::DescribeNvrtc(); !found.ok()) GTEST_SKIP() << found.status();
   EXPECT_THAT(cuda::CompileSource("", Gpu("sm_999")),
               StatusIs(StatusCode::kInvalidArgument, HasSubstr("cannot compile for sm_999")));
   EXPECT_THAT(cuda::CompileSource("nonsense x;", Gpu()),

@@ -14,6 +14,9 @@ TEST(TargetTest, CanonicalTextIsStable) {
   EXPECT_EQ(TargetText(Must(ParseTarget("cpu:znver3:cache=cold:threads=8"))),
             "cpu:znver3:threads=8:cache=cold:features=avx+avx2+bmi2+f16c+fma+sse4.2");
   EXPECT_EQ(TargetText(Must(ParseTarget(" cuda:sm_90\r\n"))), "cuda:sm_90:cache=warm");
+  const std::string gpu = "cuda:sm_80:cache=model:gpu=A100-MIG-1g-5gb:multiprocessors=14:emulated=1";
+  EXPECT_EQ(TargetText(Must(ParseTarget(gpu))), gpu);
+  EXPECT_EQ(GpuName(" A100 (MIG 1g.5gb)"), "A100-MIG-1g-5gb");
 }
 
 TEST(TargetTest, EveryModelReadsBack) {
@@ -40,6 +43,8 @@ TEST(TargetTest, RefusalsNameTheCause) {
            {"cpu:znver3:threads=1:threads=2", "given twice"},
            {"cpu:znver3:version=2", "version 1 only"},
            {"cuda:sm_90:threads=2", "unknown field 'threads'"},
+           {"cuda:sm_90:gpu=$(reboot)", "letters and digits"},
+           {"cuda:sm_90:multiprocessors=0", "multiprocessors must be from 1"},
            {"cuda:h100", "compute capability"},
            {std::string(5000, ':'), "at most 1024 bytes"}}) {
     EXPECT_THAT(ParseTarget(text), StatusIs(absl::StatusCode::kInvalidArgument, HasSubstr(cause)));
@@ -55,6 +60,9 @@ TEST(TargetTest, AKernelRunsWhereItsInstructionsDo) {
   EXPECT_FALSE(runs("cpu:znver4", "cuda:sm_90"));
   EXPECT_TRUE(runs("cuda:sm_86", "cuda:sm_80"));
   EXPECT_FALSE(runs("cuda:sm_90", "cuda:sm_80"));
+  EXPECT_TRUE(runs("cuda:sm_90:gpu=H100", "cuda:sm_90:gpu=H200"));
+  EXPECT_FALSE(runs("cuda:sm_90:emulated=1", "cuda:sm_90"));
+  EXPECT_FALSE(runs("cuda:sm_90", "cuda:sm_90:emulated=1"));
 }
 
 TEST(TargetTest, HostAgreesWithTheCompilersDetection) {
