@@ -1,0 +1,14 @@
+find_package(Protobuf REQUIRED)
+find_package(ONNX REQUIRED)
+
+hone_library(hone_onnx
+             SOURCES dimensions.cc graph.cc import.cc model_file.cc node.cc order.cc program.cc
+                     shapes.cc stages.cc
+                     operators/elementwise.cc operators/indexing.cc operators/layout.cc
+                     operators/normalisation.cc operators/products.cc operators/quantisation.cc
+                     operators/reductions.cc operators/resize.cc operators/sources.cc
+                     operators/transformers.cc operators/windows.cc
+             DEPS hone_einsum hone_files hone_workload)
+# Only the messages: the library's checker and shape inference refuse opsets newer than itself.
+target_link_libraries(hone_onnx PRIVATE onnx_proto)
+set_source_files_properties(model_file.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

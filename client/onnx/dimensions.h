@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+#include "client/onnx/import.h"
+#include "client/onnx/model_file.h"
+
+namespace hone::importer {
+
+// The extents of a model's symbolic dimensions. One that has no name is called after its tensor and
+// its axis, as in `image.0`.
+class Dimensions {
+ public:
+  // Refuses a value that is no extent, a name that the graph lacks, and inputs left without a
+  // shape.
+  Dimensions(const Graph& graph, const DimensionValues& values);
+
+  std::optional<Shape> ShapeOf(const Declaration& declaration) const;
+
+ private:
+  std::map<std::string, int64_t> extents_;
+};
+
+}  // namespace hone::importer

@@ -1,0 +1,286 @@
+#include "client/onnx/graph.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/onnx/dimensions.h"
+#include "client/onnx/node.h"
+#include "client/onnx/order.h"
+
+namespace hone::importer {
+namespace {
+
+constexpr int kMaxNesting = 32;
+
+// Operators that hone lacks, but whose result has the type and shape of their first input.
+constexpr const char* kShapeKeeping[] = {
+    "Acos", "Asin", "Atan", "CumProd", "ReverseSequence", "TensorScatter"};
+
+const OperatorTable& Operators() {
+  static const auto* const table = [] {
+    auto* all = new OperatorTable;
+    for (const auto family :
+         {ElementwiseOperators, IndexingOperators, LayoutOperators, NormalisationOperators,
+          ProductOperators, QuantisationOperators, ReductionOperators, ResizeOperators,
+          SourceOperators, TransformerOperators, WindowOperators}) {
+      all->merge(family());
+    }
+    return all;
+  }();
+  return *table;
+}
+
+using AttributeViews = std::map<std::string, const Attribute*>;
+
+// The names of one graph, or of one call of a function.
+struct Scope {
+  const Scope* outer = nullptr;  // That of the graph around a branch.
+  int depth = 0;
+  std::string prefix;        // Of its layers' names.
+  AttributeViews arguments;  // The attributes of the call.
+
+  struct Entry {
+    Operand operand;
+    std::string obstacle;  // Why no node can read it.
+    bool left_out = false;
+  };
+  std::map<std::string, Entry> names;
+  std::map<std::string, const Declaration*> declarations;
+
+  const Entry* Find(const std::string& name) const {
+    const auto found = names.find(name);
+    if (found != names.end()) return &found->second;
+    return outer == nullptr ? nullptr : outer->Find(name);
+  }
+
+  const Entry& At(const std::string& name) const {
+    if (const Entry* entry = Find(name)) return *entry;
+    throw BadModel("nothing defines '" + Printable(name) + "'");
+  }
+};
+
+AttributeViews AttributesOf(const NodeRecord& node, const Scope& scope) {
+  AttributeViews views;
+  for (const auto& [name, attribute] : node.attributes) {
+    if (attribute.reference.empty()) {
+      views[name] = &attribute;
+    } else if (scope.arguments.contains(attribute.reference)) {
+      views[name] = scope.arguments.at(attribute.reference);
+    }
+  }
+  return views;
+}
+
+class GraphImporter {
+ public:
+  GraphImporter(const ModelFile& file, const DimensionValues& dimensions, Storage& storage)
+      : file_(file), dimensions_(file.graph, dimensions), program_(storage) {}
+
+  ImportedModel Import() && {
+    Require(!file_.graph.outputs.empty(), "the model has no outputs");
+    Scope scope;
+    AddInitializers(file_.graph, scope);
+    for (const Declaration& input : file_.graph.inputs) {
+      if (!scope.names.contains(input.name)) AddInput(input, scope);
+    }
+    const std::vector<Operand> results = Run(file_.graph, scope);
+    for (size_t i = 0; i < results.size(); ++i) AddOutput(file_.graph.outputs[i], results[i]);
+    for (const Value* value : exposed_) program_.Expose(*value);
+    program_.Finish(model_);
+    return std::move(model_);
+  }
+
+ private:
+  void AddInitializers(const Graph& graph, Scope& scope) {
+    for (const StoredTensor& tensor : graph.initializers) {
+      try {
+        scope.names[tensor.name] = {{&program_.Stored(tensor), tensor.type.boolean()}};
+      } catch (const NotSupported& refusal) {
+        scope.names[tensor.name] = {.obstacle = refusal.what()};
+      }
+    }
+  }
+
+  void AddInput(const Declaration& input, Scope& scope) {
+    const std::string name = Printable(input.name);
+    Scope::Entry& entry = scope.names[input.name];
+    try {
+      const Value& value =
+          program_.Input(name, input.type, dimensions_.ShapeOf(input).value_or(Shape()));
+      entry.operand = {&value, input.type.boolean()};
+      if (!value.known()) model_.inputs.push_back({name, value.id, input.type.boolean()});
+    } catch (const NotSupported& refusal) {
+      model_.unsupported.push_back({name, "input", refusal.what()});
+    } catch (const BadModel& refusal) {
+      throw BadModel(absl::StrCat("input '", name, "': ", refusal.what()));
+    }
+  }
+
+  void AddOutput(const Declaration& output, Operand result) {
+    const std::string name = Printable(output.name);
+    try {
+      Support(result.value != nullptr || !model_.unsupported.empty(), "hone lacks its type");
+      if (result.value == nullptr || stand_ins_.contains(result.value)) return;
+      model_.outputs.push_back({name, program_.AddOutput(*result.value, name).id, result.boolean});
+    } catch (const NotSupported& refusal) {
+      model_.unsupported.push_back({name, "output", refusal.what()});
+    }
+  }
+
+  std::vector<Operand> Run(const Graph& graph, Scope& scope) {
+    Require(scope.depth <= kMaxNesting, "functions and branches nest more than $0 deep",
+            kMaxNesting);
+    Spend(graph.nodes.size() + graph.value_info.size() + graph.outputs.size());
+    for (const auto* declarations : {&graph.value_info, &graph.outputs}) {
+      for (const Declaration& known : *declarations) scope.declarations[known.name] = &known;
+    }
+    const NeededNodes needed = FindNeededNodes(graph);
+    for (const NodeRecord* node : needed.nodes) Visit(*node, needed, scope);
+    std::vector<Operand> results;
+    for (const Declaration& output : graph.outputs)
+      results.push_back(scope.At(output.name).operand);
+    return results;
+  }
+
+  // Functions that each call the next several times are short to write, and vast to inline.
+  void Spend(size_t items) {
+    inlined_ += items;
+    Require(inlined_ <= 8 * kMaxNodes, "the model is too large once its functions are inlined");
+  }
+
+  void Visit(const NodeRecord& node, const NeededNodes& needed, Scope& scope) {
+    Spend(node.inputs.size() + node.outputs.size() + node.attributes.size());
+    const std::string name =
+        Printable(scope.prefix + (node.name.empty() ? node.outputs[0] : node.name));
+    const std::string op_type =
+        Printable(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type);
+    std::vector<Operand> results;
+    try {
+      results = Evaluate(node, name, needed, scope);
+    } catch (const NotSupported& refusal) {
+      model_.unsupported.push_back({name, op_type, refusal.what()});
+    } catch (const BadModel& refusal) {
+      if (scope.depth > 0) throw;
+      throw BadModel(absl::StrCat("node '", name, "' (", op_type, "): ", refusal.what()));
+    }
+    if (results.empty()) results = StandIn(node, scope);
+    for (size_t i = 0; i < node.outputs.size(); ++i) {
+      if (!node.outputs[i].empty()) scope.names[node.outputs[i]] = {results[i]};
+    }
+  }
+
+  // Nothing if the node reads something whose shape is unknown.
+  std::vector<Operand> Evaluate(const NodeRecord& node, const std::string& name,
+                                const NeededNodes& needed, const Scope& scope) {
+    const auto function = file_.functions.find({node.domain, node.op_type});
+    const bool standard =
+        node.domain.empty() && (node.op_type == "If" || Operators().contains(node.op_type));
+    if (!standard && function != file_.functions.end()) {
+      return Call(function->second, node, name, scope);
+    }
+    Support(standard, "hone lacks this operator");
+    std::vector<Operand> inputs;
+    bool blocked = false;
+    for (const std::string& input : node.inputs) {
+      const Scope::Entry entry = input.empty() ? Scope::Entry{.left_out = true} : scope.At(input);
+      Support(entry.obstacle.empty(), "$0", entry.obstacle);
+      blocked |= entry.operand.value == nullptr && !entry.left_out;
+      inputs.push_back(entry.operand);
+    }
+    if (blocked) return {};
+
+    Require(file_.opset > 0, "the model names no version of ONNX's operators");
+    Node view(program_, file_.opset, inputs, AttributesOf(node, scope), node.outputs.size());
+    if (node.op_type == "If") return Branch(view, scope);
+    program_.BeginLayer(name, node.op_type);
+    Operators().at(node.op_type)(view);
+    std::vector<Operand> results = std::move(view).Finish();
+    for (size_t i = 0; i < results.size(); ++i) {
+      Support(results[i].value != nullptr || !needed.names.contains(node.outputs[i]),
+              "hone lacks its output $0", i);
+    }
+    return results;
+  }
+
+  std::vector<Operand> Branch(Node& node, const Scope& scope) {
+    const Attribute* branch = node.Find(node.Integer(0) != 0 ? "then_branch" : "else_branch");
+    Require(branch != nullptr && branch->graph &&
+                std::ssize(branch->graph->outputs) == node.output_count(),
+            "it lacks a branch with $0 outputs", node.output_count());
+    Scope inner = {&scope, scope.depth + 1, scope.prefix, scope.arguments};
+    AddInitializers(*branch->graph, inner);
+    return Run(*branch->graph, inner);
+  }
+
+  std::vector<Operand> Call(const Function& function, const NodeRecord& node,
+                            const std::string& name, const Scope& scope) {
+    const Graph& body = function.body;
+    Require(node.inputs.size() <= body.inputs.size() && node.outputs.size() <= body.outputs.size(),
+            "it has more inputs or outputs than its function");
+    Spend(body.inputs.size() + function.defaults.size());
+    Scope inner = {nullptr, scope.depth + 1, name + "/", AttributesOf(node, scope)};
+    for (const auto& [key, attribute] : function.defaults) inner.arguments.emplace(key, &attribute);
+    for (size_t i = 0; i < body.inputs.size(); ++i) {
+      const bool given = i < node.inputs.size() && !node.inputs[i].empty();
+      inner.names[body.inputs[i].name] =
+          given ? scope.At(node.inputs[i]) : Scope::Entry{.left_out = true};
+    }
+    return Run(body, inner);
+  }
+
+  // Cuts a node out: what it reads stays in the workload, and what it makes are further inputs.
+  std::vector<Operand> StandIn(const NodeRecord& node, const Scope& scope) {
+    for (const std::string& name : NamesReadBy(node)) {
+      const Scope::Entry* entry = scope.Find(name);
+      if (entry != nullptr && entry->operand.value != nullptr) {
+        exposed_.push_back(entry->operand.value);
+      }
+    }
+    std::vector<Operand> results;
+    for (const std::string& name : node.outputs) {
+      results.push_back({StandInFor(name, node, scope)});
+      stand_ins_.insert(results.back().value);
+    }
+    return results;
+  }
+
+  const Value* StandInFor(const std::string& name, const NodeRecord& node, const Scope& scope) {
+    if (const auto declared = scope.declarations.find(name); declared != scope.declarations.end()) {
+      const std::optional<Shape> shape = dimensions_.ShapeOf(*declared->second);
+      if (shape && shape->size() <= kMaxRank && declared->second->type.held_as()) {
+        return &program_.Input(Printable(name), declared->second->type, *shape);
+      }
+    }
+    if (!node.domain.empty() || std::ranges::count(kShapeKeeping, node.op_type) == 0)
+      return nullptr;
+    const Scope::Entry* first = node.inputs.empty() ? nullptr : scope.Find(node.inputs[0]);
+    if (first == nullptr || first->operand.value == nullptr) return nullptr;
+    return &program_.InputLike(*first->operand.value);
+  }
+
+  const ModelFile& file_;
+  const Dimensions dimensions_;
+  Program program_;
+  ImportedModel model_;
+  std::vector<const Value*> exposed_;
+  std::set<const Value*> stand_ins_;
+  size_t inlined_ = 0;
+};
+
+}  // namespace
+
+ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensions,
+                          Storage& storage) {
+  return GraphImporter(file, dimensions, storage).Import();
+}
+
+std::vector<std::string> OperatorNames() {
+  std::vector<std::string> names = {"If"};
+  for (const auto& [name, lowering] : Operators()) names.push_back(name);
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace hone::importer

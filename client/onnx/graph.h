@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/onnx/import.h"
+#include "client/onnx/model_file.h"
+
+namespace hone::importer {
+
+// Gives each node to its operator. Functions, and branches whose condition is known, are inlined.
+ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensions,
+                          Storage& storage);
+
+std::vector<std::string> OperatorNames();
+
+}  // namespace hone::importer

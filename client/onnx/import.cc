@@ -1,0 +1,75 @@
+#include "client/onnx/import.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <system_error>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "client/onnx/graph.h"
+#include "client/onnx/model_file.h"
+#include "client/onnx/refusal.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::StatusOr<ImportedModel> Import(std::string_view bytes, const std::string& name,
+                                     const std::vector<fs::path>& folders,
+                                     const DimensionValues& dimensions,
+                                     std::shared_ptr<importer::Storage> storage) {
+  try {
+    const importer::ModelFile file = importer::ReadModelFile(bytes, folders, *storage);
+    ImportedModel model = importer::ImportGraph(file, dimensions, *storage);
+    model.storage = std::move(storage);
+    return model;
+  } catch (const importer::BadModel& refusal) {
+    return absl::InvalidArgumentError(absl::StrCat(name, ": ", refusal.what()));
+  }
+}
+
+// Adds the real path of a folder, if it has one.
+void AddFolder(const fs::path& folder, std::vector<fs::path>& folders) {
+  std::error_code error;
+  const fs::path real = fs::canonical(folder, error);
+  if (!error) folders.push_back(real);
+}
+
+}  // namespace
+
+absl::StatusOr<ImportedModel> ImportOnnx(const std::string& path,
+                                         const DimensionValues& dimensions) {
+  auto storage = std::make_shared<importer::Storage>();
+  HONE_ASSIGN_OR_RETURN(storage->files[""], MapFile(path));
+  const std::string_view bytes = storage->files[""].bytes();
+  // A model that is itself a link, as in a download cache, has two folders.
+  std::error_code error;
+  std::vector<fs::path> folders;
+  AddFolder(fs::absolute(path, error).parent_path(), folders);
+  AddFolder(fs::canonical(path, error).parent_path(), folders);
+  return Import(bytes, path, folders, dimensions, std::move(storage));
+}
+
+absl::StatusOr<ImportedModel> ImportOnnxBytes(std::string_view bytes, std::string_view name,
+                                              const std::string& folder,
+                                              const DimensionValues& dimensions) {
+  std::vector<fs::path> folders;
+  AddFolder(folder, folders);
+  return Import(bytes, std::string(name), folders, dimensions,
+                std::make_shared<importer::Storage>());
+}
+
+std::string DescribeUnsupported(const std::vector<UnsupportedNode>& nodes) {
+  std::string text = absl::StrCat("the model has ", nodes.size(), " unsupported node",
+                                  nodes.size() == 1 ? ":" : "s:");
+  for (const UnsupportedNode& node : nodes) {
+    absl::StrAppend(&text, "\n  '", node.name, "' (", node.op_type, "): ", node.reason);
+  }
+  return text;
+}
+
+std::vector<std::string> SupportedOperators() { return importer::OperatorNames(); }
+
+}  // namespace hone

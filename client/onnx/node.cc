@@ -1,0 +1,135 @@
+#include "client/onnx/node.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "client/onnx/stages.h"
+#include "common/workload/parse.h"
+
+namespace hone::importer {
+
+Node::Node(Program& target, int64_t opset, std::vector<Operand> inputs,
+           std::map<std::string, const Attribute*> attributes, size_t outputs)
+    : program(target),
+      opset_(opset),
+      inputs_(std::move(inputs)),
+      attributes_(std::move(attributes)),
+      outputs_(outputs) {}
+
+bool Node::Has(int input) {
+  inputs_seen_ = std::max(inputs_seen_, input + 1);
+  return input < input_count() && inputs_[input].value != nullptr;
+}
+
+const Operand& Node::OperandOf(int input) {
+  Require(Has(input), "input $0 is missing", input);
+  return inputs_[input];
+}
+
+const Value& Node::In(int input) { return *OperandOf(input).value; }
+
+const Value& Node::In(int input, int least_rank) {
+  const Value& value = In(input);
+  Require(value.rank() >= least_rank, "input $0 has rank $1, and needs $2 or more", input,
+          value.rank(), least_rank);
+  return value;
+}
+
+const Value& Node::Wide(int input, int least_rank) {
+  const Value& value = In(input, least_rank);
+  return Converted(program, value, ComputeType(value.type));
+}
+
+std::vector<Scalar> Node::Known(int input) {
+  const Value& value = In(input);
+  Support(value.known(), "input $0 must be a constant, or follow from shapes alone", input);
+  Require(value.elements() <= kMaxModelStages, "input $0 is a list of $1 numbers", input,
+          value.elements());
+  std::vector<Scalar> elements(value.elements());
+  for (int64_t i = 0; i < std::ssize(elements); ++i) elements[i] = value.Element(i);
+  return elements;
+}
+
+std::vector<int64_t> Node::Integers(int input) {
+  std::vector<int64_t> integers;
+  for (const Scalar& element : Known(input)) {
+    integers.push_back(CastScalar(element, Type::kI64).integer);
+  }
+  return integers;
+}
+
+std::vector<double> Node::Reals(int input) {
+  std::vector<double> reals;
+  for (const Scalar& element : Known(input)) reals.push_back(element.AsDouble());
+  return reals;
+}
+
+int64_t Node::Integer(int input) {
+  const std::vector<int64_t> integers = Integers(input);
+  Require(integers.size() == 1, "input $0 must be a single number", input);
+  return integers[0];
+}
+
+const Attribute* Node::Find(const std::string& name) {
+  attributes_seen_.insert(name);
+  const auto found = attributes_.find(name);
+  return found == attributes_.end() ? nullptr : found->second;
+}
+
+int64_t Node::Int(const std::string& name, std::optional<int64_t> otherwise) {
+  const Attribute* attribute = Find(name);
+  if (attribute == nullptr && otherwise) return *otherwise;
+  Require(attribute != nullptr && attribute->integers.size() == 1,
+          "it needs an integer as its attribute '$0'", name);
+  return attribute->integers[0];
+}
+
+double Node::Real(const std::string& name, double otherwise) {
+  const Attribute* attribute = Find(name);
+  if (attribute == nullptr) return static_cast<float>(otherwise);
+  Require(attribute->reals.size() == 1, "it needs a float as its attribute '$0'", name);
+  return attribute->reals[0];
+}
+
+std::string Node::Text(const std::string& name, const std::string& otherwise) {
+  const Attribute* attribute = Find(name);
+  return attribute == nullptr ? otherwise : Printable(attribute->text);
+}
+
+std::optional<std::vector<int64_t>> Node::Ints(const std::string& name) {
+  const Attribute* attribute = Find(name);
+  if (attribute == nullptr) return std::nullopt;
+  return attribute->integers;
+}
+
+std::optional<std::vector<int64_t>> Node::Ints(const std::string& name, int input) {
+  return Has(input) ? Integers(input) : Ints(name);
+}
+
+void Node::Ignore(std::initializer_list<const char*> names) {
+  attributes_seen_.insert(names.begin(), names.end());
+}
+
+void Node::Set(const Value& value, int output) {
+  Set({&value, value.type == Type::kU8 && !inputs_.empty() && inputs_[0].boolean}, output);
+}
+
+void Node::Set(Operand operand, int output) {
+  if (output < output_count()) outputs_[output] = operand;
+}
+
+void Node::SetNarrowed(const Value& value, int output) {
+  if (output < output_count()) Set(Converted(program, value, In(0).type), output);
+}
+
+std::vector<Operand> Node::Finish() && {
+  for (int input = inputs_seen_; input < input_count(); ++input) {
+    Support(inputs_[input].value == nullptr, "hone lacks its input $0", input);
+  }
+  for (const auto& [name, attribute] : attributes_) {
+    Support(attributes_seen_.contains(name), "hone lacks its attribute '$0'", Printable(name));
+  }
+  return std::move(outputs_);
+}
+
+}  // namespace hone::importer

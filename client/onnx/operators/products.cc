@@ -1,0 +1,108 @@
+// Matrix products.
+
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
+#include "client/onnx/node.h"
+#include "client/onnx/stages.h"
+#include "common/einsum/einsum.h"
+
+namespace hone::importer {
+namespace {
+
+std::string Scaled(const std::string& text, double factor, Type type) {
+  if (factor == 1) return text;
+  return Cast(type, (IsFloat(type) ? text : Cast(Type::kF64, text)) + " * " + Number(factor));
+}
+
+void Gemm(Node& node) {
+  const Value& a = node.In(0);
+  const Value& b = node.In(1);
+  const int a_rows = node.Int("transA", 0) != 0 ? 1 : 0;
+  const int b_columns = node.Int("transB", 0) != 0 ? 0 : 1;
+  Require(a.rank() == 2 && b.rank() == 2 && a.shape[1 - a_rows] == b.shape[1 - b_columns],
+          "the shapes $0 and $1 do not multiply", Show(a.shape), Show(b.shape));
+  Product product = {&a, &b, {a.shape[a_rows], b.shape[b_columns]}};
+  product.left_at = product.right_at = Indices(2, product.terms.Add(a.shape[1 - a_rows]));
+  product.left_at[a_rows] = OwnAxes(2)[0];
+  product.right_at[b_columns] = OwnAxes(2)[1];
+  std::string text = Scaled(product.Sum(node.program)(), node.Real("alpha", 1), a.type);
+  const double beta = node.Real("beta", 1);
+  if (node.Has(2) && beta != 0) {
+    text += " + " + Scaled(node.program.AsWeights(node.In(2)).In(product.shape), beta, a.type);
+  }
+  node.Set(node.program.Compute(product.shape, text));
+}
+
+// A tensor, and the equation's axis for each of its own.
+struct Factor {
+  const Value* value;
+  std::vector<int> axes;
+};
+
+// Multiplies `factors`, and sums over all axes but `kept`.
+Factor Contract(Program& program, const Einsum& einsum, const std::vector<Factor>& factors,
+                const std::vector<int>& kept) {
+  std::map<int, std::string> indices = {{Einsum::kBroadcast, "0"}};
+  const Indices own = OwnAxes(kept.size());
+  Shape shape;
+  for (const int axis : kept) {
+    indices[axis] = own[shape.size()];
+    shape.push_back(einsum.axes[axis].extent);
+  }
+  Terms terms;
+  std::vector<std::string> reads;
+  for (const Factor& factor : factors) {
+    Indices at;
+    for (const int axis : factor.axes) {
+      if (!indices.contains(axis)) indices[axis] = terms.Add(einsum.axes[axis].extent);
+      at.push_back(indices[axis]);
+    }
+    reads.push_back((*factor.value)(at));
+  }
+  return {&program.Reduce(Op::kAdd, shape, terms, absl::StrJoin(reads, " * ")), kept};
+}
+
+// Operands are multiplied two at a time, from the left.
+void EinsumOperator(Node& node) {
+  std::vector<Shape> shapes(node.input_count());
+  for (int i = 0; i < node.input_count(); ++i) shapes[i] = node.In(i).shape;
+  const absl::StatusOr<Einsum> einsum = ParseEinsum(node.Text("equation", ""), shapes);
+  Require(einsum.ok(), "$0", einsum.status().message());
+  std::vector<int> uses(einsum->axes.size());
+  const auto count_uses = [&](const std::vector<int>& axes, int change) {
+    for (const int axis : axes) {
+      if (axis != Einsum::kBroadcast) uses[axis] += change;
+    }
+  };
+  count_uses(einsum->output, 1);
+  for (const std::vector<int>& axes : einsum->operands) count_uses(axes, 1);
+
+  std::vector<Factor> factors;
+  for (int i = 0; i < node.input_count(); ++i) {
+    if (factors.size() == 2) {
+      std::vector<int> kept;
+      for (const int axis : Joined(factors[0].axes, factors[1].axes)) {
+        const bool needed = axis != Einsum::kBroadcast && uses[axis] > 0;
+        if (needed && std::ranges::count(kept, axis) == 0) kept.push_back(axis);
+      }
+      factors = {Contract(node.program, *einsum, factors, kept)};
+    }
+    factors.push_back({&node.In(i), einsum->operands[i]});
+    count_uses(einsum->operands[i], -1);
+  }
+  node.Set(*Contract(node.program, *einsum, factors, einsum->output).value);
+}
+
+}  // namespace
+
+OperatorTable ProductOperators() {
+  return {
+      {"Einsum", EinsumOperator},
+      {"Gemm", Gemm},
+      {"MatMul",
+       [](Node& node) { node.Set(MatrixProduct(node.In(0), node.In(1)).Sum(node.program)); }},
+  };
+}
+
+}  // namespace hone::importer

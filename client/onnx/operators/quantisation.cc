@@ -1,0 +1,206 @@
+// Quantisation, and products of 8-bit integers.
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/strings/str_cat.h"
+#include "client/onnx/node.h"
+#include "client/onnx/stages.h"
+#include "common/base/arithmetic.h"
+
+namespace hone::importer {
+namespace {
+
+// What tuning draws scales from, so that data of about 1 spreads over the integers.
+constexpr char kScaleRange[] = "0.005..0.02";
+
+// Null for one that is left out or all zero.
+const Value* ZeroPoint(Node& node, int input) {
+  if (!node.Has(input) || node.In(input).IsAll(0)) return nullptr;
+  return &node.program.AsWeights(node.In(input));
+}
+
+// Reads a scale or a zero point that is for all of a tensor, for each index of an axis, or for
+// blocks along it.
+std::string ReadParameter(Node& node, const Value& parameter) {
+  const Shape& shape = node.In(0).shape;
+  const int64_t block = node.Int("block_size", 0);
+  const int64_t given_axis = node.Int("axis", 1);
+  if (parameter.elements() == 1) return Along(parameter, -1, shape);
+  const int axis = NormalAxis(given_axis, node.In(0).rank());
+  if (block <= 0) return Along(parameter, axis, shape);
+  Shape blocks = shape;
+  blocks[axis] = CeilDiv(shape[axis], std::min(block, kMaxElements));
+  Require(parameter.shape == blocks, "its scales and zero points need the shape $0", Show(blocks));
+  Indices at = OwnAxes(shape.size());
+  at[axis] = Quotient(at[axis], block);
+  return parameter(at);
+}
+
+// The cast saturates. `zero` may be empty.
+std::string Quantised(Type type, const std::string& scaled, const std::string& zero) {
+  return Cast(type, absl::StrCat("round(", scaled, ")",
+                                 zero.empty() ? "" : " + " + Cast(Type::kF32, zero)));
+}
+
+void QuantizeLinear(Node& node) {
+  node.Ignore({"saturate"});  // It is for 8-bit floats.
+  const Value& x = node.In(0);
+  const Value& scale = node.program.AsWeights(node.In(1), kScaleRange);
+  const ElementType wanted = {node.Int("output_dtype", 0)};
+  const ElementType precision = {node.Int("precision", 0)};
+  Type type = wanted.code == 0 ? Type::kU8 : wanted.Supported();
+  if (node.Has(2)) type = node.In(2).type;
+  const Type division = precision.code == 0 ? scale.type : precision.Supported();
+  const std::string quotient =
+      Cast(division, x()) + " / " + Cast(division, ReadParameter(node, scale));
+  const Value* zero = ZeroPoint(node, 2);
+  node.Set(
+      node.program.Compute(x.shape, Quantised(type, Cast(Type::kF32, Cast(division, quotient)),
+                                              zero == nullptr ? "" : ReadParameter(node, *zero))));
+}
+
+void DequantizeLinear(Node& node) {
+  const Value& x = node.In(0);
+  const Value& scale = node.program.AsWeights(node.In(1), kScaleRange);
+  const ElementType wanted = {node.Int("output_dtype", 0)};
+  std::string text = Cast(Type::kI32, x());
+  if (const Value* zero = ZeroPoint(node, 2))
+    text += " - " + Cast(Type::kI32, ReadParameter(node, *zero));
+  text = Cast(Type::kF32, text) + " * " + Cast(Type::kF32, ReadParameter(node, scale));
+  node.Set(node.program.Compute(x.shape,
+                                Cast(wanted.code == 0 ? scale.type : wanted.Supported(), text)));
+}
+
+void DynamicQuantizeLinear(Node& node) {
+  Program& program = node.program;
+  const Value& x = node.In(0);
+  const Reduction all(x.shape, AxisRun(0, x.rank()));
+  const std::string low =
+      "min(" + program.Reduce(Op::kMin, {}, all.terms, x(all.source_at))() + ", 0)";
+  const std::string high =
+      "max(" + program.Reduce(Op::kMax, {}, all.terms, x(all.source_at))() + ", 0)";
+  const Value& scale =
+      program.Compute({}, absl::Substitute("1 if $0 == $1 else ($1 - $0) / 255", low, high));
+  const Value& zero = program.Compute({}, Quantised(Type::kU8, "-" + low + " / " + scale(), ""));
+  node.Set(program.Compute(x.shape, Quantised(Type::kU8, x() + " / " + scale(), zero())));
+  node.Set(scale, 1);
+  node.Set(zero, 2);
+}
+
+// The sum of one operand's terms, over only those axes of the product that it varies with.
+std::string SumOfOperand(Program& program, const Product& product, const Value& operand,
+                         const Indices& at) {
+  Shape shape = product.shape;
+  const Indices own = OwnAxes(shape.size());
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    const auto uses = [&](const std::string& index) {
+      return index.find(own[axis]) != std::string::npos;
+    };
+    if (std::ranges::none_of(at, uses)) shape[axis] = 1;
+  }
+  return program.Reduce(Op::kAdd, shape, product.terms, Cast(Type::kI32, operand(at)))
+      .In(product.shape);
+}
+
+// The text of the product less its zero points, which broadcast to its shape and may be null. They
+// are taken out of the sum, which then has the form of workloads/dense_int8.hone.
+std::string IntegerProduct(Program& program, const Product& product, const Value* left_zero,
+                           const Value* right_zero) {
+  const auto widened = [&](const Value& zero) { return Cast(Type::kI32, zero.In(product.shape)); };
+  std::string corrections;
+  if (right_zero != nullptr) {
+    absl::StrAppend(&corrections, " - ", widened(*right_zero), " * ",
+                    SumOfOperand(program, product, *product.left, product.left_at));
+  }
+  if (left_zero != nullptr) {
+    std::string sum = SumOfOperand(program, product, *product.right, product.right_at);
+    if (right_zero != nullptr)
+      absl::StrAppend(&sum, " - ", product.terms.count(), " * ", widened(*right_zero));
+    absl::StrAppend(&corrections, " - ", widened(*left_zero), " * (", sum, ")");
+  }
+  const std::string term = Cast(Type::kI32, (*product.left)(product.left_at)) + " * " +
+                           Cast(Type::kI32, (*product.right)(product.right_at));
+  return program.Reduce(Op::kAdd, product.shape, product.terms, term)() + corrections;
+}
+
+// A product whose parameters, each one number or one for each row or column, broadcast to it.
+struct QuantisedProduct {
+  Product product;
+  std::function<const Value&(const Value&)> left;
+  std::function<const Value&(const Value&)> right;
+
+  std::string Text(Node& node, int left_input, int right_input) const {
+    const Value* left_zero = ZeroPoint(node, left_input);
+    const Value* right_zero = ZeroPoint(node, right_input);
+    return IntegerProduct(node.program, product, left_zero == nullptr ? nullptr : &left(*left_zero),
+                          right_zero == nullptr ? nullptr : &right(*right_zero));
+  }
+};
+
+// Gives a vector `ones` more axes, and a single number none at all.
+std::function<const Value&(const Value&)> FollowedBy(Program& program, int ones) {
+  return [&program, ones](const Value& parameter) -> const Value& {
+    if (parameter.elements() == 1) return Reshaped(program, parameter, {});
+    if (parameter.rank() > 1) return parameter;
+    return Reshaped(program, parameter, Joined(parameter.shape, Shape(ones, 1)));
+  };
+}
+
+QuantisedProduct QuantisedMatrices(Node& node, int right) {
+  return {MatrixProduct(node.In(0), node.In(right)),
+          FollowedBy(node.program, node.In(right).rank() > 1 ? 1 : 0), FollowedBy(node.program, 0)};
+}
+
+// The padding stands for a real zero.
+QuantisedProduct QuantisedConvolution(Node& node, int filter, int input_zero) {
+  const Value* zero = ZeroPoint(node, input_zero);
+  return {
+      Convolution(node, node.In(0), node.In(filter), zero == nullptr ? "0" : Along(*zero, -1, {})),
+      FollowedBy(node.program, 0), FollowedBy(node.program, node.In(0).rank() - 2)};
+}
+
+void SetIntegers(Node& node, const QuantisedProduct& quantised) {
+  node.Set(node.program.Compute(quantised.product.shape, quantised.Text(node, 2, 3)));
+}
+
+// The inputs are each operand with its scale and zero point, the result's two, and maybe a bias.
+void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias) {
+  Program& program = node.program;
+  const Shape& shape = quantised.product.shape;
+  const Value& left = quantised.left(program.AsWeights(node.In(1)));
+  const Value& right = quantised.right(program.AsWeights(node.In(4)));
+  const Shape factors = BroadcastShapes(left.shape, right.shape);
+  const Value& factor =
+      program.Compute(factors, absl::Substitute("f32($0) * f32($1) / f32($2)", left.In(factors),
+                                                right.In(factors), Along(node.In(6), -1, {})));
+  // About what brings a sum of random bytes back to a byte.
+  const double usual =
+      1 / (128 * std::sqrt(static_cast<double>(quantised.product.terms.count() + 1)));
+  const Value& weights = program.AsWeights(factor, Number(usual / 4) + ".." + Number(usual));
+
+  std::string text = quantised.Text(node, 2, 5);
+  if (has_bias) text += " + " + Along(program.AsWeights(node.In(8), "-1000..1000"), 1, shape);
+  const Value* zero = ZeroPoint(node, 7);
+  node.Set(program.Compute(
+      shape, Quantised(node.In(7).type, Cast(Type::kF32, text) + " * " + weights.In(shape),
+                       zero == nullptr ? "" : Along(*zero, -1, {}))));
+}
+
+}  // namespace
+
+OperatorTable QuantisationOperators() {
+  return {
+      {"ConvInteger", [](Node& node) { SetIntegers(node, QuantisedConvolution(node, 1, 2)); }},
+      {"DequantizeLinear", DequantizeLinear},
+      {"DynamicQuantizeLinear", DynamicQuantizeLinear},
+      {"MatMulInteger", [](Node& node) { SetIntegers(node, QuantisedMatrices(node, 1)); }},
+      {"QLinearConv",
+       [](Node& node) { SetRequantised(node, QuantisedConvolution(node, 3, 2), node.Has(8)); }},
+      {"QLinearMatMul",
+       [](Node& node) { SetRequantised(node, QuantisedMatrices(node, 3), false); }},
+      {"QuantizeLinear", QuantizeLinear},
+  };
+}
+
+}  // namespace hone::importer

@@ -1,0 +1,172 @@
+// Operators that reduce whole axes.
+
+#include <utility>
+
+#include "absl/strings/str_replace.h"
+#include "client/onnx/node.h"
+#include "client/onnx/stages.h"
+
+namespace hone::importer {
+namespace {
+
+// $0 is an element in `term`, and the reduced terms in `result`. $N is their number.
+struct ReductionRule {
+  const char* op_type;
+  Op op;
+  const char* term = "$0";
+  const char* result = "$0";
+  const char* integer_result = "$0";
+};
+
+constexpr ReductionRule kMean = {"ReduceMean", Op::kAdd, "$0", "$0 / $N",
+                                 "abs($0) // $N * (-1 if $0 < 0 else 1)"};
+constexpr ReductionRule kLargest = {"ReduceMax", Op::kMax};
+constexpr ReductionRule kReductionRules[] = {
+    {"ReduceL1", Op::kAdd, "abs($0)"},
+    {"ReduceL2", Op::kAdd, "$0 * $0", "sqrt($0)", "sqrt(f64($0))"},
+    {"ReduceLogSum", Op::kAdd, "$0", "log($0)", "log(f64($0))"},
+    kLargest,
+    kMean,
+    {"ReduceMin", Op::kMin},
+    {"ReduceSum", Op::kAdd},
+    {"ReduceSumSquare", Op::kAdd, "$0 * $0"},
+};
+
+Reduction ReductionOf(Node& node) {
+  const Value& x = node.In(0);
+  std::vector<int> axes = NormalAxes(node.Ints("axes", 1).value_or(Shape()), x.rank());
+  if (node.Int("noop_with_empty_axes", 0) == 0 && axes.empty()) axes = AxisRun(0, x.rank());
+  return {x.shape, axes, node.Int("keepdims", 1) != 0};
+}
+
+void ReduceBy(Node& node, const ReductionRule& rule, const Reduction& over) {
+  const Value& x = node.Wide(0);
+  if (node.OperandOf(0).boolean && over.terms.count() == 0) {
+    return node.Set(node.program.Uniform(over.shape, {Type::kU8, rule.op == Op::kMin ? 1 : 0}));
+  }
+  const Value& reduced = node.program.Reduce(
+      rule.op, over.shape, over.terms, absl::StrReplaceAll(rule.term, {{"$0", x(over.source_at)}}));
+  node.SetNarrowed(node.program.Compute(
+      over.shape,
+      absl::StrReplaceAll(IsFloat(x.type) ? rule.result : rule.integer_result,
+                          {{"$0", reduced()}, {"$N", std::to_string(over.terms.count())}})));
+}
+
+// The largest element of each row, and the sum of exponentials relative to it.
+std::pair<const Value&, const Value&> ScaledExponentials(Program& program, const Value& x,
+                                                         const Reduction& over) {
+  const Value& peak = program.Reduce(Op::kMax, over.shape, over.terms, x(over.source_at));
+  const Value& finite =
+      program.Compute(over.shape, absl::Substitute("$0 if abs($0) < inf else 0", peak()));
+  return {finite, program.Reduce(Op::kAdd, over.shape, over.terms,
+                                 absl::Substitute("exp($0 - $1)", x(over.source_at), finite()))};
+}
+
+void ReduceLogSumExp(Node& node) {
+  const Reduction over = ReductionOf(node);
+  const auto [peak, total] = ScaledExponentials(node.program, node.Wide(0), over);
+  node.SetNarrowed(
+      node.program.Compute(over.shape, absl::Substitute("log($0) + $1", total(), peak())));
+}
+
+// The language reduces by no product, so halves are multiplied until one element is left.
+void ReduceProd(Node& node) {
+  const Reduction over = ReductionOf(node);
+  const Value* x = &node.Wide(0);
+  if (x->elements() == 0)
+    return node.SetNarrowed(node.program.Uniform(over.shape, FromInteger(1, x->type)));
+  const Indices own = OwnAxes(x->rank());
+  for (const int axis : over.axes) {
+    while (x->shape[axis] > 1) {
+      Shape shape = x->shape;
+      shape[axis] = (shape[axis] + 1) / 2;
+      Indices other = own;
+      other[axis] = Plus(own[axis], shape[axis]);
+      x = &node.program.Compute(shape, absl::Substitute("$0 * ($1 if $2 < $3 else 1)", (*x)(own),
+                                                        (*x)(other), other[axis], x->shape[axis]));
+    }
+  }
+  node.SetNarrowed(Reshaped(node.program, *x, over.shape));
+}
+
+void ArgExtreme(Node& node, Op extreme) {
+  const Value& x = node.In(0);
+  node.Set(PlaceOfExtreme(node.program, x, extreme, NormalAxis(node.Int("axis", 0), x.rank()),
+                          node.Int("keepdims", 1) != 0, node.Int("select_last_index", 0) != 0));
+}
+
+void CumSum(Node& node) {
+  const Value& x = node.In(0);
+  const int axis = NormalAxis(node.Integer(1), x.rank());
+  const Indices own = OwnAxes(x.rank());
+  Terms terms;
+  Indices at = own;
+  at[axis] = terms.Add(x.shape[axis]);
+  node.Set(
+      node.program.Reduce(Op::kAdd, x.shape, terms,
+                          absl::Substitute("$0 if $1 $2$3 $4 else 0", x(at), at[axis],
+                                           node.Int("reverse", 0) != 0 ? ">" : "<",
+                                           node.Int("exclusive", 0) != 0 ? "" : "=", own[axis])));
+}
+
+// Before opset 13, a row is all the axes from `axis` on.
+std::vector<int> RowAxes(Node& node) {
+  const int rank = node.In(0).rank();
+  const bool flattens = node.opset() < 13;
+  const int axis = NormalAxis(node.Int("axis", flattens ? 1 : -1), rank);
+  return AxisRun(axis, flattens ? rank : axis + 1);
+}
+
+void SoftmaxOperator(Node& node) {
+  node.SetNarrowed(Softmax(node.program, node.Wide(0), RowAxes(node)));
+}
+
+void LogSoftmax(Node& node) {
+  const Value& x = node.Wide(0);
+  const Reduction row(x.shape, RowAxes(node));
+  const auto [peak, total] = ScaledExponentials(node.program, x, row);
+  const Value& log = node.program.Compute(row.shape, "log(" + total() + ")");
+  node.SetNarrowed(node.program.Compute(
+      x.shape, absl::Substitute("$0 - $1 - $2", x(), peak(row.result_at), log(row.result_at))));
+}
+
+void Hardmax(Node& node) {
+  const Shape& shape = node.In(0).shape;
+  const std::vector<int> axes = RowAxes(node);
+  const int axis = axes[0];
+  const Shape rows =
+      Joined(Joined(Part(shape, 0, axis), {Elements(Part(shape, axis, axes.back() + 1))}),
+             Part(shape, axes.back() + 1));
+  const Value& x = Reshaped(node.program, node.In(0), rows);
+  const Value& place = PlaceOfExtreme(node.program, x, Op::kMax, axis, true, false);
+  const std::string text = Cast(x.type, place.In(rows) + " == " + OwnAxes(rows.size())[axis]);
+  node.Set(Reshaped(node.program, node.program.Compute(rows, text), shape));
+}
+
+void GlobalPool(Node& node, const ReductionRule& rule) {
+  const Value& x = node.In(0, 2);
+  ReduceBy(node, rule, {x.shape, AxisRun(2, x.rank()), true});
+}
+
+}  // namespace
+
+OperatorTable ReductionOperators() {
+  OperatorTable table = {
+      {"ArgMax", [](Node& node) { ArgExtreme(node, Op::kMax); }},
+      {"ArgMin", [](Node& node) { ArgExtreme(node, Op::kMin); }},
+      {"CumSum", CumSum},
+      {"GlobalAveragePool", [](Node& node) { GlobalPool(node, kMean); }},
+      {"GlobalMaxPool", [](Node& node) { GlobalPool(node, kLargest); }},
+      {"Hardmax", Hardmax},
+      {"LogSoftmax", LogSoftmax},
+      {"ReduceLogSumExp", ReduceLogSumExp},
+      {"ReduceProd", ReduceProd},
+      {"Softmax", SoftmaxOperator},
+  };
+  for (const ReductionRule& rule : kReductionRules) {
+    table[rule.op_type] = [&rule](Node& node) { ReduceBy(node, rule, ReductionOf(node)); };
+  }
+  return table;
+}
+
+}  // namespace hone::importer

@@ -1,0 +1,285 @@
+// Convolutions and pooling.
+
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
+#include "client/onnx/node.h"
+#include "client/onnx/stages.h"
+#include "common/base/arithmetic.h"
+
+namespace hone::importer {
+namespace {
+
+// How a window moves along one spatial axis.
+struct Window {
+  int64_t size;
+  int64_t stride;
+  int64_t dilation;
+  int64_t before;  // Padding.
+  int64_t after;
+  int64_t input;
+  int64_t output = 0;
+
+  int64_t span() const { return (size - 1) * dilation + 1; }
+};
+
+// With these within 2^22, no arithmetic on them and extents overflows.
+Shape WindowAttribute(Node& node, const char* name, const Shape& otherwise, int64_t least) {
+  constexpr int64_t kLargestStep = 1 << 22;
+  Shape values = node.Ints(name).value_or(otherwise);
+  const auto fits = [&](int64_t value) { return least <= value && value <= kLargestStep; };
+  Require(values.size() == otherwise.size() && std::ranges::all_of(values, fits),
+          "$0 is $1, and must be $2 numbers from $3 to 2^22", name, Show(values), otherwise.size(),
+          least);
+  return values;
+}
+
+// Without their outputs. `sizes` are zeros where the attribute must give them.
+std::vector<Window> ReadWindows(Node& node, const Value& x, const Shape& sizes) {
+  const size_t count = sizes.size();
+  const Shape kernel = WindowAttribute(node, "kernel_shape", sizes, 1);
+  const Shape strides = WindowAttribute(node, "strides", Shape(count, 1), 1);
+  const Shape dilations = WindowAttribute(node, "dilations", Shape(count, 1), 1);
+  Shape pads = WindowAttribute(node, "pads", Shape(2 * count, 0), 0);
+  if (node.Text("auto_pad", "") == "VALID") pads.assign(2 * count, 0);
+  std::vector<Window> windows;
+  for (size_t i = 0; i < count; ++i) {
+    Require(sizes[i] == 0 || sizes[i] == kernel[i], "kernel_shape is not the shape of its weights");
+    windows.push_back(
+        {kernel[i], strides[i], dilations[i], pads[i], pads[count + i], x.shape[2 + i]});
+  }
+  return windows;
+}
+
+bool PadsItself(Node& node) {
+  const std::string mode = node.Text("auto_pad", "");
+  const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
+  Require(same || mode.empty() || mode == "NOTSET" || mode == "VALID", "auto_pad is '$0'", mode);
+  return same;
+}
+
+void SharePadding(Node& node, int64_t total, Window& window) {
+  const int64_t half = FloorDiv(total, 2);
+  window.before = node.Text("auto_pad", "") == "SAME_UPPER" ? half : total - half;
+  window.after = total - window.before;
+}
+
+std::vector<Window> SlidingWindows(Node& node, const Value& x, const Shape& sizes, bool round_up) {
+  std::vector<Window> windows = ReadWindows(node, x, sizes);
+  for (Window& w : windows) {
+    if (PadsItself(node)) {
+      const int64_t reach = (CeilDiv(w.input, w.stride) - 1) * w.stride + w.span();
+      SharePadding(node, std::max<int64_t>(reach - w.input, 0), w);
+    }
+    const int64_t room = w.before + w.input + w.after - w.span();
+    w.output = (round_up ? CeilDiv(room, w.stride) : FloorDiv(room, w.stride)) + 1;
+    if (round_up && (w.output - 1) * w.stride >= w.before + w.input) --w.output;
+    Require(w.output > 0, "a window of $0 does not fit an axis of $1", w.span(), w.input);
+  }
+  return windows;
+}
+
+// A padded tensor, and where a stage with the windows' outputs reads it.
+struct Sweep {
+  Sweep(Program& program, const Value& x, const std::vector<Window>& windows,
+        const std::string& fill)
+      : shape(Part(x.shape, 0, 2)), at(OwnAxes(x.rank())) {
+    std::vector<Placement> places;
+    for (const Window& w : windows) {
+      const int64_t reach = (w.output - 1) * w.stride + w.span();
+      places.push_back({std::max(w.before + w.input + w.after, reach), w.before});
+      taps.push_back(terms.Add(w.size));
+      std::string& index = at[shape.size()];
+      index = Plus(Times(index, w.stride), Times(taps.back(), w.dilation));
+      shape.push_back(w.output);
+    }
+    padded = &Padded(program, x, places, fill);
+  }
+
+  Shape shape;
+  Indices at;
+  Terms terms;
+  Indices taps;
+  const Value* padded;
+};
+
+int64_t GroupsOf(Node& node, const Value& x, const Value& filter) {
+  const int64_t groups = node.Int("group", 1);
+  Require(x.rank() >= 3 && filter.rank() == x.rank() && groups > 0 && x.shape[1] % groups == 0 &&
+              filter.shape[0] % groups == 0 && filter.elements() > 0,
+          "the weights $0 do not fit the input $1 in $2 groups", Show(filter.shape), Show(x.shape),
+          groups);
+  return groups;
+}
+
+// The first input channel of the group that the stage's own channel is in.
+std::string GroupStart(int64_t groups, int64_t inputs, int64_t outputs) {
+  return groups == 1 ? "0" : Times(Quotient(OwnAxes(2)[1], outputs), inputs);
+}
+
+void SetWithBias(Node& node, const Value& sum) {
+  if (!node.Has(2)) return node.Set(sum);
+  const Value& bias = node.program.AsWeights(node.In(2));
+  node.Set(node.program.Compute(sum.shape, sum() + " + " + Along(bias, 1, sum.shape)));
+}
+
+void Conv(Node& node) {
+  SetWithBias(node, Convolution(node, node.In(0), node.In(1), "0").Sum(node.program));
+}
+
+std::vector<Window> TransposedWindows(Node& node, const Value& x, const Shape& sizes) {
+  std::vector<Window> windows = ReadWindows(node, x, sizes);
+  const Shape extra = WindowAttribute(node, "output_padding", Shape(sizes.size(), 0), 0);
+  Shape wanted = node.Ints("output_shape").value_or(Shape());
+  if (wanted.size() == x.shape.size()) wanted = Part(wanted, 2);
+  Require(wanted.empty() || wanted.size() == sizes.size(), "output_shape is $0", Show(wanted));
+  Elements(wanted);
+  for (size_t i = 0; i < windows.size(); ++i) {
+    Window& w = windows[i];
+    const int64_t whole = (w.input - 1) * w.stride + w.span() + extra[i];
+    if (PadsItself(node) || !wanted.empty()) {
+      w.output = wanted.empty() ? w.input * w.stride : wanted[i];
+      SharePadding(node, std::max<int64_t>(whole - w.output, 0), w);
+    } else {
+      w.output = whole - w.before - w.after;
+    }
+    Require(w.output > 0, "its padding leaves no output");
+  }
+  return windows;
+}
+
+// As in workloads/conv2d_transpose.hone: a convolution of the spread input with the mirrored
+// filter.
+void ConvTranspose(Node& node) {
+  const Value& x = node.In(0);
+  const Value& filter = node.In(1);
+  const int64_t groups = GroupsOf(node, x, filter);
+  Require(filter.shape[0] == x.shape[1], "the weights $0 do not fit the input $1",
+          Show(filter.shape), Show(x.shape));
+  const int64_t inputs = x.shape[1] / groups;
+  const int64_t outputs = filter.shape[1];
+  const Indices own = OwnAxes(x.rank());
+  Product product = {nullptr, &filter, {x.shape[0], outputs * groups}, {}, own, own};
+  std::vector<Placement> places;
+  for (const Window& w : TransposedWindows(node, x, Part(filter.shape, 2))) {
+    const size_t axis = product.shape.size();
+    const std::string tap = product.terms.Add(w.size);
+    places.push_back({w.output + w.span() - 1, w.span() - 1 - w.before, w.stride});
+    product.left_at[axis] = Plus(own[axis], Times(tap, w.dilation));
+    product.right_at[axis] = absl::StrCat(w.size - 1, " - ", tap);
+    product.shape.push_back(w.output);
+  }
+  product.left = &Padded(node.program, x, places, "0");
+  product.left_at[1] = Plus(GroupStart(groups, inputs, outputs), product.terms.Add(inputs));
+  product.right_at[0] = product.left_at[1];
+  if (groups > 1) product.right_at[1] = Remainder(own[1], outputs);
+  SetWithBias(node, product.Sum(node.program));
+}
+
+std::vector<Window> PoolWindows(Node& node) {
+  const Value& x = node.In(0, 3);
+  return SlidingWindows(node, x, Shape(x.rank() - 2, 0), node.Int("ceil_mode", 0) != 0);
+}
+
+// The row-major position in the input of each window's first largest element.
+const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const Sweep& sweep,
+                           const Value& peak) {
+  const Value& x = node.In(0);
+  Indices at = sweep.at;
+  std::string inside;
+  for (size_t i = 0; i < windows.size(); ++i) {
+    at[2 + i] = Plus(at[2 + i], -windows[i].before);
+    absl::StrAppend(&inside, " and 0 <= ", at[2 + i], " < ", windows[i].input);
+  }
+  const Value& first = node.program.Reduce(
+      Op::kMin, sweep.shape, sweep.terms,
+      absl::Substitute("i64($0) if $1 == $2$3 else $4", Flatten(at, x.shape),
+                       (*sweep.padded)(sweep.at), peak(), inside, x.elements()));
+  if (node.Int("storage_order", 0) == 0) return first;
+  Indices place = Unflatten(first(), x.shape);
+  Shape mirrored = x.shape;
+  std::reverse(place.begin() + 2, place.end());
+  std::reverse(mirrored.begin() + 2, mirrored.end());
+  return node.program.Compute(sweep.shape, Cast(Type::kI64, Flatten(place, mirrored)));
+}
+
+void MaxPool(Node& node) {
+  node.Ignore({"storage_order"});
+  const Value& x = node.In(0);
+  const std::vector<Window> windows = PoolWindows(node);
+  const Sweep sweep(node.program, x, windows, Literal(IdentityOf(Op::kMax, x.type)));
+  const Value& peak =
+      node.program.Reduce(Op::kMax, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
+  node.Set(peak);
+  if (node.output_count() > 1) node.Set(PlacesOfPeaks(node, windows, sweep, peak), 1);
+}
+
+// How many elements each window averages.
+const Value& WindowCounts(Node& node, const std::vector<Window>& windows, Type type) {
+  const bool with_padding = node.Int("count_include_pad", 0) != 0;
+  const Indices own = OwnAxes(windows.size());
+  Shape shape;
+  std::string text = "1";
+  for (const Window& w : windows) {
+    const int64_t begin = with_padding ? 0 : w.before;
+    const int64_t end = w.before + w.input + (with_padding ? w.after : 0);
+    const std::string start = "(" + Times(own[shape.size()], w.stride) + ")";
+    shape.push_back(w.output);
+    if (begin == 0 && (w.output - 1) * w.stride + w.span() <= end) {
+      absl::StrAppend(&text, " * ", w.size);
+    } else {  // The last tap that is inside, less the first, plus 1.
+      absl::SubstituteAndAppend(&text,
+                                " * (min(($0 - $1) // $2, $3) + min(($1 - $4) // $2, 0) + 1)",
+                                end - 1, start, w.dilation, w.size - 1, begin);
+    }
+  }
+  return node.program.Compute(shape, Cast(type, text));
+}
+
+void AveragePool(Node& node) {
+  const Value& x = node.Wide(0);
+  const std::vector<Window> windows = PoolWindows(node);
+  const Sweep sweep(node.program, x, windows, "0");
+  const Value& sum =
+      node.program.Reduce(Op::kAdd, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
+  node.SetNarrowed(node.program.Compute(
+      sum.shape, sum() + " / " + WindowCounts(node, windows, x.type).In(sum.shape)));
+}
+
+void LpPool(Node& node) {
+  const Sweep sweep(node.program, node.Wide(0), PoolWindows(node), "0");
+  const int64_t p = node.Int("p", 2);
+  const Value& sum = node.program.Reduce(
+      Op::kAdd, sweep.shape, sweep.terms,
+      absl::Substitute(absl::string_view(p == 2 ? "$0 * $0" : "pow(abs($0), $1)"),
+                       (*sweep.padded)(sweep.at), p));
+  node.SetNarrowed(node.program.Compute(
+      sum.shape,
+      absl::Substitute(absl::string_view(p == 2 ? "sqrt($0)" : "pow($0, 1 / $1)"), sum(), p)));
+}
+
+}  // namespace
+
+// The channel is the innermost reduced axis, as in workloads/conv2d.hone.
+Product Convolution(Node& node, const Value& x, const Value& filter, const std::string& fill) {
+  const int64_t groups = GroupsOf(node, x, filter);
+  const int64_t inputs = filter.shape[1];
+  Require(inputs == x.shape[1] / groups, "the weights $0 do not fit the input $1 in $2 groups",
+          Show(filter.shape), Show(x.shape), groups);
+  const Sweep sweep(node.program, x, SlidingWindows(node, x, Part(filter.shape, 2), false), fill);
+  Product product = {sweep.padded, &filter, sweep.shape, sweep.terms, sweep.at};
+  const std::string channel = product.terms.Add(inputs);
+  product.shape[1] = filter.shape[0];
+  product.left_at[1] = Plus(GroupStart(groups, inputs, filter.shape[0] / groups), channel);
+  product.right_at = Joined({OwnAxes(2)[1], channel}, sweep.taps);
+  return product;
+}
+
+OperatorTable WindowOperators() {
+  return {
+      {"AveragePool", AveragePool}, {"Conv", Conv},       {"ConvTranspose", ConvTranspose},
+      {"LpPool", LpPool},           {"MaxPool", MaxPool},
+  };
+}
+
+}  // namespace hone::importer

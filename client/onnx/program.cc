@@ -1,0 +1,334 @@
+#include "client/onnx/program.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/onnx/refusal.h"
+#include "common/workload/interpreter.h"
+#include "common/workload/parse.h"
+#include "common/workload/print.h"
+
+namespace hone::importer {
+namespace {
+
+// Larger constant stages are left to the library's `create`. Once a model has used up its share of
+// folding, only those as small as a shape are still folded.
+constexpr double kMostFoldedPoints = 1 << 14;
+constexpr double kAlwaysFoldedPoints = kMaxRank * 2;
+constexpr double kMostFoldedWork = 1 << 22;
+
+// Of all that is written, folded and unused stages included.
+constexpr size_t kMaxValues = 4 * kMaxNodes;
+constexpr size_t kMaxTextBytes = size_t{4} * kMaxModelSourceMib << 20;
+
+std::string TypeText(Type type) { return std::string(TypeName(type)); }
+
+std::string DeclareArgument(const char* keyword, const Value& value) {
+  return absl::StrCat(keyword, " ", value.name, ": ", TypeText(value.type), Show(value.shape),
+                      value.range.empty() ? "" : " in ", value.range, "\n");
+}
+
+std::string DeclareStage(const std::string& name, const Shape& shape,
+                         const std::string& definition) {
+  Indices axes = OwnAxes(shape.size());
+  for (size_t i = 0; i < shape.size(); ++i) absl::StrAppend(&axes[i], ":", shape[i]);
+  return absl::StrCat(name, "[", absl::StrJoin(axes, ", "), "] = ", definition, "\n");
+}
+
+// The values that a text reads, each once. A name ends in '_' and its id; nothing else has a '_'.
+std::vector<int> SourcesIn(const std::string& text) {
+  std::vector<int> ids;
+  for (size_t at = text.find('_'); at != std::string::npos; at = text.find('_', at + 1)) {
+    ids.push_back(std::stoi(text.substr(at + 1, std::numeric_limits<int>::digits10)));
+  }
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  return ids;
+}
+
+// The parser's message, without the place in a source that the user never sees.
+std::string ReasonOf(const absl::Status& status) {
+  std::string reason(status.message());
+  reason.erase(0, reason.find(": ") + 2);
+  return reason.substr(0, reason.find_first_of(";\n"));
+}
+
+// The last stage's right-hand side, once the parser has folded what is constant in it.
+std::string PrintDefinition(const Workload& workload) {
+  const std::string source = PrintWorkload(workload);
+  const size_t equals = source.find("] = ", source.find("output "));
+  return std::string(absl::StripTrailingAsciiWhitespace(source.substr(equals + 4)));
+}
+
+}  // namespace
+
+Scalar Value::Element(int64_t position) const {
+  return uniform ? *uniform : LoadScalar(bytes.data(), type, position);
+}
+
+bool Value::IsAll(double number) const {
+  if (!known()) return false;
+  const int64_t distinct = uniform ? 1 : elements();
+  for (int64_t i = 0; i < distinct; ++i) {
+    if (Element(i).AsDouble() != number) return false;
+  }
+  return true;
+}
+
+std::string Value::operator()(const Indices& at) const {
+  return uniform ? Literal(*uniform) : absl::StrCat(name, "[", absl::StrJoin(at, ", "), "]");
+}
+
+std::string Number(double number) {
+  if (std::isnan(number)) return "(inf - inf)";
+  return Scalar{Type::kF64, 0, number}.ToString();
+}
+
+std::string Literal(const Scalar& value) {
+  return Cast(value.type, IsFloat(value.type) ? Number(value.real) : value.ToString());
+}
+
+std::string Cast(Type type, const std::string& text) {
+  return absl::StrCat(TypeText(type), "(", text, ")");
+}
+
+Scalar IdentityOf(Op reduction, Type type) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (reduction == Op::kAdd) return FromInteger(0, type);
+  return FromReal(reduction == Op::kMax ? -kInfinity : kInfinity, type);
+}
+
+void Program::BeginLayer(const std::string& name, const std::string& op_type) {
+  layers_.push_back({name, op_type});
+}
+
+Value& Program::Add(const char* prefix, Role role, Type type, const Shape& shape) {
+  Require(values_.size() < kMaxValues, "the model is past the limit of $0 tensors", kMaxValues);
+  Support(shape.size() <= kMaxRank, "rank $0 is past the limit of $1", shape.size(), kMaxRank);
+  Elements(shape);
+  const int id = static_cast<int>(values_.size());
+  values_.push_back({.id = id,
+                     .name = absl::StrCat(prefix, "_", id),
+                     .label = layers_.empty() ? "" : layers_.back().name,
+                     .role = role,
+                     .type = type,
+                     .shape = shape});
+  return values_.back();
+}
+
+Value& Program::AddConstant(Type type, const Shape& shape, std::string_view bytes) {
+  Value& value = Add("Const", Role::kConst, type, shape);
+  value.bytes = bytes;
+  if (value.elements() == 0) value.uniform = FromInteger(0, type);
+  if (value.elements() == 1) value.uniform = LoadScalar(bytes.data(), type, 0);
+  return value;
+}
+
+Value& Program::AddStage(Type type, const Shape& shape, const std::string& definition) {
+  Require(++stages_ <= kMaxModelStages, "the model is past the limit of $0 stages",
+          kMaxModelStages);
+  Value& value = Add(layers_.back().op_type.c_str(), Role::kIntermediate, type, shape);
+  value.definition = definition;
+  value.sources = SourcesIn(definition);
+  value.layer = static_cast<int>(layers_.size()) - 1;
+  return value;
+}
+
+const Value& Program::Input(const std::string& label, ElementType type, const Shape& shape) {
+  if (Elements(shape) == 0) return AddConstant(type.Supported(), shape, "");
+  Value& value = Add("Input", Role::kInput, type.Supported(), shape);
+  value.label = label;
+  if (type.boolean()) value.range = "0..1";
+  return value;
+}
+
+const Value& Program::InputLike(const Value& value) {
+  return value.elements() == 0 ? value : Add("Input", Role::kInput, value.type, value.shape);
+}
+
+const Value& Program::Stored(const StoredTensor& tensor) {
+  Value& value = AddConstant(tensor.type.Supported(), tensor.shape, tensor.bytes);
+  if (!tensor.name.empty()) value.label = Printable(tensor.name);
+  if (tensor.type.boolean()) value.range = "0..1";
+  value.weights = value.type != Type::kI64 && !tensor.type.boolean();
+  return value;
+}
+
+const Value& Program::Constant(const Shape& shape, const std::vector<Scalar>& elements, Type type) {
+  std::string& bytes = storage_.buffers.emplace_back(elements.size() * SizeOf(type), '\0');
+  for (int64_t i = 0; i < std::ssize(elements); ++i) {
+    StoreScalar(bytes.data(), i, CastScalar(elements[i], type));
+  }
+  return AddConstant(type, shape, bytes);
+}
+
+const Value& Program::Integers(const Shape& shape, const std::vector<int64_t>& elements,
+                               Type type) {
+  std::vector<Scalar> scalars;
+  scalars.reserve(elements.size());
+  for (const int64_t element : elements) scalars.push_back({Type::kI64, element});
+  return Constant(shape, scalars, type);
+}
+
+const Value& Program::Uniform(const Shape& shape, const Scalar& element) {
+  if (Elements(shape) == 1) return Constant(shape, {element}, element.type);
+  Value& value = AddConstant(element.type, shape, "");
+  value.uniform = element;
+  return value;
+}
+
+const Value& Program::AsWeights(const Value& value, const std::string& range) {
+  if (value.bytes.empty()) return value;
+  Value& copy = AddConstant(value.type, value.shape, value.bytes);
+  copy.label = value.label;
+  copy.uniform.reset();
+  copy.range = range;
+  copy.weights = true;
+  return copy;
+}
+
+const Value& Program::Compute(const Shape& shape, const std::string& body) {
+  return Define(shape, body, 1);
+}
+
+const Value& Program::Reduce(Op reduction, const Shape& shape, const Terms& terms,
+                             const std::string& body) {
+  if (terms.count() == 1) return Compute(shape, body);
+  if (terms.count() == 0) {
+    // The body reads only empty tensors, which are literals.
+    return Uniform(shape, IdentityOf(reduction, Compute(Shape(shape.size(), 1), body).type));
+  }
+  const std::string name = reduction == Op::kAdd ? "sum" : std::string(OpName(reduction));
+  return Define(shape, absl::StrCat(name, "[", terms.Declaration(), "](", body, ")"),
+                terms.count());
+}
+
+const Value& Program::Define(const Shape& shape, const std::string& definition, int64_t terms) {
+  const std::vector<int> sources = SourcesIn(definition);
+  std::string source;
+  for (const int id : sources) source += DeclareArgument("input", values_[id]);
+  const int64_t elements = Elements(shape);
+  Shape checked = shape;
+  std::ranges::replace(checked, 0, 1);
+  absl::StrAppend(&source, "output ", DeclareStage("Result", checked, definition));
+  text_bytes_ += source.size();
+  Require(text_bytes_ <= kMaxTextBytes,
+          "the model's operations are past the limit of $0 MiB of text", kMaxTextBytes >> 20);
+  const absl::StatusOr<Workload> workload = ParseWorkload(source);
+  if (!workload.ok()) throw NotSupported(ReasonOf(workload.status()));
+
+  const Tensor& result = workload->tensors.back();
+  if (elements == 0) return AddConstant(result.type, shape, "");
+  const ExprNode& body = *result.stage->body;
+  if (terms == 1 && body.kind == ExprNode::Kind::kConstant) {
+    return Uniform(shape, CastScalar({body.type, body.integer, body.real}, result.type));
+  }
+  const std::string printed = PrintDefinition(*workload);
+  for (const int id : sources) {
+    const Value& same = values_[id];
+    if (same.shape == shape && same.type == result.type && printed == same()) return same;
+  }
+  if (ShouldFold(sources, static_cast<double>(elements) * static_cast<double>(terms),
+                 printed.size())) {
+    return Fold(*workload, sources);
+  }
+  return AddStage(result.type, shape, printed);
+}
+
+bool Program::ShouldFold(const std::vector<int>& sources, double points, size_t text_bytes) {
+  if (!std::ranges::all_of(sources, [&](int id) { return values_[id].known(); })) return false;
+  if (points <= kAlwaysFoldedPoints) return true;
+  constexpr double kPlainTextBytes = 64;
+  const double work = points * std::ceil(static_cast<double>(text_bytes) / kPlainTextBytes);
+  if (points > kMostFoldedPoints || folded_work_ + work > kMostFoldedWork) return false;
+  folded_work_ += work;
+  return true;
+}
+
+const Value& Program::Fold(const Workload& workload, const std::vector<int>& sources) {
+  std::vector<const void*> data;
+  bool weights = false;
+  for (const int id : sources) {
+    data.push_back(values_[id].bytes.data());
+    weights |= values_[id].weights;
+  }
+  const Tensor& result = workload.tensors.back();
+  Interpreter interpreter(workload, data);
+  std::string bytes(result.bytes(), '\0');
+  for (int64_t i = 0; i < result.elements(); ++i) {
+    const Scalar element = interpreter.At(static_cast<TensorId>(sources.size()), i).value;
+    StoreScalar(bytes.data(), i, CastScalar(element, result.type));
+  }
+  const size_t size = SizeOf(result.type);
+  if (!weights && bytes.compare(size, std::string::npos, bytes, 0, bytes.size() - size) == 0) {
+    return Uniform(result.shape, LoadScalar(bytes.data(), result.type, 0));
+  }
+  Value& value =
+      AddConstant(result.type, result.shape, storage_.buffers.emplace_back(std::move(bytes)));
+  value.weights = weights;
+  return value;
+}
+
+const Value& Program::AddOutput(const Value& value, const std::string& label) {
+  Support(value.elements() > 0, "its shape $0 has no elements", Show(value.shape));
+  if (value.role == Role::kIntermediate && value.id > last_output_) {
+    last_output_ = value.id;
+  } else {
+    BeginLayer(label, "Identity");
+    last_output_ = AddStage(value.type, value.shape, value()).id;
+  }
+  Expose(values_[last_output_]);
+  return values_[last_output_];
+}
+
+void Program::Expose(const Value& value) {
+  if (value.role == Role::kIntermediate) values_[value.id].role = Role::kOutput;
+}
+
+void Program::Finish(ImportedModel& model) const {
+  std::vector<bool> live(values_.size());
+  bool has_output = false;
+  for (size_t id = values_.size(); id-- > 0;) {
+    has_output |= values_[id].role == Role::kOutput;
+    if (values_[id].role == Role::kOutput) live[id] = true;
+    if (!live[id]) continue;
+    for (const int source : values_[id].sources) live[source] = true;
+  }
+  if (!has_output) return model.inputs.clear();
+  for (const ModelArgument& input : model.inputs) live[input.tensor] = true;
+
+  std::vector<TensorId> tensors(values_.size());
+  TensorId next = 0;
+  for (const Value& value : values_) {
+    if (!live[value.id] || value.role != Role::kInput) continue;
+    tensors[value.id] = next++;
+    model.source += DeclareArgument("input", value);
+  }
+  for (const Value& value : values_) {
+    if (!live[value.id] || value.role != Role::kConst) continue;
+    model.constants.push_back({value.label, next++, value.bytes});
+    model.source += DeclareArgument("const", value);
+  }
+  int layer = -1;
+  for (const Value& value : values_) {
+    if (!live[value.id] || value.definition.empty()) continue;
+    if (std::exchange(layer, value.layer) != value.layer) model.layers.push_back(layers_[layer]);
+    model.layers.back().stages.push_back(tensors[value.id] = next++);
+    absl::StrAppend(&model.source, value.role == Role::kOutput ? "output " : "",
+                    DeclareStage(value.name, value.shape, value.definition));
+  }
+  for (ModelArgument& input : model.inputs) input.tensor = tensors[input.tensor];
+  for (ModelArgument& output : model.outputs) output.tensor = tensors[output.tensor];
+
+  absl::StatusOr<Workload> workload = ParseModelWorkload(model.source);
+  if (!workload.ok()) throw BadModel("as a workload, " + ReasonOf(workload.status()));
+  model.workload = *std::move(workload);
+}
+
+}  // namespace hone::importer

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "client/onnx/import.h"
+#include "client/onnx/model_file.h"
+#include "client/onnx/shapes.h"
+#include "common/workload/scalar.h"
+
+namespace hone::importer {
+
+// A tensor of the workload that is being written. One with no elements counts as a constant.
+struct Value {
+  int id;
+  std::string name;   // In the source; it holds nothing of the model's text.
+  std::string label;  // For people.
+  Role role;
+  Type type;
+  Shape shape;
+  std::string range;  // "0..1", or nothing.
+
+  std::optional<Scalar> uniform;  // A constant whose elements are all this, and which reads as it.
+  std::string_view bytes;         // A constant's elements, unless it is uniform and has several.
+  bool weights = false;           // It is, or is folded from, data that a like layer has otherwise.
+
+  std::string definition;  // A stage's right-hand side.
+  std::vector<int> sources;
+  int layer = 0;
+
+  int rank() const { return static_cast<int>(shape.size()); }
+  int64_t elements() const { return Elements(shape); }
+  bool known() const { return role == Role::kConst; }
+  Scalar Element(int64_t position) const;  // Of a known value.
+  bool IsAll(double number) const;         // Whether it is known, and has no other element.
+
+  // The text that reads it: at `at`, in a stage of its own shape, or broadcast to a stage's shape.
+  std::string operator()(const Indices& at) const;
+  std::string operator()() const { return (*this)(OwnAxes(shape.size())); }
+  std::string In(const Shape& stage) const { return (*this)(BroadcastIndices(shape, stage)); }
+};
+
+// The text of a number that takes the type of what it meets, and of one that has its own.
+std::string Number(double number);
+std::string Literal(const Scalar& value);
+
+std::string Cast(Type type, const std::string& text);
+
+// What a sum, max or min of no terms gives.
+Scalar IdentityOf(Op reduction, Type type);
+
+// Collects the tensors of a model's workload. Each stage is checked as it is defined, by the
+// language's own parser, which also gives its type. A small one that reads only constants is folded
+// by the reference interpreter, so that an operator is written once for shapes and for data.
+//
+// Values live as long as the program.
+class Program {
+ public:
+  explicit Program(Storage& storage) : storage_(storage) {}
+
+  // The stages from here on belong to this node.
+  void BeginLayer(const std::string& name, const std::string& op_type);
+
+  const Value& Input(const std::string& label, ElementType type, const Shape& shape);
+  const Value& InputLike(const Value& value);
+  const Value& Stored(const StoredTensor& tensor);
+  const Value& Constant(const Shape& shape, const std::vector<Scalar>& elements, Type type);
+  const Value& Integers(const Shape& shape, const std::vector<int64_t>& elements,
+                        Type type = Type::kI64);
+  const Value& Uniform(const Shape& shape, const Scalar& element);
+
+  // The same elements, but never as a literal, so that layers which differ only in them are equal.
+  // Tuning draws them from `range`, if there is one.
+  const Value& AsWeights(const Value& value, const std::string& range = "");
+
+  // A stage whose `body` is in terms of OwnAxes. One that changes nothing gives its source.
+  const Value& Compute(const Shape& shape, const std::string& body);
+  const Value& Reduce(Op reduction, const Shape& shape, const Terms& terms,
+                      const std::string& body);
+
+  // Outputs are stages in the order of these calls, so one that is not gets a copy.
+  const Value& AddOutput(const Value& value, const std::string& label);
+  // Keeps a stage in the workload, as a further output.
+  void Expose(const Value& value);
+
+  // Fills in the source, the workload, the constants and the layers. The `tensor` of each of the
+  // model's arguments turns from the id of a value into that of a tensor.
+  void Finish(ImportedModel& model) const;
+
+ private:
+  Value& Add(const char* prefix, Role role, Type type, const Shape& shape);
+  Value& AddConstant(Type type, const Shape& shape, std::string_view bytes);
+  Value& AddStage(Type type, const Shape& shape, const std::string& definition);
+  const Value& Define(const Shape& shape, const std::string& definition, int64_t terms);
+  bool ShouldFold(const std::vector<int>& sources, double points, size_t text_bytes);
+  const Value& Fold(const Workload& workload, const std::vector<int>& sources);
+
+  Storage& storage_;
+  std::deque<Value> values_;
+  std::vector<ModelLayer> layers_;
+  int last_output_ = -1;
+  int stages_ = 0;
+  size_t text_bytes_ = 0;
+  double folded_work_ = 0;
+};
+
+}  // namespace hone::importer

@@ -1,0 +1,174 @@
+#include "client/onnx/stages.h"
+
+#include <span>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "client/onnx/refusal.h"
+
+namespace hone::importer {
+namespace {
+
+struct Piece {
+  int64_t begin;
+  std::string read;
+};
+
+// A balanced choice, since the language limits nesting.
+std::string ChoosePiece(std::span<const Piece> pieces, const std::string& index) {
+  if (pieces.size() == 1) return pieces[0].read;
+  const size_t half = pieces.size() / 2;
+  return absl::Substitute("($0 if $1 < $2 else $3)", ChoosePiece(pieces.first(half), index), index,
+                          pieces[half].begin, ChoosePiece(pieces.subspan(half), index));
+}
+
+}  // namespace
+
+const Value& Converted(Program& program, const Value& x, Type type) {
+  return x.type == type ? x : program.Compute(x.shape, Cast(type, x()));
+}
+
+// Runs of axes with equal numbers of elements are matched, so that an index is made only from the
+// axes that bear on it.
+const Value& Reshaped(Program& program, const Value& x, const Shape& shape) {
+  Require(Elements(shape) == x.elements(), "the shape $0 cannot become $1", Show(x.shape),
+          Show(shape));
+  if (shape == x.shape) return x;
+  if (x.uniform) return program.Uniform(shape, *x.uniform);
+  const Indices own = OwnAxes(shape.size());
+  Indices at;
+  size_t begin = 0;
+  size_t end = 0;
+  for (size_t axis = 1; axis <= x.shape.size(); ++axis) {
+    const Shape run = Part(x.shape, at.size(), axis);
+    while (Elements(Part(shape, begin, end)) < Elements(run)) ++end;
+    if (Elements(Part(shape, begin, end)) > Elements(run)) continue;
+    at = Joined(at, Unflatten(Flatten(Part(own, begin, end), Part(shape, begin, end)), run));
+    begin = end;
+  }
+  return program.Compute(shape, x(at));
+}
+
+const Value& Transposed(Program& program, const Value& x, const std::vector<int>& order) {
+  Require(order.size() == x.shape.size(), "it orders $0 axes of $1", order.size(), x.rank());
+  const Indices own = OwnAxes(order.size());
+  Shape shape;
+  Indices at(order.size());
+  for (const int axis : order) {
+    at[axis] = own[shape.size()];
+    shape.push_back(x.shape[axis]);
+  }
+  return program.Compute(shape, x(at));
+}
+
+const Value& Concatenated(Program& program, const std::vector<const Value*>& parts, int axis) {
+  Shape shape = parts[0]->shape;
+  shape[axis] = 0;
+  const Indices own = OwnAxes(shape.size());
+  std::vector<Piece> pieces;
+  for (const Value* part : parts) {
+    Shape others = part->shape;
+    if (others.size() == shape.size()) others[axis] = shape[axis];
+    Require(others == shape, "the shapes $0 and $1 do not join along axis $2",
+            Show(parts[0]->shape), Show(part->shape), axis);
+    Indices at = own;
+    at[axis] = Plus(own[axis], -shape[axis]);
+    if (part->shape[axis] > 0) pieces.push_back({shape[axis], (*part)(at)});
+    shape[axis] += part->shape[axis];
+    Elements(shape);
+  }
+  return pieces.empty() ? *parts[0] : program.Compute(shape, ChoosePiece(pieces, own[axis]));
+}
+
+const Value& Padded(Program& program, const Value& x, const std::vector<Placement>& places,
+                    const std::string& fill) {
+  Shape shape = x.shape;
+  Indices at = OwnAxes(shape.size());
+  std::vector<std::string> guards;
+  size_t axis = shape.size() - places.size();
+  for (const Placement& place : places) {
+    const int64_t end = place.offset + (x.shape[axis] - 1) * place.step + 1;
+    if (place.offset > 0) guards.push_back(absl::StrCat(place.offset, " <= ", at[axis]));
+    if (end < place.extent) guards.push_back(absl::StrCat(at[axis], " < ", end));
+    at[axis] = Plus(at[axis], -place.offset);
+    if (place.step > 1) guards.push_back(Remainder(at[axis], place.step) + " == 0");
+    at[axis] = Quotient(at[axis], place.step);
+    shape[axis++] = place.extent;
+  }
+  if (guards.empty()) return program.Compute(shape, x(at));
+  return program.Compute(
+      shape, absl::StrCat(x(at), " if ", absl::StrJoin(guards, " and "), " else ", fill));
+}
+
+const Value& Softmax(Program& program, const Value& x, const std::vector<int>& axes) {
+  const Reduction row(x.shape, axes);
+  const Value& peak = program.Reduce(Op::kMax, row.shape, row.terms, x(row.source_at));
+  const Value& exp =
+      program.Compute(x.shape, absl::Substitute("exp($0 - $1)", x(), peak(row.result_at)));
+  const Value& total = program.Reduce(Op::kAdd, row.shape, row.terms, exp(row.source_at));
+  return program.Compute(x.shape, exp() + " / " + total(row.result_at));
+}
+
+const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int axis, bool keep_axis,
+                            bool last) {
+  const Reduction row(x.shape, {axis}, keep_axis);
+  const Value& peak = program.Reduce(extreme, row.shape, row.terms, x(row.source_at));
+  // A NaN is the extreme wherever there is one, as in NumPy.
+  return program.Reduce(
+      last ? Op::kMax : Op::kMin, row.shape, row.terms,
+      absl::Substitute("i64($0) if $1 == $2 or $1 != $1 else $3", row.source_at[axis],
+                       x(row.source_at), peak(), last ? 0 : x.shape[axis]));
+}
+
+std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent) {
+  Require(IsInteger(indices.type), "its indices are not integers");
+  if (indices.elements() == 0) return "0";
+  bool negative = !indices.known();
+  for (int64_t i = 0; indices.known() && i < (indices.uniform ? 1 : indices.elements()); ++i) {
+    const int64_t index = indices.Element(i).integer;
+    Require(-extent <= index && index < extent, "the index $0 is out of range for an axis of $1",
+            index, extent);
+    negative |= index < 0;
+  }
+  return negative ? absl::Substitute("($0 + $1 if $0 < 0 else $0)", indices(at), extent)
+                  : indices(at);
+}
+
+const Value& Product::Sum(Program& program) const {
+  return program.Reduce(Op::kAdd, shape, terms, (*left)(left_at) + " * " + (*right)(right_at));
+}
+
+Product MatrixProduct(const Value& left, const Value& right) {
+  const bool rows = left.rank() > 1;
+  const bool columns = right.rank() > 1;
+  Require(left.rank() > 0 && right.rank() > 0 &&
+              left.shape.back() == right.shape[columns ? right.rank() - 2 : 0],
+          "the shapes $0 and $1 do not multiply", Show(left.shape), Show(right.shape));
+  const Shape left_batch = Part(left.shape, 0, rows ? left.rank() - 2 : 0);
+  const Shape right_batch = Part(right.shape, 0, columns ? right.rank() - 2 : 0);
+  const Shape batch = BroadcastShapes(left_batch, right_batch);
+  Product product = {.left = &left,
+                     .right = &right,
+                     .shape = batch,
+                     .left_at = BroadcastIndices(left_batch, batch),
+                     .right_at = BroadcastIndices(right_batch, batch)};
+  const auto add_axis = [&](int64_t extent) {
+    product.shape.push_back(extent);
+    return OwnAxes(product.shape.size()).back();
+  };
+  const std::string term = product.terms.Add(left.shape.back());
+  if (rows) product.left_at.push_back(add_axis(left.shape[left.rank() - 2]));
+  product.left_at.push_back(term);
+  product.right_at.push_back(term);
+  if (columns) product.right_at.push_back(add_axis(right.shape.back()));
+  return product;
+}
+
+std::string Along(const Value& vector, int axis, const Shape& stage) {
+  if (vector.elements() == 1) return vector(Indices(vector.rank(), "0"));
+  Require(axis >= 0 && axis < std::ssize(stage) && vector.shape == Shape{stage[axis]},
+          "the shape $0 does not fit axis $1 of $2", Show(vector.shape), axis, Show(stage));
+  return vector({OwnAxes(stage.size())[axis]});
+}
+
+}  // namespace hone::importer

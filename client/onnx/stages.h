@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/onnx/program.h"
+
+// Stages that several families of operators write.
+
+namespace hone::importer {
+
+const Value& Converted(Program& program, const Value& x, Type type);
+const Value& Reshaped(Program& program, const Value& x, const Shape& shape);
+const Value& Transposed(Program& program, const Value& x, const std::vector<int>& order);
+const Value& Concatenated(Program& program, const std::vector<const Value*>& parts, int axis);
+
+// Where an axis of a tensor lies in a larger or a smaller one.
+struct Placement {
+  int64_t extent;      // Of the result.
+  int64_t offset = 0;  // Of the first element; a negative one cuts elements off.
+  int64_t step = 1;
+};
+
+// `x` with `fill` around it, and between its elements. `places` are for its last axes.
+const Value& Padded(Program& program, const Value& x, const std::vector<Placement>& places,
+                    const std::string& fill);
+
+const Value& Softmax(Program& program, const Value& x, const std::vector<int>& axes);
+
+// The place, along `axis`, of the first or last element that is the largest (Op::kMax) or least.
+const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int axis, bool keep_axis,
+                            bool last);
+
+// The index for an axis of this extent from an element of `indices`, which may count from the end.
+std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent);
+
+// A sum of products of two tensors, before its types and zero points are chosen.
+struct Product {
+  const Value* left;
+  const Value* right;
+  Shape shape;
+  Terms terms;
+  Indices left_at;
+  Indices right_at;
+
+  const Value& Sum(Program& program) const;
+};
+
+// NumPy's matmul.
+Product MatrixProduct(const Value& left, const Value& right);
+
+// With the strides, padding, dilations and groups that the node's attributes give.
+class Node;
+Product Convolution(Node& node, const Value& x, const Value& filter, const std::string& fill);
+
+// The text that reads a vector, or a single number, along `axis` of a stage of this shape.
+std::string Along(const Value& vector, int axis, const Shape& stage);
+
+}  // namespace hone::importer
