@@ -23,6 +23,7 @@ struct Flags {
   std::string listen = "127.0.0.1:7070";
   std::string database;
   std::string credentials;
+  int calibration_seconds = 300;
   bool insecure = false;
   bool is_private = false;
 };
@@ -53,6 +54,7 @@ absl::Status Serve(const Flags& flags) {
                              .planner = {.default_schedule = DefaultSchedule,
                                          .create_search = Search::Create,
                                          .generate_space = GenerateSpace}};
+  options.calibration_period = absl::Seconds(flags.calibration_seconds);
   if (options.database.empty()) {
     HONE_ASSIGN_OR_RETURN(options.database, DefaultDatabase());
   }
@@ -82,6 +84,10 @@ int Main(int argc, char** argv) {
                                             "Use TLS and tokens from a folder of make-credentials");
   app.add_flag("--insecure", flags.insecure, "Serve other hosts with no TLS and no tokens")
       ->excludes(credentials);
+  app.add_option("--calibration-seconds", flags.calibration_seconds,
+                 "How often each runner's health is checked; 0 for never")
+      ->check(CLI::Range(0, 86400))
+      ->capture_default_str();
   app.add_flag("--private", flags.is_private, "Serve one hone command, and run only its jobs");
 
   std::string folder;

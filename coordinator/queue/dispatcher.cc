@@ -8,7 +8,6 @@
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
-#include "coordinator/queue/targets.h"
 
 namespace hone {
 namespace {
@@ -31,14 +30,26 @@ absl::Status CheckHello(const v1::Hello& hello) {
   return absl::OkStatus();
 }
 
+int NewestCudaIn(const v1::BatchWork& batch) {
+  int version =
+      std::max(batch.baseline().kernel().cuda_version(), batch.incumbent().kernel().cuda_version());
+  for (const v1::Candidate& candidate : batch.candidates()) {
+    version = std::max(version, candidate.kernel().cuda_version());
+  }
+  return version;
+}
+
 }  // namespace
 
 absl::StatusOr<int64_t> Dispatcher::Join(const v1::Hello& hello, WorkerLink& link, absl::Time now) {
   HONE_RETURN_IF_ERROR(CheckHello(hello));
-  Worker worker{
-      .info = std::make_shared<v1::WorkerInfo>(hello.info()), .link = &link, .join_time = now};
+  Worker worker;
+  worker.info = std::make_shared<v1::WorkerInfo>(hello.info());
+  worker.link = &link;
+  worker.join_time = now;
   if (hello.info().kind() == v1::WORKER_KIND_RUNNER) {
     HONE_ASSIGN_OR_RETURN(worker.target, ParseTarget(hello.info().target()));
+    if (options_.calibrates) worker.health.state = Health::State::kCalibrating;
   }
   const std::lock_guard lock(mutex_);
   if (stopped_) return absl::UnavailableError("the coordinator is stopping");
@@ -47,7 +58,8 @@ absl::StatusOr<int64_t> Dispatcher::Join(const v1::Hello& hello, WorkerLink& lin
   v1::CoordinatorMessage welcome;
   welcome.mutable_welcome()->set_heartbeat_seconds(absl::ToDoubleSeconds(2 * kTick));
   link.Send(std::move(welcome));
-  Feed(workers_.emplace(++last_id_, std::move(worker)).first->second);
+  worker.id = ++last_id_;
+  workers_.emplace(last_id_, std::move(worker));
   WorkersChanged();
   return last_id_;
 }
@@ -74,6 +86,7 @@ void Dispatcher::Leave(int64_t worker_id) {
 
 void Dispatcher::Tick() {
   const std::lock_guard lock(mutex_);
+  ++ticks_;
   for (auto next = workers_.begin(); next != workers_.end();) {
     auto& [id, worker] = *next++;
     bool expired = ++worker.silent_ticks > kSilentTicks;
@@ -83,6 +96,11 @@ void Dispatcher::Tick() {
     Remove(id, "fell silent");
   }
   for (WorkQueue* queue : queues_) queue->Notify();
+}
+
+int64_t Dispatcher::ticks() const {
+  const std::lock_guard lock(mutex_);
+  return ticks_;
 }
 
 void Dispatcher::Stop() {
@@ -117,7 +135,17 @@ std::vector<v1::Worker> Dispatcher::ListWorkers() const {
   for (const auto& [id, worker] : workers_) {
     v1::Worker& entry = list.emplace_back();
     *entry.mutable_info() = *worker.info;
-    entry.set_health(worker.draining ? "draining" : "ok");
+    const Health& health = worker.health;
+    entry.set_health(worker.draining ? "draining" : health.Word());
+    entry.set_health_reason(health.reason);
+    entry.set_excluded(health.state == Health::State::kNoisy
+                           ? !MatchOf({.target = worker.target}).workers.contains(id)
+                           : health.state != Health::State::kOk);
+    entry.set_calibration_seconds(health.last.seconds);
+    entry.set_calibration_noise(health.last.noise);
+    if (health.last.time != absl::Time()) {
+      *entry.mutable_calibration_time() = ToTimestamp(health.last.time);
+    }
     entry.set_leases(static_cast<int>(worker.leases.size()));
     entry.set_leases_done(worker.leases_done);
     *entry.mutable_join_time() = ToTimestamp(worker.join_time);
@@ -137,21 +165,55 @@ std::vector<Target> Dispatcher::RunnerTargets(const std::string& name) const {
   return targets;
 }
 
-bool Dispatcher::Fits(const Worker& worker, const WorkQueue& queue) {
-  if (worker.draining || !queue.target_) return false;
-  if (!worker.target) {
-    return std::ranges::count(worker.info->devices(), DeviceText(queue.target_->device)) > 0;
+std::map<int64_t, std::shared_ptr<const v1::WorkerInfo>> Dispatcher::RunnersOf(
+    const Target& target) const {
+  const std::lock_guard lock(mutex_);
+  std::map<int64_t, std::shared_ptr<const v1::WorkerInfo>> runners;
+  for (const auto& [id, worker] : workers_) {
+    if (!worker.draining && worker.target == target) runners.emplace(id, worker.info);
   }
-  return (queue.runner_.empty() || queue.runner_ == worker.info->name()) &&
-         CanTime(*worker.target, *queue.target_);
+  return runners;
 }
 
-void Dispatcher::Assign(Worker& worker, WorkQueue& queue) {
-  WorkQueue::Lane& lane = queue.lane(worker.target.has_value());
+void Dispatcher::SetHealth(const std::map<int64_t, Health>& runners) {
+  const std::lock_guard lock(mutex_);
+  bool changed = false;
+  for (const auto& [id, health] : runners) {
+    const auto found = workers_.find(id);
+    if (found == workers_.end()) continue;
+    Worker& runner = found->second;
+    const Health before = std::exchange(runner.health, health);
+    if (before.state == health.state) continue;
+    changed = true;
+    Log(health.state == Health::State::kOk ? Severity::kInfo : Severity::kWarning, "runner health",
+        {{"worker", runner.info->name()}, {"health", health.Word()}, {"reason", health.reason}});
+  }
+  if (changed) WorkersChanged();
+}
+
+Match Dispatcher::MatchOf(const Demand& demand) const {
+  std::vector<const WorkerProfile*> profiles;
+  for (const auto& [id, worker] : workers_) {
+    if (!worker.draining) profiles.push_back(&worker);
+  }
+  return MatchWorkers(demand, profiles, options_.is_private);
+}
+
+const Match& Dispatcher::MatchOf(WorkQueue& queue) const {
+  if (!queue.match_) queue.match_ = MatchOf(queue.demand_);
+  return *queue.match_;
+}
+
+void Dispatcher::AssignNext(Worker& worker, WorkQueue& queue) {
+  std::deque<v1::Lease>& pending = queue.lane(worker.target.has_value()).pending;
+  Assign(worker, queue, std::move(pending.front()));
+  pending.pop_front();
+}
+
+void Dispatcher::Assign(Worker& worker, WorkQueue& queue, v1::Lease lease) {
   v1::CoordinatorMessage message;
-  *message.mutable_lease() = std::move(lane.pending.front());
-  lane.pending.pop_front();
-  ++lane.held;
+  *message.mutable_lease() = std::move(lease);
+  ++queue.lane(worker.target.has_value()).held;
   ++leases_given_;
   const int64_t id = message.lease().id();
   worker.leases[id] = {.queue = &queue, .start = std::chrono::steady_clock::now()};
@@ -170,6 +232,10 @@ void Dispatcher::Deliver(Worker& worker, v1::Report report) {
     ++worker.leases_done;
   }
   if (held.queue == nullptr) return;
+  if (const auto& target = held.queue->demand_.target;
+      report.has_kernel() && target && NeedsNvrtc(*target)) {
+    report.mutable_kernel()->set_cuda_version(worker.info->cuda_version());
+  }
   if (report.finished()) {
     WorkQueue::Lane& lane = held.queue->lane(worker.target.has_value());
     --lane.held;
@@ -188,16 +254,23 @@ void Dispatcher::Feed(Worker& worker) {
     const WorkQueue::Lane& lane = queue->lane(is_runner);
     return std::tuple(-int64_t{queue->priority_}, lane.held, lane.used);
   };
+  for (WorkQueue* queue : queues_) {
+    if (worker.free_slots() == 0) return;
+    if (auto reserved = queue->reserved_.extract(worker.id)) {
+      Assign(worker, *queue, std::move(reserved.mapped()));
+    }
+  }
   while (worker.free_slots() > 0) {
     WorkQueue* first = nullptr;
     for (WorkQueue* queue : queues_) {
       if (!queue->lane(is_runner).pending.empty() &&
-          (first == nullptr || claim(queue) < claim(first)) && Fits(worker, *queue)) {
+          (first == nullptr || claim(queue) < claim(first)) &&
+          MatchOf(*queue).workers.contains(worker.id)) {
         first = queue;
       }
     }
     if (first == nullptr) return;
-    Assign(worker, *first);
+    AssignNext(worker, *first);
   }
 }
 
@@ -207,11 +280,11 @@ void Dispatcher::Offer(WorkQueue& queue, bool to_runner) {
   for (auto& [id, worker] : workers_) {
     if (worker.target.has_value() == to_runner &&
         worker.free_slots() > (idlest == nullptr ? 0 : idlest->free_slots()) &&
-        Fits(worker, queue)) {
+        MatchOf(queue).workers.contains(id)) {
       idlest = &worker;
     }
   }
-  if (idlest != nullptr) Assign(*idlest, queue);
+  if (idlest != nullptr) AssignNext(*idlest, queue);
 }
 
 void Dispatcher::Remove(int64_t worker_id, const char* reason) {
@@ -228,19 +301,22 @@ void Dispatcher::Remove(int64_t worker_id, const char* reason) {
     *lost.mutable_error() = ToError(absl::UnavailableError(what));
     Deliver(worker, std::move(lost));
   }
+  for (WorkQueue* queue : queues_) queue->reserved_.erase(worker_id);
   workers_.erase(worker_id);
   WorkersChanged();
 }
 
 void Dispatcher::WorkersChanged() {
   for (WorkQueue* queue : queues_) {
-    queue->staff_.reset();
+    queue->match_.reset();
     queue->Notify();
   }
+  // Whether a worker fits depends on the others.
+  for (auto& [id, worker] : workers_) Feed(worker);
 }
 
 WorkQueue::WorkQueue(Dispatcher& dispatcher, int priority, std::string runner)
-    : dispatcher_(dispatcher), priority_(priority), runner_(std::move(runner)) {
+    : dispatcher_(dispatcher), priority_(priority), demand_{.runner = std::move(runner)} {
   const std::lock_guard lock(dispatcher_.mutex_);
   // A newcomer starts level with the busy queue that has had least, not with a debt owed to it.
   for (const bool of_runners : {false, true}) {
@@ -262,19 +338,42 @@ WorkQueue::~WorkQueue() {
 
 void WorkQueue::SetTarget(const Target& target) {
   const std::lock_guard lock(dispatcher_.mutex_);
-  target_ = target;
+  demand_.target = target;
   target_text_ = TargetText(target);
-  staff_.reset();
+  match_.reset();
+}
+
+int64_t WorkQueue::Stamp(v1::Lease& lease) {
+  lease.set_id(++dispatcher_.last_id_);
+  lease.set_target(target_text_);
+  return lease.id();
 }
 
 int64_t WorkQueue::Submit(v1::Lease lease) {
   const std::lock_guard lock(dispatcher_.mutex_);
-  const int64_t id = ++dispatcher_.last_id_;
+  const int64_t id = Stamp(lease);
   const bool to_runner = lease.has_batch();
-  lease.set_id(id);
-  lease.set_target(target_text_);
+  const int cuda_version = std::max(demand_.cuda_version, NewestCudaIn(lease.batch()));
+  const bool source_only = lease.has_show() && lease.show().form() != v1::KERNEL_FORM_ASM;
   lane(to_runner).pending.push_back(std::move(lease));
-  if (lane(to_runner).pending.size() == 1) dispatcher_.Offer(*this, to_runner);
+  if (cuda_version != demand_.cuda_version || source_only != demand_.source_only) {
+    demand_.cuda_version = cuda_version;
+    demand_.source_only = source_only;
+    dispatcher_.WorkersChanged();
+  } else if (lane(to_runner).pending.size() == 1) {
+    dispatcher_.Offer(*this, to_runner);
+  }
+  return id;
+}
+
+int64_t WorkQueue::SubmitTo(int64_t runner_id, v1::Lease lease) {
+  const std::lock_guard lock(dispatcher_.mutex_);
+  const int64_t id = Stamp(lease);
+  if (const auto found = dispatcher_.workers_.find(runner_id);
+      found != dispatcher_.workers_.end()) {
+    reserved_[runner_id] = std::move(lease);
+    dispatcher_.Feed(found->second);
+  }
   return id;
 }
 
@@ -296,6 +395,7 @@ void WorkQueue::CancelAll() {
     }
   }
   lanes_ = {};
+  reserved_.clear();
   events_.clear();
 }
 
@@ -319,25 +419,17 @@ void WorkQueue::Notify() {
 
 Staff WorkQueue::staff() {
   const std::lock_guard lock(dispatcher_.mutex_);
-  if (staff_) return *staff_;
-  Staff& staff = staff_.emplace();
-  for (const auto& [id, worker] : dispatcher_.workers_) {
-    if (!Dispatcher::Fits(worker, *this)) continue;
-    ++(worker.target ? staff.runners : staff.builders);
-    if (!worker.target) staff.compiler = worker.info->compiler();
-  }
-  return staff;
+  return dispatcher_.MatchOf(*this).staff;
 }
 
 std::string WorkQueue::MissingBuilder() {
-  if (!target_ || staff().builders > 0) return "";
-  return absl::StrCat("a builder for ", DeviceText(target_->device));
+  const std::lock_guard lock(dispatcher_.mutex_);
+  return dispatcher_.MatchOf(*this).missing_builder;
 }
 
 std::string WorkQueue::MissingRunner() {
-  if (staff().runners > 0) return "";
-  return absl::StrCat(runner_.empty() ? "a runner" : absl::StrCat("runner '", runner_, "'"),
-                      target_ ? " for " : "", target_text_);
+  const std::lock_guard lock(dispatcher_.mutex_);
+  return dispatcher_.MatchOf(*this).missing_runner;
 }
 
 }  // namespace hone

@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/target/target.h"
+#include "coordinator/queue/matching.h"
 #include "hone/v1/tuning.pb.h"
 #include "hone/v1/worker.pb.h"
 
@@ -38,13 +39,6 @@ struct LeaseEvent {
   bool excused = false;  // The worker was draining, so what is undone is not the work's fault.
 };
 
-// The workers that fit a queue.
-struct Staff {
-  int builders = 0;
-  int runners = 0;
-  std::string compiler;  // Of the builder that joined last.
-};
-
 class WorkQueue;
 
 // Gives each free slot of a worker the work that fits it and has the best claim: the highest
@@ -56,12 +50,20 @@ class Dispatcher {
   static constexpr int kSilentTicks = 10;     // Without a heartbeat, before leases expire.
   static constexpr int kStalledTicks = 3600;  // With heartbeats but no report on a lease.
 
+  struct Options {
+    bool is_private = false;  // As for MatchWorkers.
+    bool calibrates = false;  // A runner gets no trial before SetHealth has spoken of it.
+  };
   struct Counts {
     int waiting_builds = 0;  // Leases that no worker has yet.
     int waiting_batches = 0;
     int64_t leases_given = 0;
     int64_t leases_lost = 0;  // With their worker.
   };
+
+  Dispatcher() = default;
+  explicit Dispatcher(Options options) : options_(options) {}
+  const Options& options() const { return options_; }
 
   // Returns the worker's id. `link` is used until Leave.
   absl::StatusOr<int64_t> Join(const v1::Hello& hello, WorkerLink& link, absl::Time now);
@@ -72,6 +74,7 @@ class Dispatcher {
   // Call it every kTick. Expiry counts these calls and not the time, so a coordinator that was
   // itself frozen blames no worker.
   void Tick();
+  int64_t ticks() const;
 
   // Closes every link, and refuses workers from now on.
   void Stop();
@@ -82,6 +85,11 @@ class Dispatcher {
   // Of the runners with this name, or of all if it is empty.
   std::vector<Target> RunnerTargets(const std::string& name) const;
 
+  // The runners of exactly this target that are not draining, by id.
+  std::map<int64_t, std::shared_ptr<const v1::WorkerInfo>> RunnersOf(const Target& target) const;
+  // Ignores runners that have left.
+  void SetHealth(const std::map<int64_t, Health>& runners);
+
  private:
   friend class WorkQueue;
 
@@ -90,10 +98,8 @@ class Dispatcher {
     std::chrono::steady_clock::time_point start;
     int stalled_ticks = 0;
   };
-  struct Worker {
-    std::shared_ptr<const v1::WorkerInfo> info;
-    std::optional<Target> target;  // A runner's.
-    WorkerLink* link;
+  struct Worker : WorkerProfile {
+    WorkerLink* link = nullptr;
     absl::Time join_time;
     bool draining = false;
     int silent_ticks = 0;
@@ -106,16 +112,20 @@ class Dispatcher {
   };
 
   // All of these need `mutex_`.
-  static bool Fits(const Worker& worker, const WorkQueue& queue);
-  void Assign(Worker& worker, WorkQueue& queue);
+  Match MatchOf(const Demand& demand) const;
+  const Match& MatchOf(WorkQueue& queue) const;
+  void Assign(Worker& worker, WorkQueue& queue, v1::Lease lease);
+  void AssignNext(Worker& worker, WorkQueue& queue);
   static void Deliver(Worker& worker, v1::Report report);
   void Feed(Worker& worker);
   void Offer(WorkQueue& queue, bool to_runner);
   void Remove(int64_t worker_id, const char* reason);
   void WorkersChanged();
 
+  const Options options_;
   mutable std::mutex mutex_;
   bool stopped_ = false;
+  int64_t ticks_ = 0;
   int64_t last_id_ = 0;
   int64_t leases_given_ = 0;
   int64_t leases_lost_ = 0;
@@ -138,6 +148,9 @@ class WorkQueue {
 
   // Returns the lease's id, which it fills in along with the target.
   int64_t Submit(v1::Lease lease);
+  // As Submit, for one runner whatever its health, and ahead of all its other work. A runner has
+  // one such lease at a time. If it leaves before it is given the lease, no event says so.
+  int64_t SubmitTo(int64_t runner_id, v1::Lease lease);
   // Takes back a batch if no runner has it yet.
   bool Withdraw(int64_t lease_id);
   // Takes back everything, and tells the workers that have some.
@@ -149,7 +162,7 @@ class WorkQueue {
   void Wake();
 
   Staff staff();
-  // "a builder for cpu" or "a runner for ...", or nothing if some fit.
+  // As in Match.
   std::string MissingBuilder();
   std::string MissingRunner();
 
@@ -164,17 +177,18 @@ class WorkQueue {
   };
 
   Lane& lane(bool of_runners) { return lanes_[of_runners ? 1 : 0]; }
+  int64_t Stamp(v1::Lease& lease);
   void Notify();
 
   Dispatcher& dispatcher_;
   const int priority_;
-  const std::string runner_;
 
   // Under the dispatcher's mutex.
-  std::optional<Target> target_;
+  Demand demand_;
   std::string target_text_;
   std::array<Lane, 2> lanes_;
-  std::optional<Staff> staff_;  // Until workers change.
+  std::map<int64_t, v1::Lease> reserved_;  // By runner.
+  std::optional<Match> match_;             // Until workers or the demand change.
   std::vector<LeaseEvent> events_;
   bool woken_ = false;
   std::condition_variable wake_;

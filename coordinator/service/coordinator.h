@@ -6,6 +6,7 @@
 #include <string>
 
 #include "absl/time/clock.h"
+#include "coordinator/queue/calibrator.h"
 #include "coordinator/queue/environment.h"
 #include "coordinator/queue/jobs.h"
 
@@ -18,24 +19,30 @@ struct CoordinatorOptions {
   // Makes it private: it serves one command on this machine, joins no election, and runs only the
   // jobs that were submitted to it.
   std::optional<Target> host;
+  // How often each runner of a cluster is calibrated. With zero, none ever is.
+  absl::Duration calibration_period;
   StoreObserver* observer = nullptr;
 };
 
 // All that a coordinator holds in memory, from when it starts to lead until it stops.
 struct Tenure {
   Tenure(Store& store, const CoordinatorOptions& options, std::string holder)
-      : env{.store = store,
+      : dispatcher({.is_private = options.host.has_value(),
+                    .calibrates = !options.host && options.calibration_period > absl::ZeroDuration()}),
+        env{.store = store,
             .dispatcher = dispatcher,
             .claims = claims,
             .planner = options.planner,
             .clock = options.clock,
             .host = options.host},
-        jobs(env, std::move(holder)) {}
+        jobs(env, std::move(holder)),
+        calibrator(env, options.calibration_period) {}
 
   Dispatcher dispatcher;
   Claims claims;
   const Environment env;
   Jobs jobs;
+  Calibrator calibrator;
 };
 
 // Leads a database's cluster when no other coordinator does, and stands by otherwise.

@@ -234,6 +234,7 @@ class WorkersService : public v1::Workers::Service {
       StreamLink link(*context, *stream);
       HONE_ASSIGN_OR_RETURN(const int64_t id,
                             tenure.dispatcher.Join(message.hello(), link, tenure.env.clock()));
+      tenure.calibrator.Notice(message.hello().info());
       while (stream->Read(&message)) tenure.dispatcher.Receive(id, std::exchange(message, {}));
       tenure.dispatcher.Leave(id);
       return absl::OkStatus();
