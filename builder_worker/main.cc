@@ -5,6 +5,7 @@
 #include <string_view>
 #include <utility>
 
+#include "builder_worker/cuda/nvrtc.h"
 #include "builder_worker/daemon/supervisor.h"
 #include "builder_worker/daemon/work.h"
 #include "common/rpc/logging.h"
@@ -39,7 +40,12 @@ int Serve(Flags flags) {
   info.set_name(flags.name);
   info.set_slots(flags.jobs);
   info.add_devices("cpu");
-  info.add_devices("cuda");
+  if (const absl::StatusOr<cuda::NvrtcInfo> nvrtc = cuda::DescribeNvrtc(); nvrtc.ok()) {
+    info.add_devices("cuda");
+    info.set_cuda_version(nvrtc->version);
+    info.mutable_compute_capabilities()->Add(nvrtc->compute_capabilities.begin(),
+                                             nvrtc->compute_capabilities.end());
+  }
   info.set_compiler(CompilerName());
   return RunWorker(std::move(flags.server), std::move(info),
                    [&](const v1::Lease& lease, Reporter& reporter) {

@@ -1,6 +1,8 @@
 #include "client/connection.h"
 
 #include <mutex>
+#include <optional>
+#include <random>
 #include <set>
 #include <utility>
 
@@ -25,6 +27,9 @@ using StreamMethod = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(grp
                                                                              const Request&);
 
 constexpr int kPageSize = 1000;
+constexpr absl::Duration kRedialPeriod = absl::Milliseconds(250);
+// Long enough to learn the fate of a request whose answer was lost, and still a quick error.
+constexpr absl::Duration kShortPatience = absl::Seconds(2);
 
 // A job's id is the user's input, and NotFound would stand for a missing record.
 absl::StatusOr<v1::Job> OfNamedJob(absl::StatusOr<v1::Job> job) {
@@ -38,6 +43,7 @@ class Connection::Body {
  public:
   absl::Status Open(const Options& options, std::initializer_list<WorkerProgram> workers) {
     server_ = options.server;
+    patience_ = options.reconnect;
     if (server_.empty()) {
       HONE_ASSIGN_OR_RETURN(
           services_,
@@ -53,20 +59,50 @@ class Connection::Body {
   }
 
   PrivateServices* services() const { return services_.get(); }
+  absl::Duration patience() const { return patience_; }
+
+  // Makes `attempt` again, on whichever coordinator leads, until it has been unavailable for
+  // `patience`. An attempt that got through for a while sets its argument.
+  absl::Status Insist(absl::Duration patience, absl::FunctionRef<absl::Status(bool&)> attempt) {
+    for (std::optional<absl::Time> deadline;;) {
+      bool got_through = false;
+      absl::Status status = attempt(got_through);
+      if (services_ != nullptr || !absl::IsUnavailable(status)) return status;
+      if (got_through || !deadline) {
+        Warn(absl::StrCat(status.message(), "; trying for ", absl::FormatDuration(patience)));
+        deadline = absl::Now() + patience;
+      }
+      do {
+        if (absl::Now() > *deadline) return status;
+        absl::SleepFor(kRedialPeriod);
+      } while (!Redial());
+    }
+  }
+
+  // As Unary, for a request that is safe to repeat.
+  template <typename Request, typename Response>
+  absl::StatusOr<Response> Repeatable(UnaryMethod<Request, Response> method,
+                                      const Request& request) {
+    absl::StatusOr<Response> response;
+    HONE_RETURN_IF_ERROR(Insist(kShortPatience, [&](bool& /*got_through*/) {
+      return (response = Unary(method, request)).status();
+    }));
+    return response;
+  }
 
   template <typename Request, typename Response>
   absl::StatusOr<Response> Unary(UnaryMethod<Request, Response> method, const Request& request) {
     Response response;
-    HONE_RETURN_IF_ERROR(Call([&](grpc::ClientContext& context) {
-      return (*stub_.*method)(&context, request, &response);
+    HONE_RETURN_IF_ERROR(Call([&](Stub& stub, grpc::ClientContext& context) {
+      return (stub.*method)(&context, request, &response);
     }));
     return response;
   }
 
   template <typename Request, typename Response>
   absl::Status Stream(StreamMethod<Request, Response> method, const Request& request, auto each) {
-    return Call([&](grpc::ClientContext& context) {
-      const auto reader = (*stub_.*method)(&context, request);
+    return Call([&](Stub& stub, grpc::ClientContext& context) {
+      const auto reader = (stub.*method)(&context, request);
       for (Response response; reader->Read(&response);) each(response);
       return reader->Finish();
     });
@@ -99,8 +135,8 @@ class Connection::Body {
 
   absl::StatusOr<v1::ImportRecordsResponse> Upload(std::span<const v1::Record> records) {
     v1::ImportRecordsResponse response;
-    HONE_RETURN_IF_ERROR(Call([&](grpc::ClientContext& context) {
-      const auto writer = stub_->ImportRecords(&context, &response);
+    HONE_RETURN_IF_ERROR(Call([&](Stub& stub, grpc::ClientContext& context) {
+      const auto writer = stub.ImportRecords(&context, &response);
       for (const v1::Record& record : records) {
         v1::ImportRecordsRequest request;
         *request.add_records() = record;
@@ -113,14 +149,23 @@ class Connection::Body {
   }
 
  private:
-  absl::Status Call(absl::FunctionRef<grpc::Status(grpc::ClientContext&)> call) {
+  bool Redial() {
+    const absl::StatusOr<std::shared_ptr<grpc::Channel>> channel = Connect(server_);
+    const std::scoped_lock lock(mutex_);
+    if (channel.ok()) stub_ = v1::Tuning::NewStub(*channel);
+    return channel.ok();
+  }
+
+  absl::Status Call(absl::FunctionRef<grpc::Status(Stub&, grpc::ClientContext&)> call) {
+    std::shared_ptr<Stub> stub;
     grpc::ClientContext context;
     {
       const std::scoped_lock lock(mutex_);
       HONE_RETURN_IF_ERROR(failure_);
       calls_.insert(&context);
+      stub = stub_;
     }
-    absl::Status status = FromGrpc(call(context));
+    absl::Status status = FromGrpc(call(*stub, context));
     {
       const std::scoped_lock lock(mutex_);
       calls_.erase(&context);
@@ -147,8 +192,9 @@ class Connection::Body {
   absl::Status failure_;  // The first of a private service; it never changes again.
   absl::Notification failed_;
   std::string server_;
+  absl::Duration patience_;
   std::unique_ptr<PrivateServices> services_;
-  std::unique_ptr<Stub> stub_;
+  std::shared_ptr<Stub> stub_;
 };
 
 Connection::Connection(std::unique_ptr<Body> body) : body_(std::move(body)) {}
@@ -177,8 +223,10 @@ absl::Status Connection::AwaitPrivateWorkers() {
   return absl::OkStatus();
 }
 
-absl::StatusOr<v1::Job> Connection::SubmitJob(const v1::SubmitJobRequest& request) {
-  return body_->Unary(&Stub::SubmitJob, request);
+absl::StatusOr<v1::Job> Connection::SubmitJob(v1::SubmitJobRequest request) {
+  std::random_device random;
+  request.set_request_id(absl::StrCat(random(), "-", random(), "-", random(), "-", random()));
+  return body_->Repeatable(&Stub::SubmitJob, request);
 }
 
 absl::StatusOr<v1::Job> Connection::WatchJob(const std::string& id,
@@ -186,9 +234,12 @@ absl::StatusOr<v1::Job> Connection::WatchJob(const std::string& id,
   v1::WatchJobRequest request;
   request.set_job_id(id);
   v1::Job last;
-  const absl::Status status = body_->Stream(&Stub::WatchJob, request, [&](const v1::Job& job) {
-    on_change(job);
-    last = job;
+  const absl::Status status = body_->Insist(body_->patience(), [&](bool& got_through) {
+    return body_->Stream(&Stub::WatchJob, request, [&](const v1::Job& job) {
+      got_through = true;
+      on_change(job);
+      last = job;
+    });
   });
   if (!status.ok()) return OfNamedJob(status);
   return last;
@@ -197,7 +248,7 @@ absl::StatusOr<v1::Job> Connection::WatchJob(const std::string& id,
 absl::StatusOr<v1::Job> Connection::CancelJob(const std::string& id) {
   v1::CancelJobRequest request;
   request.set_job_id(id);
-  return OfNamedJob(body_->Unary(&Stub::CancelJob, request));
+  return OfNamedJob(body_->Repeatable(&Stub::CancelJob, request));
 }
 
 absl::Status Connection::ListJobs(absl::FunctionRef<void(const v1::Job&)> each) {

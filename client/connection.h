@@ -35,8 +35,10 @@ class Connection {
   // Until all have joined. Jobs and downloads wait by themselves for the workers that they need.
   absl::Status AwaitPrivateWorkers();
 
-  absl::StatusOr<v1::Job> SubmitJob(const v1::SubmitJobRequest& request);
-  // Gives `on_change` each state, and returns the last.
+  // It chooses the request's id, so that it makes one job however often it has to ask.
+  absl::StatusOr<v1::Job> SubmitJob(v1::SubmitJobRequest request);
+  // Gives `on_change` each state, and returns the last. It outlasts a cluster's change of leader,
+  // or any outage shorter than Options::reconnect.
   absl::StatusOr<v1::Job> WatchJob(const std::string& id,
                                    absl::FunctionRef<void(const v1::Job&)> on_change);
   absl::StatusOr<v1::Job> CancelJob(const std::string& id);

@@ -72,9 +72,12 @@ absl::StatusOr<EndedJob> RunJob(Connection& connection, const v1::SubmitJobReque
   std::atomic<bool> interrupted = false;
   const StopSignals signals([&] {
     interrupted = true;
-    // A failure here is also the watch's, which reports it.
     const std::string submitted = id.get_future().get();
-    if (!submitted.empty()) connection.CancelJob(submitted).IgnoreError();
+    if (submitted.empty()) return;
+    // A private coordinator's failure is also the watch's, which reports it.
+    if (!connection.CancelJob(submitted).ok() && !connection.is_private()) {
+      Warn(absl::StrCat("job ", submitted, " is not cancelled; Ctrl-C again leaves it running"));
+    }
   });
   const absl::StatusOr<v1::Job> submitted = connection.SubmitJob(request);
   id.set_value(submitted.ok() ? submitted->id() : "");

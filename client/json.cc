@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
@@ -51,6 +52,14 @@ std::optional<size_t> ObjectLength(std::string_view text) {
   return std::nullopt;
 }
 
+// Returns why it could not, or nothing.
+std::string ParseRecord(std::string_view json, bool skip_unknown, v1::Record& record) {
+  protobuf::util::JsonParseOptions options;
+  options.ignore_unknown_fields = skip_unknown;
+  const auto status = protobuf::util::JsonStringToMessage(std::string(json), &record, options);
+  return status.ok() ? "" : std::string(status.message());
+}
+
 }  // namespace
 
 void PrintJson(const protobuf::Message& message) {
@@ -72,6 +81,7 @@ absl::StatusOr<Export> ParseExport(std::string_view text, std::string_view file_
   Export parsed;
   int line = 1;
   bool in_array = false;
+  bool skip_unknown = false;
   const auto refuse = [&](std::string_view cause) {
     return absl::InvalidArgumentError(absl::StrFormat("%s:%d: %s", file_name, line, cause));
   };
@@ -82,9 +92,18 @@ absl::StatusOr<Export> ParseExport(std::string_view text, std::string_view file_
       if (!object) return refuse("the record that starts on this line is cut short");
       length = *object;
       parsed.lines.push_back(line);
-      const auto status = protobuf::util::JsonStringToMessage(std::string(text.substr(0, length)),
-                                                              &parsed.records.emplace_back());
-      if (!status.ok()) return refuse("not a record: " + std::string(status.message()));
+      v1::Record& record = parsed.records.emplace_back();
+      std::string cause = ParseRecord(text.substr(0, length), skip_unknown, record);
+      if (!cause.empty() && !skip_unknown) {
+        skip_unknown = true;
+        const std::string unknown =
+            std::exchange(cause, ParseRecord(text.substr(0, length), skip_unknown, record));
+        if (cause.empty()) {
+          Warn(absl::StrFormat("%s:%d: leaving out what this release does not know (%s)", file_name,
+                               line, unknown));
+        }
+      }
+      if (!cause.empty()) return refuse("not a record: " + cause);
     } else if (text[0] == (in_array ? ']' : '[')) {
       in_array = !in_array;
     } else if (text[0] != ',' && !absl::ascii_isspace(text[0])) {

@@ -18,7 +18,8 @@ struct Export {
 };
 
 // The records of an export: JSON objects one after another or in an array, spaced in any way.
-// InvalidArgument names the line of the first that is wrong.
+// InvalidArgument names the line of the first that is wrong. Fields of a later release are left
+// out, with one warning.
 absl::StatusOr<Export> ParseExport(std::string_view text, std::string_view file_name);
 
 }  // namespace hone

@@ -78,6 +78,7 @@ absl::Status RunnersCommand(const Options& options) {
   HONE_RETURN_IF_ERROR(connection.AwaitPrivateWorkers());
   HONE_ASSIGN_OR_RETURN(const v1::ListWorkersResponse list, connection.ListWorkers());
   Table table = {{"NAME", "KIND", "HOST", "HEALTH", "BUSY", "TARGET", "DESCRIPTION"}};
+  Table notes;
   for (const v1::Worker& worker : list.workers()) {
     if (options.json) PrintJson(worker);
     const v1::WorkerInfo& info = worker.info();
@@ -86,8 +87,14 @@ absl::Status RunnersCommand(const Options& options) {
                      absl::StrCat(worker.leases(), "/", info.slots()),
                      is_runner ? info.target() : absl::StrJoin(info.devices(), ", "),
                      is_runner ? info.description() : info.compiler()});
+    if (!worker.health_reason().empty()) {
+      notes.push_back({absl::StrCat(info.name(), worker.excluded() ? " gets no trials: " : ": ",
+                                    worker.health_reason())});
+    }
   }
-  if (!options.json) PrintList(table, "no runner or builder has joined");
+  if (options.json) return absl::OkStatus();
+  PrintList(table, "no runner or builder has joined");
+  if (!notes.empty()) Print("\n" + TableText(notes));
   return absl::OkStatus();
 }
 

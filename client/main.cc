@@ -98,6 +98,11 @@ class Flags {
     Duration("--min-time", options_->min_time, "The least time to spend on those samples");
     Duration("--run-timeout", options_->run_timeout, "The limit for one call of a kernel");
     Duration("--compile-timeout", options_->compile_timeout, "The limit for compiling a kernel");
+    return Reconnect();
+  }
+
+  Flags& Reconnect() {
+    Duration("--reconnect", options_->reconnect, "Wait this long for a lost cluster (default: 5m)");
     return *this;
   }
 
@@ -229,7 +234,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
 
   add("ops", OpsCommand, "List the built-in workloads and their parameters").Services().Json();
   add("jobs", JobsCommand, "List jobs, newest first").Services().Json();
-  add("watch", WatchCommand, "Follow a job until it ends").Job().Services().Json();
+  add("watch", WatchCommand, "Follow a job until it ends").Job().Reconnect().Services().Json();
   add("cancel", CancelCommand, "End a job and keep its results").Job().Services().Json();
   add("runners", RunnersCommand, "List runners and builders").Services().Json();
   add("targets", TargetsCommand, "List the targets that have records").Services().Json();

@@ -41,6 +41,7 @@ struct Options {
   std::string search;
   int priority = 0;
   bool detach = false;
+  absl::Duration reconnect = absl::Minutes(5);
 
   std::string runner;
   int repeats = 0;

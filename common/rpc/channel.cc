@@ -1,9 +1,11 @@
 #include "common/rpc/channel.h"
 
+#include <grpcpp/completion_queue.h>
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
 #include <cstdlib>
+#include <deque>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -58,16 +60,40 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& ad
   return grpc::CreateCustomChannel(absl::StrCat("dns:///", address), credentials, arguments);
 }
 
-// Any answer to a trivial call will do, even a refusal, but for a standby's.
-absl::Status Probe(const std::shared_ptr<grpc::Channel>& channel, absl::Duration timeout) {
-  grpc::ClientContext context;
-  context.set_deadline(absl::ToChronoTime(absl::Now() + timeout));
-  v1::Job job;
-  absl::Status answer = FromGrpc(v1::Tuning::NewStub(channel)->GetJob(&context, {}, &job));
-  if (absl::IsDeadlineExceeded(answer)) {
-    return absl::UnavailableError(absl::StrCat("no answer in ", absl::FormatDuration(timeout)));
+// A trivial call. Any answer will do, even a refusal, but for a standby's.
+struct Probe {
+  void Start(grpc::CompletionQueue& queue, absl::Time deadline) {
+    context.set_deadline(absl::ToChronoTime(deadline));
+    reader = v1::Tuning::NewStub(channel)->AsyncGetJob(&context, {}, &queue);
+    reader->Finish(&job, &status, this);
   }
-  return absl::IsUnavailable(answer) ? answer : absl::OkStatus();
+
+  bool timed_out() const { return status.error_code() == grpc::DEADLINE_EXCEEDED; }
+  bool found_leader() const { return !timed_out() && status.error_code() != grpc::UNAVAILABLE; }
+
+  std::string address;
+  std::shared_ptr<grpc::Channel> channel;
+  grpc::ClientContext context;
+  std::unique_ptr<grpc::ClientAsyncResponseReader<v1::Job>> reader;
+  v1::Job job;
+  grpc::Status status;
+};
+
+// Asks all at once, so that a frozen coordinator delays nobody's way to its successor.
+std::shared_ptr<grpc::Channel> FindLeader(std::deque<Probe>& probes, absl::Duration timeout) {
+  grpc::CompletionQueue queue;
+  for (Probe& probe : probes) probe.Start(queue, absl::Now() + timeout);
+  std::shared_ptr<grpc::Channel> leader;
+  for (size_t left = probes.size(); left > 0; --left) {
+    void* tag = nullptr;
+    bool ok = false;
+    queue.Next(&tag, &ok);
+    const Probe& answered = *static_cast<Probe*>(tag);
+    if (leader != nullptr || !answered.found_leader()) continue;
+    leader = answered.channel;
+    for (Probe& probe : probes) probe.context.TryCancel();
+  }
+  return leader;
 }
 
 }  // namespace
@@ -91,12 +117,18 @@ absl::StatusOr<std::vector<std::string>> SplitAddresses(std::string_view server)
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(std::string_view server,
                                                        absl::Duration timeout) {
   HONE_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, SplitAddresses(server));
-  std::vector<std::string> failures;
+  std::deque<Probe> probes;
   for (const std::string& address : addresses) {
-    HONE_ASSIGN_OR_RETURN(std::shared_ptr<grpc::Channel> channel, MakeChannel(address));
-    const absl::Status answer = Probe(channel, timeout);
-    if (answer.ok()) return channel;
-    failures.push_back(absl::StrCat(address, " (", answer.message(), ")"));
+    Probe& probe = probes.emplace_back();
+    probe.address = address;
+    HONE_ASSIGN_OR_RETURN(probe.channel, MakeChannel(address));
+  }
+  if (std::shared_ptr<grpc::Channel> leader = FindLeader(probes, timeout)) return leader;
+  std::vector<std::string> failures;
+  for (const Probe& probe : probes) {
+    const std::string why = probe.timed_out() ? "no answer in " + absl::FormatDuration(timeout)
+                                              : probe.status.error_message();
+    failures.push_back(absl::StrCat(probe.address, " (", why, ")"));
   }
   return absl::UnavailableError(
       absl::StrCat("cannot reach a coordinator at ", absl::StrJoin(failures, " or ")));

@@ -183,6 +183,7 @@ void Dispatcher::SetHealth(const std::map<int64_t, Health>& runners) {
     if (found == workers_.end()) continue;
     Worker& runner = found->second;
     const Health before = std::exchange(runner.health, health);
+    changed |= health.state == Health::State::kNoisy && health.last.noise != before.last.noise;
     if (before.state == health.state) continue;
     changed = true;
     Log(health.state == Health::State::kOk ? Severity::kInfo : Severity::kWarning, "runner health",

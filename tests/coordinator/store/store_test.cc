@@ -142,6 +142,15 @@ TEST_P(StoreTest, RecordsOfAnOlderCompilerDoNotRank) {
   EXPECT_THAT(Ids(store_->Ranking("key", "target", 9)), ElementsAre("fast", "slow"));
 }
 
+TEST_P(StoreTest, AnImportDoesNotChangeWhichCompilerRanks) {
+  StoredRecord foreign = Timed("foreign", 1).stored;
+  foreign.record.set_job_id("elsewhere");
+  foreign.record.set_compiler("other");
+  ASSERT_THAT(Add({Timed("slow", 3), Timed("fast", 2, "")}), IsOk());
+  ASSERT_THAT(store_->Import({}, {{foreign}}), IsOk());
+  EXPECT_THAT(Ids(store_->Ranking("key", "target", 9)), ElementsAre("fast", "slow"));
+}
+
 TEST_P(StoreTest, KernelsAreKeptForTheBestAndTheLatestFew) {
   ASSERT_THAT(Add({Timed("best", 1, "")}), IsOk());
   for (int i = 0; i <= Store::kSpareKernels; ++i) {
