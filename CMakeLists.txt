@@ -9,6 +9,12 @@ option(HONE_WERROR "Treat compiler warnings as errors" OFF)
 
 option(HONE_UNITY "Compile each target as one translation unit" ON)
 
+set(HONE_SANITIZE "" CACHE STRING "What -fsanitize= is given, such as address,undefined")
+if(HONE_SANITIZE)
+  add_compile_options(-fsanitize=${HONE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=${HONE_SANITIZE})
+endif()
+
 include(CTest)
 include(cmake/HoneTargets.cmake)
 
@@ -23,5 +29,6 @@ add_subdirectory(coordinator)
 add_subdirectory(runner_agent)
 add_subdirectory(client)
 if(BUILD_TESTING)
+  add_subdirectory(bench/simulation)
   add_subdirectory(tests)
 endif()

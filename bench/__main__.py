@@ -5,10 +5,16 @@ import os
 import sys
 from pathlib import Path
 
-from bench import against_measure, against_tvm, against_vendors
+from bench import against_measure, against_tvm, against_vendors, endurance, load
 from bench.rows import WORKLOADS, BenchError
 
-COMMANDS = {"vendors": against_vendors, "tvm": against_tvm, "measure": against_measure}
+COMMANDS = {
+    "vendors": against_vendors,
+    "tvm": against_tvm,
+    "measure": against_measure,
+    "load": load,
+    "endurance": endurance,
+}
 
 
 def positive(text: str) -> int:
@@ -34,7 +40,7 @@ def main(words: list[str]) -> int:
         epilog=f"The commands are {', '.join(COMMANDS)}; the first is the default.",
     )
     parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
-    if module is not against_measure:
+    if module in (against_vendors, against_tvm):
         add_row_arguments(parser)
     module.add_arguments(parser)
     try:

@@ -14,7 +14,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bench.rows import ROOT, BenchError, Row
+from bench.rows import BIN, BenchError, Row
+
+
+def run_json(prefix: tuple[str, ...], command: str, *arguments: object) -> list[dict[str, Any]]:
+    """What a command prints with --json."""
+    words = [*prefix, BIN / "hone", command, *arguments, "--json"]
+    environment = {name: value for name, value in os.environ.items() if name != "HONE_SERVER"}
+    result = subprocess.run(list(map(str, words)), capture_output=True, text=True, env=environment)
+    if result.returncode != 0:
+        reason = "\n".join(result.stderr.splitlines()[-10:])
+        raise BenchError(f"hone {command} exited with {result.returncode}:\n{reason}")
+    return [json.loads(line) for line in result.stdout.splitlines()]
 
 
 @dataclass(frozen=True)
@@ -25,16 +36,7 @@ class Hone:
     prefix: tuple[str, ...] = ()  # Such as a taskset command.
 
     def __call__(self, command: str, *arguments: object) -> list[dict[str, Any]]:
-        program = Path(os.environ.get("HONE_BIN", ROOT / "build" / "bin")) / "hone"
-        words = [*self.prefix, program, command, *arguments, "--db", self.database, "--json"]
-        environment = {name: value for name, value in os.environ.items() if name != "HONE_SERVER"}
-        result = subprocess.run(
-            list(map(str, words)), capture_output=True, text=True, env=environment
-        )
-        if result.returncode != 0:
-            reason = "\n".join(result.stderr.splitlines()[-10:])
-            raise BenchError(f"hone {command} exited with {result.returncode}:\n{reason}")
-        return [json.loads(line) for line in result.stdout.splitlines()]
+        return run_json(self.prefix, command, *arguments, "--db", self.database)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """The rows of a suite file, with the parameters and tensors that their workloads declare."""
 
 import math
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 ROOT = Path(__file__).resolve().parent.parent
+BIN = Path(os.environ.get("HONE_BIN", ROOT / "build" / "bin")).resolve()
 WORKLOADS = ROOT / "workloads"
 DTYPES = {
     "f16": "float16",

@@ -324,7 +324,7 @@ WorkQueue::WorkQueue(Dispatcher& dispatcher, int priority, std::string runner)
     auto& used = lane(of_runners).used;
     for (WorkQueue* other : dispatcher_.queues_) {
       const Lane& theirs = other->lane(of_runners);
-      if (theirs.held == 0 && theirs.pending.empty()) continue;
+      if (!theirs.busy()) continue;
       used = used.count() == 0 ? theirs.used : std::min(used, theirs.used);
     }
   }
@@ -420,7 +420,18 @@ void WorkQueue::Notify() {
 
 Staff WorkQueue::staff() {
   const std::lock_guard lock(dispatcher_.mutex_);
-  return dispatcher_.MatchOf(*this).staff;
+  Staff staff = dispatcher_.MatchOf(*this).staff;
+  int rivals = 1;
+  for (WorkQueue* other : dispatcher_.queues_) {
+    if (other != this && other->priority_ >= priority_ && other->target_text_ == target_text_ &&
+        other->demand_.runner == demand_.runner &&
+        std::ranges::any_of(other->lanes_, &Lane::busy)) {
+      ++rivals;
+    }
+  }
+  // Twice an even share, since a rival may not use all of its own.
+  staff.runners = std::min(staff.runners, ((2 * staff.runners) + rivals - 1) / rivals);
+  return staff;
 }
 
 std::string WorkQueue::MissingBuilder() {

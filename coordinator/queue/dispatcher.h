@@ -161,6 +161,8 @@ class WorkQueue {
   std::vector<LeaseEvent> Wait(absl::Duration timeout);
   void Wake();
 
+  // Of runners that many queues want, it counts only a share, so that the work that is prepared for
+  // them grows with the runners plus the queues, and not with their product.
   Staff staff();
   // As in Match.
   std::string MissingBuilder();
@@ -174,6 +176,8 @@ class WorkQueue {
     std::deque<v1::Lease> pending;
     int held = 0;
     std::chrono::steady_clock::duration used{};
+
+    bool busy() const { return held > 0 || !pending.empty(); }
   };
 
   Lane& lane(bool of_runners) { return lanes_[of_runners ? 1 : 0]; }

@@ -1,7 +1,12 @@
 """Fixtures for tests of whole programs, which are found in $HONE_BIN or build/bin."""
 
+import tempfile
+from pathlib import Path
+
 import pytest
-from harness import SMALL, Cluster, Hone
+from harness import BIN, SMALL, Cluster, Hone
+
+from bench.servers import Daemon, Postgres
 
 
 @pytest.fixture
@@ -24,6 +29,28 @@ def cluster(empty_cluster):
     empty_cluster.add_builder()
     empty_cluster.add_runner("--name", "first")
     return empty_cluster
+
+
+@pytest.fixture
+def postgres():
+    with tempfile.TemporaryDirectory() as folder:
+        server = Postgres(Path(folder), durable=False)
+        yield server
+        server.control("stop")
+
+
+@pytest.fixture
+def start(hone):
+    """Starts a daemon in the environment of `hone`. It is killed when the test ends."""
+    daemons = []
+
+    def start_daemon(program, *args):
+        daemons.append(Daemon(hone.folder / "daemons.log", hone.env, BIN / program, *args))
+        return daemons[-1]
+
+    yield start_daemon
+    for daemon in daemons:
+        daemon.kill()
 
 
 @pytest.fixture(scope="session")

@@ -62,8 +62,8 @@ def test_each_of_several_targets_gets_the_whole_budget(cluster):
     assert {t["target"]: t["records"] for t in hone.json("targets")} == {warm: 2, cold: 2}
 
 
-def test_losing_the_coordinator_is_reported(empty_cluster):
-    process = empty_cluster.hone.start("tune", *SMALL)
+def test_losing_the_coordinator_for_good_is_reported(empty_cluster):
+    process = empty_cluster.hone.start("tune", *SMALL, "--reconnect", "0.3s")
     assert any("waiting for" in line for line in process.stderr)
     empty_cluster.processes[0].kill()
     _, errors = process.communicate()

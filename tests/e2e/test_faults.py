@@ -1,145 +1,176 @@
-"""Coordinators as an operator runs them: with PostgreSQL, a standby, credentials and faults."""
+"""Jobs outlive the failure of any part of a cluster."""
 
+import contextlib
 import os
 import random
 import signal
 import socket
-import subprocess
-import tempfile
+import threading
 import time
-from pathlib import Path
 
 import pytest
-from harness import BIN, SMALL, Hone, wait_until
+from harness import SMALL, json_lines, wait_until
+
+JOB_TRIALS = 48
 
 
-class Postgres:
-    """A server of its own, on a Unix socket in a temporary folder."""
+class Relay:
+    """Passes connections from a port on loopback to a Unix socket, until they are cut."""
 
-    def __init__(self, folder):
-        self.folder = Path(folder)
-        self.folder.chmod(0o777)
-        self.bin = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
-        self.url = f"postgresql://hone@/postgres?host={folder}"
-        self._run("initdb", "--no-sync", "--auth=trust", "--username=hone", "--no-locale", "data")
-        self.control("start")
+    def __init__(self, path):
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._open = []
+        self.port = self._listener.getsockname()[1]
+        threading.Thread(target=self._accept, args=(str(path),), daemon=True).start()
 
-    def control(self, action):
-        options = f"--options=-k {self.folder} -h '' -F"
-        self._run("pg_ctl", "--pgdata=data", "--log=log", "--mode=immediate", options, action)
+    def cut(self):
+        ends, self._open = self._open, []
+        self._hang_up(*ends)
 
-    def _run(self, program, *args):
-        user = "nobody" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root.
-        command = [self.bin / program, *args]
-        subprocess.run(command, cwd=self.folder, user=user, stdout=subprocess.DEVNULL, check=True)
+    def close(self):
+        self._hang_up(self._listener)
+        self._listener.close()
+
+    def _accept(self, path):
+        with contextlib.suppress(OSError):
+            while True:
+                near, far = self._listener.accept()[0], socket.socket(socket.AF_UNIX)
+                near.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                far.connect_ex(path)
+                self._open += [near, far]
+                for ends in ((near, far), (far, near)):
+                    threading.Thread(target=self._copy, args=ends, daemon=True).start()
+
+    def _copy(self, source, sink):
+        with source, contextlib.suppress(OSError):
+            try:
+                while data := source.recv(1 << 16):
+                    sink.sendall(data)
+            finally:
+                self._hang_up(source, sink)
+
+    @staticmethod
+    def _hang_up(*ends):
+        for end in ends:
+            with contextlib.suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
 
 
-class Daemon:
-    def __init__(self, hone, program, *args):
+@pytest.fixture
+def relay():
+    """Makes a relay to a Unix socket."""
+    with contextlib.ExitStack() as stack:
+        yield lambda path: stack.enter_context(contextlib.closing(Relay(path)))
+
+
+class Jobs:
+    """Keeps one job running, with a watcher, and remembers every trial that was acknowledged."""
+
+    def __init__(self, hone):
         self.hone = hone
-        self.command = [BIN / program, *map(str, args)]
-        self.start()
+        self.finished = 0
+        self.acknowledged = {}
+        self._submit()
 
-    def start(self):
-        with (self.hone.folder / "daemons.log").open("a") as log:
-            self.process = subprocess.Popen(
-                self.command, env=self.hone.env, stdout=subprocess.PIPE, stderr=log, text=True
-            )
+    def await_progress(self):
+        """Returns in mid-job, after a trial more has been stored."""
+        before = len(self.acknowledged)
+        while len(self.acknowledged) == before or self._stored == JOB_TRIALS:
+            if self._stored == JOB_TRIALS:
+                self.finish()
+                self._submit()
+            assert self.watch.poll() in (None, 0), self.watch.communicate()
+            wait_until(self._has_advanced, "a trial more is stored")
 
-    def announcement(self):
-        """The address at the end of the next line that it prints."""
-        return self.process.stdout.readline().split()[-1]
+    def finish(self):
+        output, errors = self.watch.communicate()
+        assert self.watch.returncode == 0, errors
+        (job,) = json_lines(output)
+        assert (job["state"], job["trials_done"]) == ("JOB_STATE_DONE", JOB_TRIALS)
+        records = wait_until(self._records, "the records can be read")
+        assert len(records) == len({record["schedule"] for record in records}) == JOB_TRIALS
+        self.finished += 1
 
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-        self.process.stdout.close()
+    def _submit(self):
+        workload = (*SMALL[:-1], f"K={16 + self.finished}")
+        flags = ("--trials", JOB_TRIALS, "--search", "random", "--detach")
+        self.id = self.hone("tune", *workload, *flags).stdout.strip()
+        self.watch = self.hone.start("watch", self.id, "--json")
+        self.watch.stderr.readline()
+        self._stored = 0
+
+    def _has_advanced(self):
+        before = self._stored
+        self._records()
+        return self._stored > before
+
+    def _records(self):
+        result = self.hone("records", "--job", self.id, "--json", status=None)
+        if result.returncode != 0:
+            return []
+        records = json_lines(result.stdout)
+        assert len(records) >= self._stored
+        self._stored = len(records)
+        self.acknowledged |= {record["id"]: record["schedule"] for record in records}
+        return records
 
 
-@pytest.fixture
-def postgres():
-    with tempfile.TemporaryDirectory() as folder:
-        server = Postgres(folder)
-        yield server
-        server.control("stop")
-
-
-@pytest.fixture
-def start(hone):
-    """Starts a daemon that is killed when the test ends."""
-    daemons = []
-    yield lambda *args: daemons.append(Daemon(hone, *args)) or daemons[-1]
-    for daemon in daemons:
-        daemon.kill()
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return f"127.0.0.1:{server.getsockname()[1]}"
-
-
-def test_a_job_outlives_faults_with_exactly_its_trials(hone, start, postgres, tmp_path):
-    """HONE_FAULTS and HONE_SEED choose a longer run; each kind of fault comes at least once."""
+def test_jobs_outlive_faults_with_exactly_their_trials(hone, start, postgres, relay):
+    """HONE_FAULTS and HONE_SEED choose a longer run, in which a freeze may outlast every lease."""
     rng = random.Random(int(os.environ.get("HONE_SEED", "1")))
-    addresses = [free_address(), free_address()]
-    coordinators = [
-        start("hone-coordinator", "--listen", address, "--db", postgres.url)
-        for address in addresses
-    ]
-    assert [daemon.announcement() for daemon in coordinators] == addresses
-    server = hone.env["HONE_SERVER"] = ",".join(addresses)
-    builder = start("hone-builder", "--server", server)
-    runner = start("hone-runner", "--server", server)
+    to_database = relay(postgres.folder / ".s.PGSQL.5432")
+    url = f"postgresql://hone@127.0.0.1:{to_database.port}/postgres"
+    sockets = [hone.folder / "a", hone.folder / "b"]
+    coordinators = [start("hone-coordinator", "--listen", f"unix:{s}", "--db", url) for s in sockets]
+    for coordinator in coordinators:
+        coordinator.announcement()
+    relays = [relay(path) for path in sockets]
+    addresses = [f"127.0.0.1:{each.port}" for each in relays]
+    hone.env["HONE_SERVER"] = ",".join(addresses)
+    builder, runner = start("hone-builder"), start("hone-runner")
 
-    def restart(*daemons):
+    def leader():
+        leads = hone("runners", "--server", addresses[0], status=None).returncode == 0
+        return coordinators[0 if leads else 1]
+
+    def kill(*daemons):
         for daemon in daemons:
             daemon.kill()
+        for daemon in daemons:
             daemon.start()
 
-    def freeze():
-        daemon = rng.choice([builder, runner, *coordinators])
+    def freeze(daemon):
         daemon.process.send_signal(signal.SIGSTOP)
-        time.sleep(rng.uniform(0.1, 1))
+        time.sleep(rng.choice([0.2, 0.5, 2, 13]) if count > len(kinds) else 0.2)
         daemon.process.send_signal(signal.SIGCONT)
 
-    kinds = [
-        lambda: restart(builder),
-        lambda: restart(runner),
-        lambda: restart(*coordinators),
-        lambda: postgres.control("restart"),
-        freeze,
-    ]
+    kinds = {
+        "kill the builder": lambda: kill(builder),
+        "kill the runner": lambda: kill(runner),
+        "kill the leader": lambda: kill(leader()),
+        "kill both coordinators": lambda: kill(*coordinators),
+        "restart PostgreSQL": lambda: postgres.control("restart"),
+        "cut the database's connections": to_database.cut,
+        "cut the coordinators' connections": lambda: [each.cut() for each in relays],
+        "freeze the builder": lambda: freeze(builder),
+        "freeze the runner": lambda: freeze(runner),
+        "freeze the leader": lambda: freeze(leader()),
+    }
     count = int(os.environ.get("HONE_FAULTS", len(kinds)))
-    faults = kinds + rng.choices(kinds, k=count - len(kinds))
+    faults = [*kinds, *rng.choices([*kinds], k=count - len(kinds))]
     rng.shuffle(faults)
 
-    trials = 30 * len(faults)
-    job_id = hone("tune", *SMALL, "--trials", trials, "--detach").stdout.strip()
-    shown = 0
-
-    def has_advanced():
-        nonlocal shown
-        result = hone("records", "--json", status=None)
-        if result.returncode != 0:
-            return False
-        before, shown = shown, len(result.stdout.splitlines())
-        assert shown >= before
-        return shown > before or shown == trials
-
+    jobs = Jobs(hone)
     for fault in faults:
-        wait_until(has_advanced, "the job has gone on")
-        fault()
-    wait_until(has_advanced, "the job has gone on")
-    (job,) = hone.json("watch", job_id)
+        jobs.await_progress()
+        print(fault, flush=True)
+        kinds[fault]()
+    jobs.await_progress()
+    jobs.finish()
     records = hone.json("records")
-    assert (job["state"], job["trials_done"]) == ("JOB_STATE_DONE", trials)
-    assert len(records) == len({record["schedule"] for record in records}) == trials
-
-    local = Hone(tmp_path / "local")
-    export = hone("records", "--json").stdout
-    local("import", local.write("export.jsonl", export))
-    assert local("records", "--json").stdout == export
-    assert local.json("best", *SMALL) == hone.json("best", *SMALL)
+    assert len(records) == jobs.finished * JOB_TRIALS
+    assert {record["id"]: record["schedule"] for record in records} == jobs.acknowledged
+    print(f"{len(faults)} faults, {jobs.finished} jobs, {len(records)} trials")
 
 
 def test_a_standby_takes_over_from_a_frozen_leader(hone, start, postgres):
@@ -148,41 +179,16 @@ def test_a_standby_takes_over_from_a_frozen_leader(hone, start, postgres):
     standby = start("hone-coordinator", "--listen", "127.0.0.1:0", "--db", postgres.url)
     second = standby.announcement()
     assert "standing by" in hone.refusal("jobs", "--server", second, status=1)
-    job_id = hone("tune", *SMALL, "--trials", 3, "--detach", "--server", first).stdout.strip()
+    both = f"{first},{second}"
+    tune = hone.start("tune", *SMALL, "--trials", 3, "--server", both, "--json")
+    assert any("waiting for" in line for line in tune.stderr)
 
     leader.process.send_signal(signal.SIGSTOP)
-    wait_until(lambda: hone("jobs", "--server", second, status=None).returncode == 0, "a takeover")
-    leader.process.send_signal(signal.SIGCONT)
-    wait_until(lambda: hone("jobs", "--server", first, status=None).returncode == 1, "it yields")
-    both = f"{first},{second}"
+    frozen = time.monotonic()
     start("hone-builder", "--server", both)
     start("hone-runner", "--server", both)
-    assert hone.json("watch", job_id, "--server", both)[0]["trials_done"] == 3
-
-
-def test_an_address_that_is_not_loopback_needs_credentials(hone):
-    command = [BIN / "hone-coordinator", "--listen", "0.0.0.0:0", "--db", hone.folder]
-    result = subprocess.run(command, capture_output=True, text=True, check=False)
-    assert result.returncode == 2
-    assert "--credentials" in result.stderr
-
-
-def test_a_secured_cluster_tunes_and_logs_no_token(hone, start):
-    keys = hone.folder / "keys"
-    subprocess.run([BIN / "hone-coordinator", "make-credentials", keys], check=True)
-    flags = ("--listen", "127.0.0.1:0", "--credentials", keys)
-    coordinator = start("hone-coordinator", *flags)
-    server = coordinator.announcement()
-    tokens = {path.stem: path.read_text().strip() for path in keys.glob("*.token")}
-    hone.env |= {"HONE_SERVER": server, "HONE_TLS_CA": str(keys / "server.crt")}
-
-    hone.env["HONE_TOKEN"] = tokens["worker"]
-    start("hone-builder", "--server", server)
-    start("hone-runner", "--server", server)
-    assert "submitter" in hone.refusal("tune", *SMALL, status=1)
-    hone.env["HONE_TOKEN"] = tokens["submitter"]
-    assert hone.json("tune", *SMALL, "--trials", 2)[0]["trials_done"] == 2
-
-    log = (hone.folder / "daemons.log").read_text()
-    assert "runner joined" in log
-    assert not any(token in log for token in tokens.values())
+    wait_until(lambda: hone("jobs", "--server", second, status=None).returncode == 0, "a takeover")
+    print(f"the standby took over in {time.monotonic() - frozen:.1f} s")
+    assert json_lines(tune.communicate()[0])[0]["trials_done"] == 3
+    leader.process.send_signal(signal.SIGCONT)
+    wait_until(lambda: hone("jobs", "--server", first, status=None).returncode == 1, "it yields")

@@ -79,3 +79,10 @@ def test_another_machines_record_keeps_its_model_and_is_listed_by_it(hone, expor
     ]
     hone("build", *SMALL, "--record", record["id"], "--threads", 3, "-o", "out", "--name", "k")
     assert "cpu:x86-64-v2:threads=3" in (hone.folder / "out" / "k.h").read_text()
+
+
+def test_an_export_of_a_later_release_opens_with_a_warning(hone, export):
+    later = [record | {"joules": {"peak": [1]}} for record in json_lines(export)]
+    warnings = hone("import", "-", stdin="\n".join(map(json.dumps, later))).stderr
+    assert warnings.count("joules") == 1
+    assert hone("records", "--json").stdout == export

@@ -235,10 +235,7 @@ TEST_F(ServiceTest, AJobTriesWhatAnotherHadTakenAndLeftUndone) {
   const std::string second = node_->Submit(request);
   node_->AwaitTrials(second, 2);
   node_->Cancel(first);
-  Eventually([&] {
-    node_->coordinator->Tick();
-    return node_->Records().size() == 6;
-  });
+  node_->coordinator->Tick();
   EXPECT_EQ(node_->Watch(second).trials_done(), 6);
   EXPECT_EQ(node_->Knobs(), UpTo(6));
   workers_.clear();
