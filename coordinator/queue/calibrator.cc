@@ -83,14 +83,16 @@ class Ward {
   }
 
   bool IsDue(const Patient& patient) const {
-    const int64_t wait = patient.well() ? period_ticks_ : std::min(period_ticks_, 1L << patient.strikes);
+    const int64_t wait =
+        patient.well() ? period_ticks_ : std::min(period_ticks_, 1L << patient.strikes);
     return patient.lease_id == 0 && (!patient.last_tick || now_ - *patient.last_tick >= wait);
   }
 
   void Examine(int64_t id, Patient& patient) {
     const absl::StatusOr<bool> built = Prepare();
     if (built.ok() && !*built) return;
-    patient.strikes = patient.well() || !patient.last_tick ? 1 : std::min(patient.strikes + 1, kMostStrikes);
+    patient.strikes =
+        patient.well() || !patient.last_tick ? 1 : std::min(patient.strikes + 1, kMostStrikes);
     patient.last_tick = now_;
     if (!built.ok()) {
       // That is no fault of the runner's, and every trial is checked in any case.

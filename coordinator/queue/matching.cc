@@ -35,7 +35,8 @@ std::string MatchCudaVersions(const Demand& demand, Profiles& builders, Profiles
   std::erase_if(runners, [&](auto* runner) { return !DriverLoads(CudaVersionOf(runner), needed); });
   if (runners.empty()) return absl::StrCat(" with a driver for CUDA ", CudaMajor(needed));
   const int driver = OldestCuda(runners);
-  std::erase_if(builders, [&](auto* builder) { return !DriverLoads(driver, CudaVersionOf(builder)); });
+  std::erase_if(builders,
+                [&](auto* builder) { return !DriverLoads(driver, CudaVersionOf(builder)); });
   return "";
 }
 

@@ -27,8 +27,9 @@ struct CoordinatorOptions {
 // All that a coordinator holds in memory, from when it starts to lead until it stops.
 struct Tenure {
   Tenure(Store& store, const CoordinatorOptions& options, std::string holder)
-      : dispatcher({.is_private = options.host.has_value(),
-                    .calibrates = !options.host && options.calibration_period > absl::ZeroDuration()}),
+      : dispatcher(
+            {.is_private = options.host.has_value(),
+             .calibrates = !options.host && options.calibration_period > absl::ZeroDuration()}),
         env{.store = store,
             .dispatcher = dispatcher,
             .claims = claims,
