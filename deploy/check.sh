@@ -1,0 +1,54 @@
+#!/usr/bin/env bash
+# Has each file in this folder checked by the tool that reads it, and starts none of them.
+# ./dev check-deploy puts those tools, and hone's programs, on the PATH.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")"
+scratch=$(mktemp -d)
+trap 'jobs -p | xargs -r kill -KILL; rm -rf "$scratch"' EXIT
+
+check_compose() {
+  HONE_UID=1000 PGPASSWORD=unused docker-compose --file compose.yaml config --quiet
+}
+
+# systemd looks for the programs in its own folders, so the copies name them in full.
+check_systemd() {
+  local unit program findings
+  for unit in systemd/*.service; do
+    program=$(basename "$unit" .service)
+    sed "s|^ExecStart=$program|ExecStart=$(command -v "$program")|" "$unit" >"$scratch/$program.service"
+  done
+  # A setting that it does not know is only a warning.
+  findings=$(systemd-analyze verify "$scratch"/*.service 2>&1) && [[ -z $findings ]] && return
+  echo "$findings" >&2
+  return 1
+}
+
+# A real API server on loopback, with no nodes.
+check_kubernetes() {
+  local port=${HONE_API_PORT:-16443} token
+  token=$(openssl rand -hex 16)
+  echo "$token,check,1,system:masters" >"$scratch/tokens"
+  openssl genrsa -out "$scratch/key" 2048 2>/dev/null
+  etcd --data-dir "$scratch/etcd" --listen-peer-urls "http://127.0.0.1:$((port + 2))" \
+    --{listen,advertise}-client-urls="http://127.0.0.1:$((port + 1))" 2>"$scratch/etcd.log" &
+  kube-apiserver --etcd-servers "http://127.0.0.1:$((port + 1))" --cert-dir "$scratch" \
+    --{bind,advertise}-address=127.0.0.1 --secure-port "$port" --endpoint-reconciler-type none \
+    --token-auth-file "$scratch/tokens" --service-cluster-ip-range 10.0.0.0/24 \
+    --service-account-{key,signing-key}-file="$scratch/key" --service-account-issuer check \
+    2>"$scratch/server.log" &
+  local kubectl=(kubectl --kubeconfig /dev/null --cache-dir "$scratch" --token "$token"
+    --server "https://127.0.0.1:$port" --certificate-authority "$scratch/apiserver.crt")
+  until "${kubectl[@]}" get --raw /readyz &>/dev/null; do
+    kill -0 $! || { tail "$scratch/server.log" >&2 && return 1; }
+    sleep 1
+  done
+  "${kubectl[@]}" create namespace hone
+  "${kubectl[@]}" apply --kustomize kubernetes --validate=strict --warnings-as-errors
+}
+
+check_slurm() { shellcheck slurm/workers.sh; }
+
+for part in compose systemd kubernetes slurm; do
+  "check_$part"
+  echo "$part: accepted"
+done
