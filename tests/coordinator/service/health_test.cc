@@ -1,10 +1,11 @@
+#include "absl/strings/match.h"
 #include "tests/coordinator/service/fixture.h"
 
 namespace hone {
 namespace {
 
 // How a runner does in its calibrations, which a test may change at any time.
-struct Condition {
+struct Fitness {
   std::atomic<double> seconds = 1;
   std::atomic<double> spread = 0;
   std::atomic<bool> wrong = false;
@@ -20,16 +21,16 @@ class HealthTest : public ServiceTest {
   ~HealthTest() override { workers_.clear(); }
 
   void JoinRunner(const std::string& name) {
-    Condition& condition = conditions_[name];
-    Join(RunnerInfo(kZen, name), [&condition](const v1::Lease& lease, Reporter& reporter) {
+    Fitness& fitness = fitness_[name];
+    Join(RunnerInfo(kZen, name), [&fitness](const v1::Lease& lease, Reporter& reporter) {
       if (lease.workload().name() != "calibration") return FakeRunner()(lease, reporter);
-      ++condition.calibrations;
+      ++fitness.calibrations;
       v1::Report report;
       v1::Measurement& measurement = *report.mutable_measurement();
-      measurement.set_outcome(condition.wrong ? v1::OUTCOME_WRONG_RESULT : v1::OUTCOME_OK);
-      measurement.set_seconds(condition.seconds);
+      measurement.set_outcome(fitness.wrong ? v1::OUTCOME_WRONG_RESULT : v1::OUTCOME_OK);
+      measurement.set_seconds(fitness.seconds);
       for (const double side : {-0.5, 0.0, 0.5}) {
-        measurement.add_samples(condition.seconds * (1 + (side * condition.spread)));
+        measurement.add_samples(fitness.seconds * (1 + (side * fitness.spread)));
       }
       reporter.Send(report);
       return absl::OkStatus();
@@ -61,13 +62,13 @@ class HealthTest : public ServiceTest {
     return runners;
   }
 
-  std::map<std::string, Condition> conditions_;
+  std::map<std::string, Fitness> fitness_;
 };
 
 TEST_F(HealthTest, ARunnerThatIsNoisySlowOrWrongIsShownSoAndGetsNoTrials) {
-  conditions_["noisy"].spread = 0.5;
-  conditions_["slow"].seconds = 2;
-  conditions_["wrong"].wrong = true;
+  fitness_["noisy"].spread = 0.5;
+  fitness_["slow"].seconds = 2;
+  fitness_["wrong"].wrong = true;
   for (const char* name : {"noisy", "slow", "wrong", "ok"}) JoinRunner(name);
   EXPECT_FALSE(AwaitHealth("ok", "ok").excluded());
   for (const auto& [name, reason] :
@@ -80,8 +81,8 @@ TEST_F(HealthTest, ARunnerThatIsNoisySlowOrWrongIsShownSoAndGetsNoTrials) {
 }
 
 TEST_F(HealthTest, NoiseAloneNeverExcludesTheLastRunner) {
-  conditions_["noisy"].spread = 0.5;
-  conditions_["noisier"].spread = 0.9;
+  fitness_["noisy"].spread = 0.5;
+  fitness_["noisier"].spread = 0.9;
   for (const char* name : {"noisier", "noisy"}) JoinRunner(name);
   EXPECT_FALSE(AwaitHealth("noisy", "noisy").excluded());
   EXPECT_TRUE(AwaitHealth("noisier", "noisy").excluded());
@@ -95,7 +96,7 @@ TEST_F(HealthTest, NoiseAloneNeverExcludesTheLastRunner) {
 TEST_F(HealthTest, ARunnerThatGoesWrongLaterIsFoundOutAndWorksAgainOnceItRecovers) {
   JoinRunner("only");
   AwaitHealth("only", "ok");
-  conditions_["only"].wrong = true;
+  fitness_["only"].wrong = true;
   AwaitHealth("only", "wrong");
   const std::string id = node_->Submit(Trials(5));
   const v1::Job waiting = node_->Watch(id, [](const v1::Job& job) {
@@ -103,7 +104,7 @@ TEST_F(HealthTest, ARunnerThatGoesWrongLaterIsFoundOutAndWorksAgainOnceItRecover
   });
   EXPECT_EQ(waiting.trials_done(), 0);
 
-  conditions_["only"].wrong = false;
+  fitness_["only"].wrong = false;
   AwaitHealth("only", "ok");
   EXPECT_THAT(RunnersOfJob(id), ElementsAre("only"));
 }
@@ -122,7 +123,7 @@ TEST_F(HealthTest, APrivateCoordinatorSpendsNoTimeOnCalibration) {
   Join(BuilderInfo(), FakeBuilder());
   JoinRunner("only");
   EXPECT_EQ(node_->Run(Trials(3)).trials_done(), 3);
-  EXPECT_EQ(conditions_["only"].calibrations, 0);
+  EXPECT_EQ(fitness_["only"].calibrations, 0);
 }
 
 }  // namespace
