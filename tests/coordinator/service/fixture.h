@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include <list>
+#include <mutex>
 #include <set>
 
 #include "common/rpc/channel.h"
@@ -221,8 +222,11 @@ struct RawWorker {
 class ServiceTest : public testing::Test {
  protected:
   static void SetUpTestSuite() {
-    setenv("SPDLOG_LEVEL", "off", /*replace=*/0);
-    SetUpLogging("test");
+    static std::once_flag once;
+    std::call_once(once, [] {
+      setenv("SPDLOG_LEVEL", "off", /*replace=*/0);
+      SetUpLogging("test");
+    });
   }
 
   ServiceTest() { setenv("HONE_LOCK_DIR", folder_.path().c_str(), 1); }
