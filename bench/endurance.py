@@ -61,7 +61,9 @@ def run(args: argparse.Namespace) -> int:
                 usage = dataclasses.asdict(usage_of(daemon.process.pid))
                 report.add({"daemon": name, "trials": trials} | usage)
     growth = [
-        line for name in daemons for line in _growth([r for r in report.results if r["daemon"] == name])
+        line
+        for name in daemons
+        for line in _growth([r for r in report.results if r["daemon"] == name])
     ]
     print("\n".join(growth) or "nothing grew", file=sys.stderr)
     return len(growth)

@@ -77,7 +77,9 @@ def _time_lookups(cluster: Cluster, count: int) -> Result:
     }
 
 
-def _time_trials(cluster: Cluster, workers: Daemon, search: str, args: argparse.Namespace) -> Result:
+def _time_trials(
+    cluster: Cluster, workers: Daemon, search: str, args: argparse.Namespace
+) -> Result:
     jobs = [_submit(cluster, "--search", search, "--time", "1h") for _ in range(args.jobs)]
     of_jobs = "job_id IN ({})".format(", ".join(f"'{job}'" for job in jobs))
     pids = {

@@ -121,7 +121,9 @@ def test_jobs_outlive_faults_with_exactly_their_trials(hone, start, postgres, re
     to_database = relay(postgres.folder / ".s.PGSQL.5432")
     url = f"postgresql://hone@127.0.0.1:{to_database.port}/postgres"
     sockets = [hone.folder / "a", hone.folder / "b"]
-    coordinators = [start("hone-coordinator", "--listen", f"unix:{s}", "--db", url) for s in sockets]
+    coordinators = [
+        start("hone-coordinator", "--listen", f"unix:{s}", "--db", url) for s in sockets
+    ]
     for coordinator in coordinators:
         coordinator.announcement()
     relays = [relay(path) for path in sockets]
