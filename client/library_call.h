@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -12,17 +13,26 @@
 
 namespace hone {
 
+struct LayerTime {
+  std::string name;
+  double seconds;
+};
+
 // One call of a built library in this process, from .npy files to .npy files.
 class LibraryCall {
  public:
-  // Both maps give a file for a tensor's name. Every input and const needs one; an output with none
-  // is computed and dropped. InvalidArgument for a wrong name or file.
+  // Both maps give a file for a tensor's name. Every input needs one, and so does every const
+  // unless `constants` holds the bytes of all, in order, which must then outlive this object. An
+  // output with no file is computed and dropped. InvalidArgument for a wrong name or file.
   static absl::StatusOr<LibraryCall> Prepare(const Workload& workload, const Assignments& inputs,
-                                             const Assignments& outputs);
+                                             const Assignments& outputs,
+                                             std::span<const std::string_view> constants = {});
 
-  // Loads the library called `name` from its bytes and calls it. The output files appear only if
-  // that succeeds.
-  absl::Status Run(std::string_view shared_object, const std::string& name) const;
+  // Loads the library called `name` from its bytes and calls it, on a GPU if it is for one. The
+  // output files appear only if that succeeds. With `times`, it runs several times, and gives each
+  // layer's median in the order of the calls.
+  absl::Status Run(std::string_view shared_object, const std::string& name,
+                   std::vector<LayerTime>* times = nullptr) const;
 
  private:
   LibraryCall() = default;

@@ -1,6 +1,8 @@
 #include "builder_worker/link/entry_points.h"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <span>
 #include <vector>
 
@@ -8,6 +10,7 @@
 #include "builder_worker/cpu/machine.h"
 #include "builder_worker/runtime/library.h"
 #include "common/base/status.h"
+#include "common/kernel/weights.h"
 #include "common/target/x86.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
@@ -17,6 +20,7 @@ namespace {
 
 using llvm::Constant;
 using Constants = std::vector<Constant*>;
+using Types = std::vector<llvm::Type*>;
 
 // Writes a program's LibraryTable, field by field, and the functions that hand it to the runtime.
 class EntryWriter {
@@ -24,140 +28,251 @@ class EntryWriter {
   EntryWriter(const Program& program, const std::string& name, llvm::Module& module)
       : program_(program),
         name_(name),
-        memory_(PlanMemory(program)),
         module_(module),
         builder_(module.getContext()),
         pointer_(builder_.getPtrTy()) {}
 
   void Write() {
-    llvm::Function* error = WriteError();
-    Constant* table =
-        Global(Record({error, Word(program_.target.threads), Word(memory_.constant_bytes),
-                       Word(memory_.arena_bytes), Features(), Calls(), NullComplaints(constants_),
-                       NullComplaints(arguments_)}));
+    Constant* table = Table();
+    Constant* null = Null();
     llvm::Type* status = builder_.getInt32Ty();
+    const size_t streams = program_.TakesDevicePointers() ? 1 : 0;
+    const auto stream_of = [&](llvm::Function& function) -> llvm::Value* {
+      if (streams == 0) return null;
+      return function.getArg(function.arg_size() - 1);
+    };
 
-    llvm::Function* function = Begin("_create_from", pointer_, 1);
-    builder_.CreateRet(Call("HoneV1Create", pointer_, {table, function->getArg(0)}));
+    llvm::Function* function = Begin("_create_from", pointer_, Pointers(1));
+    Return("HoneV2Create", {table, function->getArg(0)});
 
-    function = Begin("_create", pointer_, constants_.size());
-    builder_.CreateRet(Call("HoneV1Create", pointer_, {table, ArrayOfArguments(*function, 0)}));
+    if (program_.weights_key) {
+      function = Begin("_create", pointer_, Pointers(1));
+      Return("HoneV2CreateFromFile", {table, function->getArg(0)});
+    } else {
+      function = Begin("_create", pointer_, Pointers(constants_.size()));
+      Return("HoneV2Create", {table, ArrayOfArguments(*function, 0)});
+    }
 
-    function = Begin("_run_with", status, 2);
-    builder_.CreateRet(
-        Call("HoneV1Run", status, {table, function->getArg(0), function->getArg(1)}));
+    function = Begin("_run_with", status, Pointers(2 + streams));
+    Return("HoneV2Run", {table, function->getArg(0), function->getArg(1), stream_of(*function)});
 
-    function = Begin("_run", status, 1 + arguments_.size());
-    builder_.CreateRet(
-        Call("HoneV1Run", status, {table, function->getArg(0), ArrayOfArguments(*function, 1)}));
+    function = Begin("_run", status, Pointers(1 + arguments_.size() + streams));
+    Return("HoneV2Run",
+           {table, function->getArg(0), ArrayOfArguments(*function, 1), stream_of(*function)});
 
-    function = Begin("_destroy", builder_.getVoidTy(), 1);
-    Call("HoneV1Destroy", builder_.getVoidTy(), {function->getArg(0)});
-    builder_.CreateRetVoid();
+    function = Begin("_run_on_host", status, Pointers(2));
+    Return("HoneV2RunOnHost", {table, function->getArg(0), function->getArg(1), null});
+
+    function = Begin("_time_layers", status, Pointers(3));
+    Return("HoneV2RunOnHost",
+           {table, function->getArg(0), function->getArg(1), function->getArg(2)});
+
+    Begin("_layer_count", status, {});
+    builder_.CreateRet(builder_.getInt32(program_.calls.size()));
+
+    function = Begin("_layer_name", pointer_, {status});
+    Return("HoneV2LayerName", {table, function->getArg(0)});
+
+    function = Begin("_destroy", builder_.getVoidTy(), Pointers(1));
+    Return("HoneV2Destroy", {function->getArg(0)});
   }
 
  private:
-  // Returns the function that gives the address of this thread's message.
-  llvm::Function* WriteError() {
-    auto* message = new llvm::GlobalVariable(module_, pointer_, /*isConstant=*/false,
-                                             llvm::GlobalValue::InternalLinkage, Text(""), "error",
-                                             nullptr, llvm::GlobalValue::GeneralDynamicTLSModel);
-    Begin("_error", pointer_, 0);
-    builder_.CreateRet(builder_.CreateLoad(pointer_, builder_.CreateThreadLocalAddress(message)));
+  Constant* Table() {
+    int threads = 1;
+    for (const Program::Kernel& kernel : program_.kernels) {
+      threads = std::max(threads, kernel.target.threads);
+    }
+    int64_t file_bytes = sizeof(WeightsHeader);
+    Constants constants;
+    for (const TensorId id : constants_) {
+      const Tensor& tensor = program_.tensors[id];
+      constants.push_back(Record({Text(tensor.name), Word(tensor.bytes()), Word(file_bytes)}));
+      file_bytes += int64_t{sizeof(WeightsChecksum)} + tensor.bytes();
+    }
+    Constants arguments;
+    for (const TensorId id : arguments_) {
+      const Tensor& tensor = program_.tensors[id];
+      arguments.push_back(Record({Text(tensor.name), Word(tensor.bytes()), Word(0)}));
+    }
+    return Global(Record({WriteError(), Text(name_), Word(threads),
+                          Word(program_.TakesDevicePointers() ? 1 : 0), Memory(host_), Gpu(),
+                          Features(), Kernels(), Calls(), PrepareOrder(), List(constants),
+                          List(arguments),
+                          Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
+                          Text(program_.weights_key.value_or("")), Word(file_bytes)}));
+  }
 
-    llvm::Function* address = Begin("_error_address", pointer_, 0);
+  // Returns the function that gives this thread's Complaint, whose address is that of its text.
+  llvm::Function* WriteError() {
+    llvm::Type* type = llvm::ArrayType::get(builder_.getInt8Ty(), sizeof(Complaint));
+    auto* message = new llvm::GlobalVariable(
+        module_, type, /*isConstant=*/false, llvm::GlobalValue::InternalLinkage,
+        Constant::getNullValue(type), "error", nullptr, llvm::GlobalValue::GeneralDynamicTLSModel);
+    Begin("_error", pointer_, {});
+    builder_.CreateRet(builder_.CreateThreadLocalAddress(message));
+
+    // No other module can take this one's place.
+    llvm::Function* address = Begin("_error_address", pointer_, {});
     address->setLinkage(llvm::GlobalValue::InternalLinkage);
     builder_.CreateRet(builder_.CreateThreadLocalAddress(message));
     return address;
   }
 
+  Constant* Memory(const MemoryPlan& plan) {
+    return Record({Word(plan.constant_bytes), Word(plan.arena_bytes)});
+  }
+
+  Constant* Gpu() {
+    for (const auto& [object, target] : program_.kernels) {
+      if (target.device != Device::kCuda) continue;
+      const int least = ComputeCapability(target.model).value_or(0);
+      int most = least;
+      for (Target later = target;; ++most) {
+        later.model = absl::StrCat("sm_", most + 1);
+        if (!CanRun(later, target)) break;
+      }
+      return Record({Import("HoneV2OpenGpu", pointer_, {pointer_, pointer_}), Text(target.model),
+                     Word(least), Word(most), Word(target.emulated ? 1 : 0), Memory(gpu_)});
+    }
+    return Record(Constants(sizeof(TableGpu) / sizeof(int64_t), Word(0)));
+  }
+
   Constant* Features() {
     Constants features;
     for (const CpuFeature& feature : CpuFeatures()) {
-      if (!program_.target.Has(feature.name)) continue;
+      const auto needing = std::ranges::find_if(program_.kernels, [&](const Program::Kernel& kernel) {
+        return kernel.target.Has(feature.name);
+      });
+      if (needing == program_.kernels.end()) continue;
       features.push_back(
           Record({Word(feature.leaf), Word(feature.subleaf), Word(static_cast<int>(feature.word)),
                   Word(feature.bit), Word(feature.saved_state),
-                  Text(absl::StrCat("lib", name_, " was built for ", program_.target.model,
+                  Text(absl::StrCat("lib", name_, " was built for ", needing->target.model,
                                     " and needs ", std::string(feature.name),
                                     ", which this CPU lacks; build it again for this machine"))}));
     }
     return List(features);
   }
 
+  Constant* Kernels() {
+    Constants kernels;
+    for (const auto& [object, target] : program_.kernels) {
+      if (target.device == Device::kCuda) {
+        llvm::GlobalVariable* image = Text(object.code);
+        image->setAlignment(llvm::Align(kKernelAlignment));
+        kernels.push_back(Record({Null(), Null(), image}));
+      } else {
+        kernels.push_back(
+            Record({Import(object.symbol + "_prepare", builder_.getVoidTy(), {pointer_}),
+                    Import(object.symbol + "_run", builder_.getVoidTy(), {pointer_}), Null()}));
+      }
+    }
+    return List(kernels);
+  }
+
   Constant* Calls() {
+    const std::vector<Copies> copies = PlanCopies(program_);
     Constants calls;
     for (size_t step = 0; step < program_.calls.size(); ++step) {
       const Program::Call& call = program_.calls[step];
+      const Device device = program_.DeviceOf(call);
       Constants bindings;
       for (const std::optional<TensorId>& id : call.tensors) {
-        const TableBinding binding = id ? Bind(*id) : TableBinding{};
-        bindings.push_back(
-            Record({Word(static_cast<int64_t>(binding.place)), Word(binding.position)}));
+        bindings.push_back(id ? Bind(*id, device) : Binding({}));
       }
-      calls.push_back(Record({Import(call.kernel.symbol + "_prepare", builder_.getVoidTy(), 1),
-                              Import(call.kernel.symbol + "_run", builder_.getVoidTy(), 1),
-                              Word(memory_.constant_offsets[step]),
-                              Word(memory_.scratch_offsets[step]), List(bindings)}));
+      const MemoryPlan& memory = MemoryOn(device);
+      calls.push_back(Record({Text(call.layer), Word(call.kernel),
+                              Word(memory.constant_offsets[step]),
+                              Word(memory.scratch_offsets[step]), List(bindings),
+                              CopiesFrom(Device::kCpu, copies[step].before),
+                              CopiesFrom(device, copies[step].after)}));
     }
     return List(calls);
   }
 
-  TableBinding Bind(TensorId id) const {
-    const Role role = program_.tensors[id].role;
-    if (role == Role::kIntermediate)
-      return {TableBinding::Place::kArena, memory_.tensor_offsets[id]};
-    const bool constant = role == Role::kConst;
-    const std::vector<TensorId>& given = constant ? constants_ : arguments_;
-    return {constant ? TableBinding::Place::kConstant : TableBinding::Place::kArgument,
-            std::ranges::find(given, id) - given.begin()};
-  }
-
-  Constant* NullComplaints(std::span<const TensorId> ids) {
-    Constants complaints;
+  Constant* CopiesFrom(Device from, std::span<const TensorId> ids) {
+    const Device to = from == Device::kCpu ? Device::kCuda : Device::kCpu;
+    Constants copies;
     for (const TensorId id : ids) {
-      complaints.push_back(Text("the pointer to '" + program_.tensors[id].name + "' is null"));
+      copies.push_back(Record({Bind(id, from), Bind(id, to), Word(program_.tensors[id].bytes())}));
     }
-    return List(complaints);
+    return List(copies);
   }
 
+  // The largest first: a call's constants are held twice while it is prepared, and the memory of
+  // those that follow is not in use yet.
+  Constant* PrepareOrder() {
+    std::vector<int> order(program_.calls.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater<>(), [&](int step) {
+      return program_.KernelOf(program_.calls[step]).object.constant_bytes;
+    });
+    Constants steps;
+    for (const int step : order) steps.push_back(Word(step));
+    return List(steps);
+  }
+
+  const MemoryPlan& MemoryOn(Device device) const { return device == Device::kCpu ? host_ : gpu_; }
+
+  Constant* Bind(TensorId id, Device device) {
+    using Place = TableBinding::Place;
+    if (const std::optional<int64_t> offset = MemoryOn(device).tensor_offsets[id]) {
+      return Binding({device == Device::kCpu ? Place::kArena : Place::kGpuArena, *offset});
+    }
+    const bool constant = program_.tensors[id].role == Role::kConst;
+    const std::vector<TensorId>& given = constant ? constants_ : arguments_;
+    return Binding({constant ? Place::kConstant : Place::kArgument,
+                    std::ranges::find(given, id) - given.begin()});
+  }
+
+  Constant* Binding(TableBinding binding) {
+    return Record({Word(static_cast<int64_t>(binding.place)), Word(binding.position)});
+  }
+
+  Constant* Null() { return Constant::getNullValue(pointer_); }
   Constant* Word(int64_t value) { return builder_.getInt64(value); }
   Constant* Record(const Constants& fields) {
     return llvm::ConstantStruct::getAnon(module_.getContext(), fields);
   }
-  Constant* Global(Constant* value) {
+  llvm::GlobalVariable* Global(Constant* value) {
     return new llvm::GlobalVariable(module_, value->getType(), /*isConstant=*/true,
                                     llvm::GlobalValue::PrivateLinkage, value);
   }
-  Constant* Text(const std::string& text) {
+  llvm::GlobalVariable* Text(const std::string& text) {
     return Global(llvm::ConstantDataArray::getString(module_.getContext(), text));
   }
   Constant* List(const Constants& items) {
     return Record({Global(Record(items)), Word(std::ssize(items))});
   }
 
-  // All parameters are pointers.
-  llvm::Function* Declare(const std::string& symbol, llvm::Type* result, size_t parameters) {
-    auto* type = llvm::FunctionType::get(result, std::vector(parameters, pointer_), false);
+  llvm::Function* Declare(const std::string& symbol, llvm::Type* result, const Types& parameters) {
+    auto* type = llvm::FunctionType::get(result, parameters, false);
     return llvm::cast<llvm::Function>(module_.getOrInsertFunction(symbol, type).getCallee());
   }
 
-  llvm::Function* Import(const std::string& symbol, llvm::Type* result, size_t parameters) {
+  llvm::Function* Import(const std::string& symbol, llvm::Type* result, const Types& parameters) {
     llvm::Function* function = Declare(symbol, result, parameters);
     function->setVisibility(llvm::GlobalValue::HiddenVisibility);
     return function;
   }
 
-  llvm::Function* Begin(const char* suffix, llvm::Type* result, size_t parameters) {
+  llvm::Function* Begin(const char* suffix, llvm::Type* result, const Types& parameters) {
     llvm::Function* function = Declare(name_ + suffix, result, parameters);
     function->setUWTableKind(llvm::UWTableKind::Async);
     builder_.SetInsertPoint(llvm::BasicBlock::Create(module_.getContext(), "", function));
     return function;
   }
 
-  llvm::Value* Call(const char* symbol, llvm::Type* result,
-                    llvm::ArrayRef<llvm::Value*> arguments) {
-    return builder_.CreateCall(Import(symbol, result, arguments.size()), arguments);
+  Types Pointers(size_t count) const { return Types(count, pointer_); }
+
+  // Ends the function in hand with a call to the runtime.
+  void Return(const char* symbol, llvm::ArrayRef<llvm::Value*> arguments) {
+    Types types;
+    for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
+    llvm::Type* result = builder_.getCurrentFunctionReturnType();
+    llvm::Value* value = builder_.CreateCall(Import(symbol, result, types), arguments);
+    result->isVoidTy() ? builder_.CreateRetVoid() : builder_.CreateRet(value);
   }
 
   llvm::Value* ArrayOfArguments(llvm::Function& function, unsigned first) {
@@ -172,7 +287,8 @@ class EntryWriter {
 
   const Program& program_;
   const std::string& name_;
-  const MemoryPlan memory_;
+  const MemoryPlan host_ = PlanMemory(program_, Device::kCpu);
+  const MemoryPlan gpu_ = PlanMemory(program_, Device::kCuda);
   const std::vector<TensorId> constants_ = program_.Constants();
   const std::vector<TensorId> arguments_ = program_.Arguments();
   llvm::Module& module_;

@@ -1,6 +1,7 @@
 #include "builder_worker/link/header.h"
 
 #include <algorithm>
+#include <set>
 #include <span>
 #include <vector>
 
@@ -30,12 +31,12 @@ extern "C" {
 
 typedef struct $NAME_kernel $NAME_kernel;
 
-/* Copies and packs the constants, and allocates all that a run needs. NULL on failure. */
+/* $CREATING, and allocates all that a run needs. NULL on failure.$CONTEXT */
 $NAME_kernel* $NAME_create($CONSTANTS);
 
-/* Tensors are dense, row-major and aligned to their element; an output overlaps no other tensor.
+/* $RUNNING
  * A handle runs on one thread at a time, and different handles may run at once. 0 on success. */
-int $NAME_run($NAME_kernel* kernel, $ARGUMENTS);
+int $NAME_run($NAME_kernel* kernel, $ARGUMENTS$STREAM);
 
 /* Takes NULL too. */
 void $NAME_destroy($NAME_kernel* kernel);
@@ -43,9 +44,17 @@ void $NAME_destroy($NAME_kernel* kernel);
 /* Why this thread's last failed call failed; empty if none has. */
 const char* $NAME_error(void);
 
-/* The same as $NAME_create and $NAME_run, with the tensors in an array. */
+/* As $NAME_create and $NAME_run, with an array of the consts, or of the inputs and outputs. */
 $NAME_kernel* $NAME_create_from(const void* const* constants);
-int $NAME_run_with($NAME_kernel* kernel, void* const* arguments);
+int $NAME_run_with($NAME_kernel* kernel, void* const* arguments$STREAM);
+
+/* Runs on host pointers, whatever the target, and returns when the outputs are there. */
+int $NAME_run_on_host($NAME_kernel* kernel, void* const* arguments);
+
+/* The same, and stores each layer's time unless `seconds` is NULL. */
+int $NAME_time_layers($NAME_kernel* kernel, void* const* arguments, double* seconds);
+int $NAME_layer_count(void);
+const char* $NAME_layer_name(int layer); /* NULL if there is no such layer. */
 
 #ifdef __cplusplus
 }
@@ -54,7 +63,17 @@ int $NAME_run_with($NAME_kernel* kernel, void* const* arguments);
 #endif
 )";
 
-// Keywords of C and C++, the usual macros that are not in capitals, and our own parameter.
+constexpr char kBindsContext[] = R"(
+ * The handle belongs to the current CUDA context, or if there is none to the first GPU's primary
+ * one.)";
+constexpr char kOnHost[] =
+    "Tensors are dense, row-major and aligned to their element; an output overlaps no other tensor.";
+constexpr char kOnGpu[] =
+    R"(Tensors are in the GPU's memory, dense, row-major and aligned to 16 bytes; an output overlaps no
+ * other tensor. It queues its work on `stream`, a CUstream or cudaStream_t that may be NULL or under
+ * capture, and does not wait. One handle's work must not overlap itself on two streams.)";
+
+// Keywords of C and C++, the usual macros that are not in capitals, and our own parameters.
 constexpr char kTakenWords[] =
     " I alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await"
     " co_return co_yield compl complex concept const const_cast consteval constexpr constinit"
@@ -64,7 +83,7 @@ constexpr char kTakenWords[] =
     " noexcept noreturn not not_eq nullptr operator or or_eq private protected public register"
     " reinterpret_cast requires restrict return short signed sizeof static static_assert "
     "static_cast"
-    " stderr stdin stdout struct switch template this thread_local throw true try typedef typeid"
+    " stderr stdin stdout stream struct switch template this thread_local throw true try typedef typeid"
     " typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor "
     "xor_eq ";
 
@@ -115,7 +134,9 @@ std::string Summary(const Program& program, std::string_view notes) {
                                  absl::StrJoin(tensor.shape, ", "), "]"));
   }
   lines.emplace_back();
-  lines.push_back("target: " + TargetText(program.target));
+  std::set<std::string> targets;
+  for (const Program::Kernel& kernel : program.kernels) targets.insert(TargetText(kernel.target));
+  for (const std::string& target : targets) lines.push_back("target: " + target);
   const std::vector<std::string> noted =
       absl::StrSplit(std::string(notes), '\n', absl::SkipEmpty());
   lines.insert(lines.end(), noted.begin(), noted.end());
@@ -135,10 +156,18 @@ bool IsIdentifier(std::string_view name) {
 
 std::string LibraryHeader(const Program& program, std::string_view name, std::string_view notes) {
   HONE_CHECK(IsIdentifier(name));
-  return absl::StrReplaceAll(kHeader, {{"$NAME", std::string(name)},
-                                       {"$SUMMARY", Summary(program, notes)},
-                                       {"$CONSTANTS", Parameters(program, program.Constants())},
-                                       {"$ARGUMENTS", Parameters(program, program.Arguments())}});
+  const bool file = program.weights_key.has_value();
+  const bool on_gpu = program.TakesDevicePointers();
+  return absl::StrReplaceAll(
+      kHeader, {{"$NAME", std::string(name)},
+                {"$SUMMARY", Summary(program, notes)},
+                {"$CREATING", file ? "Reads and packs the weights" : "Copies and packs the constants"},
+                {"$CONTEXT", program.Uses(Device::kCuda) ? kBindsContext : ""},
+                {"$CONSTANTS", file ? "const char* weights_path"
+                                    : Parameters(program, program.Constants())},
+                {"$RUNNING", on_gpu ? kOnGpu : kOnHost},
+                {"$ARGUMENTS", Parameters(program, program.Arguments())},
+                {"$STREAM", on_gpu ? ", void* stream" : ""}});
 }
 
 }  // namespace hone

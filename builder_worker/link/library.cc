@@ -14,6 +14,7 @@
 #include "builder_worker/link/link.h"
 #include "builder_worker/runtime/embedded.h"
 #include "common/base/status.h"
+#include "common/kernel/cuda_image.h"
 
 namespace hone {
 namespace {
@@ -42,13 +43,30 @@ absl::Status CheckName(const std::string& name) {
   return absl::OkStatus();
 }
 
+absl::Status CheckGpuKernels(const Program& program) {
+  const Target* first = nullptr;
+  for (const auto& [kernel, target] : program.kernels) {
+    if (target.device != Device::kCuda) continue;
+    if (CudaImage::From(kernel.code) == nullptr) {
+      return absl::InvalidArgumentError("a CUDA kernel is damaged, or from another release");
+    }
+    if (first == nullptr) first = &target;
+    if (target.model != first->model || target.emulated != first->emulated) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("a library runs on one GPU, and this has kernels for both ",
+                       TargetText(*first), " and ", TargetText(target)));
+    }
+  }
+  return absl::OkStatus();
+}
+
 // Gives each distinct kernel symbols that belong to this library. Two libraries from different
 // releases may otherwise hold different code, with different needs for scratch, under one symbol.
 absl::StatusOr<std::vector<ArchiveMember>> AdoptKernels(Program& program, const std::string& name) {
   std::vector<ArchiveMember> members;
   std::map<std::string, std::string> adopted;
-  for (Program::Call& call : program.calls) {
-    KernelObject& kernel = call.kernel;
+  for (auto& [kernel, target] : program.kernels) {
+    if (target.device != Device::kCpu) continue;
     const auto [entry, is_new] =
         adopted.try_emplace(kernel.symbol, absl::StrCat(name, ".kernel", members.size()));
     const auto& [from, to] = *entry;
@@ -67,19 +85,22 @@ absl::StatusOr<std::vector<ArchiveMember>> AdoptKernels(Program& program, const 
 absl::StatusOr<Library> BuildLibrary(Program program, const std::string& name,
                                      std::string_view notes) {
   HONE_RETURN_IF_ERROR(CheckName(name));
-  if (program.target.device != Device::kCpu) {
-    return absl::InvalidArgumentError("libraries can be built for CPU targets only");
-  }
+  HONE_RETURN_IF_ERROR(CheckGpuKernels(program));
   HONE_ASSIGN_OR_RETURN(std::vector<ArchiveMember> members, AdoptKernels(program, name));
   HONE_ASSIGN_OR_RETURN(std::string entry_points, CompileEntryPoints(program, name));
   members.push_back({name + ".o", std::move(entry_points)});
   members.push_back({"hone.runtime.o", std::string(RuntimeObject())});
+  LinkOptions options = {.soname = "lib" + name + ".so"};
+  // This and libdl are parts of libc only since glibc 2.34.
+  options.needed.emplace_back("libpthread.so.0");
+  if (program.Uses(Device::kCuda)) {
+    members.push_back({"hone.gpu_runtime.o", std::string(GpuRuntimeObject())});
+    options.needed.emplace_back("libdl.so.2");
+  }
 
   std::vector<std::string_view> objects;
   objects.reserve(members.size());
   for (const ArchiveMember& member : members) objects.emplace_back(member.object);
-  LinkOptions options = {.soname = "lib" + name + ".so"};
-  options.needed.emplace_back("libpthread.so.0");  // A part of libc only since glibc 2.34.
 
   Library library = {.header = LibraryHeader(program, name, notes)};
   HONE_ASSIGN_OR_RETURN(library.shared_object, LinkSharedObject(objects, options));

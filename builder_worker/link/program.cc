@@ -1,12 +1,13 @@
 #include "builder_worker/link/program.h"
 
 #include <algorithm>
-#include <functional>
+#include <array>
 #include <utility>
 
 #include "common/base/arena.h"
 #include "common/base/arithmetic.h"
 #include "common/kernel/abi.h"
+#include "common/kernel/cuda_image.h"
 
 namespace hone {
 namespace {
@@ -17,7 +18,36 @@ void AppendWithRole(const Program& program, Role role, std::vector<TensorId>& id
   }
 }
 
+// The calls that use a tensor. Unless it is an input or a const, the first of them writes it.
+struct TensorUses {
+  std::optional<int> first;
+  std::optional<int> first_on_gpu;
+  std::array<std::optional<int>, 2> last;  // By Device.
+
+  std::optional<int> LastOn(Device device) const { return last[static_cast<size_t>(device)]; }
+};
+
+std::vector<TensorUses> FindUses(const Program& program) {
+  std::vector<TensorUses> all(program.tensors.size());
+  for (int step = 0; step < std::ssize(program.calls); ++step) {
+    const Device device = program.DeviceOf(program.calls[step]);
+    for (const std::optional<TensorId>& id : program.calls[step].tensors) {
+      if (!id || program.tensors[*id].role == Role::kConst) continue;
+      TensorUses& uses = all[*id];
+      if (!uses.first) uses.first = step;
+      if (!uses.first_on_gpu && device == Device::kCuda) uses.first_on_gpu = step;
+      uses.last[static_cast<size_t>(device)] = step;
+    }
+  }
+  return all;
+}
+
 }  // namespace
+
+bool Program::Uses(Device device) const {
+  return std::ranges::any_of(kernels,
+                             [&](const Kernel& kernel) { return kernel.target.device == device; });
+}
 
 std::vector<TensorId> Program::Constants() const {
   std::vector<TensorId> ids;
@@ -33,8 +63,9 @@ std::vector<TensorId> Program::Arguments() const {
 }
 
 Program ProgramOf(const Workload& workload, const Target& target, KernelObject kernel) {
-  Program program = {.target = target};
-  Program::Call& call = program.calls.emplace_back(Program::Call{.kernel = std::move(kernel)});
+  Program program = {.kernels = {{std::move(kernel), target}}};
+  Program::Call& call = program.calls.emplace_back(
+      Program::Call{.kernel = 0, .layer = workload.tensors.back().name});
   for (const Tensor& tensor : workload.tensors) {
     call.tensors.emplace_back();
     if (tensor.role == Role::kIntermediate) continue;
@@ -44,27 +75,46 @@ Program ProgramOf(const Workload& workload, const Target& target, KernelObject k
   return program;
 }
 
-MemoryPlan PlanMemory(const Program& program) {
-  MemoryPlan plan = {.scratch_offsets = std::vector<int64_t>(program.calls.size()),
-                     .tensor_offsets = std::vector<int64_t>(program.tensors.size())};
-  std::vector<ArenaBlock> blocks;
-  std::vector<std::optional<size_t>> block_of(program.tensors.size());
-  for (int step = 0; step < std::ssize(program.calls); ++step) {
-    const Program::Call& call = program.calls[step];
-    plan.constant_offsets.push_back(RoundUp(plan.constant_bytes, kKernelAlignment));
-    plan.constant_bytes = plan.constant_offsets.back() + call.kernel.constant_bytes;
-    blocks.push_back({call.kernel.scratch_bytes, step, step, &plan.scratch_offsets[step]});
-    for (const std::optional<TensorId>& id : call.tensors) {
-      if (!id || program.tensors[*id].role != Role::kIntermediate) continue;
-      std::optional<size_t>& block = block_of[*id];
-      if (!block) {
-        block = blocks.size();
-        blocks.push_back({program.tensors[*id].bytes(), step, step, &plan.tensor_offsets[*id]});
-      }
-      blocks[*block].last = step;
+std::vector<Copies> PlanCopies(const Program& program) {
+  std::vector<Copies> copies(program.calls.size());
+  if (program.TakesDevicePointers()) return copies;
+  const std::vector<TensorUses> all = FindUses(program);
+  for (TensorId id = 0; id < std::ssize(all); ++id) {
+    const TensorUses& uses = all[id];
+    const Role role = program.tensors[id].role;
+    if (!uses.first_on_gpu) continue;
+    if (role == Role::kInput) {
+      copies[*uses.first_on_gpu].before.push_back(id);
+    } else if (role == Role::kOutput || uses.LastOn(Device::kCpu)) {
+      copies[*uses.first].after.push_back(id);
     }
   }
-  plan.arena_bytes = PlaceBlocks(std::move(blocks), kKernelAlignment);
+  return copies;
+}
+
+MemoryPlan PlanMemory(const Program& program, Device device) {
+  const int64_t alignment = device == Device::kCpu ? kKernelAlignment : kCudaAlignment;
+  MemoryPlan plan = {.constant_offsets = std::vector<int64_t>(program.calls.size()),
+                     .scratch_offsets = std::vector<int64_t>(program.calls.size()),
+                     .tensor_offsets = std::vector<std::optional<int64_t>>(program.tensors.size())};
+  std::vector<ArenaBlock> blocks;
+  for (int step = 0; step < std::ssize(program.calls); ++step) {
+    const auto& [object, target] = program.KernelOf(program.calls[step]);
+    if (target.device != device) continue;
+    plan.constant_offsets[step] = RoundUp(plan.constant_bytes, alignment);
+    plan.constant_bytes = plan.constant_offsets[step] + object.constant_bytes;
+    blocks.push_back({object.scratch_bytes, step, step, &plan.scratch_offsets[step]});
+  }
+  const bool holds_arguments = device == Device::kCuda && !program.TakesDevicePointers();
+  const std::vector<TensorUses> all = FindUses(program);
+  for (TensorId id = 0; id < std::ssize(all); ++id) {
+    const Tensor& tensor = program.tensors[id];
+    const std::optional<int> last = all[id].LastOn(device);
+    if (!last || (tensor.role != Role::kIntermediate && !holds_arguments)) continue;
+    const int first = *(tensor.role == Role::kInput ? all[id].first_on_gpu : all[id].first);
+    blocks.push_back({tensor.bytes(), first, *last, &plan.tensor_offsets[id].emplace()});
+  }
+  plan.arena_bytes = PlaceBlocks(std::move(blocks), alignment);
   return plan;
 }
 

@@ -38,7 +38,9 @@ struct Program {
   std::optional<std::string> weights_key;
 
   bool Uses(Device device) const;
+  bool TakesDevicePointers() const { return Uses(Device::kCuda) && !Uses(Device::kCpu); }
   const Kernel& KernelOf(const Call& call) const { return kernels[call.kernel]; }
+  Device DeviceOf(const Call& call) const { return KernelOf(call).target.device; }
 
   std::vector<TensorId> Constants() const;  // What `create` takes.
   std::vector<TensorId> Arguments() const;  // What `run` takes: the inputs, then the outputs.
@@ -46,6 +48,14 @@ struct Program {
 
 // The program of one call.
 Program ProgramOf(const Workload& workload, const Target& target, KernelObject kernel);
+
+// The tensors that are copied between the host and the GPU's arena around one call: an input of the
+// program before the GPU first reads it, and anything else after the call that writes it.
+struct Copies {
+  std::vector<TensorId> before;
+  std::vector<TensorId> after;
+};
+std::vector<Copies> PlanCopies(const Program& program);
 
 // Where a program's data lies on one device. Offsets are multiples of that device's alignment.
 struct MemoryPlan {

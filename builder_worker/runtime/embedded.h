@@ -2,9 +2,10 @@
 
 #include <string_view>
 
+// What built libraries run on, as position-independent ELF objects for any x86-64 CPU.
 namespace hone {
 
-// library.cc and common/runtime as one position-independent ELF object for any x86-64 CPU.
-std::string_view RuntimeObject();
+std::string_view RuntimeObject();     // For every library.
+std::string_view GpuRuntimeObject();  // For one with CUDA kernels.
 
 }  // namespace hone

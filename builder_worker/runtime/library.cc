@@ -5,18 +5,14 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <ctime>
 #include <new>
 
+#include "builder_worker/runtime/gpu.h"
+#include "builder_worker/runtime/weights_file.h"
+#include "common/base/arithmetic.h"
+
 namespace hone {
-
-struct LibraryHandle {
-  const LibraryTable* table;
-  char* constants;
-  char* arena;
-  void** tensors;  // Room for those of any one call.
-  std::atomic<bool> running;
-};
-
 namespace {
 
 using Place = TableBinding::Place;
@@ -34,97 +30,299 @@ bool HostHas(const TableFeature& feature) {
          ((words[feature.word] >> feature.bit) & 1) != 0;
 }
 
-// Each of these gives what went wrong, or null.
-
-const char* FindNull(const TableList<const char*>& complaints, const void* const* pointers) {
-  for (int64_t i = 0; i < complaints.count; ++i) {
-    if (pointers == nullptr || pointers[i] == nullptr) return complaints.items[i];
-  }
-  return nullptr;
-}
-
-const char* FindMissingFeature(const LibraryTable& table) {
-  for (const TableFeature& feature : table.features) {
-    if (!HostHas(feature)) return feature.complaint;
-  }
-  return nullptr;
-}
-
-// `given` holds the tensors of one place; the kernels' function does not use those of the other.
-void CallAll(const LibraryHandle& handle, KernelFunction TableCall::* function, Place place,
-             const void* const* given) {
-  for (const TableCall& call : handle.table->calls) {
-    void** tensor = handle.tensors;
-    for (const TableBinding& binding : call.tensors) {
-      *tensor++ = binding.place == place           ? const_cast<void*>(given[binding.position])
-                  : binding.place == Place::kArena ? handle.arena + binding.position
-                                                   : nullptr;
+bool CheckPointers(const TableList<TableTensor>& tensors, const void* const* pointers,
+                   int64_t alignment, Complaint& complaint) {
+  for (int64_t i = 0; i < tensors.count; ++i) {
+    if (pointers == nullptr || pointers[i] == nullptr) {
+      return complaint.Say("the pointer to '%s' is null", tensors[i].name);
     }
-    const KernelCall arguments = {.tensors = handle.tensors,
-                                  .constants = handle.constants + call.constants_offset,
-                                  .scratch = handle.arena + call.scratch_offset,
-                                  .parallel_for = HoneV1ParallelFor};
-    (call.*function)(&arguments);
+    if ((reinterpret_cast<intptr_t>(pointers[i]) & (alignment - 1)) != 0) {
+      return complaint.Say("the pointer to '%s' is not aligned to %ld bytes", tensors[i].name,
+                           alignment);
+    }
   }
+  return true;
 }
 
-LibraryHandle* NewHandle(const LibraryTable& table) {
-  int64_t tensors = 0;
-  for (const TableCall& call : table.calls) tensors = std::max(tensors, call.tensors.count);
-  void* memory = std::malloc(sizeof(LibraryHandle) + tensors * sizeof(void*));
-  if (memory == nullptr) return nullptr;
-  auto* handle = new (memory)
-      LibraryHandle{.table = &table,
-                    .constants = static_cast<char*>(HoneV1Allocate(table.constant_bytes)),
-                    .arena = static_cast<char*>(HoneV1Allocate(table.arena_bytes)),
-                    .tensors = reinterpret_cast<void**>(static_cast<LibraryHandle*>(memory) + 1)};
-  if (handle->constants != nullptr && handle->arena != nullptr) return handle;
-  HoneV1Destroy(handle);
-  return nullptr;
+double SecondsNow() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return static_cast<double>(now.tv_sec) + (1e-9 * static_cast<double>(now.tv_nsec));
 }
 
-const char* Run(const LibraryTable& table, LibraryHandle* handle, void* const* arguments) {
-  if (handle == nullptr) return "the kernel handle is null";
-  if (handle->table != &table) return "the kernel handle was created by another library";
-  if (const char* complaint = FindNull(table.arguments, arguments)) return complaint;
-  if (handle->running.exchange(true, std::memory_order_acquire)) {
-    return "the kernel handle is running on another thread; create one for each thread";
-  }
-  CallAll(*handle, &TableCall::run, Place::kArgument, arguments);
-  handle->running.store(false, std::memory_order_release);
-  return nullptr;
-}
+// The room that a tensor takes where several lie in a row.
+int64_t RoomFor(const TableTensor& tensor) { return RoundUp(tensor.bytes, kCudaAlignment); }
+
+// Where `create` finds the constants: one of the two.
+struct ConstantSource {
+  const void* const* given;
+  const WeightsFile* file;
+};
 
 }  // namespace
 
-HONE_RUNTIME_DEFINITION LibraryHandle* HoneV1Create(const LibraryTable* table,
-                                                    const void* const* constants) {
-  const char* complaint = FindMissingFeature(*table);
-  if (complaint == nullptr) complaint = FindNull(table->constants, constants);
-  LibraryHandle* handle = complaint == nullptr ? NewHandle(*table) : nullptr;
-  if (handle == nullptr) {
-    *table->error() =
-        complaint != nullptr ? complaint : "out of memory for the kernel's constants and scratch";
+// It lies in memory from malloc, with room for pointers after it.
+class LibraryHandle {
+ public:
+  static LibraryHandle* Create(const LibraryTable& table, ConstantSource source,
+                               Complaint& complaint) {
+    for (const TableFeature& feature : table.features) {
+      if (HostHas(feature)) continue;
+      complaint.Say("%s", feature.complaint);
+      return nullptr;
+    }
+    int64_t most = 0;
+    for (const TableCall& call : table.calls) most = std::max(most, call.tensors.count);
+    void* memory =
+        std::malloc(sizeof(LibraryHandle) + ((table.arguments.count + most) * sizeof(void*)));
+    if (memory == nullptr) {
+      complaint.Say("out of memory");
+      return nullptr;
+    }
+    auto* handle = new (memory) LibraryHandle(table);
+    if (handle->Open(source, complaint)) return handle;
+    handle->Destroy();
     return nullptr;
   }
-  HoneV1ReserveThreads(static_cast<int32_t>(table->threads));
-  CallAll(*handle, &TableCall::prepare, Place::kConstant, constants);
+
+  void Destroy() {
+    if (gpu_ != nullptr) gpu_->Close();
+    HoneV1Free(constants_, table_.memory.constant_bytes);
+    HoneV1Free(arena_, table_.memory.arena_bytes);
+    std::free(this);
+  }
+
+  // Does `work` as the handle's one user, and gives the status of a public function.
+  static int Use(const LibraryTable& table, LibraryHandle* handle, const auto& work) {
+    Complaint complaint;
+    bool done = false;
+    if (handle == nullptr) {
+      complaint.Say("the kernel handle is null");
+    } else if (&handle->table_ != &table) {
+      complaint.Say("the kernel handle was created by another library");
+    } else if (handle->running_.exchange(true, std::memory_order_acquire)) {
+      complaint.Say("the kernel handle is running on another thread; create one for each thread");
+    } else {
+      done = handle->InContext(complaint, [&] { return work(complaint); });
+      handle->running_.store(false, std::memory_order_release);
+    }
+    if (!done) *table.error() = complaint;
+    return done ? 0 : 1;
+  }
+
+  bool RunOnGpu(void* const* arguments, void* stream, Complaint& complaint) {
+    if (!CheckPointers(table_.arguments, arguments, kCudaTensorAlignment, complaint)) return false;
+    return std::ranges::all_of(table_.calls, [&](const TableCall& call) {
+      return gpu_->Run(call.kernel, Bind(call, arguments), stream, complaint);
+    });
+  }
+
+  // `seconds`, unless it is null, gets each call's.
+  bool RunOnHost(void* const* arguments, double* seconds, Complaint& complaint) {
+    if (!CheckPointers(table_.arguments, arguments, 1, complaint)) return false;
+    const bool done = table_.takes_device_pointers != 0 ? RunOnCopies(arguments, seconds, complaint)
+                                                        : RunCalls(arguments, seconds, complaint);
+    // Even after a failure, the GPU must not touch the caller's memory later.
+    Complaint second;
+    return Wait(done ? complaint : second) && done;
+  }
+
+ private:
+  explicit LibraryHandle(const LibraryTable& table) : table_(table) {}
+
+  void** copied_arguments() { return reinterpret_cast<void**>(this + 1); }
+  void** tensors() { return copied_arguments() + table_.arguments.count; }  // Of any one call.
+  bool OnGpu(const TableCall& call) const { return table_.kernels[call.kernel].image != nullptr; }
+
+  bool InContext(Complaint& complaint, const auto& work) {
+    if (gpu_ == nullptr) return work();
+    if (!gpu_->Enter(complaint)) return false;
+    const bool done = work();
+    gpu_->Leave();
+    return done;
+  }
+
+  bool Open(ConstantSource source, Complaint& complaint) {
+    constants_ = static_cast<char*>(HoneV1Allocate(table_.memory.constant_bytes));
+    arena_ = static_cast<char*>(HoneV1Allocate(table_.memory.arena_bytes));
+    if (constants_ == nullptr || arena_ == nullptr) {
+      return complaint.Say("out of memory for the kernel's constants and scratch");
+    }
+    if (table_.gpu.open != nullptr && (gpu_ = table_.gpu.open(&table_, &complaint)) == nullptr) {
+      return false;
+    }
+    HoneV1ReserveThreads(static_cast<int32_t>(table_.threads));
+    return InContext(complaint, [&] {
+      return std::ranges::all_of(table_.prepare_order, [&](int64_t call) {
+        return Prepare(table_.calls[call], source, complaint);
+      });
+    });
+  }
+
+  // Null for a constant, and for an argument if there are none.
+  char* Address(const TableBinding& binding, void* const* arguments) const {
+    if (binding.place == Place::kArena) return arena_ + binding.position;
+    if (binding.place == Place::kGpuArena) return gpu_->arena() + binding.position;
+    if (binding.place != Place::kArgument || arguments == nullptr) return nullptr;
+    return static_cast<char*>(arguments[binding.position]);
+  }
+
+  KernelCall Bind(const TableCall& call, void* const* arguments) {
+    void** tensor = tensors();
+    for (const TableBinding& binding : call.tensors) *tensor++ = Address(binding, arguments);
+    const bool gpu = OnGpu(call);
+    return {.tensors = tensors(),
+            .constants = (gpu ? gpu_->constants() : constants_) + call.constants_offset,
+            .scratch = (gpu ? gpu_->arena() : arena_) + call.scratch_offset,
+            .parallel_for = HoneV1ParallelFor};
+  }
+
+  // Only one call's constants are held at a time, as they come from the file or go to the GPU.
+  bool Prepare(const TableCall& call, ConstantSource source, Complaint& complaint) {
+    int64_t bytes = 0;
+    for (const TableBinding& binding : call.tensors) {
+      if (binding.place == Place::kConstant) bytes += RoomFor(table_.constants[binding.position]);
+    }
+    char* read = nullptr;
+    if (source.file != nullptr && (read = static_cast<char*>(HoneV1Allocate(bytes))) == nullptr) {
+      return complaint.Say("out of memory for reading the weights");
+    }
+    char* uploaded = nullptr;
+    const bool done = (!OnGpu(call) || (uploaded = gpu_->Allocate(bytes, complaint)) != nullptr) &&
+                      PrepareIn(call, source, read, uploaded, complaint);
+    if (uploaded != nullptr) gpu_->Free(uploaded);
+    HoneV1Free(read, bytes);
+    return done;
+  }
+
+  bool PrepareIn(const TableCall& call, ConstantSource source, char* read, char* uploaded,
+                 Complaint& complaint) {
+    const KernelCall bound = Bind(call, nullptr);
+    int64_t offset = 0;
+    for (int64_t i = 0; i < call.tensors.count; ++i) {
+      const auto& [place, position] = call.tensors[i];
+      if (place != Place::kConstant) continue;
+      const TableTensor& tensor = table_.constants[position];
+      void* data = read != nullptr ? read + offset : const_cast<void*>(source.given[position]);
+      if (read != nullptr && !source.file->Read(tensor, read + offset, complaint)) return false;
+      if (uploaded != nullptr) {
+        if (!gpu_->Upload(uploaded + offset, data, tensor.bytes, complaint)) return false;
+        data = uploaded + offset;
+      }
+      tensors()[i] = data;
+      offset += RoomFor(tensor);
+    }
+    if (OnGpu(call)) return gpu_->Prepare(call.kernel, bound, complaint) && gpu_->Wait(complaint);
+    table_.kernels[call.kernel].prepare(&bound);
+    return true;
+  }
+
+  bool Wait(Complaint& complaint) { return gpu_ == nullptr || gpu_->Wait(complaint); }
+
+  bool Copy(const TableList<TableCopy>& copies, void* const* arguments, Complaint& complaint) {
+    return std::ranges::all_of(copies, [&](const TableCopy& copy) {
+      char* to = Address(copy.to, arguments);
+      const char* from = Address(copy.from, arguments);
+      return copy.to.place == Place::kGpuArena ? gpu_->Upload(to, from, copy.bytes, complaint)
+                                               : gpu_->Download(to, from, copy.bytes, complaint);
+    });
+  }
+
+  // The host computes only while the GPU is idle, so no copy is ever overtaken.
+  bool RunCall(const TableCall& call, void* const* arguments, Complaint& complaint) {
+    const KernelCall bound = Bind(call, arguments);
+    if (OnGpu(call)) return gpu_->Run(call.kernel, bound, gpu_->stream(), complaint);
+    if (!Wait(complaint)) return false;
+    table_.kernels[call.kernel].run(&bound);
+    return true;
+  }
+
+  bool RunCalls(void* const* arguments, double* seconds, Complaint& complaint) {
+    for (const TableCall& call : table_.calls) {
+      const double start = seconds != nullptr ? SecondsNow() : 0;
+      if (!Copy(call.before, arguments, complaint) || !RunCall(call, arguments, complaint) ||
+          !Copy(call.after, arguments, complaint)) {
+        return false;
+      }
+      if (seconds == nullptr) continue;
+      if (!Wait(complaint)) return false;
+      *seconds++ = SecondsNow() - start;
+    }
+    return true;
+  }
+
+  // Runs a GPU's library on copies of host arguments.
+  bool RunOnCopies(void* const* arguments, double* seconds, Complaint& complaint) {
+    const TableList<TableTensor>& all = table_.arguments;
+    int64_t bytes = 0;
+    for (const TableTensor& tensor : all) bytes += RoomFor(tensor);
+    char* const memory = gpu_->Allocate(bytes, complaint);
+    if (memory == nullptr) return false;
+    void** const copies = copied_arguments();
+    char* next = memory;
+    bool done = true;
+    for (int64_t i = 0; i < all.count && done; next += RoomFor(all[i++])) {
+      copies[i] = next;
+      if (i < table_.input_count) done = gpu_->Upload(next, arguments[i], all[i].bytes, complaint);
+    }
+    done = done && Wait(complaint) && RunCalls(copies, seconds, complaint);
+    for (int64_t i = table_.input_count; i < all.count && done; ++i) {
+      done = gpu_->Download(arguments[i], static_cast<char*>(copies[i]), all[i].bytes, complaint);
+    }
+    done = done && Wait(complaint);
+    gpu_->Free(memory);
+    return done;
+  }
+
+  const LibraryTable& table_;
+  char* constants_ = nullptr;
+  char* arena_ = nullptr;
+  LibraryGpu* gpu_ = nullptr;
+  std::atomic<bool> running_ = false;
+};
+
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV2Create(const LibraryTable* table,
+                                                    const void* const* constants) {
+  Complaint complaint;
+  LibraryHandle* handle = CheckPointers(table->constants, constants, 1, complaint)
+                              ? LibraryHandle::Create(*table, {.given = constants}, complaint)
+                              : nullptr;
+  if (handle == nullptr) *table->error() = complaint;
   return handle;
 }
 
-HONE_RUNTIME_DEFINITION int HoneV1Run(const LibraryTable* table, LibraryHandle* handle,
-                                      void* const* arguments) {
-  const char* complaint = Run(*table, handle, arguments);
-  if (complaint == nullptr) return 0;
-  *table->error() = complaint;
-  return 1;
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV2CreateFromFile(const LibraryTable* table,
+                                                            const char* path) {
+  Complaint complaint;
+  WeightsFile file;
+  LibraryHandle* handle = file.Open(*table, path, complaint)
+                              ? LibraryHandle::Create(*table, {.file = &file}, complaint)
+                              : nullptr;
+  if (handle == nullptr) *table->error() = complaint;
+  return handle;
 }
 
-HONE_RUNTIME_DEFINITION void HoneV1Destroy(LibraryHandle* handle) {
-  if (handle == nullptr) return;
-  HoneV1Free(handle->constants, handle->table->constant_bytes);
-  HoneV1Free(handle->arena, handle->table->arena_bytes);
-  std::free(handle);
+HONE_RUNTIME_DEFINITION int HoneV2Run(const LibraryTable* table, LibraryHandle* handle,
+                                      void* const* arguments, void* stream) {
+  return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
+    return table->takes_device_pointers != 0 ? handle->RunOnGpu(arguments, stream, complaint)
+                                             : handle->RunOnHost(arguments, nullptr, complaint);
+  });
+}
+
+HONE_RUNTIME_DEFINITION int HoneV2RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+                                            void* const* arguments, double* seconds) {
+  return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
+    return handle->RunOnHost(arguments, seconds, complaint);
+  });
+}
+
+HONE_RUNTIME_DEFINITION const char* HoneV2LayerName(const LibraryTable* table, int layer) {
+  return layer >= 0 && layer < table->calls.count ? table->calls[layer].layer : nullptr;
+}
+
+HONE_RUNTIME_DEFINITION void HoneV2Destroy(LibraryHandle* handle) {
+  if (handle != nullptr) handle->Destroy();
 }
 
 }  // namespace hone

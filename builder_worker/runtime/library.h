@@ -3,6 +3,8 @@
 #include <cstdint>
 
 #include "common/kernel/abi.h"
+#include "common/kernel/cuda_image.h"
+#include "common/runtime/complaint.h"
 #include "common/runtime/runtime.h"
 
 // A built library is its kernels, this runtime, and one generated object with a LibraryTable and
@@ -18,23 +20,47 @@ struct TableList {
 
   const T* begin() const { return items; }
   const T* end() const { return items + count; }
+  const T& operator[](int64_t i) const { return items[i]; }
+};
+
+// A tensor that the caller gives.
+struct TableTensor {
+  const char* name;
+  int64_t bytes;
+  int64_t file_offset;  // Of a constant's checksum in the weights file.
 };
 
 // Where one of a kernel's tensors lies.
 struct TableBinding {
   // NOLINTNEXTLINE(performance-enum-size)
-  enum class Place : int64_t { kNowhere, kConstant, kArgument, kArena };
+  enum class Place : int64_t { kNowhere, kConstant, kArgument, kArena, kGpuArena };
 
   Place place;
-  int64_t position;  // Among the constants or the arguments, or the offset in the arena.
+  int64_t position;  // Among the constants or the arguments, or the offset in that arena.
+};
+
+// Between the GPU's arena and the host.
+struct TableCopy {
+  TableBinding from;
+  TableBinding to;
+  int64_t bytes;
+};
+
+// It has either the two functions or an image.
+struct TableKernel {
+  KernelFunction prepare;
+  KernelFunction run;
+  const CudaImage* image;
 };
 
 struct TableCall {
-  KernelFunction prepare;
-  KernelFunction run;
+  const char* layer;
+  int64_t kernel;
   int64_t constants_offset;
-  int64_t scratch_offset;  // In the arena.
+  int64_t scratch_offset;  // In its device's arena.
   TableList<TableBinding> tensors;
+  TableList<TableCopy> before;
+  TableList<TableCopy> after;
 };
 
 // As in CpuFeature.
@@ -47,24 +73,55 @@ struct TableFeature {
   const char* complaint;
 };
 
-struct LibraryTable {
-  const char** (*error)();  // This thread's.
-  int64_t threads;
+struct TableMemory {
   int64_t constant_bytes;
   int64_t arena_bytes;
-  TableList<TableFeature> features;
-  TableList<TableCall> calls;
-  // What to say if the pointer in that position is null.
-  TableList<const char*> constants;
-  TableList<const char*> arguments;
 };
 
-struct LibraryHandle;
+class LibraryGpu;
+struct LibraryTable;
 
-HONE_RUNTIME_API LibraryHandle* HoneV1Create(const LibraryTable* table,
+struct TableGpu {
+  // Null for a library that has no CUDA kernels, and then no code for them either.
+  LibraryGpu* (*open)(const LibraryTable* table, Complaint* complaint);
+  const char* model;
+  int64_t least_capability;
+  int64_t most_capability;
+  int64_t emulated;
+  TableMemory memory;
+};
+
+struct LibraryTable {
+  Complaint* (*error)();  // This thread's.
+  const char* name;
+  int64_t threads;
+  int64_t takes_device_pointers;
+  TableMemory memory;
+  TableGpu gpu;
+  TableList<TableFeature> features;
+  TableList<TableKernel> kernels;
+  TableList<TableCall> calls;
+  TableList<int64_t> prepare_order;  // Of the calls.
+  TableList<TableTensor> constants;
+  TableList<TableTensor> arguments;
+  int64_t input_count;  // Of the arguments; the rest are outputs.
+  const char* weights_key;
+  int64_t weights_bytes;
+};
+
+class LibraryHandle;
+
+// The functions of NAME.h.
+HONE_RUNTIME_API LibraryHandle* HoneV2Create(const LibraryTable* table,
                                              const void* const* constants);
-HONE_RUNTIME_API int HoneV1Run(const LibraryTable* table, LibraryHandle* handle,
-                               void* const* arguments);
-HONE_RUNTIME_API void HoneV1Destroy(LibraryHandle* handle);
+HONE_RUNTIME_API LibraryHandle* HoneV2CreateFromFile(const LibraryTable* table, const char* path);
+HONE_RUNTIME_API int HoneV2Run(const LibraryTable* table, LibraryHandle* handle,
+                               void* const* arguments, void* stream);
+HONE_RUNTIME_API int HoneV2RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+                                     void* const* arguments, double* seconds);
+HONE_RUNTIME_API const char* HoneV2LayerName(const LibraryTable* table, int layer);
+HONE_RUNTIME_API void HoneV2Destroy(LibraryHandle* handle);
+
+HONE_RUNTIME_API LibraryGpu* HoneV2OpenGpu(const LibraryTable* table, Complaint* complaint);
 
 }  // namespace hone

@@ -10,6 +10,7 @@
 #include "builder_worker/link/header.h"
 #include "builder_worker/link/link.h"
 #include "common/kernel/abi.h"
+#include "common/kernel/write.h"
 #include "common/schedule/template.h"
 #include "common/target/x86.h"
 #include "common/workload/interpreter.h"
@@ -101,43 +102,118 @@ TEST_F(LibraryTest, LibrariesLoadedApartShareOnePoolThatSurvivesForkAndUnloading
                                  std::min(HostTarget().threads, 2) - 1)));
 }
 
-TEST_F(LibraryTest, TwoKernelsInOneArenaAgreeWithTheInterpreter) {
-  const std::string given = "input X: f32[7, 13]\nconst W: f32[13, 19]\n";
-  const std::string hidden = "H[i:7, j:19] = sum[k:13](X[i, k] * W[k, j])\n";
-  const std::string bias = "const B: f32[19]\n";
-  const std::string rest =
-      "E[i:7, j:19] = tanh(H[i, j] + B[j])\n"
-      "output Y[i:7] = sum[j:19](E[i, j] * H[i, j])\n";
-  const Workload front = Must(ParseWorkload(given + "output " + hidden));
-  const Workload back = Must(ParseWorkload("input H: f32[7, 19]\n" + bias + rest));
-  const Workload whole = Must(ParseWorkload(given + bias + hidden + rest));
-  enum : uint8_t { kX, kW, kB, kH, kE, kY };
-  const Target target = TwoThreads();
-  Build({.target = target,
-         .tensors = whole.tensors,
-         .calls = {{Compile(front, "H: parallel i", target), {kX, kW, kH}},
-                   {Compile(back, "Y: parallel i", target), {kH, kB, std::nullopt, kY}}}},
-        "net");
+// Two layers, the first of which writes H as a matrix for the second to read as a vector.
+class ModelTest : public LibraryTest {
+ protected:
+  enum : uint8_t { kX, kW, kUnused, kB, kH, kE, kY };
 
-  std::mt19937 seeded(1);
-  std::vector<std::vector<float>> data;
-  for (const Tensor& tensor : whole.tensors) {
-    for (float& value : data.emplace_back(tensor.elements())) {
-      value = std::uniform_real_distribution<float>(-1, 1)(seeded);
+  ModelTest() {
+    const Workload front = Must(ParseWorkload(given_ + "output " + hidden_));
+    const Workload back = Must(ParseWorkload(
+        "input H: f32[133]\nconst B: f32[19]\nE[i:7, j:19] = tanh(H[19 * i + j] + B[j])\n"
+        "output Y[i:7] = sum[j:19](E[i, j] * H[19 * i + j])\n"));
+    const Target target = TwoThreads();
+    Build({.tensors = whole_.tensors,
+           .kernels = {{Compile(front, "H: parallel i", target), target},
+                       {Compile(back, "Y: parallel i", target), target}},
+           .calls = {{0, {kX, kW, kH}, "dense"}, {1, {kH, kB, std::nullopt, kY}, "/gate \"1\""}},
+           .weights_key = "key"},
+          "net");
+    std::mt19937 seeded(1);
+    for (const Tensor& tensor : whole_.tensors) {
+      for (float& value : data_.emplace_back(tensor.elements())) {
+        value = std::uniform_real_distribution<float>(-1, 1)(seeded);
+      }
     }
   }
-  void* net = Function<void*(float*, float*)>("net", "_create")(data[kW].data(), data[kB].data());
-  ASSERT_EQ(
-      (Function<int(void*, float*, float*)>("net", "_run")(net, data[kX].data(), data[kY].data())),
-      0);
-  Function<void(void*)>("net", "_destroy")(net);
 
-  Interpreter interpreter(whole, {data[kX].data(), data[kW].data(), data[kB].data()});
-  for (int i = 0; i < 7; ++i) {
-    const Reference expected = interpreter.At(kY, i);
-    EXPECT_TRUE(expected.Admits(FromReal(data[kY][i], Type::kF32)))
-        << data[kY][i] << " is not " << expected.ToString();
+  std::string Weights(const std::string& key = "key") const {
+    std::vector<std::string_view> tensors;
+    for (const TensorId id : {kW, kUnused, kB}) {
+      tensors.emplace_back(reinterpret_cast<const char*>(data_[id].data()), 4 * data_[id].size());
+    }
+    std::string file(WeightsFileBytes(tensors), '\0');
+    WriteWeightsFile(key, tensors, file.data());
+    return file;
   }
+
+  void* Create(const std::string& path) {
+    return Function<void*(const char*)>("net", "_create")((folder_ + path).c_str());
+  }
+
+  std::string Refusal(const std::string& weights) {
+    Write("bad.weights", weights);
+    EXPECT_EQ(Create("/bad.weights"), nullptr);
+    return Error();
+  }
+
+  std::string Error() { return Function<const char*()>("net", "_error")(); }
+
+  void ExpectRightOutput() {
+    Interpreter interpreter(
+        whole_, {data_[kX].data(), data_[kW].data(), data_[kUnused].data(), data_[kB].data()});
+    for (int i = 0; i < 7; ++i) {
+      const Reference expected = interpreter.At(kY, i);
+      EXPECT_TRUE(expected.Admits(FromReal(data_[kY][i], Type::kF32)))
+          << data_[kY][i] << " is not " << expected.ToString();
+    }
+  }
+
+  const std::string given_ = "input X: f32[7, 13]\nconst W: f32[13, 19]\n";
+  const std::string hidden_ = "H[i:7, j:19] = sum[k:13](X[i, k] * W[k, j])\n";
+  const Workload whole_ =
+      Must(ParseWorkload(given_ + "const Unused: f32[3]\nconst B: f32[19]\n" + hidden_ +
+                         "E[i:7, j:19] = tanh(H[i, j] + B[j])\n"
+                         "output Y[i:7] = sum[j:19](E[i, j] * H[i, j])\n"));
+  std::vector<std::vector<float>> data_;
+};
+
+TEST_F(ModelTest, ItReadsItsWeightsFileAndAgreesWithTheInterpreter) {
+  Write("net.weights", Weights());
+  void* net = Create("/net.weights");
+  ASSERT_NE(net, nullptr) << Error();
+  std::filesystem::remove(folder_ + "/net.weights");
+  auto* run = Function<int(void*, float*, float*)>("net", "_run");
+  ASSERT_EQ(run(net, data_[kX].data(), data_[kY].data()), 0);
+  Function<void(void*)>("net", "_destroy")(net);
+  ExpectRightOutput();
+  EXPECT_TRUE(Shell("$CC -std=c89 -pedantic -fsyntax-only net.h && grep -q 'char. weights' net.h"));
+}
+
+TEST_F(ModelTest, ItTakesWeightsFromMemoryAndTimesEachLayer) {
+  const float* constants[] = {data_[kW].data(), data_[kUnused].data(), data_[kB].data()};
+  void* net = Function<void*(const float**)>("net", "_create_from")(constants);
+  float* arguments[] = {data_[kX].data(), data_[kY].data()};
+  ASSERT_EQ(Function<int()>("net", "_layer_count")(), 2);
+  double seconds[] = {-1, -1, -1};
+  auto* time = Function<int(void*, float**, double*)>("net", "_time_layers");
+  ASSERT_EQ(time(net, arguments, seconds), 0);
+  Function<void(void*)>("net", "_destroy")(net);
+  ExpectRightOutput();
+  EXPECT_THAT(seconds, testing::ElementsAre(testing::Gt(0), testing::Gt(0), -1));
+  auto* name = Function<const char*(int)>("net", "_layer_name");
+  EXPECT_STREQ(name(1), "/gate \"1\"");
+  EXPECT_EQ(name(2), nullptr);
+  EXPECT_EQ(name(-1), nullptr);
+}
+
+TEST_F(ModelTest, AWrongWeightsFileIsRefusedWithTheCause) {
+  EXPECT_EQ(Create("/none"), nullptr);
+  EXPECT_THAT(Error(), HasSubstr("none': No such file"));
+  EXPECT_EQ(Create(""), nullptr);
+  EXPECT_THAT(Error(), HasSubstr("Is a directory"));
+
+  const std::string good = Weights();
+  const auto changed = [&](size_t at) { return std::string(good).replace(at, 1, 1, ~good[at]); };
+  EXPECT_THAT(Refusal(""), HasSubstr("not a weights file"));
+  EXPECT_THAT(Refusal(changed(0)), HasSubstr("not a weights file"));
+  EXPECT_THAT(Refusal(changed(8)), HasSubstr("of version 254"));
+  EXPECT_THAT(Refusal(Weights("other")), HasSubstr("for another model"));
+  EXPECT_THAT(Refusal(good.substr(0, 20)), HasSubstr("truncated: it has 20 bytes"));
+  EXPECT_THAT(Refusal(good.substr(0, good.size() - 1)), HasSubstr("truncated"));
+  EXPECT_THAT(Refusal(good + "\n"), HasSubstr("too long"));
+  EXPECT_THAT(Refusal(changed(500)), HasSubstr("damaged: 'W'"));
+  EXPECT_THAT(Refusal(changed(good.size() - 1)), HasSubstr("damaged: 'B'"));
 }
 
 TEST_F(LibraryTest, CreateNamesAFeatureThatThisCpuLacks) {
@@ -154,7 +230,7 @@ TEST_F(LibraryTest, CreateNamesAFeatureThatThisCpuLacks) {
 
 TEST_F(LibraryTest, CreateSaysWhenThereIsNoMemory) {
   Program program = ScaleProgram();
-  program.calls[0].kernel.scratch_bytes = int64_t{1} << 60;
+  program.kernels[0].object.scratch_bytes = int64_t{1} << 60;
   Build(program, "huge");
   const std::vector<float> w(1000);
   EXPECT_EQ(Function<void*(const float*)>("huge", "_create")(w.data()), nullptr);
@@ -162,7 +238,7 @@ TEST_F(LibraryTest, CreateSaysWhenThereIsNoMemory) {
 }
 
 TEST_F(LibraryTest, AnyNamesAndNotesLeaveAHeaderThatCompiles) {
-  Program program = {.target = HostTarget()};
+  Program program;
   for (const char* name : {"X", "int", "class", "kernel", "I", "NULL", "errno", "uint8_t", "linux",
                            "a*/ #error /*", "/x/", "*", "two\nlines\\", "$NAME",
                            "??"
@@ -195,7 +271,7 @@ TEST_F(LibraryTest, ANameThatCannotBeginCFunctionsIsRefused) {
 }
 
 TEST(LinkTest, ADamagedObjectIsAnErrorAndTheNextLinkWorks) {
-  const std::string code = ScaleProgram().calls[0].kernel.code;
+  const std::string code = ScaleProgram().kernels[0].object.code;
   const std::string_view damaged[] = {std::string_view(code).substr(0, code.size() / 2)};
   EXPECT_THAT(LinkSharedObject(damaged),
               StatusIs(absl::StatusCode::kInternal, HasSubstr("cannot link")));
@@ -205,11 +281,11 @@ TEST(LinkTest, ADamagedObjectIsAnErrorAndTheNextLinkWorks) {
 
 // Call i makes tensor i, and reads `reads(i)` too.
 Program Chain(const std::vector<int64_t>& bytes, int64_t scratch, const auto& reads) {
-  Program program;
+  Program program = {.kernels = {{{.scratch_bytes = scratch}}}};
   for (int i = 0; i < std::ssize(bytes); ++i) {
     program.tensors.push_back(
         {.role = Role::kIntermediate, .type = Type::kU8, .shape = {bytes[i]}});
-    program.calls.push_back({{.scratch_bytes = scratch}, {i, i > 0 ? reads(i) : 0}});
+    program.calls.push_back({0, {i, i > 0 ? reads(i) : 0}});
   }
   return program;
 }
@@ -228,14 +304,14 @@ TEST(MemoryPlanTest, NoCallOverwritesWhatALaterOneReads) {
     const MemoryPlan plan = PlanMemory(program);
     std::string arena(plan.arena_bytes, '-');
     for (int i = 0; i < std::ssize(bytes); ++i) {
-      ASSERT_EQ(plan.tensor_offsets[i] % kKernelAlignment, 0);
+      ASSERT_EQ(*plan.tensor_offsets[i] % kKernelAlignment, 0);
       ASSERT_EQ(plan.scratch_offsets[i] % kKernelAlignment, 0);
-      arena.replace(plan.tensor_offsets[i], bytes[i], bytes[i], static_cast<char>('a' + i));
+      arena.replace(*plan.tensor_offsets[i], bytes[i], bytes[i], static_cast<char>('a' + i));
       arena.replace(plan.scratch_offsets[i], 70, 70, '-');
       ASSERT_EQ(arena.size(), plan.arena_bytes);
       for (const std::optional<TensorId>& tensor : program.calls[i].tensors) {
         const TensorId id = tensor.value_or(0);
-        ASSERT_EQ(arena.substr(plan.tensor_offsets[id], bytes[id]),
+        ASSERT_EQ(arena.substr(*plan.tensor_offsets[id], bytes[id]),
                   std::string(bytes[id], static_cast<char>('a' + id)));
       }
     }

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "absl/status/statusor.h"
+#include "builder_worker/link/program.h"
+
+namespace hone {
+
+// A program of CUDA kernels alone as one kernel, which makes all of its launches. The kernel's
+// TensorIds are positions in Program::tensors, and the intermediates lie in its scratch.
+absl::StatusOr<KernelObject> JoinCudaKernels(const Program& program);
+
+}  // namespace hone

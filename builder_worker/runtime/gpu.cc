@@ -1,0 +1,180 @@
+#include "builder_worker/runtime/gpu.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <memory>
+#include <new>
+
+#include "builder_worker/runtime/library.h"
+#include "common/cuda/driver.h"
+#include "common/cuda/loaded_image.h"
+
+namespace hone {
+namespace {
+
+// It lies in memory from malloc, with an image for each of the table's kernels after it.
+class CudaGpu final : public LibraryGpu {
+ public:
+  explicit CudaGpu(const LibraryTable& table) : table_(table) {
+    std::uninitialized_value_construct_n(images(), table.kernels.count);
+  }
+
+  bool Open(Complaint& complaint) {
+    if (!driver_.Open(complaint) || !FindContext(complaint) || !Enter(complaint)) return false;
+    const TableMemory& memory = table_.gpu.memory;
+    const bool opened = CheckDevice(complaint) && LoadKernels(complaint) &&
+                        driver_.Check(driver_.StreamCreate(&stream_, cu::kNonBlockingStream),
+                                      "make a CUDA stream", complaint) &&
+                        (constants_ = Allocate(memory.constant_bytes, complaint)) != nullptr &&
+                        (arena_ = Allocate(memory.arena_bytes, complaint)) != nullptr;
+    Leave();
+    return opened;
+  }
+
+  void Close() override {
+    if (Complaint ignored; context_ != nullptr && Enter(ignored)) {
+      if (stream_ != nullptr) {
+        driver_.CtxSynchronize();
+        Free(arena_);
+        Free(constants_);
+        driver_.StreamDestroy(stream_);
+      }
+      for (int64_t i = 0; i < table_.kernels.count; ++i) images()[i].Unload();
+      Leave();
+    }
+    if (holds_primary_) driver_.DevicePrimaryCtxRelease(device_);
+    std::free(this);
+  }
+
+  bool Enter(Complaint& complaint) override {
+    return driver_.Check(driver_.CtxPushCurrent(context_), "use the handle's CUDA context",
+                         complaint);
+  }
+
+  void Leave() override {
+    cu::Context ours = nullptr;
+    driver_.CtxPopCurrent(&ours);
+  }
+
+  char* constants() const override { return constants_; }
+  char* arena() const override { return arena_; }
+  void* stream() const override { return stream_; }
+
+  char* Allocate(int64_t bytes, Complaint& complaint) override {
+    char* memory = nullptr;
+    const cu::Result result = driver_.MemAlloc(&memory, std::max<int64_t>(bytes, 1));
+    if (driver_.Check(result, "allocate the GPU's memory", complaint)) return memory;
+    size_t free = 0;
+    size_t total = 0;
+    if (result == cu::Result::kOutOfMemory &&
+        driver_.MemGetInfo(&free, &total) == cu::Result::kSuccess) {
+      complaint.Say(
+          "the GPU is out of memory: %ld more bytes are needed, and %zu of its %zu are free; free "
+          "some, or use a larger GPU",
+          bytes, free, total);
+    }
+    return nullptr;
+  }
+
+  void Free(char* memory) override {
+    if (memory == nullptr) return;
+    driver_.StreamSynchronize(stream_);
+    driver_.MemFree(memory);
+  }
+
+  bool Upload(char* to, const void* from, int64_t bytes, Complaint& complaint) override {
+    return driver_.Check(driver_.MemcpyHtoDAsync(to, from, bytes, stream_), "copy to the GPU",
+                         complaint);
+  }
+
+  bool Download(void* to, const char* from, int64_t bytes, Complaint& complaint) override {
+    return driver_.Check(driver_.MemcpyDtoHAsync(to, from, bytes, stream_), "copy from the GPU",
+                         complaint);
+  }
+
+  bool Prepare(int64_t kernel, const KernelCall& call, Complaint& complaint) override {
+    return driver_.Check(images()[kernel].Prepare(call, stream_), "launch a kernel", complaint);
+  }
+
+  bool Run(int64_t kernel, const KernelCall& call, void* stream, Complaint& complaint) override {
+    return driver_.Check(images()[kernel].Run(call, static_cast<cu::Stream>(stream)),
+                         "launch a kernel", complaint);
+  }
+
+  bool Wait(Complaint& complaint) override {
+    return driver_.Check(driver_.StreamSynchronize(stream_), "finish the GPU's work", complaint);
+  }
+
+ private:
+  cu::LoadedImage* images() { return reinterpret_cast<cu::LoadedImage*>(this + 1); }
+
+  bool FindContext(Complaint& complaint) {
+    const auto check = [&](cu::Result result) {
+      return driver_.Check(result, "get a CUDA context", complaint);
+    };
+    if (!check(driver_.CtxGetCurrent(&context_))) return false;
+    if (context_ != nullptr) return check(driver_.CtxGetDevice(&device_));
+    holds_primary_ = check(driver_.DeviceGet(&device_, 0)) &&
+                     check(driver_.DevicePrimaryCtxRetain(&context_, device_));
+    return holds_primary_;
+  }
+
+  bool CheckDevice(Complaint& complaint) const {
+    const TableGpu& wanted = table_.gpu;
+    if ((wanted.emulated != 0) != driver_.emulated) {
+      const char* const kinds[] = {"a real GPU", "an emulated GPU"};
+      return complaint.Say("lib%s was built for %s, and this is %s", table_.name,
+                           kinds[wanted.emulated], kinds[1 - wanted.emulated]);
+    }
+    int has = 0;
+    if (!driver_.Check(driver_.GetCapability(&has, device_), "ask about the GPU", complaint)) {
+      return false;
+    }
+    return (has >= wanted.least_capability && has <= wanted.most_capability) ||
+           complaint.Say(
+               "lib%s was built for %s, and this GPU is sm_%d; build it again with --target "
+               "cuda:sm_%d",
+               table_.name, wanted.model, has, has);
+  }
+
+  bool LoadKernels(Complaint& complaint) {
+    for (int64_t i = 0; i < table_.kernels.count; ++i) {
+      const CudaImage* image = table_.kernels[i].image;
+      if (image == nullptr) continue;
+      Complaint cause;
+      const cu::Result result = images()[i].Load(driver_, *image);
+      if (driver_.Check(result, "load the kernels", cause)) continue;
+      if (result == cu::Result::kOutOfMemory) return complaint.Say("%.500s", cause.text);
+      return complaint.Say(
+          "%.500s; this driver supports CUDA %d, so if a later one compiled lib%s, update the "
+          "driver or build the library again with NVRTC %d",
+          cause.text, driver_.version / 1000, table_.name, driver_.version / 1000);
+    }
+    return true;
+  }
+
+  const LibraryTable& table_;
+  cu::Driver driver_ = {};
+  int device_ = 0;
+  cu::Context context_ = nullptr;
+  bool holds_primary_ = false;
+  cu::Stream stream_ = nullptr;
+  char* constants_ = nullptr;
+  char* arena_ = nullptr;
+};
+
+}  // namespace
+
+HONE_RUNTIME_DEFINITION LibraryGpu* HoneV2OpenGpu(const LibraryTable* table, Complaint* complaint) {
+  void* memory = std::malloc(sizeof(CudaGpu) + (table->kernels.count * sizeof(cu::LoadedImage)));
+  if (memory == nullptr) {
+    complaint->Say("out of memory");
+    return nullptr;
+  }
+  auto* gpu = new (memory) CudaGpu(*table);
+  if (gpu->Open(*complaint)) return gpu;
+  gpu->Close();
+  return nullptr;
+}
+
+}  // namespace hone

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/kernel/abi.h"
+#include "common/runtime/complaint.h"
+
+namespace hone {
+
+// A handle's part of a GPU: a context, its library's kernels in it, and a stream. Only libraries
+// with CUDA kernels hold the implementation. All else is called between Enter and Leave.
+class LibraryGpu {
+ public:
+  // Makes the context current, on top of the thread's.
+  virtual bool Enter(Complaint& complaint) = 0;
+  virtual void Leave() = 0;
+
+  // Waits for all of the context's work, and ends this object. It enters by itself.
+  virtual void Close() = 0;
+
+  virtual char* constants() const = 0;
+  virtual char* arena() const = 0;
+  virtual void* stream() const = 0;
+
+  // Null on failure. Free waits for the stream, and takes null too.
+  virtual char* Allocate(int64_t bytes, Complaint& complaint) = 0;
+  virtual void Free(char* memory) = 0;
+
+  // These queue work: Run on any stream, and the others on the handle's.
+  virtual bool Upload(char* to, const void* from, int64_t bytes, Complaint& complaint) = 0;
+  virtual bool Download(void* to, const char* from, int64_t bytes, Complaint& complaint) = 0;
+  virtual bool Prepare(int64_t kernel, const KernelCall& call, Complaint& complaint) = 0;
+  virtual bool Run(int64_t kernel, const KernelCall& call, void* stream, Complaint& complaint) = 0;
+
+  // For the handle's stream.
+  virtual bool Wait(Complaint& complaint) = 0;
+
+ protected:
+  ~LibraryGpu() = default;
+};
+
+}  // namespace hone

@@ -1,0 +1,37 @@
+#pragma once
+
+#include "common/cuda/driver.h"
+#include "common/kernel/abi.h"
+#include "common/kernel/cuda_image.h"
+
+namespace hone::cu {
+
+// A CUDA kernel in a context, for a runner and a built library alike. That context must be current
+// in every call. All zeros is one with nothing loaded.
+class LoadedImage {
+ public:
+  // Both arguments must last until Unload, which must follow even a failure.
+  Result Load(const Driver& driver, const CudaImage& image);
+  void Unload();
+
+  // The kernel's two functions, with device pointers in `call`. Each queues its launches and does
+  // nothing else, so the stream may be one that is being captured.
+  Result Prepare(const KernelCall& call, Stream stream) const;
+  Result Run(const KernelCall& call, Stream stream) const;
+
+ private:
+  // For one launch.
+  struct Entry {
+    Module module;  // If it is the first launch from that module.
+    Function function;
+  };
+
+  Result LoadEntry(int64_t index);
+  Result Launch(int64_t first, int64_t count, const KernelCall& call, Stream stream) const;
+
+  const Driver* driver_ = nullptr;
+  const CudaImage* image_ = nullptr;
+  Entry* entries_ = nullptr;
+};
+
+}  // namespace hone::cu
