@@ -4,10 +4,13 @@ pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 hone_library(hone_runner
              SOURCES failure.cc runner.cc workbench.cc
                      check/examiner.cc check/expectation.cc check/test_data.cc
-                     cpu/child.cc cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_sandbox.cc
-                     cpu/host_memory.cc cpu/limits.cc
+                     cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_device.cc cpu/host_memory.cc
+                     cpu/limits.cc
+                     cuda/cuda_backend.cc cuda/cuda_device.cc cuda/graph_timer.cc
+                     cuda/guarded_memory.cc cuda/nvml.cc cuda/session.cc
+                     sandbox/child.cc sandbox/fault.cc sandbox/parent.cc
                      timing/timer.cc timing/verdict.cc
-             DEPS hone_host hone_runtime hone_target hone_workload PkgConfig::SECCOMP
+             DEPS hone_cuda_driver hone_host hone_runtime hone_target hone_workload PkgConfig::SECCOMP
                   ${CMAKE_DL_LIBS})
 # Every element of every trial's output goes through these loops, which need the vectoriser.
 set_source_files_properties(check/expectation.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

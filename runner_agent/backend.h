@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,8 +18,8 @@ namespace hone {
 
 // A kernel as a device loads it.
 struct Kernel {
-  std::string symbol;  // It defines `<symbol>_prepare` and `<symbol>_run`.
-  std::string code;
+  std::string symbol;  // A CPU's defines `<symbol>_prepare` and `<symbol>_run`.
+  std::string code;    // A shared object, or a CUDA image.
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
 
@@ -92,8 +93,16 @@ class Backend {
   // The system software that timings depend on, with its version.
   virtual std::string Driver() const = 0;
 
-  // The host's cores that must be quiet while it times.
+  // As in WorkerInfo.
+  virtual int cuda_version() const { return 0; }
+
+  // The host's cores that it uses. They must be quiet while it times, unless the device is apart
+  // from them: then it has a number of its own among the cores' locks.
   virtual const Cores& cores() const = 0;
+  virtual std::optional<int> own_lock() const { return std::nullopt; }
+
+  // Whether it has seen something disturb a timing since it was last asked.
+  virtual bool TakeDisturbance() { return false; }
 
   // The memory that could be allocated now.
   virtual int64_t AvailableBytes() const = 0;
@@ -105,6 +114,12 @@ class Backend {
   // FailedPrecondition if it cannot serve `target`. Memory is taken as the sandbox is used.
   virtual absl::StatusOr<std::unique_ptr<Sandbox>> Open(const Workload& workload,
                                                         const Target& target) const = 0;
+
+ protected:
+  absl::Status CannotServe(const Target& wanted) const {
+    return absl::FailedPreconditionError("this runner is " + TargetText(target()) +
+                                         " and cannot serve " + TargetText(wanted));
+  }
 };
 
 }  // namespace hone

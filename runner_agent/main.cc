@@ -1,4 +1,7 @@
+#include <unistd.h>
+
 #include <CLI/CLI.hpp>
+#include <climits>
 #include <exception>
 #include <iostream>
 #include <memory>
@@ -6,11 +9,15 @@
 #include <string>
 #include <utility>
 
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/cuda/local_gpu.h"
 #include "common/host/cores.h"
 #include "common/rpc/logging.h"
-#include "runner_agent/cpu/child.h"
 #include "runner_agent/cpu/cpu_backend.h"
+#include "runner_agent/cuda/cuda_backend.h"
+#include "runner_agent/sandbox/child.h"
 #include "runner_agent/service.h"
 
 namespace hone {
@@ -18,17 +25,53 @@ namespace {
 
 constexpr int kBadUsage = 2;
 
-absl::StatusOr<std::unique_ptr<Backend>> OpenDevice(const std::string& device,
-                                                    const std::optional<std::string>& cores) {
+using Devices = std::vector<NamedBackend>;
+
+std::string NameOfGpu(std::string name, int ordinal) {
+  if (name.empty()) {
+    char host[HOST_NAME_MAX + 1] = {};
+    gethostname(host, sizeof(host) - 1);
+    name = host;
+  }
+  return absl::StrCat(name, "-cuda", ordinal);
+}
+
+// A GPU that cannot be used does not keep the others from work.
+absl::Status AddAllGpus(const std::string& name, Devices& devices) {
+  HONE_ASSIGN_OR_RETURN(const int count, CountLocalGpus());
+  for (int ordinal = 0; ordinal < count; ++ordinal) {
+    absl::StatusOr<std::unique_ptr<Backend>> backend = MakeCudaBackend(ordinal);
+    if (backend.ok()) {
+      devices.push_back(
+          {count == 1 && !name.empty() ? name : NameOfGpu(name, ordinal), *std::move(backend)});
+    } else if (devices.empty() && ordinal == count - 1) {
+      return backend.status();
+    } else {
+      Log(Severity::kWarning, "left out a GPU", {{"reason", backend.status().message()}});
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Devices> OpenDevices(const std::string& device, const std::string& name,
+                                    const std::optional<std::string>& cores) {
   if (cores) {
     HONE_ASSIGN_OR_RETURN(const Cores chosen, ParseCores(*cores));
     HONE_RETURN_IF_ERROR(PinToCores(chosen));
   }
-  if (device == "cpu") return MakeCpuBackend();
-  if (device == "cuda" || device.starts_with("cuda:")) {
-    return absl::UnimplementedError("CUDA devices are not supported yet; use --device cpu");
+  Devices devices;
+  int ordinal = 0;
+  if (device == "cpu") {
+    devices.push_back({name, MakeCpuBackend()});
+  } else if (device == "cuda") {
+    HONE_RETURN_IF_ERROR(AddAllGpus(name, devices));
+  } else if (device.starts_with("cuda:") && absl::SimpleAtoi(device.substr(5), &ordinal)) {
+    HONE_ASSIGN_OR_RETURN(std::unique_ptr<Backend> backend, MakeCudaBackend(ordinal));
+    devices.push_back({name.empty() ? NameOfGpu(name, ordinal) : name, std::move(backend)});
+  } else {
+    return absl::InvalidArgumentError("unknown device '" + device + "'; use cpu, cuda or cuda:N");
   }
-  return absl::InvalidArgumentError("unknown device '" + device + "'; use cpu, cuda or cuda:N");
+  return devices;
 }
 
 int Main(int argc, char** argv) {
@@ -41,7 +84,7 @@ int Main(int argc, char** argv) {
       ->type_name("HOST:PORT")
       ->envname("HONE_SERVER")
       ->capture_default_str();
-  app.add_option("--device", device, "cpu, cuda or cuda:N")->capture_default_str();
+  app.add_option("--device", device, "cpu, cuda for every GPU, or cuda:N")->capture_default_str();
   app.add_option("--cores", cores, "The cores to use, such as 0-3; by default all that it may")
       ->type_name("LIST");
   app.add_option("--name", name, "The name that 'hone runners' shows and --runner selects");
@@ -51,13 +94,13 @@ int Main(int argc, char** argv) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
 
-  absl::StatusOr<std::unique_ptr<Backend>> backend = OpenDevice(device, cores);
-  if (!backend.ok()) {
-    std::cerr << "hone-runner: " << backend.status().message() << '\n';
+  SetUpLogging("hone-runner");
+  absl::StatusOr<Devices> devices = OpenDevices(device, name, cores);
+  if (!devices.ok()) {
+    std::cerr << "hone-runner: " << devices.status().message() << '\n';
     return kBadUsage;
   }
-  SetUpLogging("hone-runner");
-  return ServeBatches(std::move(server), name, *std::move(backend));
+  return ServeBatches(server, *std::move(devices));
 }
 
 }  // namespace

@@ -78,7 +78,8 @@ absl::StatusOr<Workbench*> Runner::WorkbenchFor(const Batch& batch) {
     kept_.pop_back();
   }
   if (const int64_t available = backend_->AvailableBytes(); needed > available) {
-    return absl::InvalidArgumentError(TooLargeText("measuring this workload", needed, available));
+    return absl::InvalidArgumentError(TooLargeText("measuring this workload", needed, available) +
+                                      "; use smaller sizes, or free some memory");
   }
   const Turn turn(CoreLock::ForWork(backend_->cores(), patience_));
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Workbench> workbench,
@@ -98,7 +99,7 @@ const DeviceLimits& Runner::LimitsFor(const Batch& batch, Workbench& workbench) 
 }
 
 absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress& progress) {
-  const Turn turn(CoreLock::ForTiming(backend_->cores(), patience_));
+  const Turn turn = Turn::ToTime(*backend_, patience_);
   const absl::Cleanup rest = [&] { workbench.Rest(); };
   // Whoever was frozen a moment ago probably still is.
   patience_ = turn.Disturbed() ? absl::Seconds(1) : CoreLock::kPatience;
@@ -115,11 +116,12 @@ absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress
     progress.left = progress.left.subspan(1);
     absl::StatusOr<Timing> timing =
         workbench.Try(candidate.kernel, candidate.purpose, batch.options);
+    const bool disturbed = backend_->TakeDisturbance() || turn.Disturbed();
     if (timing.ok()) {
       progress.unsent.push_back({.id = candidate.id,
                                  .timing = timing,
                                  .reference_id = timing->ratio > 0 ? progress.incumbent.id : "",
-                                 .disturbed = turn.Disturbed()});
+                                 .disturbed = disturbed});
       if (timing->wins) progress.incumbent = candidate;
       if (timing->wins || candidate.purpose == Purpose::kMeasure) {
         progress.unsent.back().limits = LimitsFor(batch, workbench);

@@ -19,9 +19,11 @@ Purpose PurposeOf(v1::Purpose purpose) {
 
 Entrant EntrantOf(const v1::Candidate& candidate) {
   const v1::Kernel& kernel = candidate.kernel();
+  const std::string& code =
+      kernel.shared_object().empty() ? kernel.object() : kernel.shared_object();
   return {candidate.id(),
-          std::make_shared<Kernel>(Kernel{kernel.symbol(), kernel.shared_object(),
-                                          kernel.constant_bytes(), kernel.scratch_bytes()}),
+          std::make_shared<Kernel>(
+              Kernel{kernel.symbol(), code, kernel.constant_bytes(), kernel.scratch_bytes()}),
           PurposeOf(candidate.purpose())};
 }
 
@@ -87,26 +89,33 @@ v1::Report ReportOf(const Batch& batch, const TrialResult& result) {
   return report;
 }
 
-}  // namespace
-
-int ServeBatches(std::string server, const std::string& name, std::unique_ptr<Backend> backend) {
+WorkerSetup SetUp(NamedBackend device) {
+  const Backend& backend = *device.backend;
   v1::WorkerInfo info;
   info.set_kind(v1::WORKER_KIND_RUNNER);
-  info.set_name(name);
+  info.set_name(device.name);
   info.set_slots(1);
-  info.set_target(TargetText(backend->target()));
-  info.set_description(backend->Description());
-  info.set_driver(backend->Driver());
-  info.set_memory_bytes(backend->AvailableBytes());
+  info.set_target(TargetText(backend.target()));
+  info.set_description(backend.Description());
+  info.set_driver(backend.Driver());
+  info.set_cuda_version(backend.cuda_version());
+  info.set_memory_bytes(backend.AvailableBytes());
 
-  Runner runner(std::move(backend));
-  const auto handle = [&](const v1::Lease& lease, Reporter& reporter) -> absl::Status {
-    HONE_ASSIGN_OR_RETURN(Batch batch, BatchOf(lease));
-    batch.options.cancelled = [&] { return reporter.Cancelled(); };
-    return runner.Run(batch,
-                      [&](const TrialResult& result) { reporter.Send(ReportOf(batch, result)); });
-  };
-  return RunWorker(std::move(server), std::move(info), handle);
+  const auto runner = std::make_shared<Runner>(std::move(device.backend));
+  return {std::move(info), [runner](const v1::Lease& lease, Reporter& reporter) -> absl::Status {
+            HONE_ASSIGN_OR_RETURN(Batch batch, BatchOf(lease));
+            batch.options.cancelled = [&] { return reporter.Cancelled(); };
+            return runner->Run(
+                batch, [&](const TrialResult& result) { reporter.Send(ReportOf(batch, result)); });
+          }};
+}
+
+}  // namespace
+
+int ServeBatches(const std::string& server, std::vector<NamedBackend> devices) {
+  std::vector<WorkerSetup> workers;
+  for (NamedBackend& device : devices) workers.push_back(SetUp(std::move(device)));
+  return RunSessions(server, std::move(workers));
 }
 
 }  // namespace hone

@@ -2,12 +2,19 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "runner_agent/backend.h"
 
 namespace hone {
 
-// Serves a coordinator's batches on `backend` until told to stop. Returns the exit status.
-int ServeBatches(std::string server, const std::string& name, std::unique_ptr<Backend> backend);
+struct NamedBackend {
+  std::string name;  // Empty for the host's.
+  std::unique_ptr<Backend> backend;
+};
+
+// Joins the coordinator at `server` as one runner for each device, and does their batches until
+// told to stop. Returns the exit status.
+int ServeBatches(const std::string& server, std::vector<NamedBackend> devices);
 
 }  // namespace hone

@@ -55,7 +55,7 @@ bool Driver::Open(Complaint& complaint) {
         "525 or later",
         version / 1000, version % 1000 / 10);
   }
-#define HONE_FIND(name, suffix, ...) Find(library, "cu" #name #suffix, name, complaint) &&
+#define HONE_FIND(name, suffix, ...) Find(library, "cu" #name #suffix, name, complaint)&&
   return HONE_CUDA_FUNCTIONS(HONE_FIND) Initialise(*this, complaint);
 #undef HONE_FIND
 }

@@ -18,7 +18,6 @@ enum class Result : int {
   kStubLibrary = 34,
   kNoDevice = 100,
   kIllegalAddress = 700,
-  kLaunchOutOfResources = 701,
   kLaunchTimeout = 702,
   kAssert = 710,
   kHardwareStackError = 714,

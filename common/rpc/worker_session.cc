@@ -243,9 +243,29 @@ absl::Status WorkerSession::Run() { return body_->Run(); }
 void WorkerSession::Drain() { body_->Drain(); }
 
 int RunWorker(std::string server, v1::WorkerInfo info, LeaseHandler handler) {
-  WorkerSession session(std::move(server), std::move(info), std::move(handler));
-  const StopSignals signals([&session] { session.Drain(); });
-  const absl::Status status = session.Run();
+  return RunSessions(server, {{std::move(info), std::move(handler)}});
+}
+
+int RunSessions(const std::string& server, std::vector<WorkerSetup> workers) {
+  std::deque<WorkerSession> sessions;
+  for (auto& [info, handler] : workers) {
+    sessions.emplace_back(server, std::move(info), std::move(handler));
+  }
+  const auto drain = [&] {
+    for (WorkerSession& session : sessions) session.Drain();
+  };
+  const StopSignals signals(drain);
+  std::vector<absl::Status> ends(sessions.size());
+  std::vector<std::jthread> threads;
+  for (size_t i = 0; i < sessions.size(); ++i) {
+    threads.emplace_back([&, i] {
+      ends[i] = sessions[i].Run();
+      drain();
+    });
+  }
+  threads.clear();
+  absl::Status status;
+  for (const absl::Status& end : ends) status.Update(end);
   if (status.ok()) return 0;
   Log(Severity::kError, "cannot join", {{"reason", status.message()}});
   return absl::IsInvalidArgument(status) ? 2 : 1;

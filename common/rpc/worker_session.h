@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "hone/v1/worker.pb.h"
@@ -50,5 +51,12 @@ class WorkerSession {
 // A worker's main function from the point where it is ready: runs a session that SIGTERM and
 // SIGINT drain. A second signal ends the process. Logs any error, and returns the exit status.
 int RunWorker(std::string server, v1::WorkerInfo info, LeaseHandler handler);
+
+// The same for several workers in one process. They end together.
+struct WorkerSetup {
+  v1::WorkerInfo info;
+  LeaseHandler handler;
+};
+int RunSessions(const std::string& server, std::vector<WorkerSetup> workers);
 
 }  // namespace hone

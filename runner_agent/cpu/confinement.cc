@@ -4,12 +4,10 @@
 #include <fcntl.h>
 #include <seccomp.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <ucontext.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <array>
 #include <csignal>
 #include <cstdio>
@@ -18,18 +16,12 @@
 #include <utility>
 
 #include "common/base/check.h"
+#include "runner_agent/sandbox/fault.h"
 
 namespace hone::sandbox {
 namespace {
 
-// An access further than this from every region is a wild pointer, not an index out of bounds.
-constexpr int64_t kNearBytes = int64_t{1} << 24;
-
-Control* shared_control = nullptr;
-std::span<const Region> named_regions;
 int code_file = -1;  // What the next openat gives, during OpenSharedObject.
-
-using Message = decltype(Control::message);
 
 void OnCrash(int signal, siginfo_t* info, void* context) {
   constexpr greg_t kPageFault = 14;
@@ -113,15 +105,10 @@ void InstallFilter() {
 
 }  // namespace
 
-void Confine(Control& control) {
-  shared_control = &control;
-  const rlimit no_core_dump = {0, 0};
-  setrlimit(RLIMIT_CORE, &no_core_dump);
+void Confine() {
   InstallHandlers();
   InstallFilter();
 }
-
-void NameRegions(std::span<const Region> regions) { named_regions = regions; }
 
 void* OpenSharedObject(std::string_view code) {
   code_file = memfd_create("kernel", 0);
@@ -131,42 +118,6 @@ void* OpenSharedObject(std::string_view code) {
   // The path is never opened, but the loader gives an earlier library for a path that it knows.
   static int64_t opened = 0;
   return dlopen(("/kernel-" + std::to_string(++opened)).c_str(), RTLD_NOW | RTLD_LOCAL);
-}
-
-void Fail(Failure failure, const char* message) {
-  // The first thread to fault ends the process, once it has written why.
-  while (shared_control->faulted.exchange(true)) sched_yield();
-  shared_control->failure = failure;
-  std::snprintf(shared_control->message.data(), shared_control->message.size(), "%s", message);
-  _exit(1);
-}
-
-void FailOnAccess(const char* address, bool write) {
-  const auto offset_in = [&](const Region& region) {
-    return reinterpret_cast<intptr_t>(address) - reinterpret_cast<intptr_t>(region.data);
-  };
-  const auto distance = [&](const Region& region) {
-    return std::max({int64_t{0}, -offset_in(region), offset_in(region) - region.bytes + 1});
-  };
-  const auto nearest = std::ranges::min_element(named_regions, {}, distance);
-  const char* verb = write ? "wrote to" : "read";
-  Message message;
-  if (nearest == named_regions.end() || distance(*nearest) > kNearBytes) {
-    std::snprintf(message.data(), message.size(),
-                  "the kernel was killed by SIGSEGV: it %s address %p", verb, address);
-    Fail(Failure::kCrash, message.data());
-  }
-  if (distance(*nearest) == 0) {
-    std::snprintf(message.data(), message.size(),
-                  "the kernel %s byte %ld of %s, which is read-only", verb, offset_in(*nearest),
-                  nearest->name);
-  } else {
-    std::snprintf(message.data(), message.size(),
-                  "the kernel %s memory %s %s: byte %ld, and it has %ld", verb,
-                  offset_in(*nearest) < 0 ? "before" : "after", nearest->name, offset_in(*nearest),
-                  nearest->bytes);
-  }
-  Fail(Failure::kOutOfBounds, message.data());
 }
 
 }  // namespace hone::sandbox

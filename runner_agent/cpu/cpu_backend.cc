@@ -6,9 +6,9 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "runner_agent/cpu/cpu_sandbox.h"
 #include "runner_agent/cpu/host_memory.h"
 #include "runner_agent/cpu/limits.h"
+#include "runner_agent/sandbox/parent.h"
 
 namespace hone {
 namespace {
@@ -40,16 +40,14 @@ class CpuBackend final : public Backend {
 
   absl::StatusOr<std::unique_ptr<Sandbox>> Open(const Workload& workload,
                                                 const Target& target) const override {
-    if (target.threads > target_.threads || !CanRun(target_, target)) {
-      return absl::FailedPreconditionError(absl::StrCat("this runner is ", TargetText(target_),
-                                                        " and cannot serve ", TargetText(target)));
-    }
-    return OpenCpuSandbox(workload, target);
+    if (target.threads > target_.threads || !CanRun(target_, target)) return CannotServe(target);
+    return OpenSandbox(workload, target, site_);
   }
 
  private:
   Target target_ = HostTarget();
   Cores cores_ = AllowedCores();
+  mutable SandboxSite site_;
 };
 
 }  // namespace

@@ -46,7 +46,7 @@ Timing Summarise(const std::vector<Pair>& pairs, Verdict verdict) {
 absl::StatusOr<Timing> TimeAgainstReference(Sandbox& sandbox, const TimingOptions& options,
                                             double candidate_seconds, double reference_seconds,
                                             CacheMode cache) {
-  const bool warm = cache == CacheMode::kWarm;
+  const bool warm = cache != CacheMode::kCold;
   const double sample_seconds =
       std::max(kSampleSeconds, options.min_seconds / kSamplesInLongTiming);
   const auto burst = [&](Slot slot, double call_seconds) {

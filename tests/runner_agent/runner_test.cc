@@ -13,7 +13,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/workload/parse.h"
-#include "runner_agent/cpu/child.h"
+#include "runner_agent/sandbox/child.h"
 #include "runner_agent/cpu/cpu_backend.h"
 #include "runner_agent/cpu/host_memory.h"
 #include "runner_agent/failure.h"
@@ -157,8 +157,8 @@ TEST_F(RunnerTest, AFailedIncumbentIsReportedAndReplaced) {
   EXPECT_TRUE(results[1].timing->wins);
 }
 
-TEST_F(RunnerTest, AWinnerIsTheReferenceForTheRestOfTheBatchInEitherCacheMode) {
-  for (const CacheMode cache : {CacheMode::kWarm, CacheMode::kCold}) {
+TEST_F(RunnerTest, AWinnerIsTheReferenceForTheRestOfTheBatchInEveryCacheMode) {
+  for (const CacheMode cache : {CacheMode::kWarm, CacheMode::kCold, CacheMode::kModel}) {
     Batch batch = BatchOf(kGate, "plain", {"slow", "plain", "slow"});
     batch.target.cache = cache;
     const std::vector<TrialResult> results = Run(batch);

@@ -2,7 +2,7 @@
 
 namespace hone {
 
-// A CPU sandbox executes its own program again. So a program that uses one calls this first in
+// A sandbox executes its own program again. So a program that uses one calls this first in
 // main: in that child it serves the sandbox and never returns, and otherwise it does nothing.
 void ServeIfSandboxChild(int argc, const char* const* argv);
 

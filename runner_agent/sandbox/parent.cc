@@ -1,4 +1,4 @@
-#include "runner_agent/cpu/cpu_sandbox.h"
+#include "runner_agent/sandbox/parent.h"
 
 #include <sys/mman.h>
 
@@ -13,7 +13,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "common/host/child_process.h"
-#include "runner_agent/cpu/protocol.h"
+#include "runner_agent/sandbox/protocol.h"
 
 namespace hone {
 namespace {
@@ -54,11 +54,19 @@ Layout LayOut(const Workload& workload) {
   return layout;
 }
 
-class CpuSandbox final : public Sandbox {
+class ParentSandbox final : public Sandbox {
  public:
-  CpuSandbox(sandbox::Setup setup, Layout layout, Descriptor file, char* memory)
-      : setup_(setup), layout_(std::move(layout)), file_(std::move(file)), memory_(memory) {}
-  ~CpuSandbox() override { munmap(memory_, layout_.file_bytes); }
+  ParentSandbox(SandboxSite& site, sandbox::Setup setup, Layout layout, Descriptor file,
+                char* memory)
+      : site_(site),
+        setup_(setup),
+        layout_(std::move(layout)),
+        file_(std::move(file)),
+        memory_(memory) {}
+  ~ParentSandbox() override {
+    DropChild();
+    munmap(memory_, layout_.file_bytes);
+  }
 
   void* Input(DataSet set, TensorId tensor) override {
     const Argument& argument = ArgumentOf(tensor);
@@ -94,7 +102,7 @@ class CpuSandbox final : public Sandbox {
   absl::StatusOr<std::vector<double>> Time(std::span<const Burst> bursts,
                                            absl::Duration limit) override {
     for (const Burst& burst : bursts) HONE_RETURN_IF_ERROR(Load(burst.slot, limit));
-    return Ask({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit);
+    return site_.time([&] { return Ask({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit); });
   }
 
   void Rest() override {
@@ -120,10 +128,14 @@ class CpuSandbox final : public Sandbox {
   sandbox::Control& control() const { return *reinterpret_cast<sandbox::Control*>(memory_); }
 
   absl::Status StartChild() {
+    if (site_.with_children.size() >= site_.most_children) {
+      static_cast<ParentSandbox*>(site_.with_children.front())->DropChild();
+    }
     new (memory_) sandbox::Control{};
     HONE_ASSIGN_OR_RETURN(
         child_, ChildProcess::Start({.arguments = {"hone-runner", std::string(sandbox::kChildFlag)},
                                      .descriptors = {file_.get()}}));
+    site_.with_children.push_back(this);
     const absl::Status ready =
         Exchange({Encode<sandbox::Setup>({&setup_, 1}), Encode<Argument>(layout_.arguments)},
                  kOwnWorkLimit)
@@ -197,6 +209,7 @@ class CpuSandbox final : public Sandbox {
     sandbox::Control& last = control();
     if (last.faulted) {
       last.message.back() = '\0';
+      if (last.own_error != absl::StatusCode::kOk) return {last.own_error, last.message.data()};
       return KernelFailure(last.failure, last.message.data());
     }
     // Nothing in the sandbox sends this signal, so an operator or the system did.
@@ -209,9 +222,11 @@ class CpuSandbox final : public Sandbox {
 
   void DropChild() {
     child_.reset();
+    std::erase(site_.with_children, this);
     for (Assignment& slot : slots_) slot.loaded = false;
   }
 
+  SandboxSite& site_;
   sandbox::Setup setup_;
   Layout layout_;
   Descriptor file_;
@@ -222,8 +237,8 @@ class CpuSandbox final : public Sandbox {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Sandbox>> OpenCpuSandbox(const Workload& workload,
-                                                        const Target& target) {
+absl::StatusOr<std::unique_ptr<Sandbox>> OpenSandbox(const Workload& workload, const Target& target,
+                                                     SandboxSite& site) {
   Layout layout = LayOut(workload);
   Descriptor file(memfd_create("hone-arguments", MFD_CLOEXEC));
   void* memory = MAP_FAILED;
@@ -233,11 +248,13 @@ absl::StatusOr<std::unique_ptr<Sandbox>> OpenCpuSandbox(const Workload& workload
   if (memory == MAP_FAILED) {
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot map ", layout.file_bytes, " bytes"));
   }
-  const sandbox::Setup setup = {.tensors = static_cast<int32_t>(workload.tensors.size()),
+  const sandbox::Setup setup = {.device = target.device,
+                                .gpu = site.gpu,
+                                .tensors = static_cast<int32_t>(workload.tensors.size()),
                                 .threads = target.threads,
                                 .cache = target.cache};
-  return std::make_unique<CpuSandbox>(setup, std::move(layout), std::move(file),
-                                      static_cast<char*>(memory));
+  return std::make_unique<ParentSandbox>(site, setup, std::move(layout), std::move(file),
+                                         static_cast<char*>(memory));
 }
 
 }  // namespace hone

@@ -12,7 +12,7 @@
 #include "runner_agent/backend.h"
 #include "runner_agent/failure.h"
 
-// What passes between a CPU sandbox and its child. Both are the same binary, so structures travel
+// What passes between a sandbox and its child. Both are the same binary, so structures travel
 // as their bytes. The parent sends a Setup, the Arguments, and then Requests; the child answers
 // each request with a list of seconds, or records a fault in the Control page and exits.
 namespace hone::sandbox {
@@ -23,18 +23,23 @@ inline constexpr std::string_view kChildFlag = "--sandbox-child";
 inline constexpr int kMemoryDescriptor = kChannelDescriptor + 1;
 inline constexpr int64_t kPageBytes = 4096;
 
-enum class Phase : uint8_t { kOurs, kPrepare, kRun };  // Loading counts as preparing.
+enum class Phase : uint8_t { kOurs, kPrepare, kRun };  // Loading a CPU's counts as preparing.
+
+using Message = std::array<char, 512>;
 
 struct Control {
   std::atomic<uint64_t> steps;  // Grows whenever the child gets on.
   std::atomic<Phase> phase;
   std::atomic<bool> faulted;
+  absl::StatusCode own_error;  // OK if the kernel is to blame, for `failure`.
   Failure failure;
-  std::array<char, 512> message;
+  Message message;
 };
 static_assert(sizeof(Control) <= kPageBytes);
 
 struct Setup {
+  Device device;
+  int32_t gpu;  // Its ordinal.
   int32_t tensors;
   int32_t threads;
   CacheMode cache;

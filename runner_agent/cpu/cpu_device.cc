@@ -1,4 +1,4 @@
-#include "runner_agent/cpu/child.h"
+#include "runner_agent/cpu/cpu_device.h"
 
 #include <cpuid.h>
 #include <dlfcn.h>
@@ -8,21 +8,18 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <csignal>
 #include <cstring>
 #include <optional>
 #include <string>
 
-#include "common/base/check.h"
 #include "common/kernel/abi.h"
 #include "common/runtime/runtime.h"
 #include "runner_agent/cpu/confinement.h"
-#include "runner_agent/cpu/protocol.h"
+#include "runner_agent/sandbox/fault.h"
 
 namespace hone::sandbox {
 namespace {
 
-constexpr int64_t kGuardBytes = int64_t{1} << 24;
 constexpr int64_t kLineBytes = 64;
 
 double Now() {
@@ -31,16 +28,11 @@ double Now() {
 
 // Memory on either side of a buffer that lies in the same pages, where no guard page can be.
 struct RedZone {
-  static constexpr char kFill = '\xa5';
-
   char* begin;
   char* end;
 
-  void Fill() const { std::fill(begin, end, kFill); }
-  void Verify() const {
-    if (begin == end || (*begin == kFill && std::equal(begin + 1, end, begin))) return;
-    FailOnAccess(std::find_if(begin, end, [](char byte) { return byte != kFill; }), /*write=*/true);
-  }
+  void Fill() const { std::fill(begin, end, kRedZoneFill); }
+  void Verify() const { VerifyRedZone({begin, end}, begin); }
 };
 
 __attribute__((target("clflushopt"))) void EvictFromCaches(const Region& region) {
@@ -113,48 +105,70 @@ struct MappedSet {
   std::vector<RedZone> red_zones;
 };
 
-char* MapBetweenGuards(int64_t offset, int64_t bytes, int protection) {
-  void* guards = mmap(nullptr, bytes + (2 * kGuardBytes), PROT_NONE,
-                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  HONE_CHECK(guards != MAP_FAILED);
-  void* pages = mmap(static_cast<char*>(guards) + kGuardBytes, bytes, protection,
-                     MAP_SHARED | MAP_FIXED | MAP_POPULATE, kMemoryDescriptor, offset);
-  HONE_CHECK(pages != MAP_FAILED);
-  return static_cast<char*>(pages);
-}
-
-class Child {
+class CpuDevice final : public ChildDevice {
  public:
-  Child()
-      : channel_(ChannelToParent()),
-        setup_(Decode<Setup>(Receive()).front()),
-        arguments_(Decode<Argument>(Receive())),
-        control_(
-            *reinterpret_cast<Control*>(MapBetweenGuards(0, kPageBytes, PROT_READ | PROT_WRITE))) {
+  CpuDevice(const Setup& setup, std::span<const Argument> arguments) : setup_(setup) {
     for (MappedSet& set : sets_) {
       set.for_prepare.resize(setup_.tensors);
       set.for_run.resize(setup_.tensors);
     }
-    for (const Argument& argument : arguments_) Map(argument);
+    for (const Argument& argument : arguments) Map(argument);
     HoneV1ReserveThreads(setup_.threads);
-    Confine(control_);
+    Confine();
   }
 
-  [[noreturn]] void Serve() {
-    std::vector<double> seconds;  // The first answer says that this child is ready.
-    while (channel_.Send(Encode<double>(seconds)).ok()) {
-      seconds = Do(Decode<Request>(Receive()).front());
-    }
-    _exit(0);
+  void Load(Slot slot, Kernel source) override {
+    LoadedKernel& kernel = KernelIn(slot);
+    Enter(Phase::kPrepare);
+    if (kernel.library != nullptr) dlclose(kernel.library);
+    const auto found = [](void* address) {
+      if (address == nullptr) Fail(Failure::kLoad, dlerror());
+      return address;
+    };
+    kernel.library = found(OpenSharedObject(source.code));
+    const auto function = [&](const char* suffix) {
+      return reinterpret_cast<KernelFunction>(
+          found(dlsym(kernel.library, (source.symbol + suffix).c_str())));
+    };
+    kernel.prepare = function("_prepare");
+    kernel.run = function("_run");
+    Enter(Phase::kOurs);
+    kernel.constants.Resize(source.constant_bytes);
+    kernel.scratch.Resize(source.scratch_bytes);
+    kernel.prepared_for.reset();
   }
+
+  double Call(Slot slot, DataSet set, uint8_t poison) override {
+    LoadedKernel& kernel = KernelIn(slot);
+    Select(kernel, set, poison);
+    kernel.scratch.Poison(poison);
+    for (const std::span<char> output : Mapped(set).outputs) {
+      std::memset(output.data(), poison, output.size());
+    }
+    for (const RedZone& zone : Mapped(set).red_zones) zone.Fill();
+    const double seconds = Run(kernel, set, 1);
+    VerifyRedZones(kernel, set);
+    return seconds;
+  }
+
+  std::vector<double> Time(std::span<const Burst> bursts) override {
+    for (const RedZone& zone : Mapped(DataSet::kRandom).red_zones) zone.Fill();
+    for (const Burst& burst : bursts) Select(KernelIn(burst.slot), DataSet::kRandom);
+    std::vector<double> samples;
+    for (const Burst& burst : bursts) {
+      LoadedKernel& kernel = KernelIn(burst.slot);
+      Select(kernel, DataSet::kRandom);
+      WakePool();
+      if (burst.warm_up_seconds > 0) Sample(kernel, burst.warm_up_seconds);
+      samples.push_back(Sample(kernel, burst.seconds));
+      if (&burst == &bursts.back()) VerifyRedZones(kernel, DataSet::kRandom);
+    }
+    return samples;
+  }
+
+  void Rest() override { HoneV1Rest(); }
 
  private:
-  std::string Receive() {
-    absl::StatusOr<std::string> message = channel_.Receive();
-    if (!message.ok()) _exit(0);
-    return *std::move(message);
-  }
-
   void Map(const Argument& argument) {
     const bool output = argument.role == Role::kOutput;
     char* pages = nullptr;
@@ -180,52 +194,8 @@ class Child {
     }
   }
 
-  std::vector<double> Do(const Request& request) {
-    switch (request.kind) {
-      case Request::Kind::kLoad:
-        Load(request);
-        return {};
-      case Request::Kind::kCall:
-        return {Call(KernelIn(request.slot), request.set, request.poison)};
-      case Request::Kind::kTime:
-        return Time(Decode<Burst>(Receive()));
-      case Request::Kind::kRest:
-        HoneV1Rest();
-        return {};
-    }
-    HONE_UNREACHABLE();
-  }
-
   LoadedKernel& KernelIn(Slot slot) { return kernels_[static_cast<size_t>(slot)]; }
   const MappedSet& Mapped(DataSet set) const { return sets_[static_cast<size_t>(set)]; }
-
-  void Enter(Phase phase) {
-    control_.phase = phase;
-    ++control_.steps;
-  }
-
-  void Load(const Request& request) {
-    LoadedKernel& kernel = KernelIn(request.slot);
-    const std::string symbol = Receive();
-    const std::string code = Receive();
-    Enter(Phase::kPrepare);
-    if (kernel.library != nullptr) dlclose(kernel.library);
-    const auto found = [](void* address) {
-      if (address == nullptr) Fail(Failure::kLoad, dlerror());
-      return address;
-    };
-    kernel.library = found(OpenSharedObject(code));
-    const auto function = [&](const char* suffix) {
-      return reinterpret_cast<KernelFunction>(
-          found(dlsym(kernel.library, (symbol + suffix).c_str())));
-    };
-    kernel.prepare = function("_prepare");
-    kernel.run = function("_run");
-    Enter(Phase::kOurs);
-    kernel.constants.Resize(request.constant_bytes);
-    kernel.scratch.Resize(request.scratch_bytes);
-    kernel.prepared_for.reset();
-  }
 
   static KernelCall CallOn(const LoadedKernel& kernel, const std::vector<void*>& tensors) {
     return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), HoneV1ParallelFor};
@@ -273,16 +243,15 @@ class Child {
     return seconds;
   }
 
-  double Call(LoadedKernel& kernel, DataSet set, uint8_t poison) {
-    Select(kernel, set, poison);
-    kernel.scratch.Poison(poison);
-    for (const std::span<char> output : Mapped(set).outputs) {
-      std::memset(output.data(), poison, output.size());
-    }
-    for (const RedZone& zone : Mapped(set).red_zones) zone.Fill();
-    const double seconds = Run(kernel, set, 1);
-    VerifyRedZones(kernel, set);
-    return seconds;
+  // Takes out of the caches what the cache mode wants cold. Returns whether there is any.
+  bool Evict(const LoadedKernel& kernel) const {
+    const Region constants = kernel.constants.region("");
+    if (setup_.cache == CacheMode::kWarm) return false;
+    EvictFromCaches(constants);
+    if (setup_.cache == CacheMode::kModel) return constants.bytes > 0;
+    for (const Region& region : Mapped(DataSet::kRandom).run_regions) EvictFromCaches(region);
+    EvictFromCaches(kernel.scratch.region(""));
+    return true;
   }
 
   // Seconds per call, over about `duration`. Warm calls come in a few growing loops, so that even
@@ -293,10 +262,7 @@ class Child {
     double calls = 0;
     double next = 1;
     while (next >= 1) {
-      if (setup_.cache == CacheMode::kCold) {
-        for (const Region& region : Mapped(DataSet::kRandom).run_regions) EvictFromCaches(region);
-        EvictFromCaches(kernel.constants.region(""));
-        EvictFromCaches(kernel.scratch.region(""));
+      if (Evict(kernel)) {
         WakePool();
         next = 1;
       }
@@ -307,40 +273,17 @@ class Child {
     return seconds / calls;
   }
 
-  std::vector<double> Time(const std::vector<Burst>& bursts) {
-    for (const RedZone& zone : Mapped(DataSet::kRandom).red_zones) zone.Fill();
-    for (const Burst& burst : bursts) Select(KernelIn(burst.slot), DataSet::kRandom);
-    std::vector<double> samples;
-    for (const Burst& burst : bursts) {
-      LoadedKernel& kernel = KernelIn(burst.slot);
-      Select(kernel, DataSet::kRandom);
-      WakePool();
-      if (burst.warm_up_seconds > 0) Sample(kernel, burst.warm_up_seconds);
-      samples.push_back(Sample(kernel, burst.seconds));
-      if (&burst == &bursts.back()) VerifyRedZones(kernel, DataSet::kRandom);
-    }
-    return samples;
-  }
-
-  Channel channel_;
   Setup setup_;
-  std::vector<Argument> arguments_;
-  Control& control_;
   std::array<MappedSet, kDataSets.size()> sets_;
   std::array<LoadedKernel, 2> kernels_;
   std::vector<Region> regions_;
 };
 
 }  // namespace
-}  // namespace hone::sandbox
 
-namespace hone {
-
-void ServeIfSandboxChild(int argc, const char* const* argv) {
-  if (argc != 2 || argv[1] != sandbox::kChildFlag) return;
-  // A signal to the whole process group is for the runner, which lets the trial in hand finish.
-  for (const int stop : {SIGINT, SIGTERM}) HONE_CHECK(std::signal(stop, SIG_IGN) != SIG_ERR);
-  sandbox::Child().Serve();
+std::unique_ptr<ChildDevice> OpenCpuDevice(const Setup& setup,
+                                           std::span<const Argument> arguments) {
+  return std::make_unique<CpuDevice>(setup, arguments);
 }
 
-}  // namespace hone
+}  // namespace hone::sandbox

@@ -1,0 +1,101 @@
+#include "runner_agent/cuda/graph_timer.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "runner_agent/sandbox/fault.h"
+
+namespace hone::sandbox {
+namespace {
+
+// A graph is this long, or half of it, so that the gap between two is a small share of one.
+constexpr double kGraphSeconds = 200e-6;
+constexpr int64_t kMostGraphLaunches = 256;
+
+// Beside a call this long, the wait of an idle GPU for its first graph does not count.
+constexpr double kLongGpuCallSeconds = 2e-3;
+
+// Between two signs of life.
+constexpr double kLongestBatchSeconds = 10e-3;
+
+}  // namespace
+
+GraphTimer::GraphTimer(const CudaSession& session, std::function<void()> queue_call,
+                       int64_t launches, double seconds)
+    : session_(session),
+      queue_call_(std::move(queue_call)),
+      launches_(std::max<int64_t>(launches, 1)),
+      call_seconds_(seconds) {}
+
+GraphTimer::~GraphTimer() {
+  for (const auto& [calls, graph] : graphs_) {
+    session_.Must(session_.driver().GraphExecDestroy(graph), "free a graph");
+  }
+}
+
+int64_t GraphTimer::CallsPerGraph() const {
+  const auto calls = static_cast<int64_t>(kGraphSeconds / call_seconds_);
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(
+      std::max<int64_t>(std::min(calls, kMostGraphLaunches / launches_), 1)));
+}
+
+cu::GraphExec GraphTimer::GraphOf(int64_t calls) {
+  cu::GraphExec& executable = graphs_[calls];
+  if (executable != nullptr) return executable;
+  const cu::Driver& driver = session_.driver();
+  const auto must = [&](cu::Result result) { session_.Must(result, "make a graph"); };
+  must(driver.StreamBeginCapture(session_.stream(), cu::kThreadLocalCapture));
+  for (int64_t call = 0; call < calls; ++call) queue_call_();
+  cu::Graph graph = nullptr;
+  must(driver.StreamEndCapture(session_.stream(), &graph));
+  must(driver.GraphInstantiateWithFlags(&executable, graph, 0));
+  must(driver.GraphDestroy(graph));
+  // The first launch also carries it to the GPU.
+  if (call_seconds_ < kLongGpuCallSeconds) session_.Time([&] { Launch(executable); });
+  return executable;
+}
+
+void GraphTimer::Launch(cu::GraphExec graph) const {
+  session_.Must(session_.driver().GraphLaunch(graph, session_.stream()), "launch a graph");
+}
+
+double GraphTimer::Warm(double warm_up_seconds, double seconds) {
+  if (warm_up_seconds > kGraphSeconds) Warm(0, warm_up_seconds);
+  double spent = 0;
+  double calls = 0;
+  while (calls == 0 || spent < 0.75 * seconds) {
+    const int64_t per_graph = CallsPerGraph();
+    const cu::GraphExec graph = GraphOf(per_graph);
+    const double wanted = std::min(seconds - spent, kLongestBatchSeconds) / call_seconds_;
+    const double graphs = std::max(std::ceil(wanted / static_cast<double>(per_graph)), 1.0);
+    // It warms the caches, and keeps the GPU busy while the rest is queued.
+    if (call_seconds_ < kLongGpuCallSeconds) Launch(graph);
+    const double batch = session_.Time([&] {
+      for (int i = 0; i < graphs; ++i) Launch(graph);
+    });
+    const double batch_calls = graphs * static_cast<double>(per_graph);
+    call_seconds_ = batch / batch_calls;
+    if (CallsPerGraph() > 2 * per_graph) continue;  // The graphs were too short to go by.
+    spent += batch;
+    calls += batch_calls;
+  }
+  return spent / calls;
+}
+
+double GraphTimer::Flushed(absl::FunctionRef<void()> flush, double seconds) {
+  const cu::GraphExec graph = GraphOf(1);
+  const absl::Time end = absl::Now() + absl::Seconds(seconds);
+  double spent = 0;
+  double calls = 0;
+  do {
+    flush();
+    spent += session_.Time([&] { Launch(graph); });
+    ++calls;
+  } while (absl::Now() < end);
+  return spent / calls;
+}
+
+}  // namespace hone::sandbox

@@ -1,0 +1,74 @@
+#include "runner_agent/cuda/nvml.h"
+
+#include <dlfcn.h>
+
+namespace hone {
+namespace {
+
+// The part of nvml.h that is used here.
+constexpr int kNvmlSuccess = 0;
+constexpr int kInsufficientSize = 7;
+constexpr int kFunctionNotFound = 13;
+constexpr int kMultiprocessorClock = 1;
+constexpr uint64_t kPowerCap = 0x4;
+// The hardware's slowdown, the software's and the hardware's for heat, and the power brake.
+constexpr uint64_t kSlowdowns = 0x8 | 0x20 | 0x40 | 0x80;
+
+struct NvmlMemory {
+  uint64_t total;
+  uint64_t free;
+  uint64_t used;
+};
+
+}  // namespace
+
+template <typename... Arguments>
+int Nvml::Call(const char* symbol, Arguments... arguments) const {
+  void* function = library_ != nullptr ? dlsym(library_, symbol) : nullptr;
+  if (function == nullptr) return kFunctionNotFound;
+  return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
+}
+
+Nvml::Nvml(const std::string& bus_id) : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW)) {
+  if (Call("nvmlInit_v2") != kNvmlSuccess ||
+      Call("nvmlDeviceGetHandleByPciBusId_v2", bus_id.c_str(), &device_) != kNvmlSuccess) {
+    library_ = nullptr;
+    device_ = nullptr;
+  }
+}
+
+std::string Nvml::DriverRelease() const {
+  char release[80] = {};
+  Call("nvmlSystemGetDriverVersion", release, unsigned{sizeof(release)});
+  return release;
+}
+
+std::optional<int64_t> Nvml::FreeBytes() const {
+  NvmlMemory memory = {};
+  if (Call("nvmlDeviceGetMemoryInfo", device_, &memory) != kNvmlSuccess) return std::nullopt;
+  return memory.free;
+}
+
+Nvml::State Nvml::Read() const {
+  State state;
+  Call("nvmlDeviceGetClockInfo", device_, kMultiprocessorClock, &state.megahertz);
+
+  uint64_t reasons = 0;
+  // It was renamed in release 535.
+  if (Call("nvmlDeviceGetCurrentClocksEventReasons", device_, &reasons) == kFunctionNotFound) {
+    Call("nvmlDeviceGetCurrentClocksThrottleReasons", device_, &reasons);
+  }
+  state.power_capped = (reasons & kPowerCap) != 0;
+  state.slowed = (reasons & kSlowdowns) != 0;
+
+  // Only their number is of use: in a container, their ids are not the ones that it sees.
+  unsigned processes = 0;
+  void* no_list = nullptr;
+  if (Call("nvmlDeviceGetComputeRunningProcesses_v3", device_, &processes, no_list) ==
+      kInsufficientSize) {
+    state.processes = processes;
+  }
+  return state;
+}
+
+}  // namespace hone

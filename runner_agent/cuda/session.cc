@@ -1,0 +1,87 @@
+#include "runner_agent/cuda/session.h"
+
+#include <algorithm>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/strings/str_cat.h"
+#include "runner_agent/sandbox/fault.h"
+
+namespace hone::sandbox {
+namespace {
+
+template <typename T>
+T OrGiveUp(absl::StatusOr<T> value) {
+  if (value.ok()) return *std::move(value);
+  GiveUp(absl::StatusCode::kUnavailable, std::string(value.status().message()).c_str());
+}
+
+struct KernelFault {
+  Failure failure;
+  const char* deed;
+};
+
+std::optional<KernelFault> FaultOf(cu::Result result) {
+  switch (result) {
+    case cu::Result::kIllegalAddress:
+      return {{Failure::kOutOfBounds, "went outside its buffers, or wrote to a read-only one"}};
+    case cu::Result::kMisalignedAddress:
+      return {{Failure::kCrash, "made a misaligned access"}};
+    case cu::Result::kLaunchTimeout:
+      return {{Failure::kTimeout, "ran for longer than a GPU with a display allows"}};
+    case cu::Result::kAssert:
+    case cu::Result::kHardwareStackError:
+    case cu::Result::kIllegalInstruction:
+    case cu::Result::kInvalidAddressSpace:
+    case cu::Result::kInvalidPc:
+    case cu::Result::kLaunchFailed:
+      return {{Failure::kCrash, "crashed"}};
+    default:
+      return std::nullopt;
+  }
+}
+
+}  // namespace
+
+CudaSession::CudaSession(int ordinal)
+    : driver_(OrGiveUp(CudaDriver())), gpu_(OrGiveUp(FindLocalGpu(ordinal))) {
+  cu::Context context = nullptr;
+  Must(driver_->DevicePrimaryCtxRetain(&context, gpu_.device), "make a CUDA context");
+  Must(driver_->CtxPushCurrent(context), "use the CUDA context");
+  Must(driver_->StreamCreate(&stream_, cu::kNonBlockingStream), "make a stream");
+  for (cu::Event* event : {&start_, &end_}) Must(driver_->EventCreate(event, 0), "make an event");
+}
+
+void CudaSession::Must(cu::Result result, const char* doing) const {
+  Complaint complaint;
+  if (driver_->Check(result, doing, complaint)) return;
+  const std::optional<KernelFault> fault = FaultOf(result);
+  if (!fault) GiveUp(absl::StatusCode::kUnavailable, complaint.text);
+  const char* name = "";
+  driver_->GetErrorName(result, &name);
+  Fail(fault->failure, absl::StrCat("the kernel ", fault->deed, " (", name, ")").c_str());
+}
+
+void CudaSession::MustForKernel(cu::Result result, const char* doing) const {
+  Complaint complaint;
+  if (FaultOf(result) || driver_->Check(result, doing, complaint)) return Must(result, doing);
+  Fail(result == cu::Result::kOutOfMemory ? Failure::kOutOfMemory : Failure::kLoad, complaint.text);
+}
+
+void CudaSession::Wait() const { Must(driver_->StreamSynchronize(stream_), "wait for the GPU"); }
+
+double CudaSession::Time(absl::FunctionRef<void()> queue) const {
+  constexpr double kLeastSeconds = 1e-7;  // Below the events' resolution. Times are divided by.
+  Enter(Phase::kRun);
+  Must(driver_->EventRecord(start_, stream_), "record an event");
+  queue();
+  Must(driver_->EventRecord(end_, stream_), "record an event");
+  Must(driver_->EventSynchronize(end_), "wait for the GPU");
+  Enter(Phase::kOurs);
+  float milliseconds = 0;
+  Must(driver_->EventElapsedTime(&milliseconds, start_, end_), "read an event");
+  return std::max(1e-3 * milliseconds, kLeastSeconds);
+}
+
+}  // namespace hone::sandbox

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <limits>
+#include <memory>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "runner_agent/backend.h"
+
+namespace hone {
+
+// What the sandboxes of one device share. It outlives them, and one of them works at a time.
+struct SandboxSite {
+  using Samples = absl::StatusOr<std::vector<double>>;
+
+  int gpu = 0;  // Its ordinal, for a CUDA target.
+  // To make room for another child, the oldest is ended. It starts again when it is needed.
+  size_t most_children = std::numeric_limits<size_t>::max();
+  // Every timing goes through this, which may take it more than once.
+  std::function<Samples(absl::FunctionRef<Samples()>)> time = [](auto take) { return take(); };
+
+  std::vector<Sandbox*> with_children;  // The sandboxes keep this, the oldest first.
+};
+
+// A sandbox whose kernels run in a confined child process, on arguments in shared memory. The child
+// lasts from kernel to kernel and is replaced after a fault.
+absl::StatusOr<std::unique_ptr<Sandbox>> OpenSandbox(const Workload& workload, const Target& target,
+                                                     SandboxSite& site);
+
+}  // namespace hone

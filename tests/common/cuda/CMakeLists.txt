@@ -1,0 +1,5 @@
+find_path(HONE_CUDA_INCLUDE_DIR cudaTypedefs.h PATHS /usr/local/cuda/include)
+if(HONE_CUDA_INCLUDE_DIR)
+  hone_test(declarations_test SOURCES declarations_test.cc)
+  target_include_directories(declarations_test SYSTEM PRIVATE ${HONE_CUDA_INCLUDE_DIR})
+endif()
