@@ -149,7 +149,8 @@ absl::Status LibraryCall::Run(std::string_view shared_object, const std::string&
   HONE_ASSIGN_OR_RETURN(void* library, Load(shared_object));
   HONE_ASSIGN_OR_RETURN(auto* create,
                         Find<void*(const void* const*)>(library, name + "_create_from"));
-  HONE_ASSIGN_OR_RETURN(auto* run, Find<int(void*, void* const*, double*)>(library, name + "_time_layers"));
+  HONE_ASSIGN_OR_RETURN(auto* run,
+                        Find<int(void*, void* const*, double*)>(library, name + "_time_layers"));
   HONE_ASSIGN_OR_RETURN(auto* destroy, Find<void(void*)>(library, name + "_destroy"));
   HONE_ASSIGN_OR_RETURN(auto* error, Find<const char*()>(library, name + "_error"));
 

@@ -95,12 +95,11 @@ class EntryWriter {
       const Tensor& tensor = program_.tensors[id];
       arguments.push_back(Record({Text(tensor.name), Word(tensor.bytes()), Word(0)}));
     }
-    return Global(Record({WriteError(), Text(name_), Word(threads),
-                          Word(program_.TakesDevicePointers() ? 1 : 0), Memory(host_), Gpu(),
-                          Features(), Kernels(), Calls(), PrepareOrder(), List(constants),
-                          List(arguments),
-                          Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
-                          Text(program_.weights_key.value_or("")), Word(file_bytes)}));
+    return Global(Record(
+        {WriteError(), Text(name_), Word(threads), Word(program_.TakesDevicePointers() ? 1 : 0),
+         Memory(host_), Gpu(), Features(), Kernels(), Calls(), PrepareOrder(), List(constants),
+         List(arguments), Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
+         Text(program_.weights_key.value_or("")), Word(file_bytes)}));
   }
 
   // Returns the function that gives this thread's Complaint, whose address is that of its text.
@@ -141,9 +140,9 @@ class EntryWriter {
   Constant* Features() {
     Constants features;
     for (const CpuFeature& feature : CpuFeatures()) {
-      const auto needing = std::ranges::find_if(program_.kernels, [&](const Program::Kernel& kernel) {
-        return kernel.target.Has(feature.name);
-      });
+      const auto needing = std::ranges::find_if(
+          program_.kernels,
+          [&](const Program::Kernel& kernel) { return kernel.target.Has(feature.name); });
       if (needing == program_.kernels.end()) continue;
       features.push_back(
           Record({Word(feature.leaf), Word(feature.subleaf), Word(static_cast<int>(feature.word)),
@@ -182,11 +181,10 @@ class EntryWriter {
         bindings.push_back(id ? Bind(*id, device) : Binding({}));
       }
       const MemoryPlan& memory = MemoryOn(device);
-      calls.push_back(Record({Text(call.layer), Word(call.kernel),
-                              Word(memory.constant_offsets[step]),
-                              Word(memory.scratch_offsets[step]), List(bindings),
-                              CopiesFrom(Device::kCpu, copies[step].before),
-                              CopiesFrom(device, copies[step].after)}));
+      calls.push_back(Record(
+          {Text(call.layer), Word(call.kernel), Word(memory.constant_offsets[step]),
+           Word(memory.scratch_offsets[step]), List(bindings),
+           CopiesFrom(Device::kCpu, copies[step].before), CopiesFrom(device, copies[step].after)}));
     }
     return List(calls);
   }

@@ -67,7 +67,8 @@ constexpr char kBindsContext[] = R"(
  * The handle belongs to the current CUDA context, or if there is none to the first GPU's primary
  * one.)";
 constexpr char kOnHost[] =
-    "Tensors are dense, row-major and aligned to their element; an output overlaps no other tensor.";
+    "Tensors are dense, row-major and aligned to their element; an output overlaps no other "
+    "tensor.";
 constexpr char kOnGpu[] =
     R"(Tensors are in the GPU's memory, dense, row-major and aligned to 16 bytes; an output overlaps no
  * other tensor. It queues its work on `stream`, a CUstream or cudaStream_t that may be NULL or under
@@ -83,7 +84,8 @@ constexpr char kTakenWords[] =
     " noexcept noreturn not not_eq nullptr operator or or_eq private protected public register"
     " reinterpret_cast requires restrict return short signed sizeof static static_assert "
     "static_cast"
-    " stderr stdin stdout stream struct switch template this thread_local throw true try typedef typeid"
+    " stderr stdin stdout stream struct switch template this thread_local throw true try typedef "
+    "typeid"
     " typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor "
     "xor_eq ";
 
@@ -159,15 +161,15 @@ std::string LibraryHeader(const Program& program, std::string_view name, std::st
   const bool file = program.weights_key.has_value();
   const bool on_gpu = program.TakesDevicePointers();
   return absl::StrReplaceAll(
-      kHeader, {{"$NAME", std::string(name)},
-                {"$SUMMARY", Summary(program, notes)},
-                {"$CREATING", file ? "Reads and packs the weights" : "Copies and packs the constants"},
-                {"$CONTEXT", program.Uses(Device::kCuda) ? kBindsContext : ""},
-                {"$CONSTANTS", file ? "const char* weights_path"
-                                    : Parameters(program, program.Constants())},
-                {"$RUNNING", on_gpu ? kOnGpu : kOnHost},
-                {"$ARGUMENTS", Parameters(program, program.Arguments())},
-                {"$STREAM", on_gpu ? ", void* stream" : ""}});
+      kHeader,
+      {{"$NAME", std::string(name)},
+       {"$SUMMARY", Summary(program, notes)},
+       {"$CREATING", file ? "Reads and packs the weights" : "Copies and packs the constants"},
+       {"$CONTEXT", program.Uses(Device::kCuda) ? kBindsContext : ""},
+       {"$CONSTANTS", file ? "const char* weights_path" : Parameters(program, program.Constants())},
+       {"$RUNNING", on_gpu ? kOnGpu : kOnHost},
+       {"$ARGUMENTS", Parameters(program, program.Arguments())},
+       {"$STREAM", on_gpu ? ", void* stream" : ""}});
 }
 
 }  // namespace hone

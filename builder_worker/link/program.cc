@@ -64,8 +64,8 @@ std::vector<TensorId> Program::Arguments() const {
 
 Program ProgramOf(const Workload& workload, const Target& target, KernelObject kernel) {
   Program program = {.kernels = {{std::move(kernel), target}}};
-  Program::Call& call = program.calls.emplace_back(
-      Program::Call{.kernel = 0, .layer = workload.tensors.back().name});
+  Program::Call& call =
+      program.calls.emplace_back(Program::Call{.kernel = 0, .layer = workload.tensors.back().name});
   for (const Tensor& tensor : workload.tensors) {
     call.tensors.emplace_back();
     if (tensor.role == Role::kIntermediate) continue;

@@ -13,10 +13,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/workload/parse.h"
-#include "runner_agent/sandbox/child.h"
 #include "runner_agent/cpu/cpu_backend.h"
 #include "runner_agent/cpu/host_memory.h"
 #include "runner_agent/failure.h"
+#include "runner_agent/sandbox/child.h"
 #include "tests/support/status_matchers.h"
 
 namespace hone {

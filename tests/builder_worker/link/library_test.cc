@@ -1,21 +1,19 @@
 #include "builder_worker/link/library.h"
 
-#include <dlfcn.h>
-
 #include <filesystem>
-#include <fstream>
+#include <map>
 #include <random>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "builder_worker/link/header.h"
 #include "builder_worker/link/link.h"
 #include "common/kernel/abi.h"
 #include "common/kernel/write.h"
-#include "common/schedule/template.h"
 #include "common/target/x86.h"
 #include "common/workload/interpreter.h"
 #include "common/workload/parse.h"
-#include "tests/support/status_matchers.h"
+#include "tests/builder_worker/link/fixture.h"
 
 namespace hone {
 namespace {
@@ -34,51 +32,10 @@ Target TwoThreads() {
   return target;
 }
 
-KernelObject Compile(const Workload& workload, const std::string& steps, const Target& target) {
-  const Template fixed = Must(Template::Parse(steps, workload, target));
-  return Must(CompileKernel(workload, Must(fixed.Instantiate({})), target));
-}
-
 Program ScaleProgram(const Target& target = TwoThreads()) {
   const Workload workload = Must(ParseWorkload(kScale));
   return ProgramOf(workload, target, Compile(workload, "Y: parallel i", target));
 }
-
-class LibraryTest : public testing::Test {
- protected:
-  LibraryTest() { HONE_CHECK(mkdtemp(folder_.data()) != nullptr); }
-  ~LibraryTest() override { std::filesystem::remove_all(folder_); }
-
-  void Write(const std::string& file, const std::string& bytes) {
-    std::ofstream(folder_ + "/" + file) << bytes;
-  }
-
-  void Build(const Program& program, const std::string& name, std::string_view notes = {}) {
-    const Library library = Must(BuildLibrary(program, name, notes));
-    Write("lib" + name + ".so", library.shared_object);
-    Write("lib" + name + ".a", library.archive);
-    Write(name + ".h", library.header);
-  }
-
-  // Runs a command in the folder. $CC and $CXX are strict, and $SOURCES is this file's folder.
-  bool Shell(const std::string& command) {
-    const std::string line = absl::StrCat(
-        "cd '", folder_,
-        "' && W='-I. -Wall -Wextra -Werror' && CC=\"" HONE_CC " $W\" && CXX=\"" HONE_CXX
-        " $W\" && SOURCES='" HONE_SOURCE_DIR "/tests/builder_worker/link' && ",
-        command);
-    return std::system(line.c_str()) == 0;
-  }
-
-  template <typename Signature>
-  Signature* Function(const std::string& name, const char* suffix) {
-    void* library = dlopen((folder_ + "/lib" + name + ".so").c_str(), RTLD_NOW);
-    if (library == nullptr) CheckFailed(__FILE__, __LINE__, dlerror());
-    return reinterpret_cast<Signature*>(dlsym(library, (name + suffix).c_str()));
-  }
-
-  std::string folder_ = testing::TempDir() + "hone-library-XXXXXX";
-};
 
 TEST_F(LibraryTest, TwoLibrariesOfOneKernelLinkIntoAProgramInEveryWay) {
   Build(ScaleProgram(), "first");
@@ -315,6 +272,76 @@ TEST(MemoryPlanTest, NoCallOverwritesWhatALaterOneReads) {
                   std::string(bytes[id], static_cast<char>('a' + id)));
       }
     }
+  }
+}
+
+// Runs a program on paper: each place in memory holds the tensor that was last put there.
+class PaperRun {
+ public:
+  explicit PaperRun(const Program& program) : program_(program) {
+    for (const Device device : {Device::kCpu, Device::kCuda}) {
+      plans_[device] = PlanMemory(program, device);
+      arenas_[device].assign(plans_[device].arena_bytes, '-');
+    }
+  }
+
+  void Put(TensorId id, Device device) {
+    const int64_t bytes = program_.tensors[id].bytes();
+    if (const std::optional<int64_t> offset = plans_[device].tensor_offsets[id]) {
+      arenas_[device].replace(*offset, bytes, bytes, static_cast<char>('a' + id));
+    } else if (device == Device::kCpu) {
+      with_caller_.insert(id);
+    }
+  }
+
+  bool Holds(TensorId id, Device device) {
+    const int64_t bytes = program_.tensors[id].bytes();
+    const std::optional<int64_t> offset = plans_[device].tensor_offsets[id];
+    if (!offset) return device == Device::kCpu && with_caller_.contains(id);
+    return arenas_[device].substr(*offset, bytes) ==
+           std::string(bytes, static_cast<char>('a' + id));
+  }
+
+  void Copy(const std::vector<TensorId>& ids, Device from) {
+    for (const TensorId id : ids) {
+      EXPECT_TRUE(Holds(id, from));
+      Put(id, from == Device::kCpu ? Device::kCuda : Device::kCpu);
+    }
+  }
+
+ private:
+  const Program& program_;
+  std::map<Device, MemoryPlan> plans_;
+  std::map<Device, std::string> arenas_;
+  std::set<TensorId> with_caller_;
+};
+
+TEST(MemoryPlanTest, OnTwoDevicesEveryCallFindsItsInputsAndTheCallerItsOutputs) {
+  constexpr int kInputs = 2;
+  constexpr int kTensors = 14;
+  std::mt19937 seeded(1);
+  const auto below = [&](int end) { return static_cast<int>(seeded() % end); };
+  for (int round = 0; round < 200; ++round) {
+    Program program = {.kernels = {{}, {.target = {.device = Device::kCuda}}}};
+    for (int i = 0; i < kTensors; ++i) {
+      const Role computed = below(4) == 0 ? Role::kOutput : Role::kIntermediate;
+      program.tensors.push_back({.role = i < kInputs ? Role::kInput : computed,
+                                 .type = Type::kU8,
+                                 .shape = {1 + below(600)}});
+      if (i >= kInputs) program.calls.push_back({below(2), {below(i), i - 1, i}});
+    }
+    const std::vector<Copies> copies = PlanCopies(program);
+    PaperRun run(program);
+    for (int i = 0; i < kInputs; ++i) run.Put(i, Device::kCpu);
+    for (size_t step = 0; step < program.calls.size(); ++step) {
+      const Program::Call& call = program.calls[step];
+      const Device device = program.DeviceOf(call);
+      run.Copy(copies[step].before, Device::kCpu);
+      run.Put(*call.tensors.back(), device);
+      for (const std::optional<TensorId>& id : call.tensors) ASSERT_TRUE(run.Holds(*id, device));
+      run.Copy(copies[step].after, device);
+    }
+    for (const TensorId id : program.Arguments()) ASSERT_TRUE(run.Holds(id, Device::kCpu));
   }
 }
 
