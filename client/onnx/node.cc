@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "client/onnx/stages.h"
-#include "common/workload/parse.h"
 
 namespace hone::importer {
 
@@ -43,8 +42,7 @@ const Value& Node::Wide(int input, int least_rank) {
 std::vector<Scalar> Node::Known(int input) {
   const Value& value = In(input);
   Support(value.known(), "input $0 must be a constant, or follow from shapes alone", input);
-  Require(value.elements() <= kMaxModelStages, "input $0 is a list of $1 numbers", input,
-          value.elements());
+  program.CountEntries(value.elements());
   std::vector<Scalar> elements(value.elements());
   for (int64_t i = 0; i < std::ssize(elements); ++i) elements[i] = value.Element(i);
   return elements;

@@ -13,6 +13,14 @@
 
 namespace hone::importer {
 
+// How DequantizeLinear made floats of 8-bit integers.
+struct Dequantisation {
+  const Value* integers;
+  const Value* scale;
+  const Value* zero;  // Null for 0.
+  int axis;           // That the scale and the zero point run along, or -1 for single numbers.
+};
+
 // What a name in the graph stands for.
 struct Operand {
   const Value* value = nullptr;  // Null for one that is left out, or whose shape is unknown.
@@ -21,6 +29,8 @@ struct Operand {
   // Where it is a quotient by one number, for a reader that can do with a product instead.
   const Value* dividend = nullptr;
   double divisor = 1;
+
+  std::optional<Dequantisation> dequantised;
 };
 
 // A node as its operator sees it. It notes what the operator looks at, so that a node with an

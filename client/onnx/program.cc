@@ -275,6 +275,11 @@ const Value& Program::Fold(const Workload& workload, const std::vector<int>& sou
   return value;
 }
 
+void Program::CountEntries(int64_t entries) {
+  entries_ += entries;
+  Require(entries_ <= 1 << 23, "the model's lists and tables are past the limit of 2^23 entries");
+}
+
 const Value& Program::AddOutput(const Value& value, const std::string& label) {
   Support(value.elements() > 0, "its shape $0 has no elements", Show(value.shape));
   if (value.role == Role::kIntermediate && value.id > last_output_) {

@@ -81,6 +81,10 @@ class Program {
   const Value& Reduce(Op reduction, const Shape& shape, const Terms& terms,
                       const std::string& body);
 
+  // Counts the entries of a list or a table that an operator goes through, and refuses a model that
+  // has far too many in all.
+  void CountEntries(int64_t entries);
+
   // Outputs are stages in the order of these calls, so one that is not gets a copy.
   const Value& AddOutput(const Value& value, const std::string& label);
   // Keeps a stage in the workload, as a further output.
@@ -104,6 +108,7 @@ class Program {
   int last_output_ = -1;
   int stages_ = 0;
   size_t text_bytes_ = 0;
+  int64_t entries_ = 0;
   double folded_work_ = 0;
 };
 

@@ -123,8 +123,11 @@ const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int ax
 std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent) {
   Require(IsInteger(indices.type), "its indices are not integers");
   if (indices.elements() == 0) return "0";
-  bool negative = !indices.known();
-  for (int64_t i = 0; indices.known() && i < (indices.uniform ? 1 : indices.elements()); ++i) {
+  constexpr int64_t kMostChecked = 4096;
+  const int64_t distinct = indices.uniform ? 1 : indices.elements();
+  const bool checked = indices.known() && distinct <= kMostChecked;
+  bool negative = !checked;
+  for (int64_t i = 0; checked && i < distinct; ++i) {
     const int64_t index = indices.Element(i).integer;
     Require(-extent <= index && index < extent, "the index $0 is out of range for an axis of $1",
             index, extent);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -49,9 +50,15 @@ struct Product {
 // NumPy's matmul.
 Product MatrixProduct(const Value& left, const Value& right);
 
-// With the strides, padding, dilations and groups that the node's attributes give.
 class Node;
+
+// With the strides, padding, dilations and groups that the node's attributes give.
 Product Convolution(Node& node, const Value& x, const Value& filter, const std::string& fill);
+
+// The sum of the product that `form` makes of a node's first two inputs, and of the text to pad the
+// first with. Where DequantizeLinear made both, it multiplies their integers instead.
+using ProductForm = std::function<Product(const Value&, const Value&, const std::string& fill)>;
+const Value& MultiplyInputs(Node& node, const ProductForm& form);
 
 // The text that reads a vector, or a single number, along `axis` of a stage of this shape.
 std::string Along(const Value& vector, int axis, const Shape& stage);

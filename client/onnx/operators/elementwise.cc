@@ -58,6 +58,7 @@ constexpr Formula kArithmetic[] = {
     {"Softplus", "max($0, 0) + log(1 + exp(-abs($0)))"},
     {"Softsign", "$0 / (1 + abs($0))"},
     {"Sqrt", "sqrt($0)"},
+    {"SwiGLU", "$0 / (1 + exp(-$0 * $alpha)) * $1", {{"alpha", 1}}},
     {"Swish", "$0 / (1 + exp(-$0 * $alpha))", {{"alpha", 1}}},
     {"Tan", "sin($0) / cos($0)"},
     {"Tanh", "tanh($0)"},
@@ -135,10 +136,13 @@ void Mod(Node& node) {
   if (!IsFloat(node.In(0).type)) {
     return node.Set(Apply(node, cut ? absl::StrCat("$0 - $1 * ", kCutQuotient) : "$0 % $1"));
   }
-  Support(cut, "hone lacks fmod=0 on floats");
-  node.Set(Apply(node,
+  const Value& rest = Apply(node,
                  "$0 if abs($0) < abs($1) else (-1 if $0 < 0 else 1) * "
-                 "$T(abs(f64($0)) - abs(f64($1)) * floor(abs(f64($0) / f64($1))))"));
+                 "$T(abs(f64($0)) - abs(f64($1)) * floor(abs(f64($0) / f64($1))))");
+  if (cut) return node.Set(rest);
+  node.Set(node.program.Compute(
+      rest.shape, absl::Substitute("abs($0) * (-1 if $1 < 0 else 1) if $0 == 0 else $0 if ($0 < 0) == ($1 < 0) else $0 + $1",
+                                   rest(), node.In(1).In(rest.shape))));
 }
 
 // GELU, where it is spelled out, divides by the root of 2 just before this.

@@ -15,9 +15,13 @@ std::string Scaled(const std::string& text, double factor, Type type) {
   return Cast(type, (IsFloat(type) ? text : Cast(Type::kF64, text)) + " * " + Number(factor));
 }
 
-void Gemm(Node& node) {
-  const Value& a = node.In(0);
-  const Value& b = node.In(1);
+void MatMul(Node& node) {
+  node.Set(MultiplyInputs(node, [](const Value& a, const Value& b, const std::string& /*fill*/) {
+    return MatrixProduct(a, b);
+  }));
+}
+
+Product GemmProduct(Node& node, const Value& a, const Value& b, const std::string& /*fill*/) {
   const int a_rows = node.Int("transA", 0) != 0 ? 1 : 0;
   const int b_columns = node.Int("transB", 0) != 0 ? 0 : 1;
   Require(a.rank() == 2 && b.rank() == 2 && a.shape[1 - a_rows] == b.shape[1 - b_columns],
@@ -26,12 +30,17 @@ void Gemm(Node& node) {
   product.left_at = product.right_at = Indices(2, product.terms.Add(a.shape[1 - a_rows]));
   product.left_at[a_rows] = OwnAxes(2)[0];
   product.right_at[b_columns] = OwnAxes(2)[1];
-  std::string text = Scaled(product.Sum(node.program)(), node.Real("alpha", 1), a.type);
+  return product;
+}
+
+void Gemm(Node& node) {
+  const Value& sum = MultiplyInputs(node, std::bind_front(GemmProduct, std::ref(node)));
+  std::string text = Scaled(sum(), node.Real("alpha", 1), sum.type);
   const double beta = node.Real("beta", 1);
   if (node.Has(2) && beta != 0) {
-    text += " + " + Scaled(node.program.AsWeights(node.In(2)).In(product.shape), beta, a.type);
+    text += " + " + Scaled(node.program.AsWeights(node.In(2)).In(sum.shape), beta, sum.type);
   }
-  node.Set(node.program.Compute(product.shape, text));
+  node.Set(node.program.Compute(sum.shape, text));
 }
 
 // A tensor, and the equation's axis for each of its own.
@@ -101,7 +110,7 @@ OperatorTable ProductOperators() {
       {"Einsum", EinsumOperator},
       {"Gemm", Gemm},
       {"MatMul",
-       [](Node& node) { node.Set(MatrixProduct(node.In(0), node.In(1)).Sum(node.program)); }},
+       MatMul},
   };
 }
 

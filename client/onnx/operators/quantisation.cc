@@ -52,24 +52,27 @@ void QuantizeLinear(Node& node) {
   Type type = wanted.code == 0 ? Type::kU8 : wanted.Supported();
   if (node.Has(2)) type = node.In(2).type;
   const Type division = precision.code == 0 ? scale.type : precision.Supported();
-  const std::string quotient =
-      Cast(division, x()) + " / " + Cast(division, ReadParameter(node, scale));
+  const Value& quotient = node.program.Compute(x.shape, Cast(division, x()) + " / " + Cast(division, ReadParameter(node, scale)));
   const Value* zero = ZeroPoint(node, 2);
-  node.Set(
-      node.program.Compute(x.shape, Quantised(type, Cast(Type::kF32, Cast(division, quotient)),
-                                              zero == nullptr ? "" : ReadParameter(node, *zero))));
+  node.Set(node.program.Compute(x.shape, Quantised(type, Cast(Type::kF32, quotient()),
+                                                   zero == nullptr ? "" : ReadParameter(node, *zero))));
 }
 
 void DequantizeLinear(Node& node) {
   const Value& x = node.In(0);
   const Value& scale = node.program.AsWeights(node.In(1), kScaleRange);
+  const Value* zero = ZeroPoint(node, 2);
   const ElementType wanted = {node.Int("output_dtype", 0)};
   std::string text = Cast(Type::kI32, x());
-  if (const Value* zero = ZeroPoint(node, 2))
-    text += " - " + Cast(Type::kI32, ReadParameter(node, *zero));
+  if (zero != nullptr) text += " - " + Cast(Type::kI32, ReadParameter(node, *zero));
   text = Cast(Type::kF32, text) + " * " + Cast(Type::kF32, ReadParameter(node, scale));
-  node.Set(node.program.Compute(x.shape,
-                                Cast(wanted.code == 0 ? scale.type : wanted.Supported(), text)));
+  Operand result = {&node.program.Compute(x.shape, Cast(wanted.code == 0 ? scale.type : wanted.Supported(), text))};
+  const bool alike = zero == nullptr || zero->elements() == scale.elements();
+  if (SizeOf(x.type) == 1 && alike && node.Int("block_size", 0) == 0) {
+    const int axis = scale.elements() == 1 ? -1 : NormalAxis(node.Int("axis", 1), x.rank());
+    result.dequantised = {&x, &scale, zero, axis};
+  }
+  node.Set(result);
 }
 
 void DynamicQuantizeLinear(Node& node) {
@@ -164,6 +167,12 @@ void SetIntegers(Node& node, const QuantisedProduct& quantised) {
   node.Set(node.program.Compute(quantised.product.shape, quantised.Text(node, 2, 3)));
 }
 
+// What tuning draws a factor from, so that it brings a sum of random bytes to about `size`.
+std::string FactorRange(const Product& product, double size) {
+  const double usual = size / (128 * 128 * std::sqrt(static_cast<double>(product.terms.count() + 1)));
+  return Number(usual / 4) + ".." + Number(usual);
+}
+
 // The inputs are each operand with its scale and zero point, the result's two, and maybe a bias.
 void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias) {
   Program& program = node.program;
@@ -174,10 +183,7 @@ void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias
   const Value& factor =
       program.Compute(factors, absl::Substitute("f32($0) * f32($1) / f32($2)", left.In(factors),
                                                 right.In(factors), Along(node.In(6), -1, {})));
-  // About what brings a sum of random bytes back to a byte.
-  const double usual =
-      1 / (128 * std::sqrt(static_cast<double>(quantised.product.terms.count() + 1)));
-  const Value& weights = program.AsWeights(factor, Number(usual / 4) + ".." + Number(usual));
+  const Value& weights = program.AsWeights(factor, FactorRange(quantised.product, 128));
 
   std::string text = quantised.Text(node, 2, 5);
   if (has_bias) text += " + " + Along(program.AsWeights(node.In(8), "-1000..1000"), 1, shape);
@@ -187,7 +193,41 @@ void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias
                        zero == nullptr ? "" : Along(*zero, -1, {}))));
 }
 
+// Null if the right scales run along a reduced axis, or the sum might not fit 32 bits.
+const Value* DequantisedProduct(Program& program, const Dequantisation& left,
+                                const Dequantisation& right, Type type, const ProductForm& form) {
+  constexpr int64_t kMostTerms = 1 << 15;
+  const Product product = form(*left.integers, *right.integers,
+                               left.zero == nullptr ? "0" : Along(*left.zero, -1, {}));
+  if (product.terms.count() > kMostTerms) return nullptr;
+  Shape columns;
+  if (right.axis >= 0) {
+    const Indices own = OwnAxes(product.shape.size());
+    const auto axis = std::ranges::find(own, product.right_at[right.axis]);
+    if (axis == own.end()) return nullptr;
+    columns = Joined(right.scale->shape, Shape(own.end() - axis - 1, 1));
+  }
+  const auto shaped = [&](const Value* parameter, const Shape& shape) {
+    return parameter == nullptr ? nullptr : &Reshaped(program, *parameter, shape);
+  };
+  const Value& factor = program.Compute(
+      columns, absl::Substitute("f32($0) * f32($1)", Along(*left.scale, -1, {}), (*shaped(right.scale, columns))()));
+  const std::string sum = IntegerProduct(program, product, shaped(left.zero, {}), shaped(right.zero, columns));
+  return &program.Compute(
+      product.shape, Cast(type, Cast(Type::kF32, sum) + " * " + program.AsWeights(factor, FactorRange(product, 1)).In(product.shape)));
+}
+
 }  // namespace
+
+const Value& MultiplyInputs(Node& node, const ProductForm& form) {
+  const std::optional<Dequantisation>& left = node.OperandOf(0).dequantised;
+  const std::optional<Dequantisation>& right = node.OperandOf(1).dequantised;
+  if (left && right && left->axis < 0) {
+    const Value* sum = DequantisedProduct(node.program, *left, *right, node.In(0).type, form);
+    if (sum != nullptr) return *sum;
+  }
+  return form(node.In(0), node.In(1), "0").Sum(node.program);
+}
 
 OperatorTable QuantisationOperators() {
   return {

@@ -12,7 +12,8 @@
 namespace hone::importer {
 namespace {
 
-constexpr int64_t kMostTaps = 1 << 20;  // Of all of an axis's results together.
+constexpr int64_t kMostTaps = 1024;
+constexpr double kWidestRegion = 1e6;
 
 struct ResizedAxis {
   int axis;
@@ -52,7 +53,7 @@ class Resizer {
           axis.exact_output == static_cast<double>(axis.input))
         continue;
       Require(axis.input > 0, "it resizes an empty axis");
-      Support(axis.output <= kMostTaps, "an extent of $0 is past the limit of 2^20", axis.output);
+      node_.program.CountEntries(axis.output);
       Shape shape = x->shape;
       shape[axis.axis] = axis.output;
       const std::string text = mode_ == "nearest" ? Nearest(*x, axis) : Interpolated(*x, axis);
@@ -81,7 +82,7 @@ class Resizer {
       for (size_t i = 0; i < axes.size(); ++i) {
         axes[i].crop_begin = region[i];
         axes[i].crop_end = region[axes.size() + i];
-        Require(std::abs(region[i]) + std::abs(axes[i].crop_end) < kMostTaps,
+        Require(std::abs(region[i]) + std::abs(axes[i].crop_end) < kWidestRegion,
                 "its region is too large");
       }
     }
@@ -189,8 +190,8 @@ class Resizer {
                               : 1;
     const auto reach = static_cast<int64_t>(std::ceil((mode_ == "linear" ? 1 : 2) / shrink));
     const int64_t taps = 2 * reach;
-    Support(taps <= 1024 && taps * axis.output <= kMostTaps, "its filter of $0 taps is too large",
-            taps);
+    Support(taps <= kMostTaps, "its filter has $0 taps, and the limit is $1", taps, kMostTaps);
+    node_.program.CountEntries(taps * axis.output);
     Shape elements;
     std::vector<Scalar> weights;
     for (int64_t i = 0; i < axis.output; ++i) {

@@ -124,7 +124,7 @@ void SetWithBias(Node& node, const Value& sum) {
 }
 
 void Conv(Node& node) {
-  SetWithBias(node, Convolution(node, node.In(0), node.In(1), "0").Sum(node.program));
+  SetWithBias(node, MultiplyInputs(node, std::bind_front(Convolution, std::ref(node))));
 }
 
 std::vector<Window> TransposedWindows(Node& node, const Value& x, const Shape& sizes) {
