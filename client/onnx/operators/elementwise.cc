@@ -137,12 +137,14 @@ void Mod(Node& node) {
     return node.Set(Apply(node, cut ? absl::StrCat("$0 - $1 * ", kCutQuotient) : "$0 % $1"));
   }
   const Value& rest = Apply(node,
-                 "$0 if abs($0) < abs($1) else (-1 if $0 < 0 else 1) * "
-                 "$T(abs(f64($0)) - abs(f64($1)) * floor(abs(f64($0) / f64($1))))");
+                            "$0 if abs($0) < abs($1) else (-1 if $0 < 0 else 1) * "
+                            "$T(abs(f64($0)) - abs(f64($1)) * floor(abs(f64($0) / f64($1))))");
   if (cut) return node.Set(rest);
   node.Set(node.program.Compute(
-      rest.shape, absl::Substitute("abs($0) * (-1 if $1 < 0 else 1) if $0 == 0 else $0 if ($0 < 0) == ($1 < 0) else $0 + $1",
-                                   rest(), node.In(1).In(rest.shape))));
+      rest.shape,
+      absl::Substitute(
+          "abs($0) * (-1 if $1 < 0 else 1) if $0 == 0 else $0 if ($0 < 0) == ($1 < 0) else $0 + $1",
+          rest(), node.In(1).In(rest.shape))));
 }
 
 // GELU, where it is spelled out, divides by the root of 2 just before this.

@@ -109,8 +109,7 @@ OperatorTable ProductOperators() {
   return {
       {"Einsum", EinsumOperator},
       {"Gemm", Gemm},
-      {"MatMul",
-       MatMul},
+      {"MatMul", MatMul},
   };
 }
 

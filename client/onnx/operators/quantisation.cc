@@ -52,10 +52,12 @@ void QuantizeLinear(Node& node) {
   Type type = wanted.code == 0 ? Type::kU8 : wanted.Supported();
   if (node.Has(2)) type = node.In(2).type;
   const Type division = precision.code == 0 ? scale.type : precision.Supported();
-  const Value& quotient = node.program.Compute(x.shape, Cast(division, x()) + " / " + Cast(division, ReadParameter(node, scale)));
+  const Value& quotient = node.program.Compute(
+      x.shape, Cast(division, x()) + " / " + Cast(division, ReadParameter(node, scale)));
   const Value* zero = ZeroPoint(node, 2);
-  node.Set(node.program.Compute(x.shape, Quantised(type, Cast(Type::kF32, quotient()),
-                                                   zero == nullptr ? "" : ReadParameter(node, *zero))));
+  node.Set(
+      node.program.Compute(x.shape, Quantised(type, Cast(Type::kF32, quotient()),
+                                              zero == nullptr ? "" : ReadParameter(node, *zero))));
 }
 
 void DequantizeLinear(Node& node) {
@@ -66,7 +68,8 @@ void DequantizeLinear(Node& node) {
   std::string text = Cast(Type::kI32, x());
   if (zero != nullptr) text += " - " + Cast(Type::kI32, ReadParameter(node, *zero));
   text = Cast(Type::kF32, text) + " * " + Cast(Type::kF32, ReadParameter(node, scale));
-  Operand result = {&node.program.Compute(x.shape, Cast(wanted.code == 0 ? scale.type : wanted.Supported(), text))};
+  Operand result = {&node.program.Compute(
+      x.shape, Cast(wanted.code == 0 ? scale.type : wanted.Supported(), text))};
   const bool alike = zero == nullptr || zero->elements() == scale.elements();
   if (SizeOf(x.type) == 1 && alike && node.Int("block_size", 0) == 0) {
     const int axis = scale.elements() == 1 ? -1 : NormalAxis(node.Int("axis", 1), x.rank());
@@ -169,7 +172,8 @@ void SetIntegers(Node& node, const QuantisedProduct& quantised) {
 
 // What tuning draws a factor from, so that it brings a sum of random bytes to about `size`.
 std::string FactorRange(const Product& product, double size) {
-  const double usual = size / (128 * 128 * std::sqrt(static_cast<double>(product.terms.count() + 1)));
+  const double usual =
+      size / (128 * 128 * std::sqrt(static_cast<double>(product.terms.count() + 1)));
   return Number(usual / 4) + ".." + Number(usual);
 }
 
@@ -197,8 +201,8 @@ void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias
 const Value* DequantisedProduct(Program& program, const Dequantisation& left,
                                 const Dequantisation& right, Type type, const ProductForm& form) {
   constexpr int64_t kMostTerms = 1 << 15;
-  const Product product = form(*left.integers, *right.integers,
-                               left.zero == nullptr ? "0" : Along(*left.zero, -1, {}));
+  const Product product =
+      form(*left.integers, *right.integers, left.zero == nullptr ? "0" : Along(*left.zero, -1, {}));
   if (product.terms.count() > kMostTerms) return nullptr;
   Shape columns;
   if (right.axis >= 0) {
@@ -210,11 +214,15 @@ const Value* DequantisedProduct(Program& program, const Dequantisation& left,
   const auto shaped = [&](const Value* parameter, const Shape& shape) {
     return parameter == nullptr ? nullptr : &Reshaped(program, *parameter, shape);
   };
-  const Value& factor = program.Compute(
-      columns, absl::Substitute("f32($0) * f32($1)", Along(*left.scale, -1, {}), (*shaped(right.scale, columns))()));
-  const std::string sum = IntegerProduct(program, product, shaped(left.zero, {}), shaped(right.zero, columns));
+  const Value& factor =
+      program.Compute(columns, absl::Substitute("f32($0) * f32($1)", Along(*left.scale, -1, {}),
+                                                (*shaped(right.scale, columns))()));
+  const std::string sum =
+      IntegerProduct(program, product, shaped(left.zero, {}), shaped(right.zero, columns));
   return &program.Compute(
-      product.shape, Cast(type, Cast(Type::kF32, sum) + " * " + program.AsWeights(factor, FactorRange(product, 1)).In(product.shape)));
+      product.shape,
+      Cast(type, Cast(Type::kF32, sum) + " * " +
+                     program.AsWeights(factor, FactorRange(product, 1)).In(product.shape)));
 }
 
 }  // namespace

@@ -1,0 +1,1 @@
+hone_add_subdirectories()
