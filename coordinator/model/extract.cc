@@ -1,0 +1,159 @@
+#include <algorithm>
+#include <cstdlib>
+#include <functional>
+#include <map>
+#include <numeric>
+#include <string_view>
+
+#include "absl/strings/str_cat.h"
+#include "common/workload/nodes.h"
+#include "common/workload/print.h"
+#include "coordinator/model/passes.h"
+
+namespace hone::model {
+namespace {
+
+// Whether reading `axis` and the next as one would save its readers divisions.
+bool GainsByMerging(const Graph& task, TensorId id, int axis) {
+  const Index merged = Index::Of(axis) * task[id].shape[axis + 1] + Index::Of(axis + 1);
+  int gain = 0;
+  for (const TensorId reader : task[id].readers) {
+    for (const Read& read : task[reader].reads) {
+      if (read.tensor() != id) continue;
+      const std::optional<Index> index = read.At(merged);
+      if (!index) return false;
+      gain += CountDivisions(*read.indices[axis]) + CountDivisions(*read.indices[axis + 1]) -
+              CountDivisions(*index);
+    }
+  }
+  return gain > 0;
+}
+
+// Gives what comes before the task's reductions the shape that it is read in.
+void MergeAxes(Graph& task) {
+  std::vector<bool> after_reduction(task.size());
+  for (TensorId id = 0; id < task.size(); ++id) {
+    after_reduction[id] =
+        task[id].reduces() || std::ranges::any_of(task[id].reads, [&](const Read& read) {
+          return after_reduction[read.tensor()] && !task[read.tensor()].constant;
+        });
+  }
+  for (TensorId id = task.size(); id-- > 0;) {
+    for (int axis = task[id].rank() - 1; axis-- > 0 && !after_reduction[id];) {
+      if (GainsByMerging(task, id, axis)) task.MergeWithNext(id, axis);
+    }
+  }
+}
+
+// Takes a division out of a reduction's inner loops, or out of the way of an epilogue.
+bool SplitAxis(Graph& task, TensorId id) {
+  const Node& node = task[id];
+  for (const Read& read : node.reads) {
+    const Node& source = task[read.tensor()];
+    if (source.constant) continue;
+    if (!node.reduces() && (!source.stage || source.elements() != node.elements())) continue;
+    for (const std::optional<Index>& index : read.indices) {
+      const auto split = FindSplit(index.value_or(0), node.stage->axes,
+                                   /*first=*/node.reduces() ? node.rank() : 0);
+      if (split) return task.Split(id, *split);
+    }
+  }
+  return false;
+}
+
+// The reduced axis along which the first activation lies goes last.
+void OrderReducedAxes(Graph& task, TensorId id) {
+  const Node& node = task[id];
+  const auto read = std::ranges::find_if(
+      node.reads, [&](const Read& operand) { return !task[operand.tensor()].constant; });
+  const std::optional<Index> offset =
+      read == node.reads.end() ? std::nullopt : read->Offset(task[read->tensor()].shape);
+  if (!offset) return;
+  std::vector<int> order(node.axis_count());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order.begin() + node.rank(), order.end(), std::greater(),
+                           [&](Var axis) { return std::abs(offset->Stride(axis).value_or(0)); });
+  task.Permute(id, order);
+}
+
+const char* KindOf(const Graph& task, TensorId id) {
+  const Node& node = task[id];
+  if (node.role == Role::kInput) return "X";
+  if (node.constant) {
+    const auto multiplies = [&](TensorId reader) { return task[reader].reduces(); };
+    return std::ranges::any_of(node.readers, multiplies) && node.rank() > 0 ? "W" : "C";
+  }
+  if (!node.reduces()) return node.role == Role::kOutput ? "Y" : "T";
+  if (node.stage->reduction != Op::kAdd) return node.stage->reduction == Op::kMax ? "Max" : "Min";
+  return task.Reuses(id) && node.reads.size() > 1 ? "Dot" : "Sum";
+}
+
+// A product is Dot[i, j] = sum[k](X * W) in every model, so that one schedule serves many layers.
+Workload WithPlainNames(const Graph& task) {
+  constexpr std::string_view kOwnAxes = "mnabcdefghij";
+  constexpr std::string_view kReducedAxes = "rstuvwxyzpq";
+  Workload workload;
+  std::map<std::string, int> counts;
+  for (TensorId id = 0; id < task.size(); ++id) {
+    Tensor& tensor = workload.tensors.emplace_back(static_cast<const Tensor&>(task[id]));
+    tensor.name = KindOf(task, id);
+    if (const int count = ++counts[tensor.name]; count > 1) absl::StrAppend(&tensor.name, count);
+    for (int axis = 0; tensor.stage && axis < task[id].axis_count(); ++axis) {
+      const int reduced = axis - tensor.rank();
+      tensor.stage->axes[axis].name = reduced < 0                         ? kOwnAxes.end()[reduced]
+                                      : axis + 1 == task[id].axis_count() ? 'k'
+                                                                          : kReducedAxes[reduced];
+    }
+  }
+  return workload;
+}
+
+}  // namespace
+
+ModelCall Extract(const Graph& graph, std::span<const TensorId> group) {
+  const std::set<TensorId> members(group.begin(), group.end());
+  const auto computed = [&](TensorId id) {
+    return members.contains(id) || (graph[id].constant && graph[id].stage);
+  };
+  std::vector<TensorId> outputs;
+  for (const TensorId id : members) {
+    if (graph[id].role == Role::kOutput || !std::ranges::includes(members, graph[id].readers)) {
+      outputs.push_back(id);
+    }
+  }
+  std::vector<TensorId> order = graph.PostOrder(outputs, computed);
+  std::ranges::stable_sort(order, {},
+                           [&](TensorId id) { return computed(id) ? 2 : int{graph[id].constant}; });
+
+  ModelCall call{.place = graph[group[0]].place};
+  Workload part;
+  std::map<TensorId, TensorId> positions;
+  for (const TensorId id : order) {
+    positions[id] = static_cast<TensorId>(part.tensors.size());
+    Tensor& tensor = part.tensors.emplace_back(static_cast<const Tensor&>(graph[id]));
+    if (computed(id)) {
+      tensor.role = std::ranges::count(outputs, id) > 0 ? Role::kOutput : Role::kIntermediate;
+      tensor.stage->body = RewriteReads(*tensor.stage, [&](const Read& read) {
+        return MakeRead(positions.at(read.tensor()), read.expr->type, read.expr->operands);
+      });
+      std::set<int>& layers = graph[id].constant ? call.views : call.layers;
+      layers.insert(graph[id].layers.begin(), graph[id].layers.end());
+      call.views.insert(graph[id].views.begin(), graph[id].views.end());
+    } else {
+      tensor.role = graph[id].constant ? Role::kConst : Role::kInput;
+      tensor.stage.reset();
+    }
+    if (tensor.role != Role::kIntermediate) call.tensors.push_back(id);
+  }
+
+  Graph task(part);
+  MergeAxes(task);
+  for (const TensorId id : task.Stages()) {
+    while (SplitAxis(task, id)) continue;
+    if (task[id].reduces()) OrderReducedAxes(task, id);
+  }
+  call.source = PrintWorkload(WithPlainNames(task));
+  return call;
+}
+
+}  // namespace hone::model

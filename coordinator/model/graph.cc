@@ -1,0 +1,257 @@
+#include "coordinator/model/graph.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "common/workload/nodes.h"
+
+namespace hone::model {
+namespace {
+
+constexpr int kMostAxes = 12;  // The language's limit.
+
+std::vector<Index> AxisIndices(int count) {
+  std::vector<Index> indices;
+  for (Var axis = 0; axis < count; ++axis) indices.push_back(Index::Of(axis));
+  return indices;
+}
+
+bool IsDead(const Node& node) { return node.role == Role::kIntermediate && node.readers.empty(); }
+
+}  // namespace
+
+double Node::points() const {
+  double points = 1;
+  for (const Axis& axis : stage->axes) points *= static_cast<double>(axis.extent);
+  return points;
+}
+
+Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    Node& node = nodes_.emplace_back(Node{workload.tensors[id]});
+    node.constant = node.role == Role::kConst;
+    if (node.stage) {
+      node.stage->body =
+          SubstituteAxes(node.stage->body, AxisIndices(node.axis_count()), node.stage->axes);
+      Link(id);
+    }
+    if (labels.empty()) continue;
+    node.place = labels[id].place;
+    if (labels[id].layer >= 0) node.layers = {labels[id].layer};
+  }
+  for (TensorId id = size(); id-- > 0;) {
+    if (IsDead(nodes_[id])) Unlink(id, std::exchange(nodes_[id].reads, {}));
+  }
+}
+
+std::vector<TensorId> Graph::Stages() const {
+  std::vector<TensorId> live;
+  for (TensorId id = 0; id < size(); ++id) {
+    if (!IsDead(nodes_[id])) live.push_back(id);
+  }
+  std::vector<TensorId> order = PostOrder(live, [](TensorId) { return true; });
+  std::erase_if(order, [&](TensorId id) { return !nodes_[id].stage; });
+  return order;
+}
+
+std::vector<TensorId> Graph::PostOrder(std::span<const TensorId> roots,
+                                       absl::FunctionRef<bool(TensorId)> enter) const {
+  std::vector<TensorId> order;
+  absl::flat_hash_set<TensorId> seen;
+  std::vector<std::pair<TensorId, size_t>> path;  // Each with the next of its reads to follow.
+  for (const TensorId root : roots) {
+    if (seen.insert(root).second) path.emplace_back(root, 0);
+    while (!path.empty()) {
+      const TensorId id = path.back().first;
+      const size_t next = path.back().second++;
+      if (next == nodes_[id].reads.size() || !enter(id)) {
+        order.push_back(id);
+        path.pop_back();
+      } else if (const TensorId source = nodes_[id].reads[next].tensor();
+                 seen.insert(source).second) {
+        path.emplace_back(source, 0);
+      }
+    }
+  }
+  return order;
+}
+
+bool Graph::Reuses(TensorId id) const {
+  const Node& node = nodes_[id];
+  return std::ranges::any_of(node.reads, [&](const Read& read) {
+    bool summed = false;
+    bool shared = static_cast<double>(nodes_[read.tensor()].elements()) < node.points();
+    for (Var axis = 0; axis < node.axis_count(); ++axis) {
+      summed |= axis >= node.rank() && read.Uses(axis);
+      shared |= axis < node.rank() && !read.Uses(axis);
+    }
+    return summed && shared;
+  });
+}
+
+bool Graph::MultipliesActivations(TensorId id) const {
+  const Node& node = nodes_[id];
+  const auto constant = [&](const Read& read) { return nodes_[read.tensor()].constant; };
+  return node.stage->reduction == Op::kAdd && node.reads.size() >= 2 &&
+         std::ranges::none_of(node.reads, constant) && Reuses(id);
+}
+
+bool Graph::ProvesReads(const Stage& stage) const {
+  for (const Read& read : ReadsOf(stage)) {
+    for (size_t axis = 0; axis < read.indices.size(); ++axis) {
+      const Summary& summary = SummaryOf(read.expr->operands[axis]);
+      if (summary.has_read || summary.has_float) continue;  // It is clamped.
+      const std::optional<Index>& index = read.indices[axis];
+      if (!index || !read.Proves(*index, nodes_[read.tensor()].shape[axis])) return false;
+    }
+  }
+  return true;
+}
+
+void Graph::SetBody(TensorId id, Expr body) {
+  nodes_[id].stage->body = std::move(body);
+  std::vector<Read> former = std::move(nodes_[id].reads);
+  Link(id);
+  std::set<TensorId> kept;
+  for (const Read& read : nodes_[id].reads) kept.insert(read.tensor());
+  std::erase_if(former, [&](const Read& read) { return kept.contains(read.tensor()); });
+  Unlink(id, former);
+}
+
+TensorId Graph::Detach(TensorId id) {
+  const TensorId moved = size();
+  Node copy = nodes_[id];
+  copy.role = Role::kIntermediate;
+  copy.readers.clear();
+  nodes_.push_back(std::move(copy));
+  Link(moved);
+  Node& node = nodes_[id];
+  node.stage->axes.resize(node.rank());
+  node.stage->reduction.reset();
+  SetBody(id, MakeCast(ReadAt(*this, moved, AxisIndices(node.rank())), ComputeType(node.type)));
+  return moved;
+}
+
+void Graph::Permute(TensorId id, std::span<const int> order) {
+  const std::vector<Axis> axes = AxesOf(id);
+  if (order.size() == axes.size() && std::ranges::is_sorted(order)) return;
+  NewAxes change{.old_axes = std::vector<Index>(axes.size())};
+  for (const int axis : order) {
+    change.old_axes[axis] = Index::Of(static_cast<Var>(change.axes.size()));
+    change.axes.push_back(axes[axis]);
+    if (axis < nodes_[id].rank()) change.position.push_back(Index::Of(axis));
+  }
+  Reindex(id, change, /*needs_proof=*/false);
+}
+
+bool Graph::Split(TensorId id, AxisSplit split) {
+  const auto [axis, inner] = split;
+  const int count = nodes_[id].axis_count();
+  if (count >= kMostAxes) return false;
+  NewAxes change{AxesOf(id), AxisIndices(count + 1), AxisIndices(nodes_[id].rank())};
+  change.axes[axis].extent /= inner;
+  change.axes.insert(change.axes.begin() + axis + 1, Axis{.extent = inner});
+  change.old_axes[axis] = Index::Of(axis) * inner + Index::Of(axis + 1);
+  change.old_axes.erase(change.old_axes.begin() + axis + 1);
+  if (axis < nodes_[id].rank()) {
+    change.position[axis] = FloorDiv(Index::Of(axis), inner);
+    change.position.insert(change.position.begin() + axis + 1, FloorMod(Index::Of(axis), inner));
+  }
+  return Reindex(id, change, /*needs_proof=*/true);
+}
+
+bool Graph::MergeWithNext(TensorId id, int axis) {
+  const int64_t inner = nodes_[id].shape[axis + 1];
+  NewAxes change{AxesOf(id), AxisIndices(nodes_[id].axis_count() - 1),
+                 AxisIndices(nodes_[id].rank())};
+  change.axes[axis].extent *= inner;
+  change.axes.erase(change.axes.begin() + axis + 1);
+  change.old_axes[axis] = FloorDiv(Index::Of(axis), inner);
+  change.old_axes.insert(change.old_axes.begin() + axis + 1, FloorMod(Index::Of(axis), inner));
+  change.position[axis] = Index::Of(axis) * inner + Index::Of(axis + 1);
+  change.position.erase(change.position.begin() + axis + 1);
+  return Reindex(id, change, /*needs_proof=*/true);
+}
+
+std::vector<Axis> Graph::AxesOf(TensorId id) const {
+  if (nodes_[id].stage) return nodes_[id].stage->axes;
+  std::vector<Axis> axes;
+  for (const int64_t extent : nodes_[id].shape) axes.push_back({.extent = extent});
+  return axes;
+}
+
+bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
+  Node& node = nodes_[id];
+  std::optional<Stage> stage = node.stage;
+  if (stage) {
+    stage->axes = change.axes;
+    stage->body = SubstituteAxes(stage->body, change.old_axes, change.axes);
+    if (change.axes.size() == change.position.size()) stage->reduction.reset();
+    if (needs_proof && !ProvesReads(*stage)) return false;
+  }
+  bool proved = true;
+  const auto follow = [&](const Read& read) -> Expr {
+    if (read.tensor() != id) return read.expr;
+    std::vector<Expr> indices;
+    for (const Index& index : change.position) {
+      if (CountDivisions(index) == 0 && index.terms().size() == 1) {
+        indices.push_back(read.expr->operands[index.terms()[0].atom.var]);
+        continue;
+      }
+      const std::optional<Index> value = read.At(index);
+      proved = proved && value && read.Proves(*value, change.axes[indices.size()].extent);
+      indices.push_back(ToExpr(value.value_or(0)));
+    }
+    return MakeRead(id, node.type, std::move(indices));
+  };
+  std::map<TensorId, Expr> bodies;
+  for (const TensorId reader : node.readers) {
+    bodies[reader] = RewriteReads(*nodes_[reader].stage, follow);
+  }
+  if (!proved) return false;
+
+  node.shape.clear();
+  for (size_t axis = 0; axis < change.position.size(); ++axis) {
+    node.shape.push_back(change.axes[axis].extent);
+  }
+  node.stage = stage;
+  if (stage) SetBody(id, stage->body);
+  for (auto& [reader, body] : bodies) {
+    if (!IsDead(nodes_[reader])) SetBody(reader, std::move(body));
+  }
+  return true;
+}
+
+void Graph::Link(TensorId id) {
+  Node& node = nodes_[id];
+  node.reads = ReadsOf(*node.stage);
+  node.constant = node.role == Role::kIntermediate;
+  for (const Read& read : node.reads) {
+    nodes_[read.tensor()].readers.insert(id);
+    node.constant &= nodes_[read.tensor()].constant;
+  }
+}
+
+void Graph::Unlink(TensorId id, const std::vector<Read>& reads) {
+  std::vector<std::pair<TensorId, std::vector<Read>>> gone = {{id, reads}};
+  while (!gone.empty()) {
+    const auto [reader, former] = std::move(gone.back());
+    gone.pop_back();
+    for (const Read& read : former) {
+      Node& source = nodes_[read.tensor()];
+      if (source.readers.erase(reader) > 0 && IsDead(source)) {
+        gone.emplace_back(read.tensor(), std::exchange(source.reads, {}));
+      }
+    }
+  }
+}
+
+Expr ReadAt(const Graph& graph, TensorId id, std::span<const Index> position) {
+  std::vector<Expr> indices;
+  for (const Index& index : position) indices.push_back(ToExpr(index));
+  return MakeRead(id, graph[id].type, std::move(indices));
+}
+
+}  // namespace hone::model

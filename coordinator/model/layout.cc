@@ -1,0 +1,202 @@
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <optional>
+#include <tuple>
+
+#include "coordinator/model/passes.h"
+
+namespace hone::model {
+namespace {
+
+// Fewer channels than this fill no vector, so an input is not transposed for their sake.
+constexpr int64_t kFewChannels = 8;
+
+std::vector<int> SameOrder(const Node& node) {
+  std::vector<int> order(node.axis_count());
+  std::iota(order.begin(), order.end(), 0);
+  return order;
+}
+
+// How many steps of its variable an index that is one digit of it stays the same for.
+int64_t Significance(const Index& index) {
+  if (index.terms().size() != 1 || index.terms()[0].atom.divisor == 0) return 1;
+  const Index::Atom& atom = index.terms()[0].atom;
+  return Significance(*atom.left) * (atom.kind == Index::Atom::Kind::kDiv ? atom.divisor : 1);
+}
+
+class LayoutChooser {
+ public:
+  explicit LayoutChooser(Graph& graph) : graph_(graph) {}
+
+  void Choose(TensorId id) {
+    if (graph_[id].constant) return;
+    const std::optional<Var> channel = ChannelAxis(id);
+    if (graph_[id].reduces()) {
+      for (size_t i = 0; i < graph_[id].reads.size(); ++i) {
+        if (channel) TransposeInput(id, Read(graph_[id].reads[i]));
+        JoinDigits(id, Read(graph_[id].reads[i]));
+      }
+    } else {
+      SplitToFollow(id);
+    }
+    if (graph_[id].role == Role::kOutput) return;
+    if (channel) {
+      MakeLast(id, *channel);
+      settled_.insert(id);
+    } else if (graph_.MultipliesActivations(id)) {
+      FollowContiguousOperand(id);
+    } else if (const Read* lead = Lead(id)) {
+      if (settled_.contains(lead->tensor())) settled_.insert(id);
+      Follow(id, *lead);
+    }
+  }
+
+ private:
+  bool IsWeight(const Read& read) const { return graph_[read.tensor()].constant; }
+
+  // Whether only `reader` cares how this tensor lies.
+  bool IsPrivate(TensorId id, TensorId reader) const {
+    const Node& node = graph_[id];
+    return node.role == Role::kIntermediate && !node.constant && node.readers.size() == 1 &&
+           node.place == graph_[reader].place;
+  }
+
+  bool WeightsUse(const Node& node, Var axis) const {
+    return std::ranges::any_of(node.reads,
+                               [&](const Read& read) { return IsWeight(read) && read.Uses(axis); });
+  }
+
+  // The axis of a product's result along which its weights vary, unless a window slides along it.
+  std::optional<Var> ChannelAxis(TensorId id) const {
+    const Node& node = graph_[id];
+    if (!node.reduces() || !graph_.Reuses(id)) return std::nullopt;
+    std::optional<Var> shared;
+    for (Var axis = node.rank(); axis-- > 0;) {
+      if (!WeightsUse(node, axis)) continue;
+      bool used = false;
+      bool slides = false;
+      for (const Read& read : node.reads) {
+        for (size_t i = 0; i < read.indices.size() && !IsWeight(read); ++i) {
+          if (!UsesAxis(*read.expr->operands[i], axis)) continue;
+          const std::optional<Index>& index = read.indices[i];
+          used = true;
+          slides |= !index || (index->Stride(axis) && index->Vars().size() > 1);
+        }
+      }
+      if (!used) return axis;
+      if (!slides && !shared) shared = axis;
+    }
+    return shared;
+  }
+
+  void MakeLast(TensorId id, Var axis) {
+    std::vector<int> order = SameOrder(graph_[id]);
+    std::rotate(order.begin() + axis, order.begin() + axis + 1, order.begin() + graph_[id].rank());
+    graph_.Permute(id, order);
+  }
+
+  // A stage between the model's input and its first product, such as a padding, does the transpose.
+  void TransposeInput(TensorId id, const Read& read) {
+    const Node& source = graph_[read.tensor()];
+    if (!IsPrivate(read.tensor(), id) || source.reduces() || settled_.contains(read.tensor()))
+      return;
+    for (Var axis = source.rank(); axis-- > 0;) {
+      const std::optional<Index>& index = read.indices[axis];
+      const auto weighed = [&](Var var) { return WeightsUse(graph_[id], var); };
+      if (!index || !std::ranges::all_of(index->Vars(), weighed)) continue;
+      if (source.shape[axis] >= kFewChannels) MakeLast(read.tensor(), axis);
+      return;
+    }
+  }
+
+  // Where a reduction reads several axes as one, as after attention's heads, has their producer
+  // store them side by side, if its own rows stay whole.
+  void JoinDigits(TensorId id, const Read& read) {
+    const TensorId source = read.tensor();
+    const std::optional<std::vector<Index>> position = read.Position();
+    if (!position || !IsPrivate(source, id) ||
+        CountDivisions(*read.Offset(graph_[source].shape)) == 0 ||
+        std::ranges::any_of(*position, [](const Index& at) { return at.Vars().size() != 1; })) {
+      return;
+    }
+    std::vector<int> order(position->size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, {}, [&](int axis) {
+      return std::pair((*position)[axis].Vars()[0], -Significance((*position)[axis]));
+    });
+    Index offset;
+    for (const int axis : order) offset = offset * graph_[source].shape[axis] + (*position)[axis];
+    if (order.back() != graph_[source].rank() - 1 || CountDivisions(offset) > 0) return;
+    if (graph_[source].reduces()) graph_.Detach(source);
+    graph_.Permute(source, order);
+  }
+
+  // The read whose tensor's order a stage takes; null if it reads only constants.
+  const Read* Lead(TensorId id) const {
+    const Node& node = graph_[id];
+    const auto claim = [&](const Read& read) {
+      const Node& source = graph_[read.tensor()];
+      int axes = 0;
+      for (Var axis = 0; axis < node.rank(); ++axis) axes += read.Uses(axis) ? 1 : 0;
+      const std::optional<Index> offset = read.Offset(source.shape);
+      return std::tuple(!source.constant, axes, settled_.contains(read.tensor()),
+                        offset && CountDivisions(*offset) == 0, source.elements());
+    };
+    const auto lead = std::ranges::max_element(node.reads, {}, claim);
+    return lead == node.reads.end() || IsWeight(*lead) ? nullptr : &*lead;
+  }
+
+  // Splits the axes of a stage that reads its lead shuffled, so that it can lie as that does.
+  void SplitToFollow(TensorId id) {
+    while (const Read* lead = Lead(id)) {
+      const Node& source = graph_[lead->tensor()];
+      const std::optional<Index> offset = lead->Offset(source.shape);
+      if (!offset || lead->guarded || source.elements() != graph_[id].elements()) return;
+      const std::optional<AxisSplit> split = FindSplit(*offset, graph_[id].stage->axes);
+      if (!split || !graph_.Split(id, *split)) return;
+    }
+  }
+
+  // Sorts the axes that `lead` uses by how far they move in memory. The others keep their places.
+  void Follow(TensorId id, const Read& lead) {
+    const auto nearness = [&](Var axis) {
+      size_t last = lead.indices.size() - 1;
+      while (!UsesAxis(*lead.expr->operands[last], axis)) --last;
+      const std::optional<Index>& index = lead.indices[last];
+      return std::pair(last, -std::abs(index ? index->Stride(axis).value_or(0) : 0));
+    };
+    std::vector<int> places;
+    for (Var axis = 0; axis < graph_[id].rank(); ++axis) {
+      if (lead.Uses(axis)) places.push_back(axis);
+    }
+    std::vector<int> sorted = places;
+    std::ranges::stable_sort(sorted, {}, nearness);
+    std::vector<int> order = SameOrder(graph_[id]);
+    for (size_t i = 0; i < places.size(); ++i) order[places[i]] = sorted[i];
+    graph_.Permute(id, order);
+  }
+
+  // A product's columns are best those along which an operand lies.
+  void FollowContiguousOperand(TensorId id) {
+    const Node& node = graph_[id];
+    for (Var axis = node.rank(); axis-- > 0;) {
+      for (const Read& read : node.reads) {
+        const std::optional<Index> offset = read.Offset(graph_[read.tensor()].shape);
+        if (offset && offset->Stride(axis) == 1) return MakeLast(id, axis);
+      }
+    }
+  }
+
+  Graph& graph_;
+  std::set<TensorId> settled_;  // Whose order comes from a product's, and not from an input's.
+};
+
+}  // namespace
+
+void ChooseLayouts(Graph& graph) {
+  LayoutChooser chooser(graph);
+  for (const TensorId id : graph.Stages()) chooser.Choose(id);
+}
+
+}  // namespace hone::model

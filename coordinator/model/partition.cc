@@ -1,0 +1,32 @@
+#include "coordinator/model/partition.h"
+
+#include <map>
+
+#include "coordinator/model/passes.h"
+
+namespace hone {
+
+std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLabel> labels) {
+  model::Graph graph(model, labels);
+  model::DropUnitAxes(graph);
+  model::InlineCopies(graph);
+  model::HoistFactors(graph);   // After inlining, which brings factors next to their products.
+  model::ChooseLayouts(graph);  // Before grouping, since it may add a copy after a product.
+
+  std::map<TensorId, int> numbers;
+  const auto number = [&](TensorId id) {
+    return numbers.try_emplace(id, static_cast<int>(numbers.size())).first->second;
+  };
+  for (TensorId id = 0; id < std::ssize(model.tensors); ++id) {
+    if (model.tensors[id].role != Role::kIntermediate) number(id);
+  }
+  std::vector<ModelCall> calls;
+  for (const std::vector<TensorId>& group : model::GroupStages(graph)) {
+    for (int& tensor : calls.emplace_back(model::Extract(graph, group)).tensors) {
+      tensor = number(tensor);
+    }
+  }
+  return calls;
+}
+
+}  // namespace hone

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/workload/workload.h"
+
+namespace hone {
+
+// What the partitioner is told of one of a model's tensors.
+struct StageLabel {
+  int layer = -1;  // Only passed on. It is -1 for a tensor that is in no layer.
+  int place = 0;   // Stages with different places are in different calls.
+};
+
+// One kernel's part of a model.
+struct ModelCall {
+  // A workload. Its names come from its structure, so equal parts have equal text.
+  std::string source;
+  // For each of its inputs, constants and outputs, in order, a tensor of that type and size. The
+  // model's own are numbered from 0 in the same way; higher numbers, in the order of first use,
+  // pass between calls.
+  std::vector<int> tensors;
+  std::set<int> layers;  // That it computes.
+  std::set<int> views;   // Layers that cost it nothing: index maps, and work on constants alone.
+  int place = 0;
+};
+
+// Cuts a model into calls that, in this order, compute its outputs. It looks at structure, never at
+// a name, and is deterministic. `labels` is by TensorId.
+std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLabel> labels);
+
+}  // namespace hone

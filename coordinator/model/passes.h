@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "coordinator/model/graph.h"
+#include "coordinator/model/partition.h"
+
+// The steps of Partition. None changes where an element of an input, a const or an output lies.
+
+namespace hone::model {
+
+// Removes every axis of one element, so that a 1x1 convolution is a plain product.
+void DropUnitAxes(Graph& graph);
+
+// Makes the readers of a reshape, a transpose, a slice or a broadcast read its source.
+void InlineCopies(Graph& graph);
+
+// In a product of two activations, moves a factor that is the same for all terms out of the sum:
+// attention's scale, and the divisor of its softmax.
+void HoistFactors(Graph& graph);
+
+// Orders the axes of each intermediate tensor. A product with weights gives its channels last, and
+// other stages follow what they read.
+void ChooseLayouts(Graph& graph);
+
+// The stages of each kernel, in the order of the calls. Constant stages are in none.
+std::vector<std::vector<TensorId>> GroupStages(const Graph& graph);
+
+// A group, with the constant stages that it needs, as a workload in the form that the generated
+// space serves best. The call's tensors are the graph's ids.
+ModelCall Extract(const Graph& graph, std::span<const TensorId> group);
+
+}  // namespace hone::model

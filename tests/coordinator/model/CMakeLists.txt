@@ -1,0 +1,1 @@
+hone_test(model_test SOURCES partition_test.cc random_model.cc DEPS hone_model hone_test_workloads)

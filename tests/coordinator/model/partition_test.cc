@@ -1,0 +1,245 @@
+#include "coordinator/model/partition.h"
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+#include <random>
+
+#include "absl/strings/str_cat.h"
+#include "common/workload/interpreter.h"
+#include "common/workload/parse.h"
+#include "coordinator/model/budget.h"
+#include "tests/coordinator/model/random_model.h"
+#include "tests/support/random_workload.h"
+#include "tests/support/status_matchers.h"
+
+namespace hone {
+namespace {
+
+using testing::ElementsAre;
+using testing::HasSubstr;
+using testing::Not;
+using testing::SizeIs;
+
+// Each tensor is a layer of its own. The stages called `apart` are in another place.
+std::vector<ModelCall> Cut(const Workload& model, const std::set<std::string>& apart = {}) {
+  std::vector<StageLabel> labels;
+  for (const Tensor& tensor : model.tensors) {
+    labels.push_back({static_cast<int>(labels.size()), apart.contains(tensor.name) ? 1 : 0});
+  }
+  return Partition(model, labels);
+}
+
+using Memory = std::vector<std::vector<char>>;
+
+std::vector<char> Drawn(const Tensor& tensor, std::mt19937_64& random) {
+  const DataRange range =
+      tensor.range.value_or(IsFloat(tensor.type) ? DataRange{-1, 1} : DataRange{0, 9});
+  std::vector<char> bytes(tensor.bytes());
+  for (int64_t i = 0; i < tensor.elements(); ++i) {
+    StoreScalar(
+        bytes.data(), i,
+        FromReal(std::uniform_real_distribution(range.low, range.high)(random), tensor.type));
+  }
+  return bytes;
+}
+
+void MakeCall(const ModelCall& call, Memory& memory) {
+  const absl::StatusOr<Workload> task = ParseWorkload(call.source);
+  ASSERT_TRUE(task.ok()) << task.status() << "\n" << call.source;
+  std::vector<const void*> data;
+  for (const Tensor& tensor : task->tensors) {
+    if (tensor.stage) break;
+    const std::vector<char>& bytes = memory.at(call.tensors[data.size()]);
+    ASSERT_EQ(bytes.size(), tensor.bytes()) << tensor.name << " is not there yet\n" << call.source;
+    data.push_back(bytes.data());
+  }
+  Interpreter interpreter(*task, data);
+  size_t next = data.size();
+  for (const TensorId id : task->WithRole(Role::kOutput)) {
+    const Tensor& tensor = task->tensors[id];
+    const size_t number = call.tensors[next++];
+    if (number == memory.size()) memory.emplace_back();
+    ASSERT_THAT(memory.at(number), SizeIs(0)) << "it is written twice";
+    memory[number].resize(tensor.bytes());
+    for (int64_t i = 0; i < tensor.elements(); ++i) {
+      StoreScalar(memory[number].data(), i, CastScalar(interpreter.At(id, i).value, tensor.type));
+    }
+  }
+}
+
+void ExpectSameOutputs(const Workload& model, const std::vector<ModelCall>& calls) {
+  std::mt19937_64 random(1);
+  Memory memory;
+  std::vector<const void*> data;
+  for (const Tensor& tensor : model.tensors) {
+    if (!tensor.stage) data.push_back(memory.emplace_back(Drawn(tensor, random)).data());
+    if (tensor.role == Role::kOutput) memory.emplace_back();
+  }
+  std::string sources;
+  for (const ModelCall& call : calls) {
+    ASSERT_NO_FATAL_FAILURE(MakeCall(call, memory));
+    absl::StrAppend(&sources, "\n", call.source);
+  }
+  Interpreter whole(model, data);
+  size_t number = data.size();
+  for (const TensorId id : model.WithRole(Role::kOutput)) {
+    const Tensor& tensor = model.tensors[id];
+    const std::vector<char>& bytes = memory[number++];
+    ASSERT_EQ(bytes.size(), tensor.bytes()) << tensor.name << " is never written" << sources;
+    for (int64_t i = 0; i < tensor.elements(); ++i) {
+      const Scalar actual = LoadScalar(bytes.data(), tensor.type, i);
+      ASSERT_TRUE(whole.At(id, i).Admits(actual))
+          << tensor.name << "[" << i << "] is " << actual.ToString() << ", not "
+          << whole.At(id, i).ToString() << sources;
+    }
+  }
+}
+
+// The sources of the calls, which it checks against the whole.
+std::vector<std::string> TasksOf(const std::string& source,
+                                 const std::set<std::string>& apart = {}) {
+  const Workload model = Must(ParseModelWorkload(source));
+  const std::vector<ModelCall> calls = Cut(model, apart);
+  ExpectSameOutputs(model, calls);
+  std::vector<std::string> sources;
+  for (const ModelCall& call : calls) sources.push_back(call.source);
+  return sources;
+}
+
+TEST(Partition, ComputesWhatTheWholeDoes) {
+  const char* wanted = std::getenv("HONE_PROPERTY_CASES");
+  for (int seed = 0; seed < (wanted != nullptr ? std::atoi(wanted) : 60); ++seed) {
+    for (const std::string& source : {RandomModelSource(seed), RandomWorkloadSource(seed)}) {
+      SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", source));
+      const Workload model = Must(ParseModelWorkload(source));
+      std::set<std::string> apart;
+      std::mt19937_64 random(seed);
+      for (const Tensor& tensor : model.tensors) {
+        if (seed % 4 == 0 && random() % 3 == 0) apart.insert(tensor.name);
+      }
+      ASSERT_NO_FATAL_FAILURE(ExpectSameOutputs(model, Cut(model, apart)));
+    }
+  }
+}
+
+constexpr const char* kResidualBlock = R"(
+input In: f32[1, 3, 4, 4]
+const F1: f32[8, 3, 1, 1]
+const F2: f32[8, 8, 3, 3]
+const Gain: f32[8]
+const Spread: f32[8] in 0.5..2
+const Fc: f32[5, 128]
+Stem[n:1, o:8, y:4, x:4] = sum[c:3, r:1, s:1](In[n, c, y + r, x + s] * F1[o, c, r, s])
+Pad[n:1, c:8, y:6, x:6] = Stem[n, c, y - 1, x - 1] if 1 <= y < 5 and 1 <= x < 5 else 0
+Conv[n:1, o:8, y:4, x:4] = sum[c:8, r:3, s:3](Pad[n, c, y + r, x + s] * F2[o, c, r, s])
+Scale[c:8] = Gain[c] / sqrt(Spread[c])
+Norm[n:1, c:8, y:4, x:4] = Conv[n, c, y, x] * Scale[c]
+Add[n:1, c:8, y:4, x:4] = Norm[n, c, y, x] + Stem[n, c, y, x]
+Relu[n:1, c:8, y:4, x:4] = max(Add[n, c, y, x], 0)
+Flat[n:1, k:128] = Relu[n, k // 16, k // 4 % 4, k % 4]
+output Out[n:1, j:5] = sum[k:128](Flat[n, k] * Fc[j, k])
+)";
+
+TEST(Partition, FusesAroundConvolutionsAndKeepsChannelsLast) {
+  const std::vector<std::string> tasks = TasksOf(kResidualBlock);
+  ASSERT_THAT(tasks, SizeIs(3));
+  EXPECT_THAT(tasks[0], HasSubstr("output Dot[h:4, i:4, j:8] = sum[k:3](X[k, h, i] * W[j, k])"));
+  EXPECT_THAT(tasks[1], HasSubstr("sum[r:3, s:3, k:8](T[h + r, i + s, k] * W[j, k, r, s])"));
+  EXPECT_THAT(tasks[1], HasSubstr("in 0.5..2"));
+  EXPECT_THAT(tasks[1], HasSubstr("output Y[h:4, i:4, j:8] = max("));
+  EXPECT_THAT(tasks[2], HasSubstr("sum[r:16, k:8](X[r, k] * W[j, r + k * 16])"));
+}
+
+TEST(Partition, NeverFusesStagesOfDifferentPlaces) {
+  const Workload model = Must(ParseModelWorkload(kResidualBlock));
+  std::vector<int> places;
+  for (const ModelCall& call : Cut(model, {"Add", "Relu"})) places.push_back(call.place);
+  EXPECT_THAT(places, ElementsAre(0, 0, 1, 0));
+}
+
+TEST(Partition, AttentionIsOneTaskThatStoresItsHeadsSideBySide) {
+  std::string source = "input In: f32[1, 5, 8]\n";
+  for (const char* name : {"Q", "K", "V", "O"})
+    absl::StrAppend(&source, "const W", name, ": f32[8, 8]\n");
+  const auto project = [&](const std::string& name) {
+    absl::StrAppend(&source, name, "0[b:1, t:5, j:8] = sum[k:8](In[b, t, k] * W", name, "[k, j])\n",
+                    name, "1[b:1, t:5, h:2, d:4] = ", name, "0[b, t, h*4 + d]\n", name,
+                    "[b:1, h:2, t:5, d:4] = ", name, "1[b, t, h, d]\n");
+  };
+  project("Q");
+  project("K");
+  source += R"(
+Scaled[b:1, h:2, t:5, d:4] = Q[b, h, t, d] * 0.5
+Score[b:1, h:2, t:5, u:5] = sum[d:4](Scaled[b, h, t, d] * K[b, h, u, d])
+Peak[b:1, h:2, t:5] = max[u:5](Score[b, h, t, u])
+Exp[b:1, h:2, t:5, u:5] = exp(Score[b, h, t, u] - Peak[b, h, t])
+Total[b:1, h:2, t:5] = sum[u:5](Exp[b, h, t, u])
+Share[b:1, h:2, t:5, u:5] = Exp[b, h, t, u] / Total[b, h, t]
+)";
+  project("V");  // Late, as some exporters have it.
+  source += R"(
+Mix[b:1, h:2, t:5, d:4] = sum[u:5](Share[b, h, t, u] * V[b, h, u, d])
+Back[b:1, t:5, h:2, d:4] = Mix[b, h, t, d]
+Heads[b:1, t:5, k:8] = Back[b, t, k // 4, k % 4]
+output Out[b:1, t:5, j:8] = sum[k:8](Heads[b, t, k] * WO[k, j])
+)";
+  const std::vector<std::string> tasks = TasksOf(source);
+  ASSERT_THAT(tasks, SizeIs(5));
+  EXPECT_THAT(tasks, ElementsAre(tasks[0], tasks[0], tasks[0], Not(HasSubstr("%")), tasks[0]));
+  EXPECT_THAT(tasks[3], HasSubstr("output Y[h:5, i:2, j:4] = Dot2[i, h, j] / Sum[i, h]"));
+}
+
+TEST(Partition, ALayerNormIsOneTaskAfterTheProductThatAddsItsResidual) {
+  const std::vector<std::string> tasks = TasksOf(R"(
+input In: f32[3, 8]
+const Weights: f32[8, 8]
+Dense[i:3, j:8] = sum[k:8](In[i, k] * Weights[k, j])
+Add[i:3, j:8] = Dense[i, j] + In[i, j]
+Total[i:3] = sum[j:8](Add[i, j])
+Centred[i:3, j:8] = Add[i, j] - Total[i] / 8
+Square[i:3, j:8] = Centred[i, j] * Centred[i, j]
+Squares[i:3] = sum[j:8](Square[i, j])
+output Out[i:3, j:8] = Centred[i, j] / sqrt(Squares[i] / 8 + 1e-5)
+)");
+  EXPECT_THAT(
+      tasks, ElementsAre(HasSubstr("output Y[i:3, j:8] = Dot[i, j] + X[i, j]"), HasSubstr("Sum2")));
+}
+
+TEST(Partition, TheSumsForAZeroPointStayWithTheirProduct) {
+  EXPECT_THAT(TasksOf(R"(
+input In: f32[3, 8]
+const Weights: i8[8, 4]
+Bytes[i:3, k:8] = u8(In[i, k] * 100)
+Row[i:3, j:1] = sum[k:8](i32(Bytes[i, k]))
+Dense[i:3, j:4] = sum[k:8](i32(Bytes[i, k]) * i32(Weights[k, j]))
+output Out[i:3, j:4] = Dense[i, j] - 3 * Row[i, 0]
+)"),
+              SizeIs(1));
+}
+
+TEST(Partition, ALongChainIsCutIntoTasksThatTheLanguageTakes) {
+  std::string source = "input T0: f32[2]\n";
+  for (int i = 1; i <= 1100; ++i) {
+    absl::StrAppend(&source, i == 1100 ? "output T" : "T", i, "[i:2] = T", i - 1, "[1 - i] + 1\n");
+  }
+  EXPECT_THAT(TasksOf(source), SizeIs(testing::Gt(1)));
+}
+
+TEST(LikelyGain, GrowsWithTimeInTheModelAndHeadroomAndFallsWithTrials) {
+  const TaskStanding task{.weight = 2, .seconds = 1e-3, .limit_seconds = 7e-4, .trials = 24};
+  const auto with = [&](auto member, auto value) {
+    TaskStanding changed = task;
+    changed.*member = value;
+    return LikelyGain(changed) / LikelyGain(task);
+  };
+  EXPECT_DOUBLE_EQ(with(&TaskStanding::weight, 6), 3);
+  EXPECT_LT(with(&TaskStanding::limit_seconds, 9e-4), 1);
+  EXPECT_GT(with(&TaskStanding::limit_seconds, 2e-3), 0);
+  EXPECT_LT(with(&TaskStanding::trials, 48), 1);
+  EXPECT_LT(with(&TaskStanding::trials_since_gain, 24), 1);
+}
+
+}  // namespace
+}  // namespace hone
