@@ -22,6 +22,7 @@ absl::Status BestCommand(const Options& options);
 absl::Status RecordsCommand(const Options& options);
 absl::Status ImportCommand(const Options& options);
 
+absl::Status TasksCommand(const Options& options);
 absl::Status OpsCommand(const Options& options);
 absl::Status SpaceCommand(const Options& options);
 absl::Status RunnersCommand(const Options& options);

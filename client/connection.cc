@@ -124,7 +124,7 @@ class Connection::Body {
                                       const Request& request) {
     Downloaded whole;
     HONE_RETURN_IF_ERROR(Stream(method, request, [&](const v1::Download& part) {
-      if (part.has_origin()) whole.origin = part.origin();
+      if (part.has_origin()) whole.origins.push_back(part.origin());
       if (part.has_chunk()) whole.files[part.chunk().name()] += part.chunk().data();
       if (services_ == nullptr && !part.waiting_for().empty()) {
         Report("waiting for " + part.waiting_for());
@@ -275,6 +275,10 @@ absl::StatusOr<v1::ImportRecordsResponse> Connection::ImportRecords(
 
 absl::StatusOr<v1::Space> Connection::GetSpace(const v1::GetSpaceRequest& request) {
   return body_->Unary(&Stub::GetSpace, request);
+}
+
+absl::StatusOr<v1::ListTasksResponse> Connection::ListTasks(const v1::ListTasksRequest& request) {
+  return body_->Unary(&Stub::ListTasks, request);
 }
 
 absl::StatusOr<v1::ListWorkersResponse> Connection::ListWorkers() {

@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
@@ -16,7 +17,7 @@ namespace hone {
 
 // All of a stream of v1::Download.
 struct Downloaded {
-  v1::Origin origin;
+  std::vector<v1::Origin> origins;           // One for each task.
   std::map<std::string, std::string> files;  // By name.
 };
 
@@ -51,6 +52,7 @@ class Connection {
   absl::StatusOr<v1::GetBestResponse> GetBest(const v1::GetBestRequest& request);
   absl::StatusOr<v1::ImportRecordsResponse> ImportRecords(std::span<const v1::Record> records);
   absl::StatusOr<v1::Space> GetSpace(const v1::GetSpaceRequest& request);
+  absl::StatusOr<v1::ListTasksResponse> ListTasks(const v1::ListTasksRequest& request);
   absl::StatusOr<v1::ListWorkersResponse> ListWorkers();
   absl::StatusOr<v1::ListTargetsResponse> ListTargets();
 

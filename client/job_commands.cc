@@ -35,11 +35,11 @@ std::string UserName() {
 
 absl::StatusOr<v1::SubmitJobRequest> JobRequest(const Options& options, v1::JobKind kind) {
   v1::SubmitJobRequest request;
-  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
-  *request.mutable_workload() = loaded.spec;
-  HONE_ASSIGN_OR_RETURN(*request.mutable_schedule(), LoadScheduleChoice(options));
+  HONE_ASSIGN_OR_RETURN(
+      const LoadedWorkload loaded,
+      LoadWorkload(options, kind == v1::JOB_KIND_TUNE ? Unsupported::kWarn : Unsupported::kRefuse));
+  HONE_RETURN_IF_ERROR(SetWorkloadAndChoices(options, loaded, request));
   request.mutable_targets()->Assign(options.targets.begin(), options.targets.end());
-  *request.mutable_target_options() = TargetOptionsOf(options);
   request.set_kind(kind);
   request.set_trials(options.trials);
   request.set_time_seconds(absl::ToDoubleSeconds(options.time));
@@ -125,6 +125,10 @@ absl::Status Detach(const Options& options, const v1::SubmitJobRequest& request)
 // A job takes no near target, so the record is looked up first.
 absl::Status ChooseNearestRecord(const Options& options, Connection& connection,
                                  v1::SubmitJobRequest& request) {
+  if (request.workload().has_model()) {
+    return absl::InvalidArgumentError(
+        "`measure` takes no --nearest for a model; `run --nearest --time-layers` times that");
+  }
   v1::GetBestRequest query;
   *query.mutable_workload() = request.workload();
   query.set_target(options.target());

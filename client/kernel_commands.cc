@@ -1,7 +1,10 @@
-// The commands that fetch one kernel.
+// The commands that fetch kernels.
+
+#include <google/protobuf/struct.pb.h>
 
 #include <algorithm>
 #include <filesystem>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -16,40 +19,54 @@
 #include "client/library_call.h"
 #include "client/requests.h"
 #include "client/results.h"
+#include "client/tasks.h"
 #include "client/text.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
+#include "common/kernel/write.h"
 
 namespace hone {
 namespace {
 
-absl::StatusOr<v1::KernelRequest> KernelRequestOf(const Options& options,
-                                                  const LoadedWorkload& loaded) {
-  v1::KernelRequest request;
-  *request.mutable_workload() = loaded.spec;
-  request.set_target(options.target());
-  *request.mutable_target_options() = TargetOptionsOf(options);
-  HONE_ASSIGN_OR_RETURN(*request.mutable_schedule(), LoadScheduleChoice(options));
-  request.set_nearest(options.nearest);
-  request.set_strict(options.strict);
-  return request;
+bool IsUncheckedRecord(const v1::Origin& origin) {
+  return origin.has_record() && !origin.checked();
+}
+
+// A model's many tasks get one warning for all that have the default schedule.
+void WarnOf(const Options& options, const std::vector<v1::Origin>& origins) {
+  std::vector<const v1::Origin*> untuned;
+  for (const v1::Origin& origin : origins) {
+    if (origin.has_task() && origin.is_default() && !origin.warnings().empty()) {
+      untuned.push_back(&origin);
+    } else {
+      std::ranges::for_each(origin.warnings(), Warn);
+    }
+  }
+  if (untuned.empty()) return;
+  Warn(absl::StrFormat("for %d of %s, %s\nTo tune them: %s", untuned.size(),
+                       CountText(std::ssize(origins), "task"), untuned[0]->warnings(0),
+                       CommandLine("tune", options)));
 }
 
 absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const LoadedWorkload& loaded,
                                         const std::string& name) {
   v1::BuildLibraryRequest request;
-  HONE_ASSIGN_OR_RETURN(*request.mutable_kernel(), KernelRequestOf(options, loaded));
+  v1::KernelRequest& kernel = *request.mutable_kernel();
+  HONE_RETURN_IF_ERROR(SetWorkloadAndChoices(options, loaded, kernel));
+  kernel.set_target(options.target());
+  kernel.set_nearest(options.nearest);
+  kernel.set_strict(options.strict);
   request.set_name(name);
   HONE_ASSIGN_OR_RETURN(Connection connection,
                         Connection::Open(options, {WorkerProgram::kBuilder}));
   HONE_ASSIGN_OR_RETURN(Downloaded library, connection.BuildLibrary(request));
-  // The record's kernel had to be built again, as after an import. Only then is a runner needed.
-  if (connection.is_private() && library.origin.has_record() && !library.origin.checked()) {
+  // A record's kernel had to be built again, as after an import. Only then is a runner needed.
+  if (connection.is_private() && std::ranges::any_of(library.origins, IsUncheckedRecord)) {
     HONE_RETURN_IF_ERROR(connection.AddPrivateWorker(WorkerProgram::kRunner));
     HONE_RETURN_IF_ERROR(connection.AwaitPrivateWorkers());
     HONE_ASSIGN_OR_RETURN(library, connection.BuildLibrary(request));
   }
-  std::ranges::for_each(library.origin.warnings(), Warn);
+  WarnOf(options, library.origins);
   return library;
 }
 
@@ -59,18 +76,79 @@ absl::StatusOr<std::string_view> FileOf(const Downloaded& download, const std::s
   return file->second;
 }
 
-void PrintOrigin(const Options& options, const v1::Origin& origin,
-                 const std::vector<std::string>& written) {
+std::string KernelText(const v1::Origin& origin) {
+  const std::string& file = origin.task().schedule().file_name();
+  std::string text = origin.is_default() ? "the default schedule"
+                     : file.empty()      ? "the given schedule"
+                                         : "schedule " + file;
+  if (origin.has_record()) {
+    text = absl::StrCat(file.empty() ? "" : text + ", ", "record ", origin.record().id());
+  }
+  return origin.checked() ? text : text + " (unchecked)";
+}
+
+void PrintOrigins(const Options& options, const std::vector<v1::Origin>& origins,
+                  const std::vector<std::string>& written) {
   if (options.json) {
-    PrintJson(origin);
+    std::ranges::for_each(origins, PrintJson);
     return;
   }
-  std::string kernel = origin.is_default() ? "the default schedule" : "the given schedule";
-  if (origin.has_record()) {
-    kernel = absl::StrCat("record ", origin.record().id(), ": ", SpeedText(origin.record()));
+  Table facts;
+  std::map<std::string, std::vector<TaskResult>> tasks;  // By target.
+  for (const v1::Origin& origin : origins) {
+    if (origin.has_task()) {
+      TaskResult& result = tasks[origin.target()].emplace_back(
+          TaskResult{.task = origin.task(), .note = KernelText(origin)});
+      if (origin.has_record()) result.record = origin.record();
+    } else {
+      const std::string speed = origin.has_record() ? ": " + SpeedText(origin.record()) : "";
+      facts = {{"kernel", KernelText(origin) + speed}, {"target", origin.target()}};
+    }
   }
-  Print(TableText(
-      {{"kernel", kernel}, {"target", origin.target()}, {"wrote", absl::StrJoin(written, ", ")}}));
+  for (const auto& [target, results] : tasks) {
+    Print("target  " + target);
+    PrintTaskResults(results, "KERNEL");
+    Print("");
+  }
+  facts.push_back({"wrote", absl::StrJoin(written, ", ")});
+  Print(TableText(facts));
+}
+
+std::vector<std::string_view> WeightsOf(const LoadedWorkload& loaded) {
+  if (!loaded.model) return {};
+  std::vector<std::string_view> weights;
+  for (const ModelConstant& constant : loaded.model->constants) weights.push_back(constant.bytes);
+  return weights;
+}
+
+// A model's inputs and outputs go by the names and the types that it gives them.
+Workload AsUsersNameIt(const LoadedWorkload& loaded) {
+  Workload workload = loaded.workload;
+  if (!loaded.model) return workload;
+  for (const auto* arguments : {&loaded.model->inputs, &loaded.model->outputs}) {
+    for (const ModelArgument& argument : *arguments) {
+      Tensor& tensor = workload.tensors[argument.tensor];
+      tensor.name = argument.name;
+      if (argument.boolean) tensor.type = Type::kBool;
+    }
+  }
+  return workload;
+}
+
+void PrintLayerTimes(const Options& options, const std::vector<LayerTime>& times) {
+  double total = 0;
+  for (const LayerTime& layer : times) total += layer.seconds;
+  Table table = {{"TIME", "SHARE", "LAYERS"}};
+  for (const auto& [name, seconds] : times) {
+    table.push_back({SecondsText(seconds), absl::StrFormat("%.1f%%", 100 * seconds / total), name});
+    if (!options.json) continue;
+    google::protobuf::Struct line;
+    (*line.mutable_fields())["layer"].set_string_value(name);
+    (*line.mutable_fields())["seconds"].set_number_value(seconds);
+    PrintJson(line);
+  }
+  table.push_back({SecondsText(total), "100%", "(all)"});
+  if (!options.json) Print("\n" + TableText(table));
 }
 
 }  // namespace
@@ -86,7 +164,7 @@ absl::Status BuildCommand(const Options& options) {
     return absl::InvalidArgumentError(
         absl::StrFormat("cannot make the folder '%s': %s", options.folder, error.message()));
   }
-  // All three are written before any replaces an older one.
+  // All are written before any replaces an older one.
   std::vector<std::string> paths;
   std::vector<PendingFile> files;
   for (const std::string& file_name : {"lib" + name + ".so", "lib" + name + ".a", name + ".h"}) {
@@ -96,8 +174,16 @@ absl::Status BuildCommand(const Options& options) {
     std::ranges::copy(bytes, file.data());
     files.push_back(std::move(file));
   }
+  if (loaded.model) {
+    const std::vector<std::string_view> weights = WeightsOf(loaded);
+    paths.push_back(std::filesystem::path(options.folder) / (name + ".weights"));
+    HONE_ASSIGN_OR_RETURN(PendingFile file,
+                          PendingFile::Create(paths.back(), WeightsFileBytes(weights)));
+    WriteWeightsFile(WorkloadKey(loaded.workload), weights, file.data());
+    files.push_back(std::move(file));
+  }
   for (const PendingFile& file : files) HONE_RETURN_IF_ERROR(file.Commit());
-  PrintOrigin(options, library.origin, paths);
+  PrintOrigins(options, library.origins, paths);
   return absl::OkStatus();
 }
 
@@ -105,31 +191,39 @@ absl::Status RunCommand(const Options& options) {
   const std::string name = "workload";
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
   HONE_ASSIGN_OR_RETURN(const LibraryCall call,
-                        LibraryCall::Prepare(loaded.workload, options.inputs, options.outputs));
+                        LibraryCall::Prepare(AsUsersNameIt(loaded), options.inputs, options.outputs,
+                                             WeightsOf(loaded)));
   HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, loaded, name));
   HONE_ASSIGN_OR_RETURN(const std::string_view shared_object,
                         FileOf(library, "lib" + name + ".so"));
-  HONE_RETURN_IF_ERROR(call.Run(shared_object, name));
+  std::vector<LayerTime> times;
+  HONE_RETURN_IF_ERROR(call.Run(shared_object, name, options.time_layers ? &times : nullptr));
   std::vector<std::string> paths;
   for (const auto& [tensor, path] : options.outputs) paths.push_back(path);
-  PrintOrigin(options, library.origin, paths);
+  PrintOrigins(options, library.origins, paths);
+  if (options.time_layers) PrintLayerTimes(options, times);
   return absl::OkStatus();
 }
 
 absl::Status ShowCommand(const Options& options) {
   v1::KernelForm form = v1::KERNEL_FORM_UNSPECIFIED;
   HONE_CHECK(v1::KernelForm_Parse("KERNEL_FORM_" + absl::AsciiStrToUpper(options.form), &form));
-  v1::ShowRequest request;
-  request.set_form(form);
-  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
-  HONE_ASSIGN_OR_RETURN(*request.mutable_kernel(), KernelRequestOf(options, loaded));
-  HONE_ASSIGN_OR_RETURN(Connection connection,
-                        form == v1::KERNEL_FORM_SCHEDULE
-                            ? Connection::Open(options)
-                            : Connection::Open(options, {WorkerProgram::kBuilder}));
-  HONE_ASSIGN_OR_RETURN(const Downloaded shown, connection.Show(request));
-  std::ranges::for_each(shown.origin.warnings(), Warn);
-  for (const auto& [name, text] : shown.files) Print(text);
+  HONE_ASSIGN_OR_RETURN(Tasks tasks, form == v1::KERNEL_FORM_SCHEDULE
+                                         ? Tasks::Open(options)
+                                         : Tasks::Open(options, {WorkerProgram::kBuilder}));
+  for (const v1::Task& task : tasks.all) {
+    v1::ShowRequest request;
+    request.set_form(form);
+    v1::KernelRequest& kernel = *request.mutable_kernel();
+    tasks.Address(task, kernel);
+    *kernel.mutable_schedule() = task.schedule();
+    kernel.set_nearest(options.nearest);
+    kernel.set_strict(options.strict);
+    HONE_ASSIGN_OR_RETURN(const Downloaded shown, tasks.connection.Show(request));
+    PrintTaskHeading(tasks, task);
+    WarnOf(options, shown.origins);
+    for (const auto& [name, text] : shown.files) Print(text);
+  }
   return absl::OkStatus();
 }
 

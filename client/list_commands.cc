@@ -8,7 +8,7 @@
 #include "client/commands.h"
 #include "client/connection.h"
 #include "client/json.h"
-#include "client/requests.h"
+#include "client/tasks.h"
 #include "client/text.h"
 #include "common/base/status.h"
 #include "common/workload/builtins.h"
@@ -21,6 +21,28 @@ namespace {
 std::string SizeText(double size) {
   return absl::StrFormat("%.*g combination%s of knobs", size < 1e9 ? 9 : 3, size,
                          size == 1 ? "" : "s");
+}
+
+absl::Status PrintSpace(const Options& options, const v1::Space& space) {
+  const std::string count = CountText(space.templates_size(), "template");
+  if (options.template_number > space.templates_size()) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--template %d: this space has %s", options.template_number, count));
+  }
+  if (options.template_number > 0) {
+    const v1::Space::Template& chosen = space.templates(options.template_number - 1);
+    options.json ? PrintJson(chosen) : Print(chosen.text());
+  } else if (options.json) {
+    PrintJson(space);
+  } else {
+    for (int i = 0; i < space.templates_size(); ++i) {
+      Print(absl::StrFormat("# Template %d: %s", i + 1, SizeText(space.templates(i).size())));
+      Print(space.templates(i).text());
+      Print("");
+    }
+    Print(absl::StrFormat("# %s and %s, for %s", count, SizeText(space.size()), space.target()));
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -46,28 +68,14 @@ absl::Status OpsCommand(const Options& options) {
 }
 
 absl::Status SpaceCommand(const Options& options) {
-  v1::GetSpaceRequest request;
-  HONE_RETURN_IF_ERROR(SetWorkloadAndTarget(options, request));
-  HONE_ASSIGN_OR_RETURN(*request.mutable_schedule(), LoadScheduleChoice(options));
-  HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
-  HONE_ASSIGN_OR_RETURN(const v1::Space space, connection.GetSpace(request));
-  const std::string count = CountText(space.templates_size(), "template");
-  if (options.template_number > space.templates_size()) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("--template %d: this space has %s", options.template_number, count));
-  }
-  if (options.template_number > 0) {
-    const v1::Space::Template& chosen = space.templates(options.template_number - 1);
-    options.json ? PrintJson(chosen) : Print(chosen.text());
-  } else if (options.json) {
-    PrintJson(space);
-  } else {
-    for (int i = 0; i < space.templates_size(); ++i) {
-      Print(absl::StrFormat("# Template %d: %s", i + 1, SizeText(space.templates(i).size())));
-      Print(space.templates(i).text());
-      Print("");
-    }
-    Print(absl::StrFormat("# %s and %s, for %s", count, SizeText(space.size()), space.target()));
+  HONE_ASSIGN_OR_RETURN(Tasks tasks, Tasks::Open(options));
+  for (const v1::Task& task : tasks.all) {
+    v1::GetSpaceRequest request;
+    tasks.Address(task, request);
+    *request.mutable_schedule() = task.schedule();
+    HONE_ASSIGN_OR_RETURN(const v1::Space space, tasks.connection.GetSpace(request));
+    if (!options.json) PrintTaskHeading(tasks, task);
+    HONE_RETURN_IF_ERROR(PrintSpace(options, space));
   }
   return absl::OkStatus();
 }

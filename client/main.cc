@@ -32,9 +32,9 @@ class Flags {
   Flags(CLI::App* app, Options* options) : app_(app), options_(options) {}
 
   Flags& Workload(bool required = true) {
-    Text("WORKLOAD", "", options_->workload, "A .hone file, or a name from `hone ops`")
+    Text("WORKLOAD", "", options_->workload, "A .hone or .onnx file, or a name from `hone ops`")
         ->required(required);
-    Pairs("NAME=VALUE", "", options_->params, "Sets a parameter of the workload")
+    Pairs("NAME=VALUE", "", options_->params, "Sets a parameter, or a model's symbolic dimension")
         ->allow_extra_args();
     return *this;
   }
@@ -50,8 +50,15 @@ class Flags {
         ->type_name("TARGET")
         ->allow_extra_args(false);
     Number("--threads", options_->threads, "Threads of a CPU kernel (default: all cores)");
-    Text("--cache", "MODE", options_->cache, "Whether inputs stay in cache (default: warm)")
-        ->check(CLI::IsMember({"warm", "cold"}));
+    Text("--cache", "MODE", options_->cache,
+         "What stays in cache (default: warm; for a model, model)")
+        ->check(CLI::IsMember({"warm", "cold", "model"}));
+    Texts("--place", "GLOB=TARGET", options_->placements, "Puts a model's layers on this target");
+    return *this;
+  }
+
+  Flags& Only() {
+    Texts("--only", "GLOB", options_->only, "Only a model's tasks that have such a layer");
     return *this;
   }
 
@@ -60,7 +67,7 @@ class Flags {
   }
 
   Flags& Schedule(const std::string& help) {
-    CLI::Option* schedule = Text("--schedule", "FILE", options_->schedule, help);
+    CLI::Option* schedule = Texts("--schedule", "[GLOB=]FILE", options_->schedules, help);
     Text("--record", "ID", options_->record, "Likewise, this record's schedule")
         ->excludes(schedule);
     Pairs("--knob", "NAME=VALUE", options_->knobs, "Holds one of the schedule's knobs at a value");
@@ -134,6 +141,18 @@ class Flags {
     });
   }
 
+  // A flag that may be repeated.
+  CLI::Option* Texts(const std::string& name, const std::string& type,
+                     std::vector<std::string>& values, const std::string& help) {
+    const auto read = [name, &values](const std::vector<std::string>& texts) {
+      if (std::ranges::count(texts, "") > 0) throw CLI::ValidationError(name, "the value is empty");
+      values = texts;
+    };
+    return app_->add_option_function<std::vector<std::string>>(name, read, help)
+        ->type_name(type)
+        ->allow_extra_args(false);
+  }
+
   void Number(const std::string& name, int& value, const std::string& help, int least = 1) {
     const auto read = [name, least, &value](const std::string& text) {
       if (absl::SimpleAtoi(text, &value) && value >= least) return;
@@ -191,6 +210,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
 
   add("tune", TuneCommand, "Search for the fastest correct kernel")
       .Workload()
+      .Only()
       .Budget()
       .Target(/*several=*/true)
       .Schedule("Search within this template; the stages that it leaves out are generated")
@@ -200,7 +220,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
 
   Flags best = add("best", BestCommand, "Print the best confirmed record").Workload();
   best.Number("--top", options.top, "Also the next fastest schedules, this many in all");
-  best.Target().Nearest().Services().Json();
+  best.Only().Target().Nearest().Services().Json();
 
   Flags build = add("build", BuildCommand, "Write libNAME.so, libNAME.a and NAME.h").Workload();
   build.Text("-o,--output", "DIR", options.folder, "The folder to write them in (default: .)");
@@ -211,6 +231,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   run.Pairs("--input", "NAME=FILE", options.inputs,
             "The data of an input or a const; one for each");
   run.Pairs("--output", "NAME=FILE", options.outputs, "Where to write an output; at least one");
+  run.Switch("--time-layers", options.time_layers, "Also print the time of each layer");
   run.Kernel().Services().Json();
 
   add("measure", MeasureCommand, "Build, check and time one schedule")
@@ -224,13 +245,17 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
 
   Flags space = add("space", SpaceCommand, "List the templates that `tune` searches").Workload();
   space.Number("--template", options.template_number, "Only this one, ready to save and edit");
-  space.Target().Schedule("The space within this template").Services().Json();
+  space.Only().Target().Schedule("The space within this template").Services().Json();
 
   Flags show = add("show", ShowCommand, "Print a kernel as schedule, loops, llvm, asm or cuda");
   show.Text("FORM", "", options.form, "What to print")
       ->required()
       ->check(CLI::IsMember({"schedule", "loops", "llvm", "asm", "cuda"}));
-  show.Workload().Kernel().Services();
+  show.Workload().Only().Kernel().Services();
+
+  Flags tasks = add("tasks", TasksCommand, "List a model's distinct tasks").Workload().Only();
+  tasks.Switch("--source", options.source, "Print each as a .hone file");
+  tasks.Target().Schedule("Layers with a schedule of their own are tasks apart").Services().Json();
 
   add("ops", OpsCommand, "List the built-in workloads and their parameters").Services().Json();
   add("jobs", JobsCommand, "List jobs, newest first").Services().Json();
@@ -242,7 +267,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   Flags records = add("records", RecordsCommand, "List trials; --json makes an export");
   records.Workload(/*required=*/false).Text("--job", "JOB", options.job, "Only this job's");
   records.Text("--record", "ID", options.record, "Only this one");
-  records.Target().Services().Json();
+  records.Only().Target().Services().Json();
 
   Flags import = add("import", ImportCommand, "Store the records of an export");
   import.Text("FILE", "", options.file, "From `hone records --json`; - is standard input")

@@ -41,7 +41,7 @@ constexpr auto kDtypes = std::to_array<Dtype>({
     {"u2", "uint16", Type::kBF16},
     {"V2", "bfloat16", Type::kBF16},
     {"u8", "uint64"},
-    {"b1", "bool"},
+    {"b1", "bool", Type::kBool},
     {"c8", "complex64"},
     {"c16", "complex128"},
     {"O", "object"},

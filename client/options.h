@@ -31,9 +31,15 @@ struct Options {
   bool nearest = false;
   bool strict = false;
 
-  std::string schedule;  // A file, or kDefaultSchedule.
+  // Each is a file or kDefaultSchedule. For a model, GLOB= may come before it.
+  std::vector<std::string> schedules;
   std::string record;
   Assignments knobs;
+
+  std::vector<std::string> only;        // Globs.
+  std::vector<std::string> placements;  // GLOB=TARGET.
+  bool source = false;
+  bool time_layers = false;
 
   int trials = 0;
   absl::Duration time;

@@ -52,13 +52,13 @@ std::string BudgetWithBar(const v1::Job& job, const v1::Progress& progress) {
 
 std::vector<std::string> TerminalLines(const v1::Job& job) {
   Table rows = {{"workload", absl::StrCat(job.workload(), " (job ", job.id(), ")")}};
-  for (const v1::Progress& progress : job.progress()) {
+  for (const v1::Progress& progress : ProgressByTarget(job)) {
     rows.push_back({"target", progress.target()});
     if (!progress.waiting_for().empty())
       rows.push_back({"waiting", "for " + progress.waiting_for()});
     if (job.kind() == v1::JOB_KIND_MEASURE) continue;
     rows.push_back({"progress", BudgetWithBar(job, progress)});
-    rows.push_back({"best", BestText(progress)});
+    rows.push_back({"best", BestText(job, progress)});
     if (!progress.failures().empty()) rows.push_back({"failed", FailuresText(progress)});
   }
   return absl::StrSplit(TableText(rows), '\n', absl::SkipEmpty());
@@ -81,8 +81,9 @@ void ProgressDisplay::Update(const v1::Job& job) {
   if (printed_.empty() && job.kind() != v1::JOB_KIND_MEASURE) {
     Report(absl::StrCat("job ", job.id(), ": tuning ", job.workload()));
   }
-  printed_.resize(job.progress_size());
-  for (int position = 0; position < job.progress_size(); ++position) PrintIfNew(job, position);
+  const std::vector<v1::Progress> targets = ProgressByTarget(job);
+  printed_.resize(targets.size());
+  for (size_t i = 0; i < targets.size(); ++i) PrintIfNew(job, targets[i], printed_[i]);
 }
 
 // Lines are cut to the window, since one that wraps or scrolls away could not be drawn over.
@@ -99,8 +100,8 @@ void ProgressDisplay::Draw(const std::vector<std::string>& lines) {
   absl::FPrintF(stderr, "%s\x1b[J", frame);
 }
 
-void ProgressDisplay::PrintIfNew(const v1::Job& job, int position) {
-  const v1::Progress& progress = job.progress(position);
+void ProgressDisplay::PrintIfNew(const v1::Job& job, const v1::Progress& progress,
+                                 Printed& last) const {
   const std::string waiting_for = is_private_ ? "" : progress.waiting_for();
   const bool has_trials = progress.trials_done() > 0 && job.kind() != v1::JOB_KIND_MEASURE;
   if (!has_trials && waiting_for.empty()) return;
@@ -109,16 +110,15 @@ void ProgressDisplay::PrintIfNew(const v1::Job& job, int position) {
                                        progress.end_reason()),
                  .trials = progress.trials_done(),
                  .time = absl::Now()};
-  Printed& last = printed_[position];
   const bool is_due = now.trials != last.trials && now.time - last.time >= kPlainInterval;
   if (now.event == last.event && !is_due) return;
   last = std::move(now);
 
   std::vector<std::string> parts;
-  if (has_trials) parts = {BudgetText(job, progress), "best " + BestText(progress)};
+  if (has_trials) parts = {BudgetText(job, progress), "best " + BestText(job, progress)};
   if (!progress.failures().empty()) parts.push_back("failed: " + FailuresText(progress));
   if (!waiting_for.empty()) parts.push_back("waiting for " + waiting_for);
-  Report((job.progress_size() > 1 ? progress.target() + ": " : "") + absl::StrJoin(parts, "; "));
+  Report((printed_.size() > 1 ? progress.target() + ": " : "") + absl::StrJoin(parts, "; "));
 }
 
 }  // namespace hone

@@ -28,12 +28,12 @@ class ProgressDisplay {
   };
 
   void Draw(const std::vector<std::string>& lines);
-  void PrintIfNew(const v1::Job& job, int position);
+  void PrintIfNew(const v1::Job& job, const v1::Progress& progress, Printed& last) const;
 
   bool is_private_;
   bool is_terminal_;
   int drawn_lines_ = 0;
-  std::vector<Printed> printed_;  // By position in Job::progress.
+  std::vector<Printed> printed_;  // By target.
 };
 
 }  // namespace hone

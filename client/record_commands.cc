@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <set>
 #include <string>
 
 #include "absl/strings/numbers.h"
@@ -15,6 +16,7 @@
 #include "client/json.h"
 #include "client/requests.h"
 #include "client/results.h"
+#include "client/tasks.h"
 #include "client/text.h"
 #include "common/base/status.h"
 
@@ -36,45 +38,78 @@ absl::Status NothingImported(absl::string_view cause) {
   return absl::InvalidArgumentError(absl::StrCat(cause, "\nNothing was imported."));
 }
 
-}  // namespace
-
-absl::Status BestCommand(const Options& options) {
-  v1::GetBestRequest request;
-  HONE_RETURN_IF_ERROR(SetWorkloadAndTarget(options, request));
-  request.set_top(options.top);
-  request.set_nearest(options.nearest);
-  HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
-  const absl::StatusOr<v1::GetBestResponse> best = connection.GetBest(request);
-  if (absl::IsNotFound(best.status())) {
-    return absl::NotFoundError(
-        absl::StrCat(best.status().message(), "\nTo make one: ", CommandLine("tune", options)));
+// The records of a workload's tasks, or with no workload all records.
+absl::Status EachRecord(const Options& options, absl::FunctionRef<void(const v1::Record&)> each) {
+  const bool names_target =
+      !options.targets.empty() || options.threads > 0 || !options.cache.empty();
+  v1::ListRecordsRequest request;
+  request.set_job_id(options.job);
+  request.set_record_id(options.record);
+  if (options.workload.empty()) {
+    if (!options.only.empty() || !options.placements.empty()) {
+      return absl::InvalidArgumentError("--only and --place need a model");
+    }
+    request.set_target(options.targets.empty() && names_target ? "cpu" : options.target());
+    *request.mutable_target_options() = TargetOptionsOf(options);
+    HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
+    return connection.ListRecords(request, each);
   }
-  HONE_RETURN_IF_ERROR(best.status());
-  std::ranges::for_each(best->warnings(), Warn);
-  for (const v1::Record& record : best->records()) {
-    if (!options.json && &record != &best->records(0)) Print("");
-    options.json ? PrintJson(record) : PrintRecord(record);
+  Options filter = options;
+  filter.record.clear();  // Here it chooses no schedule.
+  HONE_ASSIGN_OR_RETURN(Tasks tasks, Tasks::Open(filter));
+  std::set<std::string> listed;
+  for (const v1::Task& task : tasks.all) {
+    tasks.Address(task, request);
+    if (!names_target) request.clear_target();
+    if (!listed.insert(task.workload_key() + request.target()).second) continue;
+    HONE_RETURN_IF_ERROR(tasks.connection.ListRecords(request, each));
   }
   return absl::OkStatus();
 }
 
-absl::Status RecordsCommand(const Options& options) {
-  v1::ListRecordsRequest request;
-  if (!options.workload.empty()) {
-    HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
-    *request.mutable_workload() = loaded.spec;
-  }
-  const bool changes_target = options.threads > 0 || !options.cache.empty();
-  request.set_target(options.targets.empty() && changes_target ? "cpu" : options.target());
-  *request.mutable_target_options() = TargetOptionsOf(options);
-  request.set_job_id(options.job);
-  request.set_record_id(options.record);
-  HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
-  if (options.json) return connection.ListRecords(request, PrintJson);
+}  // namespace
 
+absl::Status BestCommand(const Options& options) {
+  HONE_ASSIGN_OR_RETURN(Tasks tasks, Tasks::Open(options));
+  const bool as_table = !options.json && tasks.all.size() > 1 && options.top <= 1;
+  std::vector<TaskResult> results;
+  std::vector<std::string> misses;
+  for (const v1::Task& task : tasks.all) {
+    v1::GetBestRequest request;
+    tasks.Address(task, request);
+    request.set_top(options.top);
+    request.set_nearest(options.nearest);
+    const absl::StatusOr<v1::GetBestResponse> best = tasks.connection.GetBest(request);
+    results.push_back({.task = task});
+    if (absl::IsNotFound(best.status())) {
+      misses.emplace_back(best.status().message());
+      continue;
+    }
+    HONE_RETURN_IF_ERROR(best.status());
+    std::ranges::for_each(best->warnings(), Warn);
+    results.back().record = best->records(0);
+    results.back().note = "record " + best->records(0).id();
+    if (as_table) continue;
+    if (!options.json) PrintTaskHeading(tasks, task);
+    for (const v1::Record& record : best->records()) {
+      if (!options.json && &record != &best->records(0)) Print("");
+      options.json ? PrintJson(record) : PrintRecord(record);
+    }
+  }
+  if (as_table && misses.size() < results.size()) PrintTaskResults(results, "KERNEL");
+  if (misses.empty()) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(
+      results.size() > 1
+          ? absl::StrFormat("for %d of %d tasks, there is ", misses.size(), results.size())
+          : "",
+      misses[0], "\nTo make one: ", CommandLine("tune", options)));
+}
+
+absl::Status RecordsCommand(const Options& options) {
+  if (options.json) return EachRecord(options, PrintJson);
   constexpr size_t kShownKeyLength = 12;
   Table table = {{"RECORD", "JOB", "WORKLOAD", "RESULT", "CONFIRMED", "TARGET"}};
-  HONE_RETURN_IF_ERROR(connection.ListRecords(request, [&](const v1::Record& record) {
+  HONE_RETURN_IF_ERROR(EachRecord(options, [&](const v1::Record& record) {
     table.push_back({record.id(), record.job_id(), record.workload_key().substr(0, kShownKeyLength),
                      SpeedText(record), record.confirmed() ? "yes" : "", record.target()});
   }));

@@ -21,10 +21,6 @@ constexpr size_t kMaxSourceBytes = 1 << 20;
 
 // A built-in name comes before a file, which may well be a program built from that workload.
 absl::StatusOr<std::string> WorkloadSource(const std::string& name) {
-  if (absl::EndsWithIgnoreCase(name, ".onnx")) {
-    return absl::InvalidArgumentError(absl::StrFormat(
-        "'%s' is an ONNX model, which this release cannot read; give a .hone file", name));
-  }
   const absl::StatusOr<BuiltinWorkload> builtin = FindBuiltinWorkload(name);
   if (builtin.ok()) return std::string(builtin->source);
 
@@ -41,9 +37,71 @@ absl::StatusOr<std::string> WorkloadSource(const std::string& name) {
   return ReadText(name, kMaxSourceBytes);
 }
 
+absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported unsupported) {
+  HONE_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(options.workload, options.params));
+  if (!model.unsupported.empty()) {
+    const std::string list = DescribeUnsupported(model.unsupported);
+    if (unsupported == Unsupported::kRefuse || model.workload.tensors.empty()) {
+      return absl::InvalidArgumentError(list);
+    }
+    Warn(list + "\nGoing on with the rest, as far as its shapes are known; it cannot be built.");
+  }
+  v1::WorkloadSpec spec;
+  std::string name = options.workload;
+  for (const auto& [dimension, value] : options.params) {
+    absl::StrAppend(&name, " ", dimension, "=", value);
+  }
+  spec.set_name(ValidUtf8(name));
+  spec.set_source(model.source);
+  auto& layers = *spec.mutable_model()->mutable_layers();
+  for (const ModelLayer& layer : model.layers) {
+    v1::Model::Layer& entry = *layers.Add();
+    entry.set_name(layer.name);
+    for (const TensorId stage : layer.stages) entry.add_stages(model.workload.tensors[stage].name);
+  }
+  return LoadedWorkload{std::move(spec), model.workload, std::move(model)};
+}
+
+absl::StatusOr<v1::ScheduleChoice> ReadSchedule(const std::string& file) {
+  v1::ScheduleChoice choice;
+  if (file == kDefaultSchedule) {
+    choice.set_default_schedule(true);
+  } else {
+    HONE_ASSIGN_OR_RETURN(*choice.mutable_text(), ReadText(file, kMaxSourceBytes));
+    choice.set_file_name(ValidUtf8(file));
+  }
+  return choice;
+}
+
+// The two sides of GLOB=VALUE; nothing if it is not so.
+std::optional<std::pair<std::string, std::string>> SplitAtGlob(const std::string& text) {
+  const size_t equals = text.find('=');
+  if (equals == 0 || equals >= text.size() - 1) return std::nullopt;
+  return std::pair(ValidUtf8(text.substr(0, equals)), text.substr(equals + 1));
+}
+
+absl::Status ReadSchedules(const Options& options, bool is_model, Choices& choices) {
+  for (const std::string& given : options.schedules) {
+    std::error_code ignored;
+    const auto parts = SplitAtGlob(given);
+    if (is_model && parts && !std::filesystem::exists(given, ignored)) {
+      v1::ModelOptions::Schedule& entry = *choices.layers.add_schedules();
+      entry.set_glob(parts->first);
+      HONE_ASSIGN_OR_RETURN(*entry.mutable_choice(), ReadSchedule(parts->second));
+    } else if (choices.schedule.from_case() != v1::ScheduleChoice::FROM_NOT_SET) {
+      return absl::InvalidArgumentError(
+          "--schedule is given twice; only a model's layers take one each, as GLOB=FILE");
+    } else {
+      HONE_ASSIGN_OR_RETURN(choices.schedule, ReadSchedule(given));
+    }
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
-absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options) {
+absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options, Unsupported unsupported) {
+  if (absl::EndsWithIgnoreCase(options.workload, ".onnx")) return LoadModel(options, unsupported);
   v1::WorkloadSpec spec;
   spec.set_name(ValidUtf8(options.workload));
   HONE_ASSIGN_OR_RETURN(*spec.mutable_source(), WorkloadSource(options.workload));
@@ -55,30 +113,39 @@ absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options) {
   return LoadedWorkload{std::move(spec), std::move(workload)};
 }
 
-absl::StatusOr<v1::ScheduleChoice> LoadScheduleChoice(const Options& options) {
-  v1::ScheduleChoice choice;
-  if (options.schedule == kDefaultSchedule) {
-    choice.set_default_schedule(true);
-  } else if (!options.schedule.empty()) {
-    HONE_ASSIGN_OR_RETURN(*choice.mutable_text(), ReadText(options.schedule, kMaxSourceBytes));
-    choice.set_file_name(ValidUtf8(options.schedule));
-  } else if (!options.record.empty()) {
-    choice.set_record_id(options.record);
+absl::StatusOr<Choices> LoadChoices(const Options& options, const LoadedWorkload& loaded) {
+  if (!loaded.model && !(options.only.empty() && options.placements.empty())) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("--only and --place choose among a model's layers, and '%s' is no model",
+                        options.workload));
   }
+  Choices choices;
+  HONE_RETURN_IF_ERROR(ReadSchedules(options, loaded.model.has_value(), choices));
+  if (!options.record.empty()) choices.schedule.set_record_id(options.record);
   for (const auto& [name, value] : options.knobs) {
-    if (!absl::SimpleAtoi(value, &(*choice.mutable_knobs())[name])) {
+    if (!absl::SimpleAtoi(value, &(*choices.schedule.mutable_knobs())[name])) {
       return absl::InvalidArgumentError(
           absl::StrFormat("--knob %s=%s: a knob's value is a whole number", name, value));
     }
   }
-  return choice;
+  for (const std::string& glob : options.only) choices.layers.add_only(ValidUtf8(glob));
+  for (const std::string& given : options.placements) {
+    const auto parts = SplitAtGlob(given);
+    if (!parts)
+      return absl::InvalidArgumentError("expected --place GLOB=TARGET, not '" + given + "'");
+    v1::ModelOptions::Placement& entry = *choices.layers.add_placements();
+    entry.set_glob(parts->first);
+    entry.set_target(ValidUtf8(parts->second));
+  }
+  return choices;
 }
 
 v1::TargetOptions TargetOptionsOf(const Options& options) {
   v1::TargetOptions changes;
   changes.set_threads(options.threads);
-  if (!options.cache.empty()) {
-    changes.set_cache(options.cache == "cold" ? v1::CACHE_MODE_COLD : v1::CACHE_MODE_WARM);
+  v1::CacheMode cache = v1::CACHE_MODE_UNSPECIFIED;
+  if (v1::CacheMode_Parse("CACHE_MODE_" + absl::AsciiStrToUpper(options.cache), &cache)) {
+    changes.set_cache(cache);
   }
   return changes;
 }
@@ -100,6 +167,10 @@ std::string CommandLine(const std::string& command, const Options& options,
   if (!options.targets.empty()) add({"--target", options.target()});
   if (options.threads > 0) add({"--threads", absl::StrCat(options.threads)});
   if (!options.cache.empty()) add({"--cache", options.cache});
+  for (const std::string& placement : options.placements) add({"--place", placement});
+  for (const std::string& schedule : options.schedules) {
+    if (SplitAtGlob(schedule)) add({"--schedule", schedule});
+  }
   add(options.service_flags);
   add(more);
   return ShellText(words);

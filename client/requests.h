@@ -1,11 +1,15 @@
 #pragma once
 
+#include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "client/onnx/import.h"
 #include "client/options.h"
+#include "common/base/status.h"
 #include "common/workload/workload.h"
 #include "hone/v1/tuning.pb.h"
 
@@ -17,23 +21,34 @@ namespace hone {
 struct LoadedWorkload {
   v1::WorkloadSpec spec;  // With its source, so that any release's coordinator reads the same.
   Workload workload;
+  std::optional<ImportedModel> model;
 };
 
-// Checks the workload here, before any service is started.
-absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options);
+// What to do about a model's unsupported operators: with kWarn, the rest of it is loaded.
+enum class Unsupported : uint8_t { kRefuse, kWarn };
 
-absl::StatusOr<v1::ScheduleChoice> LoadScheduleChoice(const Options& options);
+// Checks the workload here, before any service is started.
+absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options,
+                                            Unsupported unsupported = Unsupported::kRefuse);
+
+// What is chosen for the whole workload, and for some of a model's layers.
+struct Choices {
+  v1::ScheduleChoice schedule;
+  v1::ModelOptions layers;
+};
+absl::StatusOr<Choices> LoadChoices(const Options& options, const LoadedWorkload& loaded);
 
 v1::TargetOptions TargetOptionsOf(const Options& options);
 
-// Sets the workload and the one target, which many kinds of request have alike.
+// Sets what the requests for a job, for a kernel and for tasks have alike.
 template <typename Request>
-absl::Status SetWorkloadAndTarget(const Options& options, Request& request) {
-  absl::StatusOr<LoadedWorkload> loaded = LoadWorkload(options);
-  if (!loaded.ok()) return loaded.status();
-  *request.mutable_workload() = std::move(loaded->spec);
-  request.set_target(options.target());
+absl::Status SetWorkloadAndChoices(const Options& options, const LoadedWorkload& loaded,
+                                   Request& request) {
+  HONE_ASSIGN_OR_RETURN(Choices choices, LoadChoices(options, loaded));
+  *request.mutable_workload() = loaded.spec;
   *request.mutable_target_options() = TargetOptionsOf(options);
+  *request.mutable_schedule() = std::move(choices.schedule);
+  if (loaded.model) *request.mutable_model_options() = std::move(choices.layers);
   return absl::OkStatus();
 }
 

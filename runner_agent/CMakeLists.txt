@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 
 hone_library(hone_runner
-             SOURCES failure.cc runner.cc workbench.cc
+             SOURCES failure.cc runner.cc unchecked.cc workbench.cc
                      check/examiner.cc check/expectation.cc check/test_data.cc
                      cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_device.cc cpu/host_memory.cc
                      cpu/limits.cc

@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "runner_agent/failure.h"
 #include "runner_agent/turn.h"
+#include "runner_agent/unchecked.h"
 
 namespace hone {
 namespace {
@@ -88,13 +89,10 @@ absl::StatusOr<Workbench*> Runner::WorkbenchFor(const Batch& batch) {
   return kept_.front().workbench.get();
 }
 
-const DeviceLimits& Runner::LimitsFor(const Batch& batch, Workbench& workbench) {
+const DeviceLimits& Runner::LimitsFor(const Batch& batch) {
   const uint64_t bytes = std::bit_floor<uint64_t>(ArgumentBytes(batch.workload));
   const auto [entry, is_new] = limits_.try_emplace({TargetText(batch.target), bytes});
-  if (is_new) {
-    workbench.Rest();
-    entry->second = backend_->Limits(batch.target, static_cast<int64_t>(bytes));
-  }
+  if (is_new) entry->second = backend_->Limits(batch.target, static_cast<int64_t>(bytes));
   return entry->second;
 }
 
@@ -124,7 +122,8 @@ absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress
                                  .disturbed = disturbed});
       if (timing->wins) progress.incumbent = candidate;
       if (timing->wins || candidate.purpose == Purpose::kMeasure) {
-        progress.unsent.back().limits = LimitsFor(batch, workbench);
+        workbench.Rest();
+        progress.unsent.back().limits = LimitsFor(batch);
       }
     }
     HONE_RETURN_IF_ERROR(progress.Blame(candidate, timing.status()));
@@ -135,9 +134,27 @@ absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress
   return progress.Blame(batch.baseline, baseline);
 }
 
+absl::StatusOr<TrialResult> Runner::RunUnchecked(const Batch& batch) {
+  kept_.clear();
+  const Turn turn = Turn::ToTime(*backend_, patience_);
+  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<Sandbox> sandbox, OpenUnchecked(*backend_, batch));
+  TrialResult result = {.id = batch.candidates.front().id,
+                        .timing = TimeUnchecked(*sandbox, batch)};
+  if (!FailureOf(result.timing.status())) HONE_RETURN_IF_ERROR(result.timing.status());
+  result.disturbed = backend_->TakeDisturbance() || turn.Disturbed();
+  sandbox->Rest();
+  result.limits = LimitsFor(batch);
+  return result;
+}
+
 absl::Status Runner::Run(const Batch& batch, const Report& report) {
   const std::scoped_lock lock(mutex_);
   used_lately_ = true;
+  if (batch.unchecked) {
+    const absl::StatusOr<TrialResult> result = RunUnchecked(batch);
+    if (result.ok()) report(*result);
+    return absl::IsCancelled(result.status()) ? absl::OkStatus() : result.status();
+  }
   HONE_ASSIGN_OR_RETURN(Workbench* const workbench, WorkbenchFor(batch));
   Progress progress = {.left = batch.candidates, .incumbent = batch.incumbent};
   absl::Status status;

@@ -35,6 +35,7 @@ struct Batch {
   Entrant baseline;
   Entrant incumbent;
   std::vector<Entrant> candidates;
+  bool unchecked = false;  // It is one candidate, a whole model, which is only timed.
 };
 
 // Of a workload's inputs, constants and outputs.
@@ -72,7 +73,8 @@ class Runner {
 
   absl::StatusOr<Workbench*> WorkbenchFor(const Batch& batch);
   absl::Status TakeTurn(const Batch& batch, Workbench& workbench, Progress& progress);
-  const DeviceLimits& LimitsFor(const Batch& batch, Workbench& workbench);
+  absl::StatusOr<TrialResult> RunUnchecked(const Batch& batch);
+  const DeviceLimits& LimitsFor(const Batch& batch);
 
   std::unique_ptr<Backend> backend_;
   std::mutex mutex_;      // Held throughout a batch.

@@ -40,6 +40,7 @@ absl::StatusOr<Batch> BatchOf(const v1::Lease& lease) {
   if (work.has_incumbent()) batch.incumbent = EntrantOf(work.incumbent());
   for (const v1::Candidate& candidate : work.candidates()) {
     batch.candidates.push_back(EntrantOf(candidate));
+    batch.unchecked = candidate.purpose() == v1::PURPOSE_TIME;
   }
   return batch;
 }

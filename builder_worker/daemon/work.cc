@@ -8,7 +8,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "builder_worker/compile.h"
-#include "builder_worker/link/library.h"
+#include "builder_worker/daemon/programs.h"
 #include "builder_worker/link/link.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
@@ -94,29 +94,6 @@ absl::Status Show(const v1::ShowWork& work, const Workload& workload, const Targ
   return absl::OkStatus();
 }
 
-absl::Status Package(const v1::LibraryWork& work, const Workload& workload, const Target& target,
-                     v1::Library& files) {
-  const v1::Kernel& kernel = work.program().tasks(0).kernel();
-  Program program = ProgramOf(workload, target,
-                              {.symbol = kernel.symbol(),
-                               .code = kernel.object(),
-                               .constant_bytes = kernel.constant_bytes(),
-                               .scratch_bytes = kernel.scratch_bytes()});
-  const std::string notes =
-      absl::StrCat("workload key: ", WorkloadKey(workload), "\ncompiler: ", kernel.compiler(),
-                   "\nschedule:\n", work.program().tasks(0).schedule());
-  HONE_ASSIGN_OR_RETURN(Library library, BuildLibrary(std::move(program), work.name(), notes));
-  const auto add = [&](std::string name, std::string& data) {
-    v1::File& file = *files.add_files();
-    file.set_name(std::move(name));
-    file.set_data(std::move(data));
-  };
-  add("lib" + work.name() + ".so", library.shared_object);
-  add("lib" + work.name() + ".a", library.archive);
-  add(work.name() + ".h", library.header);
-  return absl::OkStatus();
-}
-
 absl::Status Do(const v1::Lease& lease, WorkloadCache& workloads, v1::Report& report) {
   HONE_ASSIGN_OR_RETURN(const Workload* workload, workloads.Get(lease.workload()));
   HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(lease.target()));
@@ -125,8 +102,15 @@ absl::Status Do(const v1::Lease& lease, WorkloadCache& workloads, v1::Report& re
       return Compile(lease.compile(), *workload, target, *report.mutable_kernel());
     case v1::Lease::kShow:
       return Show(lease.show(), *workload, target, *report.mutable_text());
-    case v1::Lease::kLibrary:
-      return Package(lease.library(), *workload, target, *report.mutable_library());
+    case v1::Lease::kLibrary: {
+      HONE_ASSIGN_OR_RETURN(*report.mutable_library(), PackageProgram(lease, *workload));
+      return absl::OkStatus();
+    }
+    case v1::Lease::kJoin: {
+      HONE_ASSIGN_OR_RETURN(*report.mutable_kernel(), JoinProgram(lease, *workload));
+      report.mutable_kernel()->set_compiler(CompilerName());
+      return absl::OkStatus();
+    }
     default:
       return absl::UnimplementedError("a builder does not do this kind of work");
   }

@@ -53,6 +53,10 @@ absl::StatusOr<v1::WorkloadSpec> WithSource(v1::WorkloadSpec spec) {
 
 absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec) {
   HONE_ASSIGN_OR_RETURN(const v1::WorkloadSpec whole, WithSource(spec));
+  if (whole.has_model()) {
+    if (!whole.params().empty()) return absl::InvalidArgumentError("a model has no parameters");
+    return ParseModelWorkload(whole.source(), whole.name().empty() ? "<model>" : whole.name());
+  }
   return ParseWorkload(whole.source(), {whole.params().begin(), whole.params().end()},
                        whole.name().empty() ? "<workload>" : whole.name());
 }

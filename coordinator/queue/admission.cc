@@ -1,10 +1,12 @@
 #include "coordinator/queue/admission.h"
 
 #include <algorithm>
+#include <set>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
+#include "coordinator/queue/breakdown.h"
 #include "coordinator/queue/choice.h"
 #include "coordinator/queue/ids.h"
 #include "coordinator/queue/targets.h"
@@ -15,6 +17,7 @@ namespace {
 constexpr int kMaxTargets = 16;
 constexpr size_t kMaxNameBytes = 1'024;
 constexpr size_t kMaxRequestBytes = 3 << 20;
+constexpr size_t kMaxModelRequestBytes = 8 << 20;
 
 absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
   const v1::MeasureOptions& measure = request.measure_options();
@@ -28,7 +31,8 @@ absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
     return Range{.name = name, .value = static_cast<double>(value), .most = most};
   };
   for (const auto& [name, value, most] :
-       {range("the size of a request, in bytes,", request.ByteSizeLong(), kMaxRequestBytes),
+       {range("the size of a request, in bytes,", request.ByteSizeLong(),
+              request.workload().has_model() ? kMaxModelRequestBytes : kMaxRequestBytes),
         range("the number of targets", request.targets_size(), kMaxTargets),
         range("the length of request_id", request.request_id().size(), kMaxNameBytes),
         range("the length of owner", request.owner().size(), kMaxNameBytes),
@@ -49,14 +53,16 @@ absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
 }
 
 // Canonical text if the target can be told already, else the text as given.
-absl::StatusOr<std::string> AdmitTarget(const Environment& env, const Subject& subject,
-                                        const v1::SubmitJobRequest& request,
-                                        const std::string& given) {
-  HONE_ASSIGN_OR_RETURN(std::string text, TargetOfChoice(env, subject, request.schedule(), given));
+absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::SubmitJobRequest& request,
+                                        const Breakdown::Task& part) {
+  const v1::ScheduleChoice& choice = part.task.schedule();
+  HONE_ASSIGN_OR_RETURN(std::string text,
+                        TargetOfChoice(env, part.subject, choice, part.task.target()));
   if (text.empty()) text = "cpu";
   HONE_ASSIGN_OR_RETURN(
       const std::optional<Target> target,
-      ResolveTarget(text, request.target_options(), env.Machines(request.runner())));
+      ResolveTarget(text, OptionsFor(request.workload(), text, request.target_options()),
+                    env.Machines(request.runner())));
   if (target) text = TargetText(*target);
   if (env.host && !(target && CanTime(*env.host, *target))) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -64,48 +70,82 @@ absl::StatusOr<std::string> AdmitTarget(const Environment& env, const Subject& s
         "; use --server with a cluster that has such a runner"));
   }
   // A detached job has nobody to tell of a wrong choice later.
-  if (target && (request.schedule().has_text() || !request.schedule().knobs().empty())) {
-    HONE_RETURN_IF_ERROR(ChooseTemplate(env, subject, *target, request.schedule()).status());
-  }
-  if (!env.host && !request.search().empty()) {
-    const SearchOptions options{.strategy = request.search()};
-    HONE_RETURN_IF_ERROR(
-        env.planner.create_search(subject.workload, target.value_or(HostTarget()), options)
-            .status());
+  if (target && (choice.has_text() || !choice.knobs().empty())) {
+    HONE_RETURN_IF_ERROR(ChooseTemplate(env, part.subject, *target, choice).status());
   }
   return text;
 }
 
+// The work for one of the request's targets: a Progress for each task, or one for a model's timing.
+absl::StatusOr<std::vector<v1::Progress>> AdmitTasks(const Environment& env,
+                                                     const v1::SubmitJobRequest& request,
+                                                     const Breakdown& whole) {
+  std::vector<v1::Progress> parts;
+  for (const Breakdown::Task& part : whole.tasks) {
+    const absl::StatusOr<std::string> target = AdmitTarget(env, request, part);
+    HONE_RETURN_IF_ERROR(AboutTask(part.task, target.status()));
+    v1::Progress& progress = parts.emplace_back();
+    progress.set_workload_key(part.subject.key);
+    progress.set_target(*target);
+    progress.set_operations(part.task.operations());
+    if (whole.is_model()) (*progress.mutable_task() = part.task).set_target(*target);
+  }
+  if (request.kind() != v1::JOB_KIND_MEASURE || !whole.is_model()) return parts;
+  if (std::ranges::count(parts, parts[0].target(), &v1::Progress::target) < std::ssize(parts)) {
+    return absl::InvalidArgumentError(
+        "a runner times one target, and this model is placed on several; "
+        "`hone run --time-layers` times it on this machine");
+  }
+  parts.resize(1);
+  parts[0].set_workload_key(whole.key);
+  parts[0].set_operations(whole.operations);
+  parts[0].clear_task();
+  return parts;
+}
+
 }  // namespace
 
-absl::StatusOr<StoredJob> AdmitJob(const Environment& env, const Subject& subject,
-                                   v1::SubmitJobRequest request) {
+absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest request) {
   HONE_RETURN_IF_ERROR(CheckLimits(request));
-  *request.mutable_workload() = subject.spec;
   if (request.targets().empty()) request.add_targets();
   if (request.kind() == v1::JOB_KIND_UNSPECIFIED) request.set_kind(v1::JOB_KIND_TUNE);
   if (!request.has_seed()) request.set_seed(RandomBits());
 
   v1::Job job;
+  std::vector<StoredSource> sources;
+  std::set<std::string> admitted;  // Two of the targets may be one, or share a placed task.
+  Breakdown whole;
   for (const std::string& given : request.targets()) {
-    HONE_ASSIGN_OR_RETURN(const std::string target, AdmitTarget(env, subject, request, given));
-    if (std::ranges::count(job.progress(), target, &v1::Progress::target) > 0) continue;
-    v1::Progress& progress = *job.add_progress();
-    progress.set_workload_key(subject.key);
-    progress.set_target(target);
-    progress.set_operations(subject.source.operations);
+    HONE_ASSIGN_OR_RETURN(whole, Breakdown::Create(request.workload(), given, request.schedule(),
+                                                   request.model_options()));
+    HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts, AdmitTasks(env, request, whole));
+    for (const v1::Progress& part : parts) {
+      const std::string identity =
+          absl::StrCat(part.workload_key(), part.target(), " ", part.task().workload().name());
+      if (admitted.insert(identity).second) *job.add_progress() = part;
+    }
+    for (const Breakdown::Task& part : whole.tasks) sources.push_back(part.subject.source);
+  }
+  *request.mutable_workload() = whole.spec;
+  if (!env.host && !request.search().empty()) {
+    const Target target = ParseTarget(job.progress(0).target()).value_or(HostTarget());
+    HONE_RETURN_IF_ERROR(
+        env.planner
+            .create_search(whole.tasks[0].subject.workload, target, {.strategy = request.search()})
+            .status());
   }
   const absl::Time now = env.clock();
   job.set_id(RandomId(10));
   job.set_state(v1::JOB_STATE_QUEUED);
   job.set_owner(request.owner());
   job.set_kind(request.kind());
-  job.set_workload(subject.Title());
+  job.set_workload(whole.title);
   job.set_trials(request.trials());
   job.set_time_seconds(request.time_seconds());
   job.set_priority(request.priority());
   *job.mutable_create_time() = ToTimestamp(now);
-  return StoredJob{.job = std::move(job), .request = std::move(request), .alive = now};
+  return Admission{{.job = std::move(job), .request = std::move(request), .alive = now},
+                   std::move(sources)};
 }
 
 }  // namespace hone

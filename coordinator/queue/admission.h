@@ -1,12 +1,18 @@
 #pragma once
 
+#include <vector>
+
 #include "coordinator/queue/environment.h"
-#include "coordinator/queue/subject.h"
 
 namespace hone {
 
-// Checks all that can be checked of a request without searching, and returns the job to store.
-absl::StatusOr<StoredJob> AdmitJob(const Environment& env, const Subject& subject,
-                                   v1::SubmitJobRequest request);
+// What to store for a new job.
+struct Admission {
+  StoredJob job;
+  std::vector<StoredSource> sources;  // Of its tasks.
+};
+
+// Checks all that can be checked of a request without searching.
+absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest request);
 
 }  // namespace hone

@@ -1,9 +1,12 @@
 #include "coordinator/queue/job.h"
 
+#include <algorithm>
+#include <map>
+
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
-#include "coordinator/queue/subject.h"
+#include "coordinator/queue/model_timing.h"
 #include "coordinator/queue/tuning.h"
 
 namespace hone {
@@ -13,14 +16,41 @@ constexpr std::chrono::milliseconds kStoreRetryPeriod(250);
 
 }  // namespace
 
+void UpdateEstimates(v1::Job& job) {
+  auto& estimates = *job.mutable_estimates();
+  estimates.Clear();
+  for (const v1::Progress& progress : job.progress()) {
+    if (!progress.has_task()) continue;
+    const auto known = std::ranges::find(estimates, progress.target(), &v1::Estimate::target);
+    v1::Estimate& sum = known == estimates.end() ? *estimates.Add() : *known;
+    sum.set_target(progress.target());
+    sum.set_tasks(sum.tasks() + 1);
+    const bool within_choice = progress.task().has_schedule();
+    if (!(within_choice ? progress.has_job_best() : progress.has_best())) continue;
+    const double best = RankedSeconds(within_choice ? progress.job_best() : progress.best());
+    // After earlier jobs, this one's first trial is an arbitrary schedule.
+    const double first = progress.earlier_trials() == 0 ? progress.first_seconds() : 0;
+    sum.set_timed_tasks(sum.timed_tasks() + 1);
+    sum.set_seconds(sum.seconds() + (progress.task().weight() * best));
+    sum.set_first_seconds(sum.first_seconds() + (progress.task().weight() * std::max(first, best)));
+  }
+}
+
 LiveJob::LiveJob(const Environment& env, StoredJob stored)
     : env_(env),
       id_(stored.job.id()),
       request_(std::move(stored.request)),
       job_(std::move(stored.job)) {
+  std::map<std::string, size_t> targets;
   for (int part = 0; part < job_.progress_size(); ++part) {
-    queues_.emplace_back(env.dispatcher, request_.priority(), request_.runner());
+    const auto [target, added] = targets.try_emplace(job_.progress(part).target(), parts_.size());
+    if (added) {
+      parts_.emplace_back();
+      queues_.emplace_back(env.dispatcher, request_.priority(), request_.runner());
+    }
+    parts_[target->second].push_back(part);
   }
+  UpdateEstimates(job_);
   thread_ = std::thread([this] { Run(); });
 }
 
@@ -91,6 +121,7 @@ void LiveJob::Publish(int part, const v1::Progress& progress) {
   v1::Progress& shown = *job_.mutable_progress(part);
   job_.set_trials_done(job_.trials_done() + progress.trials_done() - shown.trials_done());
   shown = progress;
+  UpdateEstimates(job_);
   ++version_;
   changed_.notify_all();
 }
@@ -101,14 +132,15 @@ v1::Job LiveJob::Snapshot() const {
 }
 
 absl::Status LiveJob::RunTargets() {
-  HONE_ASSIGN_OR_RETURN(const Subject subject, Subject::Create(request_.workload()));
-  const v1::Job job = Snapshot();
-  std::vector<absl::Status> statuses(job.progress_size());
+  const bool times_model =
+      request_.kind() == v1::JOB_KIND_MEASURE && request_.workload().has_model();
+  std::vector<absl::Status> statuses(parts_.size());
   {
-    std::vector<std::jthread> threads(job.progress_size());
-    for (int part = 0; part < job.progress_size(); ++part) {
-      threads[part] = std::jthread([&, part] {
-        statuses[part] = TuneTarget(env_, *this, subject, part, job.progress(part), queues_[part]);
+    std::vector<std::jthread> threads(parts_.size());
+    for (size_t i = 0; i < parts_.size(); ++i) {
+      threads[i] = std::jthread([&, i] {
+        statuses[i] = times_model ? TimeModel(env_, *this, parts_[i][0], queues_[i])
+                                  : TuneTarget(env_, *this, parts_[i], queues_[i]);
       });
     }
   }

@@ -7,11 +7,18 @@
 #include <mutex>
 #include <optional>
 #include <thread>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "coordinator/queue/environment.h"
 
 namespace hone {
+
+// Progress::end_reason of what could not be done.
+inline constexpr const char* kFailedReason = "failed";
+
+// Works out Job::estimates from its progress.
+void UpdateEstimates(v1::Job& job);
 
 // A stored job that this coordinator runs, with a thread for each target. Calls may overlap.
 class LiveJob {
@@ -54,7 +61,8 @@ class LiveJob {
   const Environment& env_;
   const std::string id_;
   const v1::SubmitJobRequest request_;
-  std::deque<WorkQueue> queues_;
+  std::vector<std::vector<int>> parts_;  // For each target, positions in Job::progress.
+  std::deque<WorkQueue> queues_;         // For each target.
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;

@@ -10,7 +10,6 @@
 #include "coordinator/queue/admission.h"
 #include "coordinator/queue/ids.h"
 #include "coordinator/queue/paging.h"
-#include "coordinator/queue/subject.h"
 
 namespace hone {
 namespace {
@@ -24,15 +23,15 @@ constexpr absl::Duration kCancelTimeout = absl::Seconds(15);
 }  // namespace
 
 absl::StatusOr<v1::Job> Jobs::Submit(v1::SubmitJobRequest request) {
-  HONE_ASSIGN_OR_RETURN(const Subject subject, Subject::Create(request.workload()));
-  HONE_ASSIGN_OR_RETURN(StoredJob stored, AdmitJob(env_, subject, std::move(request)));
+  HONE_ASSIGN_OR_RETURN(Admission admitted, AdmitJob(env_, std::move(request)));
+  StoredJob& stored = admitted.job;
   stored.holder = holder_;
   const std::lock_guard lock(start_mutex_);
   if (running() >= kMaxRunningJobs) {
     return absl::ResourceExhaustedError(absl::StrCat(
         kMaxRunningJobs, " jobs are unfinished; wait for some to end, or cancel them"));
   }
-  HONE_ASSIGN_OR_RETURN(const std::string id, env_.store.AddJob(stored, subject.source));
+  HONE_ASSIGN_OR_RETURN(const std::string id, env_.store.AddJob(stored, admitted.sources));
   if (id != stored.job.id()) return Get(id);
   v1::Job job = stored.job;
   Start(std::move(stored));
@@ -171,6 +170,7 @@ void Jobs::Start(StoredJob stored) {
 
 v1::Job Jobs::AsItStands(StoredJob stored) {
   v1::Job& job = stored.job;
+  UpdateEstimates(job);
   if (HasEnded(job)) return job;
   if (const std::shared_ptr<LiveJob> live = FindLive(job.id())) return live->Snapshot();
   if (!stored.holder.empty() &&

@@ -41,6 +41,19 @@ void Describe(const std::string& id, const v1::Kernel& kernel, const Target& tar
 
 }  // namespace
 
+void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& runner,
+                    v1::Record& record) {
+  SetOutcome(record, measurement.outcome(), measurement.message());
+  record.set_seconds(measurement.seconds());
+  *record.mutable_samples() = measurement.samples();
+  record.set_ratio(measurement.ratio());
+  record.set_reference_id(measurement.reference_id());
+  record.set_disturbed(measurement.disturbed());
+  if (measurement.has_limits()) *record.mutable_limits() = measurement.limits();
+  record.set_runner(runner.name());
+  record.set_driver(runner.driver());
+}
+
 Pipeline::Pipeline(WorkQueue& queue, const Subject& subject, Target target, Options options)
     : queue_(queue), subject_(subject), target_(std::move(target)), options_(std::move(options)) {
   BuildBaseline(options_.baseline);
@@ -80,16 +93,16 @@ void Pipeline::SetIncumbent(const std::optional<StoredRecord>& best,
   }
 }
 
-absl::StatusOr<std::vector<Candidate>> Pipeline::Advance(absl::Duration timeout) {
+absl::StatusOr<std::vector<Candidate>> Pipeline::Take(std::span<LeaseEvent> events) {
   HONE_RETURN_IF_ERROR(status_);
-  SubmitBatches();
-  for (LeaseEvent& event : queue_.Wait(timeout)) {
+  for (LeaseEvent& event : events) {
+    if (!builds_.contains(event.lease_id) && !batches_.contains(event.lease_id)) continue;
     const absl::Status error = FromError(event.report.error());
     if (absl::IsInvalidArgument(error)) {
       status_.Update(error);
     } else if (builds_.contains(event.lease_id)) {
       OnBuildEvent(event);
-    } else if (batches_.contains(event.lease_id)) {
+    } else {
       OnBatchEvent(event);
     }
   }
@@ -123,7 +136,8 @@ void Pipeline::SubmitBuild(Build build) {
   builds_.emplace(queue_.Submit(std::move(lease)), std::move(build));
 }
 
-void Pipeline::SubmitBatches() {
+void Pipeline::Submit() {
+  if (!status_.ok()) return queue_.Wake();  // For Take to report it.
   if (baseline_ == nullptr || (incumbent_ && incumbent_->trial.kernel == nullptr)) return;
   while (ready_.size() >= options_.batch_size || (!ready_.empty() && builds_.empty())) {
     Batch batch{.baseline = baseline_, .incumbent = incumbent_};
@@ -230,15 +244,7 @@ void Pipeline::OnMeasurement(Batch& batch, const v1::Measurement& measurement,
   Candidate& candidate = ended_.emplace_back(std::move(*found));
   batch.unreported.erase(found);
   v1::Record& record = candidate.record();
-  SetOutcome(record, measurement.outcome(), measurement.message());
-  record.set_seconds(measurement.seconds());
-  *record.mutable_samples() = measurement.samples();
-  record.set_ratio(measurement.ratio());
-  record.set_reference_id(measurement.reference_id());
-  record.set_disturbed(measurement.disturbed());
-  if (measurement.has_limits()) *record.mutable_limits() = measurement.limits();
-  record.set_runner(runner.name());
-  record.set_driver(runner.driver());
+  SetMeasurement(measurement, runner, record);
   const auto reference = batch.ranked_seconds.find(measurement.reference_id());
   record.set_ranked_seconds(reference != batch.ranked_seconds.end() && measurement.ratio() > 0
                                 ? measurement.ratio() * reference->second

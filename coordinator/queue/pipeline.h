@@ -5,6 +5,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -27,6 +28,10 @@ struct Candidate {
   const v1::Record& record() const { return trial.stored.record; }
 };
 
+// Copies what a runner found.
+void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& runner,
+                    v1::Record& record);
+
 // Takes candidates through builders and, in batches, through runners. Each comes out exactly once,
 // with an outcome, whichever workers are lost meanwhile. For one thread at a time.
 class Pipeline {
@@ -39,7 +44,7 @@ class Pipeline {
     int batch_size = 1;
   };
 
-  // The queue has no other work while the pipeline lives.
+  // Several may share a queue. When one is destroyed, all of that queue's work is cancelled.
   Pipeline(WorkQueue& queue, const Subject& subject, Target target, Options options);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
@@ -48,13 +53,16 @@ class Pipeline {
   void Add(Candidate candidate);
 
   // The best that candidates are to meet from now on; `kernel` may be null. If it proves bad, it
-  // comes out of Advance like a candidate that is not new, perhaps more than once.
+  // comes out of Take like a candidate that is not new, perhaps more than once.
   void SetIncumbent(const std::optional<StoredRecord>& best,
                     std::shared_ptr<const v1::Kernel> kernel);
 
-  // Gives out what is ready, waits as WorkQueue::Wait does, and returns the candidates that have
-  // ended. InvalidArgument if a worker refuses the workload; FailedPrecondition with no baseline.
-  absl::StatusOr<std::vector<Candidate>> Advance(absl::Duration timeout);
+  // Gives out the batches that are ready. It comes before each WorkQueue::Wait.
+  void Submit();
+
+  // Uses those of `events` that are about its leases, and returns the candidates that have ended.
+  // InvalidArgument if a worker refuses the workload; FailedPrecondition with no baseline.
+  absl::StatusOr<std::vector<Candidate>> Take(std::span<LeaseEvent> events);
 
   // Whether a runner has had a batch.
   bool started() const { return started_; }
@@ -76,7 +84,6 @@ class Pipeline {
   v1::Lease NewLease() const;
   void BuildBaseline(const std::string& schedule);
   void SubmitBuild(Build build);
-  void SubmitBatches();
   void TakeBack(Batch& batch);
 
   void OnBuildEvent(LeaseEvent& event);

@@ -30,7 +30,14 @@ std::string Family(const Workload& workload) {
 
 }  // namespace
 
+absl::Status RefuseModel(const v1::WorkloadSpec& spec) {
+  if (!spec.has_model()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "a model has a kernel for each task: ask about the workload of one that ListTasks gives");
+}
+
 absl::StatusOr<Subject> Subject::Create(const v1::WorkloadSpec& spec) {
+  HONE_RETURN_IF_ERROR(RefuseModel(spec));
   Subject subject;
   HONE_ASSIGN_OR_RETURN(subject.spec, WithSource(spec));
   HONE_ASSIGN_OR_RETURN(subject.workload, ResolveWorkload(subject.spec));

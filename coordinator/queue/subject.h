@@ -11,6 +11,7 @@ namespace hone {
 
 // The workload of a request, under both its own names and the canonical ones that the store keeps.
 struct Subject {
+  // It is one kernel's, so a model is refused.
   static absl::StatusOr<Subject> Create(const v1::WorkloadSpec& spec);
 
   absl::StatusOr<std::string> InOwnNames(const std::string& canonical_schedule,
@@ -28,5 +29,7 @@ struct Subject {
   std::string key;
   StoredSource source;
 };
+
+absl::Status RefuseModel(const v1::WorkloadSpec& spec);
 
 }  // namespace hone

@@ -19,7 +19,9 @@ absl::StatusOr<Target> WithOptions(Target target, const v1::TargetOptions& optio
     target.threads = options.threads();
   }
   if (options.cache() != v1::CACHE_MODE_UNSPECIFIED) {
-    target.cache = options.cache() == v1::CACHE_MODE_COLD ? CacheMode::kCold : CacheMode::kWarm;
+    target.cache = options.cache() == v1::CACHE_MODE_COLD    ? CacheMode::kCold
+                   : options.cache() == v1::CACHE_MODE_MODEL ? CacheMode::kModel
+                                                             : CacheMode::kWarm;
   }
   return ParseTarget(TargetText(target));
 }

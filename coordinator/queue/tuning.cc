@@ -1,18 +1,17 @@
 #include "coordinator/queue/tuning.h"
 
 #include <algorithm>
+#include <deque>
 #include <limits>
+#include <map>
+#include <set>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "common/base/arithmetic.h"
 #include "common/base/status.h"
-#include "common/host/core_lock.h"
-#include "common/rpc/messages.h"
-#include "coordinator/queue/choice.h"
-#include "coordinator/queue/ledger.h"
-#include "coordinator/queue/past_trials.h"
-#include "coordinator/queue/pipeline.h"
-#include "coordinator/queue/targets.h"
+#include "coordinator/queue/breakdown.h"
+#include "coordinator/queue/staffing.h"
+#include "coordinator/queue/task_tuning.h"
 
 namespace hone {
 namespace {
@@ -21,159 +20,95 @@ namespace {
 constexpr int kBatchSize = 12;
 constexpr int kFirstRound = 4;  // Small, so that there soon is a best.
 constexpr int kLargestRound = 20 * kBatchSize;
-// With no budget of trials, a job gives up when it has had this many and none was good.
-constexpr int kHopelessTrials = 64;
-constexpr const char* kFailed = "failed";
+constexpr const char* kTimeIsUp = "the time is up";
 
+// Shares one target's workers and budget among its tasks.
 class Tuning {
  public:
-  Tuning(const Environment& env, LiveJob& job, const Subject& subject, int part,
-         v1::Progress progress, WorkQueue& queue)
-      : env_(env),
-        job_(job),
-        request_(job.request()),
-        subject_(subject),
-        part_(part),
-        queue_(queue),
-        progress_(std::move(progress)) {}
+  Tuning(const Environment& env, LiveJob& job, WorkQueue& queue)
+      : env_(env), job_(job), request_(job.request()), queue_(queue) {}
 
-  absl::Status Run() {
-    if (!progress_.end_reason().empty() && progress_.end_reason() != kFailed) {
-      return absl::OkStatus();
+  absl::Status Run(std::span<const int> parts) {
+    const v1::Job job = job_.Snapshot();
+    for (const int part : parts) {
+      const v1::Progress& progress = job.progress(part);
+      HONE_ASSIGN_OR_RETURN(
+          Subject subject,
+          Subject::Create(progress.has_task() ? progress.task().workload() : request_.workload()));
+      tasks_.emplace_back(env_, job_, part, progress, std::move(subject), queue_);
+      elapsed_before_ = std::max(elapsed_before_, absl::Seconds(progress.elapsed_seconds()));
     }
-    progress_.clear_end_reason();
+    if (Open().empty()) return absl::OkStatus();
     absl::Status status = Tune();
     queue_.CancelAll();
     if (absl::IsAborted(status)) return status;
-    progress_.clear_waiting_for();
-    UpdateElapsed();
-    if (status.ok() && search_ != nullptr) {
-      const CoreLock turn = CoreLock::ForWork();
-      progress_.set_cost_model_accuracy(search_->ModelAccuracy().value_or(0));
+    for (TaskTuning* task : Open()) {
+      // The job's state tells of a cancel. Should that never be stored, the next leader goes on.
+      if (!absl::IsCancelled(status)) task->Fail(status);
+      HONE_RETURN_IF_ERROR(Close(*task));
     }
-    if (absl::IsCancelled(status)) {
-      // The job's state says so. Should that never be stored, the next leader goes on.
-      progress_.clear_end_reason();
-    } else if (!status.ok()) {
-      progress_.set_end_reason(kFailed);
-    }
-    HONE_RETURN_IF_ERROR(Save());
+    for (const TaskTuning& task : tasks_) status.Update(task.verdict());
     return status;
   }
 
  private:
-  bool measures() const { return request_.kind() == v1::JOB_KIND_MEASURE; }
-  bool has_good_trial() const { return progress_.first_seconds() > 0; }
+  std::vector<TaskTuning*> Open() {
+    std::vector<TaskTuning*> open;
+    for (TaskTuning& task : tasks_) {
+      if (!task.ended()) open.push_back(&task);
+    }
+    return open;
+  }
 
   absl::Status Tune() {
-    HONE_ASSIGN_OR_RETURN(const Target target, AwaitWorkers());
+    HONE_ASSIGN_OR_RETURN(const Target target,
+                          AwaitWorkers(env_, job_, tasks_[0].progress().target(), queue_,
+                                       [&](const std::string& text, const std::string& missing) {
+                                         return OnStaff(text, missing);
+                                       }));
     HONE_RETURN_IF_ERROR(job_.MarkRunning());
-    HONE_RETURN_IF_ERROR(Prepare(target));
-    HONE_RETURN_IF_ERROR(
-        job_.Persist([&] { return measures() ? StartMeasuring(target) : StartSearching(target); }));
+    const int runners = std::max(queue_.staff().runners, 1);
+    batch_size_ = std::min(kBatchSize, ((TrialBudget() - 1) / runners) + 1);
+    for (TaskTuning* task : Open()) {
+      HONE_RETURN_IF_ERROR(job_.stop_status());
+      HONE_RETURN_IF_ERROR(AboutTask(task->progress().task(), task->Open(target, batch_size_)));
+      task->Publish();
+    }
     for (;;) {
       HONE_RETURN_IF_ERROR(job_.stop_status());
       HONE_RETURN_IF_ERROR(Refill());
-      progress_.set_end_reason(EndReason());
-      if (!progress_.end_reason().empty()) return Verdict();
+      for (TaskTuning* task : Open()) {
+        const char* reason = EndReason(*task);
+        if (reason == nullptr) continue;
+        task->End(reason);
+        HONE_RETURN_IF_ERROR(Close(*task));
+      }
+      if (Open().empty()) return absl::OkStatus();
       HONE_RETURN_IF_ERROR(Step());
     }
   }
 
-  absl::StatusOr<Target> AwaitWorkers() {
-    std::optional<Target> target;
-    for (;; queue_.Wait(absl::InfiniteDuration())) {
-      HONE_RETURN_IF_ERROR(job_.stop_status());
-      if (env_.host && !env_.dispatcher.RunnerTargets("").empty() &&
-          env_.dispatcher.RunnerTargets(request_.runner()).empty()) {
-        return absl::InvalidArgumentError(absl::StrCat("there is no runner '", request_.runner(),
-                                                       "' on this machine; is --server missing?"));
-      }
-      if (!target) {
-        HONE_ASSIGN_OR_RETURN(target, ResolveTarget(progress_.target(), request_.target_options(),
-                                                    env_.Machines(request_.runner())));
-      }
-      if (target) {
-        progress_.set_target(TargetText(*target));
-        queue_.SetTarget(*target);
-      }
-      const std::string missing =
-          target ? Missing() : absl::StrCat(queue_.MissingRunner(), " for ", progress_.target());
-      if (missing != progress_.waiting_for()) {
-        progress_.set_waiting_for(missing);
-        HONE_RETURN_IF_ERROR(Save());
-      }
-      if (target && missing.empty()) return *target;
+  absl::Status OnStaff(const std::string& target, const std::string& missing) {
+    for (TaskTuning& task : tasks_) {
+      v1::Progress& progress = task.progress();
+      progress.set_target(target);
+      if (progress.has_task()) progress.mutable_task()->set_target(target);
+      if (missing == progress.waiting_for() || task.ended()) continue;
+      progress.set_waiting_for(missing);
+      HONE_RETURN_IF_ERROR(task.Save());
     }
-  }
-
-  std::string Missing() {
-    std::vector<std::string> missing = {queue_.MissingBuilder(), queue_.MissingRunner()};
-    std::erase(missing, "");
-    return absl::StrJoin(missing, " and ");
-  }
-
-  absl::Status Prepare(const Target& target) {
-    HONE_ASSIGN_OR_RETURN(std::string baseline, PlanDefault(env_, subject_, target));
-    const int runners = std::max(queue_.staff().runners, 1);
-    batch_size_ = std::min(kBatchSize, ((TrialBudget() - 1) / runners) + 1);
-    pipeline_ = std::make_unique<Pipeline>(queue_, subject_, target,
-                                           Pipeline::Options{.baseline = std::move(baseline),
-                                                             .measure = request_.measure_options(),
-                                                             .seed = request_.seed(),
-                                                             .batch_size = batch_size_});
-    ledger_ = std::make_unique<Ledger>(env_, subject_,
-                                       Ledger::Owner{.job_id = job_.id(),
-                                                     .part = part_,
-                                                     .measures = measures(),
-                                                     .limits = request_.measure_options()},
-                                       *pipeline_, progress_);
-    return absl::OkStatus();
-  }
-
-  absl::Status StartMeasuring(const Target& target) {
-    exhausted_ = true;
-    if (progress_.trials_done() > 0) return absl::OkStatus();
-    HONE_ASSIGN_OR_RETURN(const auto best, env_.store.FindBest(subject_.key, progress_.target()));
-    HONE_ASSIGN_OR_RETURN(const Chosen chosen,
-                          ChooseSchedule(env_, subject_, target, request_.schedule(), best));
-    Candidate candidate = ledger_->NewCandidate(chosen.schedule);
-    if (chosen.record) {
-      const v1::Record& record = chosen.record->record;
-      HONE_ASSIGN_OR_RETURN(candidate.trial.kernel, env_.store.FindKernel(record.id()));
-      candidate.record().set_compiler(record.compiler());
-    }
-    ledger_->Exempt(chosen.schedule);
-    HONE_RETURN_IF_ERROR(ledger_->Refresh());
-    pipeline_->Add(std::move(candidate));
-    ++in_flight_;
-    return absl::OkStatus();
-  }
-
-  absl::Status StartSearching(const Target& target) {
-    SearchOptions options{.strategy = request_.search(), .seed = request_.seed()};
-    HONE_ASSIGN_OR_RETURN(options.user_template,
-                          ChooseTemplate(env_, subject_, target, request_.schedule()));
-    past_ = std::make_unique<PastTrials>(env_, subject_, progress_.target(), job_.id(),
-                                         queue_.staff().compiler, request_.measure_options());
-    HONE_ASSIGN_OR_RETURN(options.hints, past_->Load());
-    if (options.user_template && !progress_.has_job_best()) {
-      HONE_ASSIGN_OR_RETURN(const std::optional<StoredRecord> earlier,
-                            FastestWithin(env_, subject_, target, *options.user_template));
-      if (earlier) {
-        HONE_ASSIGN_OR_RETURN(*progress_.mutable_job_best(), subject_.Present(earlier->record));
-      }
-    }
-    progress_.set_earlier_trials(past_->earlier_trials());
-    HONE_RETURN_IF_ERROR(ledger_->Refresh());
-    const CoreLock turn = CoreLock::ForWork();
-    HONE_ASSIGN_OR_RETURN(search_, env_.planner.create_search(subject_.workload, target, options));
     return absl::OkStatus();
   }
 
   int TrialBudget() const {
-    if (measures()) return 1;
+    if (request_.kind() == v1::JOB_KIND_MEASURE) return 1;
     return request_.trials() > 0 ? request_.trials() : std::numeric_limits<int>::max();
+  }
+
+  int TrialsLeft() const {
+    int left = TrialBudget();
+    for (const TaskTuning& task : tasks_) left -= task.progress().trials_done() + task.in_flight();
+    return left;
   }
 
   absl::Duration TimeLeft() const {
@@ -181,127 +116,117 @@ class Tuning {
     return *start_ + absl::Seconds(request_.time_seconds()) - env_.clock();
   }
 
-  // Why to propose no more, if there is a reason.
-  const char* ReasonToStop() const {
-    if (progress_.trials_done() + in_flight_ >= TrialBudget()) return "all trials are done";
-    if (exhausted_) return "the space is used up";
-    if (TimeLeft() <= absl::ZeroDuration()) return "the time is up";
-    if (request_.trials() > 0) return nullptr;
-    if (!has_good_trial() && progress_.trials_done() >= kHopelessTrials) return kFailed;
-    return request_.time_seconds() == 0 && search_->Converged() ? "gains have stopped" : nullptr;
-  }
+  bool HasGoodTrial() const { return std::ranges::any_of(tasks_, &TaskTuning::has_good_trial); }
 
-  std::string EndReason() const {
+  const char* EndReason(const TaskTuning& task) const {
     // However short the time, a job waits for one good trial among those that it has begun.
-    if (TimeLeft() <= absl::ZeroDuration() && has_good_trial()) return "the time is up";
-    const char* reason = ReasonToStop();
-    return reason != nullptr && in_flight_ == 0 && ledger_->challenges() == 0 ? reason : "";
+    const bool time_is_up = TimeLeft() <= absl::ZeroDuration();
+    if (time_is_up && HasGoodTrial()) return kTimeIsUp;
+    if (!task.idle()) return nullptr;
+    if (TrialsLeft() <= 0) return "all trials are done";
+    return time_is_up ? kTimeIsUp : task.ReasonToStop();
   }
 
-  absl::Status Verdict() const {
-    if (progress_.trials_done() == 0 || has_good_trial()) return absl::OkStatus();
-    std::string why = progress_.trials_done() == 1
-                          ? "the only trial failed"
-                          : absl::StrCat("all ", progress_.trials_done(), " trials failed");
-    for (const v1::FailureCount& failure : progress_.failures()) {
-      absl::StrAppend(&why, "\n  ", OutcomeText(failure.outcome()), " (", failure.count(),
-                      "): ", failure.message());
+  // Each task is timed once, the largest first. Then trials go where the model stands to gain most.
+  static std::pair<int, double> Claim(const TaskTuning& task, int planned) {
+    const v1::Progress& progress = task.progress();
+    const int pending = task.in_flight() + planned;
+    if (task.LacksTime() && pending == 0) {
+      return {2, progress.task().weight() * progress.operations()};
     }
-    return absl::FailedPreconditionError(why);
+    if (!progress.has_best()) return {0, -(progress.trials_done() + pending)};
+    TaskStanding standing = task.Standing();
+    standing.trials += planned;
+    return {1, LikelyGain(standing)};
   }
 
   // Keeps a batch going for each runner. In a cluster one more is built meanwhile; on one machine
   // that would only take turns with the timing, and be proposed from older results.
-  absl::Status Refill() {
-    if (ReasonToStop() != nullptr) return absl::OkStatus();
-    const int batches = std::max(queue_.staff().runners, 1) + (env_.host ? 0 : 1);
-    int count = ((batches * batch_size_) - in_flight_) / batch_size_ * batch_size_;
-    if (env_.host && progress_.trials_done() == 0) count = in_flight_ == 0 ? kFirstRound : 0;
-    count = std::min({count, kLargestRound, TrialBudget() - progress_.trials_done() - in_flight_});
-    if (count <= 0 || progress_.trials_done() == barren_at_) return absl::OkStatus();
-    HONE_RETURN_IF_ERROR(job_.Persist([&] {
-      HONE_RETURN_IF_ERROR(past_->CatchUp());
-      return ledger_->Refresh();
-    }));
-    std::vector<std::string> schedules;
-    {
-      const CoreLock turn = CoreLock::ForWork();
-      schedules = past_->Propose(*search_, count);
+  std::map<TaskTuning*, int> ShareOut(const std::vector<TaskTuning*>& willing) {
+    int64_t batches = std::max(queue_.staff().runners, 1) + (env_.host ? 0 : 1);
+    for (const TaskTuning& task : tasks_) batches -= CeilDiv(task.in_flight(), batch_size_);
+    const int first_round =
+        std::max((env_.host ? kFirstRound : batch_size_) / static_cast<int>(tasks_.size()), 1);
+    std::map<TaskTuning*, int> planned;
+    for (int left = std::min(TrialsLeft(), kLargestRound); left > 0 && batches > 0; --batches) {
+      TaskTuning* task = std::ranges::max(willing, {}, [&](TaskTuning* rival) {
+        return Claim(*rival, planned.contains(rival) ? planned.at(rival) : 0);
+      });
+      const bool first = task->progress().trials_done() + task->in_flight() + planned[task] == 0;
+      const int count = std::min(left, first ? first_round : batch_size_);
+      planned[task] += count;
+      left -= count;
     }
-    // With results still to come, a search may yet find more.
-    const bool barren = schedules.empty() && !past_->awaits_others();
-    exhausted_ = barren && in_flight_ == 0;
-    if (barren) barren_at_ = progress_.trials_done();
-    for (std::string& schedule : schedules) {
-      pipeline_->Add(ledger_->NewCandidate(std::move(schedule)));
-      ++in_flight_;
+    return planned;
+  }
+
+  absl::Status Refill() {
+    std::vector<TaskTuning*> willing = Open();
+    std::erase_if(willing, [](const TaskTuning* task) { return !task->WantsTrials(); });
+    for (bool again = true; again && !willing.empty() && TimeLeft() > absl::ZeroDuration();) {
+      again = false;
+      for (const auto& [task, count] : ShareOut(willing)) {
+        const absl::StatusOr<int> started = task->Propose(count);
+        HONE_RETURN_IF_ERROR(AboutTask(task->progress().task(), started.status()));
+        if (*started > 0) continue;
+        std::erase(willing, task);  // Another may use its turn.
+        again = true;
+      }
     }
     return absl::OkStatus();
   }
 
   absl::Status Step() {
+    const std::vector<TaskTuning*> open = Open();
+    for (TaskTuning* task : open) task->Submit();
     const absl::Duration left = TimeLeft();
-    HONE_ASSIGN_OR_RETURN(const std::vector<Candidate> results,
-                          pipeline_->Advance(left > absl::ZeroDuration() || has_good_trial()
-                                                 ? left
-                                                 : absl::InfiniteDuration()));
+    std::vector<LeaseEvent> events = queue_.Wait(
+        left > absl::ZeroDuration() || HasGoodTrial() ? left : absl::InfiniteDuration());
     const absl::Time now = env_.clock();
-    if (!start_ && pipeline_->started()) start_ = now - absl::Seconds(progress_.elapsed_seconds());
-    UpdateElapsed();
-    if (!results.empty()) {
-      HONE_RETURN_IF_ERROR(job_.Persist([&] { return ledger_->Commit(results); }));
-      HONE_RETURN_IF_ERROR(job_.Persist([&] { return ledger_->Refresh(); }));
-    }
-    for (const Candidate& result : results) {
-      if (result.is_new) --in_flight_;
-      if (search_ != nullptr) Observe(*search_, result.record());
-    }
-    const std::string missing = Missing();
-    if (!results.empty() || missing != progress_.waiting_for() ||
-        now - published_ >= Dispatcher::kTick) {
-      progress_.set_waiting_for(missing);
-      published_ = now;
-      job_.Publish(part_, progress_);
+    const std::string missing = MissingWorkers(queue_);
+    const bool due = now - published_ >= Dispatcher::kTick;
+    if (due) published_ = now;
+    for (TaskTuning* task : open) {
+      UpdateElapsed(*task);  // It is stored with the results.
+      HONE_ASSIGN_OR_RETURN(const bool has_news, task->Absorb(events));
+      if (!start_ && task->has_run()) start_ = now - elapsed_before_;
+      if (task->ended()) {
+        HONE_RETURN_IF_ERROR(Close(*task));
+      } else if (has_news || due || missing != task->progress().waiting_for()) {
+        task->progress().set_waiting_for(missing);
+        task->Publish();
+      }
     }
     return absl::OkStatus();
   }
 
-  void UpdateElapsed() {
-    if (start_) progress_.set_elapsed_seconds(absl::ToDoubleSeconds(env_.clock() - *start_));
+  void UpdateElapsed(TaskTuning& task) const {
+    if (start_) task.progress().set_elapsed_seconds(absl::ToDoubleSeconds(env_.clock() - *start_));
   }
 
-  absl::Status Save() {
-    HONE_RETURN_IF_ERROR(
-        job_.Persist([&] { return env_.store.UpdateProgress(job_.id(), part_, progress_); }));
-    job_.Publish(part_, progress_);
-    return absl::OkStatus();
+  absl::Status Close(TaskTuning& task) const {
+    task.progress().clear_waiting_for();
+    UpdateElapsed(task);
+    return task.Save();
   }
 
   const Environment& env_;
   LiveJob& job_;
   const v1::SubmitJobRequest& request_;
-  const Subject& subject_;
-  const int part_;
   WorkQueue& queue_;
-  v1::Progress progress_;
 
-  std::unique_ptr<Pipeline> pipeline_;
-  std::unique_ptr<Ledger> ledger_;
-  std::unique_ptr<PastTrials> past_;  // Null for a measurement, as is the search.
-  std::unique_ptr<Search> search_;
+  std::deque<TaskTuning> tasks_;
   int batch_size_ = 1;
-  int in_flight_ = 0;   // New trials that are proposed and not yet committed.
-  int barren_at_ = -1;  // How many trials were done when the search last had nothing.
-  bool exhausted_ = false;
+  absl::Duration elapsed_before_;  // Under an earlier coordinator.
   std::optional<absl::Time> start_;
   absl::Time published_ = absl::InfinitePast();
 };
 
 }  // namespace
 
-absl::Status TuneTarget(const Environment& env, LiveJob& job, const Subject& subject, int part,
-                        v1::Progress progress, WorkQueue& queue) {
-  return Tuning(env, job, subject, part, std::move(progress), queue).Run();
+absl::Status TuneTarget(const Environment& env, LiveJob& job, std::span<const int> parts,
+                        WorkQueue& queue) {
+  return Tuning(env, job, queue).Run(parts);
 }
 
 }  // namespace hone

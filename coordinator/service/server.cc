@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/rpc/channel.h"
+#include "coordinator/queue/breakdown.h"
 #include "coordinator/queue/catalog.h"
 #include "coordinator/queue/downloads.h"
 #include "hone/v1/tuning.grpc.pb.h"
@@ -159,6 +160,12 @@ class TuningService : public v1::Tuning::Service {
                         v1::Space* space) override {
     return gate_.Answer(*context, kReader, *space,
                         [&](Tenure& tenure) { return hone::GetSpace(tenure.env, *request); });
+  }
+
+  grpc::Status ListTasks(Context* context, const v1::ListTasksRequest* request,
+                         v1::ListTasksResponse* response) override {
+    return gate_.Answer(*context, kReader, *response,
+                        [&](Tenure& tenure) { return hone::ListTasks(tenure.env, *request); });
   }
 
   grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest* /*request*/,

@@ -97,12 +97,13 @@ absl::Status Store::Resign() {
   return Write([](Sql& sql) { sql.Run("UPDATE leader SET epoch = epoch + 1, holder = ''"); });
 }
 
-absl::StatusOr<std::string> Store::AddJob(const StoredJob& job, const StoredSource& source) {
+absl::StatusOr<std::string> Store::AddJob(const StoredJob& job,
+                                          std::span<const StoredSource> sources) {
   const std::string& request_id = job.request.request_id();
   std::string id;
   HONE_RETURN_IF_ERROR(Write([&](Sql& sql) {
     id = job.job.id();
-    PutSource(sql, source);
+    for (const StoredSource& source : sources) PutSource(sql, source);
     sql.Run(
         "INSERT INTO jobs (id, request_id, ended, holder, alive_unix_seconds, cancel_requested, "
         "request, job) VALUES ($1, NULLIF($2, ''), 0, $3, $4, 0, $5, $6) ON CONFLICT DO NOTHING",

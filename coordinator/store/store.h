@@ -87,7 +87,7 @@ class Store {
   // Jobs.
 
   // Returns the job's id, or that of the job which already has its request id.
-  absl::StatusOr<std::string> AddJob(const StoredJob& job, const StoredSource& source);
+  absl::StatusOr<std::string> AddJob(const StoredJob& job, std::span<const StoredSource> sources);
   // All but its progress.
   absl::Status UpdateJob(const v1::Job& job);
   absl::Status UpdateProgress(const std::string& job_id, int part, const v1::Progress& progress);

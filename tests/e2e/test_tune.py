@@ -160,3 +160,14 @@ def test_the_nearest_record_is_measured_for_the_target_that_was_asked_for(hone):
     hone("tune", *SMALL, "--trials", 1, "--cache", "cold")
     (record,) = hone.json("measure", *SMALL, "--nearest")
     assert "cache=warm" in record["target"]
+
+
+def test_the_nearest_record_is_built_for_the_threads_that_were_asked_for(tuned):
+    (origin,) = tuned.json("build", *SMALL, "--nearest", "--threads", 37, "-o", "nearest")
+    assert ":threads=37:" in origin["target"]
+    assert not origin["is_default"]
+
+
+def test_a_build_says_whether_its_kernel_was_checked(tuned):
+    assert "unchecked" not in tuned("build", *SMALL, "-o", "checked").stdout
+    assert "unchecked" in tuned("build", *SMALL, "-o", "checked", "--schedule", "default").stdout

@@ -57,7 +57,7 @@ def test_ops_lists_every_workload_file_with_its_parameters(hone):
         ("tune matmull", "did you mean 'matmul'"),
         ("tune matmul.hone", "the built-in workload is called 'matmul'"),
         ("tune missing.hone", "'missing.hone': No such file"),
-        ("tune model.onnx", "ONNX"),
+        ("tune model.onnx", "cannot read 'model.onnx'"),
         ("tune /dev/zero", "limit of 1 MiB"),
         ("tune matmul M", "expected NAME=VALUE, not 'M'"),
         ("tune matmul M=2 M=3", "'M' is given twice"),

@@ -1,0 +1,62 @@
+#include "runner_agent/unchecked.h"
+
+#include <cmath>
+
+#include "common/base/status.h"
+#include "runner_agent/check/test_data.h"
+
+namespace hone {
+namespace {
+
+// Weights that keep activations near 1 from layer to layer, so that none becomes subnormal and
+// slow.
+Recipe UsualRecipe(const Tensor& tensor) {
+  const bool mixes = tensor.role == Role::kConst && tensor.rank() > 1;
+  const int64_t terms = mixes ? tensor.elements() / tensor.shape[0] : 1;
+  const double bound = std::sqrt(3 / static_cast<double>(terms));
+  return {.reals = {-bound, bound}, .integers = {0, 1}};
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Sandbox>> OpenUnchecked(const Backend& backend, const Batch& batch) {
+  const KernelPtr& kernel = batch.candidates.front().kernel;
+  const int64_t needed = ArgumentBytes(batch.workload) + kernel->own_bytes();
+  if (const int64_t available = backend.AvailableBytes(); needed > available) {
+    return absl::InvalidArgumentError(TooLargeText("timing this model", needed, available));
+  }
+  Target target = batch.target;
+  // That mode imitates a whole model's run, and this is one.
+  if (target.cache == CacheMode::kModel) target.cache = CacheMode::kWarm;
+  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(batch.workload, target));
+  RandomBits random(batch.seed);
+  for (TensorId id = 0; id < std::ssize(batch.workload.tensors); ++id) {
+    const Tensor& tensor = batch.workload.tensors[id];
+    if (tensor.stage) continue;
+    DrawTensor(tensor, UsualRecipe(tensor), random, sandbox->Input(DataSet::kRandom, id));
+  }
+  sandbox->Assign(Slot::kCandidate, kernel);
+  return sandbox;
+}
+
+absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch) {
+  constexpr double kSeconds = 1;
+  constexpr double kSlowestOperationsPerSecond = 1e7;
+  const TrialOptions& options = batch.options;
+  const absl::Duration limit =
+      options.call_limit > absl::ZeroDuration()
+          ? options.call_limit
+          : absl::Seconds(60 + (CountOperations(batch.workload) / kSlowestOperationsPerSecond));
+  HONE_ASSIGN_OR_RETURN(const double call_seconds,
+                        sandbox.Call(Slot::kCandidate, DataSet::kRandom, /*poison=*/0, limit));
+  Timing timing;
+  HONE_ASSIGN_OR_RETURN(timing.samples, TimeAlone(sandbox,
+                                                  {.repeats = options.repeats,
+                                                   .min_seconds = options.min_seconds,
+                                                   .call_limit = limit,
+                                                   .cancelled = options.cancelled},
+                                                  call_seconds, kSeconds));
+  return timing;
+}
+
+}  // namespace hone
