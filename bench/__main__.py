@@ -5,7 +5,14 @@ import os
 import sys
 from pathlib import Path
 
-from bench import against_measure, against_tvm, against_vendors, endurance, load
+from bench import (
+    against_measure,
+    against_onnxruntime,
+    against_tvm,
+    against_vendors,
+    endurance,
+    load,
+)
 from bench.rows import WORKLOADS, BenchError
 
 COMMANDS = {
@@ -14,6 +21,7 @@ COMMANDS = {
     "measure": against_measure,
     "load": load,
     "endurance": endurance,
+    "models": against_onnxruntime,
 }
 
 
@@ -40,7 +48,7 @@ def main(words: list[str]) -> int:
         epilog=f"The commands are {', '.join(COMMANDS)}; the first is the default.",
     )
     parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
-    if module in (against_vendors, against_tvm):
+    if module in (against_vendors, against_tvm, against_onnxruntime):
         add_row_arguments(parser)
     module.add_arguments(parser)
     try:

@@ -46,6 +46,12 @@ class Library:
     trials: int = 0
     tuning_start: float = 0  # As time.time() gives it.
     tuning_seconds: float = 0
+    build_seconds: float | None = None
+
+    @property
+    def weights(self) -> Path:
+        """A model's."""
+        return self.path.with_name(self.path.stem.removeprefix("lib") + ".weights")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -83,13 +89,16 @@ def library_for(row: Row, args: argparse.Namespace) -> Iterator[Library]:
             job = hone("tune", *workload, *budget, *choice)[-1]
             trials, seconds = job["trials_done"], time.time() - start
             choice = ["--strict"]
+        before = time.monotonic()
         hone("build", *workload, *choice, "-o", folder, "--name", row.symbol)
+        library = Library(folder / file, hone, trials, start, seconds, time.monotonic() - before)
         if args.keep:
             args.keep.mkdir(parents=True, exist_ok=True)
-            shutil.copy(folder / file, args.keep)
+            for kept in filter(Path.exists, [library.path, library.weights]):
+                shutil.copy(kept, args.keep)
             if not args.db:
                 _copy_database(hone.database, args.keep / f"{row.symbol}.db")
-        yield Library(folder / file, hone, trials, start, seconds)
+        yield library
 
 
 def _copy_database(source: str, destination: Path) -> None:

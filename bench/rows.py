@@ -33,6 +33,7 @@ class Tensor:
     name: str
     dtype: str
     shape: tuple[int, ...]
+    values: tuple[int, int] | None = None  # Of an integer input, ends included; else any byte.
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ def _lines(path: Path) -> list[str]:
     return [line.partition("#")[0].strip() for line in text.splitlines()]
 
 
-def _read_workload(name: str, file: Path, settings: list[str]) -> Row:
+def read_workload(name: str, file: Path, settings: list[str]) -> Row:
     """Reads declarations only; their arithmetic is Python's. Outputs have the type of the widest
     argument, unless their expression is a cast."""
     given = dict(setting.split("=", 1) for setting in settings)
@@ -122,5 +123,5 @@ def read_rows(suite: Path, names: list[str]) -> list[Row]:
             raise BenchError(f"{suite} has no row {name}; it has {', '.join(table)}")
         file, *settings = table[name]
         folder = suite.parent if (suite.parent / file).exists() else WORKLOADS
-        rows.append(_read_workload(name, (folder / file).resolve(), settings))
+        rows.append(read_workload(name, (folder / file).resolve(), settings))
     return rows

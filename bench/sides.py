@@ -23,6 +23,12 @@ TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
 QUEUED_SHARE = 0.1
 
 
+def peak_bytes(pid: int) -> int:
+    """The most memory that a process has had resident, mapped files included."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
 class Side:
     """A process that is stopped except during its turn, so that its idle threads cannot spin."""
 
@@ -41,6 +47,9 @@ class Side:
         """How long its threads have been ready to run but without a core, in all."""
         files = Path(f"/proc/{self._process.pid}/task").glob("*/schedstat")
         return 1e-9 * sum(int(file.read_text().split()[1]) for file in files)
+
+    def peak_bytes(self) -> int:
+        return peak_bytes(self._process.pid)
 
     def take_turn(self, seconds: float) -> None:
         assert self._process.stdout
@@ -101,9 +110,9 @@ class Arena:
         assert side, f"{command} has no implementation"
         return side
 
-    def start_library(self, library: Path) -> Side:
+    def start_library(self, library: Path, *more: str) -> Side:
         return self.require(
-            [HARNESS / "library_side", f"library={library}", f"symbol={self.row.symbol}"]
+            [HARNESS / "library_side", f"library={library}", f"symbol={self.row.symbol}", *more]
         )
 
 
@@ -118,7 +127,8 @@ def _draw(tensor: Tensor, random: np.random.Generator) -> NDArray[Any]:
         return np.zeros(tensor.shape, tensor.dtype)
     if tensor.dtype in TOLERANCES:
         return np.asarray(2 * random.random(tensor.shape, np.float32) - 1, tensor.dtype)
-    return random.integers(0, 256, tensor.shape).astype(tensor.dtype)
+    low, high = tensor.values or (0, 255)
+    return random.integers(low, high + 1, tensor.shape).astype(tensor.dtype)
 
 
 def settings(row: Row, threads: int) -> list[str]:

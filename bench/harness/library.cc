@@ -1,4 +1,5 @@
-// hone's side: the library at `library`, which was built under the name `symbol`.
+// hone's side: the library at `library`, which was built under the name `symbol`. A model's has
+// its file of `weights`.
 
 #include <dlfcn.h>
 
@@ -32,7 +33,10 @@ void Enter(const Problem& problem, Contest& contest) {
   append("input", arguments);
   append("output", arguments);
 
-  void* kernel = create(constants.data());
+  const auto create_model = reinterpret_cast<void* (*)(const char*)>(find("_create"));
+  void* kernel = problem.settings.contains("weights")
+                     ? create_model(problem.settings.at("weights").c_str())
+                     : create(constants.data());
   if (kernel == nullptr) throw std::runtime_error(error());
   contest.Enter({"hone", [=] {
                    if (run(kernel, arguments.data()) != 0) throw std::runtime_error(error());
