@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "builder_worker/cpu/emit.h"
 #include "builder_worker/cuda/emit.h"
 #include "builder_worker/cuda/nvrtc.h"
@@ -26,7 +27,6 @@ std::string SymbolOf(const tile::Program& program, const Workload& workload, con
 absl::StatusOr<tile::Program> LowerSchedule(const Workload& workload, const Schedule& schedule,
                                             const Target& target) {
   HONE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(workload, schedule, target));
-  if (target.device == Device::kCuda) HONE_RETURN_IF_ERROR(cuda::CheckSupported(plan));
   return tile::Lower(plan, target);
 }
 
@@ -40,15 +40,35 @@ absl::StatusOr<std::string> EmitCpu(const tile::Program& program, const Target& 
   return cpu::Emit(program, target, symbol, form ? text : cpu::Output::kObject);
 }
 
+// A kernel that spills is never the fastest, so it gets no time on a device. `prepare` is not
+// timed.
+absl::Status CheckNoSpills(const cuda::Module& module, const cuda::Compiled& compiled) {
+  for (size_t i = 0; i < module.run.size(); ++i) {
+    const auto found = compiled.functions.find(module.run[i].name);
+    if (found == compiled.functions.end()) {
+      return absl::InternalError("NVRTC does not report the registers that a kernel uses");
+    }
+    if (found->second.spilled_bytes == 0) continue;
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "launch %d spills %d bytes from the %d registers that each of its %d threads has; use a "
+        "smaller register tile, less unrolling or fewer threads",
+        i + 1, found->second.spilled_bytes, found->second.registers, module.run[i].block[0]));
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<std::string> EmitCuda(const tile::Program& program, const Target& target,
                                      const std::string& symbol, std::optional<KernelForm> form) {
   if (form == KernelForm::kLlvm) {
     return absl::InvalidArgumentError("a CUDA kernel has no LLVM form; show 'cuda' or 'asm'");
   }
-  HONE_ASSIGN_OR_RETURN(cuda::Module module, cuda::Emit(program, symbol));
+  HONE_ASSIGN_OR_RETURN(cuda::Module module, cuda::Emit(program, target, symbol));
   if (form == KernelForm::kCuda) return std::move(module.source);
+  if (!form && target.emulated) return WriteCudaImage({module.source}, module.prepare, module.run);
   HONE_ASSIGN_OR_RETURN(cuda::Compiled compiled, cuda::CompileSource(module.source, target));
-  return std::move(form ? compiled.ptx : compiled.cubin);
+  if (form) return std::move(compiled.ptx);
+  HONE_RETURN_IF_ERROR(CheckNoSpills(module, compiled));
+  return WriteCudaImage({compiled.cubin}, module.prepare, module.run);
 }
 
 auto EmitterOf(const Target& target) { return target.device == Device::kCpu ? EmitCpu : EmitCuda; }

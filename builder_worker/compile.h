@@ -12,7 +12,7 @@ namespace hone {
 
 // A compiled kernel. For a CPU, `code` is a position-independent ELF object that defines the
 // KernelFunctions `<symbol>_prepare` and `<symbol>_run` as weak symbols, and needs at most libc and
-// libm. For CUDA it is a cubin.
+// libm. For CUDA it is a CudaImage.
 struct KernelObject {
   std::string symbol;  // Made from a hash of the workload's key, the schedule and the target.
   std::string code;
@@ -20,8 +20,8 @@ struct KernelObject {
   int64_t scratch_bytes = 0;
 };
 
-// InvalidArgument if the schedule is illegal. For CUDA, also Unimplemented if the generator cannot
-// do it yet and FailedPrecondition without NVRTC. Calls may overlap.
+// InvalidArgument if the schedule is illegal. For CUDA, also if the kernel spills registers, and
+// FailedPrecondition without NVRTC. Calls may overlap.
 absl::StatusOr<KernelObject> CompileKernel(const Workload& workload, const Schedule& schedule,
                                            const Target& target);
 

@@ -8,6 +8,7 @@
 #include "builder_worker/cpu/machine.h"
 #include "builder_worker/cpu/pieces.h"
 #include "builder_worker/cpu/tasks.h"
+#include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/kernel/abi.h"
 #include "llvm/IR/Module.h"
@@ -182,6 +183,8 @@ class StatementEmitter {
     builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {pointer->getType()},
                              {pointer, for_reading, nearness, of_data});
   }
+
+  static void Emit(const tile::Sync& /*for_a_gpu*/) { HONE_UNREACHABLE(); }
 
   const Unit& unit_;
   Frame frame_;

@@ -1,152 +1,196 @@
 #include "builder_worker/cuda/body.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "builder_worker/cuda/operations.h"
-#include "common/base/check.h"
+#include "common/base/arithmetic.h"
 
 namespace hone::cuda {
 namespace {
 
-using Kind = ValueNode::Kind;
+constexpr int kBankRowBytes = 128;
 
 // The prefix keeps a user's name apart from all others, and from the words of C++.
 std::string Identifier(const char* prefix, int number, std::string name) {
-  std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c); }, '_');
+  std::ranges::replace_if(
+      name, [](char c) { return !absl::ascii_isalnum(c); }, '_');
   return absl::StrCat(prefix, number, "_", name);
 }
 
+std::string Plus(int64_t constant) {
+  return constant == 0 ? "" : absl::StrCat(constant < 0 ? " - " : " + ", std::abs(constant));
+}
+
 }  // namespace
+
+Body::Body(const tile::Program& program, const Grid& grid)
+    : program_(program), block_(static_cast<Var>(program.var_names.size())) {
+  facts_.SetRange(block_, {0, static_cast<int64_t>(grid.blocks) - 1});
+  facts_.SetRange(block_ + 1, {0, grid.threads - 1});
+  Line("const i32 block = blockIdx.x, thread = threadIdx.x;");
+}
 
 void Body::Line(const std::string& line) {
   absl::StrAppend(&text_, std::string(2 * depth_, ' '), line, "\n");
 }
 
+void Body::Flush() {
+  for (const std::string& line : std::exchange(deferred_, {})) Line(line);
+}
+
 void Body::Scope(const std::string& head, absl::FunctionRef<void()> inside) {
   Line(head.empty() ? "{" : head + " {");
   const Facts outside = facts_;
-  auto known = std::exchange(known_, {});
+  const size_t learned = learned_.size();
+  std::vector<std::string> deferred = std::exchange(deferred_, {});
   ++depth_;
   inside();
+  Flush();
   --depth_;
-  known_ = std::move(known);
+  deferred_ = std::move(deferred);
+  for (; learned_.size() > learned; learned_.pop_back()) known_.erase(learned_.back());
   facts_ = outside;
   Line("}");
 }
 
-std::string Body::Variable(Type type, const std::string& initial) {
-  std::string name = absl::StrCat("v", names_++);
-  Line(absl::StrCat(TypeText(type), " ", name, " = ", initial, ";"));
+void Body::Where(std::span<const Condition> conditions, absl::FunctionRef<void()> inside) {
+  const std::string test = Test(conditions);
+  if (test == "true") return inside();
+  Scope(absl::StrCat("if (", test, ")"), inside);
+}
+
+std::string Body::NewName() { return absl::StrCat("v", names_++); }
+
+std::string Body::Define(const std::string& key, const std::string& type,
+                         const std::string& expression) {
+  std::string& name = known_[key];
+  if (!name.empty()) return name;
+  name = NewName();
+  learned_.push_back(key);
+  Line(absl::StrCat("const ", type, " ", name, " = ", expression, ";"));
   return name;
 }
 
+std::string Body::Named(const std::string& type, const std::string& expression) {
+  return Define(absl::StrCat(type, " ", expression), type, expression);
+}
+
+std::string Body::Loaded(BufferId id, const std::string& expression) {
+  return Define(absl::StrCat(IsShared(id) ? versions_[id] : 0, " ", expression), "auto",
+                expression);
+}
+
+void Body::NoteWrite(BufferId id) {
+  written_.insert(id);
+  if (IsShared(id)) ++versions_[id];
+}
+
+void Body::NoteLoop() {
+  for (auto& [id, version] : versions_) ++version;
+}
+
 std::string Body::VarName(Var var) const {
-  if (var >= block()) return var == block() ? "i64(blockIdx.x)" : "i64(threadIdx.x)";
+  if (var >= block_) return var == block_ ? "block" : "thread";
   return Identifier("l", var, program_.var_names[var]);
 }
 
-std::string Body::BufferName(BufferId buffer) const {
-  return Identifier("b", buffer, program_.buffers[buffer].name);
-}
+std::string Body::BufferName(BufferId id) const { return Identifier("b", id, buffer(id).name); }
 
-std::string Body::Element(BufferId buffer, const std::string& offset) {
-  buffers_.insert(buffer);
-  return absl::StrCat(BufferName(buffer), "[", offset, "]");
-}
-
-Index Body::At(const Index& index, const Point& point) const {
-  return facts_.Simplify(index.Substitute([&](Var var) {
-    const auto found = point.find(var);
-    return found == point.end() ? std::nullopt : std::optional(found->second);
-  }));
-}
-
-std::string Body::IndexText(const Index& index, const Point& point) const {
-  const Index at = At(index, point);
-  std::string text;
-  const auto add = [&](int64_t sign, const std::string& part) {
-    absl::StrAppend(&text, text.empty() ? (sign < 0 ? "-" : "") : (sign < 0 ? " - " : " + "), part);
-  };
-  for (const auto& [atom, coefficient] : at.terms()) {
-    const int64_t size = std::abs(coefficient);
-    add(coefficient, size == 1 ? AtomText(atom) : absl::StrCat(size, " * ", AtomText(atom)));
+std::string Body::IndexType(const Index& index) const {
+  auto most = static_cast<double>(std::abs(index.constant()));  // Of any part of the sum.
+  for (const Index::Term& term : index.terms()) {
+    const Range range = facts_.RangeOf(Index::Of({term.atom, 1}));
+    most += static_cast<double>(std::abs(term.coefficient)) *
+            static_cast<double>(std::max({-range.low, range.high, int64_t{1}}));
   }
-  if (at.constant() != 0 || text.empty()) add(at.constant(), absl::StrCat(std::abs(at.constant())));
-  return text;
+  return most < 0x1p31 ? "i32" : "i64";
 }
 
-std::string Body::AtomText(const Index::Atom& atom) const {
+std::string Body::IndexText(const Index& index) {
+  const bool wide = IndexType(index) == "i64";
+  std::string text;
+  for (const auto& [atom, coefficient] : index.terms()) {
+    const std::string name = wide ? absl::StrCat("i64(", AtomName(atom), ")") : AtomName(atom);
+    const char* sign =
+        text.empty() ? (coefficient < 0 ? "-" : "") : (coefficient < 0 ? " - " : " + ");
+    const int64_t size = std::abs(coefficient);
+    absl::StrAppend(&text, sign, size == 1 ? "" : absl::StrCat(size, " * "), name);
+  }
+  return text.empty() ? absl::StrCat(index.constant()) : text + Plus(index.constant());
+}
+
+std::string Body::AtomName(const Index::Atom& atom) {
   using enum Index::Atom::Kind;
   if (atom.kind == kVar) return VarName(atom.var);
-  const std::string left = IndexText(*atom.left);
   if (atom.right) {
-    return absl::StrCat(atom.kind == kMin ? "least" : "greatest", "<i64>(", left, ", ",
-                        IndexText(*atom.right), ")");
+    const std::string type = std::max(IndexType(*atom.left), IndexType(*atom.right));
+    const std::string left = IndexText(*atom.left);
+    return Named(type, absl::StrCat(atom.kind == kMin ? "least<" : "greatest<", type, ">(", left,
+                                    ", ", IndexText(*atom.right), ")"));
   }
-  if (facts_.RangeOf(*atom.left).low >= 0) {
-    return absl::StrCat("i64(u64(", left, atom.kind == kDiv ? ") / " : ") % ", atom.divisor, ")");
-  }
-  return absl::StrCat(atom.kind == kDiv ? "floor_div" : "floor_mod", "<i64>(", left, ", ",
-                      atom.divisor, ")");
+  // Division is cheapest without a sign, so the dividend is raised by whole divisors.
+  const int64_t raised =
+      std::max<int64_t>(CeilDiv(-facts_.RangeOf(*atom.left).low, atom.divisor), 0);
+  const Index dividend = *atom.left + raised * atom.divisor;
+  const std::string type = IndexType(dividend);
+  return Named(type, absl::StrCat(type == "i32" ? "u32(" : "u64(", IndexText(dividend),
+                                  atom.kind == kDiv ? ") / " : ") % ", atom.divisor,
+                                  Plus(atom.kind == kDiv ? -raised : 0)));
 }
 
-std::string Body::Test(std::span<const Condition> conditions, const Point& point) const {
+std::string Body::Test(std::span<const Condition> conditions) {
   std::vector<std::string> open;
   for (const Condition& condition : conditions) {
-    const Index slack = At(condition.slack, point);
-    const std::optional<bool> holds = facts_.Decide({slack});
+    const std::optional<bool> holds = facts_.Decide(condition);
     if (holds == false) return "false";
-    if (!holds) open.push_back(IndexText(slack) + " >= 0");
+    if (holds) continue;
+    const Index slack = InLowestTerms(condition).slack;
+    const Index terms = slack - slack.constant();
+    const bool upper = terms.terms()[0].coefficient < 0;
+    std::string test =
+        absl::StrCat(IndexText(upper ? terms * -1 : terms),
+                     upper ? " <= " : " >= ", upper ? slack.constant() : -slack.constant());
+    if (std::ranges::count(open, test) == 0) open.push_back(std::move(test));
   }
-  return open.empty() ? "true" : absl::StrJoin(open, " && ");
+  if (open.empty()) return "true";
+  // Without && there is no branch.
+  return Named("bool", absl::StrCat("(", absl::StrJoin(open, ") & ("), ")"));
 }
 
-std::string Body::Evaluate(const Value& value, const Point& point, const std::string& accumulator) {
-  std::map<const ValueNode*, std::string> names;
-  Visit({&value, 1}, [&](const ValueNode& node) {
-    if (node.kind == Kind::kAccumulator) {
-      names[&node] = accumulator;
-      return;
-    }
-    std::vector<std::string> operands;
-    operands.reserve(node.operands.size());
-    for (const Value& operand : node.operands) operands.push_back(names[operand.get()]);
-    const std::string expression = NodeText(node, point, operands);
-    std::string& name = known_[absl::StrCat(TypeText(node.type), " ", expression)];
-    if (name.empty()) name = Variable(node.type, expression);
-    names[&node] = name;
-  });
-  return names[value.get()];
+// Takes from `offset` what the swizzle depends on, and names the swizzled form of that. What is
+// left is whole periods of the pattern.
+std::string Body::Swizzled(const Buffer& buffer, Index& offset) {
+  const int size = SizeOf(buffer.type);
+  const int line_bytes = std::max(buffer.staging.swizzled_row_bytes, kBankRowBytes);
+  const int orders =
+      std::min(buffer.staging.swizzled_row_bytes, kBankRowBytes) / kWidestAccessBytes;
+  const int64_t period = int64_t{line_bytes} * orders / size;
+  Index within = FloorMod(offset.constant(), period);
+  for (const Index::Term& term : offset.terms()) {
+    if (term.coefficient % period != 0) within = within + Index::Of(term);
+  }
+  offset = offset - within;
+  return Named("i32", absl::StrFormat("swizzle<%d, %d>(%s)",
+                                      std::countr_zero<unsigned>(line_bytes / kWidestAccessBytes),
+                                      (orders - 1) * kWidestAccessBytes / size, IndexText(within)));
 }
 
-std::string Body::NodeText(const ValueNode& node, const Point& point,
-                           std::span<const std::string> operands) {
-  switch (node.kind) {
-    case Kind::kConstant:
-      return ConstantText(node);
-    case Kind::kIndex:
-      return IndexText(node.index, point);
-    case Kind::kTest:
-      return Test(node.conditions, point);
-    case Kind::kOperation:
-      return node.op == Op::kCast ? CastText(operands[0], node.operands[0]->type, node.type)
-                                  : OperationText(node.op, node.operands.back()->type, operands);
-    case Kind::kLoad: {
-      std::string offset = IndexText(node.index, point);
-      if (!operands.empty()) absl::StrAppend(&offset, " + ", operands[0]);
-      const std::string wanted = Test(node.conditions, point);
-      if (wanted == "true") return Element(node.id, offset);
-      return absl::StrCat(wanted, " ? ", Element(node.id, offset), " : ", TypeText(node.type),
-                          "{}");
-    }
-    default:
-      HONE_UNREACHABLE();
-  }
+// The constant comes last, where it costs nothing: it is a field of the instruction.
+std::string Body::Pointer(BufferId id, const Index& offset, const std::string& further) {
+  used_.insert(id);
+  std::string text = BufferName(id);
+  Index rest = offset;
+  if (buffer(id).staging.swizzled_row_bytes > 0) text += " + " + Swizzled(buffer(id), rest);
+  const Index terms = rest - rest.constant();
+  if (terms != 0) text += " + " + Named(IndexType(terms), IndexText(terms));
+  if (!further.empty()) text += " + " + further;
+  return text + Plus(rest.constant());
 }
 
 }  // namespace hone::cuda

@@ -1,5 +1,6 @@
 #include "builder_worker/cuda/emit.h"
 
+#include <algorithm>
 #include <set>
 #include <utility>
 
@@ -7,7 +8,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "builder_worker/cuda/body.h"
-#include "builder_worker/cuda/grid.h"
 #include "builder_worker/cuda/instructions.h"
 #include "builder_worker/cuda/operations.h"
 #include "builder_worker/cuda/prelude.h"
@@ -20,9 +20,10 @@ namespace {
 
 class StatementEmitter {
  public:
-  StatementEmitter(Body& body, const Grid& grid) : body_(body), grid_(grid), tiles_(body, grid) {}
+  StatementEmitter(Body& body, const Grid& grid, const Gpu& gpu, std::set<std::string>& definitions)
+      : body_(body), grid_(grid), gpu_(gpu), definitions_(definitions) {}
 
-  void Emit(const tile::Block& block) {
+  void EmitAll(std::span<const tile::Statement> block) {
     for (const tile::Statement& statement : block) {
       std::visit([&](const auto& kind) { Emit(kind); },
                  static_cast<const tile::Statement::variant&>(statement));
@@ -31,66 +32,81 @@ class StatementEmitter {
 
  private:
   void Emit(const tile::For& loop) {
-    if (loop.kind != LoopKind::kSerial) {
-      return Bind(loop.var, grid_.loops.at(loop.var), loop.range, loop.body);
+    const std::string name = body_.VarName(loop.var);
+    const auto inside = [&] {
+      body_.facts().SetRange(loop.var, loop.range);
+      EmitAll(loop.body);
+    };
+    if (loop.kind == LoopKind::kBlock) {
+      if (loop.range.size() == 1) return inside();
+      const Digit& digit = *std::ranges::find(grid_.digits, loop.var, &Digit::var);
+      return body_.Scope("", [&] {
+        const std::string value = body_.IndexText(body_.facts().Simplify(digit.Of(body_.block())));
+        body_.Line(absl::StrCat("const i32 ", name, " = ", value, ";"));
+        inside();
+      });
     }
+    // The loop of a pipeline starts by waiting for what was copied before it.
+    if (!loop.body.empty() && std::holds_alternative<tile::Sync>(loop.body[0])) body_.Flush();
+    const std::string type = std::max(body_.IndexType(loop.begin), body_.IndexType(loop.end));
+    const std::string begin = body_.IndexText(loop.begin);
+    const std::string end = body_.IndexText(loop.end);
+    body_.NoteLoop();
     body_.Line(absl::StrCat("#pragma unroll ", loop.unroll));
     body_.Scope(
-        absl::StrFormat("for (i64 %1$s = %2$s; %1$s < %3$s; ++%1$s)", body_.VarName(loop.var),
-                        body_.IndexText(loop.begin), body_.IndexText(loop.end)),
-        [&] {
-          body_.facts().SetRange(loop.var, loop.range);
-          Emit(loop.body);
-        });
-  }
-
-  void Emit(const tile::Let& let) { Bind(let.var, let.value, let.range, let.body); }
-
-  void Bind(Var var, const Index& value, Range range, const tile::Block& block) {
-    body_.Scope("", [&] {
-      body_.Line(
-          absl::StrCat("const i64 ", body_.VarName(var), " = ", body_.IndexText(value), ";"));
-      body_.facts().SetRange(var, range);
-      Emit(block);
-    });
+        absl::StrFormat("for (%1$s %2$s = %3$s; %2$s < %4$s; ++%2$s)", type, name, begin, end),
+        inside);
   }
 
   void Emit(const tile::If& branch) {
     body_.Scope(absl::StrCat("if (", body_.Test({&branch.condition, 1}), ")"),
-                [&] { Emit(branch.then); });
-    if (!branch.otherwise.empty()) body_.Scope("else", [&] { Emit(branch.otherwise); });
+                [&] { EmitAll(branch.then); });
+    if (!branch.otherwise.empty()) body_.Scope("else", [&] { EmitAll(branch.otherwise); });
   }
 
   void Emit(const tile::Reduce& reduce) {
-    tiles_.Start(reduce);
-    Emit(reduce.body);
+    if (reduce.shape.instruction) definitions_.insert(Definition(*reduce.shape.instruction));
+    Accumulators own(reduce, body_);
+    Accumulators* outer = std::exchange(accumulators_, &own);
+    EmitAll(std::span(reduce.body).first(reduce.body.size() - 1));
+    own.Finish(std::get<tile::Write>(reduce.body.back()));
+    accumulators_ = outer;
   }
 
-  // Each has a scope of its own, so that no load is reused after a store.
-  void Emit(const tile::Accumulate& accumulate) {
-    body_.Scope("", [&] { tiles_.Add(accumulate); });
-  }
-  void Emit(const tile::Write& write) {
-    body_.Scope("", [&] { tiles_.Store(write); });
+  void Emit(const tile::Accumulate& accumulate) { accumulators_->Add(accumulate); }
+  void Emit(const tile::Write& write) { EmitWrite(write, gpu_, body_); }
+
+  void Emit(const tile::Sync& sync) {
+    if (sync.kind == tile::Sync::Kind::kBarrier) return body_.Line("__syncthreads();");
+    if (!gpu_.CopiesAsynchronously()) return;
+    body_.Line(sync.kind == tile::Sync::Kind::kCommit
+                   ? "commit_copies();"
+                   : absl::StrCat("await_copies<", sync.pending, ">();"));
   }
 
-  static void Emit(const tile::Parallel& /*for_a_cpu*/) { HONE_UNREACHABLE(); }
-  static void Emit(const tile::Prefetch& /*unsupported*/) { HONE_UNREACHABLE(); }
+  // These are a CPU's.
+  static void Emit(const tile::Parallel& /*unused*/) { HONE_UNREACHABLE(); }
+  static void Emit(const tile::Let& /*unused*/) { HONE_UNREACHABLE(); }
+  static void Emit(const tile::Prefetch& /*unused*/) { HONE_UNREACHABLE(); }
 
   Body& body_;
   const Grid& grid_;
-  TileEmitter tiles_;
+  const Gpu& gpu_;
+  std::set<std::string>& definitions_;
+  Accumulators* accumulators_ = nullptr;
 };
 
 class ModuleEmitter {
  public:
-  explicit ModuleEmitter(const tile::Program& program) : program_(program) {}
+  ModuleEmitter(const tile::Program& program, const Target& target)
+      : program_(program), gpu_(GpuOf(target)) {}
 
-  absl::StatusOr<std::vector<Launch>> Add(const std::string& prefix,
-                                          std::span<const tile::Block> nests) {
-    std::vector<Launch> launches;
+  absl::StatusOr<std::vector<CudaLaunchSpec>> Add(const std::string& prefix,
+                                                  std::span<const tile::Block> nests) {
+    std::vector<CudaLaunchSpec> launches;
     for (const tile::Block& nest : nests) {
-      HONE_ASSIGN_OR_RETURN(Launch launch, Add(absl::StrCat(prefix, launches.size()), nest));
+      HONE_ASSIGN_OR_RETURN(CudaLaunchSpec launch, Add(absl::StrCat(prefix, launches.size()), nest,
+                                                       program_.grids[launched_++]));
       launches.push_back(std::move(launch));
     }
     return launches;
@@ -99,61 +115,58 @@ class ModuleEmitter {
   std::string Source() const { return Prelude(absl::StrJoin(definitions_, "")) + functions_; }
 
  private:
-  absl::StatusOr<Launch> Add(std::string name, const tile::Block& nest) {
-    Body body(program_);
-    HONE_ASSIGN_OR_RETURN(const Grid grid, Grid::Of(nest, body.block(), body.thread()));
-    if (grid.instruction) definitions_.emplace(SpellingOf(*grid.instruction).definition);
-    body.facts().SetRange(body.block(), {0, grid.blocks - 1});
-    body.facts().SetRange(body.thread(), {0, grid.threads - 1});
-    if (const std::string busy = body.Test({&grid.busy, 1}); busy != "true") {
-      body.Line(absl::StrCat("if (!(", busy, ")) return;"));
-    }
-    StatementEmitter(body, grid).Emit(nest);
+  CudaPointer PointerTo(BufferId id) const {
+    using enum CudaPointer::Place;
+    const Buffer& buffer = program_.buffers[id];
+    if (buffer.scope == BufferScope::kArgument) return {kTensor, buffer.tensor};
+    return {buffer.scope == BufferScope::kConstant ? kConstants : kScratch,
+            program_.allocations[id].offset};
+  }
 
-    const auto parameter = [&](std::string* out, BufferId id) {
-      absl::StrAppend(out, "\n    ", TypeText(program_.buffers[id].type), "* __restrict__ ",
-                      body.BufferName(id));
-    };
+  absl::StatusOr<CudaLaunchSpec> Add(std::string name, const tile::Block& nest, const Grid& grid) {
+    Body body(program_, grid);
+    for (const auto& [id, offset] : grid.shared_offsets) {
+      body.Line(absl::StrFormat("%1$s* const %2$s = (%1$s*)(shared_memory() + %3$d);",
+                                TypeText(program_.buffers[id].type), body.BufferName(id), offset));
+    }
+    StatementEmitter(body, grid, gpu_, definitions_).EmitAll(nest);
+
+    CudaLaunchSpec launch{.name = std::move(name), .shared_bytes = grid.shared_bytes};
+    launch.grid[0] = static_cast<uint32_t>(grid.blocks);
+    launch.block[0] = static_cast<uint32_t>(grid.threads);
+    std::vector<std::string> parameters;
+    for (const BufferId id : body.used()) {
+      if (body.IsShared(id)) continue;
+      launch.pointers.push_back(PointerTo(id));
+      parameters.push_back(absl::StrCat("\n    ", body.written().contains(id) ? "" : "const ",
+                                        TypeText(program_.buffers[id].type), "* __restrict__ ",
+                                        body.BufferName(id)));
+    }
+    if (launch.pointers.size() > kMostCudaPointers) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "one launch would take %d tensors, and the limit is %d; compute some stages apart",
+          launch.pointers.size(), kMostCudaPointers));
+    }
     absl::StrAppendFormat(&functions_,
-                          "\n// <<<%1$d, %2$d>>>\nextern \"C\" __global__ void "
-                          "__launch_bounds__(%2$d) %3$s(%4$s) {\n%5$s}\n",
-                          grid.blocks, grid.threads, name,
-                          absl::StrJoin(body.buffers(), ",", parameter), body.text());
-    return Launch{
-        std::move(name), grid.blocks, grid.threads, {body.buffers().begin(), body.buffers().end()}};
+                          "\n// <<<%1$d, %2$d, %3$d>>>\nextern \"C\" __global__ void "
+                          "__launch_bounds__(%2$d) %4$s(%5$s) {\n%6$s}\n",
+                          launch.grid[0], launch.block[0], launch.shared_bytes, launch.name,
+                          absl::StrJoin(parameters, ","), body.text());
+    return launch;
   }
 
   const tile::Program& program_;
+  Gpu gpu_;
+  size_t launched_ = 0;
   std::set<std::string> definitions_;
   std::string functions_;
 };
 
 }  // namespace
 
-// Threads have no shared memory and no barriers, so each must read only what it wrote itself or
-// what an earlier launch did.
-absl::Status CheckSupported(const Plan& plan) {
-  const auto refuse = [](const std::string& what) {
-    return absl::UnimplementedError("the CUDA generator cannot yet " + what);
-  };
-  for (const Loop& loop : plan.loops) {
-    if (!loop.nests.empty()) {
-      return refuse(absl::StrFormat("compute '%s' inside the loop '%s'; place it at the root",
-                                    plan.nests[loop.nests[0]].name, loop.name));
-    }
-    if (!loop.prefetches.empty()) return refuse("prefetch");
-  }
-  for (const Buffer& buffer : plan.buffers) {
-    if (buffer.scope != BufferScope::kWorker) continue;
-    return refuse(absl::StrFormat(
-        "keep '%s' for each thread; put all reduced loops just around the register tile",
-        buffer.name));
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<Module> Emit(const tile::Program& program, const std::string& symbol) {
-  ModuleEmitter emitter(program);
+absl::StatusOr<Module> Emit(const tile::Program& program, const Target& target,
+                            const std::string& symbol) {
+  ModuleEmitter emitter(program, target);
   Module module;
   HONE_ASSIGN_OR_RETURN(module.prepare, emitter.Add(symbol + "_prepare_", program.prepare));
   HONE_ASSIGN_OR_RETURN(module.run, emitter.Add(symbol + "_run_", program.run));

@@ -1,32 +1,25 @@
 #pragma once
 
-#include <array>
-#include <string_view>
+#include <functional>
+#include <string>
 #include <vector>
 
-#include "common/index/index.h"
-#include "common/plan/instruction.h"
+#include "builder_worker/cuda/elements.h"
 
+// Products on tensor cores. Every mma.sync here has operands made of squares: 8 rows of 16 bytes,
+// in which four neighbouring lanes share a row and each has one word of it. So a row of
+// Instructions() says all that is needed. Results come in squares of 8 by 8, two cells to a lane.
 namespace hone::cuda {
 
-struct Cell {
-  Index row;
-  Index column;
-};
+// A device function of the instruction's name, which takes references to a lane's accumulators and
+// then its words of each factor.
+std::string Definition(const Instruction& instruction);
 
-// The cells of a matrix that one lane of a warp holds, in the order of its registers.
-using Fragment = std::vector<Cell> (*)(const Index& lane);
+// A lane's results of a warp's tile. Adds the lane's part to `origin`.
+std::vector<Point> ResultPoints(const tile::Shape& shape, const Index& lane, Origin& origin);
 
-// How a row of Instructions() is written in CUDA.
-struct Spelling {
-  std::string_view name;
-  Fragment accumulators;            // Of rows by columns.
-  std::array<Fragment, 2> factors;  // Of rows by depth, and of depth by columns.
-  // Of a device function `name`, which takes references to a lane's accumulators and then an array
-  // of each factor's cells.
-  std::string_view definition;
-};
-
-const Spelling& SpellingOf(const Instruction& instruction);
+// Adds the products to the accumulators. `origin` is that of the warp.
+void AddProducts(const tile::Accumulate& accumulate, const Origin& origin,
+                 const std::function<std::string(const Point&)>& accumulator, Body& body);
 
 }  // namespace hone::cuda

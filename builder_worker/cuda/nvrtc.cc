@@ -2,14 +2,15 @@
 
 #include <dlfcn.h>
 
-#include <array>
 #include <cstdlib>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
 #include "common/base/status.h"
 
 namespace hone::cuda {
@@ -19,6 +20,8 @@ namespace {
 using Handle = struct OpaqueProgram*;
 constexpr int kSuccess = 0;
 constexpr int kInvalidOption = 5;
+
+constexpr int kFirstVersionWithCache = 12090;
 
 struct Getter {
   int (*size)(Handle, size_t*);
@@ -96,6 +99,26 @@ absl::StatusOr<Nvrtc> Load() {
       absl::StrJoin(reasons, "; "), ")"));
 }
 
+// From lines such as
+//   ptxas info    : Function properties for NAME
+//       0 bytes stack frame, 8 bytes spill stores, 8 bytes spill loads
+//   ptxas info    : Used 168 registers, used 1 barriers
+std::map<std::string, Resources> ReadResources(const std::string& log) {
+  std::map<std::string, Resources> functions;
+  const std::vector<std::string> words =
+      absl::StrSplit(log, absl::ByAnyChar(" ,\n"), absl::SkipEmpty());
+  Resources unnamed;
+  Resources* function = &unnamed;
+  for (size_t i = 0; i + 3 < words.size(); ++i) {
+    int number = 0;
+    if (words[i] == "properties" && words[i + 1] == "for") function = &functions[words[i + 2]];
+    if (!absl::SimpleAtoi(words[i], &number)) continue;
+    if (words[i + 1] == "registers") function->registers = number;
+    if (words[i + 2] == "spill" && words[i + 3] == "stores") function->spilled_bytes = number;
+  }
+  return functions;
+}
+
 }  // namespace
 
 absl::StatusOr<NvrtcInfo> DescribeNvrtc() {
@@ -119,10 +142,14 @@ absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& 
 
   // By default NVRTC keeps subnormals, and rounds quotients and roots correctly.
   const std::string architecture = "--gpu-architecture=" + target.model;
-  const std::array options = {architecture.c_str(), "--std=c++17", "--disable-warnings"};
-  result = nvrtc.compile(program, options.size(), options.data());
+  std::vector<const char*> options = {architecture.c_str(), "--std=c++17", "--disable-warnings",
+                                      "--ptxas-options=-v"};
+  // The cache would start the driver on a builder, and fill the disk with candidates.
+  HONE_ASSIGN_OR_RETURN(const NvrtcInfo info, DescribeNvrtc());
+  if (info.version >= kFirstVersionWithCache) options.push_back("--no-cache");
+  result = nvrtc.compile(program, static_cast<int>(options.size()), options.data());
+  HONE_ASSIGN_OR_RETURN(std::string log, nvrtc.log.Text(program));
   if (result != kSuccess) {
-    HONE_ASSIGN_OR_RETURN(std::string log, nvrtc.log.Text(program));
     absl::StripTrailingAsciiWhitespace(&log);
     if (result == kInvalidOption) {
       return absl::InvalidArgumentError(
@@ -130,7 +157,7 @@ absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& 
     }
     return absl::InternalError(absl::StrCat(nvrtc.error_text(result), ": ", log));
   }
-  Compiled compiled;
+  Compiled compiled{.functions = ReadResources(log)};
   HONE_ASSIGN_OR_RETURN(compiled.ptx, nvrtc.ptx.Text(program));
   HONE_ASSIGN_OR_RETURN(compiled.cubin, nvrtc.cubin.Bytes(program));
   return compiled;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -19,13 +20,20 @@ struct NvrtcInfo {
 // FailedPrecondition, saying what to install, if the library cannot be loaded.
 absl::StatusOr<NvrtcInfo> DescribeNvrtc();
 
+// What the assembler reports of a function.
+struct Resources {
+  int registers = 0;  // Of each thread.
+  int spilled_bytes = 0;
+};
+
 struct Compiled {
   std::string ptx;
   std::string cubin;
+  std::map<std::string, Resources> functions;  // By name.
 };
 
-// Fails as DescribeNvrtc does; with InvalidArgument if this NVRTC does not know the target; and with
-// Internal, and the compiler's log, if it refuses the source. Calls may overlap.
+// Fails as DescribeNvrtc does; with InvalidArgument if this NVRTC does not know the target; and
+// with Internal, and the compiler's log, if it refuses the source. Calls may overlap.
 absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target);
 
 }  // namespace hone::cuda

@@ -18,6 +18,7 @@ using f32 = float;
 using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+template <typename T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
 )";
 
 constexpr const char* kAssembly = R"(HONE_INLINE f32 half_value(u16 bits) {
@@ -30,10 +31,82 @@ HONE_INLINE u16 half_bits(f32 x) {
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
   return bits;
 }
-HONE_INLINE u32 pair(f16 low, f16 high) { return low.bits | u32(high.bits) << 16; }
+template <typename To, typename From> HONE_INLINE To bit_cast(From from) {
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+template <typename T> HONE_INLINE T shuffle(T x, int lanes) { return T(__shfl_xor_sync(~0u, +x, lanes)); }
+
+// Vectors move as words, whatever they hold.
+template <int kBytes> struct Words { using Type = Vector<u32, kBytes / 4>; };
+template <> struct Words<2> { using Type = u16; };
+template <> struct Words<1> { using Type = u8; };
+template <typename V> HONE_INLINE V load_as(const void* from) {
+  return bit_cast<V>(*(const typename Words<sizeof(V)>::Type*)from);
+}
+template <typename V> HONE_INLINE void store(void* to, V vector) {
+  using Type = typename Words<sizeof(V)>::Type;
+  *(Type*)to = bit_cast<Type>(vector);
+}
+
+HONE_INLINE u8* shared_memory() {
+  extern __shared__ __align__(128) u8 bytes[];
+  return bytes;
+}
+HONE_INLINE u32 shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+// Does nothing unless `wanted`, and writes zeros unless `present`.
+template <int kBytes>
+HONE_INLINE void copy_async(void* to, const void* from, bool wanted, bool present) {
+#define HONE_COPY(cache)                                                                     \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0;"                                       \
+               " @p cp.async." cache ".shared.global.L2::128B [%0], [%1], %2, %3; }"         \
+               :: "r"(shared_address(to)), "l"(from), "n"(kBytes), "r"(present ? kBytes : 0), \
+                  "r"(i32(wanted)) : "memory")
+  if constexpr (kBytes == 16) HONE_COPY("cg"); else HONE_COPY("ca");
+}
+HONE_INLINE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+template <int kPending> HONE_INLINE void await_copies() {
+  asm volatile("cp.async.wait_group %0;" :: "n"(kPending) : "memory");
+}
+
+template <bool kTransposed, int N> HONE_INLINE void load_matrices(u32 (&r)[N], const void* row) {
+#define HONE_MATRICES(form, operands, ...)                                                  \
+  if constexpr (kTransposed)                                                                \
+    asm volatile("ldmatrix.sync.aligned.m8n8." form ".trans.shared.b16 " operands           \
+                 : __VA_ARGS__ : "r"(shared_address(row)) : "memory");                      \
+  else                                                                                      \
+    asm volatile("ldmatrix.sync.aligned.m8n8." form ".shared.b16 " operands                 \
+                 : __VA_ARGS__ : "r"(shared_address(row)) : "memory");
+  if constexpr (N == 1) { HONE_MATRICES("x1", "{%0}, [%1];", "=r"(r[0])) }
+  if constexpr (N == 2) { HONE_MATRICES("x2", "{%0, %1}, [%2];", "=r"(r[0]), "=r"(r[1])) }
+  if constexpr (N == 4) {
+    HONE_MATRICES("x4", "{%0, %1, %2, %3}, [%4];", "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3]))
+  }
+}
+
+#if __CUDA_ARCH__ >= 800
+HONE_INLINE f32 least(f32 a, f32 b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+HONE_INLINE f32 greatest(f32 a, f32 b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
 )";
 
 constexpr const char* kFunctions = R"(
+template <int N, typename T> HONE_INLINE Vector<T, N> load(const T* from) {
+  return load_as<Vector<T, N>>(from);
+}
+template <int N, typename T> HONE_INLINE Vector<T, N> load(const T* from, bool wanted) {
+  return wanted ? load<N>(from) : Vector<T, N>{};
+}
+template <int kShift, int kMask> HONE_INLINE i32 swizzle(i32 x) { return x ^ (x >> kShift & kMask); }
+
 HONE_INLINE f32 widen(f16 x) { return half_value(x.bits); }
 HONE_INLINE f32 widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 

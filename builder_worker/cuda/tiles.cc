@@ -1,24 +1,58 @@
 #include "builder_worker/cuda/tiles.h"
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_join.h"
+#include "absl/strings/str_format.h"
 #include "builder_worker/cuda/instructions.h"
 #include "builder_worker/cuda/operations.h"
+#include "common/base/arithmetic.h"
 
 namespace hone::cuda {
 namespace {
 
-// The points of a shape whose coordinates are multiples of `steps`, or all where those run out.
-std::vector<Point> Corners(const tile::Shape& shape, std::span<const int> steps) {
+constexpr int kLeastCopyBytes = 4;
+
+// A thread outside the team stands in the place of one inside it, so that it can load safely.
+Origin OriginOf(const Team& team, const Body& body) {
+  Origin origin;
+  for (const Digit& digit : team.digits) {
+    const bool of_lane = team.lanes < kWarpSize && digit.weight < kWarpSize;
+    origin[digit.var] = digit.Of(of_lane ? body.lane() : body.thread());
+  }
+  return origin;
+}
+
+std::vector<Condition> InTeam(const Team& team, const Body& body) {
+  return {Condition::Below(body.thread(), team.threads), Condition::Below(body.lane(), team.lanes)};
+}
+
+// Those of the team whose numbers have none of these bits, which are whole digits'.
+std::vector<Condition> FirstInTeam(const Team& team, uint32_t bits, const Body& body) {
+  std::vector<Condition> conditions = InTeam(team, body);
+  while (bits != 0) {
+    const int low = std::countr_zero(bits);
+    const int count = std::countr_one(bits >> low);
+    const Digit digit{0, int64_t{1} << low, int64_t{1} << count};
+    conditions.push_back(Condition::AtMost(digit.Of(body.thread()), 0));
+    bits -= digit.weight * (digit.extent - 1);
+  }
+  return conditions;
+}
+
+// A thread's points, with the reduced dimensions slowest so that neighbours are independent.
+std::vector<Point> OwnPoints(const tile::Shape& shape, const Body& body, Origin& origin) {
+  if (shape.instruction) return ResultPoints(shape, body.lane(), origin);
+  std::vector<tile::Dimension> dimensions = shape.dimensions;
+  std::ranges::stable_partition(dimensions, &tile::Dimension::reduces);
   std::vector<Point> points(1);
-  for (size_t i = 0; i < shape.dimensions.size(); ++i) {
-    const tile::Dimension& dimension = shape.dimensions[i];
+  for (const tile::Dimension& dimension : dimensions) {
     std::vector<Point> longer;
     for (const Point& point : points) {
-      for (int64_t at = 0; at < dimension.extent; at += i < steps.size() ? steps[i] : 1) {
+      for (int64_t at = 0; at < dimension.extent; ++at) {
         longer.emplace_back(point).emplace(dimension.var, at);
       }
     }
@@ -27,108 +61,187 @@ std::vector<Point> Corners(const tile::Shape& shape, std::span<const int> steps)
   return points;
 }
 
-// A fragment of the matrix that starts at `corner` and lies along two of the tile's variables.
-std::vector<Point> Cells(const std::vector<Cell>& fragment, const Point& corner, Var rows,
-                         Var columns) {
+std::string Guarded(const std::string& test, const std::string& statement) {
+  return test == "true" ? statement : absl::StrCat("if (", test, ") ", statement);
+}
+
+// The points of one store, as aligned vectors.
+struct StoredVector {
+  Access first;
   std::vector<Point> points;
-  for (const Cell& cell : fragment) {
-    Point& point = points.emplace_back(corner);
-    point[rows] = point[rows] + cell.row;
-    point[columns] = point[columns] + cell.column;
+};
+
+std::vector<StoredVector> CutIntoVectors(const Address& address, std::span<const Condition> mask,
+                                         std::span<const Point> points, const Elements& elements) {
+  std::vector<Access> accesses;
+  std::map<Access::Row, std::set<int64_t>> present;
+  std::map<std::pair<Access::Row, int64_t>, const Point*> owners;
+  for (const Point& point : points) {
+    Access access = elements.Locate(address, mask, point);
+    if (access.never) continue;
+    present[access.row].insert(access.constant);
+    owners[{access.row, access.constant}] = &point;
+    accesses.push_back(std::move(access));
   }
-  return points;
+  std::vector<StoredVector> vectors;
+  for (const Access& access : accesses) {
+    const int width = elements.Width(access, present[access.row]);
+    if (FloorMod(access.constant, width) != 0) continue;
+    StoredVector& vector = vectors.emplace_back(StoredVector{access});
+    for (int i = 0; i < width; ++i) {
+      vector.points.push_back(*owners.at({access.row, access.constant + i}));
+    }
+  }
+  return vectors;
+}
+
+// By cp.async, if the vector is a plain one of global memory. It fills in zeros for a failed guard.
+bool CopyAsynchronously(const ValueNode& value, const StoredVector& vector, Elements& elements,
+                        Body& body) {
+  const Access* whole = elements.WholeLoad(value, vector.points);
+  const int64_t bytes = std::ssize(vector.points) * SizeOf(value.type);
+  if (!whole || body.IsShared(value.id) || bytes < kLeastCopyBytes) return false;
+  Access source = *whole;
+  std::erase_if(source.row.slacks, [&](const Index& slack) {
+    return std::ranges::count(vector.first.row.slacks, slack) > 0;
+  });
+  const std::array arguments = {elements.Pointer(vector.first), elements.Pointer(source),
+                                elements.Test(vector.first), elements.Test(source)};
+  body.Line(absl::StrFormat("copy_async<%d>(%s, %s, %s, %s);", bytes, arguments[0], arguments[1],
+                            arguments[2], arguments[3]));
+  return true;
+}
+
+// Passes each statement that stores to `emit`, once its operands are written out.
+void Store(const tile::Write& write, std::span<const Condition> mask, bool by_copies,
+           const std::function<std::string(const Point&)>& accumulator, Body& body,
+           absl::FunctionRef<void(std::string)> emit) {
+  Origin origin = OriginOf(write.shape.team, body);
+  const std::vector<Point> points = OwnPoints(write.shape, body, origin);
+  std::vector<Value> values;
+  for (const Assignment& store : write.stores) values.push_back(store.value);
+  Elements elements(body, origin, values, points, accumulator);
+  for (const auto& [address, value] : write.stores) {
+    for (const StoredVector& vector : CutIntoVectors(address, mask, points, elements)) {
+      if (by_copies && CopyAsynchronously(*value, vector, elements, body)) continue;
+      const std::string stored = elements.Vector(*value, vector.points);
+      const std::string pointer = elements.Pointer(vector.first);
+      emit(Guarded(elements.Test(vector.first),
+                   absl::StrCat("store(", pointer, ", ", stored, ");")));
+    }
+    body.NoteWrite(address.buffer);
+  }
 }
 
 }  // namespace
 
-std::vector<Point> TileEmitter::OwnPoints(const tile::Shape& shape) const {
-  const Instruction* instruction = grid_.instruction;
-  if (!instruction) return Corners(shape, {});
-  const std::vector<Cell> fragment = SpellingOf(*instruction).accumulators(grid_.lane);
-  std::vector<Point> points;
-  for (const Point& corner : Corners(shape, std::array{instruction->rows, instruction->columns})) {
-    for (Point& point : Cells(fragment, corner, shape.dimensions[0].var, shape.dimensions[1].var)) {
-      points.push_back(std::move(point));
+// All loads come before the first store, so that they wait for memory together. A copy that goes
+// through registers stores as late as it may.
+void EmitWrite(const tile::Write& write, const Gpu& gpu, Body& body) {
+  std::vector<Condition> busy = InTeam(write.shape.team, body);
+  if (write.asynchronous) {
+    busy.insert(busy.end(), write.mask.begin(), write.mask.end());
+    return Store(write, busy, gpu.CopiesAsynchronously(), nullptr, body,
+                 [&](std::string line) { body.Defer(std::move(line)); });
+  }
+  body.Where(busy, [&] {
+    std::vector<std::string> lines;
+    Store(write, write.mask, /*by_copies=*/false, nullptr, body,
+          [&](std::string line) { lines.push_back(std::move(line)); });
+    for (const std::string& line : lines) body.Line(line);
+  });
+}
+
+Accumulators::Accumulators(const tile::Reduce& reduce, Body& body) : reduce_(reduce), body_(body) {
+  tile::Shape results = reduce.shape;
+  std::erase_if(results.dimensions, [](const tile::Dimension& d) { return d.reduces; });
+  const std::string type = TypeText(reduce.type);
+  const std::string identity = body.Named(type, ConstantText(*Identity(reduce.op, reduce.type)));
+  Origin unused;
+  for (const Point& point : OwnPoints(results, body, unused)) {
+    names_[point] = body.NewName();
+    body.Line(absl::StrCat(type, " ", names_[point], " = ", identity, ";"));
+  }
+}
+
+const std::string& Accumulators::At(const Point& point) const {
+  Point result = names_.begin()->first;
+  for (auto& [var, at] : result) at = point.at(var);
+  return names_.at(result);
+}
+
+std::string Accumulators::Combining(const std::string& accumulator, const std::string& term) const {
+  const std::array operands = {accumulator, term};
+  return absl::StrCat(accumulator, " = ", OperationText(reduce_.op, reduce_.type, operands), ";");
+}
+
+void Accumulators::Add(const tile::Accumulate& accumulate) {
+  body_.Where(InTeam(accumulate.shape.team, body_), [&] {
+    Origin origin = OriginOf(accumulate.shape.team, body_);
+    if (accumulate.instruction) {
+      return AddProducts(
+          accumulate, origin, [&](const Point& point) { return At(point); }, body_);
+    }
+    const std::vector<Point> points = OwnPoints(accumulate.shape, body_, origin);
+    Elements elements(body_, origin, {&accumulate.term, 1}, points);
+    for (const Point& point : points) {
+      const std::string wanted = elements.Test(accumulate.mask, point);
+      if (wanted == "false") continue;
+      body_.Line(Guarded(wanted, Combining(At(point), elements.Scalar(*accumulate.term, point))));
+    }
+  });
+}
+
+void Accumulators::FoldLanes() {
+  for (int bit = kWarpSize / 2; bit > 0; bit /= 2) {
+    if ((reduce_.shape.team.reduced_bits & bit) == 0) continue;
+    for (const auto& [point, name] : names_) {
+      body_.Line(Combining(name, absl::StrCat("shuffle(", name, ", ", bit, ")")));
     }
   }
-  return points;
 }
 
-std::string& TileEmitter::Accumulator(const tile::Shape& shape, Point point) {
-  for (const tile::Dimension& dimension : shape.dimensions) {
-    if (dimension.reduces) point.erase(dimension.var);
+// The thread's place for this accumulator. Lanes that were folded together have the same one.
+Index Accumulators::ExchangeSlot(int64_t accumulator) const {
+  const Team& team = reduce_.shape.team;
+  Index slot;
+  int64_t weight = 1;
+  for (int64_t bit = 1; bit < team.threads; bit *= 2) {
+    if (bit < kWarpSize && (team.reduced_bits & bit) != 0) continue;
+    slot = slot + Digit{0, bit, 2}.Of(body_.thread()) * weight;
+    weight *= 2;
   }
-  return accumulators_[point];
+  return body_.facts().Simplify(slot) + accumulator * weight;
 }
 
-void TileEmitter::Where(const std::string& test, const std::string& statement) {
-  body_.Line(test == "true" ? statement : absl::StrCat("if (", test, ") ", statement));
-}
-
-void TileEmitter::Start(const tile::Reduce& reduce) {
-  reduce_ = &reduce;
-  accumulators_.clear();
-  const std::string identity = ConstantText(*Identity(reduce.op, reduce.type));
-  for (const Point& point : OwnPoints(reduce.shape)) {
-    std::string& name = Accumulator(reduce.shape, point);
-    if (name.empty()) name = body_.Variable(reduce.type, identity);
+void Accumulators::Finish(const tile::Write& write) {
+  const Team& team = reduce_.shape.team;
+  const uint32_t lane_bits = team.reduced_bits % kWarpSize;
+  const uint32_t warp_bits = team.reduced_bits - lane_bits;
+  FoldLanes();
+  if (reduce_.exchange) {
+    body_.Where(FirstInTeam(team, lane_bits, body_), [&] {
+      for (int64_t number = 0; const auto& [point, name] : names_) {
+        const std::string slot = body_.Pointer(*reduce_.exchange, ExchangeSlot(number++));
+        body_.Line(
+            absl::StrFormat("store(%s, Vector<%s, 1>{{%s}});", slot, TypeText(reduce_.type), name));
+      }
+    });
+    body_.Line("__syncthreads();");
   }
-}
-
-void TileEmitter::Add(const tile::Accumulate& accumulate) {
-  if (accumulate.instruction) return AddProducts(accumulate);
-  for (const Point& point : OwnPoints(accumulate.shape)) {
-    const std::string wanted = body_.Test(accumulate.mask, point);
-    if (wanted == "false" || body_.Test(accumulate.support, point) == "false") continue;
-    const std::array operands = {Accumulator(accumulate.shape, point),
-                                 body_.Evaluate(accumulate.term, point)};
-    Where(wanted, absl::StrCat(operands[0], " = ",
-                               OperationText(reduce_->op, reduce_->type, operands), ";"));
-  }
-}
-
-// All lanes take part, so the mask turns factors to zero instead: both, as 0 * inf is NaN. A
-// factor's mask is taken at the start of the dimension that it lacks, where a tail is longest.
-void TileEmitter::AddProducts(const tile::Accumulate& accumulate) {
-  const Instruction& instruction = *accumulate.instruction;
-  const Spelling& spelling = SpellingOf(instruction);
-  const Var rows = accumulate.shape.dimensions[0].var;
-  const Var columns = accumulate.shape.dimensions[1].var;
-  const Var depth = accumulate.shape.dimensions[2].var;
-  const std::array<Value, 2> factors = *MatchFactors(instruction, accumulate.term);
-  const auto operand = [&](int which, Point corner) {
-    const Value masked = MakeOperation(Op::kSelect, {MakeTest(accumulate.mask), factors[which],
-                                                     MakeConstant(factors[which]->type, 0)});
-    corner[which == 0 ? columns : rows] = 0;
-    std::vector<std::string> names;
-    for (const Point& point : Cells(spelling.factors[which](grid_.lane), corner,
-                                    which == 0 ? rows : depth, which == 0 ? depth : columns)) {
-      names.push_back(body_.Evaluate(masked, point));
+  body_.Where(FirstInTeam(team, team.reduced_bits, body_), [&] {
+    // Each other combination of the bits.
+    for (uint32_t other = warp_bits; other != 0; other = (other - 1) & warp_bits) {
+      const int64_t further = ExchangeSlot(0).Evaluate([&](Var) { return other; });
+      for (int64_t number = 0; const auto& [point, name] : names_) {
+        const std::string slot = body_.Pointer(*reduce_.exchange, ExchangeSlot(number++) + further);
+        body_.Line(Combining(name, absl::StrCat("load<1>(", slot, ").at[0]")));
+      }
     }
-    return absl::StrCat("{", absl::StrJoin(names, ", "), "}");
-  };
-  const std::array steps = {instruction.rows, instruction.columns, instruction.depth};
-  for (const Point& corner : Corners(accumulate.shape, steps)) {
-    std::vector<std::string> arguments;
-    for (const Point& point : Cells(spelling.accumulators(grid_.lane), corner, rows, columns)) {
-      arguments.push_back(Accumulator(accumulate.shape, point));
-    }
-    for (const int which : {0, 1}) arguments.push_back(operand(which, corner));
-    body_.Line(absl::StrCat(std::string(spelling.name), "(", absl::StrJoin(arguments, ", "), ");"));
-  }
-}
-
-void TileEmitter::Store(const tile::Write& write) {
-  for (const Point& point : OwnPoints(write.shape)) {
-    const std::string wanted = body_.Test(write.mask, point);
-    if (wanted == "false") continue;
-    for (const auto& [address, value] : write.stores) {
-      const std::string name = body_.Evaluate(value, point, Accumulator(write.shape, point));
-      Where(wanted,
-            absl::StrCat(body_.Element(address.buffer, body_.IndexText(address.offset, point)),
-                         " = ", name, ";"));
-    }
-  }
+    Store(
+        write, write.mask, /*by_copies=*/false, [&](const Point& point) { return At(point); },
+        body_, [&](const std::string& line) { body_.Line(line); });
+  });
 }
 
 }  // namespace hone::cuda

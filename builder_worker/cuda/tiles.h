@@ -5,31 +5,33 @@
 #include <vector>
 
 #include "builder_worker/cuda/body.h"
-#include "builder_worker/cuda/grid.h"
+#include "builder_worker/cuda/elements.h"
 
+// The statements on tiles, as one thread of the tile's team carries them out.
 namespace hone::cuda {
 
-// Writes out the statements on tiles, element by element. A thread holds a whole tile, unless the
-// nest has an instruction; then each lane holds the cells that the instruction gives it.
-class TileEmitter {
+// A thread's accumulators. It has one for each result, whatever reduced loops its registers span.
+class Accumulators {
  public:
-  TileEmitter(Body& body, const Grid& grid) : body_(body), grid_(grid) {}
+  Accumulators(const tile::Reduce& reduce, Body& body);
 
-  // Defines the accumulators that the next two use.
-  void Start(const tile::Reduce& reduce);
   void Add(const tile::Accumulate& accumulate);
-  void Store(const tile::Write& write);
+
+  // Combines those of the threads that share a result. The first of them then makes the stores.
+  void Finish(const tile::Write& write);
 
  private:
-  std::vector<Point> OwnPoints(const tile::Shape& shape) const;
-  std::string& Accumulator(const tile::Shape& shape, Point point);
-  void AddProducts(const tile::Accumulate& accumulate);
-  void Where(const std::string& test, const std::string& statement);
+  const std::string& At(const Point& point) const;
+  std::string Combining(const std::string& accumulator, const std::string& term) const;
+  void FoldLanes();
+  Index ExchangeSlot(int64_t accumulator) const;
 
+  const tile::Reduce& reduce_;
   Body& body_;
-  const Grid& grid_;
-  const tile::Reduce* reduce_ = nullptr;
-  std::map<Point, std::string> accumulators_;  // By the dimensions that are not reduced.
+  std::map<Point, std::string> names_;  // By the dimensions that are not reduced.
 };
+
+// A write that reads no accumulators.
+void EmitWrite(const tile::Write& write, const Gpu& gpu, Body& body);
 
 }  // namespace hone::cuda

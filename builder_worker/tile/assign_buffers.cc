@@ -4,6 +4,7 @@
 #include "common/base/arena.h"
 #include "common/base/arithmetic.h"
 #include "common/kernel/abi.h"
+#include "common/kernel/cuda_image.h"
 
 namespace hone::tile {
 namespace {
@@ -13,15 +14,10 @@ constexpr int64_t kPageBytes = 4096;
 
 void ForEachBuffer(Block& block, absl::FunctionRef<void(BufferId)> use) {
   for (Statement& statement : block) {
-    std::vector<Value> values;
-    if (const auto* accumulate = std::get_if<Accumulate>(&statement)) values = {accumulate->term};
     if (const auto* write = std::get_if<Write>(&statement)) {
-      for (const Assignment& store : write->stores) {
-        use(store.address.buffer);
-        values.push_back(store.value);
-      }
+      for (const Assignment& store : write->stores) use(store.address.buffer);
     }
-    Visit(values, [&](const ValueNode& node) {
+    Visit(ValuesOf(statement), [&](const ValueNode& node) {
       if (node.kind == ValueNode::Kind::kLoad) use(node.id);
     });
     for (Block* inner : BlocksOf(statement)) ForEachBuffer(*inner, use);
@@ -43,12 +39,15 @@ void AssignBuffers(Program& program, const Target& target) {
       ++step;
     }
   }
+  const bool on_gpu = target.device == Device::kCuda;
+  const int64_t alignment = on_gpu ? kCudaAlignment : kKernelAlignment;
   std::vector<ArenaBlock> constants;
   std::vector<ArenaBlock> scratch;
   for (auto& [id, block] : lives) {
     const Buffer& buffer = program.buffers[id];
     block.bytes = buffer.bytes();
     if (buffer.scope == BufferScope::kWorker) {
+      if (on_gpu) continue;  // Its grid places it.
       const int64_t stride = RoundUp(block.bytes + kOverreadBytes, kPageBytes);
       program.allocations[id].worker_stride = stride;
       block.bytes = stride * target.threads;
@@ -59,9 +58,9 @@ void AssignBuffers(Program& program, const Target& target) {
       scratch.push_back(block);
     }
   }
-  const auto place = [](const std::vector<ArenaBlock>& blocks) -> int64_t {
+  const auto place = [&](const std::vector<ArenaBlock>& blocks) -> int64_t {
     if (blocks.empty()) return 0;
-    return RoundUp(PlaceBlocks(blocks, kKernelAlignment) + kOverreadBytes, kKernelAlignment);
+    return RoundUp(PlaceBlocks(blocks, alignment) + kOverreadBytes, alignment);
   };
   program.constant_bytes = place(constants);
   program.scratch_bytes = place(scratch);

@@ -66,7 +66,8 @@ class NestFormer {
         target_(target),
         program_(program),
         tile_depth_(plan.TileDepth(nest)),
-        accumulation_depth_(plan.AccumulationDepth(nest)) {}
+        accumulation_depth_(plan.AccumulationDepth(nest)),
+        on_gpu_(target.device == Device::kCuda) {}
 
   Block Form(Facts facts) const {
     for (const Var var : nest_.loops) facts.SetRange(var, {0, plan_.loops[var].extent - 1});
@@ -113,7 +114,7 @@ class NestFormer {
     if (loop.kind == LoopKind::kParallel && context.shared) {
       return Chosen(depth, Runs(var, context), context);
     }
-    if (loop.IsConcurrent() && loop.kind != LoopKind::kParallel) {
+    if (loop.kind == LoopKind::kBlock) {
       return Single(For{var,
                         0,
                         loop.extent,
@@ -269,12 +270,16 @@ class NestFormer {
     });
   }
 
+  bool InvolvesReduced(const Condition& condition) const {
+    return std::ranges::any_of(nest_.loops, [&](Var var) {
+      return plan_.loops[var].reduces && condition.slack.Uses(var);
+    });
+  }
+
   // Settles the open conditions that do, or do not, involve reduced loops.
   Block Versions(bool reduced, Context context, const Continuation& then) const {
     const auto open = std::ranges::find_if(context.domain, [&](const Condition& condition) {
-      return reduced || std::ranges::none_of(nest_.loops, [&](Var var) {
-               return plan_.loops[var].reduces && condition.slack.Uses(var);
-             });
+      return reduced || !InvolvesReduced(condition);
     });
     if (open == context.domain.end()) return then(std::move(context));
     const Condition condition{context.facts.Simplify(open->slack)};
@@ -286,8 +291,7 @@ class NestFormer {
     if (cut.empty() || context.facts.Decide(condition)) {
       return Branch(condition, std::move(context), next);
     }
-    // The threads of a GPU must not part ways around an instruction that they share.
-    if (cut.size() == 1 && target_.device == Device::kCpu) {
+    if (cut.size() == 1 && !on_gpu_) {
       if (const auto sizes = TileSizes(condition, cut[0], context.facts)) {
         // A condition that only another version has made linear may still leave the tile empty.
         return Branch({condition.slack.Substitute(cut[0], 0)}, std::move(context),
@@ -318,20 +322,31 @@ class NestFormer {
 
   Shape ShapeAt(const Facts& facts, Reduced reduced) const {
     Shape shape{.lanes = nest_.lanes};
+    if (on_gpu_) {
+      shape.team = TeamOf(nest_, plan_);
+      if (nest_.reduction) shape.instruction = nest_.reduction->instruction;
+    }
     for (const Var var : LoopsFrom(tile_depth_)) {
       const Loop& loop = plan_.loops[var];
-      if (loop.reduces && reduced == Reduced::kDropped) continue;
+      if (!loop.InRegisters() || (loop.reduces && reduced == Reduced::kDropped)) continue;
       const bool first_only = loop.reduces && reduced == Reduced::kFirstOnly;
-      shape.dimensions.push_back({var, first_only ? 1 : facts.RangeOf(Index::Of(var)).high + 1,
+      const int64_t extent = on_gpu_ ? loop.extent : facts.RangeOf(Index::Of(var)).high + 1;
+      shape.dimensions.push_back({var, first_only ? 1 : extent,
                                   loop.kind == LoopKind::kVector && nest_.lanes > 1, loop.reduces});
     }
     return shape;
   }
 
+  bool StaysInBuffer(const ValueNode& load, const Facts& facts) const {
+    const Range range = facts.RangeOf(load.index);
+    return load.operands.empty() && range.low >= 0 && range.high < plan_.buffers[load.id].elements;
+  }
+
   // The values, simplified, with each load that the mask bears on kept from leaving its buffer.
-  static std::vector<Value> Masked(std::span<const Value> values, const Context& context) {
+  std::vector<Value> Masked(std::span<const Value> values, const Context& context) const {
     return Rewrite(values, [&](ValueNode node) {
-      if (node.kind == ValueNode::Kind::kLoad && !context.mask.empty()) {
+      if (node.kind == ValueNode::Kind::kLoad && !context.mask.empty() &&
+          !(on_gpu_ && StaysInBuffer(node, context.facts))) {
         const std::vector<Var> vars = VarsOf(MakeValue(node));
         for (const Condition& condition : context.mask) {
           if (std::ranges::any_of(vars, [&](Var var) { return condition.slack.Uses(var); })) {
@@ -362,8 +377,11 @@ class NestFormer {
 
   Block Add(const Value& term, Reduced reduced, const Instruction* instruction,
             const Context& context) const {
+    std::vector<Condition> mask = context.mask;
+    // A GPU loses nothing by accumulating results that are never stored.
+    if (on_gpu_) std::erase_if(mask, [&](const Condition& c) { return !InvolvesReduced(c); });
     return Single(Accumulate{ShapeAt(context.facts, reduced), Masked({&term, 1}, context)[0],
-                             instruction, SimplifyAll(context.mask, context.facts),
+                             instruction, SimplifyAll(std::move(mask), context.facts),
                              SimplifyAll(context.support, context.facts)});
   }
 
@@ -380,6 +398,7 @@ class NestFormer {
     Reduce reduce{
         reduction.op, type,
         ShapeAt(context.facts, reduction.instruction ? Reduced::kDropped : Reduced::kKept)};
+    reduce.exchange = reduction.exchange;
 
     Context accumulating = context;
     accumulating.accumulating = true;
@@ -414,6 +433,7 @@ class NestFormer {
   Program& program_;
   int tile_depth_;
   int accumulation_depth_;
+  bool on_gpu_;
 };
 
 }  // namespace
@@ -425,6 +445,7 @@ Program FormTiles(const Plan& plan, const Target& target) {
     std::vector<Block> blocks;
     for (const NestId id : nests) {
       blocks.push_back(NestFormer(plan, plan.nests[id], target, program).Form({}));
+      if (target.device == Device::kCuda) program.grids.push_back(GridOf(plan.nests[id], plan));
     }
     return blocks;
   };

@@ -4,7 +4,13 @@ namespace hone::tile {
 
 Program Lower(const Plan& plan, const Target& target) {
   Program program = FormTiles(plan, target);
-  for (const auto pass : {PeelTails, AssignBuffers}) pass(program, target);
+  if (target.device == Device::kCpu) {
+    PeelTails(program, target);
+  } else {
+    PipelineCopies(program, target);
+    PlaceBarriers(program, target);  // After pipelining, whose own barriers serve for others too.
+  }
+  AssignBuffers(program, target);
   return program;
 }
 

@@ -18,6 +18,12 @@ Program FormTiles(const Plan& plan, const Target& target);
 // Splits a loop that chooses between whole tiles and tails into a loop for each.
 void PeelTails(Program& program, const Target& target);
 
+// Starts each copy that runs ahead that many iterations early, and waits for it where it is read.
+void PipelineCopies(Program& program, const Target& target);
+
+// Puts a barrier between each write to shared memory and the reads before and after it.
+void PlaceBarriers(Program& program, const Target& target);
+
 // Lays out the constants and the scratch, in which buffers that are never live together overlap.
 void AssignBuffers(Program& program, const Target& target);
 

@@ -22,10 +22,12 @@ class Printer {
   }
 
   std::string Print() {
-    static constexpr const char* kScopes[] = {"argument", "constant", "scratch", "worker's"};
+    const char* scopes[] = {"argument", "constant", "scratch",
+                            program_.grids.empty() ? "worker's" : "shared"};
     for (const Buffer& buffer : program_.buffers) {
-      Line(absl::StrCat(kScopes[static_cast<int>(buffer.scope)], " ", buffer.name, ": ",
-                        std::string(TypeName(buffer.type)), "[", buffer.elements, "]"));
+      Line(absl::StrCat(scopes[static_cast<int>(buffer.scope)], " ", buffer.name, ": ",
+                        std::string(TypeName(buffer.type)), "[", buffer.elements, "]",
+                        buffer.staging.swizzled_row_bytes > 0 ? ", swizzled" : ""));
     }
     if (!program_.prepare.empty()) Line("prepare:");
     for (const Block& block : program_.prepare) Indented(block);
@@ -70,15 +72,16 @@ class Printer {
   }
 
   std::string Text(const Shape& shape) const {
-    return absl::StrCat("<",
-                        absl::StrJoin(shape.dimensions, ", ",
-                                      [&](std::string* out, const Dimension& dimension) {
-                                        absl::StrAppend(out, names_[dimension.var], ":",
-                                                        dimension.extent);
-                                        if (dimension.vector)
-                                          absl::StrAppend(out, " by ", shape.lanes);
-                                      }),
-                        ">");
+    std::vector<std::string> parts;
+    for (const Digit& digit : shape.team.digits) {
+      parts.push_back(
+          absl::StrCat(names_[digit.var], ":", digit.extent, " threads ", digit.weight, " apart"));
+    }
+    for (const Dimension& dimension : shape.dimensions) {
+      parts.push_back(absl::StrCat(names_[dimension.var], ":", dimension.extent));
+      if (dimension.vector) absl::StrAppend(&parts.back(), " by ", shape.lanes);
+    }
+    return absl::StrCat("<", absl::StrJoin(parts, ", "), ">");
   }
 
   // Names the operations that occur more than once, so that the text is no larger than the graph.
@@ -133,10 +136,7 @@ class Printer {
   }
 
   void Print(const For& loop) {
-    const char* word = loop.kind == LoopKind::kBlock    ? "blocks "
-                       : loop.kind == LoopKind::kWarp   ? "warps "
-                       : loop.kind == LoopKind::kThread ? "threads "
-                                                        : "for ";
+    const char* word = loop.kind == LoopKind::kBlock ? "blocks " : "for ";
     Line(absl::StrCat(word, names_[loop.var], " from ", Text(loop.begin), " below ", Text(loop.end),
                       loop.unroll > 1 ? absl::StrCat(", unrolled by ", loop.unroll) : "", ":"));
     Indented(loop.body);
@@ -184,11 +184,17 @@ class Printer {
     const std::vector<std::string> texts = Texts(values);
     for (size_t i = 0; i < texts.size(); ++i) {
       Line(absl::StrCat(Text(write.shape), " ", Text(write.stores[i].address), " = ", texts[i],
-                        Clause("where", write.mask)));
+                        Clause("where", write.mask), write.asynchronous ? ", asynchronously" : ""));
     }
   }
 
   void Print(const Prefetch& prefetch) { Line("prefetch " + Text(prefetch.address)); }
+
+  void Print(const Sync& sync) {
+    Line(sync.kind == Sync::Kind::kBarrier  ? "barrier"
+         : sync.kind == Sync::Kind::kCommit ? "commit"
+                                            : absl::StrCat("await all but ", sync.pending));
+  }
 
   const Program& program_;
   std::vector<std::string> names_;

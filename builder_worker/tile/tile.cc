@@ -11,4 +11,13 @@ std::vector<Block*> BlocksOf(Statement& statement) {
   return {};
 }
 
+std::vector<Value> ValuesOf(const Statement& statement) {
+  if (const auto* accumulate = std::get_if<Accumulate>(&statement)) return {accumulate->term};
+  std::vector<Value> values;
+  if (const auto* write = std::get_if<Write>(&statement)) {
+    for (const Assignment& store : write->stores) values.push_back(store.value);
+  }
+  return values;
+}
+
 }  // namespace hone::tile

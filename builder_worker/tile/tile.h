@@ -1,15 +1,18 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <variant>
 #include <vector>
 
+#include "common/plan/grid.h"
 #include "common/plan/plan.h"
 
 // The tile IR: control flow around statements that each work on a whole tile. Every tile has a
-// constant shape, and its values are expressions of the tile's own variables. How a tile is spread
-// over lanes or threads is left to a device's code generator.
+// constant shape, and its values are expressions of the tile's own variables. How a tile is cut
+// into vectors is left to a device's code generator. On a GPU, all threads of a block go through
+// the same statements.
 namespace hone::tile {
 
 struct Dimension {
@@ -22,6 +25,10 @@ struct Dimension {
 struct Shape {
   std::vector<Dimension> dimensions;
   int lanes = 1;  // Of each vector that the vector dimension is cut into.
+  // On a GPU, each thread of the team has a tile of those dimensions. With an instruction each warp
+  // has, and they are its rows, columns and depth.
+  Team team;
+  const Instruction* instruction = nullptr;
 };
 
 struct Statement;
@@ -63,12 +70,14 @@ struct If {
 };
 
 // Makes a tile of accumulators, each the identity of `op`, for the statements of its body. Reduced
-// dimensions have accumulators of their own, which are folded when one is read.
+// dimensions have accumulators of their own, which are folded when one is read. On a GPU only
+// the body's last statement reads them.
 struct Reduce {
   Op op;
   Type type;
   Shape shape;
   Block body;
+  std::optional<BufferId> exchange;  // As in Reduction.
 };
 
 // Adds a tile of terms to the accumulators of the nearest Reduce, wherever the mask holds. With an
@@ -86,16 +95,32 @@ struct Write {
   Shape shape;
   std::vector<Assignment> stores;
   std::vector<Condition> mask;
+  bool asynchronous = false;  // If so, the stores may land at any time until they are awaited.
+};
+
+// Orders a GPU's accesses to shared memory.
+struct Sync {
+  enum class Kind : uint8_t {
+    kBarrier,  // Waits for all the block's threads.
+    kCommit,   // Makes a group of the thread's asynchronous writes since the last one.
+    kAwait,    // Waits for the thread's groups, but for the `pending` latest.
+  };
+
+  Kind kind;
+  int pending = 0;
 };
 
 using hone::Prefetch;
 
-struct Statement : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Write, Prefetch> {
+struct Statement : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Write, Prefetch, Sync> {
   using variant::variant;
 };
 
 // The blocks directly inside a statement.
 std::vector<Block*> BlocksOf(Statement& statement);
+
+// The values that a statement itself computes.
+std::vector<Value> ValuesOf(const Statement& statement);
 
 // Where a buffer that is no argument starts, in the constants or in the scratch.
 struct Allocation {
@@ -112,6 +137,7 @@ struct Program {
   // A block for each outermost nest. Buffers that one block uses never share memory.
   std::vector<Block> prepare;
   std::vector<Block> run;
+  std::vector<Grid> grids;  // On a GPU, one for each of those blocks, in order.
 
   // Set by AssignBuffers.
   std::vector<Allocation> allocations;

@@ -31,22 +31,9 @@ std::vector<int64_t> SourceStrides(const Copy& copy) {
   return strides;
 }
 
-// On a GPU each thread copies one element.
-std::vector<Step> GridSteps(int rank) {
-  constexpr int64_t kBlockThreads = 256;
-  const int last = rank - 1;
-  Step fuse{.verb = Verb::kFuse};
-  for (int axis = 0; axis <= last; ++axis) fuse.loops.push_back({0, axis});
-  return {fuse,
-          {.verb = Verb::kSplit, .loops = {{0, last}}, .numbers = {kBlockThreads}},
-          {.verb = Verb::kBlocks, .loops = {{0, last, 0}}},
-          {.verb = Verb::kThreads, .loops = {{0, last, 1}}}};
-}
-
 std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t> strides,
                             CopySpeed speed, int64_t lanes, const Target& target) {
   if (space.rank == 0) return {};
-  if (target.device == Device::kCuda) return GridSteps(space.rank);
   const int last = space.rank - 1;
   const int contiguous = static_cast<int>(std::ranges::find(strides, 1) - strides.begin());
   const bool transposes = strides[last] != 1 && contiguous < last;

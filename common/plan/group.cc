@@ -252,16 +252,20 @@ class GroupFormer {
           same[0].get(), Inliner::Marking{static_cast<int>(group.marks.size()), source.type});
       if (added) group.marks.emplace_back();
       Mark& mark = group.marks[entry->second.id];
+      const auto alike = [&](const Step* pack) {
+        return pack->loops.empty() == step.loops.empty() || pack->type != step.type;
+      };
       if (step.verb == Verb::kPrefetch) {
         mark.prefetches.push_back(&step);
-      } else if (mark.pack) {
-        return Illegal(step, "this read was already packed on line %d", mark.pack->line);
+      } else if (const auto earlier = std::ranges::find_if(mark.packs, alike);
+                 earlier != mark.packs.end()) {
+        return Illegal(step, "this read was already packed on line %d", (*earlier)->line);
       } else if (step.type && !Holds(*step.type, source.type)) {
         return Illegal(step, "%s cannot hold every value of '%s', which is %s",
                        std::string(TypeName(*step.type)), source.name,
                        std::string(TypeName(source.type)));
       } else {
-        mark.pack = &step;
+        mark.packs.insert(step.loops.empty() ? mark.packs.begin() : mark.packs.end(), &step);
         entry->second.type = step.type.value_or(source.type);
       }
       for (const Expr& read : same) markings[read.get()] = entry->second;

@@ -21,7 +21,7 @@ struct Member {
 
 // What a schedule asks for one read.
 struct Mark {
-  const Step* pack = nullptr;
+  std::vector<const Step*> packs;  // At most one outside all loops, and then one at a loop.
   std::vector<const Step*> prefetches;
 };
 

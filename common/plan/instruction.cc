@@ -5,9 +5,17 @@ namespace {
 
 // clang-format off
 constexpr Instruction kInstructions[] = {
-    {"dot4_u8_i8",       Device::kCpu,  {"avx512vnni", "avxvnni"}, Type::kI32, {Type::kU8,  Type::kI8},  4},
-    {"dot2_i16",         Device::kCpu,  {},                        Type::kI32, {Type::kI16, Type::kI16}, 2},
-    {"mma_m16n8k16_f16", Device::kCuda, {},                        Type::kF32, {Type::kF16, Type::kF16}, 16, 16, 8, 80},
+    {"dot4_u8_i8", Device::kCpu, {"avx512vnni", "avxvnni"}, Type::kI32, {Type::kU8,  Type::kI8},  4},
+    {"dot2_i16",   Device::kCpu, {},                        Type::kI32, {Type::kI16, Type::kI16}, 2},
+    {"mma_m16n8k32_u8_i8", Device::kCuda, {}, Type::kI32, {Type::kU8,   Type::kI8},   32, 16, 8, 80},
+    {"mma_m16n8k32_i8",    Device::kCuda, {}, Type::kI32, {Type::kI8,   Type::kI8},   32, 16, 8, 80},
+    {"mma_m16n8k32_u8",    Device::kCuda, {}, Type::kI32, {Type::kU8,   Type::kU8},   32, 16, 8, 80},
+    {"mma_m16n8k16_f16",   Device::kCuda, {}, Type::kF32, {Type::kF16,  Type::kF16},  16, 16, 8, 80},
+    {"mma_m16n8k16_bf16",  Device::kCuda, {}, Type::kF32, {Type::kBF16, Type::kBF16}, 16, 16, 8, 80},
+    {"mma_m8n8k16_u8_i8",  Device::kCuda, {}, Type::kI32, {Type::kU8,   Type::kI8},   16,  8, 8, 75},
+    {"mma_m8n8k16_i8",     Device::kCuda, {}, Type::kI32, {Type::kI8,   Type::kI8},   16,  8, 8, 75},
+    {"mma_m8n8k16_u8",     Device::kCuda, {}, Type::kI32, {Type::kU8,   Type::kU8},   16,  8, 8, 75},
+    {"mma_m16n8k8_f16",    Device::kCuda, {}, Type::kF32, {Type::kF16,  Type::kF16},   8, 16, 8, 75},
 };
 // clang-format on
 

@@ -11,7 +11,7 @@
 namespace hone {
 
 // A machine instruction that adds several products to each accumulator at once. To add one, give it
-// a row in instruction.cc and an emitter under the same name in its device's code generator.
+// a row in instruction.cc. A CPU's also needs an emitter under the same name in its code generator.
 struct Instruction {
   std::string_view name;
   Device device;

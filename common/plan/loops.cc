@@ -1,6 +1,7 @@
 #include "common/plan/loops.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
@@ -8,6 +9,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "common/plan/illegal.h"
+#include "common/target/gpu.h"
 
 namespace hone {
 namespace {
@@ -51,6 +53,7 @@ class LoopBuilder {
     for (const Step& step : steps_) {
       if (step.verb == Verb::kSplit) HONE_RETURN_IF_ERROR(Split(step));
     }
+    if (device_ == Device::kCuda) FindRounding();
     for (int axis = 0; axis < count; ++axis) {
       if (!fused_[axis].empty()) AddLoops(axis);
     }
@@ -58,6 +61,7 @@ class LoopBuilder {
     HONE_RETURN_IF_ERROR(Order());
     HONE_RETURN_IF_ERROR(CheckOrder());
     HONE_RETURN_IF_ERROR(CheckShares());
+    if (device_ == Device::kCuda) HONE_RETURN_IF_ERROR(CheckThreads());
     return std::move(nest_);
   }
 
@@ -103,6 +107,21 @@ class LoopBuilder {
     return absl::OkStatus();
   }
 
+  // A GPU's tile may be larger than what is left of its axis: an instruction has one shape, and
+  // threads combine their results in pairs.
+  void FindRounding() {
+    bool reduced = false;
+    for (const Step& step : steps_) {
+      if (step.verb == Verb::kInstruction) instruction_ = &step;
+      if (step.verb != Verb::kWarps && step.verb != Verb::kThreads) continue;
+      for (const LoopRef& loop : step.loops) {
+        powers_of_two_.emplace_back(loop.axis, std::max(loop.part, 0));
+        reduced |= IsReduced(loop.axis);
+      }
+    }
+    if (!reduced) powers_of_two_.clear();
+  }
+
   // Each factor cuts what is left by the one before, so tiles never cross a larger tile's edge.
   void AddLoops(int axis) {
     int64_t extent = 1;
@@ -111,13 +130,17 @@ class LoopBuilder {
     steps.push_back(1);
     std::vector<int64_t> spans;
     std::vector<Var>& parts = nest_.parts[axis];
-    for (int64_t span = extent; int64_t& step : steps) {
-      step = std::min(step, span);
+    for (int64_t span = extent; int64_t & step : steps) {
+      if (!instruction_ || parts.size() + 2 != steps.size()) step = std::min(step, span);
+      int64_t trips = CeilDiv(span, step);
+      if (std::ranges::count(powers_of_two_, std::pair(axis, parts.size())) > 0) {
+        trips = static_cast<int64_t>(std::bit_ceil<uint64_t>(trips));
+      }
       std::string name = AxisAt(axis).name;
       if (splits_[axis]) absl::StrAppend(&name, ".", parts.size());
       parts.push_back(static_cast<Var>(plan_.loops.size()));
       plan_.loops.push_back(
-          {.name = std::move(name), .extent = CeilDiv(span, step), .reduces = IsReduced(axis)});
+          {.name = std::move(name), .extent = trips, .reduces = IsReduced(axis), .axis = parts[0]});
       spans.push_back(std::exchange(span, step));
     }
     nest_.loops.insert(nest_.loops.end(), parts.begin(), parts.end());
@@ -125,8 +148,11 @@ class LoopBuilder {
     Facts facts = plan_.FactsOf(parts);
     Index position;
     for (int part = static_cast<int>(parts.size()); part-- > 0;) {
-      if (plan_.loops[parts[part]].extent == 1) continue;
-      position = position + Index::Of(parts[part]) * steps[part];
+      if (plan_.loops[parts[part]].extent > 1) {
+        position = position + Index::Of(parts[part]) * steps[part];
+      } else if (steps[part] <= spans[part]) {
+        continue;
+      }
       const Condition within = Condition::Below(position, spans[part]);
       if (facts.Decide(within) == true) continue;
       facts.Assume(within);
@@ -162,7 +188,7 @@ class LoopBuilder {
       return Illegal(step, "this step is for a %s target", for_gpu ? "CUDA" : "CPU");
     }
     const auto [earlier, first] = kinds_.try_emplace(var, &step);
-    if (!first && loop.InTile() && kind >= LoopKind::kRegister) {
+    if (!first && loop.InRegisters() && kind >= LoopKind::kRegister) {
       kind = std::max(kind, loop.kind);
     } else if (!first) {
       return Illegal(step, "line %d already says how '%s' runs", earlier->second->line, loop.name);
@@ -174,11 +200,9 @@ class LoopBuilder {
     loop.kind = kind;
     if (kind == LoopKind::kParallel && !step.numbers.empty()) loop.grain = step.numbers[0];
     if (!loop.IsConcurrent() || !loop.reduces) return absl::OkStatus();
-    if (for_gpu || reference.part > 0) {
-      return Illegal(step,
-                     "'%s' is reduced; only the outermost part of such an axis can be "
-                     "parallel, and only on a CPU",
-                     loop.name);
+    if (reference.part > 0) {
+      return Illegal(step, "'%s' is reduced; only the outermost part of such an axis can be %s",
+                     loop.name, for_gpu ? "shared among blocks" : "parallel");
     }
     loop.reduces = false;
     if (loop.extent > 1) nest_.shares.push_back(var);
@@ -212,6 +236,13 @@ class LoopBuilder {
       return Illegal(*order, "the order leaves out '%s'", plan_.loops[var].name);
     }
     nest_.loops.insert(nest_.loops.end(), listed.begin(), listed.end());
+    if (device_ == Device::kCuda) {
+      // A block's threads go through the other loops together, so theirs belong to the tile.
+      const auto registers = std::ranges::find_if(
+          nest_.loops, [&](Var var) { return plan_.loops[var].InRegisters(); });
+      std::stable_partition(nest_.loops.begin(), registers,
+                            [&](Var var) { return !plan_.loops[var].InTile(); });
+    }
     return absl::OkStatus();
   }
 
@@ -225,6 +256,34 @@ class LoopBuilder {
       if (outermost == parts[0]) continue;
       return Illegal(*kinds_.at(parts[0]), "'%s' shares out a reduction, so '%s' must be inside it",
                      plan_.loops[parts[0]].name, plan_.loops[outermost].name);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CheckThreads() const {
+    double lanes = 1;
+    double warps = 1;
+    bool by_warps = instruction_ != nullptr;
+    const Step* last = nullptr;
+    for (const auto& [var, step] : kinds_) {
+      const Loop& loop = plan_.loops[var];
+      if (loop.kind != LoopKind::kWarp && loop.kind != LoopKind::kThread) continue;
+      (loop.kind == LoopKind::kWarp ? warps : lanes) *= static_cast<double>(loop.extent);
+      by_warps |= loop.kind == LoopKind::kWarp;
+      if (!last || step->line > last->line) last = step;
+    }
+    if (instruction_ && lanes > 1) {
+      return Illegal(*instruction_,
+                     "%s takes a whole warp, so its stage can have 'warps' but no 'threads'",
+                     instruction_->name);
+    }
+    if (by_warps && lanes > kWarpSize) {
+      return Illegal(*last, "'%s' asks for %.0f threads in a warp, which has %d", nest_.space.name,
+                     lanes, kWarpSize);
+    }
+    if (const double threads = by_warps ? warps * kWarpSize : lanes; threads > kMaxBlockThreads) {
+      return Illegal(*last, "'%s' asks for %.0f threads in a block, and a GPU allows %d",
+                     nest_.space.name, threads, kMaxBlockThreads);
     }
     return absl::OkStatus();
   }
@@ -262,6 +321,8 @@ class LoopBuilder {
   std::vector<std::vector<int>> fused_;  // By axis: the axes that its loops count through.
   std::vector<const Step*> splits_;      // By axis.
   std::map<Var, const Step*> kinds_;     // The step that says how a loop runs.
+  const Step* instruction_ = nullptr;    // On a GPU.
+  std::vector<std::pair<int, size_t>> powers_of_two_;  // The axis and part of such loops.
 };
 
 }  // namespace

@@ -1,9 +1,12 @@
 // MakePlan: stages become groups, groups are placed, and each placed group becomes a nest.
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
+#include "common/base/arithmetic.h"
 #include "common/base/status.h"
+#include "common/plan/grid.h"
 #include "common/plan/illegal.h"
 #include "common/plan/placement.h"
 #include "common/plan/plan.h"
@@ -15,6 +18,9 @@ namespace hone {
 namespace {
 
 using Kind = ValueNode::Kind;
+
+// A GPU counts the groups of copies that are under way in a few bits.
+constexpr int64_t kMostCopiesAhead = 7;
 
 // Whether one more rounding error could move a result by a whole step.
 bool HasSteps(std::span<const Value> values) {
@@ -46,6 +52,56 @@ Step FirstStep(std::span<const Step> steps, Verb verb) {
   return found == steps.end() ? Step{.verb = verb} : *found;
 }
 
+bool HasStep(const Placement& placement, Verb verb) {
+  return std::ranges::count(placement.group->steps, verb, &Step::verb) > 0;
+}
+
+// The threads that a block has at least, where this group runs.
+int64_t ThreadsAt(const Placement& placement, const Plan& plan) {
+  const Team team = TeamOf(placement.nest.loops, HasStep(placement, Verb::kInstruction), plan);
+  return std::max(RoundUp(team.threads, kWarpSize),
+                  placement.host ? ThreadsAt(*placement.host, plan) : 0);
+}
+
+// The loops of a nest that reduces the last axis of `space`, which is short.
+std::vector<Step> CombiningSteps(const IterationSpace& space, Type type, const Target& target) {
+  const auto loop = [&](int axis, int part = LoopRef::kWhole) {
+    return LoopRef{space.stage, axis, part};
+  };
+  const int last = space.rank - 1;
+  const int64_t lanes = HardwareOf(target).vector_bytes / SizeOf(type);
+  if (target.device == Device::kCpu) {
+    if (space.rank == 0) return {};
+    return {{.verb = Verb::kSplit, .loops = {loop(last)}, .numbers = {lanes}},
+            {.verb = Verb::kVector, .loops = {loop(last, 1)}}};
+  }
+  // A thread loads a few shares at once. Where there are more, several threads take part.
+  constexpr int64_t kThreads = 128;
+  constexpr int64_t kAtOnce = 8;
+  Step fuse{.verb = Verb::kFuse};
+  int64_t results = 1;
+  for (int axis = 0; axis <= last; ++axis) {
+    fuse.loops.push_back(loop(axis));
+    results *= space.axes[axis].extent;
+  }
+  const auto wanted = std::bit_ceil<uint64_t>(CeilDiv(space.axes.back().extent, kAtOnce));
+  const int64_t sharing = std::min<int64_t>(static_cast<int64_t>(wanted), kWarpSize);
+  std::vector<Step> steps = {
+      {.verb = Verb::kSplit, .loops = {loop(space.rank)}, .numbers = {kAtOnce * sharing, sharing}},
+      {.verb = Verb::kRegisters, .loops = {loop(space.rank, 1)}},
+      {.verb = Verb::kThreads, .loops = {loop(space.rank, 2)}}};
+  if (space.rank == 0) return steps;
+  const int64_t width = results % lanes == 0 ? lanes : 1;
+  steps.insert(steps.end(), {fuse,
+                             {.verb = Verb::kSplit,
+                              .loops = {loop(last)},
+                              .numbers = {kThreads / sharing * width, width}},
+                             {.verb = Verb::kBlocks, .loops = {loop(last, 0)}},
+                             {.verb = Verb::kThreads, .loops = {loop(last, 1)}},
+                             {.verb = Verb::kRegisters, .loops = {loop(last, 2)}}});
+  return steps;
+}
+
 class NestMaker {
  public:
   NestMaker(const Workload& workload, const Target& target, Plan& plan)
@@ -64,12 +120,64 @@ class NestMaker {
     }
     if (!placement.nest.shares.empty()) return AddSharedReduction(placement, std::move(nest));
     HONE_ASSIGN_OR_RETURN(nest.stores, MakeStores(placement));
-    HONE_RETURN_IF_ERROR(FinishTile(nest, group.steps, site.around, plan_, target_));
+    return Finish(std::move(nest), group.steps, site);
+  }
+
+ private:
+  bool on_gpu() const { return target_.device == Device::kCuda; }
+
+  absl::Status Finish(Nest nest, std::span<const Step> steps, const Site& site) {
+    if (on_gpu() && nest.reduction) DropNeedlessMasks(nest);
+    HONE_RETURN_IF_ERROR(FinishTile(nest, steps, site.around, plan_, target_));
+    if (on_gpu()) HONE_RETURN_IF_ERROR(FitToGpu(nest, steps, site));
     AddNest(std::move(nest), site, plan_);
     return absl::OkStatus();
   }
 
- private:
+  // A product of two copies is 0 past the end of a reduced axis, so its tiles can be whole. The
+  // loops that something is placed at still keep to the axis.
+  void DropNeedlessMasks(Nest& nest) const {
+    const Value& term = nest.reduction->term;
+    if (nest.reduction->op != Op::kAdd || !term->Is(Op::kMul)) return;
+    const auto placed = std::find_if(nest.loops.rbegin(), nest.loops.rend(),
+                                     [&](Var var) { return !plan_.loops[var].nests.empty(); });
+    const std::span<const Var> inner(placed.base(), nest.loops.end());
+    for (Condition& condition : nest.domain) {
+      const auto is_zero = [&](Value factor) {
+        while (factor->Is(Op::kCast)) factor = factor->operands[0];
+        return storage_.IsZeroUnless(factor, condition);
+      };
+      const auto reduced = [&](Var var) {
+        return plan_.loops[var].reduces && condition.slack.Uses(var);
+      };
+      if (std::ranges::any_of(nest.loops, reduced) &&
+          std::ranges::all_of(term->operands, is_zero)) {
+        condition = plan_.FactsOf(nest.loops).Relaxed(condition, inner).value_or(condition);
+      }
+    }
+  }
+
+  absl::Status FitToGpu(Nest& nest, std::span<const Step> steps, const Site& site) {
+    if (const Team team = TeamOf(nest, plan_); team.reduced_bits >= kWarpSize) {
+      // Lanes fold theirs first.
+      const int64_t holders = team.threads >> std::popcount(team.reduced_bits % kWarpSize);
+      const auto cause = std::ranges::find_if(steps, [](const Step& step) {
+        return step.verb == Verb::kWarps || step.verb == Verb::kThreads;
+      });
+      nest.reduction->exchange =
+          storage_.AddShared(*cause, nest.name + ".exchange", nest.reduction->term->type,
+                             holders * TileVectors(nest, plan_, /*results_only=*/true));
+    }
+    if (!site.around.empty()) return absl::OkStatus();
+    const Grid grid = GridOf(nest, plan_);
+    if (grid.blocks > kMaxBlocks) {
+      return Illegal(FirstStep(steps, Verb::kBlocks),
+                     "'%s' asks for %.0f blocks, and a GPU allows %d", nest.name, grid.blocks,
+                     kMaxBlocks);
+    }
+    return storage_.CheckSharedMemory(grid);
+  }
+
   static Site SiteAt(const Placement& placement, size_t depth) {
     return {std::span(placement.loops).first(depth), placement.prepared};
   }
@@ -91,6 +199,11 @@ class NestMaker {
       return plan_.loops[var].reduces && plan_.loops[var].extent > 1;
     });
     if (outermost == accumulating) return reduction;
+    if (on_gpu()) {
+      return Illegal(FirstStep(group.steps, Verb::kOrder),
+                     "on a GPU the reduced loops must be just around the tile, and '%s' is not",
+                     plan_.loops[*outermost].name);
+    }
     // Partial results keep the order of the loops, like a packed operand. Reduced loops of the tile
     // are folded before they are put aside.
     std::vector<Var> inner;
@@ -134,8 +247,9 @@ class NestMaker {
     const double shares = DenseSize(plan_, placement.nest.shares);
     HONE_ASSIGN_OR_RETURN(
         const BufferId buffer,
-        storage_.AddWorkspace(FirstStep(group.steps, Verb::kParallel), leader.name + ".shares",
-                              type, shares * static_cast<double>(leader.elements()), site));
+        storage_.AddWorkspace(FirstStep(group.steps, on_gpu() ? Verb::kBlocks : Verb::kParallel),
+                              leader.name + ".shares", type,
+                              shares * static_cast<double>(leader.elements()), site));
     const auto offset = [&](Index share, const Placement& at) {
       for (int axis = 0; axis < leader.rank(); ++axis) {
         share = share * leader.shape[axis] + at.axes[axis];
@@ -144,20 +258,12 @@ class NestMaker {
     };
     nest.stores = {{{buffer, offset(DenseOffset(plan_, placement.nest.shares), placement)},
                     MakeValue({.kind = Kind::kAccumulator, .type = type})}};
-    HONE_RETURN_IF_ERROR(FinishTile(nest, group.steps, {}, plan_, target_));
-    AddNest(std::move(nest), site, plan_);
+    HONE_RETURN_IF_ERROR(Finish(std::move(nest), group.steps, site));
 
     IterationSpace space = placement.nest.space;
     space.axes.resize(space.rank);
     space.axes.push_back({"share", static_cast<int64_t>(shares)});
-    std::vector<Step> steps;
-    if (space.rank > 0) {
-      const LoopRef last{space.stage, space.rank - 1};
-      steps = {{.verb = Verb::kSplit,
-                .loops = {last},
-                .numbers = {HardwareOf(target_).vector_bytes / SizeOf(type)}},
-               {.verb = Verb::kVector, .loops = {{last.stage, last.axis, 1}}}};
-    }
+    const std::vector<Step> steps = CombiningSteps(space, type, target_);
     Placement combining{.group = &group, .prepared = placement.prepared};
     HONE_ASSIGN_OR_RETURN(combining.nest, BuildLoops(space, steps, target_.device, plan_));
     combining.axes = combining.nest.axes;
@@ -195,15 +301,64 @@ class NestMaker {
     return storage_.Reachable(std::move(values), SiteAt(placement, 0));
   }
 
+  Copy CopyAt(int depth, const Step& pack, const Value& value, const Placement& placement) const {
+    std::vector<Condition> domain = placement.domain;
+    domain.insert(domain.end(), placement.around.begin(), placement.around.end());
+    const char* suffix = on_gpu() && depth > 0 ? ".shared" : ".packed";
+    return CopyFor(workload_.tensors[pack.read.tensor].name + suffix, value,
+                   std::span(placement.loops).subspan(depth), domain);
+  }
+
+  // A copy outside all loops is laid out box by box, for the one in shared memory to take whole.
+  absl::StatusOr<Value> PackOnGpu(const Mark& mark, Value value, const Placement& placement) {
+    const Step* shared =
+        !mark.packs.empty() && !mark.packs.back()->loops.empty() ? mark.packs.back() : nullptr;
+    int box = placement.depth + plan_.TileDepth({.loops = placement.nest.loops});
+    if (shared) {
+      HONE_ASSIGN_OR_RETURN(box, placement.DepthOf(*shared, plan_));
+    }
+    int ahead = 0;
+    for (const Step* step : mark.prefetches) {
+      if (!shared || step->loops != shared->loops ||
+          plan_.loops[placement.loops[box - 1]].kind != LoopKind::kSerial) {
+        return Illegal(*step,
+                       "on a GPU a prefetch makes a copy run ahead, so the read must be packed at "
+                       "the same loop, and that loop must be a plain one");
+      }
+      if (step->numbers[0] > kMostCopiesAhead) {
+        return Illegal(*step, "a copy can run at most %d iterations ahead", kMostCopiesAhead);
+      }
+      ahead = std::max(ahead, static_cast<int>(step->numbers[0]));
+    }
+    const std::span<const Var> loops = placement.loops;
+    for (const Step* step : mark.packs) {
+      CopyReader reader{.loops = loops, .outer = static_cast<size_t>(box)};
+      if (step == shared) {
+        reader = {.loops = loops.subspan(box),
+                  .threads = ThreadsAt(placement, plan_),
+                  .by_instruction = HasStep(placement, Verb::kInstruction),
+                  .ahead = ahead};
+      }
+      const int depth = step == shared ? box : 0;
+      const Site site{loops.first(depth), placement.prepared || step->once};
+      HONE_ASSIGN_OR_RETURN(
+          value, storage_.Pack(*step, CopyAt(depth, *step, value, placement), site, reader));
+    }
+    return value;
+  }
+
   absl::StatusOr<Value> ApplyMark(const ValueNode& marked, const Placement& placement) {
     const Mark& mark = placement.group->marks[marked.id];
     const std::span<const Var> loops = placement.loops;
     Value value = marked.operands[0];
-    if (mark.pack) {
-      const Step& step = *mark.pack;
+    if (on_gpu()) return PackOnGpu(mark, value, placement);
+    if (mark.packs.size() > 1) {
+      const auto [first, second] = std::minmax(mark.packs[0]->line, mark.packs[1]->line);
+      return Illegal({.line = second}, "this read was already packed on line %d", first);
+    }
+    if (!mark.packs.empty()) {
+      const Step& step = *mark.packs[0];
       HONE_ASSIGN_OR_RETURN(const int depth, placement.DepthOf(step, plan_));
-      std::vector<Condition> domain = placement.domain;
-      domain.insert(domain.end(), placement.around.begin(), placement.around.end());
       const auto parallel = [&](Var var) { return plan_.loops[var].kind == LoopKind::kParallel; };
       const Site site{loops.first(depth), placement.prepared || step.once};
       const bool shared =
@@ -211,9 +366,8 @@ class NestMaker {
       const CopySpeed speed = site.prepared ? CopySpeed::kOnce
                               : shared      ? CopySpeed::kParallel
                                             : CopySpeed::kSerial;
-      const Copy copy = CopyFor(workload_.tensors[step.read.tensor].name + ".packed", value,
-                                loops.subspan(depth), domain);
-      HONE_ASSIGN_OR_RETURN(value, storage_.Pack(step, copy, site, speed));
+      HONE_ASSIGN_OR_RETURN(
+          value, storage_.Pack(step, CopyAt(depth, step, value, placement), site, speed));
     }
     for (const Step* step : mark.prefetches) {
       HONE_ASSIGN_OR_RETURN(const int depth, placement.DepthOf(*step, plan_));

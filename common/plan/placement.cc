@@ -168,6 +168,10 @@ class Placer {
       return Illegal(step, "'%s' splits its reduction over threads, so it must be at the root",
                      Leader(placement).name);
     }
+    if (device_ == Device::kCuda && std::ranges::any_of(placement.nest.loops, concurrent)) {
+      return Illegal(step, "'%s' runs within each block of its host, so it cannot have 'blocks'",
+                     Leader(placement).name);
+    }
     if (std::ranges::any_of(placement.nest.loops, concurrent) &&
         std::ranges::any_of(placement.loops, concurrent)) {
       return Illegal(step, "'%s' has parallel loops, and is itself inside one",

@@ -23,7 +23,18 @@ enum class BufferScope : uint8_t {
   kArgument,  // One of the caller's tensors.
   kConstant,  // Written by `prepare`, and kept for every `run`.
   kScratch,   // Lives for one call.
-  kWorker,    // Likewise, and each worker has its own.
+  kWorker,    // Likewise, and each worker has its own. On a GPU: a block's shared memory.
+};
+
+// How a packed copy is kept in a GPU's shared memory.
+struct Staging {
+  // The copy for an iteration of `loop` starts this many iterations earlier. The buffer has a part
+  // for each that is under way, and addresses say which.
+  int ahead = 0;
+  Var loop = 0;
+  // If set, a power of two: rows of this size have their vectors in different orders, so that those
+  // of a column are in different banks. Addresses do not show this.
+  int swizzled_row_bytes = 0;
 };
 
 struct Buffer {
@@ -32,6 +43,7 @@ struct Buffer {
   int64_t elements;
   BufferScope scope;
   TensorId tensor = 0;  // For kArgument.
+  Staging staging;
 
   int64_t bytes() const { return elements * SizeOf(type); }
 };
@@ -56,9 +68,9 @@ enum class LoopKind : uint8_t {
   kUnrolled,
   kParallel,  // Neighbouring ones are shared out together, a contiguous run to each worker.
   kBlock,
-  kWarp,
+  kWarp,  // The kinds from here on make up a nest's tile.
   kThread,
-  kRegister,  // The last two kinds make up a nest's tile.
+  kRegister,
   kVector,
 };
 
@@ -67,6 +79,7 @@ struct Loop {
   std::string name;
   int64_t extent = 1;
   bool reduces = false;
+  Var axis = 0;  // The outermost of the loops that its axis is split into.
   LoopKind kind = LoopKind::kSerial;
   int unroll = 1;  // The iterations of a serial loop that share one test of its end.
   // If a parallel loop has one, a worker that has finished its own run takes over this many of
@@ -76,7 +89,8 @@ struct Loop {
   std::vector<NestId> nests;         // Run, in order, as each iteration starts.
   std::vector<Prefetch> prefetches;  // Likewise.
 
-  bool InTile() const { return kind >= LoopKind::kRegister; }
+  bool InTile() const { return kind >= LoopKind::kWarp; }
+  bool InRegisters() const { return kind >= LoopKind::kRegister; }
   bool IsConcurrent() const { return kind >= LoopKind::kParallel && !InTile(); }
 };
 
@@ -85,9 +99,13 @@ struct Reduction {
   Value term;
   // Wherever one of these fails, the term is the identity and may be skipped.
   std::vector<Condition> support;
-  const Instruction* instruction = nullptr;  // If set, MatchFactors accepts the term.
+  // If set, MatchFactors accepts the term. On a GPU, the nest's loops then end with its rows, along
+  // which only the first factor varies, its columns and its depth.
+  const Instruction* instruction = nullptr;
   // Where accumulators wait while a reduced loop outside the accumulating ones moves on.
   std::optional<Address> partial;
+  // Through which a GPU's warps combine their accumulators, if they share the reduction.
+  std::optional<BufferId> exchange;
 };
 
 // Loops around one computation. For each point of the loops that do not reduce, it reduces the

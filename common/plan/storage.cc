@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "common/plan/illegal.h"
@@ -49,7 +51,9 @@ BufferId Storage::AddBuffer(std::string name, Type type, int64_t elements, const
   BufferScope scope =
       site.prepared && site.around.empty() ? BufferScope::kConstant : BufferScope::kScratch;
   for (const Var var : site.around) {
-    if (plan_.loops[var].IsConcurrent()) scope = BufferScope::kWorker;
+    if (plan_.loops[var].IsConcurrent() || target_.device == Device::kCuda) {
+      scope = BufferScope::kWorker;
+    }
     homes_[id] = var;
   }
   plan_.buffers.push_back({std::move(name), type, elements, scope});
@@ -80,6 +84,7 @@ Storage::Layout Storage::RegionLayout(const Member& member, const Placement& pla
   const int64_t elements = shape.empty() ? 1 : shape[0] * strides[0];
   Layout layout{AddBuffer(tensor.name, tensor.type, elements, site),
                 std::vector<int64_t>(tensor.rank())};
+  if (target_.device == Device::kCuda) causes_[layout.buffer] = placement.group->at;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     layout.base = layout.base - placement.region[axis].origin * strides[axis];
     for (const Index::Term& term : member.axes[axis].terms()) {
@@ -114,16 +119,21 @@ bool Storage::IsReady(BufferId buffer, const Site& site) const {
          plan_.buffers[buffer].scope == BufferScope::kConstant;
 }
 
-absl::StatusOr<Value> Storage::Pack(const Step& step, Copy copy, const Site& site,
-                                    CopySpeed speed) {
+absl::Status Storage::CheckReady(const Step& step, const Value& value, const Site& site) const {
   const Buffer* missing = nullptr;
-  Visit({&copy.value, 1}, [&](const ValueNode& node) {
+  Visit({&value, 1}, [&](const ValueNode& node) {
     if (node.kind == Kind::kLoad && !IsReady(node.id, site)) missing = &plan_.buffers[node.id];
   });
   if (missing && step.once) {
     return Illegal(step, "'%s' is not constant, so it cannot be packed once", missing->name);
   }
   if (missing) return Illegal(step, "'%s' is computed further in than this pack", missing->name);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Value> Storage::Pack(const Step& step, Copy copy, const Site& site,
+                                    CopySpeed speed) {
+  HONE_RETURN_IF_ERROR(CheckReady(step, copy.value, site));
   const Type type = copy.value->type;
   HONE_ASSIGN_OR_RETURN(const BufferId buffer,
                         AddWorkspace(step, copy.name, type, DenseSize(plan_, copy.loops), site));
@@ -132,7 +142,66 @@ absl::StatusOr<Value> Storage::Pack(const Step& step, Copy copy, const Site& sit
   return MakeLoad(type, buffer, DenseOffset(plan_, copy.loops));
 }
 
+absl::StatusOr<Value> Storage::Pack(const Step& step, Copy copy, const Site& site,
+                                    const CopyReader& reader) {
+  // A copy that runs ahead cannot wait for what its own loop computes.
+  const size_t ready = site.around.size() - (reader.ahead > 0 ? 1 : 0);
+  HONE_RETURN_IF_ERROR(CheckReady(step, copy.value, {site.around.first(ready), site.prepared}));
+  const Type type = copy.value->type;
+  std::vector<Condition> zeroed = copy.domain;
+  if (copy.value->kind == Kind::kLoad && zeroed_.contains(copy.value->id)) {
+    // A copy of a copy finds the zeros in place.
+    zeroed = zeroed_[copy.value->id];
+    copy.domain.clear();
+  }
+  copy.value = Reachable({copy.value}, site)[0];
+  const GpuCopy laid_out(copy, reader, GpuOf(target_), plan_);
+  const int parts = reader.ahead + 1;
+  HONE_ASSIGN_OR_RETURN(const BufferId buffer,
+                        AddWorkspace(step, copy.name, type, laid_out.elements() * parts, site));
+  Address start{buffer};
+  if (!site.around.empty()) {
+    const Var loop = site.around.back();
+    plan_.buffers[buffer].staging = {reader.ahead, loop, laid_out.swizzled_row_bytes()};
+    start.offset = FloorMod(Index::Of(loop), parts) * static_cast<int64_t>(laid_out.elements());
+    causes_[buffer] = &step;
+  }
+  zeroed_[buffer] = std::move(zeroed);
+  AddNest(laid_out.MakeNest(start), site, plan_);
+  return MakeLoad(type, buffer, start.offset + laid_out.Offset());
+}
+
+bool Storage::IsZeroUnless(const Value& value, const Condition& condition) const {
+  const auto found = value->kind == Kind::kLoad ? zeroed_.find(value->id) : zeroed_.end();
+  return found != zeroed_.end() && std::ranges::count(found->second, condition) > 0;
+}
+
+BufferId Storage::AddShared(const Step& step, std::string name, Type type, int64_t elements) {
+  const auto id = static_cast<BufferId>(plan_.buffers.size());
+  plan_.buffers.push_back({std::move(name), type, elements, BufferScope::kWorker});
+  causes_[id] = &step;
+  return id;
+}
+
+absl::Status Storage::CheckSharedMemory(const Grid& grid) const {
+  const int64_t limit = int64_t{GpuOf(target_).block_shared_kib} << 10;
+  if (grid.shared_bytes <= limit) return absl::OkStatus();
+  BufferId largest = grid.shared_offsets.begin()->first;
+  std::vector<std::string> sizes;
+  for (const auto& [id, offset] : grid.shared_offsets) {
+    const Buffer& buffer = plan_.buffers[id];
+    sizes.push_back(absl::StrCat(buffer.name, " ", buffer.bytes()));
+    if (buffer.bytes() > plan_.buffers[largest].bytes()) largest = id;
+  }
+  return Illegal(*causes_.at(largest),
+                 "a block would need %d bytes of shared memory (%s), and %s allows %d",
+                 grid.shared_bytes, absl::StrJoin(sizes, ", "), target_.model, limit);
+}
+
 void Storage::AddCopy(const Copy& copy, BufferId buffer, const Site& site, CopySpeed speed) {
+  if (target_.device == Device::kCuda) {
+    return AddNest(GpuCopy(copy, {}, GpuOf(target_), plan_).MakeNest({buffer}), site, plan_);
+  }
   Nest nest = MakeCopyNest(copy, buffer, speed, target_, plan_);
   nest.lanes = LanesOf(nest, plan_, target_);
   AddNest(std::move(nest), site, plan_);

@@ -8,8 +8,10 @@
 
 #include "absl/status/statusor.h"
 #include "common/plan/copy.h"
+#include "common/plan/grid.h"
 #include "common/plan/placement.h"
 #include "common/plan/plan.h"
+#include "common/plan/staging.h"
 
 namespace hone {
 
@@ -38,6 +40,19 @@ class Storage {
   // Makes the copy at `site`, and returns the load of it that stands for its value.
   absl::StatusOr<Value> Pack(const Step& step, Copy copy, const Site& site, CopySpeed speed);
 
+  // The same on a GPU.
+  absl::StatusOr<Value> Pack(const Step& step, Copy copy, const Site& site,
+                             const CopyReader& reader);
+
+  // Whether the value is a load of a GPU's copy that holds zeros wherever the condition fails.
+  bool IsZeroUnless(const Value& value, const Condition& condition) const;
+
+  // A buffer in shared memory that is no site's.
+  BufferId AddShared(const Step& step, std::string name, Type type, int64_t elements);
+
+  // Refuses a launch whose blocks need more shared memory than the GPU gives one.
+  absl::Status CheckSharedMemory(const Grid& grid) const;
+
   // The load for a read whose operands are in terms of loops.
   Value Load(ValueNode read, const Facts& facts) const;
 
@@ -58,14 +73,17 @@ class Storage {
   void AddCopy(const Copy& copy, BufferId buffer, const Site& site, CopySpeed speed);
   bool IsConstArgument(BufferId buffer) const;
   bool IsReady(BufferId buffer, const Site& site) const;
+  absl::Status CheckReady(const Step& step, const Value& value, const Site& site) const;
   BufferId KeptCopy(BufferId argument);
 
   const Workload& workload_;
   const Target& target_;
   Plan& plan_;
-  std::vector<Layout> layouts_;        // By TensorId.
-  std::map<BufferId, Var> homes_;      // The loop in which a buffer is filled, if any.
-  std::map<BufferId, BufferId> kept_;  // The copy of each const argument.
+  std::vector<Layout> layouts_;             // By TensorId.
+  std::map<BufferId, Var> homes_;           // The loop in which a buffer is filled, if any.
+  std::map<BufferId, BufferId> kept_;       // The copy of each const argument.
+  std::map<BufferId, const Step*> causes_;  // The step that asks for each buffer in shared memory.
+  std::map<BufferId, std::vector<Condition>> zeroed_;  // The domain of each of a GPU's copies.
   double argument_bytes_ = 0;
 };
 

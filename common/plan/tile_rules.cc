@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <string>
 #include <vector>
 
@@ -18,8 +19,9 @@ namespace {
 constexpr double kMaxBodies = 4096;
 constexpr int64_t kMaxThreadAccumulators = 128;
 
-std::span<const Var> TileLoops(const Nest& nest, const Plan& plan) {
-  return std::span(nest.loops).subspan(plan.TileDepth(nest));
+auto RegisterLoops(const Nest& nest, const Plan& plan) {
+  return nest.loops |
+         std::views::filter([&plan](Var var) { return plan.loops[var].InRegisters(); });
 }
 
 // The step to blame for a tile: the last with one of these verbs.
@@ -31,23 +33,46 @@ Step Blame(std::span<const Step> steps, std::initializer_list<Verb> verbs) {
   return blamed;
 }
 
-absl::Status CheckWarpTile(const Step& step, const Nest& nest, const Plan& plan) {
+// Whether neither the factor nor a condition that its loads depend on varies along the loop.
+bool IsConstantAlong(const Value& factor, Var loop, const Nest& nest) {
+  const std::vector<Var> used = VarsOf(factor);
+  return !std::ranges::binary_search(used, loop) &&
+         std::ranges::none_of(nest.domain, [&](const Condition& condition) {
+           return condition.slack.Uses(loop) &&
+                  std::ranges::any_of(used, [&](Var var) { return condition.slack.Uses(var); });
+         });
+}
+
+// Orders the tile's loops and the term's factors as the instruction takes them. Where there is a
+// choice its columns are the later axis, since a lane holds neighbouring ones.
+absl::Status ArrangeWarpTile(const Step& step, Nest& nest, const Plan& plan) {
   const Instruction& instruction = *nest.reduction->instruction;
-  const std::span<const Var> tile = TileLoops(nest, plan);
-  const std::array<Value, 2> factors = *MatchFactors(instruction, nest.reduction->term);
-  const auto uses = [&](int factor, Var var) {
-    return std::ranges::binary_search(VarsOf(factors[factor]), var);
+  const auto tile = std::ranges::stable_partition(
+      nest.loops, [&](Var var) { return !plan.loops[var].InRegisters(); });
+  std::ranges::sort(tile);  // Reduced axes come last.
+  std::array<Value, 2> factors = *MatchFactors(instruction, nest.reduction->term);
+  const auto fits = [&] {
+    return IsConstantAlong(factors[0], tile[1], nest) &&
+           IsConstantAlong(factors[1], tile[0], nest) &&
+           plan.loops[tile[0]].extent % instruction.rows == 0 &&
+           plan.loops[tile[1]].extent % instruction.columns == 0 &&
+           plan.loops[tile[2]].extent % instruction.depth == 0 &&
+           factors[0]->type == instruction.operands[0];
   };
-  if (tile.size() != 3 || !plan.loops[tile[2]].reduces || uses(0, tile[1]) || uses(1, tile[0]) ||
-      plan.loops[tile[0]].extent % instruction.rows != 0 ||
-      plan.loops[tile[1]].extent % instruction.columns != 0 ||
-      plan.loops[tile[2]].extent % instruction.depth != 0) {
-    return Illegal(step,
-                   "%s needs a register tile of the first factor's rows, the second's columns and "
-                   "a reduced loop, in that order and in multiples of %d, %d and %d",
-                   step.name, instruction.rows, instruction.columns, instruction.depth);
+  for (int choice = 0; choice < 4 && tile.size() == 3; ++choice) {
+    if (fits()) {
+      const Type type = instruction.accumulator;
+      nest.reduction->term =
+          MakeOperation(Op::kMul, {MakeCast(type, factors[0]), MakeCast(type, factors[1])});
+      return absl::OkStatus();
+    }
+    std::swap(factors[0], factors[1]);
+    if (choice == 1) std::swap(tile[0], tile[1]);
   }
-  return absl::OkStatus();
+  return Illegal(step,
+                 "%s needs a register tile of the first factor's rows, the second's columns and "
+                 "a reduced loop, in multiples of %d, %d and %d",
+                 step.name, instruction.rows, instruction.columns, instruction.depth);
 }
 
 absl::Status SelectInstruction(const Step& step, Nest& nest, const Plan& plan,
@@ -73,7 +98,7 @@ absl::Status SelectInstruction(const Step& step, Nest& nest, const Plan& plan,
   nest.reduction->instruction = chosen;
   int reduced = 0;
   bool vector = false;
-  for (const Var var : TileLoops(nest, plan)) {
+  for (const Var var : RegisterLoops(nest, plan)) {
     reduced += plan.loops[var].reduces;
     vector |= plan.loops[var].kind == LoopKind::kVector && !plan.loops[var].reduces;
   }
@@ -81,7 +106,7 @@ absl::Status SelectInstruction(const Step& step, Nest& nest, const Plan& plan,
     return Illegal(step, "%s needs one reduced loop in the register tile%s", step.name,
                    target.device == Device::kCpu ? ", and a vector loop that is not reduced" : "");
   }
-  return target.device == Device::kCuda ? CheckWarpTile(step, nest, plan) : absl::OkStatus();
+  return target.device == Device::kCuda ? ArrangeWarpTile(step, nest, plan) : absl::OkStatus();
 }
 
 }  // namespace
@@ -109,13 +134,14 @@ int LanesOf(const Nest& nest, const Plan& plan, const Target& target) {
       std::min<uint64_t>(std::max(wanted, least), HardwareOf(target).vector_bytes / bytes));
 }
 
-int64_t TileVectors(const Nest& nest, const Plan& plan, bool accumulators_only) {
+int64_t TileVectors(const Nest& nest, const Plan& plan, bool results_only) {
   const Instruction* instruction = nest.reduction ? nest.reduction->instruction : nullptr;
   double count = 1;
-  for (const Var var : TileLoops(nest, plan)) {
+  for (const Var var : RegisterLoops(nest, plan)) {
     const Loop& loop = plan.loops[var];
     int64_t unit = loop.kind == LoopKind::kVector ? nest.lanes : 1;
-    if (instruction && loop.reduces) unit = accumulators_only ? loop.extent : instruction->depth;
+    if (instruction && loop.reduces) unit = instruction->depth;
+    if (results_only && loop.reduces) unit = loop.extent;
     count *= static_cast<double>(CeilDiv(loop.extent, unit));
   }
   if (instruction && instruction->device == Device::kCuda) count /= kWarpSize;
@@ -131,7 +157,10 @@ absl::Status FinishTile(Nest& nest, std::span<const Step> steps, std::span<const
   }
   nest.lanes = LanesOf(nest, plan, target);
 
-  const int64_t accumulators = TileVectors(nest, plan, /*accumulators_only=*/true);
+  // A CPU's reduced loops have accumulators of their own, unless an instruction consumes them.
+  const int64_t accumulators = TileVectors(
+      nest, plan,
+      target.device == Device::kCuda || (nest.reduction && nest.reduction->instruction));
   const int64_t registers =
       target.device == Device::kCpu ? HardwareOf(target).vector_registers : kMaxThreadAccumulators;
   if (nest.reduction && accumulators > registers) {

@@ -10,9 +10,8 @@ namespace hone {
 // How many elements of the nest's widest data fill a vector, or fewer if its vector loop is short.
 int LanesOf(const Nest& nest, const Plan& plan, const Target& target);
 
-// The vectors, or scalars, that make up the nest's tile; `accumulators_only` leaves out the loop
-// that an instruction consumes.
-int64_t TileVectors(const Nest& nest, const Plan& plan, bool accumulators_only = false);
+// The vectors, or scalars, that make up one thread's tile; `results_only` leaves out reduced loops.
+int64_t TileVectors(const Nest& nest, const Plan& plan, bool results_only = false);
 
 // Selects the instruction that `steps` name, if any, and checks that the tile suits it, fits in the
 // registers and does not unroll into too much code. `around` are the loops around the nest.

@@ -9,9 +9,6 @@ namespace {
 constexpr int64_t kBlocksPerThread = 8;
 constexpr size_t kMaxGuests = 16;
 
-// For each axis of a cluster's host that reaches a group, the group's axis that follows it.
-using Following = std::map<int, int>;
-
 struct Reading {
   int reader;
   const ValueNode* read;
@@ -56,15 +53,15 @@ bool StoresOutput(const Anatomy& group) {
   });
 }
 
-void CutBlocks(Cluster& cluster, const Following& shared, const Anatomy& host, bool fine,
+void CutBlocks(Cluster& cluster, const Following& shared, const Anatomy& host, Cut cut,
                int threads) {
   int64_t rows = 1;
   for (const auto& [axis, same] : shared) {
     // The last axis is best left whole for vectors.
-    if (rows > 1 && axis == host.rank() - 1) break;
+    if (cut != Cut::kLastAxis && rows > 1 && axis == host.rank() - 1) break;
     cluster.outer_axes.push_back(axis);
     rows *= host.Extent(axis);
-    if (!fine && rows >= kBlocksPerThread * threads) break;
+    if (cut == Cut::kCoarse && rows >= kBlocksPerThread * threads) break;
   }
   cluster.block_axis = cluster.outer_axes.back();
   cluster.outer_axes.pop_back();
@@ -73,7 +70,7 @@ void CutBlocks(Cluster& cluster, const Following& shared, const Anatomy& host, b
 }  // namespace
 
 std::vector<Cluster> FindClusters(std::span<const Anatomy> groups, const std::vector<bool>& free,
-                                  bool fine, int threads) {
+                                  Cut cut, int threads) {
   const std::vector<std::vector<Reading>> readings = ReadingsOf(groups);
   std::vector<bool> available = free;
   std::vector<Cluster> clusters;
@@ -107,7 +104,8 @@ std::vector<Cluster> FindClusters(std::span<const Anatomy> groups, const std::ve
       available[guest] = false;
     }
     if (cluster.guests.empty()) continue;
-    CutBlocks(cluster, shared, groups[host], fine, threads);
+    CutBlocks(cluster, shared, groups[host], cut, threads);
+    cluster.following = std::move(members);
     clusters.push_back(std::move(cluster));
   }
   return clusters;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "coordinator/space/gpu_estimate.h"
 #include "coordinator/space/issue.h"
 #include "coordinator/space/share.h"
 #include "coordinator/space/traffic.h"
@@ -47,6 +48,7 @@ double ThreadCycles(const Plan& plan, std::span<const space::Share> shares, size
 }  // namespace
 
 Estimate EstimatePlan(const Plan& plan, const Target& target) {
+  if (target.device == Device::kCuda) return space::EstimateOnGpu(plan, target);
   const std::vector<space::Share> shares = space::SharesOf(plan, target.threads);
   const std::vector<space::Traffic> traffic = space::EstimateTraffic(plan, shares, target);
   double cycles = kCallCycles;

@@ -14,6 +14,8 @@ namespace {
 constexpr double kCheap = 4;
 // A stage that is read more often than this is worth trying stored, however cheap it is.
 constexpr double kFewReads = 3;
+// A GPU does this many in the time of a trip through memory.
+constexpr double kCheapOnGpu = 40;
 constexpr int kMaxDepth = 16;
 constexpr double kMaxExpansions = 48;
 
@@ -40,7 +42,7 @@ double Points(const Stage& stage) {
   return points;
 }
 
-void Inline(const Workload& workload, bool reread, Schedule& schedule) {
+void Inline(const Workload& workload, bool reread, Device device, Schedule& schedule) {
   const size_t count = workload.tensors.size();
   std::vector<std::map<TensorId, double>> reads(count);
   std::vector<double> times_read(count);
@@ -72,7 +74,8 @@ void Inline(const Workload& workload, bool reread, Schedule& schedule) {
     // A constant is free once stored, though it may be smaller to read what it is made from.
     const bool few_reads = times_read[id] <= kFewReads && !constant[id];
     const bool pays = own.cost == 0 || (times_read[id] <= 1 && (reread || !constant[id])) ||
-                      (own.cost <= kCheap && (reread || few_reads));
+                      (own.cost <= kCheap && (reread || few_reads)) ||
+                      (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);
     if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions) continue;
     if (schedule.stages.try_emplace(id, std::vector<Step>{{.verb = Verb::kInline}}).second) {
       expansions[id] = own;
@@ -121,11 +124,11 @@ void AddEpilogues(const Workload& workload, Schedule& schedule) {
 
 }  // namespace
 
-std::vector<Schedule> Fusions(const Workload& workload, const Schedule& given) {
+std::vector<Schedule> Fusions(const Workload& workload, const Schedule& given, Device device) {
   std::vector<Schedule> fusions;
   for (const bool reread : {false, true}) {
     Schedule schedule = given;
-    Inline(workload, reread, schedule);
+    Inline(workload, reread, device, schedule);
     if (!FormGroups(workload, schedule).ok()) schedule = given;
     if (reread && InlinedStages(workload, schedule) == InlinedStages(workload, fusions[0])) break;
     AddEpilogues(workload, schedule);

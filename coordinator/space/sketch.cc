@@ -18,6 +18,7 @@ Sketch::Sketch(const Anatomy& anatomy, const Setting& setting, const Target& tar
     if (extents_.back() == 1 || std::ranges::count(setting.outer_axes, axis) > 0) continue;
     (axis < anatomy.rank() ? spatial_ : reduced_).push_back(axis);
   }
+  if (setting.row_axis >= 0) extents_[setting.row_axis] = setting.rows;
 }
 
 void Sketch::FuseInto(int axis, const std::function<bool(int outer, int inner)>& wanted) {
@@ -33,6 +34,20 @@ void Sketch::FuseInto(int axis, const std::function<bool(int outer, int inner)>&
   }
   if (!fused.empty())
     Step(Spell("fuse", {fused, {"into", anatomy_.leader.stage->axes[axis].name}}));
+}
+
+int Sketch::Fuse(std::vector<int> axes) {
+  const int into = axes.back();
+  axes.pop_back();
+  Loops fused;
+  for (const int axis : axes) {
+    extents_[into] *= extents_[axis];
+    fused.push_back(anatomy_.leader.stage->axes[axis].name);
+    std::erase(axis < anatomy_.rank() ? spatial_ : reduced_, axis);
+  }
+  if (!fused.empty())
+    Step(Spell("fuse", {fused, {"into", anatomy_.leader.stage->axes[into].name}}));
+  return into;
 }
 
 Loops Sketch::Split(int axis, std::vector<std::string> factors) {
@@ -74,6 +89,26 @@ void WriteParallel(const Knobs& knob, const std::string& stage, const Loops& loo
   const std::string step = Spell("parallel", {loops});
   knob.writer.Step(stage, step, Both(condition, Equals(grain, 0)));
   knob.writer.Step(stage, absl::StrCat(step, " by ", grain), Both(condition, Exceeds(grain, 0)));
+}
+
+const Instruction* BestInstruction(const Anatomy& anatomy, const Target& target) {
+  if (anatomy.leader.stage->reduction != Op::kAdd) return nullptr;
+  for (const Instruction& instruction : Instructions()) {
+    if (instruction.RunsOn(target) && MatchFactors(instruction, anatomy.group.term))
+      return &instruction;
+  }
+  return nullptr;
+}
+
+int TransposedAxis(const Sketch& sketch) {
+  const int last = sketch.spatial().back();
+  for (const Index& offset : sketch.anatomy().offsets) {
+    for (const int axis : sketch.spatial()) {
+      if (axis != last && offset.Stride(axis) == 1 && offset.Stride(last).value_or(0) > 1)
+        return axis;
+    }
+  }
+  return -1;
 }
 
 Loops ClusterLoops(const Anatomy& host, const Setting& setting) {

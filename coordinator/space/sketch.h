@@ -21,6 +21,15 @@ struct Setting {
   std::string block;
   // Where to pack what all blocks share, as a `pack` step ends.
   std::string shared_site = "at root";
+
+  // On a GPU each member has `outer_axes` and `block`, and these. Its rows are along the axis that
+  // follows the host's blocks; all members give a row the same threads and vectors.
+  int row_axis = -1;
+  int64_t rows = 0;            // In a block, at first.
+  bool rows_adjacent = false;  // Whether neighbours in memory are in different rows.
+  std::string row_threads;
+  std::string width;
+  std::string repeats;
 };
 
 // Writes the steps of one group.
@@ -43,6 +52,9 @@ class Sketch {
   // Fuses into `axis` the ones before it, from the nearest on, for as long as `wanted` agrees.
   void FuseInto(int axis, const std::function<bool(int outer, int inner)>& wanted);
 
+  // Fuses these axes into the last of them, and returns that.
+  int Fuse(std::vector<int> axes);
+
   // Splits an axis, once, and returns its loops: one more than there are factors.
   Loops Split(int axis, std::vector<std::string> factors = {});
 
@@ -64,6 +76,15 @@ class Sketch {
   std::vector<int> reduced_;
   std::vector<int64_t> extents_;
 };
+
+// Writes a whole sketch.
+using Approach = std::function<void(Sketch&)>;
+
+// The fastest instruction that computes the group's sum of products exactly; null if there is none.
+const Instruction* BestInstruction(const Anatomy& anatomy, const Target& target);
+
+// An axis before the last along which something is read or stored that the last one strides; or -1.
+int TransposedAxis(const Sketch& sketch);
 
 // The loops of a cluster, as its host names them.
 Loops ClusterLoops(const Anatomy& host, const Setting& setting);

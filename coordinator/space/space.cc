@@ -1,7 +1,6 @@
 #include "coordinator/space/space.h"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
 #include <set>
 
@@ -10,30 +9,21 @@
 #include "common/base/check.h"
 #include "coordinator/space/cluster.h"
 #include "coordinator/space/fusion.h"
+#include "coordinator/space/gpu_sketch.h"
 #include "coordinator/space/sketch.h"
 
 namespace hone {
 namespace space {
 namespace {
 
-using Approach = std::function<void(Sketch&)>;
-
 // Rows shorter than this many register tiles lose enough to their tails to try fusing them.
 constexpr int64_t kShortRow = 32;
 // A record must stay within what a schedule's text may be, also in the user's longer names.
 constexpr size_t kMaxTextBytes = 700 << 10;
 
-const Instruction* BestInstruction(const Anatomy& anatomy, const Target& target) {
-  if (anatomy.leader.stage->reduction != Op::kAdd) return nullptr;
-  for (const Instruction& instruction : Instructions()) {
-    if (instruction.RunsOn(target) && MatchFactors(instruction, anatomy.group.term))
-      return &instruction;
-  }
-  return nullptr;
-}
-
 // The ways to vectorise a group, the likeliest first.
 std::vector<Approach> Approaches(const Sketch& sketch, const Target& target) {
+  if (target.device == Device::kCuda) return GpuApproaches(sketch, target);
   const Anatomy& anatomy = sketch.anatomy();
   if (sketch.reduced().empty()) return {SketchElementwise};
   const auto all_operands = [&](auto holds) {
@@ -105,19 +95,34 @@ class Generator {
   }
 
   void AddTexts(std::vector<std::string>& texts) const {
-    for (const std::vector<Cluster>& clusters :
-         {FindClusters(groups_, free_, /*fine=*/false, target_.threads),
-          FindClusters(groups_, free_, /*fine=*/true, target_.threads), std::vector<Cluster>()}) {
+    for (const std::vector<Cluster>& clusters : Clusterings()) {
       for (size_t approach = 0, count = 1; approach < count; ++approach) {
         texts.push_back(Text(clusters, approach, count));
       }
     }
+    // A plain nest is no use on a GPU, so one template there must hold whatever the others ask for.
+    if (size_t count = 0; target_.device == Device::kCuda) texts.push_back(Text({}, kLast, count));
   }
 
  private:
+  static constexpr size_t kLast = -1;
+
+  std::vector<std::vector<Cluster>> Clusterings() const {
+    const auto find = [&](Cut cut) { return FindClusters(groups_, free_, cut, target_.threads); };
+    if (target_.device == Device::kCpu) return {find(Cut::kCoarse), find(Cut::kFine), {}};
+    // A GPU fuses stages that reduce nothing by inlining them.
+    std::vector<Cluster> clusters = find(Cut::kLastAxis);
+    std::erase_if(clusters, [&](const Cluster& cluster) {
+      return std::ranges::none_of(cluster.guests,
+                                  [&](int id) { return groups_[id].group.term != nullptr; });
+    });
+    return {clusters, {}};
+  }
+
   const std::string& Name(int group) const { return groups_[group].leader.name; }
 
   // The heaviest group takes its approach number `approach`, of `count`; the others their first.
+  // With kLast, each takes its last.
   std::string Text(std::span<const Cluster> clusters, size_t approach, size_t& count) const {
     TemplateWriter writer;
     for (TensorId id = 0; id < std::ssize(workload_.tensors); ++id) {
@@ -136,7 +141,9 @@ class Generator {
       Sketch sketch(groups_[id], settings[id], target_, {writer, ranks_[id]});
       const std::vector<Approach> approaches = Approaches(sketch, target_);
       if (ranks_[id] == 0) count = approaches.size();
-      approaches[ranks_[id] == 0 ? approach : 0](sketch);
+      approaches[approach == kLast ? approaches.size() - 1
+                 : ranks_[id] == 0 ? approach
+                                   : 0](sketch);
     }
     return writer.Text();
   }
@@ -151,6 +158,7 @@ class Generator {
       rank = std::min(rank, ranks_[guest]);
     }
     const Knobs knob{writer, rank};
+    if (target_.device == Device::kCuda) return ArrangeOnGpu(cluster, groups_, knob, settings);
     const int64_t extent = host.Extent(cluster.block_axis);
     std::vector<int64_t> sizes = Ladder(extent);
     for (const int64_t parts : {1, 2, 4}) sizes.push_back(CeilDiv(extent, parts * target_.threads));
@@ -211,8 +219,7 @@ std::vector<Template> GenerateSpace(const Workload& workload, const Target& targ
   };
   const Schedule fixed = space::GivenStages(canonical, given);
   std::vector<std::string> texts;
-  for (const Schedule& fusion : space::Fusions(canonical, fixed)) {
-    if (target.device != Device::kCpu) break;  // Every sketch is for a CPU.
+  for (const Schedule& fusion : space::Fusions(canonical, fixed, target.device)) {
     const absl::StatusOr<std::vector<Group>> groups = FormGroups(canonical, fusion);
     if (groups.ok()) space::Generator(canonical, target, fixed, fusion, *groups).AddTexts(texts);
   }

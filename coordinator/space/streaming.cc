@@ -26,18 +26,6 @@ Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_
   return loops;
 }
 
-// An axis before the last along which something is read or stored that the last one strides; or -1.
-int TransposedAxis(const Sketch& sketch) {
-  const int last = sketch.spatial().back();
-  for (const Index& offset : sketch.anatomy().offsets) {
-    for (const int axis : sketch.spatial()) {
-      if (axis != last && offset.Stride(axis) == 1 && offset.Stride(last).value_or(0) > 1)
-        return axis;
-    }
-  }
-  return -1;
-}
-
 }  // namespace
 
 void SketchElementwise(Sketch& sketch) {

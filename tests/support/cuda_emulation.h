@@ -14,12 +14,14 @@ namespace hone {
 // proves indexing and synchronisation, never speed.
 //
 // The source includes no header, and its `extern "C" __global__` functions take only pointers. It
-// may use threadIdx, blockIdx, blockDim, gridDim, __syncthreads, __trap, C's math, and the functions
-// that hone's prelude leaves to a CUDA compiler. Only accesses through those functions are checked.
+// may use threadIdx, blockIdx, blockDim, gridDim, __syncthreads, __trap, C's math, and the
+// functions that hone's prelude leaves to a CUDA compiler. Only accesses through those functions
+// are checked.
 class EmulatedModule {
  public:
-  // Compiles with the host's C++ compiler, each source in a namespace of its own. Internal, with the
-  // compiler's messages, if that fails.
+  // Compiles with the host's C++ compiler, each source in a namespace of its own. Internal, with
+  // the compiler's messages, if that fails. What it makes is kept in the folder
+  // $HONE_EMULATION_CACHE, if that is set.
   static absl::StatusOr<std::unique_ptr<EmulatedModule>> Compile(
       std::span<const std::string> sources);
   static absl::StatusOr<std::unique_ptr<EmulatedModule>> Compile(const std::string& source) {
@@ -32,13 +34,16 @@ class EmulatedModule {
 
   bool Has(const std::string& name) const;
 
-  // Runs a whole grid, and takes three sizes for each of `grid` and `block`. With `sizes`, only that
-  // many bytes from each pointer may be accessed. Internal, naming the fault, for a race in shared
-  // memory, a misaligned or stray access, a barrier or a warp's instruction that some threads miss,
-  // and a trap. One launch runs at a time in a process.
+  // Runs a whole grid, and takes three sizes for each of `grid` and `block`. With `sizes`, only
+  // that many bytes from each pointer may be accessed. Internal, naming the fault, for a race in
+  // shared memory, a misaligned or stray access, a barrier or a warp's instruction that some
+  // threads miss, and a trap. One launch runs at a time in a process.
   absl::Status Launch(const std::string& name, const uint32_t* grid, const uint32_t* block,
                       int64_t shared_bytes, std::span<void* const> pointers,
                       std::span<const int64_t> sizes = {}) const;
+
+  // The extra passes that the latest launch's reads of shared memory would take on a GPU.
+  static int64_t BankConflicts();
 
  private:
   explicit EmulatedModule(void* library) : library_(library) {}

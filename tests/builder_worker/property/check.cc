@@ -12,9 +12,11 @@
 #include "common/base/arithmetic.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
+#include "common/kernel/cuda_image.h"
 #include "common/runtime/runtime.h"
 #include "common/schedule/template.h"
 #include "common/workload/interpreter.h"
+#include "tests/builder_worker/property/emulated.h"
 
 namespace hone {
 namespace {
@@ -60,14 +62,22 @@ absl::Status CompareOutputs(const Workload& workload, const std::vector<void*>& 
 
 }  // namespace
 
-absl::StatusOr<LoadedKernel> Build(const Case& test) {
+absl::StatusOr<KernelObject> CompileByText(const Case& test) {
   const std::string text = ScheduleText(test.schedule, test.workload);
   HONE_ASSIGN_OR_RETURN(const Template parsed, Template::Parse(text, test.workload, test.target));
   HONE_ASSIGN_OR_RETURN(const Schedule schedule, parsed.Instantiate({}));
   if (ScheduleText(schedule, test.workload) != text) {
     return absl::InternalError("the schedule reads back as another");
   }
-  HONE_ASSIGN_OR_RETURN(KernelObject object, CompileKernel(test.workload, schedule, test.target));
+  return CompileKernel(test.workload, schedule, test.target);
+}
+
+absl::StatusOr<LoadedKernel> Build(const Case& test) {
+  if (test.target.emulated) {
+    HONE_ASSIGN_OR_RETURN(const std::vector<LoadedKernel> kernels, Emulate({&test, 1}));
+    return kernels[0];
+  }
+  HONE_ASSIGN_OR_RETURN(const KernelObject object, CompileByText(test));
   return LoadKernel(object);
 }
 
@@ -79,7 +89,11 @@ absl::StatusOr<LoadedKernel> LoadKernel(const KernelObject& object) {
   void* library = dlopen(absl::StrCat("/proc/self/fd/", file).c_str(), RTLD_NOW);
   if (library == nullptr) return absl::InternalError(dlerror());
   const auto function = [&](const char* suffix) {
-    return reinterpret_cast<KernelFunction>(dlsym(library, (object.symbol + suffix).c_str()));
+    void* found = dlsym(library, (object.symbol + suffix).c_str());
+    return [found](const KernelCall& call) {
+      reinterpret_cast<KernelFunction>(found)(&call);
+      return absl::OkStatus();
+    };
   };
   return LoadedKernel{object, function("_prepare"), function("_run")};
 }
@@ -94,25 +108,25 @@ absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe&
   for (TensorId id = 0; id < std::ssize(tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role == Role::kIntermediate) continue;
-    tensors[id] = memory.try_emplace(id, tensor.bytes(), at_end, poison).first->second.data();
+    const int64_t bytes = RoundUp(tensor.bytes(), test.target.emulated ? kCudaTensorAlignment : 1);
+    tensors[id] = memory.try_emplace(id, bytes, at_end, poison).first->second.data();
     if (tensor.role != Role::kOutput) DrawTensor(tensor, recipe, random, tensors[id]);
   }
   const auto allow = [&](Role role, int access) {
     for (const TensorId id : workload.WithRole(role)) memory.at(id).Allow(access);
   };
   const Guarded constants(RoundUp(kernel.object.constant_bytes, kKernelAlignment), at_end, poison);
-  const auto call = [&](KernelFunction function) {
+  const auto call = [&](const LoadedKernel::Function& function) {
     const Guarded scratch(RoundUp(kernel.object.scratch_bytes, kKernelAlignment), at_end, poison);
-    const KernelCall arguments{tensors.data(), constants.data(), scratch.data(), HoneV1ParallelFor};
-    function(&arguments);
+    return function({tensors.data(), constants.data(), scratch.data(), HoneV1ParallelFor});
   };
   allow(Role::kConst, PROT_READ);
   allow(Role::kInput, PROT_NONE);
-  call(kernel.prepare);
+  HONE_RETURN_IF_ERROR(call(kernel.prepare));
   constants.Allow(PROT_READ);
   allow(Role::kConst, PROT_NONE);
   allow(Role::kInput, PROT_READ);
-  call(kernel.run);
+  HONE_RETURN_IF_ERROR(call(kernel.run));
   allow(Role::kConst, PROT_READ);
   return CompareOutputs(workload, tensors);
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "absl/status/statusor.h"
 #include "builder_worker/compile.h"
 #include "common/kernel/abi.h"
@@ -9,15 +11,20 @@
 namespace hone {
 
 struct LoadedKernel {
+  using Function = std::function<absl::Status(const KernelCall&)>;
+
   KernelObject object;
-  KernelFunction prepare;
-  KernelFunction run;
+  Function prepare;
+  Function run;
 };
 
 // Links and loads an x86-64 object. It stays loaded until the process ends.
 absl::StatusOr<LoadedKernel> LoadKernel(const KernelObject& object);
 
-// Compiles, by way of the schedule's text, and loads.
+// Compiles, by way of the schedule's text.
+absl::StatusOr<KernelObject> CompileByText(const Case& test);
+
+// Compiles and loads.
 absl::StatusOr<LoadedKernel> Build(const Case& test);
 
 // Calls the kernel over poison, with a guard page at the start or the end of each buffer, and

@@ -11,8 +11,11 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "common/base/check.h"
+#include "common/plan/grid.h"
 #include "common/plan/plan.h"
+#include "common/plan/tile_rules.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
 #include "coordinator/space/space.h"
@@ -26,6 +29,9 @@ constexpr double kMaxOperations = 6e5;
 constexpr double kMaxIterations = 3e7;
 // Of a nest's body, well below what MakePlan allows, so that builds stay quick.
 constexpr double kMaxCopies = 128;
+// Emulation is slower: what all threads do, and the elements in the source.
+constexpr double kMaxEmulatedSteps = 1.5e6;
+constexpr double kMaxEmulatedCopies = 600;
 
 class Dice {
  public:
@@ -65,6 +71,35 @@ bool IsQuick(const Plan& plan, std::span<const NestId> nests, double runs = 1, d
   return true;
 }
 
+struct EmulationCost {
+  double steps = 0;
+  double copies = 0;
+
+  void Add(const Plan& plan, const Nest& nest, double runs, double written_out) {
+    for (const Var var : nest.loops) {
+      const Loop& loop = plan.loops[var];
+      if (loop.kind <= LoopKind::kUnrolled) runs *= static_cast<double>(loop.extent);
+      if (loop.kind == LoopKind::kUnrolled) written_out *= static_cast<double>(loop.extent);
+      if (loop.peeled) written_out *= 3;
+      for (const NestId id : loop.nests) Add(plan, plan.nests[id], runs, written_out);
+    }
+    steps += runs * static_cast<double>(TileVectors(nest, plan));
+    copies += written_out * static_cast<double>(TileVectors(nest, plan));
+  }
+};
+
+bool IsQuick(const Plan& plan, const Target& target) {
+  if (!target.emulated) return IsQuick(plan, plan.prepare) && IsQuick(plan, plan.run);
+  EmulationCost cost;
+  for (const std::vector<NestId>* function : {&plan.prepare, &plan.run}) {
+    for (const NestId id : *function) {
+      const Grid grid = GridOf(plan.nests[id], plan);
+      cost.Add(plan, plan.nests[id], grid.blocks * static_cast<double>(grid.threads), 1);
+    }
+  }
+  return cost.steps <= kMaxEmulatedSteps && cost.copies <= kMaxEmulatedCopies;
+}
+
 // Grows a schedule from the empty one by random changes, and keeps each that is legal.
 class FreeScheduler {
  public:
@@ -75,7 +110,7 @@ class FreeScheduler {
     // Readers first, so that their loops are there for others to be placed in.
     for (auto id = static_cast<TensorId>(workload_.tensors.size()); id-- > 0;) {
       if (!workload_.tensors[id].stage || TryWithoutLoops(id)) continue;
-      for (int tries = 0; tries < 8 && !TryLoops(id); ++tries) {
+      for (int tries = 0; tries < 8 && !(on_gpu() ? TryGpuLoops(id) : TryLoops(id)); ++tries) {
       }
       Place(id);
       for (int tries = dice_.Between(0, 4); tries > 0; --tries) TryAccess(id);
@@ -84,11 +119,14 @@ class FreeScheduler {
   }
 
  private:
+  bool on_gpu() const { return target_.device == Device::kCuda; }
+
   bool Try(TensorId id, const std::vector<Step>& steps) {
     Schedule longer = schedule_;
     longer.stages[id].insert(longer.stages[id].end(), steps.begin(), steps.end());
     const absl::StatusOr<Plan> plan = MakePlan(workload_, longer, target_);
-    if (!plan.ok() || !IsQuick(*plan, plan->prepare) || !IsQuick(*plan, plan->run)) return false;
+    // Plain loops are slow in emulation, so a GPU's schedule is judged once it is whole.
+    if (!plan.ok() || !(on_gpu() || IsQuick(*plan, target_))) return false;
     schedule_ = std::move(longer);
     return true;
   }
@@ -185,6 +223,74 @@ class FreeScheduler {
     return true;
   }
 
+  // A third of the stages get no blocks, so that they can be placed in others.
+  bool TryGpuLoops(TensorId id) {
+    std::vector<Step> steps;
+    const std::vector<int> axes = Fuse(id, steps);
+    if (axes.empty()) return true;
+    const int rank = workload_.tensors[id].rank();
+    const Instruction instruction = dice_.Pick(InstructionsFor(id));
+    const bool by_instruction = instruction.depth > 0 && axes.size() >= 3 && axes.back() >= rank;
+    std::vector<LoopRef> tile;
+    for (const int axis : axes) {
+      if (!by_instruction || axis < rank || axis == axes.back()) tile.push_back({id, axis});
+    }
+    if (by_instruction)
+      tile.erase(tile.begin(), tile.end() - std::min<int64_t>(std::ssize(tile), 3));
+    dice_.Shuffle(tile);
+    if (!by_instruction) tile.resize(std::min<size_t>(tile.size(), dice_.Between(0, 2)));
+    std::vector<LoopRef> outer;
+    Split(id, axes, tile, outer, steps);
+    for (Step& split : steps) {
+      if (!by_instruction || split.verb != Verb::kSplit ||
+          std::ranges::count(tile, split.loops[0].axis, &LoopRef::axis) == 0) {
+        continue;
+      }
+      const int64_t unit = split.loops[0].axis < rank ? 16 : instruction.depth;
+      for (int64_t& factor : split.numbers) factor = unit * (1 + factor % 3);
+    }
+    dice_.Shuffle(outer);
+    std::ranges::stable_partition(outer, [&](const LoopRef& loop) { return loop.axis < rank; });
+    Step order{.verb = Verb::kOrder, .loops = outer};
+    order.loops.insert(order.loops.end(), tile.begin(), tile.end());
+    steps.push_back(std::move(order));
+    if (!tile.empty()) steps.push_back({.verb = Verb::kRegisters, .loops = tile});
+    if (by_instruction)
+      steps.push_back({.verb = Verb::kInstruction, .name = std::string(instruction.name)});
+    if (!Try(id, steps)) return false;
+
+    const bool by_warps = by_instruction || dice_.OneIn(3);
+    std::erase_if(outer, [&](const LoopRef& loop) {
+      const Verb verb =
+          by_instruction || (by_warps && dice_.OneIn(2)) ? Verb::kWarps : Verb::kThreads;
+      return dice_.OneIn(2) && Try(id, {{.verb = verb, .loops = {loop}}});
+    });
+    if (!dice_.OneIn(3)) {
+      for (const LoopRef& loop : outer) {
+        if (!dice_.OneIn(4)) Try(id, {{.verb = Verb::kBlocks, .loops = {loop}}});
+      }
+    }
+    if (!outer.empty() && dice_.OneIn(3)) Annotate(id, outer);
+    loops_[id] = std::move(outer);
+    return true;
+  }
+
+  // Those that take what the stage reads, and one of no depth that stands for none.
+  std::vector<Instruction> InstructionsFor(TensorId id) const {
+    std::vector<Instruction> instructions(1);
+    const std::vector<TensorId> sources = Sources(id);
+    for (const Instruction& instruction : Instructions()) {
+      const auto read = [&](Type type) {
+        return std::ranges::any_of(sources,
+                                   [&](TensorId s) { return workload_.tensors[s].type == type; });
+      };
+      if (instruction.RunsOn(target_) && std::ranges::all_of(instruction.operands, read)) {
+        instructions.insert(instructions.end(), 3, instruction);
+      }
+    }
+    return instructions;
+  }
+
   void Annotate(TensorId id, const std::vector<LoopRef>& outer) {
     const int last = static_cast<int>(outer.size()) - 1;
     if (dice_.OneIn(2)) {
@@ -234,7 +340,11 @@ class FreeScheduler {
                                             : std::array{Type::kI16, Type::kI32});
       }
     }
-    Try(id, {step});
+    if (!Try(id, {step}) || !on_gpu() || dice_.OneIn(3)) return;
+    Try(id, {{.verb = Verb::kPrefetch,
+              .loops = step.loops,
+              .numbers = {dice_.Between(1, 3)},
+              .read = step.read}});
   }
 
   const Workload& workload_;
@@ -249,16 +359,18 @@ class FreeScheduler {
 std::optional<Schedule> PointOfSpace(const Case& test, const Target& shaper, Dice& dice) {
   const std::vector<Template> space = GenerateSpace(test.workload, shaper);
   for (int tries = 0; tries < 50; ++tries) {
-    const Template family = dice.Pick(space);
+    // A GPU's first template is the one with tensor cores, or with fused rows.
+    const Template family = test.target.emulated && dice.OneIn(2) ? space[0] : dice.Pick(space);
     std::vector<int64_t> values;
     // Later tries stay nearer to the initial values, which are more often legal.
     for (const Knob& knob : family.knobs()) {
       values.push_back(dice.OneIn(1 + tries / 8) ? dice.Pick(knob.values) : knob.initial);
     }
     absl::StatusOr<Schedule> schedule = family.Instantiate(values);
-    if (schedule.ok() && MakePlan(test.workload, *schedule, test.target).ok()) {
+    if (!schedule.ok()) continue;
+    const absl::StatusOr<Plan> plan = MakePlan(test.workload, *schedule, test.target);
+    if (plan.ok() && (!test.target.emulated || IsQuick(*plan, test.target)))
       return *std::move(schedule);
-    }
   }
   return std::nullopt;
 }
@@ -300,6 +412,50 @@ void ChooseWorkload(Case& test, Dice& dice) {
   HONE_UNREACHABLE();
 }
 
+// A product or a convolution, with operands either way round, whose extents may suit vectors or
+// not.
+void ChooseProduct(Case& test, Dice& dice) {
+  constexpr std::array<std::array<const char*, 3>, 8> kTypes = {{{"f16", "f16", "f32"},
+                                                                 {"f16", "f16", "f32"},
+                                                                 {"bf16", "bf16", "f32"},
+                                                                 {"u8", "i8", "i32"},
+                                                                 {"i8", "u8", "i32"},
+                                                                 {"i8", "i8", "i32"},
+                                                                 {"u8", "u8", "i32"},
+                                                                 {"f32", "f32", "f32"}}};
+  const auto extent = [&](int most) {
+    return dice.OneIn(3) ? dice.Between(1, 16 * most) : 16 * dice.Between(1, most);
+  };
+  const auto [left, right, sum] = dice.Pick(kTypes);
+  std::string source =
+      absl::StrCat("param M = ", extent(3), ", N = ", extent(3), ", K = ", extent(10), "\n");
+  const bool across = dice.OneIn(2);
+  if (dice.OneIn(3)) {
+    absl::StrAppend(&source, "param H = M // 8 + 1, C = (K + 47) // 48 * ", dice.OneIn(2) ? 8 : 3,
+                    R"(
+input X: $A[H, 5, C]
+$ROLE W: $B)",
+                    across ? "[3, 2, C, N]" : "[N, 3, 2, C]", R"(
+Pad[y:H + 2, x:6, c:C] = X[y - 1, x, c] if 1 <= y <= H and x < 5 else 0
+P[y:H, x:5, j:N] = sum[r:3, s:2, c:C]($S(Pad[y + r, x + s, c]) * $S()",
+                    across ? "W[r, s, c, j]" : "W[j, r, s, c]", R"())
+output Z[y:H, x:5, j:N] = max(P[y, x, j], 0)
+)");
+  } else {
+    const bool down = dice.OneIn(3);
+    absl::StrAppend(&source, "input X: $A", down ? "[K, M]" : "[M, K]", "\n$ROLE W: $B",
+                    across ? "[K, N]" : "[N, K]", "\nP[i:M, j:N] = sum[k:K]($S(",
+                    down ? "X[k, i]" : "X[i, k]", ") * $S(", across ? "W[k, j]" : "W[j, k]",
+                    "))\noutput Z[i:M, j:N] = $A(P[i, j])\n");
+  }
+  test.source = absl::StrReplaceAll(
+      source,
+      {{"$A", left}, {"$B", right}, {"$S", sum}, {"$ROLE", dice.OneIn(2) ? "const" : "input"}});
+  absl::StatusOr<Workload> workload = ParseWorkload(test.source);
+  HONE_CHECK(workload.ok());
+  test.workload = *std::move(workload);
+}
+
 Target TargetNamed(const char* text, int threads) {
   Target target = *ParseTarget(text);
   target.threads = threads;
@@ -332,6 +488,25 @@ Case RandomCase(uint64_t seed) {
   test.schedule =
       schedule ? *std::move(schedule) : FreeScheduler(test.workload, test.target, dice).Make();
   return test;
+}
+
+Case RandomGpuCase(uint64_t seed) {
+  Dice dice(seed);
+  Case test{.seed = seed};
+  test.target =
+      *ParseTarget(absl::StrCat("cuda:", dice.Pick(std::array{"sm_75", "sm_80", "sm_90"}),
+                                ":emulated=1:multiprocessors=", dice.Pick(std::array{1, 2, 100})));
+  const bool product = dice.OneIn(2);
+  const bool generated = dice.OneIn(2);
+  for (;;) {
+    test.params.clear();
+    product ? ChooseProduct(test, dice) : ChooseWorkload(test, dice);
+    for (int tries = 0; tries < 4; ++tries) {
+      test.schedule = generated ? PointOfSpace(test, test.target, dice).value_or(Schedule())
+                                : FreeScheduler(test.workload, test.target, dice).Make();
+      if (IsQuick(*MakePlan(test.workload, test.schedule, test.target), test.target)) return test;
+    }
+  }
 }
 
 }  // namespace hone

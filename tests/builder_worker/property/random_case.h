@@ -25,4 +25,8 @@ struct Case {
 // of the generated space, or made of random steps. One seed gives one case on one kind of machine.
 Case RandomCase(uint64_t seed);
 
+// The same for an emulated GPU. Half the workloads are products of the types that tensor cores
+// take.
+Case RandomGpuCase(uint64_t seed);
+
 }  // namespace hone

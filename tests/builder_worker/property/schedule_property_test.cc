@@ -1,5 +1,6 @@
 // Random legal schedules of random workloads, compiled and run, against the interpreter.
-// HONE_PROPERTY_CASES and HONE_PROPERTY_SEED set how many cases run and the first one's seed.
+// HONE_PROPERTY_CASES and HONE_PROPERTY_SEED set how many cases run and the first one's seed, and
+// HONE_PROPERTY_GPU_CASES how many run on an emulated GPU.
 
 #include <gtest/gtest.h>
 #include <sys/wait.h>
@@ -11,9 +12,11 @@
 #include <map>
 #include <set>
 
+#include "builder_worker/compile.h"
 #include "common/plan/plan.h"
 #include "common/workload/parse.h"
 #include "tests/builder_worker/property/check.h"
+#include "tests/builder_worker/property/emulated.h"
 #include "tests/builder_worker/property/random_case.h"
 #include "tests/support/status_matchers.h"
 
@@ -21,6 +24,8 @@ namespace hone {
 namespace {
 
 constexpr int kDefaultCases = 150;
+constexpr int kDefaultGpuCases = 40;
+constexpr int kGpuCasesInBatch = 20;
 constexpr int kSecondsPerCase = 120;
 
 // An exception ends the child process, and does not carry on in its copy of the test.
@@ -68,8 +73,7 @@ Case Shrunk(Case test) {
   return test;
 }
 
-[[noreturn]] void ExitWithVerdict(uint64_t seed) {
-  const Case test = RandomCase(seed);
+[[noreturn]] void ExitWithVerdict(const Case& test) {
   if (Passes(test, /*verbose=*/false)) _exit(0);
   const Case smaller = Shrunk(test);
   std::fprintf(stderr, "%s--- result\n", smaller.Description().c_str());
@@ -86,7 +90,8 @@ TEST(SchedulePropertyTest, EveryLegalScheduleComputesTheWorkload) {
   const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
   const uint64_t cases = Setting("HONE_PROPERTY_CASES", kDefaultCases);
   for (uint64_t seed = first; seed < first + cases; ++seed) {
-    EXPECT_EXIT(ExitWithVerdict(seed), testing::ExitedWithCode(0), "") << "seed " << seed;
+    EXPECT_EXIT(ExitWithVerdict(RandomCase(seed)), testing::ExitedWithCode(0), "")
+        << "seed " << seed;
   }
 }
 
@@ -111,6 +116,38 @@ TEST(SchedulePropertyTest, TheDefaultCasesUseTheSpaceAndEveryStepOfACpu) {
     const auto verb = static_cast<Verb>(number);
     EXPECT_GE(cases[verb], verb == Verb::kInstruction ? 2 : 8) << VerbName(verb);
   }
+}
+
+TEST(SchedulePropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
+  const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
+  const uint64_t end = first + Setting("HONE_PROPERTY_GPU_CASES", kDefaultGpuCases);
+  for (uint64_t seed = first; seed < end;) {
+    std::vector<Case> batch;
+    while (seed < end && batch.size() < kGpuCasesInBatch) batch.push_back(RandomGpuCase(seed++));
+    const absl::StatusOr<std::vector<LoadedKernel>> kernels = Emulate(batch);
+    EXPECT_THAT(kernels, IsOk());
+    for (size_t i = 0; i < batch.size(); ++i) {
+      const absl::Status status = kernels.ok() ? Check(batch[i], (*kernels)[i]) : kernels.status();
+      if (status.ok()) continue;
+      EXPECT_FALSE(kernels.ok()) << "seed " << batch[i].seed << ": " << status;
+      EXPECT_EXIT(ExitWithVerdict(batch[i]), testing::ExitedWithCode(0), "");
+    }
+  }
+}
+
+TEST(SchedulePropertyTest, TheDefaultGpuCasesUseWhatAGpuHas) {
+  std::map<std::string, int> cases = {
+      {"  mma_m16n8k16", 0},      {"  mma_m16n8k32", 0},   {"load_matrices<false>", 0},
+      {"load_matrices<true>", 0}, {"  copy_async<16>", 0}, {"  copy_async<4>", 0},
+      {"shuffle(v", 0},           {"_exchange + ", 0},     {"_shares + ", 0},
+      {"= swizzle<", 0},          {"= load<4>", 0}};
+  for (uint64_t seed = 0; seed < kDefaultGpuCases; ++seed) {
+    const Case test = RandomGpuCase(seed);
+    const std::string source =
+        Must(ShowKernel(test.workload, test.schedule, test.target, KernelForm::kCuda));
+    for (auto& [text, count] : cases) count += source.find(text) != std::string::npos ? 1 : 0;
+  }
+  for (const auto& [text, count] : cases) EXPECT_GE(count, 1) << text;
 }
 
 TEST(SchedulePropertyTest, OneDroppedTermIsCaught) {

@@ -75,7 +75,7 @@ constexpr Refusal kOfLoops[] = {
     {kLayer, "P: vector j", "line 1: this step is for a CPU target", "cuda:sm_80"},
     {kLayer, "P: parallel i\nunroll i", "line 2: line 1 already says how 'i' runs"},
     {kLayer, "P: split k by 4\nparallel k.1", "line 2: 'k.1' is reduced; only the outermost part"},
-    {kLayer, "P: threads k", "line 1: 'k' is reduced", "cuda:sm_80"},
+    {kLayer, "P: split k by 4\nblocks k.1", "line 2: 'k.1' is reduced", "cuda:sm_80"},
     {kLayer, "P: split k by 4\nparallel k.0\norder k.1 k.0 i j",
      "line 2: 'k.0' shares out a reduction, so 'k.1' must be inside it"},
     {kLayer, "P: order i j k\norder j i k", "line 2: the loops were already ordered on line 1"},
@@ -145,10 +145,33 @@ constexpr Refusal kOfTiles[] = {
      "line 1: dot4_u8_i8 sums products of u8 and i8", "cpu:znver4"},
     {kBytes, "Z: vector j\ninstruction dot2_i16", "line 2: dot2_i16 needs one reduced loop"},
     {kBytes, "Z: vector k\ninstruction dot2_i16", "line 2: dot2_i16 needs one reduced loop"},
-    {kHalves, "Z: split i by 8; registers i.1 j k\ninstruction mma_m16n8k16_f16",
+    {kHalves, "Z: split i by 4; registers i.1 j k\ninstruction mma_m16n8k16_f16",
      "line 2: mma_m16n8k16_f16 needs a register tile of the first factor's rows", "cuda:sm_80"},
-    {kHalves, "Z: order j i k; registers j i k\ninstruction mma_m16n8k16_f16",
+    {kHalves, "Z: registers j k\ninstruction mma_m16n8k16_f16",
      "line 2: mma_m16n8k16_f16 needs a register tile", "cuda:sm_80"},
+};
+
+constexpr const char* kTuring = "cuda:sm_75";
+constexpr Refusal kOfGpus[] = {
+    {kHalves, "Z:\nthreads i j", "line 2: 'Z' asks for 4096 threads in a block", kTuring},
+    {kLayer, "P: warps i\nthreads j", "line 2: 'P' asks for 40 threads in a warp", kTuring},
+    {kHalves, "Z: split i by 16; threads i.0; registers i.1 j k\ninstruction mma_m16n8k8_f16",
+     "line 2: mma_m16n8k8_f16 takes a whole warp", kTuring},
+    {"input X: u8[1]\noutput Z[i:65536, j:65536] = X[0]", "Z:\nblocks i j",
+     "line 2: 'Z' asks for 4294967296 blocks", kTuring},
+    {kWindows, "Z: blocks i\npack X at i",
+     "line 2: a block would need 400000 bytes of shared memory (X.shared 400000), and sm_75 allows "
+     "65536",
+     kTuring},
+    {kLayer, "P: blocks i\norder i k j", "line 2: on a GPU the reduced loops must be just around",
+     kTuring},
+    {kLayer, "P: blocks j\nat R.i", "line 2: 'P' runs within each block of its host", kTuring},
+    {kLayer, "P: pack X at j\nprefetch X at i by 1", "line 2: on a GPU a prefetch makes a copy",
+     kTuring},
+    {kLayer, "P: blocks i; pack X at i\nprefetch X at i by 1", "line 2: on a GPU a prefetch",
+     kTuring},
+    {kLayer, "P: pack X at i\nprefetch X at i by 8", "line 2: a copy can run at most 7", kTuring},
+    {kLayer, "P: pack X at root\npack X at i", "line 2: this read was already packed on line 1"},
 };
 
 void ExpectRefusals(std::span<const Refusal> refusals) {
@@ -159,6 +182,7 @@ TEST(PlanTest, RefusesIllegalLoops) { ExpectRefusals(kOfLoops); }
 TEST(PlanTest, RefusesIllegalPlacement) { ExpectRefusals(kOfPlacement); }
 TEST(PlanTest, RefusesIllegalPacksAndPrefetches) { ExpectRefusals(kOfMemory); }
 TEST(PlanTest, RefusesIllegalTiles) { ExpectRefusals(kOfTiles); }
+TEST(PlanTest, RefusesWhatNoGpuCanDo) { ExpectRefusals(kOfGpus); }
 
 TEST(PlanTest, RefusesInliningWithoutEnd) {
   std::string source = "input T0: f32[4]\n";

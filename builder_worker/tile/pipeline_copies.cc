@@ -1,0 +1,120 @@
+#include <algorithm>
+#include <iterator>
+#include <ranges>
+#include <utility>
+
+#include "builder_worker/tile/lower.h"
+
+namespace hone::tile {
+namespace {
+
+// Takes the writes that `wanted` accepts out of the block, with the loops and branches around them.
+Block Extract(Block& block, absl::FunctionRef<bool(const Write&)> wanted) {
+  Block taken;
+  Block kept;
+  for (Statement& statement : block) {
+    if (const auto* write = std::get_if<Write>(&statement); write && wanted(*write)) {
+      taken.push_back(std::move(statement));
+      continue;
+    }
+    const std::vector<Block*> inner = BlocksOf(statement);
+    std::vector<Block> parts;
+    parts.reserve(inner.size());
+    for (Block* part : inner) parts.push_back(Extract(*part, wanted));
+    if (std::ranges::all_of(parts, &Block::empty)) {
+      kept.push_back(std::move(statement));
+      continue;
+    }
+    const std::vector<Block*> shell = BlocksOf(taken.emplace_back(statement));
+    for (size_t i = 0; i < parts.size(); ++i) *shell[i] = std::move(parts[i]);
+    if (!std::ranges::all_of(inner, &Block::empty)) kept.push_back(std::move(statement));
+  }
+  block = std::move(kept);
+  return taken;
+}
+
+// Makes copies those of another iteration of `loop`, if there is such a one. They are masked, and
+// not branched around, so that the machine can mix them with what follows.
+void MoveTo(const Index& iteration, const For& loop, Block& copies) {
+  const auto move = [&](Index& index) { index = index.Substitute(loop.var, iteration); };
+  const Condition exists = Condition::Below(iteration, loop.end);
+  for (Statement& statement : copies) {
+    for (Block* inner : BlocksOf(statement)) MoveTo(iteration, loop, *inner);
+    if (auto* branch = std::get_if<If>(&statement)) move(branch->condition.slack);
+    if (auto* inner = std::get_if<For>(&statement)) {
+      move(inner->begin);
+      move(inner->end);
+    }
+    auto* write = std::get_if<Write>(&statement);
+    if (!write) continue;
+    write->asynchronous = true;
+    for (Condition& condition : write->mask) move(condition.slack);
+    write->mask.push_back(exists);
+    for (Assignment& store : write->stores) {
+      move(store.address.offset);
+      store.value = Rewrite({&store.value, 1}, [&](ValueNode node) {
+        move(node.index);
+        for (Condition& condition : node.conditions) move(condition.slack);
+        if (node.kind == ValueNode::Kind::kLoad) node.conditions.push_back(exists);
+        return MakeValue(std::move(node));
+      })[0];
+    }
+  }
+}
+
+// With copies that run 2 ahead, the loop becomes
+//
+//   copy 0; commit; copy 1; commit
+//   for k: await all but 1; barrier; copy k + 2; commit; use k
+//
+// The one barrier both shows copy k to all threads and frees the part that copy k + 2 takes.
+// Returns what comes before the loop.
+Block Pipeline(For& loop, const std::vector<Buffer>& buffers) {
+  std::vector<std::pair<int, Block>> copies;  // Each with how far it runs ahead.
+  for (BufferId id = 0; id < std::ssize(buffers); ++id) {
+    const Staging& staging = buffers[id].staging;
+    if (staging.ahead == 0 || staging.loop != loop.var) continue;
+    copies.emplace_back(staging.ahead, Extract(loop.body, [&](const Write& write) {
+                          return write.stores[0].address.buffer == id;
+                        }));
+  }
+  if (copies.empty()) return {};
+  const auto [nearest, farthest] =
+      std::ranges::minmax(copies | std::views::transform([](const auto& c) { return c.first; }));
+  const auto start = [&](const Index& now, int least_ahead, Block& block) {
+    for (auto [ahead, copy] : copies) {
+      if (ahead < least_ahead) continue;
+      MoveTo(now + ahead, loop, copy);
+      std::ranges::move(copy, std::back_inserter(block));
+    }
+    block.push_back(Sync{Sync::Kind::kCommit});
+  };
+  Block prologue;
+  for (int early = farthest; early > 0; --early) start(loop.begin - early, early, prologue);
+  Block body = {Sync{Sync::Kind::kAwait, nearest - 1}, Sync{Sync::Kind::kBarrier}};
+  start(Index::Of(loop.var), 0, body);
+  std::ranges::move(loop.body, std::back_inserter(body));
+  loop.body = std::move(body);
+  return prologue;
+}
+
+void PipelineLoops(Block& block, const std::vector<Buffer>& buffers) {
+  Block result;
+  for (Statement& statement : block) {
+    if (auto* loop = std::get_if<For>(&statement)) {
+      std::ranges::move(Pipeline(*loop, buffers), std::back_inserter(result));
+    }
+    for (Block* inner : BlocksOf(statement)) PipelineLoops(*inner, buffers);
+    result.push_back(std::move(statement));
+  }
+  block = std::move(result);
+}
+
+}  // namespace
+
+void PipelineCopies(Program& program, const Target& /*target*/) {
+  for (Block& block : program.prepare) PipelineLoops(block, program.buffers);
+  for (Block& block : program.run) PipelineLoops(block, program.buffers);
+}
+
+}  // namespace hone::tile

@@ -1,0 +1,347 @@
+#include "tests/support/cuda_block.h"
+
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <deque>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/check.h"
+#include "tests/support/cuda_warp.h"
+
+// Saves the registers that a callee must keep and the stack, and takes up another stack. The C
+// library's swapcontext makes a system call each time, and a kernel switches millions of times.
+extern "C" void HoneSwitchFiber(void** from, void* to);
+asm(R"(
+  .pushsection .text
+  .globl HoneSwitchFiber
+  .hidden HoneSwitchFiber
+  .type HoneSwitchFiber, @function
+HoneSwitchFiber:
+  push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15
+  mov %rsp, (%rdi)
+  mov %rsi, %rsp
+  pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp
+  ret
+  .popsection
+)");
+
+namespace hone::emulation {
+namespace {
+
+constexpr int kSavedRegisters = 6;
+constexpr size_t kStackBytes = 1 << 20;
+constexpr int kMostThreads = 1024;
+constexpr int64_t kMostSharedBytes = 227 << 10;
+constexpr int kBanks = 32;
+constexpr int kBankBytes = 4;
+constexpr int kSeveral = -1;  // Threads.
+
+// Who last used a byte of shared memory, and between which two barriers.
+struct Use {
+  int64_t phase = -1;
+  int thread = 0;
+};
+
+struct Byte {
+  Use write;
+  Use read;
+  bool awaited = false;  // Whether an asynchronous copy to it is under way.
+};
+
+struct Copy {
+  unsigned char* to;
+  int bytes;
+  std::array<unsigned char, 16> data;
+  int group;
+};
+
+struct Read {
+  int64_t offset;
+  int bytes;
+};
+
+struct Thread {
+  void* stack = nullptr;  // Where it waits.
+  std::deque<Copy> copies;
+  int groups = 0;
+  std::vector<Read> reads;  // Of shared memory, since the last barrier.
+};
+
+struct Warp {
+  std::array<void*, kLanes> operands{};
+  const char* instruction = nullptr;
+  int arrived = 0;
+};
+
+// A thread runs until it must wait for others. Since every use of shared memory is recorded, a race
+// is found whatever order they happen to run in.
+class Block {
+ public:
+  explicit Block(const Start& start);
+
+  absl::Status Run(Size index);
+  int64_t bank_conflicts() const { return bank_conflicts_; }
+
+ private:
+  static void Enter();
+  void Wait() { HoneSwitchFiber(&threads_[current_].stack, scheduler_); }
+  void Fail(const std::string& why);
+
+  void Check(const void* address, int bytes, bool write, int thread);
+  void CheckShared(int64_t offset, int bytes, bool write, int thread);
+  void Barrier();
+  void CountBankConflicts();
+  void StartCopy(void* to, const void* from, int bytes, bool present);
+  void Await(int pending);
+
+  // The last lane to arrive carries out the instruction for all.
+  template <typename Operands>
+  void Together(const char* instruction, Operands* own,
+                void (*carry_out)(const std::array<Operands*, kLanes>&));
+
+  const Start& start_;
+  Machine machine_{};
+  std::vector<Thread> threads_;
+  std::vector<Warp> warps_;
+  std::vector<Byte> bytes_;
+  std::deque<int> ready_;
+  void* scheduler_ = nullptr;
+  int current_ = 0;
+  int finished_ = 0;
+  int at_barrier_ = 0;
+  int64_t phase_ = 0;
+  int64_t bank_conflicts_ = 0;
+  absl::Status fault_;
+};
+
+Block* running = nullptr;
+// With room on both sides, so that a stray access is known for one.
+alignas(128) unsigned char shared_window[3 * kMostSharedBytes];
+
+struct Shuffle {
+  unsigned long long* bits;
+  int lanes;
+};
+
+void Exchange(const std::array<Shuffle*, kLanes>& lanes) {
+  std::array<unsigned long long, kLanes> before{};
+  for (int lane = 0; lane < kLanes; ++lane) before[lane] = *lanes[lane]->bits;
+  for (int lane = 0; lane < kLanes; ++lane) *lanes[lane]->bits = before[lane ^ lanes[lane]->lanes];
+}
+
+Block::Block(const Start& start)
+    : start_(start),
+      threads_(size_t{start.block.x} * start.block.y * start.block.z),
+      warps_((threads_.size() + kLanes - 1) / kLanes) {
+  machine_ = {
+      .block_size = start.block,
+      .grid_size = start.grid,
+      .shared = shared_window + kMostSharedBytes,
+      .check = [](const void* address, int bytes,
+                  bool write) { running->Check(address, bytes, write, running->current_); },
+      .barrier = [] { running->Barrier(); },
+      .trap = [] { running->Fail("a trap"); },
+      .copy = [](void* to, const void* from, int bytes,
+                 bool present) { running->StartCopy(to, from, bytes, present); },
+      .commit = [] { ++running->threads_[running->current_].groups; },
+      .await = [](int pending) { running->Await(pending); },
+      .shuffle =
+          [](unsigned long long* bits, int lanes) {
+            Shuffle shuffle{bits, lanes};
+            running->Together("shfl.sync", &shuffle, Exchange);
+          },
+      .load_matrices =
+          [](unsigned* words, int count, bool transposed, const void* row) {
+            running->Check(row, 16, /*write=*/false, kSeveral);
+            MatrixLoad load{words, count, transposed, row};
+            running->Together("ldmatrix", &load, LoadMatrices);
+          },
+      .multiply = [](Product* product) { running->Together("mma.sync", product, Multiply); }};
+}
+
+absl::Status Block::Run(Size index) {
+  static auto* const stacks =
+      static_cast<char*>(mmap(nullptr, kMostThreads * kStackBytes, PROT_READ | PROT_WRITE,
+                              MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0));
+  HONE_CHECK(stacks != MAP_FAILED);
+  running = this;
+  machine_.block = index;
+  finished_ = 0;
+  bytes_.assign(start_.shared_bytes, {});
+  std::memset(machine_.shared, 0xff, start_.shared_bytes);
+  for (int id = 0; id < std::ssize(threads_); ++id) {
+    // As if it had called HoneSwitchFiber just before Enter. Stacks start in different cache sets.
+    auto* top =
+        reinterpret_cast<void**>(stacks + (id + 1) * kStackBytes - size_t{64} * (id % 64)) - 2;
+    *top = reinterpret_cast<void*>(Enter);
+    threads_[id].stack = top - kSavedRegisters;
+    threads_[id].copies.clear();
+    ready_.push_back(id);
+  }
+  const Size size = start_.block;
+  while (!ready_.empty() && fault_.ok()) {
+    current_ = ready_.front();
+    ready_.pop_front();
+    machine_.thread = {current_ % size.x, current_ / size.x % size.y, current_ / size.x / size.y};
+    HoneSwitchFiber(&scheduler_, threads_[current_].stack);
+  }
+  CountBankConflicts();
+  if (!fault_.ok() || finished_ == std::ssize(threads_)) return fault_;
+  return absl::InternalError("some threads miss a barrier or an instruction of their warp");
+}
+
+void Block::Enter() {
+  running->start_.entry(&running->machine_, running->start_.pointers.data());
+  ++running->finished_;
+  running->Wait();
+}
+
+// The thread never goes on.
+void Block::Fail(const std::string& why) {
+  fault_ = absl::InternalError(
+      absl::StrCat(why, ", in thread ", current_, " of block ", machine_.block.x));
+  Wait();
+}
+
+void Block::Check(const void* address, int bytes, bool write, int thread) {
+  const auto number = reinterpret_cast<intptr_t>(address);
+  if (number % bytes != 0) Fail(absl::StrCat("a misaligned access of ", bytes, " bytes"));
+  const int64_t offset = number - reinterpret_cast<intptr_t>(machine_.shared);
+  if (offset >= -kMostSharedBytes && offset < 2 * kMostSharedBytes) {
+    if (!write) threads_[current_].reads.push_back({offset, bytes});
+    return CheckShared(offset, bytes, write, thread);
+  }
+  for (size_t i = 0; i < start_.sizes.size(); ++i) {
+    const int64_t within = number - reinterpret_cast<intptr_t>(start_.pointers[i]);
+    if (within >= 0 && within + bytes <= start_.sizes[i]) return;
+  }
+  if (!start_.sizes.empty()) Fail("an access outside every buffer");
+}
+
+void Block::CheckShared(int64_t offset, int bytes, bool write, int thread) {
+  if (offset < 0 || offset + bytes > start_.shared_bytes) Fail("an access outside shared memory");
+  const auto by_another = [&](const Use& use) {
+    return use.phase == phase_ && (use.thread != thread || thread == kSeveral);
+  };
+  for (Byte& byte : std::span(bytes_).subspan(offset, bytes)) {
+    if (byte.awaited) Fail("a race: shared memory is used while a copy to it is under way");
+    if (by_another(byte.write) || (write && by_another(byte.read))) {
+      Fail("a race: two threads use shared memory with no barrier between them");
+    }
+    if (write) {
+      byte.write = {phase_, thread};
+    } else {
+      byte.read = {phase_, by_another(byte.read) ? kSeveral : thread};
+    }
+  }
+}
+
+void Block::Barrier() {
+  if (++at_barrier_ == std::ssize(threads_)) {
+    at_barrier_ = 0;
+    ++phase_;
+    CountBankConflicts();
+    for (int id = 0; id < std::ssize(threads_); ++id) ready_.push_back(id);
+  }
+  Wait();
+}
+
+// A warp's read takes a pass for each 128 bytes that its lanes ask for, and more where different
+// words of a pass are in one bank. Lanes that made equally many reads made them together.
+void Block::CountBankConflicts() {
+  for (size_t first = 0; first + kLanes <= threads_.size(); first += kLanes) {
+    const std::span<Thread> lanes = std::span(threads_).subspan(first, kLanes);
+    const size_t count = lanes[0].reads.size();
+    const bool together =
+        std::ranges::all_of(lanes, [&](const Thread& lane) { return lane.reads.size() == count; });
+    for (size_t i = 0; together && i < count; ++i) {
+      const int in_pass = kBanks * kBankBytes / std::max(lanes[0].reads[i].bytes, kBankBytes);
+      for (int lane = 0; lane < kLanes; lane += in_pass) {
+        std::array<int64_t, kBanks> words{};  // In each bank, counting from 1.
+        bool conflict = false;
+        for (const Thread& thread : lanes.subspan(lane, in_pass)) {
+          const int64_t word = thread.reads[i].offset / kBankBytes + 1;
+          const int64_t earlier = std::exchange(words[word % kBanks], word);
+          conflict |= earlier != 0 && earlier != word;
+        }
+        bank_conflicts_ += conflict ? 1 : 0;
+      }
+    }
+  }
+  for (Thread& thread : threads_) thread.reads.clear();
+}
+
+// The bytes land as late as they may, and count as written both now and then.
+void Block::StartCopy(void* to, const void* from, int bytes, bool present) {
+  Copy copy{static_cast<unsigned char*>(to), bytes, {}, threads_[current_].groups};
+  if (present) {
+    Check(from, bytes, /*write=*/false, current_);
+    std::memcpy(copy.data.data(), from, bytes);
+  }
+  Check(to, bytes, /*write=*/true, current_);
+  for (Byte& byte : std::span(bytes_).subspan(copy.to - machine_.shared, bytes))
+    byte.awaited = true;
+  threads_[current_].copies.push_back(copy);
+}
+
+void Block::Await(int pending) {
+  Thread& thread = threads_[current_];
+  for (; !thread.copies.empty() && thread.copies[0].group < thread.groups - pending;
+       thread.copies.pop_front()) {
+    const Copy& copy = thread.copies[0];
+    std::memcpy(copy.to, copy.data.data(), copy.bytes);
+    for (Byte& byte : std::span(bytes_).subspan(copy.to - machine_.shared, copy.bytes)) {
+      byte.awaited = false;
+      byte.write = {phase_, current_};
+    }
+  }
+}
+
+template <typename Operands>
+void Block::Together(const char* instruction, Operands* own,
+                     void (*carry_out)(const std::array<Operands*, kLanes>&)) {
+  Warp& warp = warps_[current_ / kLanes];
+  if (warp.arrived > 0 && warp.instruction != instruction) {
+    Fail(absl::StrCat("some lanes of a warp are at ", instruction, " and some at ",
+                      warp.instruction));
+  }
+  warp.instruction = instruction;
+  warp.operands[current_ % kLanes] = own;
+  if (++warp.arrived == kLanes) {
+    warp.arrived = 0;
+    std::array<Operands*, kLanes> lanes{};
+    for (int lane = kLanes; lane-- > 0;) {
+      lanes[lane] = static_cast<Operands*>(warp.operands[lane]);
+      ready_.push_front(current_ / kLanes * kLanes + lane);
+    }
+    carry_out(lanes);
+  }
+  Wait();
+}
+
+}  // namespace
+
+absl::Status RunBlocks(const Start& start, int64_t& bank_conflicts) {
+  const int64_t threads = int64_t{start.block.x} * start.block.y * start.block.z;
+  if (threads < 1 || threads > kMostThreads || start.shared_bytes > kMostSharedBytes) {
+    return absl::InvalidArgumentError("no GPU can start such a block");
+  }
+  Block block(start);
+  for (unsigned z = start.grid.z; z-- > 0;) {
+    for (unsigned y = start.grid.y; y-- > 0;) {
+      for (unsigned x = start.grid.x; x-- > 0;) {
+        if (absl::Status status = block.Run({x, y, z}); !status.ok()) return status;
+      }
+    }
+  }
+  bank_conflicts = block.bank_conflicts();
+  return absl::OkStatus();
+}
+
+}  // namespace hone::emulation

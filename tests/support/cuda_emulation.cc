@@ -1,0 +1,117 @@
+#include "tests/support/cuda_emulation.h"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <mutex>
+#include <set>
+#include <sstream>
+#include <vector>
+
+#include "absl/cleanup/cleanup.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "common/base/status.h"
+#include "tests/support/cuda_block.h"
+
+namespace hone {
+namespace {
+
+int64_t latest_bank_conflicts = 0;
+
+// The first word after each `__global__ void`, and after any bounds.
+std::vector<std::string> KernelsIn(const std::string& source) {
+  const std::vector<std::string> words =
+      absl::StrSplit(source, absl::ByAnyChar(" \n(),"), absl::SkipEmpty());
+  std::vector<std::string> names;
+  bool wanted = false;
+  for (const std::string& word : words) {
+    if (word == "__global__") {
+      wanted = true;
+    } else if (wanted && word != "void" && word != "__launch_bounds__" && word[0] > '9') {
+      names.push_back(word);
+      wanted = false;
+    }
+  }
+  return names;
+}
+
+std::string EntryName(const std::string& kernel) { return kernel + "_emulated"; }
+
+// Leaves kernels.so in the folder.
+absl::Status CompileIn(const std::string& folder, const std::string& text) {
+  std::ofstream(folder + "/kernels.cc") << text;
+  const std::string command = absl::StrFormat(
+      "cd '%s' && '%s' -std=c++17 -w -O0 -pipe -shared -fPIC -fno-exceptions -fno-stack-protector "
+      "-fno-asynchronous-unwind-tables -nostdlib -include '%s' kernels.cc -o kernels.so "
+      "-Wl,-Bsymbolic -lm -lc -lgcc >log 2>&1",
+      folder, HONE_HOST_CXX, HONE_STAND_INS);
+  if (std::system(command.c_str()) == 0) return absl::OkStatus();
+  std::ostringstream log;
+  log << std::ifstream(folder + "/log").rdbuf();
+  return absl::InternalError("the host's compiler refuses the kernel: " +
+                             log.str().substr(0, 4000));
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<EmulatedModule>> EmulatedModule::Compile(
+    std::span<const std::string> sources) {
+  std::string text;
+  for (const std::string& source : std::set(sources.begin(), sources.end())) {
+    absl::StrAppend(&text, "namespace source", text.size(), " {\n", source, "\n");
+    for (const std::string& kernel : KernelsIn(source)) {
+      absl::StrAppendFormat(&text,
+                            "extern \"C\" void %s(hone::emulation::Machine* m, void* const* p) {"
+                            " machine = m; call_with(%s, p); }\n",
+                            EntryName(kernel), kernel);
+    }
+    text += "}\n";
+  }
+  const char* cache = std::getenv("HONE_EMULATION_CACHE");
+  const std::string parent =
+      cache != nullptr ? cache : std::filesystem::temp_directory_path().string();
+  std::string folder = parent + "/hone-emulation-XXXXXX";
+  if (mkdtemp(folder.data()) == nullptr) return absl::InternalError("cannot make " + folder);
+  const absl::Cleanup remove = [&] { std::filesystem::remove_all(folder); };
+  const std::string file =
+      absl::StrCat(cache != nullptr ? parent : folder, "/", std::hash<std::string>()(text), ".so");
+  if (!std::filesystem::exists(file)) {
+    HONE_RETURN_IF_ERROR(CompileIn(folder, text));
+    std::filesystem::rename(folder + "/kernels.so", file);
+  }
+  void* library = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (library == nullptr) return absl::InternalError(dlerror());
+  return std::unique_ptr<EmulatedModule>(new EmulatedModule(library));
+}
+
+EmulatedModule::~EmulatedModule() { dlclose(library_); }
+
+bool EmulatedModule::Has(const std::string& name) const {
+  return dlsym(library_, EntryName(name).c_str()) != nullptr;
+}
+
+absl::Status EmulatedModule::Launch(const std::string& name, const uint32_t* grid,
+                                    const uint32_t* block, int64_t shared_bytes,
+                                    std::span<void* const> pointers,
+                                    std::span<const int64_t> sizes) const {
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
+  const auto entry = reinterpret_cast<emulation::Entry>(dlsym(library_, EntryName(name).c_str()));
+  if (entry == nullptr) return absl::NotFoundError("the module has no kernel " + name);
+  return emulation::RunBlocks({entry,
+                               {grid[0], grid[1], grid[2]},
+                               {block[0], block[1], block[2]},
+                               shared_bytes,
+                               pointers,
+                               sizes},
+                              latest_bank_conflicts);
+}
+
+int64_t EmulatedModule::BankConflicts() { return latest_bank_conflicts; }
+
+}  // namespace hone
