@@ -23,6 +23,7 @@ constexpr double kLoopInstructions = 4;
 constexpr double kBaseRegisters = 24;
 // Of the bytes that a block asks for again, the share that L1 no longer has.
 constexpr double kMissedAgain = 0.2;
+constexpr double kKeptInL1Bytes = 16 << 10;  // For each block.
 
 double GpuWeight(const ValueNode& node, const Gpu& gpu) {
   double weight = 1;
@@ -280,8 +281,10 @@ class NestWork {
         bytes *= static_cast<double>(plan_.loops[var].extent);
     }
     bytes = std::min(bytes, static_cast<double>(buffer.bytes()));
-    // A cluster's later members find the first one's rows in registers or in L1.
-    if (std::ranges::count(work_.footprints, id, &BlockWork::Footprint::buffer) > 0) return 0;
+    // A cluster's later members find the first one's rows in registers or, if they are few, in L1.
+    if (std::ranges::count(work_.footprints, id, &BlockWork::Footprint::buffer) > 0) {
+      return rolled_ > 1 && bytes > kKeptInL1Bytes ? bytes : 0;
+    }
     work_.footprints.push_back({id, bytes, std::move(vars)});
     return bytes;
   }
