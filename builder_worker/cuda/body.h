@@ -14,7 +14,7 @@ namespace hone::cuda {
 // The text of one function's body as it is written, with the values that it has named so far.
 class Body {
  public:
-  Body(const tile::Program& program, const Grid& grid);
+  Body(const tile::Program& program, const LaunchGrid& grid);
 
   // Two variables that the program lacks, which stand for blockIdx.x and threadIdx.x.
   Index block() const { return Index::Of(block_); }

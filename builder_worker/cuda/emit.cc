@@ -20,7 +20,8 @@ namespace {
 
 class StatementEmitter {
  public:
-  StatementEmitter(Body& body, const Grid& grid, const Gpu& gpu, std::set<std::string>& definitions)
+  StatementEmitter(Body& body, const LaunchGrid& grid, const Gpu& gpu,
+                   std::set<std::string>& definitions)
       : body_(body), grid_(grid), gpu_(gpu), definitions_(definitions) {}
 
   void EmitAll(std::span<const tile::Statement> block) {
@@ -90,7 +91,7 @@ class StatementEmitter {
   static void Emit(const tile::Prefetch& /*unused*/) { HONE_UNREACHABLE(); }
 
   Body& body_;
-  const Grid& grid_;
+  const LaunchGrid& grid_;
   const Gpu& gpu_;
   std::set<std::string>& definitions_;
   Accumulators* accumulators_ = nullptr;
@@ -123,7 +124,8 @@ class ModuleEmitter {
             program_.allocations[id].offset};
   }
 
-  absl::StatusOr<CudaLaunchSpec> Add(std::string name, const tile::Block& nest, const Grid& grid) {
+  absl::StatusOr<CudaLaunchSpec> Add(std::string name, const tile::Block& nest,
+                                     const LaunchGrid& grid) {
     Body body(program_, grid);
     for (const auto& [id, offset] : grid.shared_offsets) {
       body.Line(absl::StrFormat("%1$s* const %2$s = (%1$s*)(shared_memory() + %3$d);",

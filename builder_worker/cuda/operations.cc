@@ -94,7 +94,7 @@ std::string OperationText(Op op, Type type, std::span<const std::string> operand
   const std::string name(OpName(op));
   switch (op) {
     case Op::kSelect:
-      return absl::StrCat(a, " ? ", operands[1], " : ", b);
+      return call("choose");
     case Op::kMin:
       return call("least");
     case Op::kMax:

@@ -42,8 +42,10 @@ template <typename T> HONE_INLINE T shuffle(T x, int lanes) { return T(__shfl_xo
 template <int kBytes> struct Words { using Type = Vector<u32, kBytes / 4>; };
 template <> struct Words<2> { using Type = u16; };
 template <> struct Words<1> { using Type = u8; };
-template <typename V> HONE_INLINE V load_as(const void* from) {
-  return bit_cast<V>(*(const typename Words<sizeof(V)>::Type*)from);
+template <typename V> HONE_INLINE V load_as(const void* from, bool wanted) {
+  typename Words<sizeof(V)>::Type words{};
+  if (wanted) words = *(const decltype(words)*)from;
+  return bit_cast<V>(words);
 }
 template <typename V> HONE_INLINE void store(void* to, V vector) {
   using Type = typename Words<sizeof(V)>::Type;
@@ -86,6 +88,16 @@ template <bool kTransposed, int N> HONE_INLINE void load_matrices(u32 (&r)[N], c
   }
 }
 
+// NVRTC folds a choice between floats into an earlier one as if neither could be NaN.
+#define HONE_CHOOSE(T, kind)                                                        \
+  HONE_INLINE T choose(bool test, T yes, T no) {                                    \
+    asm("{ .reg .pred p; setp.ne.b32 p, %2, 0; selp." #T " %0, %0, %1, p; }"        \
+        : "+" kind(yes) : kind(no), "r"(i32(test)));                                \
+    return yes;                                                                     \
+  }
+HONE_CHOOSE(f32, "f")
+HONE_CHOOSE(f64, "d")
+
 #if __CUDA_ARCH__ >= 800
 HONE_INLINE f32 least(f32 a, f32 b) {
   asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -99,11 +111,8 @@ HONE_INLINE f32 greatest(f32 a, f32 b) {
 )";
 
 constexpr const char* kFunctions = R"(
-template <int N, typename T> HONE_INLINE Vector<T, N> load(const T* from) {
-  return load_as<Vector<T, N>>(from);
-}
-template <int N, typename T> HONE_INLINE Vector<T, N> load(const T* from, bool wanted) {
-  return wanted ? load<N>(from) : Vector<T, N>{};
+template <int N, typename T> HONE_INLINE Vector<T, N> load(const T* from, bool wanted = true) {
+  return load_as<Vector<T, N>>(from, wanted);
 }
 template <int kShift, int kMask> HONE_INLINE i32 swizzle(i32 x) { return x ^ (x >> kShift & kMask); }
 
@@ -130,8 +139,9 @@ template <typename T, typename F> HONE_INLINE T saturate(F x, T low, T high) {
   return x != x ? T(0) : x <= F(low) ? low : x >= F(high) ? high : T(x);
 }
 
-template <typename T> HONE_INLINE T least(T a, T b) { return b < a || b != b ? b : a; }
-template <typename T> HONE_INLINE T greatest(T a, T b) { return b > a || b != b ? b : a; }
+template <typename T> HONE_INLINE T choose(bool test, T yes, T no) { return test ? yes : no; }
+template <typename T> HONE_INLINE T least(T a, T b) { return choose(b < a || b != b, b, a); }
+template <typename T> HONE_INLINE T greatest(T a, T b) { return choose(b > a || b != b, b, a); }
 template <typename T> HONE_INLINE T floor_div(T a, T b) {
   if (b == 0 || i64(b) == -1) return T(u64(a) * u64(b));
   return T(a / b - (a % b != 0 && (i64(a) < 0) != (i64(b) < 0)));

@@ -137,7 +137,7 @@ struct Program {
   // A block for each outermost nest. Buffers that one block uses never share memory.
   std::vector<Block> prepare;
   std::vector<Block> run;
-  std::vector<Grid> grids;  // On a GPU, one for each of those blocks, in order.
+  std::vector<LaunchGrid> grids;  // On a GPU, one for each of those blocks, in order.
 
   // Set by AssignBuffers.
   std::vector<Allocation> allocations;

@@ -12,7 +12,7 @@ namespace {
 // A row of banks, so that a layout knows which bank each element is in.
 constexpr int64_t kSharedAlignment = 128;
 
-void AddToGrid(const Nest& nest, const Plan& plan, Grid& grid) {
+void AddToGrid(const Nest& nest, const Plan& plan, LaunchGrid& grid) {
   const auto share = [&](BufferId id) {
     if (plan.buffers[id].scope != BufferScope::kWorker) return;
     grid.shared_offsets[id] = grid.shared_bytes;
@@ -52,8 +52,8 @@ Team TeamOf(const Nest& nest, const Plan& plan) {
   return TeamOf(nest.loops, nest.reduction && nest.reduction->instruction, plan);
 }
 
-Grid GridOf(const Nest& outermost, const Plan& plan) {
-  Grid grid;
+LaunchGrid GridOf(const Nest& outermost, const Plan& plan) {
+  LaunchGrid grid;
   for (const Var var : std::views::reverse(outermost.loops)) {
     const Loop& loop = plan.loops[var];
     if (loop.kind != LoopKind::kBlock) continue;

@@ -37,7 +37,7 @@ Team TeamOf(std::span<const Var> loops, bool by_instruction, const Plan& plan);
 Team TeamOf(const Nest& nest, const Plan& plan);
 
 // One launch.
-struct Grid {
+struct LaunchGrid {
   std::vector<Digit> digits;  // Of a block's number.
   double blocks = 1;
   int64_t threads = kWarpSize;  // In each block: whole warps, and enough for every team.
@@ -45,7 +45,7 @@ struct Grid {
   int64_t shared_bytes = 0;
 };
 
-Grid GridOf(const Nest& outermost, const Plan& plan);
+LaunchGrid GridOf(const Nest& outermost, const Plan& plan);
 
 // How many iterations of `var` can share one aligned access at `offset`, up to `most`, a power of
 // two. The conditions must be the same for all of them.

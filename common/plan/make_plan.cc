@@ -169,7 +169,7 @@ class NestMaker {
                              holders * TileVectors(nest, plan_, /*results_only=*/true));
     }
     if (!site.around.empty()) return absl::OkStatus();
-    const Grid grid = GridOf(nest, plan_);
+    const LaunchGrid grid = GridOf(nest, plan_);
     if (grid.blocks > kMaxBlocks) {
       return Illegal(FirstStep(steps, Verb::kBlocks),
                      "'%s' asks for %.0f blocks, and a GPU allows %d", nest.name, grid.blocks,

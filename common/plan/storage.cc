@@ -183,7 +183,7 @@ BufferId Storage::AddShared(const Step& step, std::string name, Type type, int64
   return id;
 }
 
-absl::Status Storage::CheckSharedMemory(const Grid& grid) const {
+absl::Status Storage::CheckSharedMemory(const LaunchGrid& grid) const {
   const int64_t limit = int64_t{GpuOf(target_).block_shared_kib} << 10;
   if (grid.shared_bytes <= limit) return absl::OkStatus();
   BufferId largest = grid.shared_offsets.begin()->first;

@@ -51,7 +51,7 @@ class Storage {
   BufferId AddShared(const Step& step, std::string name, Type type, int64_t elements);
 
   // Refuses a launch whose blocks need more shared memory than the GPU gives one.
-  absl::Status CheckSharedMemory(const Grid& grid) const;
+  absl::Status CheckSharedMemory(const LaunchGrid& grid) const;
 
   // The load for a read whose operands are in terms of loops.
   Value Load(ValueNode read, const Facts& facts) const;

@@ -30,7 +30,7 @@ double Overlapped(std::initializer_list<double> times) {
 }
 
 struct LaunchCost {
-  Grid grid;
+  LaunchGrid grid;
   BlockWork work;
   double resident = 0;  // Blocks on one multiprocessor.
   double alone_cycles = 0;
@@ -38,7 +38,7 @@ struct LaunchCost {
   double cycles = 0;
 };
 
-double ResidentBlocks(const Grid& grid, double registers, const Gpu& gpu) {
+double ResidentBlocks(const LaunchGrid& grid, double registers, const Gpu& gpu) {
   const auto threads = static_cast<double>(grid.threads);
   const double shared = static_cast<double>(grid.shared_bytes) + kReservedSharedBytes;
   return std::max(1.0, std::floor(std::min({static_cast<double>(gpu.resident_blocks),
@@ -117,7 +117,7 @@ Estimate EstimateOnGpu(const Plan& plan, const Target& target) {
     if (launch.cycles > heaviest.cycles) heaviest = std::move(launch);
   }
   const BlockWork& work = heaviest.work;
-  const Grid& grid = heaviest.grid;
+  const LaunchGrid& grid = heaviest.grid;
   Estimate estimate{.seconds = cycles / kGpuCyclesPerSecond};
   for (const double feature :
        {static_cast<double>(plan.run.size()), cycles - heaviest.cycles, heaviest.memory_cycles,

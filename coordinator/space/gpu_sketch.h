@@ -29,6 +29,9 @@ struct ProductAxes {
   static ProductAxes Of(const Anatomy& anatomy, const std::vector<int>& spatial);
 };
 
+// Whether the group is a product or a convolution, with both rows and columns.
+bool IsProduct(const Anatomy& anatomy);
+
 // Whether the operand varies along the axis, and not only from one group of it to the next.
 bool Follows(const Operand& operand, int axis, const Anatomy& anatomy);
 

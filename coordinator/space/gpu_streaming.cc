@@ -158,19 +158,11 @@ void SketchGpuRows(Sketch& sketch) {
 }
 
 // Whether two operands are each used again along an axis of the other's.
-bool IsProduct(const Anatomy& anatomy, const ProductAxes& axes) {
+bool HasTwoSides(const Anatomy& anatomy, const ProductAxes& axes) {
   return !axes.rows.empty() && std::ranges::any_of(anatomy.operands, [&](const Operand& operand) {
     return Follows(operand, axes.rows.back(), anatomy) &&
            !Follows(operand, axes.columns.back(), anatomy) && operand.axes.back() >= anatomy.rank();
   });
-}
-
-bool IsProduct(const Anatomy& anatomy) {
-  std::vector<int> spatial;
-  for (int axis = 0; axis < anatomy.rank(); ++axis) {
-    if (anatomy.Extent(axis) > 1) spatial.push_back(axis);
-  }
-  return IsProduct(anatomy, ProductAxes::Of(anatomy, spatial));
 }
 
 // Whether the largest operand is read in order along the last axis, and not along a reduced one.
@@ -191,6 +183,14 @@ std::vector<int64_t> PowersOfTwo(int64_t least, int64_t most, int64_t extent) {
   return values;
 }
 
+bool IsProduct(const Anatomy& anatomy) {
+  std::vector<int> spatial;
+  for (int axis = 0; axis < anatomy.rank(); ++axis) {
+    if (anatomy.Extent(axis) > 1) spatial.push_back(axis);
+  }
+  return HasTwoSides(anatomy, ProductAxes::Of(anatomy, spatial));
+}
+
 std::vector<Approach> GpuApproaches(const Sketch& sketch, const Target& target) {
   const Anatomy& anatomy = sketch.anatomy();
   const Gpu gpu = GpuOf(target);
@@ -199,7 +199,7 @@ std::vector<Approach> GpuApproaches(const Sketch& sketch, const Target& target) 
     approaches.emplace_back([=](Sketch& s) { SketchGpuProduct(s, instruction, gpu); });
   };
   const ProductAxes axes = ProductAxes::Of(anatomy, sketch.spatial());
-  const bool multiplies = !sketch.reduced().empty() && IsProduct(anatomy, axes);
+  const bool multiplies = !sketch.reduced().empty() && HasTwoSides(anatomy, axes);
   if (multiplies) {
     if (const Instruction* instruction = BestInstruction(anatomy, target)) product(instruction);
     product(nullptr);

@@ -131,6 +131,7 @@ class NestWork {
     rolled_ = Trips(depth, /*rolled=*/true);
     reads_global_ = reads_shared_ = false;
     loaded_words_ = requests_ = 0;
+    earlier_footprints_ = work_.footprints.size();
   }
   double End() {
     if (Ahead() == 0) {
@@ -273,6 +274,11 @@ class NestWork {
     return count;
   }
 
+  bool WasReadEarlier(BufferId id) const {
+    return std::ranges::count(std::span(work_.footprints).first(earlier_footprints_), id,
+                              &BlockWork::Footprint::buffer) > 0;
+  }
+
   double AddFootprint(BufferId id, std::vector<Var> vars) {
     const Buffer& buffer = plan_.buffers[id];
     double bytes = SizeOf(buffer.type);
@@ -281,9 +287,9 @@ class NestWork {
         bytes *= static_cast<double>(plan_.loops[var].extent);
     }
     bytes = std::min(bytes, static_cast<double>(buffer.bytes()));
-    // A cluster's later members find the first one's rows in registers or, if they are few, in L1.
+    // What is read again is in L1, unless there is much of it.
     if (std::ranges::count(work_.footprints, id, &BlockWork::Footprint::buffer) > 0) {
-      return rolled_ > 1 && bytes > kKeptInL1Bytes ? bytes : 0;
+      return WasReadEarlier(id) && bytes > kKeptInL1Bytes ? bytes : 0;
     }
     work_.footprints.push_back({id, bytes, std::move(vars)});
     return bytes;
@@ -297,8 +303,10 @@ class NestWork {
     const double requests = Count(vars) * size / bytes;
     narrowest_ = std::min(narrowest_, bytes);
     if (!stores) {
-      (shared ? reads_shared_ : reads_global_) = true;
       loaded_words_ += requests * std::max(bytes / 4, 1);
+      // Outside all loops, a cluster's later members find the first one's rows in registers.
+      if (trips_ == 1 && WasReadEarlier(address.buffer)) return;
+      (shared ? reads_shared_ : reads_global_) = true;
       requests_ += requests;
     }
     const double each =
@@ -348,6 +356,7 @@ class NestWork {
   double rolled_ = 1;
   double loaded_words_ = 0;
   double requests_ = 0;
+  size_t earlier_footprints_ = 0;
   bool reads_global_ = false;
   bool reads_shared_ = false;
 };

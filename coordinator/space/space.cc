@@ -108,15 +108,26 @@ class Generator {
   static constexpr size_t kLast = -1;
 
   std::vector<std::vector<Cluster>> Clusterings() const {
-    const auto find = [&](Cut cut) { return FindClusters(groups_, free_, cut, target_.threads); };
-    if (target_.device == Device::kCpu) return {find(Cut::kCoarse), find(Cut::kFine), {}};
-    // A GPU fuses stages that reduce nothing by inlining them.
-    std::vector<Cluster> clusters = find(Cut::kLastAxis);
+    if (target_.device == Device::kCpu) {
+      return {FindClusters(groups_, free_, Cut::kCoarse, target_.threads),
+              FindClusters(groups_, free_, Cut::kFine, target_.threads),
+              {}};
+    }
+    // A product in a cluster has blocks only along its rows, which may be too few.
+    std::vector<bool> streaming = free_;
+    for (size_t id = 0; id < groups_.size(); ++id)
+      streaming[id] = free_[id] && !IsProduct(groups_[id]);
+    return {GpuClusters(free_), GpuClusters(streaming), {}};
+  }
+
+  // A GPU fuses stages that reduce nothing by inlining them.
+  std::vector<Cluster> GpuClusters(const std::vector<bool>& free) const {
+    std::vector<Cluster> clusters = FindClusters(groups_, free, Cut::kLastAxis, target_.threads);
     std::erase_if(clusters, [&](const Cluster& cluster) {
       return std::ranges::none_of(cluster.guests,
                                   [&](int id) { return groups_[id].group.term != nullptr; });
     });
-    return {clusters, {}};
+    return clusters;
   }
 
   const std::string& Name(int group) const { return groups_[group].leader.name; }

@@ -35,7 +35,8 @@ static float half_value(unsigned short bits) { return __builtin_bit_cast(_Float1
 static unsigned short half_bits(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
 
 static unsigned char* shared_memory() { return machine->shared; }
-template <typename V> static V load_as(const void* from) {
+template <typename V> static V load_as(const void* from, bool wanted) {
+  if (!wanted) return {};
   machine->check(from, sizeof(V), false);
   return *(const V*)from;
 }

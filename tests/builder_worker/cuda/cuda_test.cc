@@ -225,11 +225,12 @@ int Occurrences(const std::string& text, const std::string& part) {
 
 TEST(CudaTest, UntunedRowsAreOneLaunchThatReadsItsInputOnceByVectors) {
   for (const char* name : {"softmax", "layer_norm"}) {
-    const std::string source =
+    const std::string all =
         Source(Untuned(name, {{"M", "8192"}, {"N", "1024"}}, GpuNamed("sm_90")));
+    const std::string source = all.substr(all.rfind("<<<"));
     const int threads = std::stoi(source.substr(source.find("__launch_bounds__(") + 18));
     const int blocks = std::stoi(source.substr(source.find("<<<") + 3));
-    EXPECT_EQ(Occurrences(source, "__global__"), 1) << name;
+    EXPECT_EQ(Occurrences(all, "_run_"), 1) << name;
     EXPECT_EQ(Occurrences(source, "load<4>(b0_X") * 4 * threads * blocks, 8192 * 1024) << name;
     EXPECT_THAT(source, AllOf(Not(HasSubstr("load<1>(b0_X")), Not(HasSubstr("i64 v")))) << name;
   }

@@ -93,7 +93,7 @@ bool IsQuick(const Plan& plan, const Target& target) {
   EmulationCost cost;
   for (const std::vector<NestId>* function : {&plan.prepare, &plan.run}) {
     for (const NestId id : *function) {
-      const Grid grid = GridOf(plan.nests[id], plan);
+      const LaunchGrid grid = GridOf(plan.nests[id], plan);
       cost.Add(plan, plan.nests[id], grid.blocks * static_cast<double>(grid.threads), 1);
     }
   }

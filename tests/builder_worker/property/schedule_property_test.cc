@@ -24,7 +24,7 @@ namespace hone {
 namespace {
 
 constexpr int kDefaultCases = 150;
-constexpr int kDefaultGpuCases = 40;
+constexpr int kDefaultGpuCases = 60;
 constexpr int kGpuCasesInBatch = 20;
 constexpr int kSecondsPerCase = 120;
 
@@ -125,11 +125,11 @@ TEST(SchedulePropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
     std::vector<Case> batch;
     while (seed < end && batch.size() < kGpuCasesInBatch) batch.push_back(RandomGpuCase(seed++));
     const absl::StatusOr<std::vector<LoadedKernel>> kernels = Emulate(batch);
-    EXPECT_THAT(kernels, IsOk());
+    ASSERT_TRUE(kernels.ok()) << "seeds from " << batch[0].seed << ": " << kernels.status();
     for (size_t i = 0; i < batch.size(); ++i) {
-      const absl::Status status = kernels.ok() ? Check(batch[i], (*kernels)[i]) : kernels.status();
+      const absl::Status status = Check(batch[i], (*kernels)[i]);
       if (status.ok()) continue;
-      EXPECT_FALSE(kernels.ok()) << "seed " << batch[i].seed << ": " << status;
+      ADD_FAILURE() << "seed " << batch[i].seed << ": " << status;
       EXPECT_EXIT(ExitWithVerdict(batch[i]), testing::ExitedWithCode(0), "");
     }
   }
