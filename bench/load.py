@@ -17,8 +17,17 @@ from bench.servers import Cluster, Daemon, usage_of, wait_until
 SIMULATION = BIN.parent / "bench_bin" / "simulation"
 TARGET = "cpu:x86-64-v3:threads=8:cache=warm:features=avx+avx2+bmi2+f16c+fma+sse4.2"
 SEED_TRIALS = 200
-WARM_UP_SECONDS = 8
-LOOKUPS = 3000
+WARM_UP_SECONDS = 4
+LOOKUPS = 2000
+BUSY_LOOKUPS = 100
+
+# Every point is legal, so going through them in order is the least that a search can do.
+TEMPLATE = """
+knob MR = 4..6, NB = 1..64, KB = 1..256
+Z: split i by MR; split j by NB*16, 16; split k by KB*4
+   order b j.0 k.0 i.0 j.1 k.1 i.1 j.2; parallel j.0; registers i.1 j.2; vector j.2
+   pack Y at k.0
+"""
 
 # Copies of one job's records, under other keys. A tenth of them have one key, and the rest have
 # 900 keys.
@@ -41,16 +50,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--workers", type=int, default=500, help="half builders, half runners")
     parser.add_argument("--jobs", type=int, default=8, help="jobs that run at once")
     parser.add_argument("--stored", type=int, default=1_000_000, help="trials to start with")
-    parser.add_argument("--seconds", type=float, default=20, help="the length of a measurement")
+    parser.add_argument("--seconds", type=float, default=15, help="the length of a measurement")
     parser.add_argument(
-        "--search", action="append", help="a strategy to measure (default: grid, then learned)"
+        "--search",
+        action="append",
+        help="a strategy, or `none` to list a small template (default: none, then learned)",
     )
     parser.add_argument("--keep", type=Path, help="keep the database in this folder, and reuse it")
 
 
 def _submit(cluster: Cluster, *flags: object) -> str:
     """Starts a job on a product that no earlier job had."""
-    shape = [f"{name}={random.randrange(256, 2048)}" for name in "MNK"]
+    shape = [f"{name}={random.randrange(1024, 4096)}" for name in "MNK"]
     return str(cluster.hone("tune", "matmul", *shape, "--detach", *flags)[0]["id"])
 
 
@@ -80,7 +91,10 @@ def _time_lookups(cluster: Cluster, count: int) -> Result:
 def _time_trials(
     cluster: Cluster, workers: Daemon, search: str, args: argparse.Namespace
 ) -> Result:
-    jobs = [_submit(cluster, "--search", search, "--time", "1h") for _ in range(args.jobs)]
+    template = cluster.postgres.folder / "template"
+    template.write_text(TEMPLATE)
+    flags = ("--search=grid", "--schedule", template) if search == "none" else ("--search", search)
+    jobs = [_submit(cluster, *flags, "--time", "1h") for _ in range(args.jobs)]
     of_jobs = "job_id IN ({})".format(", ".join(f"'{job}'" for job in jobs))
     pids = {
         "coordinator": cluster.coordinator.process.pid,
@@ -100,7 +114,7 @@ def _time_trials(
     result: Result = {"search": search, "trials_per_second": spent["trials"] / spent["time"]}
     for name in pids:
         result[f"{name}_cpu_ms_per_trial"] = 1e3 * spent[name] / max(spent["trials"], 1)
-    result |= _time_lookups(cluster, LOOKUPS // 10)
+    result |= _time_lookups(cluster, BUSY_LOOKUPS)
     result["coordinator_peak_mb"] = usage_of(pids["coordinator"]).peak_megabytes
     for job in jobs:
         cluster.hone("cancel", job)
@@ -132,6 +146,6 @@ def run(args: argparse.Namespace) -> int:
         _fill(cluster, args.stored)
         setting = {"workers": args.workers, "stored_trials": _stored(cluster)}
         _print(args, setting | _time_lookups(cluster, LOOKUPS))
-        for search in args.search or ["grid", "learned"]:
+        for search in args.search or ["none", "learned"]:
             _print(args, _time_trials(cluster, workers, search, args))
     return 0
