@@ -11,10 +11,10 @@ import time
 from pathlib import Path
 
 from bench.report import Result
-from bench.rows import BIN
+from bench.rows import ROOT
 from bench.servers import Cluster, Daemon, usage_of, wait_until
 
-SIMULATION = BIN.parent / "bench_bin" / "simulation"
+SIMULATION = ROOT / "build" / "bench_bin" / "simulation"
 TARGET = "cpu:x86-64-v3:threads=8:cache=warm:features=avx+avx2+bmi2+f16c+fma+sse4.2"
 SEED_TRIALS = 200
 WARM_UP_SECONDS = 4
