@@ -1,7 +1,10 @@
 #include "coordinator/queue/job.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
@@ -13,6 +16,7 @@ namespace hone {
 namespace {
 
 constexpr std::chrono::milliseconds kStoreRetryPeriod(250);
+constexpr int kSearchNiceness = 10;
 
 }  // namespace
 
@@ -153,6 +157,9 @@ absl::Status LiveJob::RunTargets() {
 }
 
 void LiveJob::Run() {
+  // On Linux this lowers one thread and those that it starts. However many searches compute, calls
+  // are still answered, and the leader's beat goes on.
+  if (!env_.host) std::ignore = nice(kSearchNiceness);
   absl::Status status = RunTargets();
   v1::Job job = Snapshot();
   const auto end = [&] {
