@@ -62,7 +62,7 @@ absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const LoadedWork
   HONE_ASSIGN_OR_RETURN(Downloaded library, connection.BuildLibrary(request));
   // A record's kernel had to be built again, as after an import. Only then is a runner needed.
   if (connection.is_private() && std::ranges::any_of(library.origins, IsUncheckedRecord)) {
-    HONE_RETURN_IF_ERROR(connection.AddPrivateWorker(WorkerProgram::kRunner));
+    HONE_RETURN_IF_ERROR(connection.AddPrivateWorker(WorkerProgram::kRunnerIfAny));
     HONE_RETURN_IF_ERROR(connection.AwaitPrivateWorkers());
     HONE_ASSIGN_OR_RETURN(library, connection.BuildLibrary(request));
   }
@@ -193,6 +193,7 @@ absl::Status RunCommand(const Options& options) {
   HONE_ASSIGN_OR_RETURN(const LibraryCall call,
                         LibraryCall::Prepare(AsUsersNameIt(loaded), options.inputs, options.outputs,
                                              WeightsOf(loaded)));
+  HONE_RETURN_IF_ERROR(LocalGpuFor(options).status());
   HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, loaded, name));
   HONE_ASSIGN_OR_RETURN(const std::string_view shared_object,
                         FileOf(library, "lib" + name + ".so"));

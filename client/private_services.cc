@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <cerrno>
@@ -20,6 +21,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/cuda/local_gpu.h"
 #include "common/host/child_process.h"
 
 namespace hone {
@@ -32,7 +34,26 @@ constexpr int kBadInputExit = 2;
 // For the coordinator to close its database, which leaves that as one file.
 constexpr absl::Duration kStopGrace = absl::Seconds(5);
 
+bool NamesDevice(const Options& options, Device device) {
+  std::vector<std::string> targets = options.targets;
+  if (targets.empty()) targets.emplace_back("cpu");
+  for (const std::string& placement : options.placements) {
+    for (const char* start : {"=cpu", "=cuda"}) {
+      if (absl::StrContains(placement, start)) targets.emplace_back(start + 1);
+    }
+  }
+  return std::ranges::any_of(targets, [&](const std::string& target) {
+    return target.starts_with("cuda") == (device == Device::kCuda);
+  });
+}
+
 }  // namespace
+
+absl::StatusOr<std::optional<Target>> LocalGpuFor(const Options& options) {
+  if (!NamesDevice(options, Device::kCuda)) return std::nullopt;
+  HONE_ASSIGN_OR_RETURN(const LocalGpu gpu, FindLocalGpu(0));
+  return gpu.target;
+}
 
 // One program, and a thread that reads what it writes.
 class PrivateServices::Service {
@@ -93,19 +114,25 @@ class PrivateServices::Service {
   std::jthread reader_;
 };
 
-PrivateServices::PrivateServices(bool verbose, FailureHandler on_failure)
-    : verbose_(verbose), on_failure_(std::move(on_failure)) {}
+PrivateServices::PrivateServices(const Options& options, FailureHandler on_failure)
+    : verbose_(options.verbose),
+      wants_cpu_(NamesDevice(options, Device::kCpu)),
+      gpu_(LocalGpuFor(options)),
+      on_failure_(std::move(on_failure)) {}
 
 absl::StatusOr<std::unique_ptr<PrivateServices>> PrivateServices::Start(const Options& options,
                                                                         FailureHandler on_failure) {
-  std::unique_ptr<PrivateServices> services(
-      new PrivateServices(options.verbose, std::move(on_failure)));
+  std::unique_ptr<PrivateServices> services(new PrivateServices(options, std::move(on_failure)));
   HONE_RETURN_IF_ERROR(services->MakeFolder());
   if (!options.verbose) setenv("SPDLOG_LEVEL", "warning", /*replace=*/1);
   // Not a flag, since other users can read those and a URL may hold a password.
   if (!options.db.empty()) setenv("HONE_DB", options.db.c_str(), /*replace=*/1);
-  HONE_RETURN_IF_ERROR(
-      services->Launch({"hone-coordinator", "--private", "--listen", services->Address()}));
+  std::vector<std::string> arguments = {"hone-coordinator", "--private", "--listen",
+                                        services->Address()};
+  if (const std::optional<Target> gpu = services->gpu_.value_or(std::nullopt)) {
+    arguments.insert(arguments.end(), {"--private-gpu", TargetText(*gpu)});
+  }
+  HONE_RETURN_IF_ERROR(services->Launch(std::move(arguments)));
   HONE_RETURN_IF_ERROR(services->services_.front()->AwaitListening());
   return services;
 }
@@ -122,8 +149,13 @@ std::string PrivateServices::Address() const {
 }
 
 absl::Status PrivateServices::Add(WorkerProgram worker) {
-  return Launch(
-      {worker == WorkerProgram::kBuilder ? "hone-builder" : "hone-runner", "--server", Address()});
+  if (worker == WorkerProgram::kBuilder) return Launch({"hone-builder", "--server", Address()});
+  if (worker == WorkerProgram::kRunner) HONE_RETURN_IF_ERROR(gpu_.status());
+  const auto launch = [&](const char* device) {
+    return Launch({"hone-runner", "--server", Address(), "--device", device});
+  };
+  if (wants_cpu_) HONE_RETURN_IF_ERROR(launch("cpu"));
+  return gpu_.value_or(std::nullopt) ? launch("cuda:0") : absl::OkStatus();
 }
 
 absl::Status PrivateServices::MakeFolder() {

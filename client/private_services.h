@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,10 +11,19 @@
 #include "client/options.h"
 #include "client/sweeper.h"
 #include "common/host/descriptor.h"
+#include "common/target/target.h"
 
 namespace hone {
 
-enum class WorkerProgram : uint8_t { kBuilder, kRunner };
+enum class WorkerProgram : uint8_t {
+  kBuilder,
+  kRunner,       // One for each kind of device that the command's targets name.
+  kRunnerIfAny,  // Likewise, but it is no error that this machine has no GPU.
+};
+
+// This machine's first GPU, if the command's targets name a GPU. InvalidArgument, saying what to
+// install or change, if it has none to use.
+absl::StatusOr<std::optional<Target>> LocalGpuFor(const Options& options);
 
 // A coordinator and workers for one command: the programs beside this one, in a process group of
 // their own, on a Unix socket that only this user can reach. They end, and the socket's folder
@@ -36,11 +46,13 @@ class PrivateServices {
 
  private:
   class Service;
-  PrivateServices(bool verbose, FailureHandler on_failure);
+  PrivateServices(const Options& options, FailureHandler on_failure);
   absl::Status MakeFolder();
   absl::Status Launch(std::vector<std::string> arguments);
 
   bool verbose_;
+  bool wants_cpu_;
+  absl::StatusOr<std::optional<Target>> gpu_;
   FailureHandler on_failure_;
   std::unique_ptr<Sweeper> sweeper_;
   Descriptor folder_;

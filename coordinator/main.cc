@@ -26,6 +26,7 @@ struct Flags {
   int calibration_seconds = 300;
   bool insecure = false;
   bool is_private = false;
+  std::optional<std::string> private_gpu;
 };
 
 absl::StatusOr<std::string> DefaultDatabase() {
@@ -59,6 +60,9 @@ absl::Status Serve(const Flags& flags) {
     HONE_ASSIGN_OR_RETURN(options.database, DefaultDatabase());
   }
   if (flags.is_private) options.host = HostTarget();
+  if (flags.private_gpu) {
+    HONE_ASSIGN_OR_RETURN(options.host_gpu, ParseTarget(*flags.private_gpu));
+  }
   HONE_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(options)));
   HONE_ASSIGN_OR_RETURN(const auto server, Server::Start(flags.listen, access, *coordinator));
   std::printf("listening on %s\n", server->address().c_str());
@@ -89,6 +93,8 @@ int Main(int argc, char** argv) {
       ->check(CLI::Range(0, 86400))
       ->capture_default_str();
   app.add_flag("--private", flags.is_private, "Serve one hone command, and run only its jobs");
+  app.add_option("--private-gpu", flags.private_gpu, "The target of that command's GPU")
+      ->needs("--private");
 
   std::string folder;
   std::vector<std::string> hosts;

@@ -64,10 +64,12 @@ absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::Submit
       ResolveTarget(text, OptionsFor(request.workload(), text, request.target_options()),
                     env.Machines(request.runner())));
   if (target) text = TargetText(*target);
-  if (env.host && !(target && CanTime(*env.host, *target))) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "cannot time kernels for ", text, " on this machine, which is ", TargetText(*env.host),
-        "; use --server with a cluster that has such a runner"));
+  const std::optional<Target>& own =
+      text.starts_with("cuda") && env.host_gpu ? env.host_gpu : env.host;
+  if (own && !(target && CanTime(*own, *target))) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot time kernels for ", text, " on this machine, which is ",
+                     TargetText(*own), "; use --server with a cluster that has such a runner"));
   }
   // A detached job has nobody to tell of a wrong choice later.
   if (target && (choice.has_text() || !choice.knobs().empty())) {

@@ -38,10 +38,12 @@ struct Environment {
   Clock clock;
   // A private coordinator's machine, which all of its workers share. A cluster has none.
   std::optional<Target> host;
+  std::optional<Target> host_gpu;  // That machine's, if the command may use it.
 
   // The machines that "cpu" and "cuda" may mean. `runner` is as for Dispatcher::RunnerTargets.
   std::vector<Target> Machines(const std::string& runner = "") const {
-    return host ? std::vector{*host} : dispatcher.RunnerTargets(runner);
+    if (!host) return dispatcher.RunnerTargets(runner);
+    return host_gpu ? std::vector{*host, *host_gpu} : std::vector{*host};
   }
 };
 

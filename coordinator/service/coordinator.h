@@ -19,6 +19,7 @@ struct CoordinatorOptions {
   // Makes it private: it serves one command on this machine, joins no election, and runs only the
   // jobs that were submitted to it.
   std::optional<Target> host;
+  std::optional<Target> host_gpu;
   // How often each runner of a cluster is calibrated. With zero, none ever is.
   absl::Duration calibration_period;
   StoreObserver* observer = nullptr;
@@ -35,7 +36,8 @@ struct Tenure {
             .claims = claims,
             .planner = options.planner,
             .clock = options.clock,
-            .host = options.host},
+            .host = options.host,
+            .host_gpu = options.host_gpu},
         jobs(env, std::move(holder)),
         calibrator(env, options.calibration_period) {}
 

@@ -9,7 +9,7 @@ from harness import BIN
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["--device", "cuda:1"], "not supported yet"),
+        (["--device", "cuda:first"], "use cpu, cuda or cuda:N"),
         (["--device", "tpu"], "unknown device 'tpu'"),
         (["--cores", "3-1"], "not a list of cores"),
         (["--cores", "8191"], "may use only"),
