@@ -102,11 +102,16 @@ class Hone:
 class Cluster:
     """A coordinator on loopback, and the workers that a test adds, as separate processes."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, *flags):
         self.folder = Path(folder)
         self.processes = []
         coordinator = self._start(
-            "hone-coordinator", "--listen", "127.0.0.1:0", "--db", self.folder / "cluster.db"
+            "hone-coordinator",
+            "--listen",
+            "127.0.0.1:0",
+            "--db",
+            self.folder / "cluster.db",
+            *flags,
         )
         self.address = coordinator.stdout.readline().split()[-1]
         self.hone = Hone(self.folder, server=self.address)

@@ -4,3 +4,5 @@ hone_library(hone_cuda_emulation HOT SOURCES cuda_block.cc cuda_emulation.cc cud
              DEPS hone_base absl::cleanup absl::str_format ${CMAKE_DL_LIBS})
 target_compile_definitions(hone_cuda_emulation PRIVATE HONE_HOST_CXX="${CMAKE_CXX_COMPILER}"
                            HONE_STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/cuda_stand_ins.inc")
+
+hone_add_subdirectories()

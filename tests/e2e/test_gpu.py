@@ -1,0 +1,154 @@
+"""GPU runners and CUDA libraries, on the test driver."""
+
+import ctypes
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from harness import BIN, TIMEOUT_SECONDS, Cluster, wait_until
+from small_models import Graph
+from test_models import MODEL, assert_agree, build, call_library
+
+TINY = ("matmul", "M=12", "N=20", "K=8")
+
+
+@pytest.fixture(autouse=True)
+def emulated_gpu(monkeypatch, tmp_path, tmp_path_factory):
+    """Gives the test driver, with one GPU, to every program that a test starts."""
+    cache = tmp_path_factory.getbasetemp() / "emulation"
+    cache.mkdir(exist_ok=True)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BIN.parent / "test_driver"))
+    monkeypatch.setenv("HONE_EMULATION_CACHE", str(cache))
+    monkeypatch.setenv("HONE_TEST_FAULTS", str(tmp_path))
+    monkeypatch.setenv("HONE_LOCK_DIR", str(tmp_path))
+
+
+@pytest.fixture
+def empty_cluster(tmp_path_factory):
+    """Without calibration, whose kernel takes seconds on an emulated GPU."""
+    cluster = Cluster(tmp_path_factory.mktemp("cluster"), "--calibration-seconds", 0)
+    yield cluster
+    cluster.stop()
+
+
+def test_a_job_on_two_unlike_gpus_outlives_a_sticky_error_and_a_hang(
+    empty_cluster, monkeypatch, tmp_path
+):
+    hone = empty_cluster.hone
+    monkeypatch.setenv("HONE_TEST_GPUS", "61 80 90")
+    empty_cluster.add_builder()
+    runner = empty_cluster.add_runner("--device", "cuda", "--name", "box")
+
+    def gpus():
+        return {w["info"]["name"]: w for w in hone.json("runners") if w["info"]["target"]}
+
+    wait_until(lambda: len(gpus()) == 2, "both GPUs have joined")
+    older, newer = (gpus()[name]["info"] for name in ("box-cuda1", "box-cuda2"))
+    assert (older["cuda_version"], older["driver"]) == (13000, "NVIDIA 0.0-test, CUDA 13.0")
+    assert "cuda:0 (Test GPU 61" in (empty_cluster.folder / "hone-runner.log").read_text()
+    assert "ambiguous" in hone.refusal("tune", *TINY, "--target", "cuda")
+
+    (tmp_path / "1").write_text("baseline default fault")
+    (tmp_path / "2").write_text("baseline default hang")
+    targets = ("--target", "cuda:sm_80", "--target", "cuda:sm_90")
+    job = hone.json("tune", *TINY, *targets, "--trials", 4, "--seed", 1)[-1]
+    assert (job["state"], job["trials_done"]) == ("JOB_STATE_DONE", 8)
+    for info, failure in ((older, "OUTCOME_OUT_OF_BOUNDS"), (newer, "OUTCOME_TIMEOUT")):
+        records = [r for r in hone.json("records") if r["runner"] == info["name"]]
+        assert sorted(r["outcome"] for r in records) == ["OUTCOME_OK"] * 3 + [failure]
+        assert {r["target"] for r in records} == {info["target"]}
+        assert info["target"].endswith(":emulated=1")
+
+    runner.terminate()
+    assert runner.wait(TIMEOUT_SECONDS) == 0
+
+
+def test_a_tuned_kernel_runs_and_its_record_serves_no_real_gpu(hone):
+    hone("tune", *TINY, "--target", "cuda", "--trials", 2, "--seed", 1)
+    rng = np.random.default_rng(1)
+    x, y = (rng.standard_normal(shape, np.float32) for shape in ((1, 12, 8), (1, 8, 20)))
+    np.save(hone.folder / "x.npy", x)
+    np.save(hone.folder / "y.npy", y)
+    files = ("--input", "X=x.npy", "--input", "Y=y.npy", "--output", "Z=z.npy")
+    hone("run", *TINY, "--target", "cuda", "--strict", *files)
+    np.testing.assert_allclose(np.load(hone.folder / "z.npy"), x @ y, atol=1e-5)
+
+    real = hone.json("best", *TINY, "--target", "cuda")[0]["target"].removesuffix(":emulated=1")
+    hone("best", *TINY, "--target", real, status=3)
+    hone("best", *TINY, "--target", real, "--nearest", status=3)
+    assert "cannot time" in hone.refusal("tune", *TINY, "--target", real)
+
+
+def test_a_model_runs_on_the_gpu_and_on_both_devices(hone):
+    g = Graph()
+    x = g.node("Relu", "fc1/relu", g.dense("fc1", g.input("x", g.floats(3, 8)), 8, 12))
+    y = g.dense("fc3", g.dense("fc2", x, 12, 12), 12, 5)
+    g.save(hone, y, x)
+
+    place = ("--place", "fc2/*=cuda")
+    hone("tune", MODEL, *place, "--trials", 3)
+    origins = build(hone, *place, "--strict").values()
+    assert [origin["target"].split(":")[0] for origin in origins] == ["cpu", "cuda", "cpu"]
+    ctypes.CDLL(BIN.parent / "test_driver/libcuda.so.1")  # For the library to find in this process.
+    assert_agree(call_library(hone.folder / "out", g), g.expected())
+
+    np.save(hone.folder / "x.npy", g.inputs["x"])
+    files = ("--input", "x=x.npy", "--output", f"{y}=y.npy")
+    assert "fc2" in hone("run", MODEL, "--target", "cuda", "--time-layers", *files).stdout
+    assert_agree([np.load(hone.folder / "y.npy")], g.expected()[:1])
+    assert hone.json("measure", MODEL, "--target", "cuda")[0]["outcome"] == "OUTCOME_OK"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "advice"),
+    [
+        ("LD_LIBRARY_PATH", ".", "no NVIDIA driver here"),
+        ("HONE_TEST_GPUS", "", "finds no GPU; see that nvidia-smi"),
+        ("HONE_TEST_GPUS", "70", "sm_75 or later"),
+        ("HONE_TEST_CUDA_VERSION", "11080", "supports CUDA 11.8, and 12.0 is needed; install"),
+    ],
+)
+def test_a_machine_without_a_usable_gpu_says_what_it_lacks(hone, variable, value, advice):
+    hone.write("libcuda.so.1", "")
+    hone.env[variable] = value
+    assert advice in hone.refusal("tune", *TINY, "--target", "cuda")
+    assert advice in hone.refusal("measure", *TINY, "--target", "cuda:sm_90")
+    runner = subprocess.run(
+        [BIN / "hone-runner", "--device", "cuda"],
+        env=hone.env,
+        cwd=hone.folder,
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert (runner.returncode, advice in runner.stderr) == (2, True)
+
+
+def test_a_broken_driver_does_not_stop_the_cpu(hone):
+    hone.env["HONE_TEST_CUDA_VERSION"] = "0"
+    assert hone.json("measure", *TINY)[0]["outcome"] == "OUTCOME_OK"
+
+
+def test_a_workload_too_large_for_the_gpu_is_refused(hone):
+    hone.env["HONE_TEST_GPU_MIB"] = "8"
+    assert "use smaller sizes" in hone.refusal("measure", "matmul", "--target", "cuda")
+
+
+def test_the_gpu_check_passes_what_can_run_here(tmp_path):
+    (tmp_path / "scale.hone").write_text(
+        "input X: f16[50]\nconst W: f32[50]\noutput Y[i:50] = f32(X[i]) * W[i]"
+    )
+    (tmp_path / "rows.txt").write_text("# One row.\r\nscale scale.hone\r\n")
+    check = BIN.parent / "lib/hone/gpu_check/check.py"
+    steps = ("--only", "faults", "workloads", "timing")
+    result = subprocess.run(
+        [sys.executable, check, *steps, "--rows", tmp_path / "rows.txt", "--trials", "1"],
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    assert "faults planted: 15 caught" in result.stdout
+    assert "measured directly" in result.stdout
+    assert result.stdout.endswith("2 passed, 1 skipped\n")

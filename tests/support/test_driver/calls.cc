@@ -1,0 +1,575 @@
+// The functions of libcuda.so.1 that hone calls, each as strict as NVIDIA's documentation of it.
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "common/base/arithmetic.h"
+#include "tests/support/test_driver/machine.h"
+#include "tests/support/test_driver/state.h"
+
+namespace hone::cu {
+namespace {
+
+using test_driver::Capabilities;
+using test_driver::Command;
+using test_driver::Setting;
+using Kind = Command::Kind;
+
+constexpr Result kOk = Result::kSuccess;
+constexpr Result kInvalid = Result::kInvalidValue;
+constexpr int kWritable = PROT_READ | PROT_WRITE;
+constexpr int64_t kHostPage = 4096;
+constexpr int64_t kGranularity = 16 << 10;  // 2 MiB on real GPUs, which would slow the tests.
+constexpr int kRubbish = 0xcd;
+
+struct Primary {
+  Context context = nullptr;
+  int holders = 0;
+};
+
+std::mutex mutex;
+bool initialized = false;
+auto& contexts = *new Handles<ContextState>;
+std::map<int, Primary> primaries;
+thread_local std::vector<Context> context_stack;
+
+Result Initialized(const auto& call) {
+  const std::scoped_lock lock(mutex);
+  return initialized ? call() : kNotInitialized;
+}
+
+// Handles differ from ordinals, so that one is not taken for the other.
+constexpr int kFirstHandle = 40;
+
+Result OnDevice(int device, const auto& call) {
+  return Initialized([&] {
+    const int ordinal = device - kFirstHandle;
+    return ordinal >= 0 && ordinal < Capabilities().size() ? call(ordinal) : kInvalidDevice;
+  });
+}
+
+Result InContext(const auto& call) {
+  return Initialized([&] {
+    if (context_stack.empty() || !contexts.Has(context_stack.back())) return kInvalidContext;
+    ContextState& context = *context_stack.back();
+    return context.sticky != kOk ? context.sticky : call(context);
+  });
+}
+
+Result NotCapturing(const auto& call) {
+  return InContext([&](ContextState& context) {
+    const Result result = context.OutsideCapture();
+    return result != kOk ? result : call(context);
+  });
+}
+
+template <typename T>
+Result Give(T* place, std::type_identity_t<T> value) {
+  if (place == nullptr) return kInvalid;
+  *place = value;
+  return kOk;
+}
+
+Result GiveText(char* place, int size, const std::string& text) {
+  return std::snprintf(place, size, "%s", text.c_str()) < size ? kOk : kInvalid;
+}
+
+char* Reserve(ContextState& context, size_t bytes) {
+  return reinterpret_cast<char*>(context.Ask({.kind = Kind::kReserve, .bytes = bytes}));
+}
+
+void MakeWritable(ContextState& context, char* address, size_t bytes) {
+  context.Ask({Kind::kProtect, address, bytes, kWritable});
+  context.Ask({Kind::kFill, address, bytes, kRubbish});
+}
+
+bool IsOwn(const ContextState& context, const Location& location) {
+  return location.type == 1 && location.device == kFirstHandle + context.device;
+}
+
+bool IsPlain(const ContextState& context, const AllocationProperties& properties) {
+  return properties.type == 1 && properties.handle_types == 0 &&
+         IsOwn(context, properties.location) && properties.windows_only == nullptr &&
+         properties.flags == 0;
+}
+
+// The number of a function's parameters, all of them pointers.
+std::optional<int64_t> CountParameters(const std::string& source, const std::string& name) {
+  const size_t start = source.find(name + "(");
+  if (start == std::string::npos) return std::nullopt;
+  return std::ranges::count(source.substr(start, source.find(')', start) - start), '*');
+}
+
+Result Execute(ContextState& context, const std::weak_ptr<FunctionState>& watched,
+               const std::string& launch) {
+  const std::shared_ptr<FunctionState> function = watched.lock();
+  if (function == nullptr) return Result::kInvalidPc;  // Its module was unloaded.
+  if (function->planted == "fault") return Result::kIllegalAddress;
+  while (function->planted == "hang") pause();
+  return static_cast<Result>(context.Ask({Kind::kLaunch}, launch + function->name));
+}
+
+}  // namespace
+
+// NOLINTBEGIN(readability-identifier-naming)
+#pragma GCC visibility push(default)
+extern "C" {
+
+// Any difference from the definitions below is then an error.
+#define HONE_DECLARE(name, suffix, ...) \
+  [[gnu::visibility("default")]] Result cu##name##suffix(__VA_ARGS__);
+HONE_CUDA_FUNCTIONS(HONE_DECLARE)
+
+// Marks this driver as emulated. Gives the number of contexts and of all that is allocated in them.
+size_t HoneTestDriver() {
+  const std::scoped_lock lock(mutex);
+  size_t count = 0;
+  for (const auto& [context, owner] : contexts.all()) count += 1 + context->LiveObjects();
+  return count;
+}
+
+Result cuInit(unsigned flags) {
+  const std::scoped_lock lock(mutex);
+  if (flags != 0) return kInvalid;
+  initialized = !Capabilities().empty();
+  return initialized ? kOk : Result::kNoDevice;
+}
+
+Result cuDriverGetVersion(int* version) {
+  return Give(version, Setting("HONE_TEST_CUDA_VERSION", 13000));
+}
+
+Result cuGetErrorName(Result result, const char** name) {
+  static auto& names = *new std::map<Result, std::string>;
+  const std::scoped_lock lock(mutex);
+  const std::string text = "CUDA_ERROR_" + std::to_string(static_cast<int>(result));
+  return Give(name, names.emplace(result, text).first->second.c_str());
+}
+
+Result cuGetErrorString(Result /*result*/, const char** text) {
+  return Give(text, "the test driver refuses");
+}
+
+Result cuDeviceGetCount(int* count) {
+  return Initialized([&] { return Give(count, static_cast<int>(Capabilities().size())); });
+}
+
+Result cuDeviceGet(int* device, int ordinal) {
+  return OnDevice(kFirstHandle + ordinal,
+                  [&](int) { return Give(device, kFirstHandle + ordinal); });
+}
+
+Result cuDeviceGetName(char* name, int size, int device) {
+  return OnDevice(device, [&](int ordinal) {
+    return GiveText(name, size, "Test GPU " + std::to_string(Capabilities()[ordinal]));
+  });
+}
+
+Result cuDeviceGetPCIBusId(char* id, int size, int device) {
+  return OnDevice(device,
+                  [&](int ordinal) { return GiveText(id, size, test_driver::BusId(ordinal)); });
+}
+
+Result cuDeviceGetAttribute(int* value, Attribute attribute, int device) {
+  return OnDevice(device, [&](int ordinal) {
+    const int capability = Capabilities()[ordinal];
+    const std::map<Attribute, int> values = {
+        {Attribute::kClockKilohertz, 1'800'000},
+        {Attribute::kMultiprocessors, capability / 10},
+        {Attribute::kComputeMode, Setting("HONE_TEST_COMPUTE_MODE", 0)},
+        {Attribute::kMemoryClockKilohertz, 1'000'000},
+        {Attribute::kMemoryBusBits, 256},
+        {Attribute::kL2Bytes, 1 << 20},
+        {Attribute::kCapabilityMajor, capability / 10},
+        {Attribute::kCapabilityMinor, capability % 10},
+        {Attribute::kVirtualMemory, 1}};
+    return values.contains(attribute) ? Give(value, values.at(attribute)) : kInvalid;
+  });
+}
+
+Result cuDevicePrimaryCtxRetain(Context* context, int device) {
+  return OnDevice(device, [&](int ordinal) {
+    Primary& primary = primaries[ordinal];
+    if (primary.holders++ == 0) primary.context = contexts.Add(ContextState(ordinal));
+    return Give(context, primary.context);
+  });
+}
+
+Result cuDevicePrimaryCtxRelease_v2(int device) {
+  return OnDevice(device, [&](int ordinal) {
+    Primary& primary = primaries[ordinal];
+    if (primary.holders == 0) return kInvalidContext;
+    return --primary.holders == 0 ? contexts.Remove(primary.context) : kOk;
+  });
+}
+
+Result cuCtxGetCurrent(Context* context) {
+  return Initialized(
+      [&] { return Give(context, context_stack.empty() ? nullptr : context_stack.back()); });
+}
+
+Result cuCtxPushCurrent_v2(Context context) {
+  return Initialized([&] {
+    if (!contexts.Has(context)) return kInvalidContext;
+    context_stack.push_back(context);
+    return kOk;
+  });
+}
+
+Result cuCtxPopCurrent_v2(Context* context) {
+  return Initialized([&] {
+    if (context_stack.empty()) return kInvalidContext;
+    Give(context, context_stack.back());
+    context_stack.pop_back();
+    return kOk;
+  });
+}
+
+Result cuCtxGetDevice(int* device) {
+  return InContext(
+      [&](ContextState& context) { return Give(device, kFirstHandle + context.device); });
+}
+
+Result cuCtxSynchronize() {
+  return InContext([](ContextState& context) { return context.FinishAll(); });
+}
+
+Result cuModuleLoadData(Module* module, const void* image) {
+  return NotCapturing([&](ContextState& context) {
+    const std::string source = static_cast<const char*>(image);
+    if (source.starts_with("\177ELF")) return kNoBinaryForGpu;
+    const int64_t number = context.Ask({Kind::kCompile}, source);
+    if (number < 0) return kInvalidImage;
+    return Give(module,
+                context.modules.Add({number, source, PlantedFault(context.device, source)}));
+  });
+}
+
+Result cuModuleUnload(Module module) {
+  return NotCapturing([&](ContextState& context) {
+    if (!context.modules.Has(module)) return kInvalidHandle;
+    for (const auto& [name, function] : module->functions) context.functions.Remove(function);
+    return context.modules.Remove(module);
+  });
+}
+
+Result cuModuleGetFunction(Function* function, Module module, const char* name) {
+  return NotCapturing([&](ContextState& context) {
+    if (!context.modules.Has(module)) return kInvalidHandle;
+    const std::optional<int64_t> parameters = CountParameters(module->source, name);
+    if (!parameters) return kNotFound;
+    Function& known = module->functions[name];
+    if (known == nullptr) {
+      known = context.functions.Add({name, module->number, *parameters, module->planted});
+    }
+    return Give(function, known);
+  });
+}
+
+Result cuFuncSetAttribute(Function function, int attribute, int value) {
+  return InContext([&](ContextState& context) {
+    if (!context.functions.Has(function)) return kInvalidHandle;
+    const std::map<int, int> larger = {{75, 64}, {80, 163}, {87, 163}, {90, 227}, {100, 227}};
+    const auto found = larger.find(Capabilities()[context.device]);
+    const int most = (found != larger.end() ? found->second : 99) << 10;
+    if (attribute != kMostDynamicSharedBytes || value < 0 || value > most) return kInvalid;
+    function->most_shared_bytes = value;
+    return kOk;
+  });
+}
+
+Result cuLaunchKernel(Function function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                      unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
+                      Stream stream, void** parameters, void** extra) {
+  return InContext([&](ContextState& context) {
+    if (!context.functions.Has(function)) return kInvalidHandle;
+    const uint64_t threads = uint64_t{block_x} * block_y * block_z;
+    if (std::min({grid_x, grid_y, grid_z}) == 0 || grid_x > INT32_MAX ||
+        std::max(grid_y, grid_z) > 65535 || threads == 0 || threads > 1024 || block_z > 64 ||
+        shared_bytes > function->most_shared_bytes || extra != nullptr) {
+      return kInvalid;
+    }
+    const test_driver::LaunchShape shape = {{grid_x, grid_y, grid_z},
+                                            {block_x, block_y, block_z},
+                                            shared_bytes,
+                                            function->module,
+                                            function->parameters};
+    std::string launch(reinterpret_cast<const char*>(&shape), sizeof(shape));
+    for (int64_t i = 0; i < function->parameters; ++i) {
+      launch.append(static_cast<const char*>(parameters[i]), sizeof(void*));
+    }
+    return context.Queue(stream, [&context, watched = context.functions.Watch(function), launch] {
+      return Execute(context, watched, launch);
+    });
+  });
+}
+
+Result cuMemGetInfo_v2(size_t* free, size_t* total) {
+  return InContext([&](ContextState& context) {
+    Give(total, test_driver::MemoryBytes());
+    return Give(free, test_driver::MemoryBytes() - context.UsedBytes());
+  });
+}
+
+// It is aligned to 256 bytes, and ends as near as that allows to an inaccessible page.
+Result cuMemAlloc_v2(char** pointer, size_t bytes) {
+  return NotCapturing([&](ContextState& context) {
+    if (bytes == 0) return kInvalid;
+    if (!context.HasRoom(bytes)) return Result::kOutOfMemory;
+    const size_t pages = RoundUp(bytes, kHostPage);
+    char* reservation = Reserve(context, pages + (2 * kHostPage));
+    MakeWritable(context, reservation + kHostPage, pages);
+    char* start = reservation + kHostPage + pages - RoundUp(bytes, 256);
+    context.blocks[start] = {bytes, kWritable, reservation};
+    return Give(pointer, start);
+  });
+}
+
+Result cuMemFree_v2(char* pointer) {
+  return NotCapturing([&](ContextState& context) {
+    const auto block = context.blocks.extract(pointer);
+    if (block.empty() || block.mapped().reservation == nullptr) return kInvalid;
+    const size_t bytes = RoundUp(block.mapped().bytes, kHostPage) + (2 * kHostPage);
+    context.Ask({Kind::kProtect, block.mapped().reservation, bytes, PROT_NONE});
+    return kOk;
+  });
+}
+
+Result cuMemGetAllocationGranularity(size_t* bytes, const AllocationProperties* properties,
+                                     int option) {
+  return InContext([&](ContextState& context) {
+    return IsPlain(context, *properties) && option == 0 ? Give(bytes, kGranularity) : kInvalid;
+  });
+}
+
+Result cuMemAddressReserve(char** pointer, size_t bytes, size_t alignment, char* hint,
+                           uint64_t flags) {
+  return NotCapturing([&](ContextState& context) {
+    if (bytes % kHostPage != 0 || alignment != kGranularity || hint != nullptr || flags != 0) {
+      return kInvalid;
+    }
+    char* start = Reserve(context, bytes + alignment);
+    start += -reinterpret_cast<uintptr_t>(start) % alignment;
+    context.reservations[start] = bytes;
+    return Give(pointer, start);
+  });
+}
+
+Result cuMemAddressFree(char* pointer, size_t bytes) {
+  return NotCapturing([&](ContextState& context) {
+    const auto reservation = context.reservations.extract(pointer);
+    const bool in_use =
+        context.blocks.lower_bound(pointer) != context.blocks.lower_bound(pointer + bytes);
+    if (reservation.empty() || reservation.mapped() != bytes || in_use) return kInvalid;
+    context.Ask({Kind::kRelease, pointer, bytes});
+    return kOk;
+  });
+}
+
+Result cuMemCreate(uint64_t* handle, size_t bytes, const AllocationProperties* properties,
+                   uint64_t flags) {
+  static uint64_t handles = 0;
+  return NotCapturing([&](ContextState& context) {
+    if (bytes == 0 || bytes % kGranularity != 0 || !IsPlain(context, *properties) || flags != 0) {
+      return kInvalid;
+    }
+    if (!context.HasRoom(bytes)) return Result::kOutOfMemory;
+    context.unmapped[++handles] = bytes;
+    return Give(handle, handles);
+  });
+}
+
+Result cuMemRelease(uint64_t handle) {
+  return InContext(
+      [&](ContextState& context) { return context.unmapped.erase(handle) > 0 ? kOk : kInvalid; });
+}
+
+Result cuMemMap(char* pointer, size_t bytes, size_t offset, uint64_t handle, uint64_t flags) {
+  return NotCapturing([&](ContextState& context) {
+    const bool reserved = std::ranges::any_of(context.reservations, [&](const auto& range) {
+      return range.first <= pointer && pointer + bytes <= range.first + range.second;
+    });
+    if (!reserved || reinterpret_cast<uintptr_t>(pointer) % kGranularity != 0 || offset != 0 ||
+        flags != 0 || !context.unmapped.contains(handle) || context.unmapped[handle] != bytes ||
+        !context.blocks.try_emplace(pointer, bytes, PROT_NONE).second) {
+      return kInvalid;
+    }
+    MakeWritable(context, pointer, bytes);
+    context.Ask({Kind::kProtect, pointer, bytes, PROT_NONE});
+    return kOk;
+  });
+}
+
+Result cuMemSetAccess(char* pointer, size_t bytes, const AccessDescription* access, size_t count) {
+  return NotCapturing([&](ContextState& context) {
+    const auto block = context.blocks.find(pointer);
+    if (block == context.blocks.end() || block->second.reservation != nullptr ||
+        block->second.bytes != bytes || count != 1 || !IsOwn(context, access->location)) {
+      return kInvalid;
+    }
+    block->second.protection = access->access == Access::kRead ? PROT_READ : kWritable;
+    context.Ask({Kind::kProtect, pointer, bytes, block->second.protection});
+    return kOk;
+  });
+}
+
+Result cuMemUnmap(char* pointer, size_t bytes) {
+  return NotCapturing([&](ContextState& context) {
+    const auto block = context.blocks.extract(pointer);
+    if (block.empty() || block.mapped().bytes != bytes) return kInvalid;
+    context.Ask({Kind::kProtect, pointer, bytes, PROT_NONE});
+    return kOk;
+  });
+}
+
+Result cuMemcpyHtoDAsync_v2(char* to, const void* from, size_t bytes, Stream stream) {
+  return InContext([&](ContextState& context) {
+    if (!context.Allows(to, bytes, kWritable)) return kInvalid;
+    return context.Queue(stream, [=, &context] {
+      context.Ask({Kind::kWrite, to}, {static_cast<const char*>(from), bytes});
+      return kOk;
+    });
+  });
+}
+
+Result cuMemcpyDtoHAsync_v2(void* to, const char* from, size_t bytes, Stream stream) {
+  return InContext([&](ContextState& context) {
+    if (!context.Allows(from, bytes, PROT_READ)) return kInvalid;
+    return context.Queue(stream, [=, &context] {
+      std::string data;
+      context.Ask({Kind::kRead, const_cast<char*>(from), bytes}, {}, &data);
+      data.copy(static_cast<char*>(to), bytes);
+      return kOk;
+    });
+  });
+}
+
+Result cuMemcpyDtoDAsync_v2(char* to, const char* from, size_t bytes, Stream stream) {
+  return InContext([&](ContextState& context) {
+    if (!context.Allows(to, bytes, kWritable) || !context.Allows(from, bytes, PROT_READ)) {
+      return kInvalid;
+    }
+    return context.Queue(stream, [=, &context] {
+      std::string data;
+      context.Ask({Kind::kRead, const_cast<char*>(from), bytes}, {}, &data);
+      context.Ask({Kind::kWrite, to}, data);
+      return kOk;
+    });
+  });
+}
+
+Result cuMemsetD8Async(char* to, unsigned char value, size_t bytes, Stream stream) {
+  return InContext([&](ContextState& context) {
+    if (!context.Allows(to, bytes, kWritable)) return kInvalid;
+    return context.Queue(stream, [=, &context] {
+      context.Ask({Kind::kFill, to, bytes, value});
+      return kOk;
+    });
+  });
+}
+
+Result cuStreamCreate(Stream* stream, unsigned flags) {
+  return InContext([&](ContextState& context) {
+    return flags > 1 ? kInvalid : Give(stream, context.streams.Add({.blocking = flags == 0}));
+  });
+}
+
+Result cuStreamDestroy_v2(Stream stream) {
+  return InContext([&](ContextState& context) {
+    context.Finish(stream);
+    return context.streams.Remove(stream);
+  });
+}
+
+Result cuStreamSynchronize(Stream stream) {
+  return InContext([&](ContextState& context) { return context.Finish(stream); });
+}
+
+Result cuStreamBeginCapture_v2(Stream stream, int mode) {
+  return InContext([&](ContextState& context) {
+    if (stream == nullptr) return kCaptureUnsupported;
+    if (!context.streams.Has(stream)) return kInvalidHandle;
+    if (mode < 0 || mode > 2) return kInvalid;
+    if (stream->capture) return kIllegalState;
+    stream->capture = GraphState{};
+    return kOk;
+  });
+}
+
+Result cuStreamEndCapture(Stream stream, Graph* graph) {
+  return InContext([&](ContextState& context) {
+    if (!context.streams.Has(stream)) return kInvalidHandle;
+    if (!stream->capture) return kIllegalState;
+    GraphState captured = *std::exchange(stream->capture, std::nullopt);
+    if (std::exchange(stream->capture_spoiled, false)) return kCaptureInvalidated;
+    return Give(graph, context.graphs.Add(std::move(captured)));
+  });
+}
+
+Result cuGraphInstantiateWithFlags(GraphExec* executable, Graph graph, uint64_t flags) {
+  return InContext([&](ContextState& context) {
+    if (!context.graphs.Has(graph) || flags != 0) return kInvalid;
+    return Give(executable, context.executables.Add({*graph}));
+  });
+}
+
+Result cuGraphDestroy(Graph graph) {
+  return InContext([&](ContextState& context) { return context.graphs.Remove(graph); });
+}
+
+Result cuGraphLaunch(GraphExec executable, Stream stream) {
+  return InContext([&](ContextState& context) {
+    if (!context.executables.Has(executable)) return kInvalid;
+    Result result = kOk;
+    for (const Work& work : executable->work) result = context.Queue(stream, work);
+    return result;
+  });
+}
+
+Result cuGraphExecDestroy(GraphExec executable) {
+  return InContext([&](ContextState& context) { return context.executables.Remove(executable); });
+}
+
+Result cuEventCreate(Event* event, unsigned flags) {
+  return InContext([&](ContextState& context) {
+    return flags != 0 ? kInvalid : Give(event, context.events.Add({}));
+  });
+}
+
+Result cuEventRecord(Event event, Stream stream) {
+  return NotCapturing([&](ContextState& context) {
+    if (!context.events.Has(event)) return kInvalidHandle;
+    *event = {.stream = stream, .recorded = true};
+    return context.Queue(stream, [event] {
+      event->reached = std::chrono::steady_clock::now();
+      return kOk;
+    });
+  });
+}
+
+Result cuEventSynchronize(Event event) {
+  return NotCapturing([&](ContextState& context) {
+    if (!context.events.Has(event)) return kInvalidHandle;
+    return event->recorded && !event->reached ? context.Finish(event->stream) : kOk;
+  });
+}
+
+Result cuEventElapsedTime(float* milliseconds, Event start, Event end) {
+  return InContext([&](ContextState& context) {
+    for (const Event event : {start, end}) {
+      if (!context.events.Has(event) || !event->recorded) return kInvalidHandle;
+      if (!event->reached) return kNotReady;
+    }
+    return Give(milliseconds,
+                std::chrono::duration<float, std::milli>(*end->reached - *start->reached).count());
+  });
+}
+
+}  // extern "C"
+#pragma GCC visibility pop
+// NOLINTEND(readability-identifier-naming)
+
+}  // namespace hone::cu

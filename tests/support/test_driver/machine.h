@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+// The machine that the test driver pretends to be, from the environment:
+//
+//   HONE_TEST_GPUS          Compute capabilities, one for each GPU: "80 90". By default "90".
+//   HONE_TEST_GPU_MIB       The memory of each. By default 4096.
+//   HONE_TEST_CUDA_VERSION  What the driver supports. By default 13000.
+//   HONE_TEST_COMPUTE_MODE  3 for GPUs that admit one process at a time.
+//   HONE_TEST_FAULTS        A folder. Each module that a GPU sees for the first time takes the
+//   first
+//                           word of the file there that is named by the GPU's ordinal: "fault" or
+//                           "hang" is what its launches then do, and any other word leaves them be.
+namespace hone::test_driver {
+
+inline int Setting(const char* name, int otherwise) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? std::atoi(value) : otherwise;
+}
+
+inline std::vector<int> Capabilities() {
+  const char* list = std::getenv("HONE_TEST_GPUS");
+  if (list == nullptr) return {90};
+  std::vector<int> capabilities;
+  for (int value = 0, length = 0; std::sscanf(list, "%d%n", &value, &length) == 1; list += length) {
+    capabilities.push_back(value);
+  }
+  return capabilities;
+}
+
+inline size_t MemoryBytes() { return size_t{1024} * 1024 * Setting("HONE_TEST_GPU_MIB", 4096); }
+
+inline std::string BusId(int ordinal) { return "0000:" + std::to_string(10 + ordinal) + ":00.0"; }
+
+// What the stand-in for NVML reports of every GPU. It exports one as HoneTestNvml.
+struct NvmlScript {
+  int readings = 0;        // How many times it has been asked for the clock.
+  int slow_readings = 0;   // In so many more, the GPU is slowed by heat.
+  int idle_readings = 0;   // In so many more, its clock is at a sixth.
+  unsigned processes = 0;  // That have a context.
+};
+
+}  // namespace hone::test_driver
