@@ -7,7 +7,8 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any
+
+import numpy as np
 
 from bench import hone, model_files
 from bench.against_vendors import FMA_FLOPS
@@ -56,24 +57,22 @@ def named_rows(words: list[str]) -> list[Row]:
 
 
 def arguments_of(row: Row) -> tuple[Tensor, ...]:
-    import onnx  # The environment for TVM lacks it.
+    """A file need not state its outputs' shapes, so they are those of a first run."""
+    import onnxruntime  # The environment for TVM lacks it.
 
-    graph = onnx.load(row.file, load_external_data=False).graph
+    from bench.onnxruntime_side import numpy_type
+
+    session = onnxruntime.InferenceSession(row.file)
     sizes = dict(setting.split("=", 1) for setting in row.settings)
-    weights = {tensor.name for tensor in graph.initializer}
-
-    def describe(role: str, number: int, value: Any) -> Tensor:
-        kind = value.type.tensor_type
-        if unknown := [d for d in kind.shape.dim if not d.dim_value and d.dim_param not in sizes]:
-            raise BenchError(f"give {unknown[0].dim_param}=SIZE, for the shape of {value.name}")
-        shape = tuple(dim.dim_value or int(sizes[dim.dim_param]) for dim in kind.shape.dim)
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type).name
-        return Tensor(role, f"{role}{number}", dtype, shape, TEXT_INPUTS.get(value.name))
-
-    inputs = [value for value in graph.input if value.name not in weights]
-    return (
-        *(describe("input", *entry) for entry in enumerate(inputs)),
-        *(describe("output", *entry) for entry in enumerate(graph.output)),
+    inputs = {
+        given.name: np.zeros([int(sizes.get(n, n)) for n in given.shape], numpy_type(given.type))
+        for given in session.get_inputs()
+    }
+    arrays = [("input", TEXT_INPUTS.get(name), array) for name, array in inputs.items()]
+    arrays += [("output", None, array) for array in session.run(None, inputs)]
+    return tuple(
+        Tensor(role, f"{role}{number}", array.dtype.name, array.shape, values)
+        for number, (role, values, array) in enumerate(arrays)
     )
 
 
@@ -93,7 +92,8 @@ def largest_error(ours: Side, theirs: Side) -> float:
 
 
 def compare(row: Row, args: argparse.Namespace) -> Result:
-    row = dataclasses.replace(row, tensors=arguments_of(row), flops=flops_of(row))
+    flops = flops_of(row)  # First, so that hone names any dimension that is unbound.
+    row = dataclasses.replace(row, tensors=arguments_of(row), flops=flops)
     with contextlib.ExitStack() as stack:
         library = stack.enter_context(hone.library_for(row, args))
         arena = stack.enter_context(arena_for(row, args.threads))

@@ -13,7 +13,10 @@ import onnxruntime
 
 from bench.sides import peak_bytes
 
-NUMPY_TYPES = {"float": "float32", "double": "float64"}
+
+def numpy_type(text: str) -> str:
+    kind = text.removeprefix("tensor(").removesuffix(")")
+    return {"float": "float32", "double": "float64"}.get(kind, kind)
 
 
 def measure(run: Callable[[], None], seconds: float) -> float:
@@ -46,8 +49,7 @@ def main(words: list[str]) -> None:
     files = [(role, file) for role, file in pairs if role in ("input", "output")]
     arguments = [*session.get_inputs(), *session.get_outputs()]
     for argument, (role, file), shape in zip(arguments, files, shapes, strict=True):
-        kind = argument.type.removeprefix("tensor(").removesuffix(")")
-        arrays.append(np.fromfile(file, NUMPY_TYPES.get(kind, kind)).reshape(shape))
+        arrays.append(np.fromfile(file, numpy_type(argument.type)).reshape(shape))
         bind = binding.bind_ortvalue_input if role == "input" else binding.bind_ortvalue_output
         bind(argument.name, onnxruntime.OrtValue.ortvalue_from_numpy(arrays[-1]))
 

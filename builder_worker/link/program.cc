@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "common/base/arena.h"
@@ -40,6 +41,15 @@ std::vector<TensorUses> FindUses(const Program& program) {
     }
   }
   return all;
+}
+
+// All that a call's prepared constants depend on.
+std::vector<int> KernelAndConstants(const Program& program, int step) {
+  std::vector<int> ids = {program.calls[step].kernel};
+  for (const std::optional<TensorId>& id : program.calls[step].tensors) {
+    if (id && program.tensors[*id].role == Role::kConst) ids.push_back(*id);
+  }
+  return ids;
 }
 
 }  // namespace
@@ -98,11 +108,14 @@ MemoryPlan PlanMemory(const Program& program, Device device) {
                      .scratch_offsets = std::vector<int64_t>(program.calls.size()),
                      .tensor_offsets = std::vector<std::optional<int64_t>>(program.tensors.size())};
   std::vector<ArenaBlock> blocks;
+  std::map<std::vector<int>, int64_t> prepared;
   for (int step = 0; step < std::ssize(program.calls); ++step) {
     const auto& [object, target] = program.KernelOf(program.calls[step]);
     if (target.device != device) continue;
-    plan.constant_offsets[step] = RoundUp(plan.constant_bytes, alignment);
-    plan.constant_bytes = plan.constant_offsets[step] + object.constant_bytes;
+    const auto [block, is_new] = prepared.try_emplace(KernelAndConstants(program, step),
+                                                      RoundUp(plan.constant_bytes, alignment));
+    plan.constant_offsets[step] = block->second;
+    if (is_new) plan.constant_bytes = block->second + object.constant_bytes;
     blocks.push_back({object.scratch_bytes, step, step, &plan.scratch_offsets[step]});
   }
   const bool holds_arguments = device == Device::kCuda && !program.TakesDevicePointers();

@@ -59,7 +59,8 @@ std::vector<Copies> PlanCopies(const Program& program);
 
 // Where a program's data lies on one device. Offsets are multiples of that device's alignment.
 struct MemoryPlan {
-  // Each call's prepared constants, in one block. Those of another device's calls take no room.
+  // Each call's prepared constants, in one block. Those of another device's calls take no room,
+  // and calls of one kernel on the same consts share theirs.
   std::vector<int64_t> constant_offsets;
   int64_t constant_bytes = 0;
 

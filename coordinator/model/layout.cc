@@ -31,24 +31,23 @@ class LayoutChooser {
 
   void Choose(TensorId id) {
     if (graph_[id].constant) return;
-    const std::optional<Var> channel = ChannelAxis(id);
     if (graph_[id].reduces()) {
       for (size_t i = 0; i < graph_[id].reads.size(); ++i) {
-        if (channel) TransposeInput(id, Read(graph_[id].reads[i]));
+        if (ChannelAxis(id)) TransposeInput(id, Read(graph_[id].reads[i]));
         JoinDigits(id, Read(graph_[id].reads[i]));
       }
     } else {
       SplitToFollow(id);
     }
     if (graph_[id].role == Role::kOutput) return;
-    if (channel) {
-      MakeLast(id, *channel);
-      settled_.insert(id);
-    } else if (graph_.MultipliesActivations(id)) {
-      FollowContiguousOperand(id);
-    } else if (const Read* lead = Lead(id)) {
+    if (graph_.MultipliesActivations(id)) return FollowContiguousOperand(id);
+    if (const Read* lead = Lead(id)) {
       if (settled_.contains(lead->tensor())) settled_.insert(id);
       Follow(id, *lead);
+    }
+    if (const std::optional<Var> channel = ChannelAxis(id)) {
+      MakeLast(id, *channel);
+      settled_.insert(id);
     }
   }
 

@@ -57,6 +57,16 @@ def test_an_untuned_model_agrees_with_onnx_runtime(hone, make, weights):
     assert {name for task in tasks for name in task["names"]} == {n.name for n in graph.nodes}
 
 
+def test_a_layer_that_is_applied_again_is_right_each_time(hone):
+    g = Graph()
+    x = g.input("x", g.floats(5, 8))
+    g.constants["tied"] = g.floats(8, 8)
+    for n in range(3):
+        x = g.node("Tanh", f"tanh{n}", g.node("MatMul", f"product{n}", x, "tied"))
+    g.save(hone, x)
+    assert_agree(run_file(hone, MODEL, g.inputs, g.outputs), g.expected())
+
+
 def test_attention_by_default_goes_through_its_scores_a_block_at_a_time(hone):
     g = Graph()
     q, k, v = (g.input(name, g.floats(4, 256, 32)) for name in "qkv")

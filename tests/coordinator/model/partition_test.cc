@@ -207,6 +207,17 @@ output Out[i:3, j:8] = Centred[i, j] / sqrt(Squares[i] / 8 + 1e-5)
       tasks, ElementsAre(HasSubstr("output Y[i:3, j:8] = Dot[i, j] + X[i, j]"), HasSubstr("Sum2")));
 }
 
+TEST(Partition, AProductKeepsItsRowsInTheOrderInWhichTheyLie) {
+  EXPECT_THAT(TasksOf(R"(
+input In: f32[2, 5, 8]
+const Weights: f32[8, 8]
+Swapped[t:5, b:2, k:8] = In[b, t, k]
+Dense[t:5, b:2, j:8] = sum[k:8](Swapped[t, b, k] * Weights[k, j])
+output Out[b:2, t:5, j:8] = Dense[t, b, j]
+)"),
+              ElementsAre(HasSubstr("Dot[h:2, i:5, j:8] = sum[k:8](X[h, i, k] * W[k, j])")));
+}
+
 TEST(Partition, TheSumsForAZeroPointStayWithTheirProduct) {
   EXPECT_THAT(TasksOf(R"(
 input In: f32[3, 8]
