@@ -1,6 +1,7 @@
 #include "builder_worker/compile.h"
 
 #include <optional>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -66,6 +67,17 @@ absl::StatusOr<std::string> EmitCuda(const tile::Program& program, const Target&
   if (form == KernelForm::kCuda) return std::move(module.source);
   if (!form && target.emulated) return WriteCudaImage({module.source}, module.prepare, module.run);
   HONE_ASSIGN_OR_RETURN(cuda::Compiled compiled, cuda::CompileSource(module.source, target));
+  // Left to itself, the assembler may spill a little so that one more block fits beside the others.
+  std::set<std::string> roomy;
+  for (const CudaLaunchSpec& launch : module.run) {
+    const auto found = compiled.functions.find(launch.name);
+    if (found != compiled.functions.end() && found->second.spilled_bytes > 0)
+      roomy.insert(launch.name);
+  }
+  if (!roomy.empty()) {
+    HONE_ASSIGN_OR_RETURN(module, cuda::Emit(program, target, symbol, roomy));
+    HONE_ASSIGN_OR_RETURN(compiled, cuda::CompileSource(module.source, target));
+  }
   if (form) return std::move(compiled.ptx);
   HONE_RETURN_IF_ERROR(CheckNoSpills(module, compiled));
   return WriteCudaImage({compiled.cubin}, module.prepare, module.run);

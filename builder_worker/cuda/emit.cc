@@ -99,8 +99,9 @@ class StatementEmitter {
 
 class ModuleEmitter {
  public:
-  ModuleEmitter(const tile::Program& program, const Target& target)
-      : program_(program), gpu_(GpuOf(target)) {}
+  ModuleEmitter(const tile::Program& program, const Target& target,
+                const std::set<std::string>& roomy)
+      : program_(program), gpu_(GpuOf(target)), roomy_(roomy) {}
 
   absl::StatusOr<std::vector<CudaLaunchSpec>> Add(const std::string& prefix,
                                                   std::span<const tile::Block> nests) {
@@ -151,14 +152,16 @@ class ModuleEmitter {
     }
     absl::StrAppendFormat(&functions_,
                           "\n// <<<%1$d, %2$d, %3$d>>>\nextern \"C\" __global__ void "
-                          "__launch_bounds__(%2$d) %4$s(%5$s) {\n%6$s}\n",
+                          "__launch_bounds__(%2$d%7$s) %4$s(%5$s) {\n%6$s}\n",
                           launch.grid[0], launch.block[0], launch.shared_bytes, launch.name,
-                          absl::StrJoin(parameters, ","), body.text());
+                          absl::StrJoin(parameters, ","), body.text(),
+                          roomy_.contains(launch.name) ? ", 1" : "");
     return launch;
   }
 
   const tile::Program& program_;
   Gpu gpu_;
+  const std::set<std::string>& roomy_;
   size_t launched_ = 0;
   std::set<std::string> definitions_;
   std::string functions_;
@@ -167,8 +170,8 @@ class ModuleEmitter {
 }  // namespace
 
 absl::StatusOr<Module> Emit(const tile::Program& program, const Target& target,
-                            const std::string& symbol) {
-  ModuleEmitter emitter(program, target);
+                            const std::string& symbol, const std::set<std::string>& roomy) {
+  ModuleEmitter emitter(program, target, roomy);
   Module module;
   HONE_ASSIGN_OR_RETURN(module.prepare, emitter.Add(symbol + "_prepare_", program.prepare));
   HONE_ASSIGN_OR_RETURN(module.run, emitter.Add(symbol + "_run_", program.run));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -15,8 +16,9 @@ struct Module {
   std::vector<CudaLaunchSpec> run;
 };
 
-// A launch for each outermost nest. InvalidArgument if one would take too many buffers.
+// A launch for each outermost nest. InvalidArgument if one would take too many buffers. The
+// assembler may give those named in `roomy` all the registers that one block can have.
 absl::StatusOr<Module> Emit(const tile::Program& program, const Target& target,
-                            const std::string& symbol);
+                            const std::string& symbol, const std::set<std::string>& roomy = {});
 
 }  // namespace hone::cuda

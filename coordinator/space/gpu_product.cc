@@ -121,7 +121,7 @@ class ProductSketcher {
   }
 
   int64_t Tiles() const {
-    return anatomy_.leader.elements() / rows_.extent / columns_.extent *
+    return CeilDiv(anatomy_.leader.elements(), rows_.extent * columns_.extent) *
            CeilDiv(rows_.extent, rows_.Size()) * CeilDiv(columns_.extent, columns_.Size());
   }
 

@@ -9,12 +9,13 @@
 #include "absl/strings/str_split.h"
 #include "builder_worker/cuda/nvrtc.h"
 #include "common/kernel/cuda_image.h"
-#include "common/plan/grid.h"
 #include "coordinator/search/search.h"
+#include "coordinator/space/estimate.h"
 #include "coordinator/space/space.h"
 #include "tests/builder_worker/compile/cases.h"
 #include "tests/builder_worker/property/emulated.h"
 #include "tests/support/cuda_emulation.h"
+#include "tests/support/random_workload.h"
 
 namespace hone {
 namespace {
@@ -217,6 +218,31 @@ TEST(CudaTest, EveryRowStartsFromAScheduleWithThreadsOnEveryGpu) {
       EXPECT_THAT(ScheduleText(schedule, row.workload), HasSubstr("threads")) << name;
     }
   }
+}
+
+TEST(CudaTest, TemplatesOfRandomWorkloadsHaveEstimatesAndOneIsLegal) {
+  const char* setting = std::getenv("HONE_PROPERTY_GPU_CASES");
+  const Target target = GpuNamed("sm_75");
+  for (uint64_t seed = 0; seed < (setting != nullptr ? std::stoull(setting) : 100); ++seed) {
+    const Workload workload = Must(ParseWorkload(RandomWorkloadSource(seed)));
+    const std::vector<Template> space = GenerateSpace(workload, target);
+    size_t legal = 0;
+    for (const Template& found : space) {
+      const absl::StatusOr<Schedule> schedule = found.Instantiate(found.InitialValues());
+      const absl::StatusOr<Plan> plan =
+          schedule.ok() ? MakePlan(workload, *schedule, target) : schedule.status();
+      if (!plan.ok()) continue;
+      ++legal;
+      const double seconds = EstimatePlan(*plan, target).seconds;
+      EXPECT_TRUE(seconds > 0 && seconds < 1e3) << "seed " << seed << ": " << seconds;
+    }
+    EXPECT_GE(legal, std::min<size_t>(space.size(), 2)) << "seed " << seed;  // One has plain loops.
+  }
+}
+
+TEST(CudaTest, AClusterMayHaveMoreRowsInABlockThanThereAre) {
+  EXPECT_THAT(Source(Untuned("attention", {{"H", "1"}, {"L", "3"}, {"D", "2"}}, Emulated())),
+              HasSubstr("__global__"));
 }
 
 int Occurrences(const std::string& text, const std::string& part) {
