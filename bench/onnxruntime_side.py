@@ -21,7 +21,8 @@ def numpy_type(text: str) -> str:
 
 def measure(run: Callable[[], None], seconds: float) -> float:
     """As the other sides do: the first quarter warms up, unless one call outlasts the whole."""
-    start, samples = time.perf_counter(), []
+    start = time.perf_counter()
+    samples: list[float] = []
     while (before := time.perf_counter()) - start < seconds or not samples:
         run()
         after = time.perf_counter()
