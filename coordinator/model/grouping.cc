@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <functional>
 #include <optional>
+#include <ranges>
 
 #include "coordinator/model/passes.h"
 
@@ -39,8 +40,8 @@ class Grouper {
 
   std::vector<std::vector<TensorId>> Group() {
     for (const TensorId id : stages_) FollowSources(id);
-    for (auto id = stages_.rbegin(); id != stages_.rend(); ++id) {
-      if (group_of_[*id] == kNoGroup) FollowReaders(*id);
+    for (const TensorId id : std::views::reverse(stages_)) {
+      if (group_of_[id] == kNoGroup) FollowReaders(id);
     }
     return InCallOrder();
   }

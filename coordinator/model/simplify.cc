@@ -72,7 +72,7 @@ std::optional<Factoring> Factor(const Graph& graph, const Node& product, const R
   const ExprNode& body = *expanded.body;
   if (!(body.Is(Op::kMul) || body.Is(Op::kDiv)) || !graph.ProvesReads(expanded)) return {};
   for (int side = 0; side < (body.Is(Op::kMul) ? 2 : 1); ++side) {
-    const Factoring found{body.operands[side], body.op, body.operands[1 - side]};
+    Factoring found{body.operands[side], body.op, body.operands[1 - side]};
     bool same_for_all_terms = true;
     for (Var axis = product.rank(); axis < product.axis_count(); ++axis) {
       same_for_all_terms &= !UsesAxis(*found.factor, axis);
