@@ -16,7 +16,8 @@ function(hone_stand_in target name)
 endfunction()
 
 hone_stand_in(hone_test_nvml nvidia-ml nvml.cc)
-hone_stand_in(hone_test_driver cuda calls.cc state.cc ${PROJECT_SOURCE_DIR}/common/host/channel.cc
+hone_stand_in(hone_test_driver cuda calls.cc memory_calls.cc state.cc
+              ${PROJECT_SOURCE_DIR}/common/host/channel.cc
               ${PROJECT_SOURCE_DIR}/common/host/child_process.cc)
 target_compile_definitions(hone_test_driver PRIVATE HONE_TEST_GPU="$<TARGET_FILE:test_gpu>")
 add_dependencies(hone_test_driver test_gpu hone_test_nvml)

@@ -1,99 +1,24 @@
 // The functions of libcuda.so.1 that hone calls, each as strict as NVIDIA's documentation of it.
+// Those for memory are in memory_calls.cc.
 
-#include <sys/mman.h>
+#include "tests/support/test_driver/calls.h"
+
 #include <unistd.h>
 
 #include <algorithm>
-#include <mutex>
-
-#include "common/base/arithmetic.h"
-#include "tests/support/test_driver/machine.h"
-#include "tests/support/test_driver/state.h"
 
 namespace hone::cu {
 namespace {
-
-using test_driver::Capabilities;
-using test_driver::Command;
-using test_driver::Setting;
-using Kind = Command::Kind;
-
-constexpr Result kOk = Result::kSuccess;
-constexpr Result kInvalid = Result::kInvalidValue;
-constexpr int kWritable = PROT_READ | PROT_WRITE;
-constexpr int64_t kHostPage = 4096;
-constexpr int64_t kGranularity = 16 << 10;  // 2 MiB on real GPUs, which would slow the tests.
-constexpr int kRubbish = 0xcd;
 
 struct Primary {
   Context context = nullptr;
   int holders = 0;
 };
 
-std::mutex mutex;
-bool initialized = false;
-auto& contexts = *new Handles<ContextState>;
 std::map<int, Primary> primaries;
-thread_local std::vector<Context> context_stack;
-
-Result Initialized(const auto& call) {
-  const std::scoped_lock lock(mutex);
-  return initialized ? call() : kNotInitialized;
-}
-
-// Handles differ from ordinals, so that one is not taken for the other.
-constexpr int kFirstHandle = 40;
-
-Result OnDevice(int device, const auto& call) {
-  return Initialized([&] {
-    const int ordinal = device - kFirstHandle;
-    return ordinal >= 0 && ordinal < Capabilities().size() ? call(ordinal) : kInvalidDevice;
-  });
-}
-
-Result InContext(const auto& call) {
-  return Initialized([&] {
-    if (context_stack.empty() || !contexts.Has(context_stack.back())) return kInvalidContext;
-    ContextState& context = *context_stack.back();
-    return context.sticky != kOk ? context.sticky : call(context);
-  });
-}
-
-Result NotCapturing(const auto& call) {
-  return InContext([&](ContextState& context) {
-    const Result result = context.OutsideCapture();
-    return result != kOk ? result : call(context);
-  });
-}
-
-template <typename T>
-Result Give(T* place, std::type_identity_t<T> value) {
-  if (place == nullptr) return kInvalid;
-  *place = value;
-  return kOk;
-}
 
 Result GiveText(char* place, int size, const std::string& text) {
   return std::snprintf(place, size, "%s", text.c_str()) < size ? kOk : kInvalid;
-}
-
-char* Reserve(ContextState& context, size_t bytes) {
-  return reinterpret_cast<char*>(context.Ask({.kind = Kind::kReserve, .bytes = bytes}));
-}
-
-void MakeWritable(ContextState& context, char* address, size_t bytes) {
-  context.Ask({Kind::kProtect, address, bytes, kWritable});
-  context.Ask({Kind::kFill, address, bytes, kRubbish});
-}
-
-bool IsOwn(const ContextState& context, const Location& location) {
-  return location.type == 1 && location.device == kFirstHandle + context.device;
-}
-
-bool IsPlain(const ContextState& context, const AllocationProperties& properties) {
-  return properties.type == 1 && properties.handle_types == 0 &&
-         IsOwn(context, properties.location) && properties.windows_only == nullptr &&
-         properties.flags == 0;
 }
 
 // The number of a function's parameters, all of them pointers.
@@ -114,17 +39,10 @@ Result Execute(ContextState& context, const std::weak_ptr<FunctionState>& watche
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming)
-#pragma GCC visibility push(default)
 extern "C" {
 
-// Any difference from the definitions below is then an error.
-#define HONE_DECLARE(name, suffix, ...) \
-  [[gnu::visibility("default")]] Result cu##name##suffix(__VA_ARGS__);
-HONE_CUDA_FUNCTIONS(HONE_DECLARE)
-
 // Marks this driver as emulated. Gives the number of contexts and of all that is allocated in them.
-size_t HoneTestDriver() {
+[[gnu::visibility("default")]] size_t HoneTestDriver() {
   const std::scoped_lock lock(mutex);
   size_t count = 0;
   for (const auto& [context, owner] : contexts.all()) count += 1 + context->LiveObjects();
@@ -307,170 +225,6 @@ Result cuLaunchKernel(Function function, unsigned grid_x, unsigned grid_y, unsig
   });
 }
 
-Result cuMemGetInfo_v2(size_t* free, size_t* total) {
-  return InContext([&](ContextState& context) {
-    Give(total, test_driver::MemoryBytes());
-    return Give(free, test_driver::MemoryBytes() - context.UsedBytes());
-  });
-}
-
-// It is aligned to 256 bytes, and ends as near as that allows to an inaccessible page.
-Result cuMemAlloc_v2(char** pointer, size_t bytes) {
-  return NotCapturing([&](ContextState& context) {
-    if (bytes == 0) return kInvalid;
-    if (!context.HasRoom(bytes)) return Result::kOutOfMemory;
-    const size_t pages = RoundUp(bytes, kHostPage);
-    char* reservation = Reserve(context, pages + (2 * kHostPage));
-    MakeWritable(context, reservation + kHostPage, pages);
-    char* start = reservation + kHostPage + pages - RoundUp(bytes, 256);
-    context.blocks[start] = {bytes, kWritable, reservation};
-    return Give(pointer, start);
-  });
-}
-
-Result cuMemFree_v2(char* pointer) {
-  return NotCapturing([&](ContextState& context) {
-    const auto block = context.blocks.extract(pointer);
-    if (block.empty() || block.mapped().reservation == nullptr) return kInvalid;
-    const size_t bytes = RoundUp(block.mapped().bytes, kHostPage) + (2 * kHostPage);
-    context.Ask({Kind::kProtect, block.mapped().reservation, bytes, PROT_NONE});
-    return kOk;
-  });
-}
-
-Result cuMemGetAllocationGranularity(size_t* bytes, const AllocationProperties* properties,
-                                     int option) {
-  return InContext([&](ContextState& context) {
-    return IsPlain(context, *properties) && option == 0 ? Give(bytes, kGranularity) : kInvalid;
-  });
-}
-
-Result cuMemAddressReserve(char** pointer, size_t bytes, size_t alignment, char* hint,
-                           uint64_t flags) {
-  return NotCapturing([&](ContextState& context) {
-    if (bytes % kHostPage != 0 || alignment != kGranularity || hint != nullptr || flags != 0) {
-      return kInvalid;
-    }
-    char* start = Reserve(context, bytes + alignment);
-    start += -reinterpret_cast<uintptr_t>(start) % alignment;
-    context.reservations[start] = bytes;
-    return Give(pointer, start);
-  });
-}
-
-Result cuMemAddressFree(char* pointer, size_t bytes) {
-  return NotCapturing([&](ContextState& context) {
-    const auto reservation = context.reservations.extract(pointer);
-    const bool in_use =
-        context.blocks.lower_bound(pointer) != context.blocks.lower_bound(pointer + bytes);
-    if (reservation.empty() || reservation.mapped() != bytes || in_use) return kInvalid;
-    context.Ask({Kind::kRelease, pointer, bytes});
-    return kOk;
-  });
-}
-
-Result cuMemCreate(uint64_t* handle, size_t bytes, const AllocationProperties* properties,
-                   uint64_t flags) {
-  static uint64_t handles = 0;
-  return NotCapturing([&](ContextState& context) {
-    if (bytes == 0 || bytes % kGranularity != 0 || !IsPlain(context, *properties) || flags != 0) {
-      return kInvalid;
-    }
-    if (!context.HasRoom(bytes)) return Result::kOutOfMemory;
-    context.unmapped[++handles] = bytes;
-    return Give(handle, handles);
-  });
-}
-
-Result cuMemRelease(uint64_t handle) {
-  return InContext(
-      [&](ContextState& context) { return context.unmapped.erase(handle) > 0 ? kOk : kInvalid; });
-}
-
-Result cuMemMap(char* pointer, size_t bytes, size_t offset, uint64_t handle, uint64_t flags) {
-  return NotCapturing([&](ContextState& context) {
-    const bool reserved = std::ranges::any_of(context.reservations, [&](const auto& range) {
-      return range.first <= pointer && pointer + bytes <= range.first + range.second;
-    });
-    if (!reserved || reinterpret_cast<uintptr_t>(pointer) % kGranularity != 0 || offset != 0 ||
-        flags != 0 || !context.unmapped.contains(handle) || context.unmapped[handle] != bytes ||
-        !context.blocks.try_emplace(pointer, bytes, PROT_NONE).second) {
-      return kInvalid;
-    }
-    MakeWritable(context, pointer, bytes);
-    context.Ask({Kind::kProtect, pointer, bytes, PROT_NONE});
-    return kOk;
-  });
-}
-
-Result cuMemSetAccess(char* pointer, size_t bytes, const AccessDescription* access, size_t count) {
-  return NotCapturing([&](ContextState& context) {
-    const auto block = context.blocks.find(pointer);
-    if (block == context.blocks.end() || block->second.reservation != nullptr ||
-        block->second.bytes != bytes || count != 1 || !IsOwn(context, access->location)) {
-      return kInvalid;
-    }
-    block->second.protection = access->access == Access::kRead ? PROT_READ : kWritable;
-    context.Ask({Kind::kProtect, pointer, bytes, block->second.protection});
-    return kOk;
-  });
-}
-
-Result cuMemUnmap(char* pointer, size_t bytes) {
-  return NotCapturing([&](ContextState& context) {
-    const auto block = context.blocks.extract(pointer);
-    if (block.empty() || block.mapped().bytes != bytes) return kInvalid;
-    context.Ask({Kind::kProtect, pointer, bytes, PROT_NONE});
-    return kOk;
-  });
-}
-
-Result cuMemcpyHtoDAsync_v2(char* to, const void* from, size_t bytes, Stream stream) {
-  return InContext([&](ContextState& context) {
-    if (!context.Allows(to, bytes, kWritable)) return kInvalid;
-    return context.Queue(stream, [=, &context] {
-      context.Ask({Kind::kWrite, to}, {static_cast<const char*>(from), bytes});
-      return kOk;
-    });
-  });
-}
-
-Result cuMemcpyDtoHAsync_v2(void* to, const char* from, size_t bytes, Stream stream) {
-  return InContext([&](ContextState& context) {
-    if (!context.Allows(from, bytes, PROT_READ)) return kInvalid;
-    return context.Queue(stream, [=, &context] {
-      std::string data;
-      context.Ask({Kind::kRead, const_cast<char*>(from), bytes}, {}, &data);
-      data.copy(static_cast<char*>(to), bytes);
-      return kOk;
-    });
-  });
-}
-
-Result cuMemcpyDtoDAsync_v2(char* to, const char* from, size_t bytes, Stream stream) {
-  return InContext([&](ContextState& context) {
-    if (!context.Allows(to, bytes, kWritable) || !context.Allows(from, bytes, PROT_READ)) {
-      return kInvalid;
-    }
-    return context.Queue(stream, [=, &context] {
-      std::string data;
-      context.Ask({Kind::kRead, const_cast<char*>(from), bytes}, {}, &data);
-      context.Ask({Kind::kWrite, to}, data);
-      return kOk;
-    });
-  });
-}
-
-Result cuMemsetD8Async(char* to, unsigned char value, size_t bytes, Stream stream) {
-  return InContext([&](ContextState& context) {
-    if (!context.Allows(to, bytes, kWritable)) return kInvalid;
-    return context.Queue(stream, [=, &context] {
-      context.Ask({Kind::kFill, to, bytes, value});
-      return kOk;
-    });
-  });
-}
-
 Result cuStreamCreate(Stream* stream, unsigned flags) {
   return InContext([&](ContextState& context) {
     return flags > 1 ? kInvalid : Give(stream, context.streams.Add({.blocking = flags == 0}));
@@ -569,7 +323,5 @@ Result cuEventElapsedTime(float* milliseconds, Event start, Event end) {
 }
 
 }  // extern "C"
-#pragma GCC visibility pop
-// NOLINTEND(readability-identifier-naming)
 
 }  // namespace hone::cu
