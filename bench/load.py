@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from bench.report import Result
-from bench.rows import ROOT
+from bench.rows import ROOT, BenchError
 from bench.servers import Cluster, Daemon, usage_of, wait_until
 
 SIMULATION = ROOT / "build" / "bench_bin" / "simulation"
@@ -63,6 +63,12 @@ def _submit(cluster: Cluster, *flags: object) -> str:
     """Starts a job on a product that no earlier job had."""
     shape = [f"{name}={random.randrange(1024, 4096)}" for name in "MNK"]
     return str(cluster.hone("tune", "matmul", *shape, "--detach", *flags)[0]["id"])
+
+
+def _healthy_workers(cluster: Cluster) -> int:
+    with contextlib.suppress(BenchError):  # A busy machine may be slow to answer while all join.
+        return sum(worker["health"] == "ok" for worker in cluster.hone("runners"))
+    return 0
 
 
 def _stored(cluster: Cluster, condition: str = "true") -> int:
@@ -139,10 +145,7 @@ def run(args: argparse.Namespace) -> int:
             if "end_time" not in job:  # Left by a run that was interrupted.
                 cluster.hone("cancel", job["id"])
         workers = cluster.start(SIMULATION, "workers", cluster.address, TARGET, args.workers)
-        wait_until(
-            lambda: [w["health"] for w in cluster.hone("runners")] == ["ok"] * args.workers,
-            "all workers have joined",
-        )
+        wait_until(lambda: _healthy_workers(cluster) == args.workers, "all workers have joined")
         _fill(cluster, args.stored)
         setting = {"workers": args.workers, "stored_trials": _stored(cluster)}
         _print(args, setting | _time_lookups(cluster, LOOKUPS))
