@@ -17,7 +17,7 @@ from bench.servers import Cluster, Daemon, usage_of, wait_until
 SIMULATION = ROOT / "build" / "bench_bin" / "simulation"
 TARGET = "cpu:x86-64-v3:threads=8:cache=warm:features=avx+avx2+bmi2+f16c+fma+sse4.2"
 SEED_TRIALS = 200
-WARM_UP_SECONDS = 4
+WARM_UP_SECONDS = 8
 LOOKUPS = 2000
 BUSY_LOOKUPS = 100
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
+#include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/rpc/secret_file.h"
@@ -98,6 +99,9 @@ std::shared_ptr<grpc::Channel> FindLeader(std::deque<Probe>& probes, absl::Durat
 
 }  // namespace
 
+// Debian's Abseil looks for deadlocks unless told not to, under one lock for all of gRPC's mutexes.
+void SetUpGrpc() { absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore); }
+
 absl::StatusOr<std::vector<std::string>> SplitAddresses(std::string_view server) {
   if (server.starts_with("unix:")) return std::vector<std::string>{std::string(server)};
   std::vector<std::string> addresses = absl::StrSplit(std::string(server), ',');
@@ -117,6 +121,7 @@ absl::StatusOr<std::vector<std::string>> SplitAddresses(std::string_view server)
 absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(std::string_view server,
                                                        absl::Duration timeout) {
   HONE_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, SplitAddresses(server));
+  SetUpGrpc();
   std::deque<Probe> probes;
   for (const std::string& address : addresses) {
     Probe& probe = probes.emplace_back();

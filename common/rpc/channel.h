@@ -17,6 +17,9 @@ namespace hone {
 inline constexpr int kMaxMessageBytes = 64 << 20;
 inline constexpr int kKeepaliveMs = 3'000;
 
+// For a server to call before it starts. Connect calls it by itself.
+void SetUpGrpc();
+
 // The addresses in "HOST:PORT,HOST:PORT". "unix:PATH" is one address, whatever its path holds.
 // InvalidArgument if one is malformed.
 absl::StatusOr<std::vector<std::string>> SplitAddresses(std::string_view server);

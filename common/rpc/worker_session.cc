@@ -60,28 +60,33 @@ class HeldLease : public Reporter {
       : lease_(std::move(lease)), connection_(connection) {}
 
   void Send(v1::Report report) override {
-    v1::WorkerMessage message;
-    report.set_lease_id(lease_.id());
-    *message.mutable_report() = std::move(report);
-    connection_.Write(message);
+    if (lease_.has_batch()) return Write(std::move(report));
+    last_ = std::move(report);  // Other work has one result, which can travel with its end.
   }
   bool Cancelled() const override { return cancelled_; }
   void Cancel() { cancelled_ = true; }
 
   void Do(const LeaseHandler& handler) {
-    v1::Report last;
-    last.set_finished(true);
     if (!Cancelled()) {
       if (const absl::Status status = handler(lease_, *this); !status.ok()) {
-        *last.mutable_error() = ToError(status);
+        *last_.mutable_error() = ToError(status);
       }
     }
-    Send(std::move(last));
+    last_.set_finished(true);
+    Write(std::move(last_));
   }
 
  private:
+  void Write(v1::Report report) {
+    v1::WorkerMessage message;
+    report.set_lease_id(lease_.id());
+    *message.mutable_report() = std::move(report);
+    connection_.Write(message);
+  }
+
   const v1::Lease lease_;
   Connection& connection_;
+  v1::Report last_;
   std::atomic<bool> cancelled_ = false;
 };
 

@@ -10,7 +10,7 @@
 
 namespace hone {
 
-// A worker's way back to the coordinator while it does one lease. Calls may overlap.
+// A worker's way back to the coordinator while it does one lease. Cancelled is for any thread.
 class Reporter {
  public:
   virtual ~Reporter() = default;

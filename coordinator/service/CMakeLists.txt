@@ -1,6 +1,6 @@
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
-hone_library(hone_service SOURCES access.cc coordinator.cc server.cc
+hone_library(hone_service SOURCES access.cc coordinator.cc server.cc worker_calls.cc
              DEPS hone_queue hone_rpc ${GRPC_REFLECTION})
 
 # gRPC serves health without its descriptors, so reflection would not know the service.

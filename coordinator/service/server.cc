@@ -6,9 +6,7 @@
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include <condition_variable>
-#include <deque>
-#include <thread>
+#include <optional>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
@@ -16,14 +14,13 @@
 #include "coordinator/queue/breakdown.h"
 #include "coordinator/queue/catalog.h"
 #include "coordinator/queue/downloads.h"
+#include "coordinator/service/worker_calls.h"
 #include "hone/v1/tuning.grpc.pb.h"
-#include "hone/v1/worker.grpc.pb.h"
 
 namespace hone {
 namespace {
 
 using Context = grpc::ServerContext;
-using WorkerStream = grpc::ServerReaderWriter<v1::CoordinatorMessage, v1::WorkerMessage>;
 
 // What every call passes through.
 class Gate {
@@ -39,12 +36,17 @@ class Gate {
         role);
   }
 
+  absl::StatusOr<std::shared_ptr<Tenure>> Admit(const Context& context, AccessRole role) const {
+    // A standby says so to everyone, since that is how callers find the leader.
+    HONE_ASSIGN_OR_RETURN(std::shared_ptr<Tenure> tenure, coordinator_.tenure());
+    HONE_RETURN_IF_ERROR(Identify(context, role).status());
+    return tenure;
+  }
+
   grpc::Status Pass(const Context& context, AccessRole role,
                     absl::FunctionRef<absl::Status(Tenure&)> body) const {
-    const absl::StatusOr<std::shared_ptr<Tenure>> tenure = coordinator_.tenure();
-    // A standby says so to everyone, since that is how callers find the leader.
-    absl::Status status = tenure.ok() ? Identify(context, role).status() : tenure.status();
-    if (status.ok()) status = body(**tenure);
+    const absl::StatusOr<std::shared_ptr<Tenure>> tenure = Admit(context, role);
+    const absl::Status status = tenure.ok() ? body(**tenure) : tenure.status();
     return ToGrpc(absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status);
   }
 
@@ -194,68 +196,10 @@ class TuningService : public v1::Tuning::Service {
   const Gate& gate_;
 };
 
-// Writes on a thread of its own, so that a stalled worker holds up nobody.
-class StreamLink : public WorkerLink {
- public:
-  StreamLink(Context& context, WorkerStream& stream)
-      : context_(context),
-        writer_([this, &stream](const std::stop_token& stop) { WriteAll(stream, stop); }) {}
-
-  void Send(v1::CoordinatorMessage message) override {
-    const std::lock_guard lock(mutex_);
-    outbox_.push_back(std::move(message));
-    filled_.notify_one();
-  }
-
-  void Close() override { context_.TryCancel(); }
-
- private:
-  void WriteAll(WorkerStream& stream, const std::stop_token& stop) {
-    std::unique_lock lock(mutex_);
-    while (filled_.wait(lock, stop, [this] { return !outbox_.empty(); })) {
-      const v1::CoordinatorMessage message = std::move(outbox_.front());
-      outbox_.pop_front();
-      lock.unlock();
-      stream.Write(message);
-      lock.lock();
-    }
-  }
-
-  Context& context_;
-  std::mutex mutex_;
-  std::condition_variable_any filled_;
-  std::deque<v1::CoordinatorMessage> outbox_;
-  std::jthread writer_;
-};
-
-class WorkersService : public v1::Workers::Service {
- public:
-  explicit WorkersService(const Gate& gate) : gate_(gate) {}
-
-  grpc::Status Work(Context* context, WorkerStream* stream) override {
-    return gate_.Pass(*context, AccessRole::kWorker, [&](Tenure& tenure) -> absl::Status {
-      v1::WorkerMessage message;
-      if (!stream->Read(&message) || !message.has_hello()) {
-        return absl::InvalidArgumentError("a worker's first message is Hello");
-      }
-      StreamLink link(*context, *stream);
-      HONE_ASSIGN_OR_RETURN(const int64_t id,
-                            tenure.dispatcher.Join(message.hello(), link, tenure.env.clock()));
-      tenure.calibrator.Notice(message.hello().info());
-      while (stream->Read(&message)) tenure.dispatcher.Receive(id, std::exchange(message, {}));
-      tenure.dispatcher.Leave(id);
-      return absl::OkStatus();
-    });
-  }
-
- private:
-  const Gate& gate_;
-};
-
 class GrpcServer : public Server {
  public:
   GrpcServer(const Access& access, Coordinator& coordinator)
-      : coordinator_(coordinator), gate_(access, coordinator), tuning_(gate_), workers_(gate_) {}
+      : coordinator_(coordinator), gate_(access, coordinator), tuning_(gate_) {}
 
   ~GrpcServer() override {
     constexpr std::chrono::milliseconds kGrace(300);
@@ -263,6 +207,7 @@ class GrpcServer : public Server {
   }
 
   absl::Status Listen(const std::string& address, const Access& access) {
+    SetUpGrpc();
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::SslServerCredentialsOptions tls;
@@ -281,11 +226,15 @@ class GrpcServer : public Server {
     const bool is_unix = address.starts_with("unix:");
     // This only clears away vanished callers. Heartbeats find a vanished worker sooner.
     if (!is_unix) builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 10 * kKeepaliveMs);
-    server_ = builder.RegisterService(&tuning_).RegisterService(&workers_).BuildAndStart();
+    workers_.emplace(builder, [this](const Context& context) {
+      return gate_.Admit(context, AccessRole::kWorker);
+    });
+    server_ = builder.RegisterService(&tuning_).BuildAndStart();
     if (server_ == nullptr) {
       return absl::UnavailableError(absl::StrCat(
           "cannot listen on ", address, ": it is in use, or is not an address of this machine"));
     }
+    workers_->Start();
     address_ = is_unix ? address : absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
     UpdateHealth();
     return absl::OkStatus();
@@ -303,7 +252,7 @@ class GrpcServer : public Server {
   Coordinator& coordinator_;
   const Gate gate_;
   TuningService tuning_;
-  WorkersService workers_;
+  std::optional<WorkerCalls> workers_;
   std::string address_;
   std::unique_ptr<grpc::Server> server_;
 };
