@@ -11,6 +11,9 @@ from bench.report import Column, Report, Result
 from bench.rows import BIN
 from bench.servers import Cluster, usage_of
 
+# Its kernels take a few milliseconds to build and to time.
+TINY = "param N = 8\ninput X: f32[N]\noutput Y[i:N] = X[i] * 2\n"
+TEMPLATE = "knob F = 1..{trials}\nY: split i by F\n"
 # By how much the last quarter's peak may pass that of the first half. A call that is just ending
 # may still hold a descriptor, and a child that is being replaced may be missing.
 SLACK = {"processes": 0, "descriptors": 2, "megabytes": 8}
@@ -27,9 +30,12 @@ COLUMNS = [
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--trials", type=int, default=20_000)
     parser.add_argument("--job-trials", type=int, default=250, help="the budget of each job")
-    parser.add_argument("--search", default="random", help="the strategy to tune with")
-    parser.add_argument("--workload", default="matmul", help="one with a parameter N")
-    parser.add_argument("params", nargs="*", default=["M=4", "K=4"], metavar="NAME=VALUE")
+    parser.add_argument(
+        "workload",
+        nargs="*",
+        metavar="WORD",
+        help="a workload with a parameter N, and its others, in place of a tiny one and a template",
+    )
 
 
 def _growth(samples: list[Result]) -> list[str]:
@@ -44,18 +50,21 @@ def _growth(samples: list[Result]) -> list[str]:
 def run(args: argparse.Namespace) -> int:
     report = Report(args, COLUMNS)
     with contextlib.ExitStack() as stack:
-        cluster = Cluster(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        (folder / "tiny.hone").write_text(TINY)
+        (folder / "template").write_text(TEMPLATE.format(trials=args.job_trials))
+        tiny = [folder / "tiny.hone", "--schedule", folder / "template", "--search", "grid"]
+        cluster = Cluster(folder, stack)
         daemons = {
             "coordinator": cluster.coordinator,
             "builder": cluster.start(BIN / "hone-builder", "--server", cluster.address),
             "runner": cluster.start(BIN / "hone-runner", "--server", cluster.address),
         }
-        trials, extent = 0, 16
+        trials, extent = 0, args.job_trials
         while trials < args.trials:
             extent += 1  # Each job has a workload of its own, as in a cluster's life.
             budget = ("--trials", min(args.job_trials, args.trials - trials))
-            workload = (args.workload, *args.params, f"N={extent}")
-            (job,) = cluster.hone("tune", *workload, *budget, "--search", args.search)
+            (job,) = cluster.hone("tune", *(args.workload or tiny), f"N={extent}", *budget)
             trials += job["trials_done"]
             for name, daemon in daemons.items():
                 usage = dataclasses.asdict(usage_of(daemon.process.pid))
