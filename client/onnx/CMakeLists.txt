@@ -5,8 +5,9 @@ hone_library(hone_onnx
              SOURCES dimensions.cc graph.cc import.cc model_file.cc node.cc order.cc program.cc
                      shapes.cc stages.cc
                      operators/elementwise.cc operators/indexing.cc operators/layout.cc
-                     operators/normalisation.cc operators/products.cc operators/quantisation.cc
-                     operators/reductions.cc operators/resize.cc operators/sources.cc
+                     operators/normalisation.cc operators/onnx_runtime.cc operators/products.cc
+                     operators/quantisation.cc operators/reductions.cc operators/resize.cc
+                     operators/sequences.cc operators/sources.cc
                      operators/transformers.cc operators/windows.cc
              DEPS hone_einsum hone_files hone_workload)
 # Only the messages: the library's checker and shape inference refuse opsets newer than itself.

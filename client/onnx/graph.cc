@@ -8,31 +8,21 @@
 #include "client/onnx/dimensions.h"
 #include "client/onnx/node.h"
 #include "client/onnx/order.h"
+#include "client/onnx/stages.h"
 
 namespace hone::importer {
 namespace {
 
 constexpr int kMaxNesting = 32;
+constexpr int64_t kMaxIterations = 1024;
 
 // Operators that hone lacks, but whose result has the type and shape of their first input.
 constexpr const char* kShapeKeeping[] = {
     "Acos", "Asin", "Atan", "CumProd", "ReverseSequence", "TensorScatter"};
 
-const OperatorTable& Operators() {
-  static const auto* const table = [] {
-    auto* all = new OperatorTable;
-    for (const auto family :
-         {ElementwiseOperators, IndexingOperators, LayoutOperators, NormalisationOperators,
-          ProductOperators, QuantisationOperators, ReductionOperators, ResizeOperators,
-          SourceOperators, TransformerOperators, WindowOperators}) {
-      all->merge(family());
-    }
-    return all;
-  }();
-  return *table;
+std::string FullType(const NodeRecord& node) {
+  return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
 }
-
-using AttributeViews = std::map<std::string, const Attribute*>;
 
 // The names of one graph, or of one call of a function.
 struct Scope {
@@ -118,9 +108,10 @@ class GraphImporter {
     }
   }
 
-  void AddOutput(const Declaration& output, Operand result) {
+  void AddOutput(const Declaration& output, const Operand& result) {
     const std::string name = Printable(output.name);
     try {
+      Support(result.sequence == nullptr, "it is a sequence");
       Support(result.value != nullptr || !model_.unsupported.empty(), "hone lacks its type");
       if (result.value == nullptr || stand_ins_.contains(result.value)) return;
       model_.outputs.push_back({name, program_.AddOutput(*result.value, name).id, result.boolean});
@@ -130,7 +121,7 @@ class GraphImporter {
   }
 
   std::vector<Operand> Run(const Graph& graph, Scope& scope) {
-    Require(scope.depth <= kMaxNesting, "functions and branches nest more than $0 deep",
+    Require(scope.depth <= kMaxNesting, "functions, branches and loops nest more than $0 deep",
             kMaxNesting);
     Spend(graph.nodes.size() + graph.value_info.size() + graph.outputs.size());
     for (const auto* declarations : {&graph.value_info, &graph.outputs}) {
@@ -147,15 +138,15 @@ class GraphImporter {
   // Functions that each call the next several times are short to write, and vast to inline.
   void Spend(size_t items) {
     inlined_ += items;
-    Require(inlined_ <= 8 * kMaxNodes, "the model is too large once its functions are inlined");
+    Require(inlined_ <= 8 * kMaxNodes,
+            "the model is too large once its functions and loops are written out");
   }
 
   void Visit(const NodeRecord& node, const NeededNodes& needed, Scope& scope) {
-    Spend(node.inputs.size() + node.outputs.size() + node.attributes.size());
+    Spend(NamesReadBy(node).size() + node.outputs.size() + node.attributes.size());
     const std::string name =
         Printable(scope.prefix + (node.name.empty() ? node.outputs[0] : node.name));
-    const std::string op_type =
-        Printable(node.domain.empty() ? node.op_type : node.domain + "." + node.op_type);
+    const std::string op_type = Printable(FullType(node));
     std::vector<Operand> results;
     try {
       results = Evaluate(node, name, needed, scope);
@@ -175,8 +166,8 @@ class GraphImporter {
   std::vector<Operand> Evaluate(const NodeRecord& node, const std::string& name,
                                 const NeededNodes& needed, const Scope& scope) {
     const auto function = file_.functions.find({node.domain, node.op_type});
-    const bool standard =
-        node.domain.empty() && (node.op_type == "If" || Operators().contains(node.op_type));
+    const std::string op_type = FullType(node);
+    const bool standard = op_type == "If" || op_type == "Loop" || Operators().contains(op_type);
     if (!standard && function != file_.functions.end()) {
       return Call(function->second, node, name, scope);
     }
@@ -186,19 +177,20 @@ class GraphImporter {
     for (const std::string& input : node.inputs) {
       const Scope::Entry entry = input.empty() ? Scope::Entry{.left_out = true} : scope.At(input);
       Support(entry.obstacle.empty(), "$0", entry.obstacle);
-      blocked |= entry.operand.value == nullptr && !entry.left_out;
+      blocked |= !entry.operand.present() && !entry.left_out;
       inputs.push_back(entry.operand);
     }
     if (blocked) return {};
 
     Require(file_.opset > 0, "the model names no version of ONNX's operators");
     Node view(program_, file_.opset, inputs, AttributesOf(node, scope), node.outputs.size());
-    if (node.op_type == "If") return Branch(view, scope);
-    program_.BeginLayer(name, node.op_type);
-    Operators().at(node.op_type)(view);
+    if (op_type == "If") return Branch(view, scope);
+    if (op_type == "Loop") return Unroll(view, name, scope);
+    program_.BeginLayer(name, op_type.substr(op_type.rfind('.') + 1));
+    Operators().at(op_type)(view);
     std::vector<Operand> results = std::move(view).Finish();
     for (size_t i = 0; i < results.size(); ++i) {
-      Support(results[i].value != nullptr || !needed.names.contains(node.outputs[i]),
+      Support(results[i].present() || !needed.names.contains(node.outputs[i]),
               "hone lacks its output $0", i);
     }
     return results;
@@ -212,6 +204,53 @@ class GraphImporter {
     Scope inner = {&scope, scope.depth + 1, scope.prefix, scope.arguments};
     AddInitializers(*branch->graph, inner);
     return Run(*branch->graph, inner);
+  }
+
+  // The body takes the iteration's number, the condition and the carried values. It gives the
+  // condition, the carried values, and parts of the stacked outputs.
+  std::vector<Operand> Unroll(Node& node, const std::string& name, const Scope& scope) {
+    const Attribute* attribute = node.Find("body");
+    const int carried = node.input_count() - 2;
+    Require(attribute != nullptr && attribute->graph && carried >= 0 &&
+                carried <= node.output_count() &&
+                std::ssize(attribute->graph->inputs) == node.input_count() &&
+                std::ssize(attribute->graph->outputs) == node.output_count() + 1,
+            "it lacks a body that fits its inputs and outputs");
+    const Graph& body = *attribute->graph;
+    const int64_t count = node.Has(0) ? node.Integer(0) : INT64_MAX;
+    std::vector<Operand> state(node.output_count() + 1);
+    state[0] =
+        node.Has(1) ? node.OperandOf(1) : Operand{&program_.Integers({}, {1}, Type::kU8), true};
+    for (int i = 0; i < carried; ++i) state[1 + i] = node.OperandOf(2 + i);
+    std::vector<Sequence> stacks(node.output_count() - carried);
+    for (int64_t iteration = 0; iteration < count; ++iteration) {
+      if (node.Has(1)) {
+        const Value* condition = state[0].value;
+        Support(condition != nullptr && condition->known(),
+                "its condition must follow from constants and shapes");
+        if (condition->IsAll(0)) break;
+      }
+      Support(iteration < kMaxIterations, "it runs more than $0 times", kMaxIterations);
+      Scope inner = {&scope, scope.depth + 1, absl::StrCat(name, "/", iteration, "/"),
+                     scope.arguments};
+      AddInitializers(body, inner);
+      inner.names[body.inputs[0].name] = {{&program_.Integers({}, {iteration})}};
+      for (int i = 0; i <= carried; ++i) inner.names[body.inputs[1 + i].name] = {state[i]};
+      const size_t unsupported = model_.unsupported.size();
+      state = Run(body, inner);
+      if (model_.unsupported.size() > unsupported) return {};
+      for (size_t i = 0; i < stacks.size(); ++i) {
+        if (state[1 + carried + i].value == nullptr) return {};
+        stacks[i].push_back(state[1 + carried + i].value);
+      }
+    }
+    program_.BeginLayer(name, "Loop");
+    for (size_t i = 0; i < stacks.size(); ++i) {
+      Support(!stacks[i].empty(), "it never runs, so an output has no shape");
+      Operand& result = state[1 + carried + i];
+      result = {&Stacked(program_, stacks[i], 0), result.boolean};
+    }
+    return Part(state, 1);
   }
 
   std::vector<Operand> Call(const Function& function, const NodeRecord& node,
@@ -277,7 +316,7 @@ ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensio
 }
 
 std::vector<std::string> OperatorNames() {
-  std::vector<std::string> names = {"If"};
+  std::vector<std::string> names = {"If", "Loop"};
   for (const auto& [name, lowering] : Operators()) names.push_back(name);
   std::ranges::sort(names);
   return names;

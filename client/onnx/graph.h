@@ -8,7 +8,8 @@
 
 namespace hone::importer {
 
-// Gives each node to its operator. Functions, and branches whose condition is known, are inlined.
+// Gives each node to its operator. Functions are inlined, and so are branches and loops whose
+// conditions are known.
 ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensions,
                           Storage& storage);
 

@@ -7,8 +7,8 @@
 
 namespace hone::importer {
 
-Node::Node(Program& target, int64_t opset, std::vector<Operand> inputs,
-           std::map<std::string, const Attribute*> attributes, size_t outputs)
+Node::Node(Program& target, int64_t opset, std::vector<Operand> inputs, AttributeViews attributes,
+           size_t outputs)
     : program(target),
       opset_(opset),
       inputs_(std::move(inputs)),
@@ -17,7 +17,7 @@ Node::Node(Program& target, int64_t opset, std::vector<Operand> inputs,
 
 bool Node::Has(int input) {
   inputs_seen_ = std::max(inputs_seen_, input + 1);
-  return input < input_count() && inputs_[input].value != nullptr;
+  return input < input_count() && inputs_[input].present();
 }
 
 const Operand& Node::OperandOf(int input) {
@@ -25,7 +25,17 @@ const Operand& Node::OperandOf(int input) {
   return inputs_[input];
 }
 
-const Value& Node::In(int input) { return *OperandOf(input).value; }
+const Value& Node::In(int input) {
+  const Value* value = OperandOf(input).value;
+  Require(value != nullptr, "input $0 is a sequence", input);
+  return *value;
+}
+
+Sequence Node::AllInputs() {
+  Sequence all(inputs_.size());
+  for (int input = 0; input < input_count(); ++input) all[input] = &In(input);
+  return all;
+}
 
 const Value& Node::In(int input, int least_rank) {
   const Value& value = In(input);
@@ -108,11 +118,26 @@ void Node::Ignore(std::initializer_list<const char*> names) {
   attributes_seen_.insert(names.begin(), names.end());
 }
 
+AttributeViews Node::TakeAttributes() {
+  AttributeViews rest;
+  for (const auto& entry : attributes_) {
+    if (attributes_seen_.insert(entry.first).second) rest.insert(entry);
+  }
+  return rest;
+}
+
+Operand Node::Delegate(const std::string& op_type, std::vector<Operand> inputs,
+                       AttributeViews attributes) {
+  Node part(program, opset_, std::move(inputs), std::move(attributes), 1);
+  Operators().at(op_type)(part);
+  return std::move(part).Finish()[0];
+}
+
 void Node::Set(const Value& value, int output) {
   Set({&value, value.type == Type::kU8 && !inputs_.empty() && inputs_[0].boolean}, output);
 }
 
-void Node::Set(Operand operand, int output) {
+void Node::Set(const Operand& operand, int output) {
   if (output < output_count()) outputs_[output] = operand;
 }
 
@@ -122,12 +147,27 @@ void Node::SetNarrowed(const Value& value, int output) {
 
 std::vector<Operand> Node::Finish() && {
   for (int input = inputs_seen_; input < input_count(); ++input) {
-    Support(inputs_[input].value == nullptr, "hone lacks its input $0", input);
+    Support(!inputs_[input].present(), "hone lacks its input $0", input);
   }
   for (const auto& [name, attribute] : attributes_) {
     Support(attributes_seen_.contains(name), "hone lacks its attribute '$0'", Printable(name));
   }
   return std::move(outputs_);
+}
+
+const OperatorTable& Operators() {
+  static const auto* const table = [] {
+    auto* all = new OperatorTable;
+    for (const auto family :
+         {ElementwiseOperators, IndexingOperators, LayoutOperators, NormalisationOperators,
+          OnnxRuntimeOperators, ProductOperators, QuantisationOperators, ReductionOperators,
+          ResizeOperators, SequenceOperators, SourceOperators, TransformerOperators,
+          WindowOperators}) {
+      all->merge(family());
+    }
+    return all;
+  }();
+  return *table;
 }
 
 }  // namespace hone::importer

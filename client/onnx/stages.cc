@@ -1,5 +1,7 @@
 #include "client/onnx/stages.h"
 
+#include <algorithm>
+#include <numeric>
 #include <span>
 
 #include "absl/strings/str_cat.h"
@@ -78,6 +80,34 @@ const Value& Concatenated(Program& program, const std::vector<const Value*>& par
     Elements(shape);
   }
   return pieces.empty() ? *parts[0] : program.Compute(shape, ChoosePiece(pieces, own[axis]));
+}
+
+const Value& Stacked(Program& program, std::vector<const Value*> parts, int new_axis) {
+  for (const Value*& part : parts) {
+    const Shape& shape = part->shape;
+    part = &Reshaped(program, *part,
+                     Joined(Joined(Part(shape, 0, new_axis), {1}), Part(shape, new_axis)));
+  }
+  return Concatenated(program, parts, new_axis);
+}
+
+std::vector<const Value*> SplitAlong(Program& program, const Value& x, int axis,
+                                     const Shape& sizes) {
+  const auto fits = [&](int64_t size) { return size >= 0 && size <= x.shape[axis]; };
+  Require(std::ranges::all_of(sizes, fits) &&
+              std::reduce(sizes.begin(), sizes.end(), uint64_t{0}) == x.shape[axis],
+          "the sizes $0 do not split an axis of $1", Show(sizes), x.shape[axis]);
+  std::vector<const Value*> parts;
+  int64_t begin = 0;
+  for (const int64_t size : sizes) {
+    Shape shape = x.shape;
+    shape[axis] = size;
+    Indices at = OwnAxes(shape.size());
+    at[axis] = size > 0 ? Plus(at[axis], begin) : "0";
+    parts.push_back(&program.Compute(shape, x(at)));
+    begin += size;
+  }
+  return parts;
 }
 
 const Value& Padded(Program& program, const Value& x, const std::vector<Placement>& places,

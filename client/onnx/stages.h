@@ -14,6 +14,9 @@ const Value& Converted(Program& program, const Value& x, Type type);
 const Value& Reshaped(Program& program, const Value& x, const Shape& shape);
 const Value& Transposed(Program& program, const Value& x, const std::vector<int>& order);
 const Value& Concatenated(Program& program, const std::vector<const Value*>& parts, int axis);
+const Value& Stacked(Program& program, std::vector<const Value*> parts, int new_axis);
+std::vector<const Value*> SplitAlong(Program& program, const Value& x, int axis,
+                                     const Shape& sizes);
 
 // Where an axis of a tensor lies in a larger or a smaller one.
 struct Placement {

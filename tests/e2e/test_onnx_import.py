@@ -2,6 +2,7 @@
 
 import math
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ import onnxruntime
 import pytest
 from onnx import helper
 from onnx_graphs import declare, make_model, run_file, run_model, run_together
+from onnxruntime import quantization
 
 ROUNDS = int(os.environ.get("HONE_ONNX_ROUNDS", 1))
 
@@ -186,6 +188,67 @@ def test_functions_and_known_branches_are_inlined(hone):
     assert "'c' (Atan): hone lacks this operator" in hone.refusal(
         "build", "model.onnx", "n=2", "-o", "out"
     )
+
+
+def test_loops_and_sequences_are_unrolled(hone):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 17]>
+        g (float[3, 2] x) => (float[2, 3] sums, float[3, 2] seen, float[6, 2] twice) {
+            rows = SplitToSequence<keepdims = 0>(x)
+            count = SequenceLength(rows)
+            none = SequenceEmpty()
+            zero = Constant<value_floats = [0.0, 0.0]>()
+            total, all, seen = Loop(count, "", zero, none) <
+                body = b (int64 i, bool go, float[2] sum, seq(float[2]) list)
+                    => (bool on, float[2] next, seq(float[2]) longer, float[2] row) {
+                    on = Identity(go)
+                    row = SequenceAt(rows, i)
+                    next = Add(sum, row)
+                    longer = SequenceInsert(list, next)
+                }>
+            sums = ConcatFromSequence<axis = -1, new_axis = 1>(all)
+            pair = SequenceConstruct(x, seen)
+            twice = ConcatFromSequence<axis = 0>(pair)
+        }
+    """)
+    inputs = {"x": Draw(0).data(3, 2)}
+    results = run_model(hone, model, inputs)
+    for actual, expected in zip(results, reference(model, inputs), strict=True):
+        np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+def test_what_onnx_runtimes_quantiser_writes_agrees_with_it(hone):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 17]>
+        g (float[2, 4, 4, 4] x) => (float[2, 5] y, float[2, 5] soft, float[2, 8, 2, 2] pooled) {
+            gate = Sigmoid(x)
+            gated = Mul(x, gate)
+            leaky = LeakyRelu<alpha = 0.25>(x)
+            sum = Add(gated, leaky)
+            both = Concat<axis = 1>(sum, gate)
+            pooled = AveragePool<kernel_shape = [2, 2], strides = [2, 2]>(both)
+            mean = GlobalAveragePool(pooled)
+            flat = Flatten(mean)
+            y = Gemm<transB = 1>(flat, w, b)
+            soft = Softmax<axis = 1>(y)
+        }
+    """)
+    draw = Draw(0)
+    for name, shape in (("w", (5, 8)), ("b", (5,))):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(draw.data(*shape), name))
+    inputs = {"x": draw.data(2, 4, 4, 4)}
+    samples = SimpleNamespace(get_next=[None, inputs].pop)
+    path = hone.folder / "quantised.onnx"
+    options = {"activation_type": quantization.QuantType.QUInt8, "reduce_range": True}
+    quantization.quantize_static(
+        model, path, samples, quantization.QuantFormat.QOperator, per_channel=True, **options
+    )
+    model = onnx.load(path)
+    assert len({node.op_type for node in model.graph.node if node.domain}) == 9
+    results = run_model(hone, model, inputs)
+    for actual, expected in zip(results, reference(model, inputs), strict=True):
+        # A value near a tie may round to the next of its 256 steps.
+        np.testing.assert_allclose(actual, expected, atol=max(np.ptp(expected), 1) / 100, strict=True)
 
 
 def save_with_weights_at(hone, location):

@@ -26,7 +26,8 @@ def table_column(heading, column):
     return [word for row in rows for word in " ".join(re.findall("`(.*?)`", row[column])).split()]
 
 
-OPERATORS = table_column("Operators", 1)
+# Sequences have cases only as inputs and outputs, and operators of other domains have none.
+OPERATORS = [o for o in table_column("Operators", 1) if "Sequence" not in o and "." not in o]
 TYPES = {getattr(onnx.TensorProto, name.upper()) for name in table_column("Types", 0)}
 EXCLUDED = table_column("Node tests", 0)
 
@@ -37,6 +38,7 @@ KNOWN_ON_IMPORT = {
     "Dropout": [1, 2],
     "Expand": [1],
     "If": [0],
+    "Loop": [0, 1],
     "OneHot": [1],
     "Pad": [1, 3],
     "Range": [0, 1, 2],

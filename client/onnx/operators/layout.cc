@@ -129,25 +129,14 @@ void Split(Node& node) {
   Shape sizes(count, CeilDiv(x.shape[axis], count));
   sizes.back() = x.shape[axis] - (count - 1) * sizes[0];
   sizes = node.Ints("split", 1).value_or(sizes);
-  int64_t begin = 0;
-  const auto fits = [&](int64_t size) { return size >= 0 && size <= x.shape[axis]; };
-  Require(std::ssize(sizes) == count && std::ranges::all_of(sizes, fits) &&
-              std::reduce(sizes.begin(), sizes.end()) == x.shape[axis],
-          "the sizes $0 do not split an axis of $1 into $2", Show(sizes), x.shape[axis], count);
-  for (int i = 0; i < count; begin += sizes[i++]) {
-    Shape shape = x.shape;
-    shape[axis] = sizes[i];
-    Indices at = OwnAxes(shape.size());
-    at[axis] = sizes[i] > 0 ? Plus(at[axis], begin) : "0";
-    node.Set(node.program.Compute(shape, x(at)), i);
-  }
+  Require(std::ssize(sizes) == count, "it has $0 sizes for $1 outputs", sizes.size(), count);
+  const Sequence parts = SplitAlong(node.program, x, axis, sizes);
+  for (int i = 0; i < count; ++i) node.Set(*parts[i], i);
 }
 
 void Concat(Node& node) {
   const int axis = NormalAxis(node.Int("axis"), node.In(0).rank());
-  std::vector<const Value*> parts(node.input_count());
-  for (int i = 0; i < node.input_count(); ++i) parts[i] = &node.In(i);
-  node.Set(Concatenated(node.program, parts, axis));
+  node.Set(Concatenated(node.program, node.AllInputs(), axis));
 }
 
 // The element of an axis that stands at `index`, which may lie outside it.
