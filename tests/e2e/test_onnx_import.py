@@ -248,7 +248,9 @@ def test_what_onnx_runtimes_quantiser_writes_agrees_with_it(hone):
     results = run_model(hone, model, inputs)
     for actual, expected in zip(results, reference(model, inputs), strict=True):
         # A value near a tie may round to the next of its 256 steps.
-        np.testing.assert_allclose(actual, expected, atol=max(np.ptp(expected), 1) / 100, strict=True)
+        np.testing.assert_allclose(
+            actual, expected, atol=max(np.ptp(expected), 1) / 100, strict=True
+        )
 
 
 def save_with_weights_at(hone, location):
