@@ -6,7 +6,8 @@ add_subdirectory(onnx)
 hone_program(hone
              SOURCES connection.cc job_commands.cc json.cc kernel_commands.cc
                      library_call.cc list_commands.cc main.cc npy.cc private_services.cc
-                     progress.cc record_commands.cc requests.cc results.cc tasks.cc text.cc
+                     progress.cc record_commands.cc report_command.cc requests.cc results.cc
+                     tasks.cc text.cc
              DEPS hone_applied_steps hone_cuda_driver hone_files hone_host hone_kernel hone_onnx
                   hone_rpc hone_schedule hone_workload CLI11::CLI11 ${CMAKE_DL_LIBS})
 # CLI11 is all templates, and takes twice as long to compile with optimisation.

@@ -13,6 +13,7 @@ absl::Status MeasureCommand(const Options& options);
 absl::Status WatchCommand(const Options& options);
 absl::Status CancelCommand(const Options& options);
 absl::Status JobsCommand(const Options& options);
+absl::Status ReportCommand(const Options& options);
 
 absl::Status BuildCommand(const Options& options);
 absl::Status RunCommand(const Options& options);

@@ -32,9 +32,10 @@ constexpr absl::Duration kRedialPeriod = absl::Milliseconds(250);
 constexpr absl::Duration kShortPatience = absl::Seconds(2);
 
 // A job's id is the user's input, and NotFound would stand for a missing record.
-absl::StatusOr<v1::Job> OfNamedJob(absl::StatusOr<v1::Job> job) {
-  if (absl::IsNotFound(job.status())) return absl::InvalidArgumentError(job.status().message());
-  return job;
+template <typename T>
+absl::StatusOr<T> OfNamedJob(absl::StatusOr<T> result) {
+  if (!absl::IsNotFound(result.status())) return result;
+  return absl::InvalidArgumentError(result.status().message());
 }
 
 }  // namespace
@@ -241,7 +242,7 @@ absl::StatusOr<v1::Job> Connection::WatchJob(const std::string& id,
       last = job;
     });
   });
-  if (!status.ok()) return OfNamedJob(status);
+  if (!status.ok()) return OfNamedJob<v1::Job>(status);
   return last;
 }
 
@@ -295,6 +296,15 @@ absl::StatusOr<Downloaded> Connection::BuildLibrary(const v1::BuildLibraryReques
 
 absl::StatusOr<Downloaded> Connection::Show(const v1::ShowRequest& request) {
   return body_->Download(&Stub::Show, request);
+}
+
+absl::StatusOr<std::string> Connection::RenderReport(const std::string& job_id) {
+  v1::RenderReportRequest request;
+  request.set_job_id(job_id);
+  HONE_ASSIGN_OR_RETURN(Downloaded report,
+                        OfNamedJob(body_->Download(&Stub::RenderReport, request)));
+  if (report.files.empty()) return absl::InternalError("the coordinator sent no report");
+  return std::move(report.files.begin()->second);
 }
 
 }  // namespace hone

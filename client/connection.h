@@ -60,6 +60,9 @@ class Connection {
   absl::StatusOr<Downloaded> BuildLibrary(const v1::BuildLibraryRequest& request);
   absl::StatusOr<Downloaded> Show(const v1::ShowRequest& request);
 
+  // The page.
+  absl::StatusOr<std::string> RenderReport(const std::string& job_id);
+
  private:
   class Body;
   explicit Connection(std::unique_ptr<Body> body);

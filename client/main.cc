@@ -261,6 +261,11 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   add("jobs", JobsCommand, "List jobs, newest first").Services().Json();
   add("watch", WatchCommand, "Follow a job until it ends").Job().Reconnect().Services().Json();
   add("cancel", CancelCommand, "End a job and keep its results").Job().Services().Json();
+
+  Flags report = add("report", ReportCommand, "Write a job's charts as one HTML page").Job();
+  report.Text("-o,--output", "FILE", options.file, "Where to write it (default: JOB.html)");
+  report.Services();
+
   add("runners", RunnersCommand, "List runners and builders").Services().Json();
   add("targets", TargetsCommand, "List the targets that have records").Services().Json();
 

@@ -15,12 +15,15 @@
 #include "coordinator/service/coordinator.h"
 #include "coordinator/service/server.h"
 #include "coordinator/space/space.h"
+#include "coordinator/web/metrics.h"
+#include "coordinator/web/site.h"
 
 namespace hone {
 namespace {
 
 struct Flags {
   std::string listen = "127.0.0.1:7070";
+  std::optional<std::string> http;
   std::string database;
   std::string credentials;
   int calibration_seconds = 300;
@@ -40,11 +43,14 @@ absl::StatusOr<std::string> DefaultDatabase() {
 
 absl::StatusOr<Access> ChooseAccess(const Flags& flags) {
   if (!flags.credentials.empty()) return Access::Load(flags.credentials);
-  if (flags.insecure || IsLocalAddress(flags.listen)) return Access();
-  return absl::InvalidArgumentError(absl::StrCat(
-      "'", flags.listen,
-      "' is not a loopback HOST:PORT, so it needs TLS and tokens: run `hone-coordinator "
-      "make-credentials DIR` and give --credentials DIR, or give --insecure to let anyone in"));
+  for (const std::string& address : {flags.listen, flags.http.value_or(flags.listen)}) {
+    if (flags.insecure || IsLocalAddress(address)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "'", address,
+        "' is not a loopback HOST:PORT, so it needs TLS and tokens: run `hone-coordinator "
+        "make-credentials DIR` and give --credentials DIR, or give --insecure to let anyone in"));
+  }
+  return Access();
 }
 
 absl::Status Serve(const Flags& flags) {
@@ -63,9 +69,16 @@ absl::Status Serve(const Flags& flags) {
   if (flags.private_gpu) {
     HONE_ASSIGN_OR_RETURN(options.host_gpu, ParseTarget(*flags.private_gpu));
   }
+  const std::unique_ptr<Metrics> metrics = flags.http ? Metrics::Create() : nullptr;
+  options.observer = metrics.get();
   HONE_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(options)));
+  std::unique_ptr<Site> site;
+  if (flags.http) {
+    HONE_ASSIGN_OR_RETURN(site, Site::Start(*flags.http, access, *coordinator, *metrics));
+  }
   HONE_ASSIGN_OR_RETURN(const auto server, Server::Start(flags.listen, access, *coordinator));
   std::printf("listening on %s\n", server->address().c_str());
+  if (site != nullptr) std::printf("dashboard at %s\n", site->url().c_str());
   std::fflush(stdout);
   while (!stop.try_acquire_for(absl::ToChronoMilliseconds(Dispatcher::kTick))) {
     coordinator->Tick();
@@ -81,6 +94,7 @@ int Main(int argc, char** argv) {
   app.set_version_flag("--version", std::string(HoneVersion()));
   Flags flags;
   app.add_option("--listen", flags.listen, "HOST:PORT or unix:PATH")->capture_default_str();
+  app.add_option("--http", flags.http, "Serve the dashboard, metrics and probes on HOST:PORT");
   app.add_option("--db", flags.database,
                  "A SQLite file or a postgresql:// URL; by default $XDG_DATA_HOME/hone/hone.db")
       ->envname("HONE_DB");

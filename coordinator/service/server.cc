@@ -15,6 +15,7 @@
 #include "coordinator/queue/catalog.h"
 #include "coordinator/queue/downloads.h"
 #include "coordinator/service/worker_calls.h"
+#include "coordinator/web/views/views.h"
 #include "hone/v1/tuning.grpc.pb.h"
 
 namespace hone {
@@ -155,6 +156,13 @@ class TuningService : public v1::Tuning::Service {
                     grpc::ServerWriter<v1::Download>* writer) override {
     return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
       return hone::Show(tenure.env, *request, CallerOf(context, writer));
+    });
+  }
+
+  grpc::Status RenderReport(Context* context, const v1::RenderReportRequest* request,
+                            grpc::ServerWriter<v1::Download>* writer) override {
+    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
+      return hone::RenderReport(tenure.env, tenure.jobs, *request, CallerOf(context, writer));
     });
   }
 

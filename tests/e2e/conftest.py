@@ -1,5 +1,6 @@
 """Fixtures for tests of whole programs, which are found in $HONE_BIN or build/bin."""
 
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -59,3 +60,25 @@ def tuned(tmp_path_factory):
     hone = Hone(tmp_path_factory.mktemp("tuned"))
     hone("tune", *SMALL, "--trials", 6)
     return hone
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts a coordinator with --http and further flags. Those of one test share a database."""
+    started = []
+
+    def start(*flags, http="127.0.0.1:0"):
+        started.append(Cluster(tmp_path, "--http", http, *flags))
+        return started[-1]
+
+    yield start
+    for cluster in started:
+        cluster.stop()
+
+
+@pytest.fixture
+def keys(tmp_path):
+    """A folder for --credentials."""
+    folder = tmp_path / "keys"
+    subprocess.run([BIN / "hone-coordinator", "make-credentials", folder], check=True)
+    return folder

@@ -105,15 +105,13 @@ class Cluster:
     def __init__(self, folder, *flags):
         self.folder = Path(folder)
         self.processes = []
-        coordinator = self._start(
-            "hone-coordinator",
-            "--listen",
-            "127.0.0.1:0",
-            "--db",
-            self.folder / "cluster.db",
-            *flags,
+        self.database = self.folder / "cluster.db"
+        self.coordinator = self._start(
+            "hone-coordinator", "--listen", "127.0.0.1:0", "--db", self.database, *flags
         )
-        self.address = coordinator.stdout.readline().split()[-1]
+        self.address = self.coordinator.stdout.readline().split()[-1]
+        if "--http" in flags:
+            self.url = self.coordinator.stdout.readline().split()[-1]
         self.hone = Hone(self.folder, server=self.address)
 
     def add_builder(self, *args):

@@ -94,9 +94,7 @@ def test_an_address_that_is_not_loopback_needs_credentials(hone):
     assert "--credentials" in result.stderr
 
 
-def test_a_secured_cluster_tunes_and_logs_no_token(hone, start):
-    keys = hone.folder / "keys"
-    subprocess.run([BIN / "hone-coordinator", "make-credentials", keys], check=True)
+def test_a_secured_cluster_tunes_and_logs_no_token(hone, start, keys):
     flags = ("--listen", "127.0.0.1:0", "--credentials", keys)
     coordinator = start("hone-coordinator", *flags)
     server = coordinator.announcement()
