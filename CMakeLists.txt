@@ -8,6 +8,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 option(HONE_WERROR "Treat compiler warnings as errors" OFF)
 
 option(HONE_UNITY "Compile each target as one translation unit" ON)
+option(HONE_STATIC_LLVM "Link LLVM into the builder, as the packages do" OFF)
 
 set(HONE_SANITIZE "" CACHE STRING "What -fsanitize= is given, such as address,undefined")
 if(HONE_SANITIZE)
@@ -16,6 +17,7 @@ if(HONE_SANITIZE)
 endif()
 
 include(CTest)
+include(GNUInstallDirs)
 include(cmake/HoneTargets.cmake)
 
 find_package(PkgConfig REQUIRED)
@@ -29,6 +31,7 @@ add_subdirectory(coordinator)
 add_subdirectory(runner_agent)
 add_subdirectory(client)
 add_subdirectory(gpu_check)
+add_subdirectory(packaging)
 if(BUILD_TESTING)
   add_subdirectory(bench/simulation)
   add_subdirectory(tests)

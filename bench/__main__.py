@@ -12,6 +12,7 @@ from bench import (
     against_vendors,
     endurance,
     load,
+    python_call,
 )
 from bench.rows import WORKLOADS, BenchError
 
@@ -22,6 +23,7 @@ COMMANDS = {
     "load": load,
     "endurance": endurance,
     "models": against_onnxruntime,
+    "python": python_call,
 }
 
 

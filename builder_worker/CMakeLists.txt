@@ -7,7 +7,17 @@ list(POP_FRONT llvm_folders HONE_LLVM_INCLUDE_DIR HONE_LLVM_LIBRARY_DIR)
 
 add_library(hone_llvm_libraries INTERFACE)
 target_include_directories(hone_llvm_libraries SYSTEM INTERFACE ${HONE_LLVM_INCLUDE_DIR})
-target_link_libraries(hone_llvm_libraries INTERFACE ${HONE_LLVM_LIBRARY_DIR}/libLLVM-19.so)
+if(HONE_STATIC_LLVM)
+  # This leaves out Z3, libxml2 and ICU, which only the shared library needs. lld takes all targets.
+  execute_process(COMMAND ${HONE_LLVM_CONFIG} --link-static --libs all-targets lto option passes
+                  OUTPUT_VARIABLE llvm_archives COMMAND_ERROR_IS_FATAL ANY)
+  separate_arguments(llvm_archives UNIX_COMMAND ${llvm_archives})
+  target_link_directories(hone_llvm_libraries INTERFACE ${HONE_LLVM_LIBRARY_DIR})
+  target_link_libraries(hone_llvm_libraries INTERFACE ${llvm_archives} z zstd)
+  target_link_options(hone_llvm_libraries INTERFACE LINKER:--gc-sections)
+else()
+  target_link_libraries(hone_llvm_libraries INTERFACE ${HONE_LLVM_LIBRARY_DIR}/libLLVM-19.so)
+endif()
 
 # GCC takes the operator new that llvm::User defines for a mismatch with its operator delete.
 target_compile_options(hone_llvm_libraries INTERFACE

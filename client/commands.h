@@ -29,4 +29,15 @@ absl::Status SpaceCommand(const Options& options);
 absl::Status RunnersCommand(const Options& options);
 absl::Status TargetsCommand(const Options& options);
 
+absl::Status DoctorCommand(const Options& options);
+
+// These two are for the Python package, and no part of the public interface.
+//
+// Starts private services, with workers if there are targets, and prints their address and the
+// number of workers. Ends on a signal, at the end of standard input, or when one of them fails.
+absl::Status ServeCommand(const Options& options);
+// Prints a model's WorkloadSpec and Signature as JSON, and writes its weights at `file`. Without
+// that the signature is empty, and the model may have unsupported operators.
+absl::Status ResolveCommand(const Options& options);
+
 }  // namespace hone

@@ -10,6 +10,7 @@
 #include <array>
 #include <cerrno>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <limits>
 #include <system_error>
@@ -106,6 +107,17 @@ std::string ValidUtf8(std::string text) {
     if (stopped && errno != E2BIG) *rest = '?';
   }
   return text;
+}
+
+absl::StatusOr<std::string> MakeTemporaryFolder() {
+  const char* setting = secure_getenv("TMPDIR");
+  const std::string parent = setting != nullptr && *setting != '\0' ? setting : "/tmp";
+  std::string path = parent + "/hone-XXXXXX";
+  if (mkdtemp(path.data()) == nullptr) {
+    return absl::InternalError(
+        absl::ErrnoToStatus(errno, "cannot make a temporary folder in " + parent).message());
+  }
+  return path;
 }
 
 absl::StatusOr<PendingFile> PendingFile::Create(const std::string& path, size_t size) {

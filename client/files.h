@@ -46,6 +46,9 @@ absl::StatusOr<std::string> ReadText(const std::string& path, size_t limit_bytes
 // carries no other text.
 std::string ValidUtf8(std::string text);
 
+// The path of a new folder under $TMPDIR, which only this user can enter.
+absl::StatusOr<std::string> MakeTemporaryFolder();
+
 // A file that appears at its path whole or not at all. Until Commit it has a temporary name beside
 // that path, which outlives neither this object nor this process.
 class PendingFile {

@@ -24,6 +24,7 @@
 #include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/kernel/write.h"
+#include "common/rpc/messages.h"
 
 namespace hone {
 namespace {
@@ -121,6 +122,13 @@ std::vector<std::string_view> WeightsOf(const LoadedWorkload& loaded) {
   return weights;
 }
 
+absl::StatusOr<PendingFile> WeightsFileOf(const LoadedWorkload& loaded, const std::string& path) {
+  const std::vector<std::string_view> weights = WeightsOf(loaded);
+  HONE_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path, WeightsFileBytes(weights)));
+  WriteWeightsFile(WorkloadKey(loaded.workload), weights, file.data());
+  return file;
+}
+
 // A model's inputs and outputs go by the names and the types that it gives them.
 Workload AsUsersNameIt(const LoadedWorkload& loaded) {
   Workload workload = loaded.workload;
@@ -175,11 +183,8 @@ absl::Status BuildCommand(const Options& options) {
     files.push_back(std::move(file));
   }
   if (loaded.model) {
-    const std::vector<std::string_view> weights = WeightsOf(loaded);
     paths.push_back(std::filesystem::path(options.folder) / (name + ".weights"));
-    HONE_ASSIGN_OR_RETURN(PendingFile file,
-                          PendingFile::Create(paths.back(), WeightsFileBytes(weights)));
-    WriteWeightsFile(WorkloadKey(loaded.workload), weights, file.data());
+    HONE_ASSIGN_OR_RETURN(PendingFile file, WeightsFileOf(loaded, paths.back()));
     files.push_back(std::move(file));
   }
   for (const PendingFile& file : files) HONE_RETURN_IF_ERROR(file.Commit());
@@ -203,6 +208,31 @@ absl::Status RunCommand(const Options& options) {
   for (const auto& [tensor, path] : options.outputs) paths.push_back(path);
   PrintOrigins(options, library.origins, paths);
   if (options.time_layers) PrintLayerTimes(options, times);
+  return absl::OkStatus();
+}
+
+absl::Status ResolveCommand(const Options& options) {
+  const bool builds = !options.file.empty();
+  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded,
+                        LoadWorkload(options, builds ? Unsupported::kRefuse : Unsupported::kWarn));
+  if (!loaded.model) return absl::InvalidArgumentError("'" + options.workload + "' is no model");
+  v1::Signature signature;
+  if (builds) {
+    HONE_ASSIGN_OR_RETURN(const PendingFile file, WeightsFileOf(loaded, options.file));
+    HONE_RETURN_IF_ERROR(file.Commit());
+    signature = SignatureOf(loaded.workload, /*device_pointers=*/false);
+    signature.clear_constants();
+    for (const auto& [arguments, tensors] :
+         {std::pair(&loaded.model->inputs, signature.mutable_inputs()),
+          std::pair(&loaded.model->outputs, signature.mutable_outputs())}) {
+      for (int i = 0; i < tensors->size(); ++i) {
+        tensors->at(i).set_name(arguments->at(i).name);
+        if (arguments->at(i).boolean) tensors->at(i).set_type("bool");
+      }
+    }
+  }
+  PrintJson(loaded.spec);
+  PrintJson(signature);
   return absl::OkStatus();
 }
 

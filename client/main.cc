@@ -32,10 +32,13 @@ class Flags {
   Flags(CLI::App* app, Options* options) : app_(app), options_(options) {}
 
   Flags& Workload(bool required = true) {
-    Text("WORKLOAD", "", options_->workload, "A .hone or .onnx file, or a name from `hone ops`")
+    Text("WORKLOAD", "", options_->workload,
+         "A .hone or .onnx file, a name from `hone ops`, or an einsum such as 'ij,jk->ik'")
         ->required(required);
     Pairs("NAME=VALUE", "", options_->params, "Sets a parameter, or a model's symbolic dimension")
         ->allow_extra_args();
+    Texts("--shape", "70x30", options_->shapes, "Of an einsum's operand; one for each");
+    Text("--type", "TYPE", options_->type, "Of an einsum's operands (default: f32)");
     return *this;
   }
 
@@ -125,6 +128,11 @@ class Flags {
          "Their store ($HONE_DB; default: $XDG_DATA_HOME/hone/hone.db)")
         ->excludes(server);
     return Switch("-v,--verbose", options_->verbose, "Show the private services' logs");
+  }
+
+  Flags& Hidden() {
+    app_->group("");
+    return *this;
   }
 
   Flags& Json() { return Switch("--json", options_->json, "Print one JSON object a line"); }
@@ -278,6 +286,12 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   import.Text("FILE", "", options.file, "From `hone records --json`; - is standard input")
       ->required();
   import.Services().Json();
+
+  add("doctor", DoctorCommand, "Say what this host can tune, and what would disturb it").Json();
+
+  add("serve", ServeCommand, "").Hidden().Target(/*several=*/true);
+  Flags resolve = add("resolve", ResolveCommand, "").Hidden().Workload();
+  resolve.Text("--output", "FILE", options.file, "");
 }
 
 // What CLI11 did not recognise, with the nearest command or flag that `app` has.
@@ -289,7 +303,9 @@ std::string DescribeUnknown(const CLI::App& app, const std::string& argument) {
     for (const CLI::Option* option : app.get_options()) known.push_back(option->get_name());
   } else if (app.get_parent() == nullptr) {
     kind = "command";
-    for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
+    const auto is_listed = [](const CLI::App* command) { return !command->get_group().empty(); };
+    for (const CLI::App* command : app.get_subcommands(is_listed))
+      known.push_back(command->get_name());
   }
   const std::string word = argument.substr(0, argument.find('='));
   return "unknown " + kind + " '" + word + "'" + SuggestName(word, known);

@@ -24,6 +24,8 @@ struct Options {
 
   std::string workload;
   Assignments params;
+  std::vector<std::string> shapes;  // Of an einsum's operands.
+  std::string type;
 
   std::vector<std::string> targets;  // Only `tune` takes more than one.
   int threads = 0;

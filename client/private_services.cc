@@ -20,6 +20,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "client/files.h"
 #include "common/base/status.h"
 #include "common/cuda/local_gpu.h"
 #include "common/host/child_process.h"
@@ -159,13 +160,7 @@ absl::Status PrivateServices::Add(WorkerProgram worker) {
 }
 
 absl::Status PrivateServices::MakeFolder() {
-  const char* setting = secure_getenv("TMPDIR");
-  const std::string parent = setting != nullptr && *setting != '\0' ? setting : "/tmp";
-  std::string path = parent + "/hone-XXXXXX";
-  if (mkdtemp(path.data()) == nullptr) {
-    return absl::InternalError(
-        absl::ErrnoToStatus(errno, "cannot make a temporary folder in " + parent).message());
-  }
+  HONE_ASSIGN_OR_RETURN(const std::string path, MakeTemporaryFolder());
   folder_ = Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC));
   HONE_ASSIGN_OR_RETURN(sweeper_, Sweeper::Start({path + kSocketName, path}));
   return absl::OkStatus();

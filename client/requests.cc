@@ -8,6 +8,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
 #include "client/files.h"
 #include "client/text.h"
 #include "common/base/status.h"
@@ -27,6 +28,10 @@ absl::StatusOr<std::string> WorkloadSource(const std::string& name) {
   const std::filesystem::path path = name;
   std::error_code ignored;
   if (name != "-" && !path.has_parent_path() && !std::filesystem::exists(path, ignored)) {
+    if (absl::StrContains(name, "->") || absl::StrContains(name, ',')) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("the einsum '%s' needs a --shape for each operand", name));
+    }
     if (!path.has_extension()) return builtin.status();
     if (FindBuiltinWorkload(path.stem().string()).ok()) {
       return absl::InvalidArgumentError(
@@ -60,6 +65,30 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
     for (const TensorId stage : layer.stages) entry.add_stages(model.workload.tensors[stage].name);
   }
   return LoadedWorkload{std::move(spec), model.workload, std::move(model)};
+}
+
+// "70x30", "(70, 30)", or "[]" for a scalar.
+absl::StatusOr<v1::EinsumSpec::Shape> ReadShape(const std::string& text) {
+  v1::EinsumSpec::Shape shape;
+  for (const auto part : absl::StrSplit(text, absl::ByAnyChar("xX,()[] "), absl::SkipEmpty())) {
+    int64_t extent = 0;
+    if (!absl::SimpleAtoi(part, &extent)) {
+      return absl::InvalidArgumentError("--shape '" + text + "': write a shape like 70x30");
+    }
+    shape.add_extents(extent);
+  }
+  return shape;
+}
+
+absl::StatusOr<v1::WorkloadSpec> EinsumOf(const Options& options) {
+  v1::WorkloadSpec spec;
+  v1::EinsumSpec& einsum = *spec.mutable_einsum();
+  einsum.set_equation(ValidUtf8(options.workload));
+  einsum.set_type(ValidUtf8(options.type));
+  for (const std::string& shape : options.shapes) {
+    HONE_ASSIGN_OR_RETURN(*einsum.add_shapes(), ReadShape(shape));
+  }
+  return WithSource(std::move(spec));
 }
 
 absl::StatusOr<v1::ScheduleChoice> ReadSchedule(const std::string& file) {
@@ -101,10 +130,17 @@ absl::Status ReadSchedules(const Options& options, bool is_model, Choices& choic
 }  // namespace
 
 absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options, Unsupported unsupported) {
-  if (absl::EndsWithIgnoreCase(options.workload, ".onnx")) return LoadModel(options, unsupported);
   v1::WorkloadSpec spec;
-  spec.set_name(ValidUtf8(options.workload));
-  HONE_ASSIGN_OR_RETURN(*spec.mutable_source(), WorkloadSource(options.workload));
+  if (!options.shapes.empty()) {
+    HONE_ASSIGN_OR_RETURN(spec, EinsumOf(options));
+  } else if (!options.type.empty()) {
+    return absl::InvalidArgumentError("--type is for an einsum, and needs --shape");
+  } else if (absl::EndsWithIgnoreCase(options.workload, ".onnx")) {
+    return LoadModel(options, unsupported);
+  } else {
+    spec.set_name(ValidUtf8(options.workload));
+    HONE_ASSIGN_OR_RETURN(*spec.mutable_source(), WorkloadSource(options.workload));
+  }
   if (spec.source().empty()) {
     return absl::InvalidArgumentError(absl::StrFormat("'%s' is empty", options.workload));
   }
@@ -152,6 +188,7 @@ v1::TargetOptions TargetOptionsOf(const Options& options) {
 
 std::string LibraryName(const Options& options) {
   if (!options.name.empty()) return options.name;
+  if (!options.shapes.empty()) return "einsum";
   std::string name = std::filesystem::path(options.workload).stem();
   std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c); }, '_');
   return absl::ascii_isalpha(name[0]) ? name : "kernel" + name;
@@ -164,6 +201,8 @@ std::string CommandLine(const std::string& command, const Options& options,
   const auto add = [&](const std::vector<std::string>& flags) {
     words.insert(words.end(), flags.begin(), flags.end());
   };
+  for (const std::string& shape : options.shapes) add({"--shape", shape});
+  if (!options.type.empty()) add({"--type", options.type});
   if (!options.targets.empty()) add({"--target", options.target()});
   if (options.threads > 0) add({"--threads", absl::StrCat(options.threads)});
   if (!options.cache.empty()) add({"--cache", options.cache});

@@ -6,7 +6,7 @@ set(folder lib/hone/gpu_check)
 add_executable(planted-faults faults_main.cc)
 target_link_libraries(planted-faults PRIVATE hone_planted_faults)
 target_link_options(planted-faults PRIVATE LINKER:--disable-new-dtags)
-set_target_properties(planted-faults PROPERTIES INSTALL_RPATH $ORIGIN/..
+set_target_properties(planted-faults PROPERTIES INSTALL_RPATH $ORIGIN/.. BUILD_WITH_INSTALL_RPATH ON
                       RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/${folder})
 _hone_configure(planted-faults -O0)
 add_dependencies(programs planted-faults)

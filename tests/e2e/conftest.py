@@ -1,11 +1,14 @@
 """Fixtures for tests of whole programs, which are found in $HONE_BIN or build/bin."""
 
+import importlib
+import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from harness import BIN, SMALL, Cluster, Hone
+from harness import BIN, ROOT, SMALL, Cluster, Hone
 
 from bench.servers import Daemon, Postgres
 
@@ -82,3 +85,30 @@ def keys(tmp_path):
     folder = tmp_path / "keys"
     subprocess.run([BIN / "hone-coordinator", "make-credentials", folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    """A folder with the Python package, which pip has built from a copy of its sources."""
+    sources = tmp_path_factory.mktemp("sources")
+    for name in ["client/python", "docs", "proto"]:
+        shutil.copytree(ROOT / name, sources / name)
+    for name in ["CMakeLists.txt", "LICENSE", "pyproject.toml", "setup.py"]:
+        shutil.copy(ROOT / name, sources)
+    folder = tmp_path_factory.mktemp("site")
+    pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
+    subprocess.run([*pip, "--no-compile", "--target", folder, sources], check=True)
+    return folder
+
+
+@pytest.fixture
+def package(site, hone, monkeypatch):
+    """The Python package, in the folder and on the database of `hone`, whose children find it."""
+    hone.env |= {"HONE_BIN": str(BIN), "PYTHONPATH": str(site)}
+    for name in ["HONE_SERVER", "HONE_DB"]:
+        monkeypatch.delenv(name, raising=False)
+    for name in ["HONE_BIN", "HONE_LOCK_DIR", "TMPDIR", "XDG_DATA_HOME"]:
+        monkeypatch.setenv(name, hone.env[name])
+    monkeypatch.chdir(hone.folder)
+    monkeypatch.syspath_prepend(site)
+    return importlib.import_module("hone")

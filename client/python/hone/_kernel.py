@@ -1,0 +1,179 @@
+"""A built library, loaded into this process."""
+
+import ctypes
+import functools
+import os
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from hone import _call, _cuda
+from hone._tensors import HOST, Argument, Framework, framework_of, layouts, on_host
+from hone.errors import ArgumentError, KernelError
+from hone.v1.tuning_pb2 import Origin, Signature
+
+LIBRARY_NAME = "kernel"
+
+
+@functools.cache
+def _open(shared_object: bytes) -> ctypes.CDLL:
+    """Loads a library for good, from memory, since a temporary folder may be mounted noexec."""
+    with open(os.memfd_create(LIBRARY_NAME), "wb") as file, tempfile.TemporaryDirectory() as folder:
+        file.write(shared_object)
+        file.flush()
+        # A path of its own: for one that it has seen before, dlopen returns the earlier library.
+        path = Path(folder, f"lib{LIBRARY_NAME}.so")
+        path.symlink_to(f"/proc/self/fd/{file.fileno()}")
+        try:
+            return ctypes.CDLL(str(path))
+        except OSError as error:
+            raise KernelError(f"cannot load the built library: {error}") from None
+
+
+def _arguments(tensors: Iterable[Signature.Tensor]) -> tuple[Argument, ...]:
+    return tuple(Argument(tensor.name, tensor.type, tuple(tensor.shape)) for tensor in tensors)
+
+
+def _listed(arguments: Sequence[Argument]) -> str:
+    return ", ".join(map(str, arguments)) or "none"
+
+
+def _in_order(
+    kind: str, arguments: Sequence[Argument], first: tuple[Any, ...], named: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """One tensor for each argument: `first`, and then the rest by name."""
+    rest = [argument.name for argument in arguments[len(first) :]]
+    if len(first) > len(arguments) or set(rest) != set(named):
+        given = [f"{len(first)} in order"] * bool(first) + list(named)
+        raise ArgumentError(
+            f"the kernel's {kind} are {_listed(arguments)}; given: {', '.join(given) or 'none'}"
+        )
+    return first + tuple(named[name] for name in rest)
+
+
+def _explain(
+    misfit: _call.MisfitError, arguments: Sequence[Argument], tensors: Sequence[Any], gpu: int
+) -> ArgumentError:
+    position, cause = misfit.args
+    argument, tensor = arguments[position], tensors[position]
+    found = {name: getattr(tensor, name, "another") for name in ("dtype", "shape", "device")}
+    need = {
+        "type": f"have the type {argument.dtype}, not {found['dtype']}",
+        "shape": f"have the shape {argument.shape}, not {found['shape']}",
+        "device": f"be on {'the CPU' if gpu == HOST else f'cuda:{gpu}'}, not {found['device']}",
+        "strides": "be contiguous in row-major order; see ascontiguousarray() or contiguous()",
+        "alignment": f"be aligned to {'its element' if gpu == HOST else '16 bytes'}",
+        "read-only": "be writable",
+        "overlap": "share no memory with another argument",
+    }[cause]
+    return ArgumentError(f"{argument.name} must {need}")
+
+
+class Kernel:
+    """A kernel or a model with its constants, from `hone.load`.
+
+    Calls release the GIL. Those of one Kernel take turns, since they share its scratch memory.
+    """
+
+    inputs: tuple[Argument, ...]
+    outputs: tuple[Argument, ...]
+    origins: tuple[Origin, ...]
+    """The target, schedule and record of the kernel, or of each task of a model."""
+
+    def __init__(
+        self,
+        shared_object: bytes,
+        signature: Signature,
+        origins: Sequence[Origin],
+        constants: Mapping[str, Any] | Path,
+        gpu: int | None,
+    ) -> None:
+        """`constants` is a model's weights file. `gpu` is given if any of the code is CUDA."""
+        self.inputs = _arguments(signature.inputs)
+        self.outputs = _arguments(signature.outputs)
+        self.origins = tuple(origins)
+        self._library = _open(shared_object)
+        self._gpu = gpu if gpu is not None and signature.device_pointers else HOST
+        self._layouts = layouts(self.inputs, self.outputs)
+        self._frameworks: dict[type, Framework] = {}
+        self._turn = threading.Lock()
+        self._run = self._address("run_with")
+        with _cuda.current(gpu):
+            if isinstance(constants, Path):
+                create = self._function("create", ctypes.c_void_p, ctypes.c_char_p)
+                self._handle: int = create(bytes(constants))
+            else:
+                self._handle = self._create_from(_arguments(signature.constants), constants)
+        if not self._handle:
+            raise self._failure()
+        # Not at exit, when a daemon thread may still be in a call.
+        destroy = self._function("destroy", None, ctypes.c_void_p)
+        weakref.finalize(self, destroy, self._handle).atexit = False
+
+    def __call__(
+        self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any
+    ) -> Any:
+        """Runs on the inputs, in order or by name, and returns the output or a tuple of them.
+
+        `out` is the output to write, or a sequence of them. Without it, new outputs are PyTorch
+        tensors if the first input is one, and otherwise NumPy arrays.
+
+        A CUDA kernel is queued on `stream`, a CUstream as an integer, and is not waited for. The
+        default is PyTorch's current stream for its tensors, and stream 0 for others.
+        """
+        if named or len(inputs) != len(self.inputs):
+            inputs = _in_order("inputs", self.inputs, inputs, named)
+        first = inputs[0] if inputs else None
+        framework = self._frameworks.get(type(first))
+        if framework is None:
+            framework = self._frameworks[type(first)] = framework_of(first, self.outputs, self._gpu)
+
+        is_single = len(self.outputs) == 1
+        if out is None:
+            makers = framework.makers
+            outputs = (makers[0](),) if is_single else tuple([make() for make in makers])
+        else:
+            outputs = tuple(out) if isinstance(out, (tuple, list)) else (out,)
+            if len(outputs) != len(self.outputs):
+                outputs = _in_order("outputs", self.outputs, outputs, {})
+        if stream is None and self._gpu != HOST:
+            stream = framework.current_stream()
+
+        tensors = inputs + outputs
+        export = framework.export
+        try:
+            with self._turn:
+                if _call.run(
+                    self._run, self._handle, self._gpu, self._layouts, tensors, export, stream
+                ):
+                    raise self._failure()
+        except _call.MisfitError as misfit:
+            raise _explain(misfit, self.inputs + self.outputs, tensors, self._gpu) from None
+        return outputs[0] if is_single else outputs
+
+    def __repr__(self) -> str:
+        return f"<hone.Kernel ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
+
+    def _function(self, name: str, result: Any, *parameters: Any) -> Any:
+        return ctypes.CFUNCTYPE(result, *parameters)((f"{LIBRARY_NAME}_{name}", self._library))
+
+    def _address(self, name: str) -> int:
+        return ctypes.cast(self._function(name, None), ctypes.c_void_p).value or 0
+
+    def _create_from(self, arguments: Sequence[Argument], constants: Mapping[str, Any]) -> int:
+        tensors = tuple(map(on_host, _in_order("constants", arguments, (), constants)))
+
+        def export(tensor: Any, stream: int | None) -> object:
+            return framework_of(tensor, (), HOST).export(tensor, stream)
+
+        try:
+            function = self._address("create_from")
+            return _call.create(function, layouts(arguments), tensors, export, None)
+        except _call.MisfitError as misfit:
+            raise _explain(misfit, arguments, tensors, HOST) from None
+
+    def _failure(self) -> KernelError:
+        return KernelError(self._function("error", ctypes.c_char_p)().decode(errors="replace"))

@@ -1,0 +1,73 @@
+"""A job's progress as a bar, in a terminal or a notebook."""
+
+import sys
+import warnings
+
+from hone.v1.tuning_pb2 import JOB_STATE_DONE, Job
+
+with warnings.catch_warnings():
+    # A notebook without ipywidgets draws a warning, and then the bar as text, which is as good.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    from tqdm.auto import tqdm
+
+_LOG_SECONDS = 2
+
+
+def _time_text(seconds: float) -> str:
+    scale, unit = next(
+        (pair for pair in ((1, "s"), (1e-3, "ms"), (1e-6, "us")) if seconds >= pair[0]),
+        (1e-9, "ns"),
+    )
+    return f"{seconds / scale:.3g} {unit}"
+
+
+def _used(job: Job) -> float:
+    """The share of its budget that the slowest target has used."""
+    shares = []
+    for target in {progress.target for progress in job.progress}:
+        parts = [progress for progress in job.progress if progress.target == target]
+        trials = sum(part.trials_done for part in parts) / job.trials if job.trials else 0
+        elapsed = max(part.elapsed_seconds for part in parts)
+        shares.append(max(trials, elapsed / job.time_seconds if job.time_seconds else 0))
+    return min([*shares, 1]) if shares else 0
+
+
+def _status(job: Job) -> str:
+    parts = [f"{job.trials_done} trials"]
+    if job.estimates:
+        parts += [
+            f"{_time_text(model.seconds)} in {model.timed_tasks} of {model.tasks} tasks"
+            for model in job.estimates
+            if model.timed_tasks
+        ]
+    else:
+        bests = [progress.best.seconds for progress in job.progress if progress.HasField("best")]
+        parts += [f"best {_time_text(best)}" for best in bests]
+    if failed := sum(kind.count for progress in job.progress for kind in progress.failures):
+        parts.append(f"{failed} failed")
+    missing = {progress.waiting_for for progress in job.progress}
+    return ", ".join(parts + [f"waiting for {worker}" for worker in sorted(missing - {""})])
+
+
+class ProgressBar:
+    def __init__(self, job: Job, is_shown: bool) -> None:
+        has_budget = job.trials or job.time_seconds
+        is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
+        self._bar = tqdm(
+            desc=job.workload,
+            total=1 if has_budget else None,
+            bar_format=("{l_bar}{bar}| " if has_budget else "{desc}: ") + "{elapsed}{postfix}",
+            mininterval=0.1 if is_live else _LOG_SECONDS,
+            miniters=0,
+            dynamic_ncols=True,
+            disable=not is_shown,
+        )
+
+    def update(self, job: Job) -> None:
+        self._bar.n = 1 if job.state == JOB_STATE_DONE else _used(job)
+        # A job that waits sends nothing more, so there may be no later chance to draw it.
+        self._bar.set_postfix_str(_status(job), refresh=job.trials_done == 0)
+        self._bar.update(0)
+
+    def close(self) -> None:
+        self._bar.close()

@@ -1,0 +1,146 @@
+"""What differs between NumPy, PyTorch and other kinds of tensor."""
+
+import array
+import functools
+import math
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from hone import _call
+from hone.errors import ArgumentError
+
+HOST = -1  # In place of a GPU's number.
+_CACHE_LINE_BYTES = 64
+_LEGACY_STREAM = 1  # DLPack's number for CUDA's stream 0.
+
+_INT, _UNSIGNED, _FLOAT, _BFLOAT, _BOOL = 0, 1, 2, 4, 6  # DLPack's kinds.
+
+# Each type's name in NumPy and PyTorch, its kind, another kind with the same bits, and its bytes.
+TYPES = {
+    "f16": ("float16", _FLOAT, _FLOAT, 2),
+    "bf16": ("bfloat16", _BFLOAT, _UNSIGNED, 2),
+    "f32": ("float32", _FLOAT, _FLOAT, 4),
+    "f64": ("float64", _FLOAT, _FLOAT, 8),
+    "i8": ("int8", _INT, _INT, 1),
+    "u8": ("uint8", _UNSIGNED, _UNSIGNED, 1),
+    "i16": ("int16", _INT, _INT, 2),
+    "i32": ("int32", _INT, _INT, 4),
+    "u32": ("uint32", _UNSIGNED, _UNSIGNED, 4),
+    "i64": ("int64", _INT, _INT, 8),
+    "bool": ("bool", _BOOL, _UNSIGNED, 1),
+}
+
+
+@dataclass(frozen=True)
+class Argument:
+    """A tensor that a kernel takes or gives."""
+
+    name: str
+    type: str
+    """As a workload spells it: "f32"."""
+    shape: tuple[int, ...]
+
+    @property
+    def dtype(self) -> str:
+        """The type's name in NumPy and PyTorch: "float32"."""
+        return TYPES[self.type][0]
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.type}{list(self.shape)}"
+
+
+def layouts(given: Sequence[Argument], outputs: Sequence[Argument] = ()) -> bytes:
+    """The arguments as `_call` reads them."""
+    words = array.array("q")
+    for position, argument in enumerate([*given, *outputs]):
+        words.extend(TYPES[argument.type][1:])
+        words.extend([position >= len(given), len(argument.shape), *argument.shape])
+    return words.tobytes()
+
+
+class Framework:
+    """Tensors with DLPack or the buffer protocol. New ones are NumPy's."""
+
+    def __init__(self, outputs: Sequence[Argument], gpu: int) -> None:
+        self.gpu = gpu
+        self.makers = [self.maker(output) for output in outputs]
+
+    def maker(self, output: Argument) -> Callable[[], Any]:
+        # NumPy knows bfloat16 once ml_dtypes has been imported.
+        is_bits = output.type == "bf16" and "ml_dtypes" not in sys.modules
+        dtype = np.dtype("uint16" if is_bits else output.dtype)
+        size = math.prod(output.shape) * dtype.itemsize + _CACHE_LINE_BYTES
+        byte = np.dtype("uint8")
+
+        # NumPy aligns to 16 bytes, and a vector that straddles cache lines is slower to store.
+        def make() -> Any:
+            if self.gpu != HOST:
+                raise ArgumentError("a CUDA kernel takes PyTorch tensors, or any others with out=")
+            memory = np.empty(size, byte)
+            offset = -_call.address(memory) % _CACHE_LINE_BYTES
+            return np.ndarray(output.shape, dtype, memory, offset)
+
+        return make
+
+    def current_stream(self) -> int:
+        return 0
+
+    def export(self, tensor: Any, stream: int | None) -> object:
+        if isinstance(tensor, np.ndarray) and tensor.dtype.name == "bfloat16":
+            return tensor.view(np.uint16)
+        if not hasattr(tensor, "__dlpack__"):
+            raise ArgumentError(f"a kernel takes arrays or tensors, not {type(tensor).__name__}")
+        try:
+            if stream is None:
+                return tensor.__dlpack__()
+            return tensor.__dlpack__(stream=stream or _LEGACY_STREAM)
+        except (BufferError, RuntimeError, AssertionError) as error:
+            raise ArgumentError(f"a tensor cannot be read in place: {error}") from None
+
+
+class Torch(Framework):
+    def __init__(self, outputs: Sequence[Argument], gpu: int) -> None:
+        self.torch = sys.modules["torch"]
+        self.tensor_type = self.torch.Tensor
+        # Tensor.__dlpack__ alone takes longer than a whole call may.
+        self.to_dlpack = self.torch.utils.dlpack.to_dlpack
+        super().__init__(outputs, gpu)
+
+    def maker(self, output: Argument) -> Callable[[], Any]:
+        device = self.torch.device("cpu" if self.gpu == HOST else f"cuda:{self.gpu}")
+        dtype = getattr(self.torch, output.dtype)
+        return functools.partial(self.torch.empty, output.shape, dtype=dtype, device=device)
+
+    def current_stream(self) -> int:
+        return int(self.torch.cuda.current_stream(self.gpu).cuda_stream)
+
+    def export(self, tensor: Any, stream: int | None) -> object:
+        if not isinstance(tensor, self.tensor_type):
+            return super().export(tensor, stream)
+        if tensor.requires_grad and self.torch.is_grad_enabled():
+            raise ArgumentError("a kernel has no gradient: detach the tensor, or use no_grad()")
+        if tensor.is_neg():
+            raise ArgumentError("a tensor is a negated view: call its resolve_neg()")
+        try:
+            return self.to_dlpack(tensor)
+        except (BufferError, RuntimeError) as error:
+            raise ArgumentError(f"a tensor cannot be read in place: {error}") from None
+
+
+def is_torch(tensor: object) -> bool:
+    return "torch" in sys.modules and isinstance(tensor, sys.modules["torch"].Tensor)
+
+
+def framework_of(tensor: object, outputs: Sequence[Argument], gpu: int) -> Framework:
+    return Torch(outputs, gpu) if is_torch(tensor) else Framework(outputs, gpu)
+
+
+def on_host(constant: Any) -> Any:
+    """A constant as `create` takes it. It is about to be packed, so one more copy is no loss."""
+    if is_torch(constant):
+        return constant.detach().cpu().resolve_neg().contiguous()
+    return np.asarray(constant, order="C") if isinstance(constant, np.ndarray) else constant

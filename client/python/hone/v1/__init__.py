@@ -1,0 +1,1 @@
+"""The messages and stubs of hone.v1, which are generated when the package is built."""
