@@ -13,12 +13,14 @@ from bench import (
     endurance,
     load,
     python_call,
+    searches,
 )
 from bench.rows import WORKLOADS, BenchError
 
 COMMANDS = {
     "vendors": against_vendors,
     "tvm": against_tvm,
+    "search": searches,
     "measure": against_measure,
     "load": load,
     "endurance": endurance,

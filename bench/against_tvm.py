@@ -134,8 +134,7 @@ def plot(results: list[Result], path: Path) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    standard = args.suite.resolve() == ROOT / "workloads" / "suite.txt"
-    rows = read_rows(args.suite, args.rows or (DEFAULT_ROWS if standard else []))
+    rows = read_rows(args.suite, args.rows, DEFAULT_ROWS)
     report = Report(args, COLUMNS)
     report.add_rows(rows, lambda row: compare(row, args))
     report.summarise("all rows", report.results)

@@ -9,8 +9,8 @@ import sqlite3
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,7 @@ class Library:
     trials: int = 0
     tuning_start: float = 0  # As time.time() gives it.
     tuning_seconds: float = 0
+    cost_model_accuracy: float = 0
     build_seconds: float | None = None
 
     @property
@@ -72,32 +73,48 @@ def _flags(args: argparse.Namespace, *names: str) -> list[str]:
     return [f"--{name}={vars(args)[name]}" for name in names if vars(args)[name] is not None]
 
 
+def library_in(folder: Path, row: Row) -> Path:
+    return (folder / f"lib{row.symbol}.so").resolve()
+
+
 @contextlib.contextmanager
-def library_for(row: Row, args: argparse.Namespace) -> Iterator[Library]:
-    file = f"lib{row.symbol}.so"
-    if args.library:
-        yield Library((args.library / file).resolve())
-        return
+def built(
+    row: Row, threads: int, budget: Sequence[str], choice: Sequence[str] = (), db: str | None = None
+) -> Iterator[Library]:
+    """Tunes the row if there is a `budget` of flags, and builds it in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="hone-bench-") as temporary:
         folder = Path(temporary)
-        hone = Hone(args.db or str(folder / "hone.db"))
-        workload = [row.file, *row.settings, "--threads", args.threads]
-        start, trials, seconds = time.time(), 0, 0.0
-        choice = _flags(args, "schedule")
-        if args.time or args.trials:
-            budget = _flags(args, "time", "trials", "seed", "search")
+        hone = Hone(db or str(folder / "hone.db"))
+        workload = [row.file, *row.settings, "--threads", threads]
+        library = Library(library_in(folder, row), hone, tuning_start=time.time())
+        if budget:
             job = hone("tune", *workload, *budget, *choice)[-1]
-            trials, seconds = job["trials_done"], time.time() - start
+            library = replace(
+                library,
+                trials=job["trials_done"],
+                tuning_seconds=time.time() - library.tuning_start,
+                cost_model_accuracy=job["progress"][0]["cost_model_accuracy"],
+            )
             choice = ["--strict"]
         before = time.monotonic()
         hone("build", *workload, *choice, "-o", folder, "--name", row.symbol)
-        library = Library(folder / file, hone, trials, start, seconds, time.monotonic() - before)
+        yield replace(library, build_seconds=time.monotonic() - before)
+
+
+@contextlib.contextmanager
+def library_for(row: Row, args: argparse.Namespace) -> Iterator[Library]:
+    """The library that the flags of `add_arguments` ask for."""
+    if args.library:
+        yield Library(library_in(args.library, row))
+        return
+    budget = _flags(args, "time", "trials", "seed", "search") if args.time or args.trials else []
+    with built(row, args.threads, budget, _flags(args, "schedule"), args.db) as library:
         if args.keep:
             args.keep.mkdir(parents=True, exist_ok=True)
             for kept in filter(Path.exists, [library.path, library.weights]):
                 shutil.copy(kept, args.keep)
-            if not args.db:
-                _copy_database(hone.database, args.keep / f"{row.symbol}.db")
+            if library.hone and not args.db:
+                _copy_database(library.hone.database, args.keep / f"{row.symbol}.db")
         yield library
 
 

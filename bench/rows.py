@@ -3,6 +3,7 @@
 import math
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -109,8 +110,11 @@ def _bits(dtype: str) -> int:
     return int(re.sub(r"\D", "", dtype))
 
 
-def read_rows(suite: Path, names: list[str]) -> list[Row]:
-    """The named rows, or all. A workload file is sought beside the suite, then in workloads/."""
+def read_rows(suite: Path, names: list[str], usual: Sequence[str] = ()) -> list[Row]:
+    """The named rows; else the `usual` ones of the standard suite; else all. A workload file is
+    sought beside the suite, then in workloads/."""
+    if not names and suite.resolve() == WORKLOADS / "suite.txt":
+        names = list(usual)
     table = {}
     for number, words in enumerate(map(str.split, _lines(suite)), 1):
         if len(words) == 1 or not all("=" in word for word in words[2:]):

@@ -58,6 +58,16 @@ def test_a_generated_template_can_be_saved_and_tuned(hone):
     assert "this space has" in hone.refusal("space", *SMALL, "--template", 1000)
 
 
+def test_measure_gives_a_kernels_share_of_the_machines_limits(hone):
+    (record,) = hone.json("measure", *SMALL)
+    limits = record["limits"]
+    assert limits["bytes"] == 4 * (24 * 16 + 16 * 40 + 24 * 40)
+    assert limits["operations_per_second"] > 0
+    assert limits["bytes_per_second"] > 0
+    printed = hone("measure", *SMALL).stdout
+    assert re.search(r"compute +\d+% of the limit .* GFLOP/s\nmemory +\d+% of .* GB/s", printed)
+
+
 def test_a_shown_schedule_is_measured_as_written_even_from_windows(hone):
     shown = hone("show", "schedule", *SMALL, "--schedule", "default").stdout
     saved = hone.write("saved.txt", "\ufeff" + shown.replace("\n", "\r\n"))
