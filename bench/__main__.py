@@ -52,7 +52,7 @@ def main(words: list[str]) -> int:
         epilog=f"The commands are {', '.join(COMMANDS)}; the first is the default.",
     )
     parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
-    if module in (against_vendors, against_tvm, against_onnxruntime):
+    if module in (against_vendors, against_tvm, against_onnxruntime, searches):
         add_row_arguments(parser)
     module.add_arguments(parser)
     try:
