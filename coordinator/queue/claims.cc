@@ -43,4 +43,10 @@ bool Claims::Claimant::Take(const std::string& schedule) {
          board_->holders.emplace(std::hash<std::string>()(schedule), this).first->second == this;
 }
 
+bool Claims::Claimant::Holds(const std::string& schedule) const {
+  const std::lock_guard lock(board_->mutex);
+  const auto found = board_->holders.find(std::hash<std::string>()(schedule));
+  return found != board_->holders.end() && found->second == this;
+}
+
 }  // namespace hone

@@ -8,13 +8,14 @@
 
 namespace hone {
 
-// Keeps jobs that run at once from trying the same schedule. Calls may overlap.
+// Keeps searches that run at once, in one job or several, from trying the same schedule. Calls may
+// overlap.
 class Claims {
  private:
   struct Board;
 
  public:
-  // One job's claims on one workload and target, which last as long as it does. For one thread.
+  // One search's claims on one workload and target, which last as long as it does. For one thread.
   class Claimant {
    public:
     Claimant(Claims& claims, const std::string& workload_key, const std::string& target);
@@ -24,10 +25,11 @@ class Claims {
 
     // Call it just before reading the store's trials.
     void NoteReading();
-    // Whether a job has ended since then, and so may have left trials that were not read.
+    // Whether a search has ended since then, and so may have left trials that were not read.
     bool Stale() const;
-    // False if another job has claimed it, or if this one is stale.
+    // False if another search has claimed it, or if this one is stale.
     bool Take(const std::string& schedule);
+    bool Holds(const std::string& schedule) const;
 
    private:
     std::shared_ptr<Board> board_;

@@ -24,7 +24,7 @@ double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options) {
 }
 
 absl::StatusOr<std::vector<std::string>> PastTrials::Load() {
-  HONE_RETURN_IF_ERROR(Read(/*with_own=*/true));
+  HONE_RETURN_IF_ERROR(CatchUp());
   HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> similar,
                         store_.SimilarBests(subject_.source, kHintsOfEachKind));
   std::vector<std::string> hints;
@@ -65,7 +65,7 @@ bool PastTrials::CountsAsTried(const v1::Record& record) const {
   return record.compiler() == compiler_ && (now == then || (now > 0 && now < then));
 }
 
-absl::Status PastTrials::Read(bool with_own) {
+absl::Status PastTrials::CatchUp() {
   claimant_.NoteReading();
   for (;;) {
     HONE_ASSIGN_OR_RETURN(std::vector<StoredRecord> page, store_.ListRecords(filter_, kPageSize));
@@ -73,7 +73,7 @@ absl::Status PastTrials::Read(bool with_own) {
       filter_.after_seq = stored.seq;
       v1::Record& record = stored.record;
       const bool own = record.job_id() == job_id_;
-      if (own && !with_own) continue;
+      if (own && claimant_.Holds(record.schedule())) continue;  // The search has seen it.
       held_back_.erase(record.schedule());
       if (own || CountsAsTried(record)) {
         earlier_trials_ += own ? 0 : 1;

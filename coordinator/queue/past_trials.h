@@ -32,21 +32,20 @@ class PastTrials {
 
   // Reads all trials so far, and returns SearchOptions::hints.
   absl::StatusOr<std::vector<std::string>> Load();
-  // Reads those that other jobs have stored since.
-  absl::Status CatchUp() { return Read(/*with_own=*/false); }
+  // Reads those that other searches have stored since. Two tasks of one job may share a workload.
+  absl::Status CatchUp();
   // Passes on what has been read.
   void Teach(Search& search);
 
-  // Teaches, and then gives up to `count` of the search's proposals that no other job is trying.
+  // Teaches, and then gives up to `count` of the search's proposals that no other is trying.
   // Call CatchUp first.
   std::vector<std::string> Propose(Search& search, int count);
-  // Whether proposals were held back that Propose will give if the other job ends without them.
+  // Whether proposals were held back that Propose will give if the other ends without them.
   bool awaits_others() const { return !held_back_.empty(); }
 
   int earlier_trials() const { return earlier_trials_; }
 
  private:
-  absl::Status Read(bool with_own);
   bool CountsAsTried(const v1::Record& record) const;
 
   Store& store_;

@@ -201,6 +201,7 @@ void TaskTuning::End(const std::string& reason) {
 void TaskTuning::Fail(const absl::Status& why) {
   progress_.set_end_reason(kFailedReason);
   in_flight_ = 0;
+  past_.reset();  // Another task of the job may be waiting for the schedules that it has claimed.
   verdict_ = AboutTask(progress_.task(), why);
 }
 

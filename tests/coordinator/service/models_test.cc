@@ -112,5 +112,38 @@ TEST_F(ServiceTest, LayersMustNameStagesOfTheModel) {
   EXPECT_THAT(node_->Best(kZen, Chain(1)).status().message(), HasSubstr("ListTasks"));
 }
 
+// Two equal layers with a template each, and so two searches of one workload.
+v1::SubmitJobRequest TwinTasks(int first_last_knob, int second_last_knob) {
+  v1::SubmitJobRequest request = ModelTrials(Chain(2), 50);
+  v1::ModelOptions& options = *request.mutable_model_options();
+  options.add_only("same*");
+  for (const int last_knob : {first_last_knob, second_last_knob}) {
+    const std::string layer = absl::StrCat("same", options.schedules_size());
+    v1::ModelOptions::Schedule& schedule = *options.add_schedules();
+    schedule.set_glob(layer);
+    schedule.mutable_choice()->set_text(
+        absl::StrCat("knob F = 1..", last_knob, "\nDot: split i by F"));
+  }
+  return request;
+}
+
+TEST_F(ServiceTest, TasksWhoseSpacesOverlapShareTheTrialsAndEnd) {
+  JoinBoth();
+  const v1::Job job = node_->Run(TwinTasks(4, 6));
+  EXPECT_EQ(job.state(), v1::JOB_STATE_DONE);
+  EXPECT_THAT(job.progress(), SizeIs(2));
+  EXPECT_EQ(node_->Knobs(), UpTo(6));
+}
+
+TEST_F(ServiceTest, ATaskTriesWhatAFailedTaskOfItsJobHadTaken) {
+  Join(BuilderInfo(), FakeBuilder());
+  Join(RunnerInfo(kZen), [runner = FakeRunner()](const v1::Lease& lease, Reporter& reporter) {
+    return lease.workload().name() == "same0" ? absl::InvalidArgumentError("planted")
+                                              : runner(lease, reporter);
+  });
+  node_->Run(TwinTasks(4, 4));
+  EXPECT_EQ(node_->Knobs(), UpTo(4));
+}
+
 }  // namespace
 }  // namespace hone
