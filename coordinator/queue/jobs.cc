@@ -8,7 +8,7 @@
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
 #include "coordinator/queue/admission.h"
-#include "coordinator/queue/ids.h"
+#include "coordinator/queue/holder.h"
 #include "coordinator/queue/paging.h"
 
 namespace hone {

@@ -1,6 +1,7 @@
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
-hone_library(hone_service SOURCES access.cc coordinator.cc server.cc worker_calls.cc
+hone_library(hone_service
+             SOURCES access.cc certificate.cc coordinator.cc server.cc worker_calls.cc
              DEPS hone_queue hone_rpc hone_views ${GRPC_REFLECTION})
 
 # gRPC serves health without its descriptors, so reflection would not know the service.

@@ -2,9 +2,7 @@
 
 #include <arpa/inet.h>
 #include <fcntl.h>
-#include <openssl/pem.h>
 #include <openssl/rand.h>
-#include <openssl/x509v3.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -12,9 +10,7 @@
 #include <array>
 #include <cstring>
 #include <filesystem>
-#include <memory>
 
-#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
@@ -23,83 +19,15 @@
 #include "common/base/status.h"
 #include "common/rpc/secret_file.h"
 #include "coordinator/queue/ids.h"
+#include "coordinator/service/certificate.h"
 
 namespace hone {
 namespace {
 
 constexpr std::array<const char*, 3> kRoleNames = {"reader", "submitter", "worker"};
 constexpr size_t kShortestToken = 16;
-constexpr int64_t kDaySeconds = int64_t{24} * 3600;
-constexpr int64_t kCertificateDays = 3650;
 
 const char* RoleName(AccessRole role) { return kRoleNames[static_cast<int>(role)]; }
-
-template <typename T>
-using Owned = std::unique_ptr<T, void (*)(T*)>;
-
-// What `write` puts into a BIO.
-template <typename Write>
-std::string Pem(Write write) {
-  const Owned<BIO> memory(BIO_new(BIO_s_mem()), BIO_free_all);
-  HONE_CHECK(write(memory.get()) == 1);
-  char* data = nullptr;
-  const size_t size = BIO_get_mem_data(memory.get(), &data);
-  return {data, size};
-}
-
-bool IsIpAddress(const std::string& host) {
-  in6_addr ignored;
-  return inet_pton(AF_INET, host.c_str(), &ignored) == 1 ||
-         inet_pton(AF_INET6, host.c_str(), &ignored) == 1;
-}
-
-absl::StatusOr<std::string> SelfSigned(EVP_PKEY* key, const std::vector<std::string>& hosts) {
-  std::string names;
-  for (const std::string& host : hosts) {
-    const bool is_name = !host.empty() && std::ranges::all_of(host, [](char c) {
-      return absl::ascii_isalnum(c) || absl::StrContains("-._*", c);
-    });
-    if (!is_name && !IsIpAddress(host)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("'", host, "' is neither a host's name nor an IP address"));
-    }
-    absl::StrAppend(&names, names.empty() ? "" : ",", IsIpAddress(host) ? "IP:" : "DNS:", host);
-  }
-  const Owned<X509> certificate(X509_new(), X509_free);
-  X509* x509 = certificate.get();
-  X509_set_version(x509, X509_VERSION_3);
-  ASN1_INTEGER_set_uint64(X509_get_serialNumber(x509), RandomBits());
-  X509_gmtime_adj(X509_getm_notBefore(x509), -kDaySeconds);
-  X509_gmtime_adj(X509_getm_notAfter(x509), kCertificateDays * kDaySeconds);
-  X509_NAME_add_entry_by_txt(X509_get_subject_name(x509), "CN", MBSTRING_ASC,
-                             reinterpret_cast<const unsigned char*>("hone"), -1, -1, 0);
-  X509_set_issuer_name(x509, X509_get_subject_name(x509));
-  X509_set_pubkey(x509, key);
-  const Owned<X509_EXTENSION> alternatives(
-      X509V3_EXT_conf_nid(nullptr, nullptr, NID_subject_alt_name, names.c_str()),
-      X509_EXTENSION_free);
-  HONE_CHECK(alternatives != nullptr && X509_add_ext(x509, alternatives.get(), -1) == 1 &&
-             X509_sign(x509, key, EVP_sha256()) > 0);
-  return Pem([&](BIO* out) { return PEM_write_bio_X509(out, x509); });
-}
-
-absl::Status CheckKeyPair(const std::string& certificate, const std::string& key,
-                          const std::string& folder) {
-  const Owned<BIO> certificate_text(BIO_new_mem_buf(certificate.c_str(), -1), BIO_free_all);
-  const Owned<BIO> key_text(BIO_new_mem_buf(key.c_str(), -1), BIO_free_all);
-  std::string no_passphrase;
-  const Owned<X509> x509(PEM_read_bio_X509(certificate_text.get(), nullptr, nullptr, nullptr),
-                         X509_free);
-  const Owned<EVP_PKEY> pkey(
-      PEM_read_bio_PrivateKey(key_text.get(), nullptr, nullptr, no_passphrase.data()),
-      EVP_PKEY_free);
-  if (x509 != nullptr && pkey != nullptr && X509_check_private_key(x509.get(), pkey.get()) == 1) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(
-      absl::StrCat("server.crt and server.key in ", folder,
-                   " are not a PEM certificate and its unencrypted key"));
-}
 
 std::string NewToken() {
   std::array<unsigned char, 24> bytes{};
@@ -123,7 +51,11 @@ absl::StatusOr<Access> Access::Load(const std::string& folder) {
   Access access;
   HONE_ASSIGN_OR_RETURN(access.certificate_, ReadSecretFile(folder + "/server.crt"));
   HONE_ASSIGN_OR_RETURN(access.key_, ReadSecretFile(folder + "/server.key"));
-  HONE_RETURN_IF_ERROR(CheckKeyPair(access.certificate_, access.key_, folder));
+  if (!IsKeyPair(access.certificate_, access.key_)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("server.crt and server.key in ", folder,
+                     " are not a PEM certificate and its unencrypted key"));
+  }
   const std::string path = folder + "/tokens";
   HONE_ASSIGN_OR_RETURN(const std::string tokens, ReadSecretFile(path));
   int number = 0;
@@ -172,9 +104,7 @@ absl::Status MakeCredentials(const std::string& folder, std::vector<std::string>
   std::array<char, 256> own_name{};
   gethostname(own_name.data(), own_name.size() - 1);
   hosts.insert(hosts.end(), {own_name.data(), "localhost", "127.0.0.1", "::1"});
-  const Owned<EVP_PKEY> key(EVP_PKEY_Q_keygen(nullptr, nullptr, "EC", "P-256"), EVP_PKEY_free);
-  HONE_CHECK(key != nullptr);
-  HONE_ASSIGN_OR_RETURN(const std::string certificate, SelfSigned(key.get(), hosts));
+  HONE_ASSIGN_OR_RETURN(const KeyPair identity, NewSelfSigned(hosts));
 
   std::error_code error;
   std::filesystem::create_directories(folder, error);
@@ -184,11 +114,8 @@ absl::Status MakeCredentials(const std::string& folder, std::vector<std::string>
   }
   constexpr mode_t kSecret = S_IRUSR | S_IWUSR;
   HONE_RETURN_IF_ERROR(
-      WriteNewFile(folder + "/server.crt", certificate, kSecret | S_IRGRP | S_IROTH));
-  const std::string key_text = Pem([&](BIO* out) {
-    return PEM_write_bio_PrivateKey(out, key.get(), nullptr, nullptr, 0, nullptr, nullptr);
-  });
-  HONE_RETURN_IF_ERROR(WriteNewFile(folder + "/server.key", key_text, kSecret));
+      WriteNewFile(folder + "/server.crt", identity.certificate, kSecret | S_IRGRP | S_IROTH));
+  HONE_RETURN_IF_ERROR(WriteNewFile(folder + "/server.key", identity.key, kSecret));
   std::string tokens = "# ROLE TOKEN [NAME]\n";
   for (const char* role : kRoleNames) {
     const std::string token = NewToken();

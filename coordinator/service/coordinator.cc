@@ -2,7 +2,7 @@
 
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
-#include "coordinator/queue/ids.h"
+#include "coordinator/queue/holder.h"
 
 namespace hone {
 

@@ -14,6 +14,7 @@
 #include "coordinator/queue/breakdown.h"
 #include "coordinator/queue/catalog.h"
 #include "coordinator/queue/downloads.h"
+#include "coordinator/queue/importer.h"
 #include "coordinator/service/worker_calls.h"
 #include "coordinator/web/views/views.h"
 #include "hone/v1/tuning.grpc.pb.h"
