@@ -1,5 +1,7 @@
 #include "coordinator/queue/importer.h"
 
+#include <google/protobuf/util/time_util.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -42,6 +44,14 @@ absl::Status CheckFields(const v1::Record& record) {
       !std::ranges::all_of(record.samples(), is_time) ||
       (record.outcome() == v1::OUTCOME_OK && record.seconds() == 0)) {
     return refuse("its seconds must be positive and finite");
+  }
+  // No other can be printed as JSON.
+  using google::protobuf::util::TimeUtil;
+  const google::protobuf::Timestamp& created = record.create_time();
+  if (created.seconds() < TimeUtil::kTimestampMinSeconds ||
+      created.seconds() > TimeUtil::kTimestampMaxSeconds || created.nanos() < 0 ||
+      created.nanos() >= 1'000'000'000) {
+    return refuse("its create_time is not a time from the year 1 to 9999");
   }
   return absl::OkStatus();
 }

@@ -142,5 +142,14 @@ TEST_F(ServiceTest, TheNextFastestSucceedsAnIncumbentThatProvesWrong) {
   EXPECT_EQ(KnobOf(node_->Run(request).progress(0).best().schedule()), 19);
 }
 
+TEST_F(ServiceTest, AnImportRefusesATimeThatNoReportCouldPrint) {
+  JoinBoth();
+  node_->Run(Trials(1));
+  std::vector<v1::Record> records = node_->Records();
+  records.at(0).mutable_create_time()->set_seconds(int64_t{1} << 40);
+  EXPECT_THAT(node_->Import(records),
+              StatusIs(StatusCode::kInvalidArgument, HasSubstr("record 1: its create_time")));
+}
+
 }  // namespace
 }  // namespace hone
