@@ -13,14 +13,26 @@ namespace {
 constexpr int kMaxNearTargets = 8;
 constexpr int kMaxRecordsToMatch = 5'000;
 
-absl::StatusOr<std::vector<Target>> TargetsWithBest(Store& store, const std::string& key) {
-  HONE_ASSIGN_OR_RETURN(const std::vector<std::string> texts, store.TargetsWithBest(key));
+// A later release may have stored a model that this one does not know.
+std::vector<Target> KnownTargets(const std::vector<std::string>& texts) {
   std::vector<Target> targets;
   for (const std::string& text : texts) {
-    // A later release may have stored a model that this one does not know.
     if (absl::StatusOr<Target> target = ParseTarget(text); target.ok()) targets.push_back(*target);
   }
   return targets;
+}
+
+absl::StatusOr<std::vector<Target>> TargetsWithBest(Store& store, const std::string& key) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<std::string> texts, store.TargetsWithBest(key));
+  return KnownTargets(texts);
+}
+
+absl::StatusOr<std::vector<Target>> AllTargets(Store& store) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<v1::TargetSummary> summaries, store.ListTargets());
+  std::vector<std::string> texts;
+  texts.reserve(summaries.size());
+  for (const v1::TargetSummary& summary : summaries) texts.push_back(summary.target());
+  return KnownTargets(texts);
 }
 
 absl::StatusOr<StoredRecord> FindRecord(Store& store, const Subject& subject,
@@ -53,15 +65,6 @@ absl::StatusOr<Chosen> ChooseBeforeKnobs(const Environment& env, const Subject& 
   }
   if (chosen.record) chosen.schedule = chosen.record->record.schedule();
   return chosen;
-}
-
-absl::StatusOr<std::vector<Target>> AllTargets(Store& store) {
-  HONE_ASSIGN_OR_RETURN(const std::vector<v1::TargetSummary> summaries, store.ListTargets());
-  std::vector<Target> targets;
-  for (const v1::TargetSummary& summary : summaries) {
-    HONE_ASSIGN_OR_RETURN(targets.emplace_back(), ParseTarget(summary.target()));
-  }
-  return targets;
 }
 
 // Whether `schedule` is `space` with each knob held at one of its values.

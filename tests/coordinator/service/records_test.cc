@@ -151,5 +151,16 @@ TEST_F(ServiceTest, AnImportRefusesATimeThatNoReportCouldPrint) {
               StatusIs(StatusCode::kInvalidArgument, HasSubstr("record 1: its create_time")));
 }
 
+TEST_F(ServiceTest, ATargetOfALaterReleaseDoesNotHideTheRecordsOfOthers) {
+  TuneAndMove(3);
+  std::vector<StoredRecord> later(1);
+  later[0].record.set_id("later");
+  later[0].record.set_target("tpu:v9");
+  ASSERT_EQ(Must(Must(Store::Open(folder_.path() + "/other.db"))->Import({}, later)), 1);
+  v1::ListRecordsRequest request;
+  request.set_target("cpu");
+  EXPECT_THAT(Must(node_->Call(&Stub::ListRecords, request)).records(), SizeIs(3));
+}
+
 }  // namespace
 }  // namespace hone
