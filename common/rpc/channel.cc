@@ -15,6 +15,7 @@
 #include "absl/synchronization/mutex.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/rpc/secret_file.h"
 #include "hone/v1/tuning.grpc.pb.h"
 
@@ -146,12 +147,8 @@ absl::Status FromGrpc(const grpc::Status& status) {
 grpc::Status ToGrpc(const absl::Status& status) {
   // The message travels percent-encoded in a header, and a peer refuses more than 8 KiB of those.
   constexpr size_t kMaxBytes = 2'400;
-  size_t size = std::min(status.message().size(), kMaxBytes);
-  while (size < status.message().size() && size > 0 && (status.message()[size] & 0xC0) == 0x80) {
-    --size;
-  }
   return {static_cast<grpc::StatusCode>(status.code()),
-          std::string(status.message().substr(0, size))};
+          Abridged(std::string(status.message()), kMaxBytes)};
 }
 
 }  // namespace hone

@@ -5,22 +5,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "common/base/text.h"
 #include "common/rpc/messages.h"
 #include "coordinator/store/store.h"
 #include "coordinator/web/views/json.h"
 
 namespace hone {
-namespace {
-
-// Cuts between characters.
-std::string Abridged(const std::string& text) {
-  size_t size = TrialSeries::kMaxMessageBytes;
-  if (text.size() <= size) return text;
-  while (size > 0 && (text[size] & 0xC0) == 0x80) --size;
-  return text.substr(0, size) + "...";
-}
-
-}  // namespace
 
 void TrialSeries::Add(const v1::Record& record) {
   if (gaps_ms_.empty()) {
@@ -38,7 +28,7 @@ void TrialSeries::Add(const v1::Record& record) {
   Failures& failures = failures_[record.outcome()];
   failures.trials.push_back(static_cast<int>(microseconds_.size()));
   microseconds_.push_back(0);
-  const std::string text = Abridged(record.message());
+  const std::string text = Abridged(record.message(), kMaxMessageBytes);
   if (failures.messages.size() < kMaxMessages || failures.messages.contains(text)) {
     ++failures.messages[text];
   }

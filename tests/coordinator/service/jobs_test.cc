@@ -258,5 +258,12 @@ TEST_F(ServiceTest, ATrialThatRanOutOfTimeIsTriedAgainOnlyWithMore) {
   EXPECT_THAT(node_->Knobs(), ElementsAre(1, 2, 2, 3, 3, 4));
 }
 
+TEST_F(ServiceTest, AnErrorTooLongToTravelShowsThatItWasCut) {
+  v1::GetJobRequest request;
+  request.set_job_id(std::string(10'000, 'x'));
+  EXPECT_THAT(node_->Call(&Stub::GetJob, request),
+              StatusIs(StatusCode::kNotFound, testing::EndsWith("xxx...")));
+}
+
 }  // namespace
 }  // namespace hone

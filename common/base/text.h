@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+
+namespace hone {
+
+// `text`, which is UTF-8. If it has more than `most_bytes`, it is cut between characters and "..."
+// is added.
+inline std::string Abridged(std::string text, size_t most_bytes) {
+  if (text.size() <= most_bytes) return text;
+  size_t size = most_bytes;
+  while (size > 0 && (text[size] & 0xC0) == 0x80) --size;
+  text.resize(size);
+  return text + "...";
+}
+
+}  // namespace hone
