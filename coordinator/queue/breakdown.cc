@@ -57,8 +57,7 @@ std::vector<std::string> GlobsOf(const Entries& entries) {
   return globs;
 }
 
-// "f32[56,56,64] * f32[64,64,3,3] -> f32[56,56,64]". Constants that are not the largest are left
-// out.
+// "f32[56,56,64] * f32[64,64,3,3] -> f32[56,56,64]". Only the largest constant shows.
 std::string ShapesText(const Workload& workload) {
   const auto list = [&](const std::vector<TensorId>& ids) {
     return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {

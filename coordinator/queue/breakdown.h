@@ -38,8 +38,7 @@ struct Breakdown {
 v1::TargetOptions OptionsFor(const v1::WorkloadSpec& workload, const std::string& target,
                              v1::TargetOptions options);
 
-// A failure of one of a model's tasks, with the name of a layer. A task with none leaves it as it
-// is.
+// A failure of one of a model's tasks, with the name of a layer if it has one.
 absl::Status AboutTask(const v1::Task& task, const absl::Status& status);
 
 absl::StatusOr<v1::ListTasksResponse> ListTasks(const Environment& env,
