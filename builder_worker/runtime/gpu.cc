@@ -12,6 +12,14 @@
 namespace hone {
 namespace {
 
+constexpr int64_t kUnaskedSharedBytes = 48 << 10;  // Every GPU gives a block this much.
+
+int64_t LargestSharedBytes(const CudaImage& image) {
+  int64_t bytes = 0;
+  for (const CudaLaunch& launch : image.launches()) bytes = std::max(bytes, launch.shared_bytes);
+  return bytes;
+}
+
 // It lies in memory from malloc, with an image for each of the table's kernels after it.
 class CudaGpu final : public LibraryGpu {
  public:
@@ -119,22 +127,22 @@ class CudaGpu final : public LibraryGpu {
     return holds_primary_;
   }
 
-  bool CheckDevice(Complaint& complaint) const {
+  bool CheckDevice(Complaint& complaint) {
     const TableGpu& wanted = table_.gpu;
     if ((wanted.emulated != 0) != driver_.emulated) {
       const char* const kinds[] = {"a real GPU", "an emulated GPU"};
       return complaint.Say("lib%s was built for %s, and this is %s", table_.name,
                            kinds[wanted.emulated], kinds[1 - wanted.emulated]);
     }
-    int has = 0;
-    if (!driver_.Check(driver_.GetCapability(&has, device_), "ask about the GPU", complaint)) {
+    if (!driver_.Check(driver_.GetCapability(&capability_, device_), "ask about the GPU",
+                       complaint)) {
       return false;
     }
-    return (has >= wanted.least_capability && has <= wanted.most_capability) ||
+    return (capability_ >= wanted.least_capability && capability_ <= wanted.most_capability) ||
            complaint.Say(
                "lib%s was built for %s, and this GPU is sm_%d; build it again with --target "
                "cuda:sm_%d",
-               table_.name, wanted.model, has, has);
+               table_.name, wanted.model, capability_, capability_);
   }
 
   bool LoadKernels(Complaint& complaint) {
@@ -145,6 +153,14 @@ class CudaGpu final : public LibraryGpu {
       const cu::Result result = images()[i].Load(driver_, *image);
       if (driver_.Check(result, "load the kernels", cause)) continue;
       if (result == cu::Result::kOutOfMemory) return complaint.Say("%.500s", cause.text);
+      // A later GPU of a generation may give a block less than an earlier one: sm_86 than sm_80.
+      if (const int64_t bytes = LargestSharedBytes(*image);
+          result == cu::Result::kInvalidValue && bytes > kUnaskedSharedBytes) {
+        return complaint.Say(
+            "lib%s was built for %s and needs %ld bytes of shared memory in a block, more than "
+            "this GPU has; build it again with --target cuda:sm_%d",
+            table_.name, table_.gpu.model, bytes, capability_);
+      }
       return complaint.Say(
           "%.500s; this driver supports CUDA %d, so if a later one compiled lib%s, update the "
           "driver or build the library again with NVRTC %d",
@@ -156,6 +172,7 @@ class CudaGpu final : public LibraryGpu {
   const LibraryTable& table_;
   cu::Driver driver_ = {};
   int device_ = 0;
+  int capability_ = 0;
   cu::Context context_ = nullptr;
   bool holds_primary_ = false;
   cu::Stream stream_ = nullptr;

@@ -20,7 +20,7 @@ constexpr char kAffine[] =
     "input X: f32[100]\nconst W: f32[100]\noutput Y[i:100] = X[i] * W[i] + 1";
 
 // By way of constants and scratch, and with more shared memory than a function gets unasked.
-KernelObject AffineOnGpu() {
+KernelObject AffineOnGpu(int64_t shared_bytes = 60 << 10) {
   constexpr char kSource[] = R"(
     extern "C" __global__ void pack(float* w, float* packed) { packed[threadIdx.x] = w[threadIdx.x]; }
     extern "C" __global__ void times(float* x, float* packed, float* product) {
@@ -36,7 +36,7 @@ KernelObject AffineOnGpu() {
       {.name = "times",
        .grid = {4, 1, 1},
        .block = {25, 1, 1},
-       .shared_bytes = 60 << 10,
+       .shared_bytes = shared_bytes,
        .pointers = {{kTensor, 0}, {kConstants, 16}, {kScratch, 0}}},
       {.name = "plus", .block = {100, 1, 1}, .pointers = {{kScratch, 0}, {kTensor, 2}}}};
   return {
@@ -273,6 +273,14 @@ TEST_F(GpuLibraryTest, CreateSaysWhatToChangeWhereItCannotRun) {
   EXPECT_THAT(Refusal(), HasSubstr("finds no GPU"));
   setenv("HONE_TEST_CUDA_VERSION", "11040", 1);
   EXPECT_THAT(Refusal(), HasSubstr("too old: it supports CUDA 11.4"));
+}
+
+TEST_F(GpuLibraryTest, CreateSaysWhenALaterGpuHasLessSharedMemory) {
+  Program program = AffineLayers("g");
+  program.kernels[0].object = AffineOnGpu(120 << 10);
+  Build(program, "net");
+  EXPECT_THAT(Refusal(), HasSubstr("122880 bytes of shared memory in a block, more than this GPU "
+                                   "has; build it again with --target cuda:sm_86"));
 }
 
 TEST_F(GpuLibraryTest, ALibraryForARealGpuDoesNotRunOnAnEmulatedOne) {
