@@ -1,1 +1,2 @@
-hone_test(cuda_test SOURCES cuda_test.cc DEPS hone_search hone_test_check)
+hone_test(cuda_test SOURCES emulation_test.cc nvrtc_test.cc source_test.cc
+          DEPS hone_planted_faults hone_search hone_test_check)

@@ -1,0 +1,164 @@
+// What NVRTC makes of generated source.
+
+#include "builder_worker/cuda/nvrtc.h"
+
+#include <elf.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "absl/strings/substitute.h"
+#include "common/kernel/cuda_image.h"
+#include "common/plan/instruction.h"
+#include "gpu_check/planted.h"
+#include "tests/builder_worker/cuda/gpu_cases.h"
+
+namespace hone {
+namespace {
+
+using absl::StatusCode;
+using testing::HasSubstr;
+
+// How often the machine code of an image's one module has each opcode. Since sm_70 an instruction
+// has 16 bytes, and starts with 12 bits of opcode.
+constexpr int kHmma = 0x23c;
+constexpr int kImma = 0x237;
+constexpr int kLdsm = 0x83b;
+
+std::map<int, int> Opcodes(const KernelObject& kernel) {
+  const char* cubin = CudaImage::From(kernel.code)->modules().data();
+  Elf64_Ehdr header;
+  std::memcpy(&header, cubin, sizeof header);
+  std::map<int, int> counts;
+  for (int i = 0; i < header.e_shnum; ++i) {
+    Elf64_Shdr section;
+    std::memcpy(&section, cubin + header.e_shoff + i * sizeof section, sizeof section);
+    for (size_t at = 0; (section.sh_flags & SHF_EXECINSTR) != 0 && at < section.sh_size; at += 16) {
+      uint16_t start = 0;
+      std::memcpy(&start, cubin + section.sh_offset + at, sizeof start);
+      ++counts[start & 0xfff];
+    }
+  }
+  return counts;
+}
+
+class NvrtcTest : public testing::Test {
+  void SetUp() override {
+    if (const auto found = cuda::DescribeNvrtc(); !found.ok()) GTEST_SKIP() << found.status();
+  }
+};
+
+TEST_F(NvrtcTest, UntunedProductsOfHalvesAndBytesUseTensorCores) {
+  for (const char* model : {"sm_80", "sm_90"}) {
+    std::map<int, int> halves = Opcodes(Must(Compile(Untuned("matmul_f16", {}, GpuNamed(model)))));
+    std::map<int, int> bytes = Opcodes(Must(Compile(Untuned("dense_int8", {}, GpuNamed(model)))));
+    EXPECT_GT(halves[kHmma], 0) << model;
+    EXPECT_GT(halves[kLdsm], 0) << model;
+    EXPECT_EQ(halves[kImma], 0) << model;
+    EXPECT_GT(bytes[kImma], 0) << model;
+    EXPECT_GT(bytes[kLdsm], 0) << model;
+  }
+}
+
+TEST_F(NvrtcTest, CompilesEveryOperationForTheOldestGpu) {
+  EXPECT_THAT(cuda::CompileSource(Source(EveryOperation()), GpuNamed("sm_75")), IsOk());
+}
+
+// The emulation has stand-ins for these, so only NVRTC ever reads their PTX.
+TEST_F(NvrtcTest, EveryInstructionCompilesForTheOldestGpuThatHasIt) {
+  for (const Instruction& instruction : Instructions()) {
+    if (instruction.device != Device::kCuda) continue;
+    const std::string name(instruction.name);
+    const std::string source = absl::Substitute(
+        "input X: $0[16, 32]\ninput Y: $1[8, 32]\n"
+        "output Z[i:16, j:8] = sum[k:32]($2(X[i, k]) * $2(Y[j, k]))",
+        std::string(TypeName(instruction.operands[0])),
+        std::string(TypeName(instruction.operands[1])),
+        std::string(TypeName(instruction.accumulator)));
+    const Case test = CaseOf(source, {}, "Z: registers i j k; instruction " + name,
+                             GpuNamed(absl::StrCat("sm_", instruction.capability)));
+    std::map<int, int> opcodes = Opcodes(Must(Compile(test)));
+    EXPECT_GT(opcodes[IsFloat(instruction.accumulator) ? kHmma : kImma], 0) << name;
+  }
+}
+
+TEST_F(NvrtcTest, APipelinedProductCompilesForEveryGeneration) {
+  const std::vector<int> known = Must(cuda::DescribeNvrtc()).compute_capabilities;
+  for (const int capability : {75, 86, 89, 100, 120}) {
+    if (std::ranges::count(known, capability) == 0) continue;
+    const std::string schedule =
+        absl::StrReplaceAll(kTensorCores, {{"k16", capability < 80 ? "k8" : "k16"}});
+    EXPECT_THAT(Compile(RaggedProduct(schedule, GpuNamed(absl::StrCat("sm_", capability)))), IsOk())
+        << capability;
+  }
+}
+
+// The property test gives these only to the host's compiler.
+TEST_F(NvrtcTest, CompilesTheSourceOfRandomSchedules) {
+  const char* setting = std::getenv("HONE_PROPERTY_GPU_CASES");
+  for (uint64_t seed = 0; seed < (setting != nullptr ? std::stoull(setting) : 6); ++seed) {
+    const Case test = RandomGpuCase(seed);
+    EXPECT_THAT(cuda::CompileSource(Source(test), test.target).status(), IsOk()) << "seed " << seed;
+  }
+}
+
+TEST_F(NvrtcTest, CompilesThePlantedFaultsOfTheGpuCheck) {
+  EXPECT_THAT(PlantedBatch(GpuNamed("sm_90"), {}).status(), IsOk());
+}
+
+TEST_F(NvrtcTest, AKernelThatSpillsIsRefused) {
+  const Case test = CaseOf("matmul", {}, R"(
+Z: split i by 256, 8; split j by 256, 8; blocks i.0 j.0; threads i.1 j.1; registers i.2 j.2)",
+                           GpuNamed("sm_80"));
+  EXPECT_THAT(Compile(test), StatusIs(StatusCode::kInvalidArgument, HasSubstr("launch 1 spills")));
+}
+
+TEST_F(NvrtcTest, NamesWhatItRefuses) {
+  EXPECT_THAT(cuda::CompileSource("", GpuNamed("sm_999")),
+              StatusIs(StatusCode::kInvalidArgument, HasSubstr("cannot compile for sm_999")));
+  EXPECT_THAT(cuda::CompileSource("nonsense x;", GpuNamed("sm_80")),
+              StatusIs(StatusCode::kInternal, HasSubstr("nonsense")));
+}
+
+// Takes minutes, so it runs only if HONE_CUDA_CANDIDATES says how many proposals to compile for
+// each row, after its default schedule. They are spread over the first 64 that a search makes.
+TEST_F(NvrtcTest, EveryRowCompilesAndSoDoMostProposals) {
+  const char* setting = std::getenv("HONE_CUDA_CANDIDATES");
+  if (setting == nullptr) GTEST_SKIP() << "HONE_CUDA_CANDIDATES is not set";
+  const size_t wanted = std::stoul(setting);
+  int proposed = 0;
+  int compiled = 0;
+  for (const char* model : {"sm_80", "sm_90"}) {
+    for (const auto& [name, row] : Rows(GpuNamed(model))) {
+      const std::vector<std::string> schedules =
+          Must(Search::Create(row.workload, row.target, {}))->Propose(64);
+      EXPECT_THAT(Compile(WithSchedule(row, schedules[0])), IsOk()) << name << " on " << model;
+      const size_t count = std::min(wanted, schedules.size() - 1);
+      for (size_t i = 1; i <= count; ++i, ++proposed) {
+        const absl::Status status =
+            Compile(WithSchedule(row, schedules[i * (schedules.size() - 1) / count])).status();
+        compiled += status.ok() ? 1 : 0;
+        EXPECT_TRUE(status.ok() || absl::IsInvalidArgument(status)) << name << ": " << status;
+        if (!status.ok())
+          std::printf("%s on %s: %s\n", name.c_str(), model, status.ToString().c_str());
+      }
+    }
+  }
+  std::printf("%d of %d proposals compile within the limits\n", compiled, proposed);
+  EXPECT_GE(compiled, 0.9 * proposed);
+}
+
+TEST(CudaTest, WithoutNvrtcSourceIsShownAndCompilingSaysWhatToInstall) {
+  const char* set = std::getenv("HONE_NVRTC");
+  const std::string before = set != nullptr ? set : "";
+  setenv("HONE_NVRTC", "/nowhere/libnvrtc.so", 1);
+  const Case test = RaggedProduct(kTensorCores, GpuNamed("sm_80"));
+  EXPECT_THAT(Source(test), HasSubstr("<<<4, 128, 12288>>>"));
+  EXPECT_THAT(Compile(test), StatusIs(StatusCode::kFailedPrecondition, HasSubstr("needs NVRTC")));
+  EXPECT_THAT(ShowKernel(test.workload, test.schedule, test.target, KernelForm::kLlvm),
+              StatusIs(StatusCode::kInvalidArgument, HasSubstr("no LLVM form")));
+  setenv("HONE_NVRTC", before.c_str(), 1);
+}
+
+}  // namespace
+}  // namespace hone
