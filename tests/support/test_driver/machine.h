@@ -12,10 +12,10 @@
 //   HONE_TEST_GPU_MIB       The memory of each. By default 4096.
 //   HONE_TEST_CUDA_VERSION  What the driver supports. By default 13000.
 //   HONE_TEST_COMPUTE_MODE  3 for GPUs that admit one process at a time.
-//   HONE_TEST_FAULTS        A folder. Each module that a GPU sees for the first time takes the
-//   first
-//                           word of the file there that is named by the GPU's ordinal: "fault" or
-//                           "hang" is what its launches then do, and any other word leaves them be.
+//   HONE_TEST_FAULTS        A folder with a file for each GPU, named by its ordinal. Each module
+//                           that the GPU sees for the first time takes the file's first word:
+//                           "fault" or "hang" is what its launches then do, and any other word
+//                           leaves them be.
 namespace hone::test_driver {
 
 inline int Setting(const char* name, int otherwise) {
