@@ -7,6 +7,7 @@
 namespace hone {
 
 // Source text, with parameters filled in, that parses to a workload with the same key and names.
+// No name may hide a type or a function, since the text has casts that the source did not.
 std::string PrintWorkload(const Workload& workload);
 
 }  // namespace hone

@@ -1,0 +1,21 @@
+# Only `./dev fuzz` links these. Other builds compile them, so that they are linted and kept current.
+function(hone_fuzzer name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;DEPS" ${ARGN})
+  set(target ${name}_fuzzer)
+  if(HONE_SANITIZE MATCHES fuzzer)
+    add_executable(${target} ${target}.cc ${ARG_SOURCES})
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+    set_target_properties(${target} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/test_bin)
+  else()
+    add_library(${target} OBJECT ${target}.cc)
+  endif()
+  target_link_libraries(${target} PRIVATE ${ARG_DEPS})
+  _hone_configure(${target} -O0)
+endfunction()
+
+hone_fuzzer(npy DEPS hone_npy)
+hone_fuzzer(onnx DEPS hone_onnx)
+hone_fuzzer(schedule DEPS hone_schedule)
+hone_fuzzer(weights SOURCES ${PROJECT_SOURCE_DIR}/builder_worker/runtime/weights_file.cc
+            DEPS hone_base)
+hone_fuzzer(workload DEPS hone_workload)
