@@ -1,7 +1,7 @@
 #include "client/files.h"
 
 #include <fcntl.h>
-#include <iconv.h>
+#include <google/protobuf/stubs/common.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -9,7 +9,6 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdint>
 #include <cstdlib>
 #include <filesystem>
 #include <limits>
@@ -95,17 +94,7 @@ absl::StatusOr<std::string> ReadText(const std::string& path, size_t limit_bytes
 }
 
 std::string ValidUtf8(std::string text) {
-  const std::unique_ptr<void, decltype(&iconv_close)> checker(iconv_open("UTF-8", "UTF-8"),
-                                                              iconv_close);
-  char* rest = text.data();
-  size_t rest_size = text.size();
-  while (rest_size > 0) {
-    std::array<char, 4096> discarded;
-    char* out = discarded.data();
-    size_t out_size = discarded.size();
-    const bool stopped = iconv(checker.get(), &rest, &rest_size, &out, &out_size) == SIZE_MAX;
-    if (stopped && errno != E2BIG) *rest = '?';
-  }
+  google::protobuf::internal::UTF8CoerceToStructurallyValid(text, text.data(), '?');
   return text;
 }
 

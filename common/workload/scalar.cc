@@ -17,12 +17,14 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 
+// A model's constants lie in its file, with no alignment.
 template <typename T, typename Wide, typename Decode = std::identity>
 void Load(const void* data, int64_t index, int64_t stride, std::span<Wide> out,
           Decode decode = {}) {
   for (Wide& value : out) {
     T stored;
-    std::memcpy(&stored, static_cast<const T*>(data) + index, sizeof stored);
+    std::memcpy(&stored, static_cast<const char*>(data) + (index * int64_t{sizeof stored}),
+                sizeof stored);
     value = decode(stored);
     index += stride;
   }
@@ -30,7 +32,7 @@ void Load(const void* data, int64_t index, int64_t stride, std::span<Wide> out,
 
 template <typename T>
 void Store(void* data, int64_t index, T value) {
-  std::memcpy(static_cast<T*>(data) + index, &value, sizeof value);
+  std::memcpy(static_cast<char*>(data) + (index * int64_t{sizeof value}), &value, sizeof value);
 }
 
 // An f16 has the bits of the f64 that is 2^1008 times smaller, with a shorter exponent. Subnormal

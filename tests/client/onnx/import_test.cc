@@ -123,6 +123,19 @@ TEST_F(OnnxImportTest, WeightsAreNotCopied) {
             &bytes_[bytes_.find("0123456789abcdef")]);
 }
 
+TEST_F(OnnxImportTest, AConstantIsReadAtAnyAlignment) {
+  for (size_t padding = 1; padding <= 8; ++padding) {
+    onnx::ModelProto proto = Model("g (float[4] x) => (float[] y) { y = Tile(x, times) }");
+    proto.set_producer_name(std::string(padding, ' '));
+    onnx::TensorProto& times = *proto.mutable_graph()->add_initializer();
+    times.set_name("times");
+    times.set_data_type(onnx::TensorProto::INT64);
+    times.add_dims(1);
+    times.set_raw_data(std::string({3, 0, 0, 0, 0, 0, 0, 0}));
+    EXPECT_THAT(Must(Import(proto)).workload.tensors.back().shape, ElementsAre(12));
+  }
+}
+
 TEST_F(OnnxImportTest, OutputsKeepTheModelsOrder) {
   const ImportedModel model =
       Must(Import(Model("g (float[4] x) => (float[] late, float[] early, float[] x) { early = "
@@ -166,13 +179,13 @@ TEST_F(OnnxImportTest, DimensionsAreNamedWithHowToBindThem) {
 TEST_F(OnnxImportTest, NamesNeverReachTheSource) {
   onnx::ModelProto proto = Model("g (float[4] x) => (float[] y) { y = Exp(x) }");
   const std::string plain = Must(Import(proto)).source;
-  const std::string name = "]\noutput \xff\x1b";
+  const std::string name = "]\noutput \xff\x1b\xf5\x80\x80\x80";
   proto.mutable_graph()->mutable_input(0)->set_name(name);
   proto.mutable_graph()->mutable_node(0)->set_input(0, name);
   proto.mutable_graph()->mutable_node(0)->set_name(name);
   const ImportedModel model = Must(Import(proto));
   EXPECT_EQ(model.source, plain);
-  EXPECT_EQ(model.layers.at(0).name, "]?output ??");
+  EXPECT_EQ(model.layers.at(0).name, "]?output ??????");
 }
 
 TEST_F(OnnxImportTest, AnInconsistentGraphIsRefusedByNode) {
