@@ -12,7 +12,7 @@ _hone_words() {
   fi
   case $previous in
     --target | --device) printf '%s\n' cpu cuda && return ;;
-    --cache) printf '%s\n' warm cold && return ;;
+    --cache) printf '%s\n' warm cold model && return ;;
     show) printf '%s\n' schedule loops llvm asm cuda && return ;;
   esac
   [[ ${command[*]} == show ]] && first=3
