@@ -11,6 +11,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "client/commands.h"
+#include "client/files.h"
 #include "client/options.h"
 #include "common/workload/source.h"
 
@@ -49,7 +50,7 @@ class Flags {
       targets = all;
     };
     app_->add_option_function<std::vector<std::string>>(
-            "--target", read, "cpu (default), cpu:MODEL or a record's target")
+            "--target", read, "cpu (default), cuda, cpu:MODEL, cuda:sm_NN or a record's target")
         ->type_name("TARGET")
         ->allow_extra_args(false);
     Number("--threads", options_->threads, "Threads of a CPU kernel (default: all cores)");
@@ -335,6 +336,20 @@ void ChooseServices(Options& options) {
   }
 }
 
+// The protocol carries only UTF-8. The names of files may be any bytes.
+void CheckEncoding(const Options& options) {
+  std::vector<std::string> texts = options.targets;
+  texts.insert(texts.end(),
+               {options.runner, options.search, options.job, options.record, options.name});
+  for (const Assignments* pairs : {&options.params, &options.knobs}) {
+    for (const auto& [name, value] : *pairs) texts.push_back(name + "=" + value);
+  }
+  for (const std::string& text : texts) {
+    const std::string valid = ValidUtf8(text);
+    if (valid != text) throw CLI::ValidationError("'" + valid + "' is not UTF-8");
+  }
+}
+
 int Main(int argc, char** argv) {
   CLI::App app(
       "Finds the fastest correct kernel for a tensor computation, and ships it as a library.",
@@ -351,6 +366,7 @@ int Main(int argc, char** argv) {
   }
   try {
     app.parse(argc, argv);
+    CheckEncoding(options);
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {
