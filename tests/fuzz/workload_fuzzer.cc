@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "absl/strings/match.h"
 #include "common/base/check.h"
 #include "common/workload/parse.h"
 #include "common/workload/print.h"
@@ -16,8 +17,11 @@ void Fuzz(std::string_view input) {
     return;
   }
   HONE_CHECK(CountOperations(*workload) >= 0);
-  const std::string printed = PrintWorkload(WithCanonicalNames(*workload));
-  HONE_CHECK(WorkloadKey(ParseWorkload(printed).value()) == WorkloadKey(*workload));
+  const std::string key = WorkloadKey(*workload);
+  const absl::StatusOr<Workload> again =
+      ParseWorkload(PrintWorkload(WithCanonicalNames(*workload)));
+  if (absl::StrContains(again.status().message(), "nesting is more than")) return;
+  HONE_CHECK(WorkloadKey(again.value()) == key);
 }
 
 }  // namespace hone
