@@ -213,6 +213,7 @@ class GrpcServer : public Server {
   ~GrpcServer() override {
     constexpr std::chrono::milliseconds kGrace(300);
     if (server_ != nullptr) server_->Shutdown(std::chrono::system_clock::now() + kGrace);
+    if (workers_) workers_->Stop();
   }
 
   absl::Status Listen(const std::string& address, const Access& access) {

@@ -107,14 +107,14 @@ class WorkerCalls::Call : public WorkerLink {
 WorkerCalls::WorkerCalls(grpc::ServerBuilder& builder, Admit admit)
     : admit_(std::move(admit)), queue_(builder.RegisterService(&service_).AddCompletionQueue()) {}
 
-WorkerCalls::~WorkerCalls() {
-  queue_->Shutdown();
-  thread_.joinable() ? thread_.join() : Serve();
-}
-
 void WorkerCalls::Start() {
   Call::Await(*this);
   thread_ = std::thread([this] { Serve(); });
+}
+
+void WorkerCalls::Stop() {
+  queue_->Shutdown();
+  thread_.joinable() ? thread_.join() : Serve();
 }
 
 void WorkerCalls::Serve() {

@@ -19,11 +19,12 @@ class WorkerCalls {
   using Admit = std::function<absl::StatusOr<std::shared_ptr<Tenure>>(const grpc::ServerContext&)>;
 
   WorkerCalls(grpc::ServerBuilder& builder, Admit admit);
-  // Shut the server down first.
-  ~WorkerCalls();
 
   // Once the server runs.
   void Start();
+
+  // After the server is shut down, and before it is destroyed: calls that end still refer to it.
+  void Stop();
 
  private:
   class Call;
