@@ -472,7 +472,7 @@ std::string Case::Description() const {
 Case RandomCase(uint64_t seed) {
   Dice dice(seed);
   Case test{.seed = seed};
-  ChooseWorkload(test, dice);
+  dice.OneIn(6) ? ChooseProduct(test, dice) : ChooseWorkload(test, dice);
 
   const Target host = HostTarget();
   const int threads = dice.Between(1, 3);
