@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "client/commands.h"
@@ -329,7 +330,8 @@ void ChooseServices(Options& options) {
   if (!options.server.empty()) {
     options.service_flags = {"--server", options.server};
   } else if (!options.db.empty()) {
-    options.service_flags = {"--db", options.db};
+    // These flags are printed in hints, and a URL may hold a password.
+    options.service_flags = {"--db", absl::StrContains(options.db, "://") ? "URL" : options.db};
   } else {
     if (const char* server = secure_getenv("HONE_SERVER")) options.server = server;
     if (const char* db = secure_getenv("HONE_DB")) options.db = db;

@@ -18,7 +18,7 @@ using Assignments = std::map<std::string, std::string>;
 struct Options {
   std::string server;  // Empty for private services.
   std::string db;
-  std::vector<std::string> service_flags;  // --server or --db, if it was typed, and its value.
+  std::vector<std::string> service_flags;  // --server or --db, if it was typed, for hints.
   bool verbose = false;
   bool json = false;
 

@@ -49,7 +49,7 @@ Token TokenAt(std::string_view source, size_t offset) {
 
 absl::Status StrayCharacter(const Source& source, size_t offset) {
   const auto byte = static_cast<unsigned char>(source.text[offset]);
-  if (byte == 0 || byte >= 0xfe) {
+  if (byte >= 0xfe || source.text.find('\0') != std::string_view::npos) {
     return source.ErrorAt(offset, "this looks like UTF-16 or binary data; save the text as UTF-8");
   }
   if (byte >= 0x80) {

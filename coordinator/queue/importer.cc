@@ -74,9 +74,10 @@ absl::Status Importer::Add(v1::Record record) {
 }
 
 absl::Status Importer::Take(v1::Record record) {
-  if (records_.size() == kMaxRecords) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("one import has at most ", kMaxRecords, " records; split the file"));
+  if (records_.size() == kMaxRecords || bytes_ > kMaxBytes) {
+    return absl::InvalidArgumentError(absl::StrCat("one import has at most ", kMaxRecords,
+                                                   " records and ", kMaxBytes >> 30,
+                                                   " GiB; split the file"));
   }
   HONE_RETURN_IF_ERROR(CheckFields(record));
   if (!subject_ || !IsSourceOf(*subject_, record)) {
@@ -84,7 +85,9 @@ absl::Status Importer::Take(v1::Record record) {
     spec.set_source(record.source());
     *spec.mutable_params() = record.params();
     HONE_ASSIGN_OR_RETURN(subject_, Subject::Create(spec));
-    sources_.emplace(subject_->source.id, subject_->source);
+    if (sources_.emplace(subject_->source.id, subject_->source).second) {
+      bytes_ += spec.ByteSizeLong();
+    }
   }
   if (record.workload_key() != subject_->key) {
     return absl::InvalidArgumentError(absl::StrCat(
@@ -100,6 +103,7 @@ absl::Status Importer::Take(v1::Record record) {
   record.set_schedule(schedule.Text(subject_->canonical));
   std::string().swap(*record.mutable_source());
   record.clear_params();
+  bytes_ += record.ByteSizeLong();
   records_.push_back({.record = std::move(record), .source_id = subject_->source.id});
   return absl::OkStatus();
 }

@@ -14,6 +14,7 @@ namespace hone {
 class Importer {
  public:
   static constexpr int kMaxRecords = 1'000'000;
+  static constexpr size_t kMaxBytes = size_t{4} << 30;  // Each distinct source counts once.
 
   absl::Status Add(v1::Record record);
   absl::StatusOr<v1::ImportRecordsResponse> Commit(Store& store) const;
@@ -24,6 +25,7 @@ class Importer {
   std::optional<Subject> subject_;  // Of the last record; the next mostly has the same.
   std::map<std::string, StoredSource> sources_;
   std::vector<StoredRecord> records_;
+  size_t bytes_ = 0;
 };
 
 }  // namespace hone

@@ -1,6 +1,7 @@
 #include "coordinator/queue/jobs.h"
 
 #include <limits>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
@@ -28,6 +29,9 @@ absl::StatusOr<v1::Job> Jobs::Submit(v1::SubmitJobRequest request) {
   stored.holder = holder_;
   const std::lock_guard lock(start_mutex_);
   if (running() >= kMaxRunningJobs) {
+    HONE_ASSIGN_OR_RETURN(const std::optional<std::string> earlier,
+                          env_.store.FindJobId(stored.request.request_id()));
+    if (earlier) return Get(*earlier);
     return absl::ResourceExhaustedError(absl::StrCat(
         kMaxRunningJobs, " jobs are unfinished; wait for some to end, or cancel them"));
   }
@@ -48,6 +52,7 @@ absl::StatusOr<v1::Job> Jobs::Get(const std::string& id) {
 absl::Status Jobs::Watch(const std::string& id, const Caller<v1::Job>& caller) {
   std::shared_ptr<LiveJob> live;
   int64_t seen = 0;
+  std::string last_read;
   for (bool first = true; !caller.gone(); first = false) {
     if (live == nullptr) live = FindLive(id);
     std::optional<v1::Job> job;
@@ -57,6 +62,8 @@ absl::Status Jobs::Watch(const std::string& id, const Caller<v1::Job>& caller) {
       if (!first) absl::SleepFor(Caller<v1::Job>::kPatience);
       if (env_.dispatcher.stopped()) return absl::UnavailableError("the coordinator is stopping");
       HONE_ASSIGN_OR_RETURN(job, Get(id));
+      const std::string before = std::exchange(last_read, job->SerializeAsString());
+      if (before == last_read) continue;
     }
     if (!job) continue;
     caller.send(*job);

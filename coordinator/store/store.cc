@@ -15,11 +15,12 @@ Blob WithoutProgress(v1::Job job) {
 }
 
 std::vector<StoredJob> SelectJobs(Sql& sql, const char* condition,
-                                  const std::vector<SqlValue>& parameters) {
+                                  const std::vector<SqlValue>& parameters,
+                                  bool with_requests = true) {
   std::vector<StoredJob> jobs;
   for (const SqlRow& row :
-       sql.Run(absl::StrCat("SELECT job, request, holder, alive_unix_seconds, seq FROM jobs WHERE ",
-                            condition),
+       sql.Run(absl::StrCat("SELECT job, ", with_requests ? "request" : "substr(request, 1, 0)",
+                            ", holder, alive_unix_seconds, seq FROM jobs WHERE ", condition),
                parameters)) {
     StoredJob stored{.job = sql.Decode<v1::Job>(row[0]),
                      .request = sql.Decode<v1::SubmitJobRequest>(row[1]),
@@ -35,6 +36,11 @@ std::vector<StoredJob> SelectJobs(Sql& sql, const char* condition,
     jobs.push_back(std::move(stored));
   }
   return jobs;
+}
+
+std::optional<std::string> SelectJobId(Sql& sql, const std::string& request_id) {
+  const auto rows = sql.Run("SELECT id FROM jobs WHERE request_id = $1", {request_id});
+  return rows.empty() ? std::nullopt : std::optional<std::string>(rows[0][0]);
 }
 
 }  // namespace
@@ -109,9 +115,7 @@ absl::StatusOr<std::string> Store::AddJob(const StoredJob& job,
         "request, job) VALUES ($1, NULLIF($2, ''), 0, $3, $4, 0, $5, $6) ON CONFLICT DO NOTHING",
         {id, request_id, job.holder, absl::ToUnixSeconds(job.alive),
          Blob{job.request.SerializeAsString()}, WithoutProgress(job.job)});
-    for (const SqlRow& row : sql.Run("SELECT id FROM jobs WHERE request_id = $1", {request_id})) {
-      id = row[0];
-    }
+    id = SelectJobId(sql, request_id).value_or(id);
     if (id != job.job.id()) return;
     for (int part = 0; part < job.job.progress_size(); ++part) {
       PutProgress(sql, id, part, job.job.progress(part));
@@ -150,9 +154,14 @@ absl::StatusOr<std::optional<StoredJob>> Store::FindJob(const std::string& id) {
   });
 }
 
+absl::StatusOr<std::optional<std::string>> Store::FindJobId(const std::string& request_id) {
+  return Read([&](Sql& sql) { return SelectJobId(sql, request_id); });
+}
+
 absl::StatusOr<std::vector<StoredJob>> Store::ListJobs(int64_t before_seq, int limit) {
   return Read([&](Sql& sql) {
-    return SelectJobs(sql, "seq < $1 ORDER BY seq DESC LIMIT $2", {before_seq, int64_t{limit}});
+    return SelectJobs(sql, "seq < $1 ORDER BY seq DESC LIMIT $2", {before_seq, int64_t{limit}},
+                      /*with_requests=*/false);
   });
 }
 

@@ -92,7 +92,8 @@ class Store {
   absl::Status UpdateJob(const v1::Job& job);
   absl::Status UpdateProgress(const std::string& job_id, int part, const v1::Progress& progress);
   absl::StatusOr<std::optional<StoredJob>> FindJob(const std::string& id);
-  // Newest first.
+  absl::StatusOr<std::optional<std::string>> FindJobId(const std::string& request_id);
+  // Newest first, and without their requests, which may be large.
   absl::StatusOr<std::vector<StoredJob>> ListJobs(int64_t before_seq, int limit);
   absl::StatusOr<std::vector<StoredJob>> UnfinishedJobs(const std::string& holder);
   absl::Status MarkAlive(const std::string& holder, absl::Time now);

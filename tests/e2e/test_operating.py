@@ -77,6 +77,13 @@ def test_sigterm_drains_each_daemon_and_the_job_goes_on_after_a_restart(hone, st
     assert (tune.returncode, job["trials_done"], job["progress"][0]["failures"]) == (0, 40, [])
 
 
+def test_a_hint_does_not_repeat_a_password(hone, postgres):
+    url = postgres.url + "&password=swordfish"
+    result = hone("tune", "softmax", "M=8", "N=40", "--trials", 1, "--db", url)
+    assert "--db URL" in result.stdout
+    assert "swordfish" not in result.stdout + result.stderr
+
+
 def test_a_database_that_is_away_is_named(hone, start, postgres):
     coordinator = start("hone-coordinator", "--listen", "127.0.0.1:0", "--db", postgres.url)
     server = coordinator.announcement()

@@ -61,9 +61,12 @@ def test_a_miss(package):
 
 def test_a_file_as_windows_saves_it(package, hone):
     (clean,) = package.tasks(DOUBLE)
-    for encoding in ["utf-8-sig", "utf-16", "latin-1"]:
+    for encoding in ["utf-8-sig", "latin-1"]:
         (hone.folder / "twice.hone").write_text("# \u00e9\n" + DOUBLE, encoding, newline="\r\n")
         assert package.tasks("twice.hone")[0].workload_key == clean.workload_key
+    (hone.folder / "twice.hone").write_text(DOUBLE, "utf-16")
+    with pytest.raises(package.BadInputError, match="UTF-8"):
+        package.tasks("twice.hone")
 
 
 def test_bad_input_names_its_cause(package, cluster, monkeypatch):

@@ -1,6 +1,5 @@
 """The parts of requests, from what callers pass."""
 
-import codecs
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -145,8 +144,7 @@ def _read(path: str) -> str:
         raise BadInputError(f"cannot read '{path}': {error.strerror}") from None
     if not 0 < len(data) <= _MAX_SOURCE_BYTES:
         raise BadInputError(f"'{path}' is {'larger than 1 MiB' if data else 'empty'}")
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
+    return data.decode("utf-8-sig", errors="replace")
 
 
 def _einsum(equation: str, options: Options) -> EinsumSpec:

@@ -134,6 +134,18 @@ TEST_F(ServiceTest, AnImportedBestThatIsWrongNeverShips) {
   EXPECT_THAT(node_->Best(), StatusIs(StatusCode::kNotFound, HasSubstr("no record")));
 }
 
+TEST_F(ServiceTest, ABestOutlivesACheckThatTimesOut) {
+  TuneAndMove(5);
+  JoinBoth(FailAt(5, v1::OUTCOME_TIMEOUT));
+  EXPECT_THAT(node_->Build(),
+              StatusIs(StatusCode::kFailedPrecondition, HasSubstr("not be checked")));
+  DismissWorkers();
+  JoinBoth();
+  const v1::Origin origin = Must(node_->Build()).origin;
+  EXPECT_TRUE(origin.checked());
+  EXPECT_EQ(KnobOf(origin.schedule()), 5);
+}
+
 TEST_F(ServiceTest, TheNextFastestSucceedsAnIncumbentThatProvesWrong) {
   TuneAndMove(20);
   JoinBoth(FailAt(20, v1::OUTCOME_WRONG_RESULT));
