@@ -9,7 +9,8 @@ add_library(hone_llvm_libraries INTERFACE)
 target_include_directories(hone_llvm_libraries SYSTEM INTERFACE ${HONE_LLVM_INCLUDE_DIR})
 if(HONE_STATIC_LLVM)
   # This leaves out Z3, libxml2 and ICU, which only the shared library needs. lld takes all targets.
-  execute_process(COMMAND ${HONE_LLVM_CONFIG} --link-static --libs all-targets lto option passes
+  execute_process(COMMAND ${HONE_LLVM_CONFIG} --link-static --libs all-targets lto objcopy option
+                          passes
                   OUTPUT_VARIABLE llvm_archives COMMAND_ERROR_IS_FATAL ANY)
   separate_arguments(llvm_archives UNIX_COMMAND ${llvm_archives})
   target_link_directories(hone_llvm_libraries INTERFACE ${HONE_LLVM_LIBRARY_DIR})
