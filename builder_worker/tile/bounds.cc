@@ -12,6 +12,7 @@ namespace {
 constexpr size_t kMaxTileSizes = 4;
 constexpr int kMaxEnumerationSteps = 4096;
 constexpr int64_t kMaxPeeledSingly = 3;
+constexpr size_t kMaxSeams = 64;
 
 // Finds the values that a sum of independent terms takes within a window.
 class Enumerator {
@@ -57,9 +58,29 @@ class Enumerator {
   int steps_ = 0;
 };
 
-void AddRun(std::vector<Range>& runs, Range run) {
-  if (run.size() > kMaxPeeledSingly) return runs.push_back(run);
-  for (int64_t value = run.low; value <= run.high; ++value) runs.push_back({value, value});
+// The values of `var` at which a guard turns within one iteration, as where joined tensors meet.
+std::set<int64_t> SeamsOf(Var var, std::span<const Condition> guards, const Facts& facts) {
+  std::set<int64_t> seams;
+  for (const Condition& guard : guards) {
+    const int64_t stride = guard.slack.Stride(var).value_or(0);
+    if (stride == 0 || facts.Decide(guard)) continue;
+    const auto turn = [&](int64_t rest) {
+      return stride > 0 ? CeilDiv(-rest, stride) : FloorDiv(rest, -stride) + 1;
+    };
+    const Range rest = facts.RangeOf(guard.slack.Substitute(var, 0));
+    if (std::abs(turn(rest.low) - turn(rest.high)) <= 1) {
+      seams.insert({turn(rest.low), turn(rest.high)});
+    }
+  }
+  return seams.size() <= kMaxSeams ? seams : std::set<int64_t>();
+}
+
+void AddRuns(std::vector<Range>& runs, Range border, const std::set<int64_t>& seams) {
+  for (int64_t low = border.low; low <= border.high; low = runs.back().high + 1) {
+    const auto seam = seams.upper_bound(low);
+    const int64_t high = seam == seams.end() ? border.high : std::min(*seam - 1, border.high);
+    runs.push_back({low, border.size() <= kMaxPeeledSingly ? low : high});
+  }
 }
 
 }  // namespace
@@ -104,12 +125,13 @@ std::vector<Range> PeeledRuns(Var var, std::span<const Condition> guards, const 
   }
   std::vector<Range> runs;
   if (guarded && whole.size() <= kMaxPeeledSingly) {
-    AddRun(runs, whole);
+    AddRuns(runs, whole, {});
     return runs;
   }
-  AddRun(runs, {whole.low, steady.low - 1});
+  const std::set<int64_t> seams = SeamsOf(var, guards, facts);
+  AddRuns(runs, {whole.low, steady.low - 1}, seams);
   runs.push_back(steady);
-  AddRun(runs, {steady.high + 1, whole.high});
+  AddRuns(runs, {steady.high + 1, whole.high}, seams);
   return runs;
 }
 

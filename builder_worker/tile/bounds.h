@@ -24,7 +24,7 @@ std::optional<std::vector<int64_t>> TileSizes(const Condition& condition, Var va
                                               const Facts& facts);
 
 // Cuts the range of `var` into the run in which the `guards` hold throughout, and what lies before
-// and after it. Short runs are cut into single values.
+// and after it. Those are cut into single values if they are short, and else where a guard turns.
 std::vector<Range> PeeledRuns(Var var, std::span<const Condition> guards, const Facts& facts);
 
 }  // namespace hone::tile

@@ -103,3 +103,24 @@ def test_show_prints_each_form_of_the_best(tuned):
     assert "define " in tuned("show", "llvm", *SMALL).stdout
     assert "ret" in tuned("show", "asm", *SMALL).stdout
     assert "cuda" in tuned.refusal("show", "cuda", *SMALL).lower()
+
+
+def test_a_peeled_loop_over_joined_tensors_tests_nothing(hone):
+    source = hone.write(
+        "join.hone",
+        """
+input A: f32[3, 100]
+input B: f32[3, 64]
+input C: f32[3, 77]
+input D: f32[3, 90]
+output Y[i:3, j:331] = (A[i, j] if j < 100 else B[i, j - 100] if j < 164
+                        else C[i, j - 164] if j < 241 else D[i, j - 241])
+""",
+    )
+    schedule = hone.write("peel.txt", "Y: split j by 4; registers j.1; vector j.1; peel j.0")
+    loops = hone("show", "loops", source, "--schedule", schedule).stdout
+    # Only the one vector that lies across a seam reads two tensors.
+    assert [
+        len(set(re.findall(r"[A-D](?=\[)", line))) for line in loops.splitlines() if "Y[" in line
+    ] == [1, 1, 1, 2, 1, 1]
+    assert hone.json("measure", source, "--schedule", schedule)[0]["outcome"] == "OUTCOME_OK"
