@@ -36,8 +36,9 @@ foreach(package ${packages})
   file(COPY_FILE /usr/share/doc/${package}/copyright ${licences}/${package})
 endforeach()
 execute_process(
-  COMMAND dpkg-query --show ${packages} --showformat
+  COMMAND dpkg-query --show --showformat
           [=[${Package}: built from the source package ${source:Package} ${source:Version}\n]=]
+          ${packages}
   OUTPUT_FILE ${licences}/SOURCES COMMAND_ERROR_IS_FATAL ANY)
 file(READ /usr/lib/os-release release)
 string(REGEX MATCH "PRETTY_NAME=\"([^\"]*)" release "${release}")
