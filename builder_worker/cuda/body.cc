@@ -18,8 +18,7 @@ constexpr int kBankRowBytes = 128;
 
 // The prefix keeps a user's name apart from all others, and from the words of C++.
 std::string Identifier(const char* prefix, int number, std::string name) {
-  std::ranges::replace_if(
-      name, [](char c) { return !absl::ascii_isalnum(c); }, '_');
+  std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c); }, '_');
   return absl::StrCat(prefix, number, "_", name);
 }
 

@@ -179,8 +179,7 @@ void Accumulators::Add(const tile::Accumulate& accumulate) {
   body_.Where(InTeam(accumulate.shape.team, body_), [&] {
     Origin origin = OriginOf(accumulate.shape.team, body_);
     if (accumulate.instruction) {
-      return AddProducts(
-          accumulate, origin, [&](const Point& point) { return At(point); }, body_);
+      return AddProducts(accumulate, origin, [&](const Point& point) { return At(point); }, body_);
     }
     const std::vector<Point> points = OwnPoints(accumulate.shape, body_, origin);
     Elements elements(body_, origin, {&accumulate.term, 1}, points);

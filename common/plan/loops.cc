@@ -130,7 +130,7 @@ class LoopBuilder {
     steps.push_back(1);
     std::vector<int64_t> spans;
     std::vector<Var>& parts = nest_.parts[axis];
-    for (int64_t span = extent; int64_t & step : steps) {
+    for (int64_t span = extent; int64_t& step : steps) {
       if (!instruction_ || parts.size() + 2 != steps.size()) step = std::min(step, span);
       int64_t trips = CeilDiv(span, step);
       if (std::ranges::count(powers_of_two_, std::pair(axis, parts.size())) > 0) {

@@ -11,15 +11,19 @@ from harness import BIN, ROOT, TIMEOUT_SECONDS
 
 # A block of commands, or a block that the paragraph before it says to save.
 STEP = re.compile(
-    r"(?:[Ss]ave this as `(?P<file>[^`]+)`(?:[^\n]|\n(?!\n))*\n\n```\w*|^```sh)\n(?P<text>.*?)^```$",
+    r"(?:[Ss]ave this as `(?P<file>[^`]+)`(?:[^\n]|\n(?!\n))*\n\n```\w*|^```sh)"
+    r"\n(?P<text>.*?)^```$",
     re.MULTILINE | re.DOTALL,
 )
 
 
-@pytest.mark.parametrize("page", ["your-operator.md", "schedules.md", "from-tvm.md"])
+@pytest.mark.parametrize(
+    "page", ["../README.md", "your-operator.md", "schedules.md", "from-tvm.md"]
+)
 def test_a_pages_commands_work(hone, page):
     path = os.pathsep.join([str(BIN), str(Path(sys.executable).parent), hone.env["PATH"]])
-    steps = list(STEP.finditer((ROOT / "docs" / page).read_text()))
+    found = STEP.finditer((ROOT / "docs" / page).read_text())
+    steps = [step for step in found if not step["text"].startswith("./dev")]
     assert any(step["file"] for step in steps)
     for step in steps:
         if step["file"]:

@@ -93,4 +93,6 @@ def test_a_cuda_kernel_takes_tensors_on_its_gpu_and_runs_on_their_stream(package
     hone.env["HONE_EMULATION_CACHE"] = str(hone.folder)
     hone.env["PYTHONPATH"] = ":".join(sys.path)
     program = f"import {__name__}; {__name__}.call_on_the_second_gpu()"
-    subprocess.run([sys.executable, "-c", program], env=hone.env, check=True, timeout=TIMEOUT_SECONDS)
+    subprocess.run(
+        [sys.executable, "-c", program], env=hone.env, check=True, timeout=TIMEOUT_SECONDS
+    )

@@ -255,8 +255,8 @@ TEST(MemoryPlanTest, AChainOfAnyLengthNeedsTwoTensorsAndOneScratch) {
 TEST(MemoryPlanTest, LayersWithTiedWeightsShareTheirPreparedConstants) {
   const Tensor weights = {.role = Role::kConst, .type = Type::kF32};
   const Program program{.tensors = {weights, weights},
-                  .kernels = {{{.constant_bytes = 640}}, {{.constant_bytes = 640}}},
-                  .calls = {{0, {0}}, {0, {1}}, {1, {0}}, {0, {0}}}};
+                        .kernels = {{{.constant_bytes = 640}}, {{.constant_bytes = 640}}},
+                        .calls = {{0, {0}}, {0, {1}}, {1, {0}}, {0, {0}}}};
   EXPECT_THAT(PlanMemory(program).constant_offsets, testing::ElementsAre(0, 640, 1280, 0));
   EXPECT_EQ(PlanMemory(program).constant_bytes, 3 * 640);
 }

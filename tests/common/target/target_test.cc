@@ -14,7 +14,8 @@ TEST(TargetTest, CanonicalTextIsStable) {
   EXPECT_EQ(TargetText(Must(ParseTarget("cpu:znver3:cache=cold:threads=8"))),
             "cpu:znver3:threads=8:cache=cold:features=avx+avx2+bmi2+f16c+fma+sse4.2");
   EXPECT_EQ(TargetText(Must(ParseTarget(" cuda:sm_90\r\n"))), "cuda:sm_90:cache=warm");
-  const std::string gpu = "cuda:sm_80:cache=model:gpu=A100-MIG-1g-5gb:multiprocessors=14:emulated=1";
+  const std::string gpu =
+      "cuda:sm_80:cache=model:gpu=A100-MIG-1g-5gb:multiprocessors=14:emulated=1";
   EXPECT_EQ(TargetText(Must(ParseTarget(gpu))), gpu);
   EXPECT_EQ(GpuName(" A100 (MIG 1g.5gb)"), "A100-MIG-1g-5gb");
 }
