@@ -72,19 +72,6 @@ std::vector<TensorId> Program::Arguments() const {
   return ids;
 }
 
-Program ProgramOf(const Workload& workload, const Target& target, KernelObject kernel) {
-  Program program = {.kernels = {{std::move(kernel), target}}};
-  Program::Call& call =
-      program.calls.emplace_back(Program::Call{.kernel = 0, .layer = workload.tensors.back().name});
-  for (const Tensor& tensor : workload.tensors) {
-    call.tensors.emplace_back();
-    if (tensor.role == Role::kIntermediate) continue;
-    call.tensors.back() = static_cast<TensorId>(program.tensors.size());
-    program.tensors.push_back(tensor);
-  }
-  return program;
-}
-
 std::vector<Copies> PlanCopies(const Program& program) {
   std::vector<Copies> copies(program.calls.size());
   if (program.TakesDevicePointers()) return copies;

@@ -46,9 +46,6 @@ struct Program {
   std::vector<TensorId> Arguments() const;  // What `run` takes: the inputs, then the outputs.
 };
 
-// The program of one call.
-Program ProgramOf(const Workload& workload, const Target& target, KernelObject kernel);
-
 // The tensors that are copied between the host and the GPU's arena around one call: an input of the
 // program before the GPU first reads it, and anything else after the call that writes it.
 struct Copies {

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <span>
 
+#include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/onnx/refusal.h"
@@ -95,7 +96,7 @@ std::vector<const Value*> SplitAlong(Program& program, const Value& x, int axis,
                                      const Shape& sizes) {
   const auto fits = [&](int64_t size) { return size >= 0 && size <= x.shape[axis]; };
   Require(std::ranges::all_of(sizes, fits) &&
-              std::reduce(sizes.begin(), sizes.end(), int64_t{0}) == x.shape[axis],
+              std::accumulate(sizes.begin(), sizes.end(), absl::int128{0}) == x.shape[axis],
           "the sizes $0 do not split an axis of $1", Show(sizes), x.shape[axis]);
   std::vector<const Value*> parts;
   int64_t begin = 0;

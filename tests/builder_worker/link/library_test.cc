@@ -32,6 +32,19 @@ Target TwoThreads() {
   return target;
 }
 
+Program ProgramOf(const Workload& workload, const Target& target, KernelObject kernel) {
+  Program program = {.kernels = {{std::move(kernel), target}}};
+  Program::Call& call =
+      program.calls.emplace_back(Program::Call{.kernel = 0, .layer = workload.tensors.back().name});
+  for (const Tensor& tensor : workload.tensors) {
+    call.tensors.emplace_back();
+    if (tensor.role == Role::kIntermediate) continue;
+    call.tensors.back() = static_cast<TensorId>(program.tensors.size());
+    program.tensors.push_back(tensor);
+  }
+  return program;
+}
+
 Program ScaleProgram(const Target& target = TwoThreads()) {
   const Workload workload = Must(ParseWorkload(kScale));
   return ProgramOf(workload, target, Compile(workload, "Y: parallel i", target));
