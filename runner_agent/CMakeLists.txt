@@ -12,6 +12,8 @@ hone_library(hone_runner
                      timing/timer.cc timing/verdict.cc
              DEPS hone_cuda_driver hone_host hone_runtime hone_target hone_workload PkgConfig::SECCOMP
                   ${CMAKE_DL_LIBS})
+# UBSan's check of virtual calls opens a pipe, which the sandbox forbids.
+target_compile_options(hone_runner PRIVATE -fno-sanitize=vptr)
 # Every element of every trial's output goes through these loops, which need the vectoriser.
 set_source_files_properties(check/expectation.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 # Its loops must be free of all else in any type of build.

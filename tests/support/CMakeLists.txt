@@ -6,3 +6,5 @@ target_compile_definitions(hone_cuda_emulation PRIVATE HONE_HOST_CXX="${CMAKE_CX
                            HONE_STAND_INS="${CMAKE_CURRENT_SOURCE_DIR}/cuda_stand_ins.inc")
 
 hone_add_subdirectories()
+# A fiber that faults is abandoned, and would leave its stack poisoned for the next.
+target_compile_options(hone_cuda_emulation PRIVATE -fno-sanitize=address)

@@ -15,6 +15,10 @@
 #include "common/workload/parse.h"
 #include "tests/builder_worker/link/fixture.h"
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 namespace hone {
 namespace {
 
@@ -241,6 +245,9 @@ TEST_F(LibraryTest, ANameThatCannotBeginCFunctionsIsRefused) {
 }
 
 TEST(LinkTest, ADamagedObjectIsAnErrorAndTheNextLinkWorks) {
+#ifdef __SANITIZE_ADDRESS__
+  const __lsan::ScopedDisabler lld_jumps_out_of_its_errors;
+#endif
   const std::string code = ScaleProgram().kernels[0].object.code;
   const std::string_view damaged[] = {std::string_view(code).substr(0, code.size() / 2)};
   EXPECT_THAT(LinkSharedObject(damaged),

@@ -10,6 +10,7 @@ function(hone_stand_in target name)
   add_library(${target} SHARED ${ARGN})
   target_link_libraries(${target} PRIVATE absl::statusor absl::strings absl::synchronization)
   target_compile_options(${target} PRIVATE -fvisibility=hidden -fno-sanitize=all)
+  target_link_options(${target} PRIVATE -fno-sanitize=all)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION 1
                                              LIBRARY_OUTPUT_DIRECTORY ${folder})
   _hone_configure(${target} -O0)
