@@ -14,6 +14,9 @@ hone_library(hone_runner
                   ${CMAKE_DL_LIBS})
 # UBSan's check of virtual calls opens a pipe, which the sandbox forbids.
 target_compile_options(hone_runner PRIVATE -fno-sanitize=vptr)
+# ASan would read /proc on the way out of a signal handler.
+set_source_files_properties(cpu/confinement.cc sandbox/fault.cc
+                            PROPERTIES COMPILE_OPTIONS -fno-sanitize=address)
 # Every element of every trial's output goes through these loops, which need the vectoriser.
 set_source_files_properties(check/expectation.cc PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 # Its loops must be free of all else in any type of build.
