@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,11 @@ import pytest
 from harness import BIN, ROOT, SMALL, Cluster, Hone
 
 from bench.servers import Daemon, Postgres
+
+
+def pytest_configure():
+    # A shell's background jobs ignore Ctrl-C, and so would the programs that tests interrupt.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture

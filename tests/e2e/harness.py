@@ -121,9 +121,17 @@ class Cluster:
         return self._add_worker("hone-runner", *args)
 
     def stop(self):
-        for process in reversed(self.processes):
+        """The coordinator must end cleanly, unless the test has ended it."""
+        for process in self.processes[1:]:
             process.kill()
             process.communicate()
+        running = self.coordinator.poll() is None
+        self.coordinator.terminate()
+        try:
+            self.coordinator.communicate(timeout=TIMEOUT_SECONDS)
+        finally:
+            self.coordinator.kill()
+        assert self.coordinator.returncode == 0 or not running
 
     def _add_worker(self, program, *args):
         before = len(self.hone.json("runners"))
