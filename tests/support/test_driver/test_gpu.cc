@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <vector>
@@ -81,6 +82,7 @@ class TestGpu {
 void Serve() {
   const rlimit no_core_dump = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core_dump);
+  HONE_CHECK(std::signal(SIGSEGV, SIG_DFL) != SIG_ERR);  // A sanitizer would catch it.
   Channel driver = ChannelToParent();
   TestGpu gpu;
   while (true) {
