@@ -229,7 +229,10 @@ class ServiceTest : public testing::Test {
     });
   }
 
-  ServiceTest() { setenv("HONE_LOCK_DIR", folder_.path().c_str(), 1); }
+  ServiceTest() {
+    setenv("HONE_LOCK_DIR", folder_.path().c_str(), 1);  // Before any thread reads it.
+    node_ = NewNode({});
+  }
 
   struct NodeOptions {
     std::string database = "hone.db";
@@ -272,7 +275,7 @@ class ServiceTest : public testing::Test {
 
   ScratchFolder folder_;
   std::atomic<int64_t> seconds_ = 1'700'000'000;
-  std::unique_ptr<Node> node_ = NewNode({});
+  std::unique_ptr<Node> node_;
   std::list<FakeWorker> workers_;
 };
 
