@@ -135,6 +135,12 @@ def test_calls_release_the_gil_and_take_turns(load):
         other.join()
 
 
+def test_a_python_without_memfd_create_loads_kernels(package, monkeypatch):
+    monkeypatch.delattr("os.memfd_create", raising=False)
+    kernel = package.load("input X: f32[3]\noutput Y[i:3] = X[i] * 17", schedule="default")
+    assert kernel(np.ones(3, np.float32)).tolist() == [17, 17, 17]
+
+
 @pytest.mark.torch
 def test_pytorch_tensors(package, load):
     import torch

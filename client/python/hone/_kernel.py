@@ -16,12 +16,18 @@ from hone.errors import ArgumentError, KernelError
 from hone.v1.tuning_pb2 import Origin, Signature
 
 LIBRARY_NAME = "kernel"
+_MFD_CLOEXEC = 1
 
 
 @functools.cache
 def _open(shared_object: bytes) -> ctypes.CDLL:
     """Loads a library for good, from memory, since a temporary folder may be mounted noexec."""
-    with open(os.memfd_create(LIBRARY_NAME), "wb") as file, tempfile.TemporaryDirectory() as folder:
+    # conda's Python is built for a glibc that lacks the call, so its `os` does too.
+    libc = ctypes.CDLL(None, use_errno=True)
+    descriptor = libc.memfd_create(LIBRARY_NAME.encode(), _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise KernelError(f"cannot load the built library: {os.strerror(ctypes.get_errno())}")
+    with open(descriptor, "wb") as file, tempfile.TemporaryDirectory() as folder:
         file.write(shared_object)
         file.flush()
         # A path of its own: for one that it has seen before, dlopen returns the earlier library.
