@@ -121,10 +121,9 @@ std::string BestText(const v1::Job& job, const v1::Progress& progress) {
     if (estimate.target() == progress.target()) return EstimateText(estimate);
   }
   if (!progress.has_best()) return "none";
-  const v1::Record best = Ranked(progress.best());
-  std::string text = SpeedText(best);
+  std::string text = SpeedText(progress.best());
   // After earlier jobs, this one's first trial is an arbitrary schedule and no baseline.
-  const double gain = progress.first_seconds() / best.seconds();
+  const double gain = progress.first_seconds() / Ranked(progress.best()).seconds();
   if (progress.earlier_trials() == 0 && gain >= 1.005) {
     absl::StrAppendFormat(&text, ", %.2fx as fast as the first trial", gain);
   }

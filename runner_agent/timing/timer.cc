@@ -21,6 +21,10 @@ constexpr double kLongCallSeconds = 1e-3;
 constexpr int kMostPairs = 60;
 constexpr absl::Duration kLongestAlternation = absl::Seconds(1);
 
+// A winner must lead by this much again in fresh pairs, of which it gets at most this many.
+constexpr double kLeastReplayedGain = 0.005;
+constexpr size_t kMostReplayedPairs = 24;
+
 // The samples that a least time is divided into.
 constexpr double kSamplesInLongTiming = 50;
 
@@ -38,6 +42,49 @@ Timing Summarise(const std::vector<Pair>& pairs, Verdict verdict) {
     references.push_back(pair.reference);
   }
   timing.reference_seconds = Median(references);
+  return timing;
+}
+
+// Times pairs, a round at a time. The sides take turns to go first, since the first burst of a
+// round finds the cores as the runner left them.
+class Alternation {
+ public:
+  Alternation(Sandbox& sandbox, const TimingOptions& options, Burst reference, Burst candidate,
+              int pairs_at_once)
+      : sandbox_(sandbox), options_(options) {
+    for (int i = 0; i < pairs_at_once; ++i) bursts_.insert(bursts_.end(), {reference, candidate});
+  }
+
+  absl::Status AddRound(std::vector<Pair>& pairs) {
+    HONE_ASSIGN_OR_RETURN(const std::vector<double> seconds, Time(sandbox_, options_, bursts_));
+    const size_t candidate = bursts_[0].slot == Slot::kCandidate ? 0 : 1;
+    for (size_t i = 0; i < seconds.size(); i += 2) {
+      pairs.push_back(
+          {.candidate = seconds[i + candidate], .reference = seconds[i + 1 - candidate]});
+    }
+    std::ranges::reverse(bursts_);
+    return absl::OkStatus();
+  }
+
+ private:
+  Sandbox& sandbox_;
+  const TimingOptions& options_;
+  std::vector<Burst> bursts_;
+};
+
+// The pairs that made a winner flatter it, and the ratios of a job's winners multiply. So a narrow
+// winner's ratio comes from pairs that had no part in choosing it.
+absl::StatusOr<Timing> Replay(Alternation& alternation, std::vector<Pair> pairs) {
+  const absl::Time end = absl::Now() + kLongestAlternation / 2;
+  std::vector<Pair> fresh;
+  while (fresh.size() < std::min(pairs.size(), kMostReplayedPairs) &&
+         (fresh.size() < 2 || absl::Now() < end)) {
+    HONE_RETURN_IF_ERROR(alternation.AddRound(fresh));
+  }
+  pairs.insert(pairs.end(), fresh.begin(), fresh.end());
+  const bool stands = MedianRatio(fresh) < 1 - kLeastReplayedGain;
+  Timing timing = Summarise(pairs, stands ? Verdict::kWinner : Verdict::kNoBetter);
+  timing.ratio = MedianRatio(fresh);
   return timing;
 }
 
@@ -64,23 +111,24 @@ absl::StatusOr<Timing> TimeAgainstReference(Sandbox& sandbox, const TimingOption
   }
 
   // Short calls cost little, and one interruption can spoil a pair of them.
-  const int pairs_at_once = candidate_seconds < kLongCallSeconds ? 3 : 1;
-  std::vector<Burst> bursts;
-  for (int i = 0; i < pairs_at_once; ++i) bursts.insert(bursts.end(), {reference, candidate});
-
+  Alternation alternation(sandbox, options, reference, candidate,
+                          candidate_seconds < kLongCallSeconds ? 3 : 1);
   const absl::Time end = absl::Now() + kLongestAlternation;
   std::vector<Pair> pairs;
   double spent = 0;
   while (true) {
-    HONE_ASSIGN_OR_RETURN(const std::vector<double> seconds, Time(sandbox, options, bursts));
-    for (size_t i = 0; i < seconds.size(); i += 2) {
-      pairs.push_back({.candidate = seconds[i + 1], .reference = seconds[i]});
-      spent += std::max(seconds[i + 1], sample_seconds);
+    const size_t before = pairs.size();
+    HONE_RETURN_IF_ERROR(alternation.AddRound(pairs));
+    for (const Pair& pair : std::span(pairs).subspan(before)) {
+      spent += std::max(pair.candidate, sample_seconds);
     }
     const bool last = pairs.size() >= kMostPairs || (pairs.size() >= 2 && absl::Now() > end);
     const bool enough = std::ssize(pairs) >= options.repeats && spent >= options.min_seconds;
     if (!enough && pairs.size() > kMostPairs) continue;
     const Verdict verdict = Judge(pairs, last);
+    if (enough && verdict == Verdict::kWinner && MedianRatio(pairs) > 1 / kClearlySlower) {
+      return Replay(alternation, std::move(pairs));
+    }
     if (verdict == Verdict::kClearLoser || (enough && verdict != Verdict::kUndecided)) {
       return Summarise(pairs, verdict);
     }

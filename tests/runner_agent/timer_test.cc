@@ -1,0 +1,72 @@
+#include "runner_agent/timing/timer.h"
+
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "tests/support/status_matchers.h"
+
+namespace hone {
+namespace {
+
+// A noisy machine, on which the first burst of each round is 10% slow.
+class SimulatedSandbox : public Sandbox {
+ public:
+  explicit SimulatedSandbox(double ratio) : ratio_(ratio) {}
+
+  void* Input(DataSet /*set*/, TensorId /*tensor*/) override { return nullptr; }
+  const void* Output(DataSet /*set*/, TensorId /*tensor*/) const override { return nullptr; }
+  void Assign(Slot /*slot*/, KernelPtr /*kernel*/) override {}
+  void Rest() override {}
+  absl::StatusOr<double> Call(Slot /*slot*/, DataSet /*set*/, uint8_t /*poison*/,
+                              absl::Duration /*limit*/) override {
+    return absl::UnimplementedError("a timer makes no single calls");
+  }
+
+  absl::StatusOr<std::vector<double>> Time(std::span<const Burst> bursts,
+                                           absl::Duration /*limit*/) override {
+    std::vector<double> seconds;
+    for (const Burst& burst : bursts) {
+      seconds.push_back(noise_(random_) * (burst.slot == Slot::kCandidate ? ratio_ : 1) *
+                        (seconds.empty() ? 1.1 : 1));
+    }
+    return seconds;
+  }
+
+ private:
+  double ratio_;
+  std::mt19937 random_{1};  // NOLINT(cert-msc32-c,cert-msc51-cpp): a test repeats.
+  std::lognormal_distribution<double> noise_{0, 0.05};
+};
+
+struct Winners {
+  int count = 0;
+  double mean_ratio = 0;
+};
+
+// Of 1,000 candidates that each take `ratio` times as long as the reference.
+Winners WinnersOf(double ratio, double call_seconds) {
+  SimulatedSandbox sandbox(ratio);
+  const TimingOptions options = {.cancelled = [] { return false; }};
+  Winners winners;
+  for (int i = 0; i < 1000; ++i) {
+    const Timing timing =
+        Must(TimeAgainstReference(sandbox, options, call_seconds, call_seconds, CacheMode::kWarm));
+    if (timing.wins) winners.mean_ratio += (timing.ratio - winners.mean_ratio) / ++winners.count;
+  }
+  return winners;
+}
+
+TEST(TimerTest, GoingSecondIsNoAdvantage) {
+  for (const double call_seconds : {1e-5, 1e-2}) EXPECT_LT(WinnersOf(1, call_seconds).count, 10);
+}
+
+TEST(TimerTest, WinnersRatiosDoNotFlatterThem) {
+  const Winners winners = WinnersOf(0.95, 1e-5);
+  EXPECT_GT(winners.count, 600);
+  EXPECT_NEAR(winners.mean_ratio, 0.95, 0.004);
+}
+
+}  // namespace
+}  // namespace hone
