@@ -97,8 +97,7 @@ class GraphImporter {
     const std::string name = Printable(input.name);
     Scope::Entry& entry = scope.names[input.name];
     try {
-      const Value& value =
-          program_.Input(name, input.type, dimensions_.ShapeOf(input).value_or(Shape()));
+      const Value& value = program_.Input(input.type, dimensions_.ShapeOf(input).value_or(Shape()));
       entry.operand = {&value, input.type.boolean()};
       if (!value.known()) model_.inputs.push_back({name, value.id, input.type.boolean()});
     } catch (const NotSupported& refusal) {
@@ -130,8 +129,11 @@ class GraphImporter {
     const NeededNodes needed = FindNeededNodes(graph);
     for (const NodeRecord* node : needed.nodes) Visit(*node, needed, scope);
     std::vector<Operand> results;
-    for (const Declaration& output : graph.outputs)
-      results.push_back(scope.At(output.name).operand);
+    for (const Declaration& output : graph.outputs) {
+      const Scope::Entry entry = scope.At(output.name);
+      Support(scope.depth == 0 || entry.obstacle.empty(), "$0", entry.obstacle);
+      results.push_back(entry.operand);
+    }
     return results;
   }
 
@@ -143,7 +145,7 @@ class GraphImporter {
   }
 
   void Visit(const NodeRecord& node, const NeededNodes& needed, Scope& scope) {
-    Spend(NamesReadBy(node).size() + node.outputs.size() + node.attributes.size());
+    Spend(CountNames(node));
     const std::string name =
         Printable(scope.prefix + (node.name.empty() ? node.outputs[0] : node.name));
     const std::string op_type = Printable(FullType(node));
@@ -289,7 +291,7 @@ class GraphImporter {
     if (const auto declared = scope.declarations.find(name); declared != scope.declarations.end()) {
       const std::optional<Shape> shape = dimensions_.ShapeOf(*declared->second);
       if (shape && shape->size() <= kMaxRank && declared->second->type.held_as()) {
-        return &program_.Input(Printable(name), declared->second->type, *shape);
+        return &program_.Input(declared->second->type, *shape);
       }
     }
     if (!node.domain.empty() || std::ranges::count(kShapeKeeping, node.op_type) == 0)

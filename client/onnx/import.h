@@ -23,7 +23,6 @@ struct ModelArgument {
 
 // A `const` of the workload.
 struct ModelConstant {
-  std::string name;
   TensorId tensor;
   // Row-major, with no alignment. Large ones lie in the mapped files, and are not read on import.
   std::string_view bytes;

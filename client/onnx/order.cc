@@ -1,5 +1,7 @@
 #include "client/onnx/order.h"
 
+#include <algorithm>
+#include <iterator>
 #include <map>
 
 #include "client/onnx/refusal.h"
@@ -7,23 +9,42 @@
 namespace hone::importer {
 namespace {
 
-void AddNamesRead(const NodeRecord& node, std::vector<std::string>& names) {
-  for (const std::string& name : node.inputs) {
-    if (!name.empty()) names.push_back(name);
+// What a branch or a loop's body reads from around it.
+std::vector<std::string> OuterNamesReadBy(const Graph& graph) {
+  std::vector<std::string> names;
+  std::set<std::string> own;
+  for (const Declaration& input : graph.inputs) own.insert(input.name);
+  for (const StoredTensor& tensor : graph.initializers) own.insert(tensor.name);
+  for (const NodeRecord& node : graph.nodes) {
+    std::ranges::move(NamesReadBy(node), std::back_inserter(names));
+    own.insert(node.outputs.begin(), node.outputs.end());
   }
-  for (const auto& [key, attribute] : node.attributes) {
-    if (!attribute.graph) continue;
-    for (const NodeRecord& inner : attribute.graph->nodes) AddNamesRead(inner, names);
-    for (const Declaration& output : attribute.graph->outputs) names.push_back(output.name);
-  }
+  for (const Declaration& output : graph.outputs) names.push_back(output.name);
+  std::erase_if(names, [&](const std::string& name) { return own.contains(name); });
+  return names;
 }
 
 }  // namespace
 
 std::vector<std::string> NamesReadBy(const NodeRecord& node) {
-  std::vector<std::string> names;
-  AddNamesRead(node, names);
+  std::vector<std::string> names = node.inputs;
+  std::erase(names, "");
+  for (const auto& [key, attribute] : node.attributes) {
+    if (!attribute.graph) continue;
+    std::ranges::move(OuterNamesReadBy(*attribute.graph), std::back_inserter(names));
+  }
   return names;
+}
+
+size_t CountNames(const NodeRecord& node) {
+  size_t count = node.inputs.size() + node.outputs.size() + node.attributes.size();
+  for (const auto& [key, attribute] : node.attributes) {
+    if (!attribute.graph) continue;
+    const Graph& graph = *attribute.graph;
+    count += graph.inputs.size() + graph.initializers.size() + graph.outputs.size();
+    for (const NodeRecord& inner : graph.nodes) count += CountNames(inner);
+  }
+  return count;
 }
 
 NeededNodes FindNeededNodes(const Graph& graph) {

@@ -18,7 +18,10 @@ struct NeededNodes {
 // Refuses a cycle, and a name that two nodes define.
 NeededNodes FindNeededNodes(const Graph& graph);
 
-// A node's inputs, and all names that are read in graphs within it.
+// A node's inputs, and the names that graphs within it read from around it.
 std::vector<std::string> NamesReadBy(const NodeRecord& node);
+
+// How many names and attributes a node has, with those of the graphs within it.
+size_t CountNames(const NodeRecord& node);
 
 }  // namespace hone::importer

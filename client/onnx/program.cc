@@ -115,7 +115,6 @@ Value& Program::Add(const char* prefix, Role role, Type type, const Shape& shape
   const int id = static_cast<int>(values_.size());
   values_.push_back({.id = id,
                      .name = absl::StrCat(prefix, "_", id),
-                     .label = layers_.empty() ? "" : layers_.back().name,
                      .role = role,
                      .type = type,
                      .shape = shape});
@@ -140,10 +139,9 @@ Value& Program::AddStage(Type type, const Shape& shape, const std::string& defin
   return value;
 }
 
-const Value& Program::Input(const std::string& label, ElementType type, const Shape& shape) {
+const Value& Program::Input(ElementType type, const Shape& shape) {
   if (Elements(shape) == 0) return AddConstant(type.Supported(), shape, "");
   Value& value = Add("Input", Role::kInput, type.Supported(), shape);
-  value.label = label;
   if (type.boolean()) value.range = "0..1";
   return value;
 }
@@ -154,7 +152,6 @@ const Value& Program::InputLike(const Value& value) {
 
 const Value& Program::Stored(const StoredTensor& tensor) {
   Value& value = AddConstant(tensor.type.Supported(), tensor.shape, tensor.bytes);
-  if (!tensor.name.empty()) value.label = Printable(tensor.name);
   if (tensor.type.boolean()) value.range = "0..1";
   value.weights = value.type != Type::kI64 && !tensor.type.boolean();
   return value;
@@ -186,7 +183,6 @@ const Value& Program::Uniform(const Shape& shape, const Scalar& element) {
 const Value& Program::AsWeights(const Value& value, const std::string& range) {
   if (value.bytes.empty()) return value;
   Value& copy = AddConstant(value.type, value.shape, value.bytes);
-  copy.label = value.label;
   copy.uniform.reset();
   copy.range = range;
   copy.weights = true;
@@ -317,7 +313,7 @@ void Program::Finish(ImportedModel& model) const {
   }
   for (const Value& value : values_) {
     if (!live[value.id] || value.role != Role::kConst) continue;
-    model.constants.push_back({value.label, next++, value.bytes});
+    model.constants.push_back({next++, value.bytes});
     model.source += DeclareArgument("const", value);
   }
   int layer = -1;

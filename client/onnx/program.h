@@ -16,8 +16,7 @@ namespace hone::importer {
 // A tensor of the workload that is being written. One with no elements counts as a constant.
 struct Value {
   int id;
-  std::string name;   // In the source; it holds nothing of the model's text.
-  std::string label;  // For people.
+  std::string name;  // In the source; it holds nothing of the model's text.
   Role role;
   Type type;
   Shape shape;
@@ -64,7 +63,7 @@ class Program {
   // The stages from here on belong to this node.
   void BeginLayer(const std::string& name, const std::string& op_type);
 
-  const Value& Input(const std::string& label, ElementType type, const Shape& shape);
+  const Value& Input(ElementType type, const Shape& shape);
   const Value& InputLike(const Value& value);
   const Value& Stored(const StoredTensor& tensor);
   const Value& Constant(const Shape& shape, const std::vector<Scalar>& elements, Type type);

@@ -190,6 +190,60 @@ def test_functions_and_known_branches_are_inlined(hone):
     )
 
 
+def test_a_branch_may_use_a_name_that_a_later_value_has(hone):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 17]>
+        g (float[2] x) => (float[2] y) <bool yes = {1}> {
+            a = If(yes) <
+                then_branch = t () => (float[2] a) { y = Neg(x) a = Relu(y) },
+                else_branch = e () => (float[2] a) { a = Identity(x) }>
+            y = Add(a, x)
+        }
+    """)
+    [y] = run_model(hone, model, {"x": np.float32([-8, 2])})
+    assert y.tolist() == [0, 2]
+
+
+def test_a_type_that_hone_lacks_is_refused_when_it_leaves_a_branch(hone):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 17]>
+        g (float[2] x) => (float[2] y) <bool yes = {1}, uint16[2] w = {1, 2}, float[2] wide> {
+            a = If(yes) <
+                then_branch = t () => (uint16[2] w) {}, else_branch = e () => (uint16[2] w) {}>
+            wide = Cast<to = 1>(a)
+            y = Add(wide, x)
+        }
+    """)
+    onnx.save(model, hone.folder / "model.onnx")
+    assert "uint16" in hone.refusal("build", "model.onnx", "-o", "out")
+
+
+def test_attention_broadcasts_its_mask_at_opset_23(hone):
+    q, k, v = Draw(0).data(3, 1, 2, 3, 4)
+    inputs = {"q": q, "k": k, "v": v, "shift": np.float32([[1], [2], [3]])}
+    nodes = [
+        helper.make_node("Attention", ["q", "k", "v"], ["plain"]),
+        helper.make_node("Attention", ["q", "k", "v", "shift"], ["shifted"]),
+    ]
+    declared = [declare(name, array) for name, array in inputs.items()]
+    model = make_model(nodes, declared, ["plain", "shifted"], opset=23)
+    np.testing.assert_allclose(*run_model(hone, model, inputs), atol=1e-5)
+
+
+def test_hyperbolic_functions_keep_their_precision_near_0_and_far_from_it(hone):
+    small = [0, 1e-20, -1e-9, 2e-5, 0.5]
+    cases = [
+        ("Sinh", np.sinh, small),
+        ("Atanh", np.arctanh, small),
+        ("Asinh", np.arcsinh, [*small, -1e200]),
+        ("Acosh", np.arccosh, [1, 2, 1e200]),
+    ]
+    layers = [one_layer(operator, np.float64(x), [], {}) for operator, _, x in cases]
+    results = run_together(hone, *zip(*layers, strict=True))
+    for (_, function, x), [actual] in zip(cases, results, strict=True):
+        np.testing.assert_allclose(actual, function(x), rtol=1e-10)
+
+
 def test_loops_and_sequences_are_unrolled(hone):
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 17]>

@@ -21,9 +21,11 @@ struct Formula {
 
 constexpr Formula kArithmetic[] = {
     {"Abs", "abs($0)"},
-    {"Acosh", "$T(log(f64($0) + sqrt(f64($0) * f64($0) - 1)))"},
-    {"Asinh", "$T(log(abs(f64($0)) + sqrt(f64($0) * f64($0) + 1))) * (-1 if $0 < 0 else 1)"},
-    {"Atanh", "$T(0.5 * log((1 + f64($0)) / (1 - f64($0))))"},
+    {"Acosh", "$T(log(f64($0) + sqrt(f64($0) - 1) * sqrt(f64($0) + 1)))"},
+    {"Asinh",
+     "$0 if abs(f64($0)) < 1e-5 else (-1 if $0 < 0 else 1) * $T(log(abs(f64($0)) + "
+     "(abs(f64($0)) if abs(f64($0)) > 1e10 else sqrt(f64($0) * f64($0) + 1))))"},
+    {"Atanh", "$0 if abs(f64($0)) < 1e-5 else $T(0.5 * log((1 + f64($0)) / (1 - f64($0))))"},
     {"BitwiseAnd", "$0 & $1"},
     {"BitwiseNot", "$0 ^ $T(-1)"},
     {"BitwiseOr", "$0 | $1"},
@@ -41,7 +43,6 @@ constexpr Formula kArithmetic[] = {
     {"Log", "log($0)"},
     {"Mish", "$0 * tanh(max($0, 0) + log(1 + exp(-abs($0))))"},
     {"Neg", "-$0"},
-    {"PRelu", "$0 * $1 if $0 < 0 else $0"},
     {"Reciprocal", "1 / $0"},
     {"Relu", "max($0, 0)"},
     {"Round", "round($0)"},
@@ -54,7 +55,7 @@ constexpr Formula kArithmetic[] = {
     {"Sigmoid", "1 / (1 + exp(-$0))"},
     {"Sign", "$T($0 > 0) - $T($0 < 0) if $0 == $0 else $0"},
     {"Sin", "sin($0)"},
-    {"Sinh", "$T(0.5 * (exp(f64($0)) - exp(-f64($0))))"},
+    {"Sinh", "$0 if abs(f64($0)) < 1e-5 else $T(0.5 * (exp(f64($0)) - exp(-f64($0))))"},
     {"Softplus", "max($0, 0) + log(1 + exp(-abs($0)))"},
     {"Softsign", "$0 / (1 + abs($0))"},
     {"Sqrt", "sqrt($0)"},
@@ -129,6 +130,11 @@ void Div(Node& node) {
     quotient.divisor = y.uniform->real;
   }
   node.Set(quotient);
+}
+
+void PRelu(Node& node) {
+  Support(node.opset() >= 7, "hone lacks its form before opset 7");
+  node.Set(Apply(node, "$0 * $1 if $0 < 0 else $0"));
 }
 
 void Mod(Node& node) {
@@ -270,6 +276,7 @@ OperatorTable ElementwiseOperators() {
       {"Mod", Mod},
       {"Mul", [](Node& node) { Combine(node, "*", 1, true); }},
       {"Pow", Pow},
+      {"PRelu", PRelu},
       {"Sub", [](Node& node) { Combine(node, "-", 0, false); }},
       {"Sum", [](Node& node) { Variadic(node, "$0", " + "); }},
       {"Where", Where},

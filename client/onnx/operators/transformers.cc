@@ -69,8 +69,10 @@ const Value& Masked(Node& node, const Value& scores) {
   if (node.Has(kMaskInput)) {
     const bool boolean = node.OperandOf(kMaskInput).boolean;
     const Value& given = node.In(kMaskInput, 1);
-    const std::string mask =
-        Padded(node.program, given, {{scores.shape[3]}}, boolean ? "0" : "-inf").In(scores.shape);
+    const bool pads = node.opset() >= 24 && given.shape.back() < scores.shape[3];
+    const Value& whole =
+        pads ? Padded(node.program, given, {{scores.shape[3]}}, boolean ? "0" : "-inf") : given;
+    const std::string mask = whole.In(scores.shape);
     if (boolean) conditions.push_back(mask + " != 0");
     if (!boolean) text += " + " + Cast(scores.type, mask);
   }
