@@ -291,7 +291,10 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
 
   add("doctor", DoctorCommand, "Say what this host can tune, and what would disturb it").Json();
 
-  add("serve", ServeCommand, "").Hidden().Target(/*several=*/true);
+  add("serve", ServeCommand, "")
+      .Hidden()
+      .Target(/*several=*/true)
+      .Switch("--workers", options.workers, "");
   Flags resolve = add("resolve", ResolveCommand, "").Hidden().Workload();
   resolve.Text("--output", "FILE", options.file, "");
 }

@@ -49,6 +49,7 @@ struct Options {
   std::string search;
   int priority = 0;
   bool detach = false;
+  bool workers = false;  // Whether `hone serve` starts a builder and runners.
   absl::Duration reconnect = absl::Minutes(5);
 
   std::string runner;

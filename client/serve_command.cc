@@ -53,7 +53,7 @@ absl::Status ServeCommand(const Options& options) {
   HONE_ASSIGN_OR_RETURN(
       const auto services,
       PrivateServices::Start(options, [&](const absl::Status& why) { ending->Set(why); }));
-  if (!options.targets.empty()) {
+  if (options.workers) {
     HONE_RETURN_IF_ERROR(services->Add(WorkerProgram::kBuilder));
     HONE_RETURN_IF_ERROR(services->Add(WorkerProgram::kRunner));
   }

@@ -34,6 +34,26 @@ def test_a_model_is_tuned_and_called_by_its_own_names(package, hone):
     assert not list(hone.temporary.iterdir())
 
 
+def test_a_layer_takes_a_schedule_of_its_own(package, hone):
+    g = Graph()
+    g.save(hone, g.dense("fc2", g.dense("fc1", g.input("x", g.floats(3, 8)), 8, 12), 12, 5))
+    package.tune("model.onnx", trials=2, progress=False)
+    model = package.load("model.onnx", schedule={"fc2/*": "default"})
+    assert [origin.is_default for origin in model.origins] == [False, True]
+
+
+def test_cuda_means_this_machines_gpu_and_not_that_of_a_record(package, hone, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(BIN.parent / "test_driver"))
+    monkeypatch.setenv("HONE_EMULATION_CACHE", str(hone.folder))
+    monkeypatch.setenv("HONE_TEST_GPUS", "80")
+    source = "input X: f32[8]\noutput Y[i:8] = X[i] + 1"
+    package.tune(source, target="cuda", trials=1, progress=False)
+    assert package.best(source, target="cuda").target.startswith("cuda:sm_80")
+    monkeypatch.setenv("HONE_TEST_GPUS", "90")
+    with pytest.raises(package.NoRecordError, match="for cuda:sm_90"):
+        package.best(source, target="cuda")
+
+
 def test_a_broken_model(package, hone):
     with pytest.raises(package.BadInputError, match=r"model\.onnx"):
         package.load(hone.write("model.onnx", "not a model"))

@@ -18,7 +18,7 @@ from hone import _requests
 from hone._connection import Connection, connect
 from hone._kernel import LIBRARY_NAME, Kernel
 from hone._progress import ProgressBar
-from hone._requests import Options, Text, Workload
+from hone._requests import Options, Schedules, Text, Workload
 from hone.errors import BadInputError, HoneError, JobError
 from hone.v1 import tuning_pb2 as v1
 from hone.v1.types_pb2 import Record
@@ -32,7 +32,7 @@ def tune(
     target: str | Sequence[str] | None = None,
     seed: int | None = None,
     search: str | None = None,
-    schedule: Text | None = None,
+    schedule: Schedules | None = None,
     knobs: Mapping[str, int] | None = None,
     only: str | Sequence[str] = (),
     place: Mapping[str, str] | None = None,
@@ -46,8 +46,8 @@ def tune(
     `workload` is a built-in name, a .hone or .onnx file, source text, an einsum with `shapes`, or a
     model's task. The search stops after `trials` new trials or after `time` (seconds, or "1m30s"),
     whichever is first; with neither, when gains stop. `schedule` is a template to search within,
-    as text or a file. `only` keeps a model's tasks that have a layer matching a glob, and `place`
-    gives such layers another target.
+    as text or a file. `only` keeps a model's tasks that have a layer matching a glob; `place` maps
+    globs to other targets, and `schedule` may map them to templates.
 
     Ctrl-C ends the job and keeps its results, and then raises KeyboardInterrupt as usual.
     """
@@ -62,13 +62,13 @@ def tune(
         seed=seed,
         search=search,
         schedule=_requests.schedule_choice(schedule, None, knobs),
-        model_options=_model_options(only, place),
+        model_options=_model_options(only, place, schedule),
         runner=runner,
         priority=priority,
         request_id=uuid.uuid4().hex,
         owner=_user(),
     )
-    with _connect(options, workers_for=[*targets, *(place or {}).values()]) as connection:
+    with _connect(options, *targets, *(place or {}).values(), workers=True) as connection:
         job = _follow(connection, request, progress)
     if job.state == v1.JOB_STATE_DONE:
         return job
@@ -99,7 +99,7 @@ def best(
         target_options=_requests.target_options(options),
         nearest=nearest,
     )
-    with _connect(options) as connection:
+    with _connect(options, request.target) as connection:
         response = connection.call("GetBest", request, v1.GetBestResponse)
     _warn(response.warnings)
     return response.records[0]
@@ -110,7 +110,7 @@ def load(
     *,
     constants: Mapping[str, Any] | None = None,
     target: str | None = None,
-    schedule: Text | None = None,
+    schedule: Schedules | None = None,
     record: str | None = None,
     knobs: Mapping[str, int] | None = None,
     place: Mapping[str, str] | None = None,
@@ -137,12 +137,12 @@ def load(
             target=_target(workload, target),
             target_options=_requests.target_options(options),
             schedule=_requests.schedule_choice(schedule, record, knobs),
-            model_options=_model_options((), place),
+            model_options=_model_options((), place, schedule),
             nearest=nearest,
             strict=strict,
         )
         # A runner checks a kernel that has to be built again, as after an import.
-        with _connect(options, workers_for=[kernel.target, *(place or {}).values()]) as connection:
+        with _connect(options, kernel.target, *(place or {}).values(), workers=True) as connection:
             shared_object, origins = _download(connection, kernel)
         _warn(_warnings_of(origins))
 
@@ -169,7 +169,7 @@ def records(
     target = _target(workload, target) or ("cpu" if changes.ByteSize() else "")
     spec = None if workload is None else _requests.resolve(workload, options).spec
     found: list[Record] = []
-    with _connect(options) as connection:
+    with _connect(options, target) as connection:
         requests = [v1.ListRecordsRequest(workload=spec, target=target, target_options=changes)]
         if spec and spec.HasField("model"):
             query = v1.ListTasksRequest(workload=spec, target=target, target_options=changes)
@@ -204,15 +204,15 @@ def tasks(
         target_options=_requests.target_options(options),
         model_options=_model_options(only, place),
     )
-    with _connect(options) as connection:
+    with _connect(options, target, *(place or {}).values()) as connection:
         return list(connection.call("ListTasks", request, v1.ListTasksResponse).tasks)
 
 
 def _connect(
-    options: Options, workers_for: Sequence[str] = ()
+    options: Options, *targets: str | None, workers: bool = False
 ) -> contextlib.AbstractContextManager[Connection]:
-    flags = [f"--target={target or 'cpu'}" for target in workers_for]
-    return connect(options.get("server"), options.get("db"), flags)
+    flags = [f"--target={target or 'cpu'}" for target in targets]
+    return connect(options.get("server"), options.get("db"), flags + ["--workers"] * workers)
 
 
 def _listed(texts: str | Sequence[str] | None) -> list[str]:
@@ -220,10 +220,15 @@ def _listed(texts: str | Sequence[str] | None) -> list[str]:
 
 
 def _model_options(
-    only: str | Sequence[str], place: Mapping[str, str] | None
+    only: str | Sequence[str], place: Mapping[str, str] | None, schedule: Schedules | None = None
 ) -> v1.ModelOptions | None:
     placements = [v1.ModelOptions.Placement(glob=g, target=t) for g, t in (place or {}).items()]
-    return v1.ModelOptions(only=_listed(only), placements=placements) if only or place else None
+    schedules = [
+        v1.ModelOptions.Schedule(glob=glob, choice=_requests.schedule_choice(text, None, None))
+        for glob, text in (schedule.items() if isinstance(schedule, Mapping) else ())
+    ]
+    options = v1.ModelOptions(only=_listed(only), placements=placements, schedules=schedules)
+    return options if options.ByteSize() else None
 
 
 def _target(workload: Workload | None, target: str | None) -> str:

@@ -19,6 +19,7 @@ from hone.v1.types_pb2 import EinsumSpec, WorkloadSpec
 
 Text: TypeAlias = str | os.PathLike[str]
 Workload: TypeAlias = Text | Task
+Schedules: TypeAlias = Text | Mapping[str, Text]  # One, or one for each glob of a model's layers.
 
 _MAX_SOURCE_BYTES = 1 << 20
 
@@ -86,10 +87,10 @@ def target_options(options: Options) -> TargetOptions:
 
 
 def schedule_choice(
-    schedule: Text | None, record: str | None, knobs: Mapping[str, int] | None
+    schedule: Schedules | None, record: str | None, knobs: Mapping[str, int] | None
 ) -> ScheduleChoice:
     choice = ScheduleChoice(knobs=knobs, record_id=record)
-    if schedule is None:
+    if schedule is None or isinstance(schedule, Mapping):
         return choice
     if record is not None:
         raise BadInputError("schedule= excludes record=")
