@@ -17,8 +17,8 @@
 namespace hone {
 namespace {
 
-// Libraries that hold equal kernels share them when they are linked into one program, so the name
-// covers all that decides the code and the layout of its memory.
+// Equal kernels of one library or joined program share a symbol, so the name covers all that
+// decides the code and the layout of its memory.
 std::string SymbolOf(const tile::Program& program, const Workload& workload, const Target& target) {
   const std::string identity =
       absl::StrCat(WorkloadKey(workload), TargetText(target), tile::ProgramText(program));

@@ -152,7 +152,7 @@ absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& 
   if (result != kSuccess) {
     absl::StripTrailingAsciiWhitespace(&log);
     if (result == kInvalidOption) {
-      return absl::InvalidArgumentError(
+      return absl::FailedPreconditionError(
           absl::StrCat("this version of NVRTC cannot compile for ", target.model, ": ", log));
     }
     return absl::InternalError(absl::StrCat(nvrtc.error_text(result), ": ", log));

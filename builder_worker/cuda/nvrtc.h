@@ -32,8 +32,8 @@ struct Compiled {
   std::map<std::string, Resources> functions;  // By name.
 };
 
-// Fails as DescribeNvrtc does; with InvalidArgument if this NVRTC does not know the target; and
-// with Internal, and the compiler's log, if it refuses the source. Calls may overlap.
+// FailedPrecondition if there is no NVRTC, or it does not know the target; Internal, with the
+// compiler's log, if it refuses the source. Calls may overlap.
 absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target);
 
 }  // namespace hone::cuda

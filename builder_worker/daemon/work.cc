@@ -116,6 +116,13 @@ absl::Status Do(const v1::Lease& lease, WorkloadCache& workloads, v1::Report& re
   }
 }
 
+// Whether a failure is the build's result. Any other is refused, or is tried again.
+bool IsBuildsOwn(const absl::Status& failure, const v1::Lease& lease) {
+  if (absl::IsUnavailable(failure) || absl::IsFailedPrecondition(failure)) return false;
+  return lease.has_compile() || absl::IsDeadlineExceeded(failure) ||
+         absl::IsResourceExhausted(failure);
+}
+
 v1::Outcome OutcomeOf(const absl::Status& failure) {
   if (absl::IsDeadlineExceeded(failure)) return v1::OUTCOME_COMPILE_TIMEOUT;
   if (absl::IsAborted(failure) || absl::IsResourceExhausted(failure)) {
@@ -155,7 +162,7 @@ absl::Status Delegate(const v1::Lease& lease, Supervisor& supervisor, Reporter& 
     if (!absl::IsInvalidArgument(status)) {
       Log(Severity::kWarning, "build failed", {{"lease", lease.id()}, {"why", status.message()}});
     }
-    if (!lease.has_compile() || absl::IsUnavailable(status)) return status;
+    if (!IsBuildsOwn(status, lease)) return status;
     v1::CompileFailure& failure = *report.emplace().mutable_compile_failure();
     failure.set_outcome(OutcomeOf(status));
     failure.set_message(std::string(status.message()));

@@ -18,7 +18,7 @@ absl::StatusOr<v1::WorkloadSpec> WithEinsumSource(v1::WorkloadSpec spec) {
   }
   const v1::EinsumSpec& einsum = spec.einsum();
   const std::optional<Type> type = TypeNamed(einsum.type().empty() ? "f32" : einsum.type());
-  if (!type || *type == Type::kBool) {
+  if (!type) {
     const auto name = [](std::string* text, Type known) { *text += TypeName(known); };
     return absl::InvalidArgumentError(absl::StrCat("einsum: '", einsum.type(),
                                                    "' is not one of the types ",
@@ -85,6 +85,10 @@ v1::Error ToError(const absl::Status& status) {
 
 absl::Status FromError(const v1::Error& error) {
   return {static_cast<absl::StatusCode>(error.code()), error.message()};
+}
+
+bool IsRefusal(const absl::Status& error) {
+  return absl::IsInvalidArgument(error) || absl::IsFailedPrecondition(error);
 }
 
 google::protobuf::Timestamp ToTimestamp(absl::Time time) {

@@ -24,6 +24,10 @@ v1::Signature SignatureOf(const Workload& workload, bool device_pointers);
 v1::Error ToError(const absl::Status& status);
 absl::Status FromError(const v1::Error& error);
 
+// Whether a worker's error would only recur, and so goes to the user: the work is bad, or the
+// worker lacks what it takes.
+bool IsRefusal(const absl::Status& error);
+
 google::protobuf::Timestamp ToTimestamp(absl::Time time);
 absl::Time FromTimestamp(const google::protobuf::Timestamp& timestamp);
 

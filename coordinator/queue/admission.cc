@@ -67,9 +67,11 @@ absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::Submit
   const std::optional<Target>& own =
       text.starts_with("cuda") && env.host_gpu ? env.host_gpu : env.host;
   if (own && !(target && CanTime(*own, *target))) {
+    const bool gpu_unasked = text.starts_with("cuda") && !env.host_gpu;
     return absl::InvalidArgumentError(
         absl::StrCat("cannot time kernels for ", text, " on this machine, which is ",
-                     TargetText(*own), "; use --server with a cluster that has such a runner"));
+                     TargetText(*own), gpu_unasked ? "; add --target cuda for its GPU, or" : ";",
+                     " use --server with a cluster that has such a runner"));
   }
   // A detached job has nobody to tell of a wrong choice later.
   if (target && (choice.has_text() || !choice.knobs().empty())) {

@@ -177,8 +177,7 @@ absl::Status Assembly::Check(Part& part) {
     return absl::OkStatus();
   }
   HONE_RETURN_IF_ERROR(result.status());
-  if (result->outcome() == v1::OUTCOME_TIMEOUT || result->outcome() == v1::OUTCOME_WORKER_LOST ||
-      result->outcome() == v1::OUTCOME_OUT_OF_MEMORY) {
+  if (IsCircumstantial(result->outcome())) {
     // The machine may be at fault, so the record stands and the next build tries again.
     return Unusable("was built anew and could not be checked", result->outcome(),
                     result->message());

@@ -22,7 +22,7 @@ absl::StatusOr<std::vector<LeaseEvent>> RunErrands(WorkQueue& queue,
     for (LeaseEvent& event : queue.Wait(Caller<v1::Download>::kPatience)) {
       v1::Report& report = event.report;
       const bool answered = report.result_case() != v1::Report::RESULT_NOT_SET ||
-                            absl::IsInvalidArgument(FromError(report.error()));
+                            IsRefusal(FromError(report.error()));
       if (!open.contains(event.lease_id) || !(answered || report.finished())) continue;
       const size_t i = open.extract(event.lease_id).mapped();
       if (answered) {

@@ -34,8 +34,11 @@ Candidate Ledger::NewCandidate(std::string schedule) const {
 
 Trial Ledger::ToTrial(const Candidate& result) const {
   Trial trial = result.trial;
-  if (!result.is_new) return trial;
   v1::Record& record = trial.stored.record;
+  if (!result.is_new) {
+    trial.only_deposed = IsCircumstantial(record.outcome());
+    return trial;
+  }
   *record.mutable_create_time() = ToTimestamp(env_.clock());
   record.set_timeout_seconds(TimeoutSeconds(record.outcome(), owner_.limits));
   trial.keep_kernel = owner_.measures;
@@ -72,18 +75,40 @@ absl::Status Ledger::Count(const Candidate& result, const v1::Record& record,
   return absl::OkStatus();
 }
 
+// A measurement of the best is a record of its own, but a fault that it shows is the best's too.
+std::optional<Candidate> Ledger::BestCondemnedBy(const Candidate& result) const {
+  const v1::Record& record = result.record();
+  if (!best_ || !result.is_new || !owner_.measures || best_->record.schedule() != exempt_ ||
+      record.outcome() == v1::OUTCOME_OK || IsCircumstantial(record.outcome())) {
+    return std::nullopt;
+  }
+  const auto& kernel = result.trial.kernel;
+  if (best_kernel_ && !(kernel && kernel->object() == best_kernel_->object())) return std::nullopt;
+  Candidate best{.trial = {.stored = *best_}, .is_new = false};
+  best.record().set_outcome(record.outcome());
+  best.record().set_message(record.message());
+  return best;
+}
+
 absl::Status Ledger::Commit(const std::vector<Candidate>& results) {
+  std::vector<Candidate> telling;
+  for (const Candidate& result : results) {
+    const bool challenged_in_vain =
+        result.challenges > 0 && IsCircumstantial(result.record().outcome());
+    if (!challenged_in_vain) telling.push_back(result);
+    if (std::optional<Candidate> best = BestCondemnedBy(result)) telling.push_back(*best);
+  }
   v1::Progress progress = progress_;
   std::vector<Trial> trials;
-  for (const Candidate& result : results) {
+  for (const Candidate& result : telling) {
     HONE_RETURN_IF_ERROR(
         Count(result, trials.emplace_back(ToTrial(result)).stored.record, progress));
   }
   HONE_RETURN_IF_ERROR(env_.store.AddTrials(trials, owner_.job_id, owner_.part, progress));
   progress_ = std::move(progress);
-  for (int i = 0; i < results.size(); ++i) {
-    const Candidate& result = results[i];
-    if (result.challenges > 0) --challenges_;
+  for (const Candidate& result : results) challenges_ -= result.challenges > 0 ? 1 : 0;
+  for (int i = 0; i < telling.size(); ++i) {
+    const Candidate& result = telling[i];
     if (trials[i].beat) winners_.emplace_back(result).trial = std::move(trials[i]);
     if (!result.is_new && result.record().outcome() != v1::OUTCOME_OK) {
       seek_heir_ = true;
@@ -105,8 +130,10 @@ absl::Status Ledger::Refresh() {
     HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> fastest,
                           env_.store.Ranking(subject_.key, progress_.target(), 1));
     // A best that was found for want of one has no reference.
-    if (!fastest.empty() && (!best || (best->record.reference_id().empty() &&
-                                       best->record.job_id() == owner_.job_id))) {
+    const bool unopposed =
+        !best || (best->record.reference_id().empty() && best->record.job_id() == owner_.job_id);
+    if (!fastest.empty() && (unopposed || RankedSeconds(fastest[0].record) * kRankingNoise <
+                                              RankedSeconds(best->record))) {
       Challenge({.trial = {.stored = fastest[0]}});
     }
     seek_heir_ = false;
@@ -129,6 +156,7 @@ absl::Status Ledger::Adopt(const std::optional<StoredRecord>& best) {
     }
   }
   best_ = best;
+  best_kernel_ = kernel;
   const bool exempt = best && best->record.schedule() == exempt_;
   pipeline_.SetIncumbent(exempt ? std::nullopt : best, std::move(kernel));
   return absl::OkStatus();

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -33,11 +34,12 @@ class Ledger {
 
   Candidate NewCandidate(std::string schedule) const;
 
-  // Refresh follows it.
+  // Refresh follows it. A circumstantial failure changes no record that is already stored.
   absl::Status Commit(const std::vector<Candidate>& results);
 
   // Reads the best, which another job may have moved. Winners that beat only a former best go back
-  // into the pipeline to meet this one; so does the fastest record, if there is no best.
+  // into the pipeline to meet this one; so does the fastest record, if there is no best or it
+  // ranks clearly ahead of the best.
   absl::Status Refresh();
 
   // Keeps the best out of the pipeline while `schedule` is the best's, so that nothing is timed
@@ -49,6 +51,7 @@ class Ledger {
 
  private:
   Trial ToTrial(const Candidate& result) const;
+  std::optional<Candidate> BestCondemnedBy(const Candidate& result) const;
   absl::Status Count(const Candidate& result, const v1::Record& record,
                      v1::Progress& progress) const;
   absl::Status Adopt(const std::optional<StoredRecord>& best);
@@ -62,6 +65,7 @@ class Ledger {
 
   std::string exempt_;
   std::optional<StoredRecord> best_;
+  std::shared_ptr<const v1::Kernel> best_kernel_;  // Null if none is stored.
   std::vector<Candidate> winners_;  // Committed, and not yet compared with the stored best.
   bool seek_heir_ = true;           // At the start, and when a best has proved bad.
   int challenges_ = 0;

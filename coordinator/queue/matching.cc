@@ -70,6 +70,12 @@ std::string MatchHealth(const Profiles& runners, Match& match) {
 
 bool NeedsNvrtc(const Target& target) { return target.device == Device::kCuda && !target.emulated; }
 
+std::string CompilerOf(const v1::WorkerInfo& builder, const Target& target) {
+  if (!NeedsNvrtc(target)) return builder.compiler();
+  const int version = builder.cuda_version();
+  return absl::StrCat(builder.compiler(), ", NVRTC ", CudaMajor(version), ".", version % 1000 / 10);
+}
+
 bool DriverLoads(int driver_version, int kernel_version) {
   return CudaMajor(driver_version) >= CudaMajor(kernel_version);
 }
@@ -102,7 +108,7 @@ Match MatchWorkers(const Demand& demand, std::span<const WorkerProfile* const> w
     match.missing_builder = absl::StrCat("a builder for ", DeviceText(target.device));
     if (needs_nvrtc) absl::StrAppend(&match.missing_builder, " whose NVRTC knows ", target.model);
   } else {
-    match.staff.compiler = builders.back()->info->compiler();
+    match.staff.compiler = CompilerOf(*builders.back()->info, target);
   }
   return match;
 }

@@ -47,6 +47,9 @@ struct Match {
 // Whether kernels for `target` are NVRTC's work.
 bool NeedsNvrtc(const Target& target);
 
+// What a record names as the maker of `builder`'s kernels for `target`.
+std::string CompilerOf(const v1::WorkerInfo& builder, const Target& target);
+
 // Whether a driver loads a kernel. Both versions are as in WorkerInfo.cuda_version.
 bool DriverLoads(int driver_version, int kernel_version);
 

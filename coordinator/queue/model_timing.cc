@@ -22,7 +22,7 @@ class ModelTiming {
         progress_(job.Snapshot().progress(part)) {}
 
   absl::Status Run() {
-    if (progress_.has_job_best()) return absl::OkStatus();
+    if (progress_.has_job_best()) return Verdict();
     HONE_ASSIGN_OR_RETURN(const Target target,
                           AwaitWorkers(env_, job_, progress_.target(), queue_,
                                        [&](const std::string& text, const std::string& missing) {
@@ -40,10 +40,16 @@ class ModelTiming {
     HONE_RETURN_IF_ERROR(
         job_.Persist([&] { return env_.store.UpdateProgress(job_.id(), part_, progress_); }));
     job_.Publish(part_, progress_);
-    return absl::OkStatus();
+    return Verdict();
   }
 
  private:
+  absl::Status Verdict() const {
+    const v1::Record& record = progress_.job_best();
+    if (record.outcome() == v1::OUTCOME_OK) return absl::OkStatus();
+    return absl::FailedPreconditionError(OutcomeText(record.outcome()) + ": " + record.message());
+  }
+
   absl::Status KeepWaitingFor(const std::string& missing) {
     if (missing != progress_.waiting_for()) {
       progress_.set_waiting_for(missing);

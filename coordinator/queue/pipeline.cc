@@ -27,11 +27,6 @@ bool TryAgain(Candidate& candidate, const LeaseEvent& event) {
   return false;
 }
 
-// Failures that may be the machine's or a job's limits', and not the kernel's.
-bool IsCircumstantial(v1::Outcome outcome) {
-  return outcome == v1::OUTCOME_TIMEOUT || outcome == v1::OUTCOME_OUT_OF_MEMORY;
-}
-
 void Describe(const std::string& id, const v1::Kernel& kernel, const Target& target,
               v1::Candidate& message) {
   message.set_id(id);
@@ -40,6 +35,11 @@ void Describe(const std::string& id, const v1::Kernel& kernel, const Target& tar
 }
 
 }  // namespace
+
+bool IsCircumstantial(v1::Outcome outcome) {
+  return outcome == v1::OUTCOME_TIMEOUT || outcome == v1::OUTCOME_COMPILE_TIMEOUT ||
+         outcome == v1::OUTCOME_OUT_OF_MEMORY || outcome == v1::OUTCOME_WORKER_LOST;
+}
 
 void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& runner,
                     v1::Record& record) {
@@ -98,7 +98,7 @@ absl::StatusOr<std::vector<Candidate>> Pipeline::Take(std::span<LeaseEvent> even
   for (LeaseEvent& event : events) {
     if (!builds_.contains(event.lease_id) && !batches_.contains(event.lease_id)) continue;
     const absl::Status error = FromError(event.report.error());
-    if (absl::IsInvalidArgument(error)) {
+    if (IsRefusal(error)) {
       status_.Update(error);
     } else if (builds_.contains(event.lease_id)) {
       OnBuildEvent(event);
@@ -169,7 +169,7 @@ void Pipeline::OnBuildEvent(LeaseEvent& event) {
   if (!report.has_kernel() && !report.has_compile_failure() && !report.finished()) return;
   Build build = std::move(builds_.extract(event.lease_id).mapped());
   Candidate& candidate = build.candidate;
-  candidate.record().set_compiler(event.worker->compiler());
+  candidate.record().set_compiler(CompilerOf(*event.worker, target_));
   if (report.has_kernel()) {
     candidate.trial.kernel = std::make_shared<v1::Kernel>(std::move(*report.mutable_kernel()));
   } else if (report.has_compile_failure()) {

@@ -28,6 +28,9 @@ struct Candidate {
   const v1::Record& record() const { return trial.stored.record; }
 };
 
+// Whether a failure may be the machine's or a job's limits', and not the kernel's.
+bool IsCircumstantial(v1::Outcome outcome);
+
 // Copies what a runner found.
 void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& runner,
                     v1::Record& record);
@@ -61,7 +64,7 @@ class Pipeline {
   void Submit();
 
   // Uses those of `events` that are about its leases, and returns the candidates that have ended.
-  // InvalidArgument if a worker refuses the workload; FailedPrecondition with no baseline.
+  // Fails with a worker's refusal, and with FailedPrecondition if there is no baseline.
   absl::StatusOr<std::vector<Candidate>> Take(std::span<LeaseEvent> events);
 
   // Whether a runner has had a batch.

@@ -152,7 +152,8 @@ absl::StatusOr<bool> TaskTuning::Absorb(std::span<LeaseEvent> events) {
   if (progress_.best().id() != former_best) gained_at_ = progress_.trials_done();
   for (const Candidate& result : *results) {
     if (result.is_new) --in_flight_;
-    if (search_ != nullptr) Observe(*search_, result.record());
+    const bool telling = result.is_new || !IsCircumstantial(result.record().outcome());
+    if (search_ != nullptr && telling) Observe(*search_, result.record());
   }
   return true;
 }

@@ -97,14 +97,22 @@ void PutKernel(Sql& sql, const v1::Record& record, const v1::Kernel& kernel) {
       {record.workload_key(), record.target(), int64_t{Store::kSpareKernels}});
 }
 
+void Depose(Sql& sql, const v1::Record& record) {
+  sql.Run("DELETE FROM bests WHERE workload_key = $1 AND target = $2 AND record_id = $3",
+          {record.workload_key(), record.target(), record.id()});
+}
+
 // Returns whether it is new.
 bool PutTrial(Sql& sql, const Trial& trial) {
   v1::Record record = trial.stored.record;
+  if (trial.only_deposed) {
+    Depose(sql, record);
+    return false;
+  }
   if (record.outcome() != v1::OUTCOME_OK) {
     record.set_confirmed(false);
     if (PutRecord(sql, record, trial.stored.source_id, /*replace=*/true)) return true;
-    sql.Run("DELETE FROM bests WHERE workload_key = $1 AND target = $2 AND record_id = $3",
-            {record.workload_key(), record.target(), record.id()});
+    Depose(sql, record);
     sql.Run("DELETE FROM kernels WHERE record_id = $1", {record.id()});
     return false;
   }

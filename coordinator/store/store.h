@@ -36,6 +36,7 @@ struct Trial {
   std::optional<std::string> beat;
   std::shared_ptr<const v1::Kernel> kernel;  // Kept if it becomes the best, or with `keep_kernel`.
   bool keep_kernel = false;
+  bool only_deposed = false;  // It is the best no more, and its stored record stays as it is.
 };
 
 // Each field that is set narrows the list.

@@ -21,3 +21,10 @@ def test_a_users_template_is_shown_or_refused_by_line(hone):
     large = hone.write("large.schedule", steps.format(8192))
     refusal = hone.refusal("show", "cuda", "matmul", "K=8192", *TARGET, "--schedule", large)
     assert re.search(r"(line |schedule:)3.*shared memory", refusal)
+
+
+def test_without_nvrtc_what_needs_it_says_so_at_once(hone):
+    hone.env["HONE_NVRTC"] = "/nowhere/libnvrtc.so"
+    for command in (("show", "asm"), ("build", "-o", "out")):
+        refusal = hone.refusal(*command, "matmul", *TARGET, status=1)
+        assert "hone: compiling for CUDA needs NVRTC" in refusal

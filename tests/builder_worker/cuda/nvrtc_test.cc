@@ -115,7 +115,7 @@ Z: split i by 256, 8; split j by 256, 8; blocks i.0 j.0; threads i.1 j.1; regist
 
 TEST_F(NvrtcTest, NamesWhatItRefuses) {
   EXPECT_THAT(cuda::CompileSource("", GpuNamed("sm_999")),
-              StatusIs(StatusCode::kInvalidArgument, HasSubstr("cannot compile for sm_999")));
+              StatusIs(StatusCode::kFailedPrecondition, HasSubstr("cannot compile for sm_999")));
   EXPECT_THAT(cuda::CompileSource("nonsense x;", GpuNamed("sm_80")),
               StatusIs(StatusCode::kInternal, HasSubstr("nonsense")));
 }

@@ -66,6 +66,12 @@ Match MatchOf(const std::vector<v1::WorkerInfo>& infos, Demand demand = {}) {
   return MatchWorkers(demand, profiles, /*is_private=*/false);
 }
 
+TEST(MatchingTest, AnotherNvrtcIsAnotherCompilerOnlyForAGpu) {
+  EXPECT_EQ(MatchOf({CudaBuilder(12090)}).staff.compiler, "fake 1, NVRTC 12.9");
+  EXPECT_EQ(MatchOf({CudaBuilder(12090)}, {.target = Must(ParseTarget(kZen))}).staff.compiler,
+            "fake 1");
+}
+
 TEST(MatchingTest, OnlyABuilderWhoseNvrtcKnowsTheGpuCompilesForIt) {
   const std::vector lacking = {BuilderInfo(), CudaBuilder(12040, 80)};
   EXPECT_EQ(MatchOf(lacking).missing_builder, "a builder for cuda whose NVRTC knows sm_90");

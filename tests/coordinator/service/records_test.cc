@@ -146,6 +146,50 @@ TEST_F(ServiceTest, ABestOutlivesACheckThatTimesOut) {
   EXPECT_EQ(KnobOf(origin.schedule()), 5);
 }
 
+TEST_F(ServiceTest, AStoredRecordOutlivesAJobThatCannotTimeItAndThenIsTheBestAgain) {
+  TuneAndMove(5);
+  v1::SubmitJobRequest request = Trials(1);
+  request.mutable_schedule()->set_text("knob F = 90..99\nY: split i by F");
+  const std::pair<Fault, Fault> troubles[] = {{FailAt(5, v1::OUTCOME_TIMEOUT), nullptr},
+                                              {FailAt(5, v1::OUTCOME_OUT_OF_MEMORY), nullptr},
+                                              {nullptr, FailAt(5, v1::OUTCOME_COMPILE_TIMEOUT)}};
+  for (const auto& [of_runner, of_builder] : troubles) {
+    JoinBoth(of_runner, of_builder);
+    const v1::Job job = node_->Run(request);
+    EXPECT_EQ(job.state(), v1::JOB_STATE_DONE);
+    EXPECT_EQ(KnobOf(job.progress(0).best().schedule()), 90);
+    DismissWorkers();
+  }
+  for (const v1::Record& record : node_->Records()) EXPECT_EQ(record.outcome(), v1::OUTCOME_OK);
+  JoinBoth();
+  EXPECT_EQ(KnobOf(node_->Run(request).progress(0).best().schedule()), 5);
+}
+
+TEST_F(ServiceTest, MeasuringUnseatsABestThatProvesWrongButNotOneThatRunsOutOfTime) {
+  JoinBoth();
+  node_->Run(Trials(5));
+  v1::SubmitJobRequest request = Trials(0);
+  request.set_kind(v1::JOB_KIND_MEASURE);
+  DismissWorkers();
+  JoinBoth(FailAt(5, v1::OUTCOME_TIMEOUT));
+  EXPECT_EQ(node_->Run(request).state(), v1::JOB_STATE_FAILED);
+  EXPECT_EQ(KnobOf(Must(node_->Best()).schedule()), 5);
+  DismissWorkers();
+  JoinBoth(FailAt(5, v1::OUTCOME_WRONG_RESULT));
+  EXPECT_EQ(node_->Run(request).state(), v1::JOB_STATE_FAILED);
+  EXPECT_THAT(node_->Best(), StatusIs(StatusCode::kNotFound, HasSubstr("no record")));
+}
+
+TEST_F(ServiceTest, ABuilderThatLacksAToolFailsTheJobAndChangesNoRecord) {
+  TuneAndMove(5);
+  Join(BuilderInfo(),
+       [](const v1::Lease&, Reporter&) { return absl::FailedPreconditionError("needs NVRTC"); });
+  Join(RunnerInfo(kZen), FakeRunner());
+  EXPECT_EQ(node_->Run(Trials(3)).error().message(), "needs NVRTC");
+  EXPECT_EQ(node_->Knobs(), UpTo(5));
+  EXPECT_EQ(KnobOf(Must(node_->Best()).schedule()), 5);
+}
+
 TEST_F(ServiceTest, TheNextFastestSucceedsAnIncumbentThatProvesWrong) {
   TuneAndMove(20);
   JoinBoth(FailAt(20, v1::OUTCOME_WRONG_RESULT));
