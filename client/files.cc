@@ -17,6 +17,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/base/text.h"
 #include "common/host/descriptor.h"
 
 namespace hone {
@@ -88,7 +89,6 @@ absl::StatusOr<std::string> ReadText(const std::string& path, size_t limit_bytes
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) {
     return absl::InvalidArgumentError(absl::StrCat("'", path, "' is UTF-16; save it as UTF-8"));
   }
-  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   return ValidUtf8(std::move(text));
 }

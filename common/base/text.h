@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 
 namespace hone {
+
+inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
 // `text`, which is UTF-8. If it has more than `most_bytes`, it is cut between characters and "..."
 // is added.

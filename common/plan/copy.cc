@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <utility>
 
+#include "common/base/arithmetic.h"
 #include "common/plan/loops.h"
 
 namespace hone {
@@ -56,7 +57,7 @@ std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t
     }
     const int64_t extent = space.axes[axis].extent;
     steps.push_back({.verb = Verb::kSplit, .loops = {{0, axis}}, .numbers = {factor}});
-    outer.push_back({{0, axis, 0}, strides[axis], (extent + factor - 1) / factor});
+    outer.push_back({{0, axis, 0}, strides[axis], CeilDiv(extent, factor)});
     tile.push_back({0, axis, 1});
   }
   std::ranges::stable_sort(outer, std::greater(), &Outer::stride);

@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "absl/container/flat_hash_map.h"
-#include "absl/container/flat_hash_set.h"
 #include "absl/hash/hash.h"
+#include "common/workload/dependence.h"
 
 namespace hone {
 namespace {
@@ -35,16 +35,6 @@ size_t HashOf(const ExprNode& node) {
   return hash;
 }
 
-void ForEachRead(const Stage& stage, absl::FunctionRef<void(const Expr&)> visit) {
-  absl::flat_hash_set<const ExprNode*> seen;
-  const auto walk = [&](const auto& self, const Expr& expr) -> void {
-    if (!seen.insert(expr.get()).second) return;
-    if (expr->kind == ExprNode::Kind::kRead) visit(expr);
-    for (const Expr& operand : expr->operands) self(self, operand);
-  };
-  walk(walk, stage.body);
-}
-
 }  // namespace
 
 std::vector<Value> AxisValues(const Facts& facts, int count) {
@@ -62,14 +52,6 @@ Facts AxisFacts(std::span<const Axis> axes) {
     facts.SetRange(axis, {0, axes[axis].extent - 1});
   }
   return facts;
-}
-
-std::vector<TensorId> SourcesOf(const Stage& stage) {
-  std::vector<TensorId> sources;
-  ForEachRead(stage, [&](const Expr& read) {
-    if (std::ranges::count(sources, read->id) == 0) sources.push_back(read->id);
-  });
-  return sources;
 }
 
 std::vector<std::vector<Expr>> DistinctReads(const Stage& stage, TensorId tensor) {

@@ -16,10 +16,7 @@ namespace hone {
 std::vector<Value> AxisValues(const Facts& facts, int count);
 Facts AxisFacts(std::span<const Axis> axes);
 
-// The tensors that a stage's own body reads, in the order of their first reads.
-std::vector<TensorId> SourcesOf(const Stage& stage);
-
-// The reads of one in a stage's own body, from the left, with equal ones grouped.
+// The reads of a tensor in a stage's own body, from the left, with equal ones grouped.
 std::vector<std::vector<Expr>> DistinctReads(const Stage& stage, TensorId tensor);
 
 // Turns stages' bodies into values, expanding the stages that are inlined. Arithmetic on axes

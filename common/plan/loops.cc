@@ -230,16 +230,19 @@ class LoopBuilder {
       }
       listed.push_back(var);
     }
-    // Loops of one iteration may be left out, and go first.
+    // Loops of one iteration may be left out. They go first, or first in the register tile.
     for (const Var var : nest_.loops) {
       if (plan_.loops[var].extent == 1) continue;
       return Illegal(*order, "the order leaves out '%s'", plan_.loops[var].name);
     }
-    nest_.loops.insert(nest_.loops.end(), listed.begin(), listed.end());
+    const auto outside = [&](Var var) { return !plan_.loops[var].InRegisters(); };
+    const auto tile = std::ranges::find_if_not(listed, outside);
+    const auto own_tile = std::ranges::stable_partition(nest_.loops, outside).begin();
+    nest_.loops.insert(own_tile, listed.begin(), tile);
+    nest_.loops.insert(nest_.loops.end(), tile, listed.end());
     if (device_ == Device::kCuda) {
       // A block's threads go through the other loops together, so theirs belong to the tile.
-      const auto registers = std::ranges::find_if(
-          nest_.loops, [&](Var var) { return plan_.loops[var].InRegisters(); });
+      const auto registers = std::ranges::find_if_not(nest_.loops, outside);
       std::stable_partition(nest_.loops.begin(), registers,
                             [&](Var var) { return !plan_.loops[var].InTile(); });
     }

@@ -150,11 +150,13 @@ int64_t TileVectors(const Nest& nest, const Plan& plan, bool results_only) {
 
 absl::Status FinishTile(Nest& nest, std::span<const Step> steps, std::span<const Var> around,
                         const Plan& plan, const Target& target) {
+  const Step* chosen = nullptr;
   for (const Step& step : steps) {
-    if (step.verb == Verb::kInstruction) {
-      HONE_RETURN_IF_ERROR(SelectInstruction(step, nest, plan, target));
-    }
+    if (step.verb != Verb::kInstruction) continue;
+    if (chosen) return Illegal(step, "line %d already chose an instruction", chosen->line);
+    chosen = &step;
   }
+  if (chosen) HONE_RETURN_IF_ERROR(SelectInstruction(*chosen, nest, plan, target));
   nest.lanes = LanesOf(nest, plan, target);
 
   // A CPU's reduced loops have accumulators of their own, unless an instruction consumes them.

@@ -7,6 +7,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
+#include "common/workload/scalar.h"
 
 namespace hone {
 namespace {
@@ -136,11 +137,8 @@ Value Identity(Op op, Type type) {
   if (op == Op::kAdd) return MakeConstant(type, 0);
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (IsFloat(type)) return MakeConstant(type, op == Op::kMin ? kInfinity : -kInfinity);
-  const bool is_signed = IsSignedInteger(type);
-  const auto highest = static_cast<int64_t>(~uint64_t{0} >> (64 - 8 * SizeOf(type) + is_signed));
-  const int64_t lowest = is_signed ? -highest - 1 : 0;
-  return MakeValue(
-      {.kind = Kind::kConstant, .type = type, .integer = op == Op::kMin ? highest : lowest});
+  const int64_t integer = op == Op::kMin ? HighestInteger(type) : LowestInteger(type);
+  return MakeValue({.kind = Kind::kConstant, .type = type, .integer = integer});
 }
 
 bool SameConstant(const Value& a, const Value& b) {

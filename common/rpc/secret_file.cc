@@ -7,6 +7,7 @@
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
+#include "common/base/text.h"
 
 namespace hone {
 
@@ -19,7 +20,7 @@ absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
   std::ostringstream contents;
   contents << file.rdbuf();
   std::string text = contents.str();
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
   absl::StripAsciiWhitespace(&text);
   if (text.empty()) return absl::InvalidArgumentError(absl::StrCat(path, " is empty"));
   return text;

@@ -5,10 +5,10 @@
 #include <string_view>
 #include <utility>
 
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
+#include "common/workload/typing.h"
 
 namespace hone {
 
@@ -92,10 +92,7 @@ class Formula::Reader {
     }
     switch (syntax.kind) {
       case Syntax::Kind::kNumber:
-        if (int64_t value = 0; absl::SimpleAtoi(std::string(syntax.token.text), &value)) {
-          return Number(value);
-        }
-        return source_.ErrorAt(syntax.token.offset, "expected an integer of at most 64 bits");
+        return ReadNumber(syntax.token);
       case Syntax::Kind::kName:
         return resolve_(syntax.token);
       case Syntax::Kind::kUnary:
@@ -130,6 +127,13 @@ class Formula::Reader {
       HONE_ASSIGN_OR_RETURN(formula.operands_.emplace_back(), Read(operand));
     }
     return formula;
+  }
+
+  absl::StatusOr<Formula> ReadNumber(const Token& token) const {
+    HONE_ASSIGN_OR_RETURN(const Term term,
+                          Typing(source_).Literal(token.text, /*negated=*/false, token.offset));
+    if (term.form == Term::Form::kInteger) return Number(term.expr->integer);
+    return source_.ErrorAt(token.offset, "expected an integer");
   }
 
   absl::StatusOr<Formula> ReadCall(const Syntax& call) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_format.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
@@ -224,6 +225,7 @@ absl::StatusOr<Term> ExpressionChecker::CheckChain(const Syntax& syntax) {
 absl::StatusOr<Term> ExpressionChecker::CheckComparison(const Syntax& syntax) {
   HONE_ASSIGN_OR_RETURN(Term left, CheckWithin(syntax.operands[0], /*index=*/false));
   std::vector<Link> links;
+  const absl::Cleanup restore = [this, outer = typing_.reachable] { typing_.reachable = outer; };
   for (const Token& symbol : syntax.operators) {
     HONE_ASSIGN_OR_RETURN(Term right,
                           CheckWithin(syntax.operands[links.size() + 1], /*index=*/false));
@@ -232,6 +234,7 @@ absl::StatusOr<Term> ExpressionChecker::CheckComparison(const Syntax& syntax) {
                           typing_.Binary(OperatorNamed(symbol.text), swapped ? right : left,
                                          swapped ? left : right, symbol.offset));
     holds.offset = left.offset;
+    if (IsKnownToBe(holds, false)) typing_.reachable = false;
     links.push_back({Op::kAnd, symbol.offset, std::move(holds)});
     left = std::move(right);
   }

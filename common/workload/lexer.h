@@ -14,7 +14,7 @@ struct Token {
   enum class Kind : uint8_t {
     kName,     // Keywords too.
     kNumber,   // Starts like a number; may yet be a malformed one.
-    kSymbol,   // One of ( ) [ ] , : ; . .. = + - * ** / // % & | ^ << >> < <= > >= == !=
+    kSymbol,   // One of ( ) [ ] , : ; . .. @ = + - * ** / // % & | ^ << >> < <= > >= == !=
     kNewline,  // Ends each line that has tokens, unless a bracket is open; the last line too.
     kEnd,
   };

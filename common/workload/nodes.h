@@ -30,6 +30,9 @@ struct Summary {
   bool has_guard = false;  // A comparison that reads no tensor.
 };
 
+// The most Summary::nodes of one expression, and of all of a workload's together.
+inline constexpr int64_t kMaxExprNodes = int64_t{1} << 22;
+
 // Only for an expression made by the factories above.
 const Summary& SummaryOf(const Expr& expr);
 

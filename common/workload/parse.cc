@@ -362,6 +362,11 @@ class StatementParser {
     HONE_ASSIGN_OR_RETURN(tensor.shape, ParseShape(&stage.axes));
     HONE_RETURN_IF_ERROR(tokens_.Expect("="));
     HONE_ASSIGN_OR_RETURN(tensor.type, ParseDefinition(stage));
+    if ((nodes_ += SummaryOf(stage.body).nodes) > kMaxExprNodes) {
+      return source_.ErrorAt(
+          name.offset, absl::StrFormat("with this stage the workload has more than %d operations",
+                                       kMaxExprNodes));
+    }
     HONE_RETURN_IF_ERROR(CheckUndefined(name));  // One of its own axes may have taken the name.
     for (const Axis& axis : stage.axes) scope_.erase(axis.name);
     tensor.stage = std::move(stage);
@@ -381,6 +386,7 @@ class StatementParser {
   Workload workload_;
   int arguments_ = 0;
   int stages_ = 0;
+  int64_t nodes_ = 0;
 };
 
 absl::StatusOr<Workload> ParseWithin(Limits limits, Source source, const Overrides& params) {

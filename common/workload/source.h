@@ -9,8 +9,6 @@
 
 namespace hone {
 
-inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-
 // A user's text and the name that messages give it. Owns neither.
 struct Source {
   std::string_view text;

@@ -17,7 +17,6 @@ using Form = Term::Form;
 
 // Everything that walks an expression may recurse, and need not notice shared nodes.
 constexpr int kMaxDepth = 1024;
-constexpr int64_t kMaxNodes = int64_t{1} << 22;
 
 std::string Name(Type type) { return std::string(TypeName(type)); }
 std::string Name(Op op) { return std::string(OpName(op)); }
@@ -279,10 +278,10 @@ absl::Status Typing::CheckConstants(Op op, const Term& left, const Term& right,
 
 absl::StatusOr<Term> Typing::WithinLimits(Term term, size_t offset) const {
   const Summary& summary = SummaryOf(term.expr);
-  if (summary.depth <= kMaxDepth && summary.nodes <= kMaxNodes) return term;
+  if (summary.depth <= kMaxDepth && summary.nodes <= kMaxExprNodes) return term;
   const std::string excess = summary.depth > kMaxDepth
                                  ? absl::StrFormat("is more than %d operations deep", kMaxDepth)
-                                 : absl::StrFormat("has more than %d operations", kMaxNodes);
+                                 : absl::StrFormat("has more than %d operations", kMaxExprNodes);
   return source_.ErrorAt(offset, "this expression " + excess + "; move a part of it into a stage");
 }
 

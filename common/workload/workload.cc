@@ -10,6 +10,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/workload/dependence.h"
 
 namespace hone {
 namespace {
@@ -47,6 +48,13 @@ double CountArithmetic(const ExprNode& node) {
   }
   double count = node.op == Op::kCast ? 0 : 1;
   for (const Expr& operand : node.operands) count += CountArithmetic(*operand);
+  return count;
+}
+
+double OperationsOf(const Tensor& tensor) {
+  if (!tensor.stage) return 0;
+  double count = CountArithmetic(*tensor.stage->body) + (tensor.stage->reduction ? 1 : 0);
+  for (const Axis& axis : tensor.stage->axes) count *= static_cast<double>(axis.extent);
   return count;
 }
 
@@ -91,13 +99,18 @@ std::string WorkloadKey(const Workload& workload) {
 }
 
 double CountOperations(const Workload& workload) {
+  const std::vector<bool> needed = NeededTensors(workload);
+  const std::vector<bool> constant = ConstantTensors(workload);
   double total = 0;
-  for (const Tensor& tensor : workload.tensors) {
-    if (!tensor.stage) continue;
-    double count = CountArithmetic(*tensor.stage->body) + (tensor.stage->reduction ? 1 : 0);
-    for (const Axis& axis : tensor.stage->axes) count *= static_cast<double>(axis.extent);
-    total += count;
+  for (size_t id = 0; id < needed.size(); ++id) {
+    if (needed[id] && !constant[id]) total += OperationsOf(workload.tensors[id]);
   }
+  return total;
+}
+
+double CountAllOperations(const Workload& workload) {
+  double total = 0;
+  for (const Tensor& tensor : workload.tensors) total += OperationsOf(tensor);
   return total;
 }
 

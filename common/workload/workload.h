@@ -71,4 +71,7 @@ std::string WorkloadKey(const Workload& workload);
 // The arithmetic operations of one call, a multiply-add counting two.
 double CountOperations(const Workload& workload);
 
+// Those, and the operations of the stages that are constant or that no output needs.
+double CountAllOperations(const Workload& workload);
+
 }  // namespace hone

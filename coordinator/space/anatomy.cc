@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/plan/inliner.h"
+#include "common/workload/dependence.h"
 
 namespace hone::space {
 namespace {
@@ -118,17 +119,6 @@ int64_t Anatomy::Period(int axis) const {
     period = std::max(period, DivisorOf(guard.slack, AtomKind::kMod, axis));
   }
   return period < Extent(axis) ? period : 1;
-}
-
-std::vector<bool> ConstantTensors(const Workload& workload) {
-  std::vector<bool> constant;
-  for (const Tensor& tensor : workload.tensors) {
-    constant.push_back(tensor.role == Role::kConst ||
-                       (tensor.role == Role::kIntermediate &&
-                        std::ranges::all_of(SourcesOf(*tensor.stage),
-                                            [&](TensorId source) { return constant[source]; })));
-  }
-  return constant;
 }
 
 double Weight(Op op, Type type) {

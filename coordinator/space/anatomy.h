@@ -52,9 +52,6 @@ struct Anatomy {
   int64_t Period(int axis) const;
 };
 
-// By TensorId, whether a tensor is a const or an intermediate that depends on nothing else.
-std::vector<bool> ConstantTensors(const Workload& workload);
-
 // The operations that one evaluation of `op` is worth, an addition being 1.
 double Weight(Op op, Type type);
 

@@ -5,6 +5,7 @@
 
 #include "common/plan/group.h"
 #include "common/plan/inliner.h"
+#include "common/workload/dependence.h"
 #include "coordinator/space/anatomy.h"
 
 namespace hone::space {

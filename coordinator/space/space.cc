@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/arithmetic.h"
 #include "common/base/check.h"
+#include "common/workload/dependence.h"
 #include "coordinator/space/cluster.h"
 #include "coordinator/space/fusion.h"
 #include "coordinator/space/gpu_sketch.h"

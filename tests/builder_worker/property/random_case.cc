@@ -400,7 +400,7 @@ void ChooseWorkload(Case& test, Dice& dice) {
     std::map<std::string, std::string> params;
     if (builtin) params = RandomParams(test.source, dice);
     absl::StatusOr<Workload> workload = ParseWorkload(test.source, params);
-    if (builtin && (!workload.ok() || CountOperations(*workload) > kMaxOperations)) {
+    if (builtin && (!workload.ok() || CountAllOperations(*workload) > kMaxOperations)) {
       if (tries % 100 == 99) test.source = dice.Pick(BuiltinWorkloads()).source;
       continue;
     }

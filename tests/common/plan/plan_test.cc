@@ -143,6 +143,7 @@ constexpr Refusal kOfTiles[] = {
      "line 1: dot2_i16 sums products of i16 and i16 in i32, and 'P' does not"},
     {"input X: i8[8]\noutput Z[] = sum[k:8](i32(X[k]) * i32(X[k]))", "Z: instruction dot4_u8_i8",
      "line 1: dot4_u8_i8 sums products of u8 and i8", "cpu:znver4"},
+    {kBytes, "Z: instruction dot2_i16\ninstruction dot2_i16", "line 2: line 1 already chose"},
     {kBytes, "Z: vector j\ninstruction dot2_i16", "line 2: dot2_i16 needs one reduced loop"},
     {kBytes, "Z: vector k\ninstruction dot2_i16", "line 2: dot2_i16 needs one reduced loop"},
     {kHalves, "Z: split i by 4; registers i.1 j k\ninstruction mma_m16n8k16_f16",
@@ -183,6 +184,14 @@ TEST(PlanTest, RefusesIllegalPlacement) { ExpectRefusals(kOfPlacement); }
 TEST(PlanTest, RefusesIllegalPacksAndPrefetches) { ExpectRefusals(kOfMemory); }
 TEST(PlanTest, RefusesIllegalTiles) { ExpectRefusals(kOfTiles); }
 TEST(PlanTest, RefusesWhatNoGpuCanDo) { ExpectRefusals(kOfGpus); }
+
+TEST(PlanTest, AnOrderMayLeaveOutALoopOfOneIterationInTheTile) {
+  EXPECT_THAT(PlanOf(kLayer,
+                     "P: split i by 1; split j by 8; order j.0 i.0 k j.1\n"
+                     "registers i.1 j.1; vector j.1",
+                     kAvx2),
+              IsOk());
+}
 
 TEST(PlanTest, RefusesInliningWithoutEnd) {
   std::string source = "input T0: f32[4]\n";

@@ -94,6 +94,7 @@ TEST_F(ScheduleTest, NumbersMeanWhatPythonMeansBeforeAndAfterPrinting) {
                                                           {"(not A) + (0 or A) + (A and 2)", 9},
                                                           {"3 if A > 9 else 4 if A > 5 else 5", 4},
                                                           {"1 or 1 // 0", 1},
+                                                          {"1_024 - 0x3f0", 16},
                                                           {"min(A, 9, 3) << 2 | 1", 13}}) {
     const Template parsed = Must(Parse("knob A = 7\nZ: split i by " + formula));
     const std::string expected = absl::StrCat("version 1\nZ: split i by ", value, "\n");

@@ -311,6 +311,26 @@ TEST(Limits, HoldUpToTheStatedSizeAndRefuseBeyondIt) {
       {Stage("X[i]" + Repeat(" / 3", 100000)), "more than 1024 operations deep"},
       {Stage(Repeat("i32(0 < ", 60) + "i" + Repeat(" < 2)", 60)), "more than 4194304 operations"},
   });
+  const std::string vast = "[i:4] = " + Repeat("i32(0 < ", 19) + "i" + Repeat(" < 2)", 19) + "\n";
+  EXPECT_THAT(ParseWorkload("output A" + vast), IsOk());
+  ExpectRefusals({{"output A" + vast + "output B" + vast, "the workload has more than 4194304"}});
+}
+
+TEST(Parse, AChainOfComparisonsEndsAtTheFirstThatFails) {
+  EXPECT_EQ(Checked("1 if 0 < 0 <= 8 // 0 else 2"), "i32(2)");
+  ExpectRefusals({{Stage("1 if 0 < 1 <= 8 // 0 else 2"), "division by zero"},
+                  {Stage("(1 if 1 < 0 < 2 else 2) // 0"), "division by zero"}});
+}
+
+TEST(Parse, ACallsOperationsLeaveOutUnusedAndConstantStages) {
+  const Workload workload = Must(ParseWorkload(R"(
+    input X: f32[10]
+    const W: f32[10]
+    Unused[i:10, j:100] = X[i] + 1
+    Scaled[i:10] = W[i] * 2 + 1
+    output Y[i:10] = X[i] * Scaled[i])"));
+  EXPECT_EQ(CountOperations(workload), 10);
+  EXPECT_EQ(CountAllOperations(workload), 1030);
 }
 
 TEST(Limits, ALongFlatSumIsNoNesting) {
