@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/strings/cord.h"
+#include "absl/strings/str_format.h"
 
 namespace hone {
 namespace {
@@ -21,6 +22,12 @@ std::optional<Failure> FailureOf(const absl::Status& status) {
   const auto payload = status.GetPayload(kPayload);
   if (!payload) return std::nullopt;
   return static_cast<Failure>((*payload)[0]);
+}
+
+absl::Status CheckCallTime(double seconds, absl::Duration limit) {
+  if (absl::Seconds(seconds) <= limit) return absl::OkStatus();
+  return KernelFailure(Failure::kTimeout, absl::StrFormat("a call takes %.3gs, and the limit is %s",
+                                                          seconds, absl::FormatDuration(limit)));
 }
 
 }  // namespace hone

@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/cuda/local_gpu.h"
+#include "common/host/core_lock.h"
 #include "common/host/cores.h"
 #include "common/rpc/logging.h"
 #include "runner_agent/cpu/cpu_backend.h"
@@ -59,6 +60,7 @@ absl::StatusOr<Devices> OpenDevices(const std::string& device, const std::string
     HONE_ASSIGN_OR_RETURN(const Cores chosen, ParseCores(*cores));
     HONE_RETURN_IF_ERROR(PinToCores(chosen));
   }
+  HONE_RETURN_IF_ERROR(CoreLock::CheckFile());
   Devices devices;
   int ordinal = 0;
   if (device == "cpu") {

@@ -4,6 +4,8 @@
 
 #include "common/base/status.h"
 #include "runner_agent/check/test_data.h"
+#include "runner_agent/failure.h"
+#include "runner_agent/timing/verdict.h"
 
 namespace hone {
 namespace {
@@ -46,7 +48,7 @@ absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch) {
   const absl::Duration limit =
       options.call_limit > absl::ZeroDuration()
           ? options.call_limit
-          : absl::Seconds(60 + (CountOperations(batch.workload) / kSlowestOperationsPerSecond));
+          : absl::Seconds(60 + (CountAllOperations(batch.workload) / kSlowestOperationsPerSecond));
   HONE_ASSIGN_OR_RETURN(const double call_seconds,
                         sandbox.Call(Slot::kCandidate, DataSet::kRandom, /*poison=*/0, limit));
   Timing timing;
@@ -56,6 +58,7 @@ absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch) {
                                                    .call_limit = limit,
                                                    .cancelled = options.cancelled},
                                                   call_seconds, kSeconds));
+  HONE_RETURN_IF_ERROR(CheckCallTime(Median(timing.samples), limit));
   return timing;
 }
 

@@ -25,7 +25,7 @@ bool Same(const KernelPtr& a, const KernelPtr& b) { return a && b && *a == *b; }
 absl::Duration BaselineLimit(const Workload& workload) {
   double elements = 0;
   for (const Tensor& tensor : workload.tensors) elements += static_cast<double>(tensor.elements());
-  return absl::Seconds(10 + ((CountOperations(workload) + elements) / 1e7));
+  return absl::Seconds(10 + ((CountAllOperations(workload) + elements) / 1e7));
 }
 
 }  // namespace
@@ -176,12 +176,7 @@ absl::StatusOr<Timing> Workbench::Try(const KernelPtr& kernel, Purpose purpose,
       .cancelled = options.cancelled};
   HONE_ASSIGN_OR_RETURN(Timing timing, TimeCandidate(call_seconds, purpose, timing_options));
   const double seconds = Median(timing.samples);
-  // The sandbox stops a call only some time after its limit.
-  if (absl::Seconds(seconds) > limit) {
-    return KernelFailure(Failure::kTimeout,
-                         absl::StrFormat("a call takes %.3gs, and the limit is %s", seconds,
-                                         absl::FormatDuration(limit)));
-  }
+  HONE_RETURN_IF_ERROR(CheckCallTime(seconds, limit));
   // The incumbent cannot beat itself, whatever the clock says.
   timing.wins = timing.wins && !Same(kernel, incumbent_);
   if ((timing.wins || purpose != Purpose::kTrial) && !Same(kernel, baseline_)) {

@@ -9,11 +9,13 @@
 #include <csignal>
 #include <cstdint>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "common/base/check.h"
 
 namespace hone {
@@ -38,13 +40,16 @@ absl::Duration Uptime() {
   return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
 }
 
-Descriptor OpenLockFile() {
+std::string LockFilePath() {
   const char* folder = std::getenv("HONE_LOCK_DIR");
-  const std::string path = std::string(folder != nullptr ? folder : "/dev/shm") + "/hone-cores-v1";
+  return std::string(folder != nullptr && *folder != '\0' ? folder : "/dev/shm") + "/hone-cores-v1";
+}
+
+Descriptor OpenLockFile(const std::string& path) {
   constexpr int kFlags = O_RDWR | O_CLOEXEC | O_NOFOLLOW;
   // In a sticky folder, plain O_CREAT is refused on another user's file.
   Descriptor created(open(path.c_str(), kFlags | O_CREAT | O_EXCL, DEFFILEMODE));
-  if (!created.valid()) return Descriptor(open(path.c_str(), kFlags));
+  if (!created.valid()) return Descriptor(errno == EEXIST ? open(path.c_str(), kFlags) : -1);
   fchmod(created.get(), DEFFILEMODE);
   return created;
 }
@@ -137,6 +142,14 @@ void UnlockAll(int file) {
 
 }  // namespace
 
+absl::Status CoreLock::CheckFile() {
+  const std::string path = LockFilePath();
+  if (OpenLockFile(path).valid()) return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot open ", path, " to take turns on the cores: ", std::strerror(errno),
+                   "; set HONE_LOCK_DIR to a folder that can be written"));
+}
+
 CoreLock CoreLock::ForWork(Cores cores, absl::Duration patience) {
   return {std::move(cores), patience, /*timing=*/false};
 }
@@ -146,7 +159,7 @@ CoreLock CoreLock::ForTiming(Cores cores, absl::Duration patience) {
 }
 
 CoreLock::CoreLock(Cores cores, absl::Duration patience, bool timing)
-    : cores_(std::move(cores)), file_(OpenLockFile()) {
+    : cores_(std::move(cores)), file_(OpenLockFile(LockFilePath())) {
   if (!file_.valid()) return;
   Waiter waiter(file_.get(), cores_, patience);
   const int16_t type = timing ? F_WRLCK : F_RDLCK;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "common/host/cores.h"
 #include "common/host/descriptor.h"
@@ -18,6 +19,9 @@ namespace hone {
 class CoreLock {
  public:
   static constexpr absl::Duration kPatience = absl::Seconds(10);
+
+  // Why the file cannot be opened, if so. No lock then gets its turn, and none waits.
+  static absl::Status CheckFile();
 
   // A holder may be frozen, so both return in any case after `patience`, or when the time that a
   // holder announced has passed if that is later. The caller then goes ahead without its turn.

@@ -22,7 +22,7 @@ constexpr int kFewestDisputes = 4;
 
 // The interpreter's work on one data set, which keeps pace with the time of a kernel's call.
 int64_t WorkBudget(const Workload& workload) {
-  return static_cast<int64_t>(std::clamp(CountOperations(workload) / 2e4, 4e5, 2e7));
+  return static_cast<int64_t>(std::clamp(CountAllOperations(workload) / 2e4, 4e5, 2e7));
 }
 
 // The first and the last element, then in turn one with coordinates at edges and any one.

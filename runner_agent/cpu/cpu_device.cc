@@ -21,6 +21,8 @@ namespace hone::sandbox {
 namespace {
 
 constexpr int64_t kLineBytes = 64;
+// The parent sees progress only between loops of calls, and takes a long silence for a hang.
+constexpr double kLongestLoopSeconds = 2e-3;
 
 double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -268,7 +270,8 @@ class CpuDevice final : public ChildDevice {
       }
       seconds += Run(kernel, DataSet::kRandom, static_cast<int64_t>(next));
       calls += next;
-      next = std::min(8 * calls, std::ceil((end - Now()) * calls / std::max(seconds, 1e-9)));
+      const double left = std::min(end - Now(), kLongestLoopSeconds);
+      next = std::min(8 * calls, std::ceil(left * calls / std::max(seconds, 1e-9)));
     }
     return seconds / calls;
   }

@@ -120,6 +120,9 @@ def test_a_model_is_timed_whole_and_by_layer(hone):
     (record,) = hone.json("measure", MODEL, "--threads", 1)
     assert record["outcome"] == "OUTCOME_OK" and record["seconds"] > 0
     assert record["operations"] > 2 * 12 * 32 * (40 + 32 + 32 + 10)
+    assert "timeout" in hone.refusal("measure", MODEL, "--run-timeout", "1ns", status=1)
+    states = [job["state"] for job in hone.json("jobs")]
+    assert states == ["JOB_STATE_FAILED", "JOB_STATE_DONE"]
 
     np.save(hone.folder / "x.npy", graph.inputs["x"])
     lines = hone.json("run", MODEL, "--input=x=x.npy", "--output=fc4/bias=y.npy", "--time-layers")

@@ -186,6 +186,14 @@ TEST_F(RunnerTest, AJobSetsTheRepeatsAndTheTimeLimit) {
   EXPECT_THAT(Run(batch), testing::ElementsAre(FailsWith(Failure::kTimeout, "1us")));
 }
 
+TEST_F(RunnerTest, TheTimeLimitIsForOneCallHoweverLongTheTiming) {
+  Batch batch = BatchOf(kGate, "plain", {});
+  batch.candidates.push_back(Planted("plain", Purpose::kMeasure));
+  batch.options.call_limit = absl::Milliseconds(150);
+  batch.options.min_seconds = 5;
+  EXPECT_THAT(Run(batch), testing::ElementsAre(Passes()));
+}
+
 TEST_F(RunnerTest, MeasuringAndCheckingApplyTheStrictChecksToALoser) {
   for (const Purpose purpose : {Purpose::kMeasure, Purpose::kCheck}) {
     Batch batch = BatchOf(kGate, "plain", {});
