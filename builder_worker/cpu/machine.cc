@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "builder_worker/cpu/step_pointers.h"
 #include "common/base/check.h"
 #include "llvm-c/Target.h"
 #include "llvm-c/Transforms/PassBuilder.h"
@@ -12,6 +13,7 @@
 #include "llvm/IR/Verifier.h"
 #include "llvm/MC/MCSubtargetInfo.h"
 #include "llvm/MC/TargetRegistry.h"
+#include "llvm/Pass.h"
 #include "llvm/Support/raw_ostream.h"
 #include "llvm/Target/TargetMachine.h"
 
@@ -40,11 +42,21 @@ const llvm::Target& X86() {
   return *kTarget;
 }
 
+// LLVM's strength reduction weighs every way to form every address, which for a large tile takes
+// several times as long as all the rest. StepPointers does the part of it that kernels need.
+class CodePasses : public llvm::legacy::PassManager {
+ public:
+  void add(llvm::Pass* pass) override {
+    std::unique_ptr<llvm::Pass> owned(pass);
+    if (owned->getPassName() != "Loop Strength Reduction") PassManager::add(owned.release());
+  }
+};
+
 std::string Emit(llvm::TargetMachine& machine, llvm::Module& module, llvm::CodeGenFileType type) {
   llvm::SmallString<0> bytes;
   {
     llvm::raw_svector_ostream stream(bytes);
-    llvm::legacy::PassManager passes;
+    CodePasses passes;
     HONE_CHECK(!machine.addPassesToEmitFile(passes, stream, nullptr, type));
     passes.run(module);
   }
@@ -108,6 +120,9 @@ void Machine::Optimize(llvm::Module& module) const {
                            reinterpret_cast<LLVMTargetMachineRef>(machine_.get()),
                            options) == nullptr);
   LLVMDisposePassBuilderOptions(options);
+  for (llvm::Function& function : module) {
+    if (!function.isDeclaration()) StepPointers(function);
+  }
 }
 
 std::string Machine::EmitObject(llvm::Module& module) const {

@@ -187,6 +187,18 @@ TEST_F(CompileTest, WideningProductsAreExact) {
   }
 }
 
+// Intel's cores split a multiply-add in two if its address has an index register.
+TEST_F(CompileTest, AProductsLoopReadsThroughPointersThatMove) {
+  const Case test = CaseOf("matmul", "M=12 N=32 K=50", R"(
+Z: split i by 6; split j by 16; order b i.0 j.0 k i.1 j.1; registers i.1 j.1; vector j.1)",
+                           "haswell");
+  const std::string assembly = Show(test, KernelForm::kAssembly);
+  const size_t start = assembly.find("Inner Loop Header");
+  const std::string loop = assembly.substr(start, assembly.find("\tj", start) - start);
+  EXPECT_THAT(loop, HasSubstr("vfmadd"));
+  EXPECT_THAT(loop, testing::Not(testing::ContainsRegex(R"(\(%\w+,|imul|shl|inc|dec)")));
+}
+
 TEST_F(CompileTest, PackedProductWithTailsAtEveryLevel) {
   ExpectRight("matmul", "B=2 M=13 N=71 K=23", R"(
 Z: split i by 5; split j by 48, 2*lanes; split k by 9; order b j.0 k.0 i.0 j.1 k.1 i.1 j.2
