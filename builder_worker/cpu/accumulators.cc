@@ -7,6 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "builder_worker/cpu/vectors.h"
 #include "common/base/check.h"
+#include "common/plan/tile_rules.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicsX86.h"
 
@@ -94,8 +95,8 @@ llvm::Value* Accumulators::Combine(llvm::Value* a, llvm::Value* b) {
 void Accumulators::Add(const tile::Accumulate& accumulate) {
   PieceEmitter pieces(frame_, accumulate.shape, NoAccumulator);
   accumulate.instruction ? AddProducts(accumulate, pieces) : AddTerms(accumulate, pieces);
-  const bool crowded = 2 * std::ssize(slots_) > HardwareOf(frame_.target()).vector_registers;
-  EndStep(/*forget_loads=*/crowded && accumulate.term->Is(Op::kMul));
+  const int registers = HardwareOf(frame_.target()).vector_registers;
+  EndStep(/*forget_loads=*/!KeepsLoads(accumulate.term, std::ssize(slots_), registers));
 }
 
 // Left alone, LLVM reorders unrolled steps to finish one accumulator after another, and keeps what

@@ -189,4 +189,8 @@ absl::Status FinishTile(Nest& nest, std::span<const Step> steps, std::span<const
   return absl::OkStatus();
 }
 
+bool KeepsLoads(const Value& term, int64_t accumulators, int registers) {
+  return 2 * accumulators <= registers || !term->Is(Op::kMul);
+}
+
 }  // namespace hone

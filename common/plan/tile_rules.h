@@ -18,4 +18,8 @@ int64_t TileVectors(const Nest& nest, const Plan& plan, bool results_only = fals
 absl::Status FinishTile(Nest& nest, std::span<const Step> steps, std::span<const Var> around,
                         const Plan& plan, const Target& target);
 
+// Whether on a CPU a step of a reduction leaves what it has loaded in registers, for unrolled steps
+// after it that load the same.
+bool KeepsLoads(const Value& term, int64_t accumulators, int registers);
+
 }  // namespace hone

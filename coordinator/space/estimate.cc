@@ -26,7 +26,7 @@ constexpr double kLookAtOthersCycles = 600;
 // tasks.
 constexpr double kLag = 0.04;
 // Small kernels build sooner: this many instructions must pay with one percent.
-constexpr double kInstructionsPerPercent = 300;
+constexpr double kInstructionsPerPercent = 700;
 
 // What it costs a nest of `cycles` that there are several threads.
 double ThreadCycles(const Plan& plan, std::span<const space::Share> shares, size_t id,

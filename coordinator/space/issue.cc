@@ -4,9 +4,11 @@
 #include <bit>
 #include <cmath>
 #include <cstdlib>
+#include <ranges>
 
 #include "absl/container/flat_hash_map.h"
 #include "common/base/arithmetic.h"
+#include "common/plan/tile_rules.h"
 #include "coordinator/space/anatomy.h"
 #include "coordinator/space/tails.h"
 
@@ -24,6 +26,8 @@ constexpr double kLoopEntryCycles = 2.5;
 constexpr double kDrainCycles = 6;
 // What a vector that may lie across two cache lines costs beyond one load.
 constexpr double kStraddlingLoad = 0.75;
+// The stores, and as many loads, in each step for a loaded value that finds no register.
+constexpr double kSpillsOfKept = 0.5;
 // Past this many micro-operations a loop no longer runs from the decoded cache.
 constexpr double kDecodedCache = 2500;
 
@@ -58,6 +62,7 @@ class Counter {
     const double pieces = Pieces(kAll);
     const bool fused =
         reduction.op == Op::kAdd && term->Is(Op::kMul) && (IsFloat(term->type) || instruction_);
+    keeps_loads_ = KeepsLoads(term, static_cast<int64_t>(Accumulators()), registers);
     double held = 0;
     if (fused) {
       const std::array<Value, 2> factors = instruction_
@@ -70,9 +75,11 @@ class Counter {
     }
     const bool two_steps = instruction_ && instruction_->features[0].empty();
     uops_.vector += pieces * (two_steps ? 1.4 : Weight(reduction.op, term->type));
-    const double spilled = std::max(0.0, Accumulators() + held + 1 - registers);
-    uops_.loads += 2 * spilled;
-    uops_.stores += 2 * spilled;
+    const double lacking = Accumulators() + held + 1 - registers;
+    const double spills =
+        2 * std::max(0.0, lacking) + kSpillsOfKept * std::clamp(lacking + kept_, 0.0, kept_);
+    uops_.loads += spills;
+    uops_.stores += spills;
     return uops_;
   }
 
@@ -174,6 +181,38 @@ class Counter {
     }
   }
 
+  // How the windows of a tile's rows overlap across the unrolled steps around it.
+  struct Overlap {
+    double loaded = 1;  // The share of a step's pieces that no earlier step has loaded.
+    double kept = 0;    // The registers that this takes, for each piece.
+  };
+
+  Overlap OverlapOf(const Index& offset) const {
+    Overlap overlap;
+    double distinct = 1;  // For each piece, in the loops so far.
+    for (const Var var :
+         std::span(nest_.loops).first(plan_.TileDepth(nest_)) | std::views::reverse) {
+      const Loop& loop = plan_.loops[var];
+      if (loop.extent == 1) continue;
+      if (loop.kind != LoopKind::kUnrolled || !loop.reduces) break;
+      const int64_t tap = std::abs(offset.Stride(var).value_or(0));
+      if (tap == 0) continue;
+      const auto taps = static_cast<double>(loop.extent);
+      double widening = taps;
+      for (size_t i = 0; i < tile_.size(); ++i) {
+        const int64_t row = std::abs(offset.Stride(tile_[i]).value_or(0));
+        if (IsVector(i) || row == 0 || row % tap != 0 || row / tap >= loop.extent) continue;
+        const auto rows = static_cast<double>(extents_[i]);
+        const double shift = static_cast<double>(row) / static_cast<double>(tap);
+        widening = std::min(widening, ((rows - 1) * shift + taps) / rows);
+        overlap.kept = std::max(overlap.kept, (distinct * (rows - 1) + 1) / rows / shift);
+      }
+      overlap.loaded *= widening / taps;
+      distinct *= widening;
+    }
+    return overlap.loaded < 1 ? overlap : Overlap();
+  }
+
   // Callers' pointers are often aligned to 16 bytes only.
   bool MayStraddle(const ValueNode& load) const {
     for (size_t i = 0; i < tile_.size(); ++i) {
@@ -203,8 +242,12 @@ class Counter {
       if (!IsFree(guard)) uops_.scalar += 2 * Pieces(Of(guard.slack)) + pieces;
     }
     if (value->kind == Kind::kLoad) {
+      const double before = uops_.loads;
       Access(value->index, dimensions, uops_.loads);
       if (MayStraddle(*value)) uops_.loads += kStraddlingLoad * pieces;
+      const Overlap overlap = keeps_loads_ ? OverlapOf(value->index) : Overlap();
+      uops_.loads = std::lerp(before, uops_.loads, overlap.loaded);
+      kept_ += overlap.kept * pieces;
     } else if (value->kind == Kind::kOperation && (dimensions != 0 || tile_.empty())) {
       const bool slow_multiply = value->Is(Op::kMul) && !IsFloat(value->type);
       uops_.vector += pieces * (slow_multiply ? 2 : Weight(value->op, value->type));
@@ -221,6 +264,8 @@ class Counter {
   const Instruction* instruction_;
   absl::flat_hash_map<Value, Dimensions> seen_;
   Uops uops_;
+  bool keeps_loads_ = false;
+  double kept_ = 0;  // Registers that hold loaded values for later steps.
 };
 
 }  // namespace

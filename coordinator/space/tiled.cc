@@ -20,6 +20,7 @@ using absl::StrCat;
 // A reduced axis no longer than this is a window's: it is unrolled whole, or not at all.
 constexpr int64_t kMaxTaps = 8;
 constexpr int64_t kUsualHeight = 6;
+constexpr int64_t kWindowHeight = 3;
 constexpr int64_t kTasksPerThread = 4;
 constexpr double kSmallCopyBytes = 32 << 20;
 constexpr int64_t kMinDepthBlock = 16;
@@ -81,18 +82,32 @@ class TiledSketcher {
     return jumps && run > 2 ? run : sketch_.Extent(tiling_.column);
   }
 
+  // With no operand that the columns share, a tile saves loads only where its windows overlap.
+  bool IsWindow() const {
+    return rows_.size() > 1 &&
+           std::ranges::all_of(
+               anatomy_.operands,
+               [&](const Operand& operand) { return operand.Varies(tiling_.column); }) &&
+           std::ranges::all_of(sketch_.reduced(),
+                               [&](int axis) { return sketch_.Extent(axis) <= kMaxTaps; });
+  }
+
   void SizeTile() {
     const int64_t registers = sketch_.hardware().vector_registers;
     const int64_t rows = rows_.empty() ? 1 : Steps(rows_.back());
     const int64_t vectors = CeilDiv(ColumnRun(), sketch_.lanes());
     const int64_t spare = tiling_.instruction && tiling_.instruction->features[0].empty() ? 2 : 1;
-    const int64_t width = std::min(vectors, rows < 3 ? registers / 4 : registers / 8);
-    const int64_t height = std::min(rows, (registers - width - spare) / width);
+    // Over half of the registers of a window's tile are for the values that its taps share.
+    const bool window = IsWindow();
+    const int64_t width = window ? 1 : std::min(vectors, registers / (rows < 3 ? 4 : 8));
+    const int64_t height =
+        std::min(rows, window ? kWindowHeight : (registers - width - spare) / width);
     width_ = knob_("NV", width, UpTo(std::min(vectors, registers / 2)));
     height_ = knob_("MR", height, UpTo(std::min(rows, registers - 2)));
     std::string all_rows = height_;
-    if (rows_.size() > 1 && rows < registers) {
-      planes_ = knob_("PR", 1, UpTo(std::min<int64_t>(Steps(rows_.end()[-2]), 4)));
+    if (rows_.size() > 1 && (rows < registers || window)) {
+      const int64_t most = std::min<int64_t>(Steps(rows_.end()[-2]), 4);
+      planes_ = knob_("PR", window ? std::min(most, registers / 8) : 1, UpTo(most));
       all_rows = StrCat(planes_, " * ", height_);
     }
     sketch_.Require(StrCat(all_rows, " * ", width_, " + min(", all_rows, ", ", width_, ") + ",
@@ -187,7 +202,7 @@ class TiledSketcher {
     if (taps.empty()) return;
     std::vector<int64_t> counts = UpTo(std::ssize(taps));
     counts.push_back(0);
-    const std::string unrolled = knob_("TAPS", 1, counts);
+    const std::string unrolled = knob_("TAPS", IsWindow() && taps.size() > 1 ? 2 : 1, counts);
     for (size_t i = 0; i < taps.size(); ++i) {
       sketch_.Step("unroll " + taps.end()[-1 - i], Exceeds(unrolled, static_cast<int64_t>(i)));
     }
