@@ -112,6 +112,7 @@ absl::Status Ledger::Commit(const std::vector<Candidate>& results) {
     if (trials[i].beat) winners_.emplace_back(result).trial = std::move(trials[i]);
     if (!result.is_new && result.record().outcome() != v1::OUTCOME_OK) {
       seek_heir_ = true;
+      rematches_.Forget(result.record().id());
       Log(Severity::kWarning, "a stored record failed",
           {{"record", result.record().id()}, {"reason", result.record().message()}});
     }
@@ -157,6 +158,7 @@ absl::Status Ledger::Adopt(const std::optional<StoredRecord>& best) {
   }
   best_ = best;
   best_kernel_ = kernel;
+  if (kernel) rematches_.NoteBest({.stored = *best, .kernel = kernel});
   const bool exempt = best && best->record.schedule() == exempt_;
   pipeline_.SetIncumbent(exempt ? std::nullopt : best, std::move(kernel));
   return absl::OkStatus();
@@ -168,6 +170,17 @@ void Ledger::Challenge(Candidate candidate) {
                 RankedSeconds(candidate.record()) > RankedSeconds(best_->record) * kRankingNoise)) {
     return;
   }
+  SendBack(std::move(candidate));
+}
+
+void Ledger::Rematch() {
+  if (!best_ || challenges_ > 0) return;
+  if (std::optional<Trial> former = rematches_.Take(best_->record.id())) {
+    SendBack({.trial = *std::move(former)});
+  }
+}
+
+void Ledger::SendBack(Candidate candidate) {
   candidate.is_new = false;
   candidate.attempts = 0;
   candidate.trial.beat.reset();

@@ -7,6 +7,7 @@
 
 #include "coordinator/queue/environment.h"
 #include "coordinator/queue/pipeline.h"
+#include "coordinator/queue/rematches.h"
 #include "coordinator/queue/subject.h"
 
 namespace hone {
@@ -42,6 +43,9 @@ class Ledger {
   // ranks clearly ahead of the best.
   absl::Status Refresh();
 
+  // Sends a former best to meet the present one, if one is owed that and no challenge is open.
+  void Rematch();
+
   // Keeps the best out of the pipeline while `schedule` is the best's, so that nothing is timed
   // against itself.
   void Exempt(std::string schedule) { exempt_ = std::move(schedule); }
@@ -56,6 +60,7 @@ class Ledger {
                      v1::Progress& progress) const;
   absl::Status Adopt(const std::optional<StoredRecord>& best);
   void Challenge(Candidate candidate);
+  void SendBack(Candidate candidate);
 
   const Environment& env_;
   const Subject& subject_;
@@ -66,6 +71,7 @@ class Ledger {
   std::string exempt_;
   std::optional<StoredRecord> best_;
   std::shared_ptr<const v1::Kernel> best_kernel_;  // Null if none is stored.
+  Rematches rematches_;
   std::vector<Candidate> winners_;  // Committed, and not yet compared with the stored best.
   bool seek_heir_ = true;           // At the start, and when a best has proved bad.
   int challenges_ = 0;

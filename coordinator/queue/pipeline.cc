@@ -12,6 +12,9 @@ namespace hone {
 namespace {
 
 constexpr const char* kBaselineId = "(baseline)";
+// A best is ranked at no less than this share of the least time that any best has taken.
+constexpr double kLeastRankedShare = 0.85;
+constexpr double kLeastGain = 0.999;
 
 void SetOutcome(v1::Record& record, v1::Outcome outcome, const std::string& message) {
   record.set_outcome(outcome);
@@ -74,6 +77,7 @@ void Pipeline::SetIncumbent(const std::optional<StoredRecord>& best,
   best_id_ = best ? best->record.id() : "";
   incumbent_.reset();
   if (best) {
+    least_seconds_ = std::min(least_seconds_, best->record.seconds());
     // One that has to be built was never checked here.
     const v1::Purpose purpose = kernel == nullptr ? v1::PURPOSE_CHECK : v1::PURPOSE_TRIAL;
     incumbent_ = {.trial = {.stored = *best, .kernel = std::move(kernel)},
@@ -246,14 +250,21 @@ void Pipeline::OnMeasurement(Batch& batch, const v1::Measurement& measurement,
   v1::Record& record = candidate.record();
   SetMeasurement(measurement, runner, record);
   const auto reference = batch.ranked_seconds.find(measurement.reference_id());
-  record.set_ranked_seconds(reference != batch.ranked_seconds.end() && measurement.ratio() > 0
-                                ? measurement.ratio() * reference->second
-                                : measurement.seconds());
+  const bool compared = reference != batch.ranked_seconds.end() && measurement.ratio() > 0;
+  record.set_ranked_seconds(compared ? measurement.ratio() * reference->second
+                                     : measurement.seconds());
   candidate.trial.beat.reset();
-  if (measurement.confirmed() && measurement.outcome() == v1::OUTCOME_OK) {
-    candidate.trial.beat = measurement.reference_id();
-    batch.ranked_seconds[id] = record.ranked_seconds();
+  if (!measurement.confirmed() || measurement.outcome() != v1::OUTCOME_OK) return;
+  candidate.trial.beat = measurement.reference_id();
+  least_seconds_ = std::min(least_seconds_, measurement.seconds());
+  if (compared) {
+    // Wins in different states of the machine multiply to more than was gained. Unchecked, that
+    // would rank every later trial ahead of every earlier one.
+    const double floor =
+        std::min(kLeastRankedShare * least_seconds_, kLeastGain * reference->second);
+    record.set_ranked_seconds(std::max(record.ranked_seconds(), floor));
   }
+  batch.ranked_seconds[id] = record.ranked_seconds();
 }
 
 void Pipeline::OnBaselineFailure(v1::Outcome outcome, const std::string& message) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -106,6 +107,7 @@ class Pipeline {
   bool baseline_is_plain_ = false;
   std::string best_id_;
   std::optional<Candidate> incumbent_;
+  double least_seconds_ = std::numeric_limits<double>::infinity();  // Of all the bests.
 
   std::map<int64_t, Build> builds_;  // By lease, as are the batches.
   std::deque<Candidate> ready_;

@@ -130,6 +130,7 @@ absl::StatusOr<int> TaskTuning::Propose(int count) {
   const bool barren = schedules.empty() && !past_->awaits_others();
   exhausted_ = barren && in_flight_ == 0;
   if (barren) barren_at_ = progress_.trials_done();
+  if (!schedules.empty()) ledger_->Rematch();
   for (std::string& schedule : schedules) {
     pipeline_->Add(ledger_->NewCandidate(std::move(schedule)));
     ++in_flight_;

@@ -190,6 +190,48 @@ TEST_F(ServiceTest, ABuilderThatLacksAToolFailsTheJobAndChangesNoRecord) {
   EXPECT_EQ(KnobOf(Must(node_->Best()).schedule()), 5);
 }
 
+// For a while every new kernel beats the one before by a fifth, and yet takes longer.
+LeaseHandler DriftingRunner(int first_knob, int last_knob) {
+  return [=](const v1::Lease& lease, Reporter& reporter) {
+    const auto knob_of = [](const v1::Candidate& c) {
+      return std::stoi(c.kernel().shared_object());
+    };
+    const auto& candidates = lease.batch().candidates();
+    if (!std::ranges::all_of(candidates, [&](const v1::Candidate& candidate) {
+          return first_knob <= knob_of(candidate) && knob_of(candidate) <= last_knob;
+        })) {
+      return FakeRunner()(lease, reporter);
+    }
+    std::string best = lease.batch().incumbent().id();
+    for (const v1::Candidate& candidate : candidates) {
+      v1::Report report;
+      v1::Measurement& measurement = *report.mutable_measurement();
+      measurement.set_candidate_id(candidate.id());
+      measurement.set_outcome(v1::OUTCOME_OK);
+      measurement.set_seconds(2e-3);
+      measurement.set_ratio(0.8);
+      measurement.set_reference_id(std::exchange(best, candidate.id()));
+      measurement.set_confirmed(true);
+      reporter.Send(report);
+    }
+    return absl::OkStatus();
+  };
+}
+
+TEST_F(ServiceTest, AFormerBestComesBackAfterWinsThatGainedNothing) {
+  Join(BuilderInfo(), FakeBuilder());
+  Join(RunnerInfo(kZen), DriftingRunner(25, 48));
+  node_->Run(Trials(24));
+  const v1::Record best = node_->Run(Trials(100)).progress(0).best();
+  EXPECT_EQ(KnobOf(best.schedule()), kFastest);
+  EXPECT_GT(best.ranked_seconds(), 0.8e-3);
+  const std::vector<v1::Record> records = node_->Records();
+  EXPECT_THAT(records, SizeIs(124));
+  EXPECT_TRUE(std::ranges::any_of(records, [](const v1::Record& record) {
+    return record.confirmed() && KnobOf(record.schedule()) >= 25;
+  }));
+}
+
 TEST_F(ServiceTest, TheNextFastestSucceedsAnIncumbentThatProvesWrong) {
   TuneAndMove(20);
   JoinBoth(FailAt(20, v1::OUTCOME_WRONG_RESULT));
