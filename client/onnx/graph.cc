@@ -130,7 +130,7 @@ class GraphImporter {
     for (const NodeRecord* node : needed.nodes) Visit(*node, needed, scope);
     std::vector<Operand> results;
     for (const Declaration& output : graph.outputs) {
-      const Scope::Entry entry = scope.At(output.name);
+      const Scope::Entry& entry = scope.At(output.name);
       Support(scope.depth == 0 || entry.obstacle.empty(), "$0", entry.obstacle);
       results.push_back(entry.operand);
     }
