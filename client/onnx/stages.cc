@@ -151,15 +151,16 @@ const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int ax
                        x(row.source_at), peak(), last ? 0 : x.shape[axis]));
 }
 
-std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent) {
+std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent,
+                         int64_t coordinate, int64_t coordinates) {
   Require(IsInteger(indices.type), "its indices are not integers");
   if (indices.elements() == 0) return "0";
   constexpr int64_t kMostChecked = 4096;
-  const int64_t distinct = indices.uniform ? 1 : indices.elements();
+  const int64_t distinct = indices.uniform ? 1 : indices.elements() / coordinates;
   const bool checked = indices.known() && distinct <= kMostChecked;
   bool negative = !checked;
   for (int64_t i = 0; checked && i < distinct; ++i) {
-    const int64_t index = indices.Element(i).integer;
+    const int64_t index = indices.Element(i * coordinates + coordinate).integer;
     Require(-extent <= index && index < extent, "the index $0 is out of range for an axis of $1",
             index, extent);
     negative |= index < 0;

@@ -36,7 +36,10 @@ const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int ax
                             bool last);
 
 // The index for an axis of this extent from an element of `indices`, which may count from the end.
-std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent);
+// Where `indices` holds points of `coordinates` numbers each, `coordinate` is the one for this
+// axis.
+std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent,
+                         int64_t coordinate = 0, int64_t coordinates = 1);
 
 // A sum of products of two tensors, before its types and zero points are chosen.
 struct Product {

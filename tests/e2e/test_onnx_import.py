@@ -218,6 +218,25 @@ def test_a_type_that_hone_lacks_is_refused_when_it_leaves_a_branch(hone):
     assert "uint16" in hone.refusal("build", "model.onnx", "-o", "out")
 
 
+@pytest.mark.parametrize(
+    "operator", ["Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"]
+)
+def test_constant_indices_count_from_the_end_and_must_be_in_range(hone, operator):
+    x = Draw(0).data(3, 7)
+
+    def layer(last):
+        indices = np.array([[2, 6], [-3, last]] if "ND" in operator else [[2, 6, -7, last]])
+        updates = np.ones(indices.shape[:1] if "ND" in operator else indices.shape, np.float32)
+        constants = [indices, updates] if "Scatter" in operator else [indices]
+        return one_layer(operator, x, constants, {} if "ND" in operator else {"axis": 1})
+
+    check_layers(hone, [layer(5), layer(-2)])
+    for index in (7, -8):
+        onnx.save(layer(index)[0], hone.folder / "model.onnx")
+        refusal = hone.refusal("build", "model.onnx", "-o", "out")
+        assert f"the index {index} is out of range for an axis of 7" in refusal
+
+
 def test_attention_broadcasts_its_mask_at_opset_23(hone):
     q, k, v = Draw(0).data(3, 1, 2, 3, 4)
     inputs = {"q": q, "k": k, "v": v, "shift": np.float32([[1], [2], [3]])}

@@ -32,11 +32,12 @@ void GatherElements(Node& node) {
 
 // The coordinates, in the axes of `x` from `first` on, that `indices` holds at `at`.
 Indices Coordinates(const Value& indices, const Indices& at, const Value& x, int64_t first) {
-  Require(indices.shape.back() <= x.rank() - first, "its indices have too many coordinates");
+  const int64_t depth = indices.shape.back();
+  Require(depth <= x.rank() - first, "its indices have too many coordinates");
   Indices coordinates;
-  for (int64_t i = 0; i < indices.shape.back(); ++i) {
-    coordinates.push_back(absl::Substitute(
-        "($0 + $1 if $0 < 0 else $0)", indices(Joined(at, {absl::StrCat(i)})), x.shape[first + i]));
+  for (int64_t i = 0; i < depth; ++i) {
+    coordinates.push_back(
+        WrappedIndex(indices, Joined(at, {absl::StrCat(i)}), x.shape[first + i], i, depth));
   }
   return coordinates;
 }
