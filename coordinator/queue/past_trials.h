@@ -42,6 +42,8 @@ class PastTrials {
   std::vector<std::string> Propose(Search& search, int count);
   // Whether proposals were held back that Propose will give if the other ends without them.
   bool awaits_others() const { return !held_back_.empty(); }
+  // Whether another search has ended since CatchUp. Propose gives nothing until the next.
+  bool stale() const { return claimant_.Stale(); }
 
   int earlier_trials() const { return earlier_trials_; }
 

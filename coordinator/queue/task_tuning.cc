@@ -126,6 +126,7 @@ absl::StatusOr<int> TaskTuning::Propose(int count) {
     const CoreLock turn = CoreLock::ForWork();
     schedules = past_->Propose(*search_, count);
   }
+  if (past_->stale()) queue_.Wake();  // What was held back may be free, and no event will say so.
   // With results still to come, a search may yet find more.
   const bool barren = schedules.empty() && !past_->awaits_others();
   exhausted_ = barren && in_flight_ == 0;

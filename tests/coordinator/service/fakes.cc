@@ -23,8 +23,11 @@ absl::StatusOr<Template> SpaceOf(const Workload& workload, const Target& target,
 
 class FakeSearch : public Search {
  public:
-  FakeSearch(Template space, const Workload& workload, const std::vector<std::string>& hints)
-      : space_(std::move(space)), canonical_(WithCanonicalNames(workload)) {
+  FakeSearch(Template space, const Workload& workload, const std::vector<std::string>& hints,
+             std::function<void()> on_propose)
+      : space_(std::move(space)),
+        canonical_(WithCanonicalNames(workload)),
+        on_propose_(std::move(on_propose)) {
     const std::vector<int64_t>& values = space_.knobs()[0].values;
     for (const std::string& hint : hints) {
       if (std::ranges::count(values, KnobOf(hint)) > 0) order_.push_back(KnobOf(hint));
@@ -33,6 +36,7 @@ class FakeSearch : public Search {
   }
 
   std::vector<std::string> Propose(int count) override {
+    on_propose_();
     proposing_ = true;
     std::vector<std::string> schedules;
     for (; !order_.empty() && schedules.size() < count; order_.pop_front()) {
@@ -54,6 +58,7 @@ class FakeSearch : public Search {
  private:
   const Template space_;
   const Workload canonical_;
+  const std::function<void()> on_propose_;
   std::deque<int64_t> order_;
   std::set<int64_t> seen_;
   bool proposing_ = false;
@@ -73,24 +78,25 @@ int KnobOf(const std::string& schedule) {
   return knob == std::string::npos ? kPlainKnob : std::stoi(schedule.substr(knob + 4));
 }
 
-Planner FakePlanner() {
-  return {
-      .default_schedule = [](const Workload& workload, const Target& target,
-                             const auto& user_template) -> absl::StatusOr<std::string> {
-        HONE_ASSIGN_OR_RETURN(const Template space, SpaceOf(workload, target, user_template));
-        return space.Fixed(space.InitialValues()).Text(WithCanonicalNames(workload));
-      },
-      .create_search = [](const Workload& workload, const Target& target,
-                          const SearchOptions& options) -> absl::StatusOr<std::unique_ptr<Search>> {
-        HONE_ASSIGN_OR_RETURN(const Template space,
-                              SpaceOf(workload, target, options.user_template));
-        return std::make_unique<FakeSearch>(space, workload, options.hints);
-      },
-      .generate_space =
-          [](const Workload& workload, const Target& target, const Template* given) {
-            return std::vector{given != nullptr ? *given
-                                                : *SpaceOf(workload, target, std::nullopt)};
-          }};
+Planner FakePlanner(std::function<void()> on_propose) {
+  return {.default_schedule = [](const Workload& workload, const Target& target,
+                                 const auto& user_template) -> absl::StatusOr<std::string> {
+            HONE_ASSIGN_OR_RETURN(const Template space, SpaceOf(workload, target, user_template));
+            return space.Fixed(space.InitialValues()).Text(WithCanonicalNames(workload));
+          },
+          .create_search =
+              [on_propose = std::move(on_propose)](
+                  const Workload& workload, const Target& target,
+                  const SearchOptions& options) -> absl::StatusOr<std::unique_ptr<Search>> {
+            HONE_ASSIGN_OR_RETURN(const Template space,
+                                  SpaceOf(workload, target, options.user_template));
+            return std::make_unique<FakeSearch>(space, workload, options.hints, on_propose);
+          },
+          .generate_space =
+              [](const Workload& workload, const Target& target, const Template* given) {
+                return std::vector{given != nullptr ? *given
+                                                    : *SpaceOf(workload, target, std::nullopt)};
+              }};
 }
 
 v1::WorkerInfo BuilderInfo(const std::string& compiler) {

@@ -20,8 +20,9 @@ inline constexpr int kConvergesAfter = 30;
 
 int KnobOf(const std::string& schedule);
 
-// Searches F = 1, 2, 3 and so on to kDefaultKnob, after the hints.
-Planner FakePlanner();
+// Searches F = 1, 2, 3 and so on to kDefaultKnob, after the hints. `on_propose` comes before
+// each proposal, on the job's thread.
+Planner FakePlanner(std::function<void()> on_propose = [] {});
 
 // Called for each kernel, by its F. It may block, and returns the outcome.
 using Fault = std::function<v1::Outcome(int knob, const Reporter& reporter)>;

@@ -240,10 +240,11 @@ class ServiceTest : public testing::Test {
     const char* host = nullptr;
     Access access;
     int calibration_ticks = 0;
+    Planner planner = FakePlanner();
   };
   std::unique_ptr<Node> NewNode(const NodeOptions& node) {
     CoordinatorOptions options{.database = folder_.path() + "/" + node.database,
-                               .planner = FakePlanner(),
+                               .planner = node.planner,
                                .clock = [this] { return absl::FromUnixSeconds(seconds_); }};
     options.calibration_period = node.calibration_ticks * Dispatcher::kTick;
     if (node.host != nullptr) options.host = Must(ParseTarget(node.host));

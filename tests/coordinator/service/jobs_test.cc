@@ -221,6 +221,22 @@ TEST_F(ServiceTest, JobsThatRunAtOnceTryNoScheduleTwice) {
   EXPECT_THAT(std::set(knobs.begin(), knobs.end()), SizeIs(120));
 }
 
+TEST_F(ServiceTest, AJobWaitsForNoTickWhenOthersEndWhileItProposes) {
+  std::atomic<bool> rival_runs = false;
+  const auto run_rival = [&] {
+    if (rival_runs.exchange(true)) return;
+    v1::SubmitJobRequest rival = Trials(1);
+    rival.mutable_schedule()->set_text("knob F = 400..499\nY: split i by F");
+    node_->Run(rival);
+    rival_runs = false;
+  };
+  node_ = NewNode({.database = "own.db", .host = kZen, .planner = FakePlanner(run_rival)});
+  JoinBoth();
+  EXPECT_EQ(node_->Run(Trials(300)).trials_done(), 300);
+  const std::multiset<int> knobs = node_->Knobs();
+  EXPECT_THAT(std::set(knobs.begin(), knobs.end()), SizeIs(knobs.size()));
+}
+
 TEST_F(ServiceTest, AJobTriesWhatAnotherHadTakenAndLeftUndone) {
   std::atomic<bool> stalled = false;
   Join(BuilderInfo(), FakeBuilder());
