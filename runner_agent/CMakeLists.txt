@@ -10,8 +10,8 @@ hone_library(hone_runner
                      cuda/guarded_memory.cc cuda/nvml.cc cuda/session.cc
                      sandbox/child.cc sandbox/fault.cc sandbox/parent.cc
                      timing/timer.cc timing/verdict.cc
-             DEPS hone_cuda_driver hone_host hone_runtime hone_target hone_workload PkgConfig::SECCOMP
-                  ${CMAKE_DL_LIBS})
+             DEPS hone_cuda_driver hone_host hone_reference hone_runtime hone_target
+                  PkgConfig::SECCOMP ${CMAKE_DL_LIBS})
 # UBSan's check of virtual calls opens a pipe, which the sandbox forbids.
 target_compile_options(hone_runner PRIVATE -fno-sanitize=vptr)
 # ASan would read /proc on the way out of a signal handler.

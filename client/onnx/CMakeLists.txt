@@ -9,7 +9,7 @@ hone_library(hone_onnx
                      operators/quantisation.cc operators/reductions.cc operators/resize.cc
                      operators/sequences.cc operators/sources.cc
                      operators/transformers.cc operators/windows.cc
-             DEPS hone_einsum hone_files hone_workload)
+             DEPS hone_einsum hone_files hone_reference hone_workload)
 # Only the messages: the library's checker and shape inference refuse opsets newer than itself.
 target_link_libraries(hone_onnx PRIVATE onnx_proto)
 set_source_files_properties(model_file.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

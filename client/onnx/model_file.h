@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/files.h"
+#include "common/files/files.h"
 #include "client/onnx/shapes.h"
 #include "common/workload/type.h"
 

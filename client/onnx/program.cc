@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/onnx/refusal.h"
-#include "common/workload/interpreter.h"
+#include "common/reference/interpreter.h"
 #include "common/workload/parse.h"
 #include "common/workload/print.h"
 

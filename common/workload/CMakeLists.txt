@@ -17,10 +17,10 @@ file(CONFIGURE OUTPUT builtin_workloads.inc CONTENT "@rows@" @ONLY)
 hone_library(hone_syntax SOURCES lexer.cc source.cc syntax.cc DEPS hone_base)
 
 hone_library(hone_workload
-             SOURCES bounds.cc builtins.cc checker.cc column.cc dependence.cc expr.cc in_range.cc
-                     index_ranges.cc integer_range.cc interpreter.cc nodes.cc parse.cc print.cc
-                     scalar.cc type.cc typing.cc workload.cc
+             SOURCES builtins.cc checker.cc dependence.cc expr.cc in_range.cc index_ranges.cc
+                     integer_range.cc nodes.cc parse.cc print.cc scalar.cc type.cc typing.cc
+                     workload.cc
              DEPS hone_syntax hone_index OpenSSL::Crypto)
 target_include_directories(hone_workload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
-# The interpreter's inner loops.
-set_source_files_properties(bounds.cc column.cc interpreter.cc scalar.cc PROPERTIES COMPILE_OPTIONS -O2)
+# The interpreter's inner loops call these functions.
+set_source_files_properties(scalar.cc PROPERTIES COMPILE_OPTIONS -O2)

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
-#include "common/workload/interpreter.h"
+#include "common/reference/interpreter.h"
 #include "runner_agent/backend.h"
 #include "runner_agent/check/expectation.h"
 #include "runner_agent/check/random_bits.h"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "client/npy.h"
+#include "client/cli/npy.h"
 #include "common/base/check.h"
 #include "tests/fuzz/fuzzer.h"
 #include "tests/fuzz/memory_file.h"

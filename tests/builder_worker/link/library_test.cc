@@ -11,7 +11,7 @@
 #include "common/kernel/abi.h"
 #include "common/kernel/write.h"
 #include "common/target/x86.h"
-#include "common/workload/interpreter.h"
+#include "common/reference/interpreter.h"
 #include "common/workload/parse.h"
 #include "tests/builder_worker/link/fixture.h"
 

@@ -15,7 +15,7 @@
 #include "common/kernel/cuda_image.h"
 #include "common/runtime/runtime.h"
 #include "common/schedule/template.h"
-#include "common/workload/interpreter.h"
+#include "common/reference/interpreter.h"
 #include "tests/builder_worker/property/emulated.h"
 
 namespace hone {

@@ -8,7 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/substitute.h"
-#include "client/files.h"
+#include "common/files/files.h"
 #include "common/workload/parse.h"
 #include "tests/support/status_matchers.h"
 

@@ -1,1 +1,1 @@
-hone_test(workload_test SOURCES interpreter_test.cc parse_test.cc DEPS hone_test_workloads)
+hone_test(workload_test SOURCES parse_test.cc DEPS hone_test_workloads)

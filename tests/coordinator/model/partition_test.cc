@@ -7,7 +7,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
-#include "common/workload/interpreter.h"
+#include "common/reference/interpreter.h"
 #include "common/workload/parse.h"
 #include "coordinator/model/budget.h"
 #include "tests/coordinator/model/random_model.h"

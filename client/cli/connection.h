@@ -1,0 +1,72 @@
+#pragma once
+
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/statusor.h"
+#include "client/cli/options.h"
+#include "client/cli/private_services.h"
+#include "hone/v1/tuning.pb.h"
+
+namespace hone {
+
+// All of a stream of v1::Download.
+struct Downloaded {
+  std::vector<v1::Origin> origins;           // One for each task.
+  std::map<std::string, std::string> files;  // By name.
+};
+
+// The hone.v1.Tuning service of a cluster, or of private services that live as long as this object.
+// A call fails when a private service does, with that service's reason. Calls may overlap.
+class Connection {
+ public:
+  // `workers` are those that the command needs; a cluster has its own.
+  static absl::StatusOr<Connection> Open(const Options& options,
+                                         std::initializer_list<WorkerProgram> workers = {});
+  Connection(Connection&&) noexcept;
+  ~Connection();
+
+  bool is_private() const;
+  absl::Status AddPrivateWorker(WorkerProgram worker);
+  // Until all have joined. Jobs and downloads wait by themselves for the workers that they need.
+  absl::Status AwaitPrivateWorkers();
+
+  // It chooses the request's id, so that it makes one job however often it has to ask.
+  absl::StatusOr<v1::Job> SubmitJob(v1::SubmitJobRequest request);
+  // Gives `on_change` each state, and returns the last. It outlasts a cluster's change of leader,
+  // or any outage shorter than Options::reconnect.
+  absl::StatusOr<v1::Job> WatchJob(const std::string& id,
+                                   absl::FunctionRef<void(const v1::Job&)> on_change);
+  absl::StatusOr<v1::Job> CancelJob(const std::string& id);
+
+  // These two go through all pages.
+  absl::Status ListJobs(absl::FunctionRef<void(const v1::Job&)> each);
+  absl::Status ListRecords(const v1::ListRecordsRequest& request,
+                           absl::FunctionRef<void(const v1::Record&)> each);
+
+  absl::StatusOr<v1::GetBestResponse> GetBest(const v1::GetBestRequest& request);
+  absl::StatusOr<v1::ImportRecordsResponse> ImportRecords(std::span<const v1::Record> records);
+  absl::StatusOr<v1::Space> GetSpace(const v1::GetSpaceRequest& request);
+  absl::StatusOr<v1::ListTasksResponse> ListTasks(const v1::ListTasksRequest& request);
+  absl::StatusOr<v1::ListWorkersResponse> ListWorkers();
+  absl::StatusOr<v1::ListTargetsResponse> ListTargets();
+
+  // While a cluster has no builder, these two say so on standard error.
+  absl::StatusOr<Downloaded> BuildLibrary(const v1::BuildLibraryRequest& request);
+  absl::StatusOr<Downloaded> Show(const v1::ShowRequest& request);
+
+  // The page.
+  absl::StatusOr<std::string> RenderReport(const std::string& job_id);
+
+ private:
+  class Body;
+  explicit Connection(std::unique_ptr<Body> body);
+  std::unique_ptr<Body> body_;
+};
+
+}  // namespace hone

@@ -1,0 +1,261 @@
+// The commands that fetch kernels.
+
+#include <google/protobuf/struct.pb.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "client/cli/commands.h"
+#include "client/cli/connection.h"
+#include "common/files/files.h"
+#include "client/cli/json.h"
+#include "client/cli/library_call.h"
+#include "client/cli/requests.h"
+#include "client/cli/results.h"
+#include "client/cli/tasks.h"
+#include "client/cli/text.h"
+#include "common/base/check.h"
+#include "common/base/status.h"
+#include "common/kernel/write.h"
+#include "common/rpc/messages.h"
+
+namespace hone {
+namespace {
+
+bool IsUncheckedRecord(const v1::Origin& origin) {
+  return origin.has_record() && !origin.checked();
+}
+
+// A model's many tasks get one warning for all that have the default schedule.
+void WarnOf(const Options& options, const std::vector<v1::Origin>& origins) {
+  std::vector<const v1::Origin*> untuned;
+  for (const v1::Origin& origin : origins) {
+    if (origin.has_task() && origin.is_default() && !origin.warnings().empty()) {
+      untuned.push_back(&origin);
+    } else {
+      std::ranges::for_each(origin.warnings(), Warn);
+    }
+  }
+  if (untuned.empty()) return;
+  Warn(absl::StrFormat("for %d of %s, %s\nTo tune them: %s", untuned.size(),
+                       CountText(std::ssize(origins), "task"), untuned[0]->warnings(0),
+                       CommandLine("tune", options)));
+}
+
+absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const LoadedWorkload& loaded,
+                                        const std::string& name) {
+  v1::BuildLibraryRequest request;
+  v1::KernelRequest& kernel = *request.mutable_kernel();
+  HONE_RETURN_IF_ERROR(SetWorkloadAndChoices(options, loaded, kernel));
+  kernel.set_target(options.target());
+  kernel.set_nearest(options.nearest);
+  kernel.set_strict(options.strict);
+  request.set_name(name);
+  HONE_ASSIGN_OR_RETURN(Connection connection,
+                        Connection::Open(options, {WorkerProgram::kBuilder}));
+  HONE_ASSIGN_OR_RETURN(Downloaded library, connection.BuildLibrary(request));
+  // A record's kernel had to be built again, as after an import. Only then is a runner needed.
+  if (connection.is_private() && std::ranges::any_of(library.origins, IsUncheckedRecord)) {
+    HONE_RETURN_IF_ERROR(connection.AddPrivateWorker(WorkerProgram::kRunnerIfAny));
+    HONE_RETURN_IF_ERROR(connection.AwaitPrivateWorkers());
+    HONE_ASSIGN_OR_RETURN(library, connection.BuildLibrary(request));
+  }
+  WarnOf(options, library.origins);
+  return library;
+}
+
+absl::StatusOr<std::string_view> FileOf(const Downloaded& download, const std::string& name) {
+  const auto file = download.files.find(name);
+  if (file == download.files.end()) return absl::InternalError("the coordinator sent no " + name);
+  return file->second;
+}
+
+std::string KernelText(const v1::Origin& origin) {
+  const std::string& file = origin.task().schedule().file_name();
+  std::string text = origin.is_default() ? "the default schedule"
+                     : file.empty()      ? "the given schedule"
+                                         : "schedule " + file;
+  if (origin.has_record()) {
+    text = absl::StrCat(file.empty() ? "" : text + ", ", "record ", origin.record().id());
+  }
+  return origin.checked() ? text : text + " (unchecked)";
+}
+
+void PrintOrigins(const Options& options, const std::vector<v1::Origin>& origins,
+                  const std::vector<std::string>& written) {
+  if (options.json) {
+    std::ranges::for_each(origins, PrintJson);
+    return;
+  }
+  Table facts;
+  std::map<std::string, std::vector<TaskResult>> tasks;  // By target.
+  for (const v1::Origin& origin : origins) {
+    if (origin.has_task()) {
+      TaskResult& result = tasks[origin.target()].emplace_back(
+          TaskResult{.task = origin.task(), .note = KernelText(origin)});
+      if (origin.has_record()) result.record = origin.record();
+    } else {
+      const std::string speed = origin.has_record() ? ": " + SpeedText(origin.record()) : "";
+      facts = {{"kernel", KernelText(origin) + speed}, {"target", origin.target()}};
+    }
+  }
+  for (const auto& [target, results] : tasks) {
+    Print("target  " + target);
+    PrintTaskResults(results, "KERNEL");
+    Print("");
+  }
+  facts.push_back({"wrote", absl::StrJoin(written, ", ")});
+  Print(TableText(facts));
+}
+
+std::vector<std::string_view> WeightsOf(const LoadedWorkload& loaded) {
+  if (!loaded.model) return {};
+  std::vector<std::string_view> weights;
+  for (const ModelConstant& constant : loaded.model->constants) weights.push_back(constant.bytes);
+  return weights;
+}
+
+absl::StatusOr<PendingFile> WeightsFileOf(const LoadedWorkload& loaded, const std::string& path) {
+  const std::vector<std::string_view> weights = WeightsOf(loaded);
+  HONE_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(path, WeightsFileBytes(weights)));
+  WriteWeightsFile(WorkloadKey(loaded.workload), weights, file.data());
+  return file;
+}
+
+// A model's inputs and outputs go by the names and the types that it gives them.
+Workload AsUsersNameIt(const LoadedWorkload& loaded) {
+  Workload workload = loaded.workload;
+  if (!loaded.model) return workload;
+  for (const auto* arguments : {&loaded.model->inputs, &loaded.model->outputs}) {
+    for (const ModelArgument& argument : *arguments) {
+      Tensor& tensor = workload.tensors[argument.tensor];
+      tensor.name = argument.name;
+      if (argument.boolean) tensor.type = Type::kBool;
+    }
+  }
+  return workload;
+}
+
+void PrintLayerTimes(const Options& options, const std::vector<LayerTime>& times) {
+  double total = 0;
+  for (const LayerTime& layer : times) total += layer.seconds;
+  Table table = {{"TIME", "SHARE", "LAYERS"}};
+  for (const auto& [name, seconds] : times) {
+    table.push_back({SecondsText(seconds), absl::StrFormat("%.1f%%", 100 * seconds / total), name});
+    if (!options.json) continue;
+    google::protobuf::Struct line;
+    (*line.mutable_fields())["layer"].set_string_value(name);
+    (*line.mutable_fields())["seconds"].set_number_value(seconds);
+    PrintJson(line);
+  }
+  table.push_back({SecondsText(total), "100%", "(all)"});
+  if (!options.json) Print("\n" + TableText(table));
+}
+
+}  // namespace
+
+absl::Status BuildCommand(const Options& options) {
+  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
+  const std::string name = LibraryName(options);
+  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, loaded, name));
+
+  std::error_code error;
+  std::filesystem::create_directories(options.folder, error);
+  if (error) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("cannot make the folder '%s': %s", options.folder, error.message()));
+  }
+  // All are written before any replaces an older one.
+  std::vector<std::string> paths;
+  std::vector<PendingFile> files;
+  for (const std::string& file_name : {"lib" + name + ".so", "lib" + name + ".a", name + ".h"}) {
+    HONE_ASSIGN_OR_RETURN(const std::string_view bytes, FileOf(library, file_name));
+    paths.push_back(std::filesystem::path(options.folder) / file_name);
+    HONE_ASSIGN_OR_RETURN(PendingFile file, PendingFile::Create(paths.back(), bytes.size()));
+    std::ranges::copy(bytes, file.data());
+    files.push_back(std::move(file));
+  }
+  if (loaded.model) {
+    paths.push_back(std::filesystem::path(options.folder) / (name + ".weights"));
+    HONE_ASSIGN_OR_RETURN(PendingFile file, WeightsFileOf(loaded, paths.back()));
+    files.push_back(std::move(file));
+  }
+  for (const PendingFile& file : files) HONE_RETURN_IF_ERROR(file.Commit());
+  PrintOrigins(options, library.origins, paths);
+  return absl::OkStatus();
+}
+
+absl::Status RunCommand(const Options& options) {
+  const std::string name = "workload";
+  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
+  HONE_ASSIGN_OR_RETURN(const LibraryCall call,
+                        LibraryCall::Prepare(AsUsersNameIt(loaded), options.inputs, options.outputs,
+                                             WeightsOf(loaded)));
+  HONE_RETURN_IF_ERROR(LocalGpuFor(options).status());
+  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, loaded, name));
+  HONE_ASSIGN_OR_RETURN(const std::string_view shared_object,
+                        FileOf(library, "lib" + name + ".so"));
+  std::vector<LayerTime> times;
+  HONE_RETURN_IF_ERROR(call.Run(shared_object, name, options.time_layers ? &times : nullptr));
+  std::vector<std::string> paths;
+  for (const auto& [tensor, path] : options.outputs) paths.push_back(path);
+  PrintOrigins(options, library.origins, paths);
+  if (options.time_layers) PrintLayerTimes(options, times);
+  return absl::OkStatus();
+}
+
+absl::Status ResolveCommand(const Options& options) {
+  const bool builds = !options.file.empty();
+  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded,
+                        LoadWorkload(options, builds ? Unsupported::kRefuse : Unsupported::kWarn));
+  if (!loaded.model) return absl::InvalidArgumentError("'" + options.workload + "' is no model");
+  v1::Signature signature;
+  if (builds) {
+    HONE_ASSIGN_OR_RETURN(const PendingFile file, WeightsFileOf(loaded, options.file));
+    HONE_RETURN_IF_ERROR(file.Commit());
+    signature = SignatureOf(loaded.workload, /*device_pointers=*/false);
+    signature.clear_constants();
+    for (const auto& [arguments, tensors] :
+         {std::pair(&loaded.model->inputs, signature.mutable_inputs()),
+          std::pair(&loaded.model->outputs, signature.mutable_outputs())}) {
+      for (int i = 0; i < tensors->size(); ++i) {
+        tensors->at(i).set_name(arguments->at(i).name);
+        if (arguments->at(i).boolean) tensors->at(i).set_type("bool");
+      }
+    }
+  }
+  PrintJson(loaded.spec);
+  PrintJson(signature);
+  return absl::OkStatus();
+}
+
+absl::Status ShowCommand(const Options& options) {
+  v1::KernelForm form = v1::KERNEL_FORM_UNSPECIFIED;
+  HONE_CHECK(v1::KernelForm_Parse("KERNEL_FORM_" + absl::AsciiStrToUpper(options.form), &form));
+  HONE_ASSIGN_OR_RETURN(Tasks tasks, form == v1::KERNEL_FORM_SCHEDULE
+                                         ? Tasks::Open(options)
+                                         : Tasks::Open(options, {WorkerProgram::kBuilder}));
+  for (const v1::Task& task : tasks.all) {
+    v1::ShowRequest request;
+    request.set_form(form);
+    v1::KernelRequest& kernel = *request.mutable_kernel();
+    tasks.Address(task, kernel);
+    *kernel.mutable_schedule() = task.schedule();
+    kernel.set_nearest(options.nearest);
+    kernel.set_strict(options.strict);
+    HONE_ASSIGN_OR_RETURN(const Downloaded shown, tasks.connection.Show(request));
+    PrintTaskHeading(tasks, task);
+    WarnOf(options, shown.origins);
+    for (const auto& [name, text] : shown.files) Print(text);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hone

@@ -1,0 +1,173 @@
+#include "client/cli/library_call.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/clock.h"
+#include "client/cli/npy.h"
+#include "common/base/status.h"
+#include "common/host/descriptor.h"
+#include "common/workload/source.h"
+
+namespace hone {
+namespace {
+
+using Tensors = std::vector<const Tensor*>;
+
+Tensors WithRoles(const Workload& workload, const std::vector<Role>& roles) {
+  Tensors tensors;
+  for (const Tensor& tensor : workload.tensors) {
+    if (std::ranges::count(roles, tensor.role) > 0) tensors.push_back(&tensor);
+  }
+  return tensors;
+}
+
+// "X: f32[4, 8], W: f32[8]".
+std::string Describe(const Tensors& tensors) {
+  return absl::StrJoin(tensors, ", ", [](std::string* text, const Tensor* tensor) {
+    absl::StrAppendFormat(text, "%s: %s[%s]", tensor->name, TypeName(tensor->type),
+                          absl::StrJoin(tensor->shape, ", "));
+  });
+}
+
+absl::Status CheckNames(const char* kind, const Assignments& files, const Tensors& tensors) {
+  std::vector<std::string> names;
+  for (const Tensor* tensor : tensors) names.push_back(tensor->name);
+  for (const auto& [name, file] : files) {
+    if (std::ranges::count(names, name) > 0) continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("the workload has no %s '%s'%s\nIt has %s", kind, name,
+                        SuggestName(name, names), tensors.empty() ? "none" : Describe(tensors)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckFiles(Tensors given, const Tensors& computed, const Assignments& inputs,
+                        const Assignments& outputs) {
+  HONE_RETURN_IF_ERROR(CheckNames("input", inputs, given));
+  HONE_RETURN_IF_ERROR(CheckNames("output", outputs, computed));
+  std::erase_if(given, [&](const Tensor* tensor) { return inputs.contains(tensor->name); });
+  if (!given.empty()) {
+    return absl::InvalidArgumentError("--input NAME=FILE is missing for " + Describe(given));
+  }
+  if (outputs.empty()) {
+    return absl::InvalidArgumentError("--output NAME=FILE is missing for " + Describe(computed));
+  }
+  return absl::OkStatus();
+}
+
+// The library stays loaded, since its threads outlive its kernels.
+absl::StatusOr<void*> Load(std::string_view shared_object) {
+  const Descriptor file(memfd_create("kernel", MFD_CLOEXEC));
+  if (write(file.get(), shared_object.data(), shared_object.size()) != std::ssize(shared_object)) {
+    return absl::ErrnoToStatus(errno, "cannot hold the built library in memory");
+  }
+  void* library = dlopen(absl::StrCat("/proc/self/fd/", file.get()).c_str(), RTLD_NOW);
+  if (library == nullptr) return absl::InternalError(absl::StrCat("cannot load: ", dlerror()));
+  return library;
+}
+
+template <typename Function>
+absl::StatusOr<Function*> Find(void* library, const std::string& name) {
+  void* address = dlsym(library, name.c_str());
+  if (address == nullptr) return absl::InternalError("the built library lacks " + name);
+  return reinterpret_cast<Function*>(address);
+}
+
+// The first run finds all memory untouched, so it does not count.
+absl::StatusOr<std::vector<LayerTime>> TimeLayers(void* library, const std::string& name,
+                                                  absl::FunctionRef<absl::Status(double*)> run) {
+  constexpr size_t kMostRuns = 25;
+  HONE_ASSIGN_OR_RETURN(auto* count, Find<int()>(library, name + "_layer_count"));
+  HONE_ASSIGN_OR_RETURN(auto* name_of, Find<const char*(int)>(library, name + "_layer_name"));
+  std::vector<std::vector<double>> runs;
+  const absl::Time end = absl::Now() + absl::Seconds(1);
+  while (runs.size() < 2 || (runs.size() <= kMostRuns && absl::Now() < end)) {
+    HONE_RETURN_IF_ERROR(run(runs.emplace_back(count()).data()));
+  }
+  std::vector<LayerTime> times;
+  for (int layer = 0; layer < count(); ++layer) {
+    std::vector<double> seconds;
+    for (const std::vector<double>& of_run : std::span(runs).subspan(1)) {
+      seconds.push_back(of_run[layer]);
+    }
+    std::ranges::sort(seconds);
+    times.push_back({name_of(layer), seconds[seconds.size() / 2]});
+  }
+  return times;
+}
+
+}  // namespace
+
+absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& workload,
+                                                 const Assignments& inputs,
+                                                 const Assignments& outputs,
+                                                 std::span<const std::string_view> constants) {
+  const Tensors given = constants.empty() ? WithRoles(workload, {Role::kInput, Role::kConst})
+                                          : WithRoles(workload, {Role::kInput});
+  const Tensors computed = WithRoles(workload, {Role::kOutput});
+  HONE_RETURN_IF_ERROR(CheckFiles(given, computed, inputs, outputs));
+  LibraryCall call;
+  for (const std::string_view bytes : constants) call.constants_.push_back(bytes.data());
+  for (const Tensor* tensor : given) {
+    HONE_ASSIGN_OR_RETURN(TensorData data, ReadNpy(inputs.at(tensor->name), *tensor));
+    if (tensor->role == Role::kConst) {
+      call.constants_.push_back(data.elements());
+    } else {
+      call.arguments_.push_back(data.elements());
+    }
+    call.memory_.push_back(std::move(data.memory));
+  }
+  for (const Tensor* tensor : computed) {
+    HONE_ASSIGN_OR_RETURN(call.arguments_.emplace_back(), call.AddOutput(*tensor, outputs));
+  }
+  return call;
+}
+
+absl::StatusOr<void*> LibraryCall::AddOutput(const Tensor& tensor, const Assignments& files) {
+  const auto path = files.find(tensor.name);
+  if (path == files.end()) {
+    HONE_ASSIGN_OR_RETURN(Mapping dropped, Mapping::Anonymous(tensor.bytes()));
+    return memory_.emplace_back(std::move(dropped)).data();
+  }
+  const std::string header = NpyHeader(tensor);
+  HONE_ASSIGN_OR_RETURN(PendingFile file,
+                        PendingFile::Create(path->second, header.size() + tensor.bytes()));
+  return std::ranges::copy(header, files_.emplace_back(std::move(file)).data()).out;
+}
+
+absl::Status LibraryCall::Run(std::string_view shared_object, const std::string& name,
+                              std::vector<LayerTime>* times) const {
+  HONE_ASSIGN_OR_RETURN(void* library, Load(shared_object));
+  HONE_ASSIGN_OR_RETURN(auto* create,
+                        Find<void*(const void* const*)>(library, name + "_create_from"));
+  HONE_ASSIGN_OR_RETURN(auto* run,
+                        Find<int(void*, void* const*, double*)>(library, name + "_time_layers"));
+  HONE_ASSIGN_OR_RETURN(auto* destroy, Find<void(void*)>(library, name + "_destroy"));
+  HONE_ASSIGN_OR_RETURN(auto* error, Find<const char*()>(library, name + "_error"));
+
+  const std::unique_ptr<void, void (*)(void*)> kernel(create(constants_.data()), destroy);
+  const auto run_once = [&](double* seconds) {
+    if (kernel != nullptr && run(kernel.get(), arguments_.data(), seconds) == 0) {
+      return absl::OkStatus();
+    }
+    return absl::FailedPreconditionError(absl::StrCat("cannot run the kernel: ", error()));
+  };
+  if (times == nullptr) {
+    HONE_RETURN_IF_ERROR(run_once(nullptr));
+  } else {
+    HONE_ASSIGN_OR_RETURN(*times, TimeLayers(library, name, run_once));
+  }
+  for (const PendingFile& file : files_) HONE_RETURN_IF_ERROR(file.Commit());
+  return absl::OkStatus();
+}
+
+}  // namespace hone

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "common/files/files.h"
+#include "client/cli/options.h"
+#include "common/workload/workload.h"
+
+namespace hone {
+
+struct LayerTime {
+  std::string name;
+  double seconds;
+};
+
+// One call of a built library in this process, from .npy files to .npy files.
+class LibraryCall {
+ public:
+  // Both maps give a file for a tensor's name. Every input needs one, and so does every const
+  // unless `constants` holds the bytes of all, in order, which must then outlive this object. An
+  // output with no file is computed and dropped. InvalidArgument for a wrong name or file.
+  static absl::StatusOr<LibraryCall> Prepare(const Workload& workload, const Assignments& inputs,
+                                             const Assignments& outputs,
+                                             std::span<const std::string_view> constants = {});
+
+  // Loads the library called `name` from its bytes and calls it, on a GPU if it is for one. The
+  // output files appear only if that succeeds. With `times`, it runs several times, and gives each
+  // layer's median in the order of the calls.
+  absl::Status Run(std::string_view shared_object, const std::string& name,
+                   std::vector<LayerTime>* times = nullptr) const;
+
+ private:
+  LibraryCall() = default;
+  absl::StatusOr<void*> AddOutput(const Tensor& tensor, const Assignments& files);
+
+  std::vector<const void*> constants_;
+  std::vector<void*> arguments_;  // Inputs, then outputs.
+  std::vector<Mapping> memory_;
+  std::vector<PendingFile> files_;
+};
+
+}  // namespace hone

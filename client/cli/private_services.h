@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/cli/options.h"
+#include "common/files/sweeper.h"
+#include "common/host/descriptor.h"
+#include "common/target/target.h"
+
+namespace hone {
+
+enum class WorkerProgram : uint8_t {
+  kBuilder,
+  kRunner,       // One for each kind of device that the command's targets name.
+  kRunnerIfAny,  // Likewise, but it is no error that this machine has no GPU.
+};
+
+// This machine's first GPU, if the command's targets name a GPU. InvalidArgument, saying what to
+// install or change, if it has none to use.
+absl::StatusOr<std::optional<Target>> LocalGpuFor(const Options& options);
+
+// A coordinator and workers for one command: the programs beside this one, in a process group of
+// their own, on a Unix socket that only this user can reach. They end, and the socket's folder
+// goes, when this object is destroyed and when this process dies.
+class PrivateServices {
+ public:
+  // Called on another thread when a program ends unasked, with what it last wrote.
+  using FailureHandler = std::function<void(const absl::Status& failure)>;
+
+  // Returns once the coordinator listens, or with its own reason for not starting.
+  static absl::StatusOr<std::unique_ptr<PrivateServices>> Start(const Options& options,
+                                                                FailureHandler on_failure);
+  ~PrivateServices();
+
+  std::string Address() const;
+
+  // Does not wait for the worker to join.
+  absl::Status Add(WorkerProgram worker);
+  int WorkerCount() const { return static_cast<int>(services_.size()) - 1; }
+
+ private:
+  class Service;
+  PrivateServices(const Options& options, FailureHandler on_failure);
+  absl::Status MakeFolder();
+  absl::Status Launch(std::vector<std::string> arguments);
+
+  bool verbose_;
+  bool wants_cpu_;
+  absl::StatusOr<std::optional<Target>> gpu_;
+  FailureHandler on_failure_;
+  std::unique_ptr<Sweeper> sweeper_;
+  Descriptor folder_;
+  std::vector<std::unique_ptr<Service>> services_;  // The coordinator first.
+};
+
+}  // namespace hone

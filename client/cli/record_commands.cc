@@ -1,0 +1,143 @@
+// The commands that read and store records.
+
+#include <algorithm>
+#include <limits>
+#include <set>
+#include <string>
+
+#include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
+#include "client/cli/commands.h"
+#include "client/cli/connection.h"
+#include "common/files/files.h"
+#include "client/cli/json.h"
+#include "client/cli/requests.h"
+#include "client/cli/results.h"
+#include "client/cli/tasks.h"
+#include "client/cli/text.h"
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+// The coordinator names a record by its place: "record 3: ...".
+std::string AtItsLine(absl::string_view refusal, const Export& file, const std::string& file_name) {
+  const std::pair<absl::string_view, absl::string_view> parts =
+      absl::StrSplit(absl::StripPrefix(refusal, "record "), absl::MaxSplits(": ", 1));
+  size_t number = 0;
+  if (!absl::SimpleAtoi(parts.first, &number) || number < 1 || number > file.lines.size()) {
+    return std::string(refusal);
+  }
+  return absl::StrFormat("%s:%d: %s", file_name, file.lines[number - 1], parts.second);
+}
+
+absl::Status NothingImported(absl::string_view cause) {
+  return absl::InvalidArgumentError(absl::StrCat(cause, "\nNothing was imported."));
+}
+
+// The records of a workload's tasks, or with no workload all records.
+absl::Status EachRecord(const Options& options, absl::FunctionRef<void(const v1::Record&)> each) {
+  const bool names_target =
+      !options.targets.empty() || options.threads > 0 || !options.cache.empty();
+  v1::ListRecordsRequest request;
+  request.set_job_id(options.job);
+  request.set_record_id(options.record);
+  if (options.workload.empty()) {
+    if (!options.only.empty() || !options.placements.empty()) {
+      return absl::InvalidArgumentError("--only and --place need a model");
+    }
+    request.set_target(options.targets.empty() && names_target ? "cpu" : options.target());
+    *request.mutable_target_options() = TargetOptionsOf(options);
+    HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
+    return connection.ListRecords(request, each);
+  }
+  Options filter = options;
+  filter.record.clear();  // Here it chooses no schedule.
+  HONE_ASSIGN_OR_RETURN(Tasks tasks, Tasks::Open(filter));
+  std::set<std::string> listed;
+  for (const v1::Task& task : tasks.all) {
+    tasks.Address(task, request);
+    if (!names_target) request.clear_target();
+    if (!listed.insert(task.workload_key() + request.target()).second) continue;
+    HONE_RETURN_IF_ERROR(tasks.connection.ListRecords(request, each));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status BestCommand(const Options& options) {
+  HONE_ASSIGN_OR_RETURN(Tasks tasks, Tasks::Open(options));
+  const bool as_table = !options.json && tasks.all.size() > 1 && options.top <= 1;
+  std::vector<TaskResult> results;
+  std::vector<std::string> misses;
+  for (const v1::Task& task : tasks.all) {
+    v1::GetBestRequest request;
+    tasks.Address(task, request);
+    request.set_top(options.top);
+    request.set_nearest(options.nearest);
+    const absl::StatusOr<v1::GetBestResponse> best = tasks.connection.GetBest(request);
+    results.push_back({.task = task});
+    if (absl::IsNotFound(best.status())) {
+      misses.emplace_back(best.status().message());
+      continue;
+    }
+    HONE_RETURN_IF_ERROR(best.status());
+    std::ranges::for_each(best->warnings(), Warn);
+    results.back().record = best->records(0);
+    results.back().note = "record " + best->records(0).id();
+    if (as_table) continue;
+    if (!options.json) PrintTaskHeading(tasks, task);
+    for (const v1::Record& record : best->records()) {
+      if (!options.json && &record != &best->records(0)) Print("");
+      options.json ? PrintJson(record) : PrintRecord(record);
+    }
+  }
+  if (as_table && misses.size() < results.size()) PrintTaskResults(results, "KERNEL");
+  if (misses.empty()) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(
+      results.size() > 1
+          ? absl::StrFormat("for %d of %d tasks, there is ", misses.size(), results.size())
+          : "",
+      misses[0], "\nTo make one: ", CommandLine("tune", options)));
+}
+
+absl::Status RecordsCommand(const Options& options) {
+  if (options.json) return EachRecord(options, PrintJson);
+  constexpr size_t kShownKeyLength = 12;
+  Table table = {{"RECORD", "JOB", "WORKLOAD", "RESULT", "CONFIRMED", "TARGET"}};
+  HONE_RETURN_IF_ERROR(EachRecord(options, [&](const v1::Record& record) {
+    table.push_back({record.id(), record.job_id(), record.workload_key().substr(0, kShownKeyLength),
+                     SpeedText(record), record.confirmed() ? "yes" : "", record.target()});
+  }));
+  PrintList(table, "no records");
+  return absl::OkStatus();
+}
+
+absl::Status ImportCommand(const Options& options) {
+  const std::string file_name = options.file == "-" ? "<stdin>" : options.file;
+  HONE_ASSIGN_OR_RETURN(const std::string text,
+                        ReadText(options.file, std::numeric_limits<size_t>::max()));
+  const absl::StatusOr<Export> file = ParseExport(text, file_name);
+  if (!file.ok()) return NothingImported(file.status().message());
+  if (file->records.empty()) Warn(file_name + " holds no records");
+
+  HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
+  const absl::StatusOr<v1::ImportRecordsResponse> counts = connection.ImportRecords(file->records);
+  if (absl::IsInvalidArgument(counts.status())) {
+    return NothingImported(AtItsLine(counts.status().message(), *file, file_name));
+  }
+  HONE_RETURN_IF_ERROR(counts.status());
+  if (options.json) {
+    PrintJson(*counts);
+  } else {
+    Print(absl::StrFormat("imported %s; %d already stored", CountText(counts->imported(), "record"),
+                          counts->already_stored()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace hone

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "client/onnx/import.h"
+#include "client/cli/options.h"
+#include "common/base/status.h"
+#include "common/workload/workload.h"
+#include "hone/v1/tuning.pb.h"
+
+// The parts of requests, from the command line and the files that it names. Every refusal is
+// InvalidArgument.
+
+namespace hone {
+
+struct LoadedWorkload {
+  v1::WorkloadSpec spec;  // With its source, so that any release's coordinator reads the same.
+  Workload workload;
+  std::optional<ImportedModel> model;
+};
+
+// What to do about a model's unsupported operators: with kWarn, the rest of it is loaded.
+enum class Unsupported : uint8_t { kRefuse, kWarn };
+
+// Checks the workload here, before any service is started.
+absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options,
+                                            Unsupported unsupported = Unsupported::kRefuse);
+
+// What is chosen for the whole workload, and for some of a model's layers.
+struct Choices {
+  v1::ScheduleChoice schedule;
+  v1::ModelOptions layers;
+};
+absl::StatusOr<Choices> LoadChoices(const Options& options, const LoadedWorkload& loaded);
+
+v1::TargetOptions TargetOptionsOf(const Options& options);
+
+// Sets what the requests for a job, for a kernel and for tasks have alike.
+template <typename Request>
+absl::Status SetWorkloadAndChoices(const Options& options, const LoadedWorkload& loaded,
+                                   Request& request) {
+  HONE_ASSIGN_OR_RETURN(Choices choices, LoadChoices(options, loaded));
+  *request.mutable_workload() = loaded.spec;
+  *request.mutable_target_options() = TargetOptionsOf(options);
+  *request.mutable_schedule() = std::move(choices.schedule);
+  if (loaded.model) *request.mutable_model_options() = std::move(choices.layers);
+  return absl::OkStatus();
+}
+
+// --name, or else the workload's name as a C identifier.
+std::string LibraryName(const Options& options);
+
+// The line to type for `hone COMMAND` on the same workload, target and store, with `more` flags.
+std::string CommandLine(const std::string& command, const Options& options,
+                        const std::vector<std::string>& more = {});
+
+}  // namespace hone

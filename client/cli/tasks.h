@@ -1,0 +1,37 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client/cli/connection.h"
+#include "client/cli/requests.h"
+
+namespace hone {
+
+// What a command that is about single kernels goes through: the tasks of a model that --only keeps,
+// or a plain workload as the one task, with no names.
+struct Tasks {
+  // Loads the workload and opens the connection.
+  static absl::StatusOr<Tasks> Open(const Options& options,
+                                    std::initializer_list<WorkerProgram> workers = {});
+
+  // Sets the workload and the one target, which many kinds of request have alike.
+  template <typename Request>
+  void Address(const v1::Task& task, Request& request) const {
+    *request.mutable_workload() = task.workload();
+    request.set_target(task.target());
+    *request.mutable_target_options() = target_options;
+  }
+
+  Connection connection;
+  std::vector<v1::Task> all;
+  v1::TargetOptions target_options;  // None for a model, whose tasks' targets have them already.
+};
+
+// "fc1 and 5 more".
+std::string LayersText(const v1::Task& task);
+
+// Comes before a task's own text, if there are several.
+void PrintTaskHeading(const Tasks& tasks, const v1::Task& task);
+
+}  // namespace hone

@@ -1,0 +1,3 @@
+find_package(Protobuf REQUIRED)
+
+hone_library(hone_files SOURCES files.cc sweeper.cc DEPS hone_host protobuf::libprotobuf)

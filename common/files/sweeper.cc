@@ -1,0 +1,54 @@
+#include "common/files/sweeper.h"
+
+#include <fcntl.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+#include <utility>
+
+namespace hone {
+namespace {
+
+// The whole life of the child. It leaves its parent's process group and name, so that what kills
+// the parent spares it.
+[[noreturn]] void SweepAfter(int lifeline, const std::vector<std::string>& paths) {
+  setpgid(0, 0);
+  prctl(PR_SET_NAME, "sweeper");
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, nullptr);
+  dup2(lifeline, STDIN_FILENO);
+  closefrom(STDOUT_FILENO);
+  char nothing = 0;
+  if (read(STDIN_FILENO, &nothing, 1) == 0) {
+    for (const std::string& path : paths) std::remove(path.c_str());
+  }
+  _exit(0);
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Sweeper>> Sweeper::Start(const std::vector<std::string>& paths) {
+  std::array<int, 2> ends = {};
+  if (pipe2(ends.data(), O_CLOEXEC) != 0) return absl::ErrnoToStatus(errno, "cannot make a pipe");
+  const Descriptor far_end(ends[0]);
+  Descriptor lifeline(ends[1]);
+  const pid_t pid = _Fork();
+  if (pid == 0) SweepAfter(far_end.get(), paths);
+  if (pid < 0) return absl::ErrnoToStatus(errno, "cannot start a process");
+  return std::unique_ptr<Sweeper>(new Sweeper(std::move(lifeline), pid));
+}
+
+Sweeper::Sweeper(Descriptor lifeline, pid_t pid) : lifeline_(std::move(lifeline)), pid_(pid) {}
+
+Sweeper::~Sweeper() {
+  lifeline_ = Descriptor();
+  waitpid(pid_, nullptr, 0);
+}
+
+}  // namespace hone

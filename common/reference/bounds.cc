@@ -1,0 +1,375 @@
+#include "common/reference/bounds.h"
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <limits>
+
+namespace hone {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kLargest = std::numeric_limits<double>::max();
+constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr RealBounds kOnlyNan = {kNan, kInfinity, -kInfinity, true};
+
+// What a kernel may be off by, in roundings of half a unit in the last place.
+constexpr double kSqrtRoundings = 2;
+constexpr double kReciprocalRoundings = 4;
+constexpr double kFunctionRoundings = 16;
+
+// The limits of f32 or f64.
+struct Arithmetic {
+  double rounding;  // The relative error of one, with room for that of our own f64.
+  double smallest;  // Subnormal.
+  double smallest_normal;
+  double largest;
+  double largest_whole;  // Every whole number up to this is exact.
+};
+
+template <typename T>
+constexpr Arithmetic MakeArithmetic(double margin) {
+  using Limits = std::numeric_limits<T>;
+  return {margin * Limits::epsilon() / 2, Limits::denorm_min(), Limits::min(), Limits::max(),
+          2 / Limits::epsilon()};
+}
+
+const Arithmetic& ArithmeticOf(Type type) {
+  static constexpr Arithmetic kSingle = MakeArithmetic<float>(1.001);
+  static constexpr Arithmetic kDouble = MakeArithmetic<double>(2.5);
+  return type == Type::kF64 ? kDouble : kSingle;
+}
+
+// May say no for 2^51 and above.
+bool IsWhole(double x) { return x + 0x1.8p52 - 0x1.8p52 == x && std::abs(x) < 0x1p51; }
+
+bool IsSingle(double x) { return static_cast<float>(x) == x; }
+
+RealBounds Anything(double value) { return {value, -kInfinity, kInfinity, true}; }
+
+// The hull of some results; a NaN among them only sets the flag.
+RealBounds Spanning(double value, std::initializer_list<double> ends, bool may_be_nan) {
+  RealBounds result = {value, kInfinity, -kInfinity, may_be_nan};
+  for (const double end : ends) {
+    result.may_be_nan |= std::isnan(end);
+    result.low = std::min(result.low, end);
+    result.high = std::max(result.high, end);
+  }
+  return result;
+}
+
+RealBounds Either(const RealBounds& a, const RealBounds& b) {
+  return {a.value, std::min(a.low, b.low), std::max(a.high, b.high), a.may_be_nan || b.may_be_nan};
+}
+
+RealBounds Negate(const RealBounds& a) { return {-a.value, -a.high, -a.low, a.may_be_nan}; }
+
+// Allows for a relative and an absolute error, neither of which changes a sign, and for overflow.
+RealBounds Widen(RealBounds bounds, Type type, double roundings, double absolute) {
+  const Arithmetic& arithmetic = ArithmeticOf(type);
+  const double relative = roundings * arithmetic.rounding;
+  const auto lower = [&](double low) {
+    if (low >= 0) return std::max(low * (1 - relative) - absolute, 0.0);
+    low = low * (1 + relative) - absolute;
+    return low < -arithmetic.largest ? -kInfinity : low;
+  };
+  bounds.low = lower(bounds.low);
+  bounds.high = -lower(-bounds.high);
+  return bounds;
+}
+
+RealBounds Round(const RealBounds& bounds, Type type, double roundings) {
+  return Widen(bounds, type, roundings, ArithmeticOf(type).smallest);
+}
+
+bool IsInfinite(const RealBounds& a) { return a.low == kInfinity || a.high == -kInfinity; }
+bool MayBeInfinite(const RealBounds& a) { return a.low == -kInfinity || a.high == kInfinity; }
+
+RealBounds Multiply(Type type, const RealBounds& a, const RealBounds& b) {
+  const double value = a.value * b.value;
+  const bool may_be_nan = a.may_be_nan || b.may_be_nan || (a.Contains(0) && MayBeInfinite(b)) ||
+                          (b.Contains(0) && MayBeInfinite(a));
+  // A product with a literal zero may be skipped, and literals are not told from other zeros here.
+  if ((a.low == 0 && a.high == 0) || (b.low == 0 && b.high == 0)) return {value, 0, 0, may_be_nan};
+  if (a.only_nan() || b.only_nan()) return kOnlyNan;
+  RealBounds product =
+      Spanning(value, {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high}, may_be_nan);
+  // Inside a fused multiply-add, a product that overflows our f64 is still finite.
+  if (!IsInfinite(a) && !IsInfinite(b)) {
+    product.low = std::min(product.low, kLargest);
+    product.high = std::max(product.high, -kLargest);
+  }
+  const bool exact = a.is_point() && b.is_point() && IsSingle(a.low) && IsSingle(b.low) &&
+                     (type == Type::kF64 || IsSingle(product.low));
+  return exact ? product : Round(product, type, 1);
+}
+
+RealBounds Divide(Type type, const RealBounds& a, const RealBounds& b) {
+  if (a.only_nan() || b.only_nan()) return kOnlyNan;
+  const double value = a.value / b.value;
+  const bool may_be_nan = a.may_be_nan || b.may_be_nan;
+  // The sign of a zero is not promised.
+  if (b.Contains(0)) {
+    return {value, -kInfinity, kInfinity, may_be_nan || a.Contains(0) || MayBeInfinite(b)};
+  }
+  RealBounds reciprocal = {1 / b.value, 1 / b.high, 1 / b.low, b.may_be_nan};
+  int exponent = 0;
+  if (!b.is_point() || std::abs(std::frexp(b.low, &exponent)) != 0.5 || !IsSingle(reciprocal.low)) {
+    reciprocal = Round(reciprocal, type, kReciprocalRoundings);
+  }
+  const RealBounds quotient =
+      Spanning(value, {a.low / b.low, a.low / b.high, a.high / b.low, a.high / b.high}, may_be_nan);
+  return Either(quotient, Multiply(type, a, reciprocal));
+}
+
+// Any function that never falls, from `least` on, and is NaN below that.
+RealBounds Rising(Op op, const RealBounds& a, double least = -kInfinity) {
+  if (a.high < least) return kOnlyNan;
+  const double value = ApplyToReals(op, a.value, 0);
+  const auto at = [&](double x) { return x == a.value ? value : ApplyToReals(op, x, 0); };
+  return {value, at(std::max(a.low, least)), at(a.high), a.may_be_nan || a.low < least};
+}
+
+RealBounds Approximate(const RealBounds& bounds, Type type, double roundings = kFunctionRoundings) {
+  return Widen(bounds, type, roundings, ArithmeticOf(type).smallest_normal);
+}
+
+// Sine or cosine, neither of which is steeper than 1.
+RealBounds Wave(Op op, Type type, const RealBounds& a) {
+  const double value = ApplyToReals(op, a.value, 0);
+  if (MayBeInfinite(a)) return IsInfinite(a) ? kOnlyNan : Approximate({value, -1, 1, true}, type);
+  const double middle = a.low / 2 + a.high / 2;
+  const double at_middle = ApplyToReals(op, middle, 0);
+  const double reach = std::max(a.high - middle, middle - a.low) +
+                       2 * ArithmeticOf(type).rounding * std::min(std::abs(middle), 1.0);
+  return Approximate(
+      {value, std::max(at_middle - reach, -1.0), std::min(at_middle + reach, 1.0), a.may_be_nan},
+      type);
+}
+
+RealBounds PowerOfNumbers(Type type, const RealBounds& a, const RealBounds& b, double value) {
+  const bool fixed_exponent = b.low == b.high;
+  const bool whole_exponent = fixed_exponent && std::floor(b.low) == b.low && std::isfinite(b.low);
+  if (a.Contains(0) && b.low < 0) return Anything(value);
+  RealBounds power = {};
+  if ((fixed_exponent && a.low == a.high) || a.low >= 0 || whole_exponent) {
+    const double nearest_zero = std::clamp(0.0, a.low, a.high);
+    power = Spanning(value,
+                     {std::pow(a.low, b.low), std::pow(a.low, b.high), std::pow(a.high, b.low),
+                      std::pow(a.high, b.high), std::pow(nearest_zero, b.low)},
+                     false);
+  } else if (fixed_exponent && std::isfinite(a.low) && std::isfinite(b.low)) {
+    if (a.high < 0) return kOnlyNan;
+    power = {value, 0, std::pow(a.high, b.low), true};
+  } else {
+    return Anything(value);
+  }
+  // As exp(b * log(a)), the error grows with the logarithm of the result.
+  const double logarithm = std::abs(std::log(std::abs(value)));
+  return Approximate(power, type,
+                     kFunctionRoundings + (std::isfinite(logarithm) ? 2 * logarithm : 0));
+}
+
+RealBounds Power(Type type, const RealBounds& a, const RealBounds& b) {
+  const double value = std::pow(a.value, b.value);
+  const RealBounds one = {value, 1, 1, false};
+  if ((a.is_point() && a.low == 1) || (b.is_point() && b.low == 0)) return one;
+  RealBounds power = a.only_nan() || b.only_nan() ? kOnlyNan : PowerOfNumbers(type, a, b, value);
+  power.may_be_nan |= a.may_be_nan || b.may_be_nan;
+  const bool may_be_one = (a.may_be_nan && b.Contains(0)) || (b.may_be_nan && a.Contains(1));
+  return may_be_one ? Either(one, power) : power;
+}
+
+RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBounds& b) {
+  if (op == Op::kMul) return Multiply(type, a, b);
+  if (op == Op::kPow) return Power(type, a, b);
+  if (a.only_nan() || b.only_nan()) return kOnlyNan;
+  switch (op) {
+    case Op::kAdd:
+    case Op::kSub:
+      return AddSums(op, type, a, 1, b, 1);
+    case Op::kDiv:
+      return Divide(type, a, b);
+    case Op::kMin:
+    case Op::kMax:
+      return {ApplyToReals(op, a.value, b.value), ApplyToReals(op, a.low, b.low),
+              ApplyToReals(op, a.high, b.high), a.may_be_nan || b.may_be_nan};
+    case Op::kNegate:
+      return Negate(a);
+    case Op::kAbs:
+      return {std::abs(a.value), std::max({a.low, -a.high, 0.0}), std::max(-a.low, a.high),
+              a.may_be_nan};
+    case Op::kSqrt:
+      return Round(Rising(op, a, 0), type, kSqrtRoundings);
+    case Op::kLog:
+      return Approximate(Rising(op, a, 0), type);
+    case Op::kExp:
+    case Op::kTanh:
+    case Op::kErf:
+      return Approximate(Rising(op, a), type);
+    case Op::kSin:
+    case Op::kCos:
+      return Wave(op, type, a);
+    default:
+      return Rising(op, a);
+  }
+}
+
+ValueBounds CompareReals(Op op, const RealBounds& a, const RealBounds& b) {
+  const bool numbers = !a.only_nan() && !b.only_nan();
+  const bool may_be_below = numbers && a.low < b.high;
+  const bool may_be_above = numbers && a.high > b.low;
+  const bool may_be_equal = numbers && a.low <= b.high && b.low <= a.high;
+  const bool may_be_unordered = a.may_be_nan || b.may_be_nan;
+  IntegerRange range = {1, 0};
+  for (const auto& [possible, left] : {std::pair{may_be_below, -1.0},
+                                       {may_be_equal, 0.0},
+                                       {may_be_above, 1.0},
+                                       {may_be_unordered, kNan}}) {
+    const auto holds = static_cast<int64_t>(ApplyToReals(op, left, 0));
+    if (possible) range = Hull(range, {holds, holds});
+  }
+  const auto value = static_cast<int64_t>(ApplyToReals(op, a.value, b.value));
+  return {.integer = std::clamp(value, range.low, range.high), .range = range};
+}
+
+}  // namespace
+
+RealBounds RealBounds::Exactly(double value) {
+  return std::isnan(value) ? kOnlyNan : RealBounds{value, value, value, false};
+}
+
+ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBounds& b) {
+  if (!IsFloat(type)) {
+    return {.integer = ApplyToIntegers(op, type, a.integer, b.integer),
+            .range = ApplyToRanges(op, type, a.range, b.range)};
+  }
+  if (IsComparison(op)) return CompareReals(op, a.real, b.real);
+  return {ApplyToRealBounds(op, type, a.real, b.real)};
+}
+
+RealBounds AddSums(Op op, Type type, const RealBounds& a, double terms_of_a, const RealBounds& b,
+                   double terms_of_b) {
+  if (op == Op::kSub) return AddSums(Op::kAdd, type, a, terms_of_a, Negate(b), terms_of_b);
+  if (a.only_nan() || b.only_nan()) return kOnlyNan;
+  const Arithmetic& arithmetic = ArithmeticOf(type);
+  if (a.is_point() && b.is_point()) {
+    const double sum = a.low + b.low;
+    const bool exact =
+        terms_of_a + terms_of_b == 2
+            ? sum - a.low == b.low && sum - b.low == a.low && RoundFloat(sum, type) == sum
+            : IsWhole(a.low) && IsWhole(b.low) &&
+                  std::abs(a.low) + std::abs(b.low) <= arithmetic.largest_whole;
+    if (exact) return RealBounds::Exactly(sum);
+  }
+  // Each operand may be rounded again with every term of the other.
+  const auto lower = [&](double x, double y) {
+    const double sum = x + y;
+    if (std::isnan(sum)) return kInfinity;  // The infinity is certain, so only it or NaN results.
+    if (std::isinf(sum))
+      return std::isinf(x) || std::isinf(y) || sum < 0 ? sum : arithmetic.largest;
+    const double low = sum - (arithmetic.rounding * terms_of_b * std::abs(x) +
+                              arithmetic.rounding * terms_of_a * std::abs(y));
+    if (low < -arithmetic.largest) return -kInfinity;
+    return x >= 0 && y >= 0 ? std::max(low, 0.0) : low;
+  };
+  const bool opposite_infinities =
+      (a.high == kInfinity && b.low == -kInfinity) || (a.low == -kInfinity && b.high == kInfinity);
+  return {a.value + b.value, lower(a.low, b.low), -lower(-a.high, -b.high),
+          a.may_be_nan || b.may_be_nan || opposite_infinities};
+}
+
+ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to) {
+  if (!IsFloat(from)) {
+    if (!IsFloat(to)) {
+      return {.integer = WrapInteger(bounds.integer, to), .range = WrapRange(bounds.range, to)};
+    }
+    return {{FromInteger(bounds.integer, to).real, FromInteger(bounds.range.low, to).real,
+             FromInteger(bounds.range.high, to).real}};
+  }
+  const RealBounds& real = bounds.real;
+  const Scalar value = FromReal(real.value, to);
+  const Scalar low = FromReal(real.low, to);
+  const Scalar high = FromReal(real.high, to);
+  if (IsFloat(to)) return {{value.real, low.real, high.real, real.may_be_nan}};
+  if (real.only_nan()) return ValueBounds::Exactly(0);
+  IntegerRange range = {low.integer, high.integer};
+  if (real.may_be_nan) range = Hull(range, {0, 0});
+  return {.integer = std::clamp(value.integer, range.low, range.high), .range = range};
+}
+
+ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other) {
+  return {Either(expected.real, other.real), expected.integer, Hull(expected.range, other.range)};
+}
+
+ValueBounds AnyBounds(const ValueBounds& expected, Type type) {
+  if (IsFloat(type)) return {Anything(expected.real.value)};
+  return {.integer = expected.integer, .range = IntegerRange::Of(type)};
+}
+
+void SumBounds::End::Add(double end) {
+  if (std::isinf(end)) {
+    (end > 0 ? plus_infinity : minus_infinity) = true;
+  } else {
+    (end > 0 ? positive : negative) += std::abs(end);
+  }
+}
+
+void SumBounds::Add(const RealBounds& term) {
+  value_ += term.value;
+  low_.Add(term.low);
+  high_.Add(term.high);
+  ++terms_;
+  whole_ = whole_ && term.is_point() && IsWhole(term.low);
+  may_be_nan_ |= term.may_be_nan;
+}
+
+void SumBounds::AddProducts(std::span<const double> a, std::span<const double> b) {
+  double positive = 0;  // Both twice over, which needs no branch.
+  double negative = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    const double product = a[i] * b[i];
+    positive += std::abs(product) + product;
+    negative += std::abs(product) - product;
+  }
+  if (!std::isfinite(positive + negative)) {
+    for (size_t i = 0; i < a.size(); ++i) {
+      Add(Multiply(type_, RealBounds::Exactly(a[i]), RealBounds::Exactly(b[i])));
+    }
+    return;
+  }
+  value_ += (positive - negative) / 2;
+  for (End* end : {&low_, &high_}) {
+    end->positive += positive / 2;
+    end->negative += negative / 2;
+  }
+  terms_ += static_cast<double>(a.size());
+  whole_ = whole_ && std::ranges::all_of(a, IsWhole) && std::ranges::all_of(b, IsWhole);
+}
+
+RealBounds SumBounds::Total() const {
+  const Arithmetic& arithmetic = ArithmeticOf(type_);
+  // No partial sum passes the sum of the positive terms, or that of the negative ones.
+  const double rise = high_.positive;
+  const double fall = low_.negative;
+  if (whole_ && rise < arithmetic.largest_whole && fall < arithmetic.largest_whole) {
+    return RealBounds::Exactly(rise - fall);
+  }
+  // A term is rounded once for each other term at most, and once as a product. An addition is
+  // never off by more than its smaller operand, which caps the error of the longest sums.
+  const double error = std::min(std::expm1((terms_ + 1) * arithmetic.rounding), 2.0);
+  const double underflow = terms_ * arithmetic.smallest;
+  const bool may_rise = high_.plus_infinity || !(rise * (1 + error) <= arithmetic.largest);
+  const bool may_fall = low_.minus_infinity || !(fall * (1 + error) <= arithmetic.largest);
+  const auto lower = [&](double positive, double negative, bool may_overflow) {
+    if (may_overflow) return -kInfinity;
+    const double low =
+        std::min(positive, kLargest) * (1 - error) - negative * (1 + error) - underflow;
+    return negative == 0 ? std::max(low, 0.0) : low;
+  };
+  return {value_, low_.plus_infinity ? kInfinity : lower(low_.positive, fall, may_fall),
+          high_.minus_infinity ? -kInfinity : -lower(high_.negative, rise, may_rise),
+          may_be_nan_ || (may_rise && may_fall)};
+}
+
+}  // namespace hone

@@ -1,0 +1,161 @@
+#include "common/reference/column.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <limits>
+#include <optional>
+
+namespace hone {
+namespace {
+
+// The result, where it is linear too.
+std::optional<Linear> ApplyToLinear(Op op, Type type, Linear a, Linear b, int size) {
+  const int64_t first = ApplyToIntegers(op, type, a.base, b.base);
+  if (size == 1 || (a.stride == 0 && b.stride == 0)) return Linear{first, 0};
+  const int64_t last = ApplyToIntegers(op, type, a.At(size - 1), b.At(size - 1));
+  const bool monotonic =
+      op == Op::kLess || op == Op::kLessEqual || (op == Op::kFloorDiv && b.stride == 0);
+  if (monotonic && first == last) return Linear{first, 0};
+
+  // Operands this small cannot overflow.
+  const auto small = [](Linear x) {
+    constexpr int64_t kLimit = int64_t{1} << 27;
+    return x.base > -kLimit && x.base < kLimit && std::abs(x.stride) < kLimit;
+  };
+  if (!small(a) || !small(b)) return std::nullopt;
+  if (op == Op::kAdd) return Linear{first, a.stride + b.stride};
+  if (op == Op::kSub) return Linear{first, a.stride - b.stride};
+  if (op == Op::kMul && (a.stride == 0 || b.stride == 0)) {
+    return Linear{first, a.stride * b.base + b.stride * a.base};
+  }
+  return std::nullopt;
+}
+
+ValueBounds Identity(Op op, Type type) {
+  if (op == Op::kAdd) return {};
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  if (IsFloat(type)) return {RealBounds::Exactly(op == Op::kMax ? -kInfinity : kInfinity)};
+  return ValueBounds::Exactly(op == Op::kMax ? LowestInteger(type) : HighestInteger(type));
+}
+
+}  // namespace
+
+void Column::Reset(Form new_form, Type new_type, int new_size) {
+  form = new_form;
+  type = new_type;
+  size = new_size;
+  terms = 1;
+}
+
+ValueBounds Column::At(int lane) const {
+  if (form == Form::kBounded) return bounds[lane];
+  if (IsFloat(type)) return {RealBounds::Exactly(reals[lane])};
+  return ValueBounds::Exactly(form == Form::kLinear ? linear.At(lane) : integers[lane]);
+}
+
+void Column::Spread(Form at_least) {
+  if (form >= at_least) return;
+  for (int lane = 0; lane < size; ++lane) {
+    if (at_least == Form::kExact) {
+      integers[lane] = linear.At(lane);
+    } else {
+      bounds[lane] = At(lane);
+    }
+  }
+  form = at_least;
+}
+
+void Column::Append(Column& more) {
+  Spread(std::max(more.form, Form::kExact));
+  more.Spread(form);
+  if (form == Form::kBounded) {
+    std::copy_n(more.bounds.begin(), more.size, bounds.begin() + size);
+  } else if (IsFloat(type)) {
+    std::copy_n(more.reals.begin(), more.size, reals.begin() + size);
+  } else {
+    std::copy_n(more.integers.begin(), more.size, integers.begin() + size);
+  }
+  size += more.size;
+  terms = std::max(terms, more.terms);
+}
+
+void Column::Cast(Type to) {
+  if (to == type) return;
+  if (!Holds(to, type)) {
+    Spread(Form::kExact);
+    for (int lane = 0; lane < size; ++lane) {
+      if (form == Form::kBounded) {
+        bounds[lane] = CastBounds(bounds[lane], type, to);
+      } else {
+        const Scalar cast =
+            IsFloat(type) ? FromReal(reals[lane], to) : FromInteger(integers[lane], to);
+        reals[lane] = cast.real;
+        integers[lane] = cast.integer;
+      }
+    }
+  }
+  Reset(form, to, size);
+}
+
+void Column::Apply(Op op, Column& other) {
+  const Type result_type = IsComparison(op) ? Type::kBool : type;
+  if (form == Form::kLinear && other.form == Form::kLinear) {
+    if (const std::optional<Linear> result = ApplyToLinear(op, type, linear, other.linear, size)) {
+      linear = *result;
+      return Reset(form, result_type, size);
+    }
+  }
+  Spread(IsFloat(type) ? Form::kBounded : std::max(other.form, Form::kExact));
+  other.Spread(form);
+  const bool adds_floats = IsFloat(type) && (op == Op::kAdd || op == Op::kSub);
+  for (int lane = 0; lane < size; ++lane) {
+    if (form == Form::kExact) {
+      integers[lane] = ApplyToIntegers(op, type, integers[lane], other.integers[lane]);
+    } else if (adds_floats) {
+      bounds[lane].real =
+          AddSums(op, type, bounds[lane].real, terms, other.bounds[lane].real, other.terms);
+    } else {
+      bounds[lane] = ApplyToBounds(op, type, bounds[lane], other.bounds[lane]);
+    }
+  }
+  terms = adds_floats ? terms + other.terms : 1;
+  type = result_type;
+}
+
+Reducer::Reducer(Op op, Type type) : op_(op), type_(type), sum_(type), total_(Identity(op, type)) {}
+
+void Reducer::Add(const Column& terms) {
+  if (sums_floats() && terms.form == Column::Form::kExact) {
+    std::array<double, Column::kLanes> ones;
+    ones.fill(1);
+    return sum_.AddProducts(std::span(terms.reals).first(terms.size),
+                            std::span(ones).first(terms.size));
+  }
+  for (int lane = 0; lane < terms.size; ++lane) {
+    if (sums_floats()) {
+      sum_.Add(terms.bounds[lane].real);
+    } else {
+      total_ = ApplyToBounds(op_, type_, total_, terms.At(lane));
+    }
+  }
+}
+
+void Reducer::AddProducts(Column& a, Column& b) {
+  if (a.form != Column::Form::kExact || b.form != Column::Form::kExact) {
+    a.Apply(Op::kMul, b);
+    Add(a);
+  } else if (IsFloat(type_)) {
+    sum_.AddProducts(std::span(a.reals).first(a.size), std::span(b.reals).first(b.size));
+  } else {
+    uint64_t sum = 0;
+    for (int lane = 0; lane < a.size; ++lane) {
+      sum += static_cast<uint64_t>(a.integers[lane]) * static_cast<uint64_t>(b.integers[lane]);
+    }
+    total_ = ApplyToBounds(op_, type_, total_,
+                           ValueBounds::Exactly(WrapInteger(static_cast<int64_t>(sum), type_)));
+  }
+}
+
+ValueBounds Reducer::Total() const { return sums_floats() ? ValueBounds{sum_.Total()} : total_; }
+
+}  // namespace hone

@@ -1,0 +1,377 @@
+#include "common/reference/interpreter.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+#include <optional>
+#include <span>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/inlined_vector.h"
+#include "absl/strings/str_cat.h"
+#include "common/base/check.h"
+#include "common/reference/column.h"
+
+namespace hone {
+namespace {
+
+// A stage without a reduction is evaluated again at each read, not remembered, up to this many
+// nodes, those of the like stages that it reads included.
+constexpr int64_t kLargestInlined = 128;
+
+// Deeper than any one stage, and shallow enough for a thread's stack.
+constexpr int kDeepestRecursion = 1200;
+
+constexpr size_t kMostRemembered = size_t{1} << 21;  // Elements of one tensor.
+
+// A read whose indices are uncertain admits anything once it may reach more elements than this.
+constexpr double kMostAlternatives = 256;
+
+using Form = Column::Form;
+using Axes = absl::InlinedVector<Linear, 8>;
+
+// Lanes `first` to `first + size` of the points that `axes` describe.
+struct Lanes {
+  const Linear* axes;
+  int first;
+  int size;
+};
+
+double CountTerms(const Tensor& tensor) {
+  double terms = 1;
+  if (tensor.stage->reduction != Op::kAdd) return terms;
+  for (const Axis& axis : std::span(tensor.stage->axes).subspan(tensor.shape.size())) {
+    terms *= static_cast<double>(axis.extent);
+  }
+  return terms;
+}
+
+Reference MakeReference(const ValueBounds& bounds, Type type) {
+  if (!IsFloat(type)) {
+    return {{type, bounds.integer}, {type, bounds.range.low}, {type, bounds.range.high}};
+  }
+  const RealBounds rounded = CastBounds(bounds, Type::kF64, type).real;
+  double value = bounds.real.value;
+  if (rounded.only_nan()) {
+    value = std::numeric_limits<double>::quiet_NaN();
+  } else if (!rounded.may_be_nan || !std::isnan(value)) {
+    value = std::fmin(std::fmax(value, rounded.low), rounded.high);
+  }
+  return {{Type::kF64, 0, value},
+          {Type::kF64, 0, rounded.low},
+          {Type::kF64, 0, rounded.high},
+          rounded.may_be_nan};
+}
+
+}  // namespace
+
+// Evaluation recurses from stage to stage. Where that gets too deep, it is `suspended_`: it unwinds
+// with meaningless values, and each element that was under way is started again, innermost first.
+class Interpreter::Engine {
+ public:
+  Engine(const Workload& workload, std::vector<const void*> data)
+      : tensors_(workload.tensors), data_(std::move(data)), remembered_(tensors_.size()) {
+    for (const Tensor& tensor : tensors_) {
+      const bool elementwise = tensor.stage && !tensor.stage->reduction;
+      const int64_t size = elementwise ? InlinedSize(*tensor.stage->body) : 0;
+      inlined_sizes_.push_back(size <= kLargestInlined ? size : 0);
+    }
+  }
+
+  Reference At(TensorId tensor, int64_t element) {
+    HONE_CHECK(element >= 0 && element < tensors_.at(tensor).elements());
+    std::vector<std::pair<TensorId, int64_t>> wanted = {{tensor, element}};
+    may_forget_ = true;
+    ValueBounds bounds;
+    while (!wanted.empty()) {
+      suspended_ = false;
+      bounds = Element(wanted.back().first, wanted.back().second);
+      wanted.pop_back();
+      wanted.insert(wanted.end(), unfinished_.rbegin(), unfinished_.rend());
+      unfinished_.clear();
+    }
+    return MakeReference(bounds, tensors_[tensor].type);
+  }
+
+  int64_t work() const { return work_; }
+
+ private:
+  // A column on loan from the engine's stack of them.
+  class Scratch {
+   public:
+    explicit Scratch(Engine& engine) : in_use_(engine.columns_in_use_) {
+      if (in_use_ == engine.columns_.size()) engine.columns_.push_back(std::make_unique<Column>());
+      column_ = engine.columns_[in_use_++].get();
+    }
+    Scratch(const Scratch&) = delete;
+    Scratch& operator=(const Scratch&) = delete;
+    ~Scratch() { --in_use_; }
+
+    Column& operator*() const { return *column_; }
+    Column* operator->() const { return column_; }
+
+   private:
+    size_t& in_use_;
+    Column* column_;
+  };
+
+  int64_t InlinedSize(const ExprNode& node) const {
+    int64_t size = 1 + (node.kind == ExprNode::Kind::kRead ? inlined_sizes_[node.id] : 0);
+    for (const Expr& operand : node.operands) size += InlinedSize(*operand);
+    return size;
+  }
+
+  ValueBounds Element(TensorId id, int64_t element) {
+    const Tensor& tensor = tensors_[id];
+    if (!tensor.stage) {
+      const Scalar value = LoadScalar(data_[id], tensor.type, element);
+      return IsFloat(tensor.type) ? ValueBounds{RealBounds::Exactly(value.real)}
+                                  : ValueBounds::Exactly(value.integer);
+    }
+    absl::flat_hash_map<int64_t, ValueBounds>& known = remembered_[id];
+    if (const auto found = known.find(element); found != known.end()) return found->second;
+    if (suspended_) return {};
+    suspended_ = depth_ > kDeepestRecursion;
+    const ValueBounds bounds = suspended_ ? ValueBounds() : Compute(tensor, element);
+    if (suspended_) {
+      unfinished_.emplace_back(id, element);
+      may_forget_ = false;  // Or what was suspended might never get further.
+    } else {
+      if (may_forget_ && known.size() >= kMostRemembered) known.clear();
+      known.emplace(element, bounds);
+    }
+    return bounds;
+  }
+
+  ValueBounds Compute(const Tensor& tensor, int64_t element) {
+    const Stage& stage = *tensor.stage;
+    Axes axes(stage.axes.size());
+    for (int axis = tensor.rank(); axis-- > 0; element /= tensor.shape[axis]) {
+      axes[axis].base = element % tensor.shape[axis];
+    }
+    ValueBounds bounds;
+    if (axes.size() > tensor.shape.size()) {
+      bounds = Reduce(stage, tensor.shape.size(), axes);
+    } else {
+      const Scratch value(*this);
+      Evaluate(*stage.body, {axes.data(), 0, 1}, *value);
+      bounds = value->At(0);
+      ++work_;
+    }
+    const Type computed = stage.body->type;
+    return computed == tensor.type ? bounds : CastBounds(bounds, computed, tensor.type);
+  }
+
+  // The lanes run along the longest reduced axis.
+  ValueBounds Reduce(const Stage& stage, size_t rank, Axes& axes) {
+    size_t along = rank;
+    for (size_t axis = rank; axis < axes.size(); ++axis) {
+      const int64_t enough = std::min<int64_t>(stage.axes[along].extent, Column::kLanes);
+      if (stage.axes[axis].extent >= enough) along = axis;
+    }
+    axes[along].stride = 1;
+    const auto advance = [&] {
+      for (size_t axis = axes.size(); axis-- > rank;) {
+        axes[axis].base += axis == along ? Column::kLanes : 1;
+        if (axes[axis].base < stage.axes[axis].extent) return true;
+        axes[axis].base = 0;
+      }
+      return false;
+    };
+
+    const ExprNode& body = *stage.body;
+    const Op op = stage.reduction.value_or(Op::kAdd);
+    Reducer reducer(op, body.type);
+    const Scratch a(*this);
+    const Scratch b(*this);
+    do {
+      const int64_t left = stage.axes[along].extent - axes[along].base;
+      const Lanes lanes = {axes.data(), 0,
+                           static_cast<int>(std::min<int64_t>(left, Column::kLanes))};
+      if (op == Op::kAdd && body.Is(Op::kMul)) {
+        Evaluate(*body.operands[0], lanes, *a);
+        Evaluate(*body.operands[1], lanes, *b);
+        reducer.AddProducts(*a, *b);
+      } else {
+        Evaluate(body, lanes, *a);
+        reducer.Add(*a);
+      }
+      work_ += lanes.size;
+    } while (!suspended_ && advance());
+    return reducer.Total();
+  }
+
+  void Evaluate(const ExprNode& node, Lanes lanes, Column& out) {
+    ++depth_;
+    if (node.kind == ExprNode::Kind::kAxis) {
+      out.Reset(Form::kLinear, node.type, lanes.size);
+      out.linear = {lanes.axes[node.id].At(lanes.first), lanes.axes[node.id].stride};
+    } else if (node.kind == ExprNode::Kind::kConstant) {
+      out.Reset(IsFloat(node.type) ? Form::kExact : Form::kLinear, node.type, lanes.size);
+      out.linear = {node.integer, 0};
+      if (out.form == Form::kExact) std::fill_n(out.reals.begin(), lanes.size, node.real);
+    } else if (node.kind == ExprNode::Kind::kRead) {
+      Read(node, lanes, out);
+    } else if (node.op == Op::kSelect) {
+      Select(node, lanes, out);
+    } else {
+      Evaluate(*node.operands[0], lanes, out);
+      if (node.op == Op::kCast) {
+        out.Cast(node.type);
+      } else if (node.operands.size() == 1) {
+        out.Apply(node.op, out);
+      } else {
+        const Scratch second(*this);
+        Evaluate(*node.operands[1], lanes, *second);
+        out.Apply(node.op, *second);
+      }
+    }
+    --depth_;
+  }
+
+  // Each run of lanes that agree on the condition evaluates only its own branch.
+  void Select(const ExprNode& node, Lanes lanes, Column& out) {
+    const Scratch condition(*this);
+    Evaluate(*node.operands[0], lanes, *condition);
+    const auto branch = [&](int64_t holds) -> const ExprNode& {
+      return *node.operands[holds != 0 ? 1 : 2];
+    };
+    if (condition->form == Form::kLinear)
+      return Evaluate(branch(condition->linear.base), lanes, out);
+
+    const Scratch part(*this);
+    const Scratch other(*this);
+    out.Reset(Form::kExact, node.type, 0);
+    while (out.size < lanes.size) {
+      const ValueBounds truth = condition->At(out.size);
+      Lanes run = {lanes.axes, lanes.first + out.size, 1};
+      while (truth.range.is_point() && out.size + run.size < lanes.size &&
+             truth.range.Contains(condition->At(out.size + run.size).range)) {
+        ++run.size;
+      }
+      Evaluate(branch(truth.integer), run, *part);
+      if (!truth.range.is_point()) {
+        Evaluate(branch(1 - truth.integer), run, *other);
+        part->Spread(Form::kBounded);
+        part->bounds[0] = EitherBounds(part->bounds[0], other->At(0));
+      }
+      out.Append(*part);
+    }
+  }
+
+  void Read(const ExprNode& node, Lanes lanes, Column& out) {
+    const Tensor& tensor = tensors_[node.id];
+    absl::InlinedVector<std::optional<Scratch>, 4> columns(node.operands.size());
+    absl::InlinedVector<const Column*, 4> indices;
+    Axes axes;
+    for (const Expr& operand : node.operands) {
+      Column& index = *columns[indices.size()].emplace(*this);
+      Evaluate(*operand, lanes, index);
+      indices.push_back(&index);
+      if (index.form == Form::kLinear)
+        axes.push_back({index.linear.base, lanes.size > 1 ? index.linear.stride : 0});
+    }
+
+    const bool linear = axes.size() == indices.size();
+    if (linear && !tensor.stage) return Load(node.id, axes, lanes.size, out);
+    if (linear && inlined_sizes_[node.id] > 0) {
+      Evaluate(*tensor.stage->body, {axes.data(), 0, lanes.size}, out);
+      return out.Cast(tensor.type);
+    }
+    out.Reset(Form::kBounded, tensor.type, lanes.size);
+    if (tensor.stage) out.terms = CountTerms(tensor);
+    for (int lane = 0; lane < lanes.size; ++lane) out.bounds[lane] = Gather(node.id, indices, lane);
+  }
+
+  void Load(TensorId id, const Axes& axes, int size, Column& out) const {
+    const Tensor& tensor = tensors_[id];
+    Linear element;
+    for (size_t axis = 0; axis < axes.size(); ++axis) {
+      element = {element.base * tensor.shape[axis] + axes[axis].base,
+                 element.stride * tensor.shape[axis] + axes[axis].stride};
+    }
+    out.Reset(Form::kExact, tensor.type, size);
+    if (IsFloat(tensor.type)) {
+      LoadReals(data_[id], tensor.type, element.base, element.stride,
+                std::span(out.reals).first(size));
+    } else {
+      LoadIntegers(data_[id], tensor.type, element.base, element.stride,
+                   std::span(out.integers).first(size));
+    }
+  }
+
+  ValueBounds Gather(TensorId id, std::span<const Column* const> indices, int lane) {
+    const Tensor& tensor = tensors_[id];
+    absl::InlinedVector<IntegerRange, 4> ranges;
+    int64_t element = 0;
+    double alternatives = 1;
+    for (const Column* column : indices) {
+      const ValueBounds index = column->At(lane);
+      element = element * tensor.shape[ranges.size()] + index.integer;
+      alternatives *= static_cast<double>(index.range.high - index.range.low + 1);
+      ranges.push_back(index.range);
+    }
+    ValueBounds bounds = Element(id, element);
+    if (alternatives == 1) return bounds;
+    if (alternatives > kMostAlternatives) return AnyBounds(bounds, tensor.type);
+    for (int64_t choice = 0; choice < static_cast<int64_t>(alternatives); ++choice) {
+      int64_t rest = choice;
+      element = 0;
+      for (size_t axis = 0; axis < ranges.size(); ++axis) {
+        const int64_t width = ranges[axis].high - ranges[axis].low + 1;
+        element = element * tensor.shape[axis] + ranges[axis].low + rest % width;
+        rest /= width;
+      }
+      bounds = EitherBounds(bounds, Element(id, element));
+    }
+    return bounds;
+  }
+
+  const std::vector<Tensor>& tensors_;
+  std::vector<const void*> data_;
+  std::vector<int64_t> inlined_sizes_;  // By tensor; 0 for one that is not inlined.
+  std::vector<absl::flat_hash_map<int64_t, ValueBounds>> remembered_;
+  std::vector<std::unique_ptr<Column>> columns_;
+  size_t columns_in_use_ = 0;
+  int depth_ = 0;
+  bool suspended_ = false;
+  bool may_forget_ = true;
+  std::vector<std::pair<TensorId, int64_t>> unfinished_;  // Innermost first.
+  int64_t work_ = 0;
+};
+
+bool Reference::Admits(const Scalar& actual) const {
+  if (!IsFloat(actual.type)) return low.integer <= actual.integer && actual.integer <= high.integer;
+  return std::isnan(actual.real) ? may_be_nan : low.real <= actual.real && actual.real <= high.real;
+}
+
+double Reference::Tolerance() const {
+  if (!IsFloat(value.type)) {
+    const auto centre = static_cast<uint64_t>(value.integer);
+    return static_cast<double>(std::max(centre - low.integer, high.integer - centre));
+  }
+  if (low.real > high.real || (low.real == high.real && !may_be_nan)) return 0;
+  if (may_be_nan || std::isinf(low.real) || std::isinf(high.real)) {
+    return std::numeric_limits<double>::infinity();
+  }
+  return std::max(value.real - low.real, high.real - value.real);
+}
+
+std::string Reference::ToString() const {
+  if (Tolerance() == 0) return value.ToString();
+  return absl::StrCat(value.ToString(), " (from ", low.ToString(), " to ", high.ToString(),
+                      may_be_nan ? ", or nan)" : ")");
+}
+
+Interpreter::Interpreter(const Workload& workload, std::vector<const void*> data)
+    : engine_(std::make_unique<Engine>(workload, std::move(data))) {}
+
+Interpreter::~Interpreter() = default;
+
+Reference Interpreter::At(TensorId tensor, int64_t element) { return engine_->At(tensor, element); }
+
+int64_t Interpreter::work() const { return engine_->work(); }
+
+}  // namespace hone

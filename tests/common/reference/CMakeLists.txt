@@ -1,0 +1,1 @@
+hone_test(reference_test SOURCES interpreter_test.cc DEPS hone_reference hone_test_workloads)
