@@ -8,8 +8,9 @@
 
 #include "llvm/IR/IntrinsicsX86.h"
 
-// The polynomials are minimax fits of the relative error of each whole function. Their coefficients
-// were rounded one at a time, from the lowest, and the rest fitted again.
+// Unless a function says otherwise, its polynomials are minimax fits of the relative error of the
+// whole function. Their coefficients were rounded one at a time, from the lowest, and the rest
+// fitted again.
 
 namespace hone {
 namespace {
@@ -72,6 +73,32 @@ Value* MathEmitter::Exp(Value* x) {
   Value* first =
       FromBits(builder_.CreateSub(builder_.CreateShl(Bits(rounded), kFractionBits), Bits(second)));
   return builder_.CreateFMul(builder_.CreateFMul(unscaled, first), second);
+}
+
+// With x = n ln 2 + r, this is 2^n (exp(r) - 1) + (2^n - 1), and exp(r) - 1 is its Taylor series.
+// Half of it is computed first, because n may be 128.
+Value* MathEmitter::Expm1(Value* x) {
+  Value* clamped = AtLeast(AtMost(x, 89), -20);
+  Value* rounder = Real(x, kRounder - 1);
+  Value* rounded = MultiplyAdd(clamped, Real(x, std::numbers::log2e_v<float>), rounder);
+  Value* n = builder_.CreateFSub(rounded, rounder);
+  Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), clamped));
+  Value* tail = Polynomial(r, {1 / 2.F, 1 / 6.F, 1 / 24.F, 1 / 120.F, 1 / 720.F, 1 / 5040.F});
+  Value* scale = PowerOfTwo(rounded);
+  Value* half = MultiplyAdd(scale, MultiplyAdd(builder_.CreateFMul(r, r), tail, r),
+                            builder_.CreateFSub(scale, Real(x, 0.5)));
+  return builder_.CreateCopySign(builder_.CreateFAdd(half, half), x);
+}
+
+// This is log(u) for the rounded sum u = 1 + x, plus what the rounding lost times the slope there.
+Value* MathEmitter::Log1p(Value* x) {
+  Value* u = builder_.CreateFAdd(x, Real(x, 1));
+  Value* lost = builder_.CreateFSub(x, builder_.CreateFSub(u, Real(x, 1)));
+  Value* correction = builder_.CreateFDiv(lost, u);
+  // The correction is NaN at -1 and at infinity, where the logarithm is right without it.
+  correction =
+      builder_.CreateSelect(builder_.CreateFCmpORD(correction, correction), correction, Real(x, 0));
+  return builder_.CreateCopySign(builder_.CreateFAdd(Log(u), correction), x);
 }
 
 // With x = 2^n (1 + f) and 1 + f within a factor of sqrt 2 from 1, this is n ln 2 + log(1 + f).

@@ -20,7 +20,9 @@ class MathEmitter {
       : builder_(builder), target_(target) {}
 
   llvm::Value* Exp(llvm::Value* x);
+  llvm::Value* Expm1(llvm::Value* x);
   llvm::Value* Log(llvm::Value* x);
+  llvm::Value* Log1p(llvm::Value* x);
   llvm::Value* Tanh(llvm::Value* x);
   llvm::Value* Erf(llvm::Value* x);
 

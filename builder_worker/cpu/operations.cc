@@ -138,6 +138,12 @@ Value* ApplyToFloats(Builder& builder, MathEmitter math, Op op, std::span<Value*
       return single ? math.Exp(a) : CallLibm(builder, "exp", operands);
     case Op::kLog:
       return single ? math.Log(a) : CallLibm(builder, "log", operands);
+    case Op::kExpm1:
+      return single ? math.Expm1(a) : CallLibm(builder, "expm1", operands);
+    case Op::kLog1p:
+      return single ? math.Log1p(a) : CallLibm(builder, "log1p", operands);
+    case Op::kFmod:
+      return CallLibm(builder, "fmod", operands);
     case Op::kTanh:
       return single ? math.Tanh(a) : CallLibm(builder, "tanh", operands);
     case Op::kErf:

@@ -14,7 +14,6 @@
 #include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/connection.h"
-#include "common/files/files.h"
 #include "client/cli/json.h"
 #include "client/cli/library_call.h"
 #include "client/cli/requests.h"
@@ -23,6 +22,7 @@
 #include "client/cli/text.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
+#include "common/files/files.h"
 #include "common/kernel/write.h"
 #include "common/rpc/messages.h"
 

@@ -7,8 +7,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "common/files/files.h"
 #include "client/cli/options.h"
+#include "common/files/files.h"
 #include "common/workload/workload.h"
 
 namespace hone {

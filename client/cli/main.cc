@@ -12,8 +12,8 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
-#include "common/files/files.h"
 #include "client/cli/options.h"
+#include "common/files/files.h"
 #include "common/workload/source.h"
 
 namespace hone {

@@ -20,9 +20,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
-#include "common/files/files.h"
 #include "common/base/status.h"
 #include "common/cuda/local_gpu.h"
+#include "common/files/files.h"
 #include "common/host/child_process.h"
 
 namespace hone {

@@ -12,13 +12,13 @@
 #include "absl/strings/strip.h"
 #include "client/cli/commands.h"
 #include "client/cli/connection.h"
-#include "common/files/files.h"
 #include "client/cli/json.h"
 #include "client/cli/requests.h"
 #include "client/cli/results.h"
 #include "client/cli/tasks.h"
 #include "client/cli/text.h"
 #include "common/base/status.h"
+#include "common/files/files.h"
 
 namespace hone {
 namespace {

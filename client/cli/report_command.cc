@@ -3,9 +3,9 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/connection.h"
-#include "common/files/files.h"
 #include "client/cli/text.h"
 #include "common/base/status.h"
+#include "common/files/files.h"
 
 namespace hone {
 

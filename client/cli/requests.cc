@@ -9,9 +9,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
-#include "common/files/files.h"
 #include "client/cli/text.h"
 #include "common/base/status.h"
+#include "common/files/files.h"
 #include "common/rpc/messages.h"
 #include "common/workload/builtins.h"
 

@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "client/onnx/import.h"
 #include "client/cli/options.h"
+#include "client/onnx/import.h"
 #include "common/base/status.h"
 #include "common/workload/workload.h"
 #include "hone/v1/tuning.pb.h"

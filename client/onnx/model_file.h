@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "common/files/files.h"
 #include "client/onnx/shapes.h"
+#include "common/files/files.h"
 #include "common/workload/type.h"
 
 // What an .onnx file says, without ONNX's own types.

@@ -180,6 +180,20 @@ RealBounds Power(Type type, const RealBounds& a, const RealBounds& b) {
   return may_be_one ? Either(one, power) : power;
 }
 
+// A remainder is exact. It rises with the dividend until that reaches a multiple of the divisor.
+RealBounds Remainder(const RealBounds& a, const RealBounds& b) {
+  const double value = std::fmod(a.value, b.value);
+  const bool may_be_nan = a.may_be_nan || b.may_be_nan || MayBeInfinite(a) || b.Contains(0);
+  const double low = std::fmod(a.low, b.low);
+  const double high = std::fmod(a.high, b.low);
+  const bool within_a_period = a.high - a.low < std::abs(b.low) / 2 && low <= high;
+  if (b.low == b.high && (a.low == a.high || within_a_period)) {
+    return Spanning(value, {low, high}, may_be_nan);
+  }
+  const double divisor = std::max(-b.low, b.high);
+  return {value, std::clamp(a.low, -divisor, 0.0), std::clamp(a.high, 0.0, divisor), may_be_nan};
+}
+
 RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBounds& b) {
   if (op == Op::kMul) return Multiply(type, a, b);
   if (op == Op::kPow) return Power(type, a, b);
@@ -203,7 +217,12 @@ RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBo
       return Round(Rising(op, a, 0), type, kSqrtRoundings);
     case Op::kLog:
       return Approximate(Rising(op, a, 0), type);
+    case Op::kLog1p:
+      return Approximate(Rising(op, a, -1), type);
+    case Op::kFmod:
+      return Remainder(a, b);
     case Op::kExp:
+    case Op::kExpm1:
     case Op::kTanh:
     case Op::kErf:
       return Approximate(Rising(op, a), type);

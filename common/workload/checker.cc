@@ -12,9 +12,9 @@
 namespace hone {
 namespace {
 
-constexpr Op kFunctions[] = {Op::kAbs,  Op::kMin,   Op::kMax,  Op::kExp,  Op::kLog,
-                             Op::kSqrt, Op::kTanh,  Op::kErf,  Op::kSin,  Op::kCos,
-                             Op::kPow,  Op::kFloor, Op::kCeil, Op::kRound};
+constexpr Op kFunctions[] = {Op::kAbs,   Op::kMin,  Op::kMax,   Op::kExp,  Op::kExpm1, Op::kLog,
+                             Op::kLog1p, Op::kSqrt, Op::kTanh,  Op::kErf,  Op::kSin,   Op::kCos,
+                             Op::kPow,   Op::kFmod, Op::kFloor, Op::kCeil, Op::kRound};
 
 std::vector<std::string> FunctionNames() {
   std::vector<std::string> names;
@@ -134,10 +134,9 @@ absl::StatusOr<Term> ExpressionChecker::CheckCall(const Syntax& syntax) {
           offset,
           absl::StrFormat("%1$s takes 2 or more arguments; a reduction is %1$s[k:K](...)", name));
     }
-  } else if (given != (*op == Op::kPow ? 2 : 1)) {
-    return source_.ErrorAt(offset,
-                           absl::StrFormat("%s takes %s, not %d", name,
-                                           *op == Op::kPow ? "2 arguments" : "1 argument", given));
+  } else if (const bool binary = *op == Op::kPow || *op == Op::kFmod; given != (binary ? 2 : 1)) {
+    return source_.ErrorAt(offset, absl::StrFormat("%s takes %s, not %d", name,
+                                                   binary ? "2 arguments" : "1 argument", given));
   }
   std::vector<Link> links;
   for (const Syntax& operand : syntax.operands) {

@@ -223,6 +223,12 @@ double ApplyToReals(Op op, double a, double b) {
       return std::abs(a);
     case Op::kExp:
       return std::exp(a);
+    case Op::kExpm1:
+      return std::expm1(a);
+    case Op::kLog1p:
+      return std::log1p(a);
+    case Op::kFmod:
+      return std::fmod(a, b);
     case Op::kLog:
       return std::log(a);
     case Op::kSqrt:

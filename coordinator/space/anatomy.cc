@@ -128,13 +128,16 @@ double Weight(Op op, Type type) {
   switch (op) {
     case Op::kExp:
       return inline_code ? 14 : kCall;
+    case Op::kExpm1:
     case Op::kLog:
+    case Op::kLog1p:
     case Op::kTanh:
     case Op::kErf:
       return inline_code ? 24 : kCall;
     case Op::kSin:
     case Op::kCos:
     case Op::kPow:
+    case Op::kFmod:
       return kCall;
     case Op::kDiv:
     case Op::kSqrt:

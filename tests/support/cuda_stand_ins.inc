@@ -18,10 +18,11 @@
 
 extern "C" {
 #define UNARY(name) double name(double); float name##f(float);
+UNARY(expm1) UNARY(log1p)
 UNARY(fabs) UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(tanh) UNARY(erf) UNARY(sin) UNARY(cos)
 UNARY(floor) UNARY(ceil) UNARY(rint)
-double pow(double, double);
-float powf(float, float);
+#define BINARY(name) double name(double, double); float name##f(float, float);
+BINARY(pow) BINARY(fmod)
 }
 
 static hone::emulation::Machine* machine;

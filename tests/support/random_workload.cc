@@ -188,15 +188,15 @@ class Generator {
       case 1:
         return StrCat(OneOf({"floor(", "ceil(", "round("}), a, " * 3)");
       case 2:
-        return StrCat(OneOf({"sqrt(", "log("}), "abs(", a, ") + 0.5)");
+        return StrCat(OneOf({"sqrt(", "log(", "log1p("}), "abs(", a, ") + 0.5)");
       case 3:
-        return "exp(min(" + a + ", 4))";
+        return StrCat(OneOf({"exp", "expm1"}), "(min(", a, ", 4))");
       case 4:
         return StrCat("pow(abs(", a, ") + 0.5, tanh(", b, "))");
       case 5:
         return StrCat("(", a, " / (abs(", b, ") + 1))");
       default:
-        return "(" + a + " / 3)";
+        return Below(4) == 0 ? "fmod(" + a + ", 0.7)" : "(" + a + " / 3)";
     }
   }
 

@@ -10,8 +10,8 @@
 #include "builder_worker/link/link.h"
 #include "common/kernel/abi.h"
 #include "common/kernel/write.h"
-#include "common/target/x86.h"
 #include "common/reference/interpreter.h"
+#include "common/target/x86.h"
 #include "common/workload/parse.h"
 #include "tests/builder_worker/link/fixture.h"
 

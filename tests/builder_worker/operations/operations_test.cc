@@ -234,9 +234,9 @@ TEST_P(OperationTest, FloatArithmeticIsExactAndKeepsNan) {
   std::vector<Case> exact;
   std::vector<Case> extremes;
   for (const Type type : {kF32, kF64}) {
-    for (const Op op :
-         {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kNegate, Op::kAbs, Op::kSqrt, Op::kFloor,
-          Op::kCeil, Op::kRound, Op::kLess, Op::kLessEqual, Op::kEqual, Op::kNotEqual}) {
+    for (const Op op : {Op::kAdd, Op::kSub, Op::kMul, Op::kDiv, Op::kFmod, Op::kNegate, Op::kAbs,
+                        Op::kSqrt, Op::kFloor, Op::kCeil, Op::kRound, Op::kLess, Op::kLessEqual,
+                        Op::kEqual, Op::kNotEqual}) {
       exact.push_back({op, type, IsComparison(op) ? kU8 : type});
     }
     for (const Op op : {Op::kMin, Op::kMax}) {
@@ -252,7 +252,8 @@ TEST_P(OperationTest, FloatArithmeticIsExactAndKeepsNan) {
 TEST_P(OperationTest, PowersAndOtherFunctionsAgreeWithLibm) {
   for (const Type type : {kF32, kF64}) {
     std::vector<Case> cases;
-    for (const Op op : {Op::kExp, Op::kLog, Op::kTanh, Op::kErf, Op::kSin, Op::kCos, Op::kPow}) {
+    for (const Op op : {Op::kExp, Op::kExpm1, Op::kLog, Op::kLog1p, Op::kTanh, Op::kErf, Op::kSin,
+                        Op::kCos, Op::kPow}) {
       cases.push_back({op, type, type});
     }
     for (const double exponent : {-2.0, -1.0, -0.5, 0.0, 0.5, 1.0, 2.0, 3.0, 4.0, 2.5}) {
@@ -271,7 +272,9 @@ TEST_P(OperationTest, InlineFunctionsAreWithinThreeUlpOverAllFloats) {
   const char* stride_text = std::getenv("HONE_TEST_FLOAT_STRIDE");
   const uint64_t stride = stride_text != nullptr ? std::stoi(stride_text) : 9973;
   std::vector<Case> cases;
-  for (const Op op : {Op::kExp, Op::kLog, Op::kTanh, Op::kErf}) cases.push_back({op, kF32, kF32});
+  for (const Op op : {Op::kExp, Op::kExpm1, Op::kLog, Op::kLog1p, Op::kTanh, Op::kErf}) {
+    cases.push_back({op, kF32, kF32});
+  }
   Compile(cases);
   for (const Case& c : cases) {
     double worst = 0;

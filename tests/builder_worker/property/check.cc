@@ -13,9 +13,9 @@
 #include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/kernel/cuda_image.h"
+#include "common/reference/interpreter.h"
 #include "common/runtime/runtime.h"
 #include "common/schedule/template.h"
-#include "common/reference/interpreter.h"
 #include "tests/builder_worker/property/emulated.h"
 
 namespace hone {
