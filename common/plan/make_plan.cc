@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "common/base/arithmetic.h"
+#include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/plan/grid.h"
 #include "common/plan/illegal.h"
@@ -387,12 +388,16 @@ class NestMaker {
 
 absl::StatusOr<Plan> MakePlan(const Workload& workload, const Schedule& schedule,
                               const Target& target) {
+  HONE_RETURN_IF_ERROR(CheckInterruption());
   Plan plan;
   HONE_ASSIGN_OR_RETURN(const std::vector<Group> groups, FormGroups(workload, schedule));
   HONE_ASSIGN_OR_RETURN(const std::vector<Placement> placements,
                         PlaceGroups(workload, groups, target.device, plan));
   NestMaker maker(workload, target, plan);
-  for (const Placement& placement : placements) HONE_RETURN_IF_ERROR(maker.Add(placement));
+  for (const Placement& placement : placements) {
+    HONE_RETURN_IF_ERROR(CheckInterruption());
+    HONE_RETURN_IF_ERROR(maker.Add(placement));
+  }
   return plan;
 }
 

@@ -1,0 +1,27 @@
+#include "common/base/interruption.h"
+
+#include <utility>
+
+namespace hone {
+namespace {
+
+thread_local InterruptionScope* innermost_scope = nullptr;
+
+}  // namespace
+
+InterruptionScope::InterruptionScope(absl::FunctionRef<absl::Status()> poll)
+    : poll_(poll), outer_(std::exchange(innermost_scope, this)) {}
+
+InterruptionScope::~InterruptionScope() { innermost_scope = outer_; }
+
+absl::Status InterruptionScope::Check() {
+  if (status_.ok() && outer_ != nullptr) status_ = outer_->Check();
+  if (status_.ok()) status_ = poll_();
+  return status_;
+}
+
+absl::Status CheckInterruption() {
+  return innermost_scope == nullptr ? absl::OkStatus() : innermost_scope->Check();
+}
+
+}  // namespace hone
