@@ -1,8 +1,11 @@
+hone_add_subdirectories()
+
 find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
 hone_library(hone_service
-             SOURCES access.cc certificate.cc coordinator.cc server.cc worker_calls.cc
-             DEPS hone_queue hone_rpc hone_views ${GRPC_REFLECTION})
+             SOURCES access.cc catalog.cc certificate.cc coordinator.cc downloads.cc importer.cc
+                     server.cc worker_calls.cc
+             DEPS hone_jobs hone_rpc hone_views ${GRPC_REFLECTION})
 
 # gRPC serves health without its descriptors, so reflection would not know the service.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATHS /usr/share /usr/local/share

@@ -18,7 +18,7 @@
 #include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/rpc/secret_file.h"
-#include "coordinator/queue/ids.h"
+#include "coordinator/request/ids.h"
 #include "coordinator/service/certificate.h"
 
 namespace hone {

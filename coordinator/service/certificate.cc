@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
-#include "coordinator/queue/ids.h"
+#include "coordinator/request/ids.h"
 
 namespace hone {
 namespace {

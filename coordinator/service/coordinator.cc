@@ -2,7 +2,7 @@
 
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
-#include "coordinator/queue/holder.h"
+#include "coordinator/jobs/holder.h"
 
 namespace hone {
 

@@ -6,9 +6,9 @@
 #include <string>
 
 #include "absl/time/clock.h"
-#include "coordinator/queue/calibrator.h"
-#include "coordinator/queue/environment.h"
-#include "coordinator/queue/jobs.h"
+#include "coordinator/dispatch/calibrator.h"
+#include "coordinator/jobs/jobs.h"
+#include "coordinator/request/environment.h"
 
 namespace hone {
 

@@ -11,12 +11,12 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/rpc/channel.h"
-#include "coordinator/queue/breakdown.h"
-#include "coordinator/queue/catalog.h"
-#include "coordinator/queue/downloads.h"
-#include "coordinator/queue/importer.h"
+#include "coordinator/request/breakdown.h"
+#include "coordinator/service/catalog.h"
+#include "coordinator/service/downloads.h"
+#include "coordinator/service/importer.h"
+#include "coordinator/service/views/views.h"
 #include "coordinator/service/worker_calls.h"
-#include "coordinator/web/views/views.h"
 #include "hone/v1/tuning.grpc.pb.h"
 
 namespace hone {

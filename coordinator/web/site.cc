@@ -5,8 +5,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "coordinator/service/views/views.h"
 #include "coordinator/web/page/page.h"
-#include "coordinator/web/views/views.h"
 
 namespace hone {
 namespace {

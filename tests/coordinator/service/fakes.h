@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "common/rpc/worker_session.h"
-#include "coordinator/queue/environment.h"
+#include "coordinator/request/environment.h"
 
 namespace hone {
 

@@ -1,0 +1,239 @@
+#include "coordinator/dispatch/calibrator.h"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <optional>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/rpc/messages.h"
+#include "common/schedule/schedule.h"
+#include "coordinator/request/choice.h"
+#include "coordinator/request/subject.h"
+
+namespace hone {
+namespace {
+
+// Enough work for every core of a large CPU, and little enough for plain loops to check it quickly.
+constexpr const char* kCalibrationSource = R"(
+input X: f32[256, 64]
+input Y: f32[64, 256]
+output Z[i:256, j:256] = sum[k:64](X[i, k] * Y[k, j])
+)";
+constexpr double kCalibrationSeconds = 0.1;
+// A runner that is unwell is tried again after 2 ticks, then 4, and so on up to 2 to this power.
+constexpr int kMostStrikes = 6;
+
+// The runners of one target, which all time the same kernel.
+class Ward {
+ public:
+  Ward(const Environment& env, Target target, int64_t period_ticks)
+      : env_(env),
+        target_(std::move(target)),
+        period_ticks_(period_ticks),
+        queue_(env.dispatcher, std::numeric_limits<int>::max()) {
+    queue_.SetTarget(target_);
+    spec_.set_name("calibration");
+    spec_.set_source(kCalibrationSource);
+  }
+
+  void Run() {
+    while (!env_.dispatcher.stopped()) {
+      now_ = env_.dispatcher.ticks();
+      Admit();
+      Judge();
+      for (auto& [id, patient] : patients_) {
+        if (IsDue(patient)) Examine(id, patient);
+      }
+      Judge();
+      for (const LeaseEvent& event : queue_.Wait(absl::InfiniteDuration())) Record(event);
+    }
+  }
+
+ private:
+  struct Patient {
+    int cuda_version = 0;
+    Health health = {.state = Health::State::kCalibrating};
+    std::optional<Calibration> calibration;
+    std::optional<int64_t> last_tick;  // When its last examination began.
+    int strikes = 1;
+    int64_t lease_id = 0;  // While it is being examined.
+    bool reported = false;
+
+    bool well() const { return calibration && health.state == Health::State::kOk; }
+  };
+  struct Build {
+    int64_t lease_id = 0;  // While a builder is at it.
+    std::optional<v1::Kernel> kernel;
+  };
+
+  void Admit() {
+    std::map<int64_t, Patient> present;
+    for (const auto& [id, info] : env_.dispatcher.RunnersOf(target_)) {
+      auto known = patients_.extract(id);
+      if (known.empty()) {
+        present[id].cuda_version = info->cuda_version();
+      } else {
+        present.insert(std::move(known));
+      }
+    }
+    changed_ |= !patients_.empty();
+    patients_ = std::move(present);
+  }
+
+  bool IsDue(const Patient& patient) const {
+    const int64_t wait =
+        patient.well() ? period_ticks_ : std::min(period_ticks_, 1L << patient.strikes);
+    return patient.lease_id == 0 && (!patient.last_tick || now_ - *patient.last_tick >= wait);
+  }
+
+  void Examine(int64_t id, Patient& patient) {
+    const absl::StatusOr<bool> built = Prepare();
+    if (built.ok() && !*built) return;
+    patient.strikes =
+        patient.well() || !patient.last_tick ? 1 : std::min(patient.strikes + 1, kMostStrikes);
+    patient.last_tick = now_;
+    if (!built.ok()) {
+      // That is no fault of the runner's, and every trial is checked in any case.
+      Excuse(patient, Health::State::kOk, built.status().message());
+    } else if (std::ranges::any_of(builds_, [&](const Build& build) {
+                 return !DriverLoads(patient.cuda_version, build.kernel->cuda_version());
+               })) {
+      Excuse(patient, Health::State::kCalibrating, "its driver is older than the builders' NVRTC");
+    } else {
+      patient.reported = false;
+      patient.lease_id = queue_.SubmitTo(id, NewBatch());
+    }
+  }
+
+  // Leaves a runner without a calibration, and has the kernels built anew for its next.
+  void Excuse(Patient& patient, Health::State state, absl::string_view reason) {
+    if (!patient.calibration) {
+      patient.health = {.state = state, .reason = absl::StrCat("not calibrated: ", reason)};
+      changed_ = true;
+    }
+    if (!rebuild_tick_) rebuild_tick_ = now_ + 1;
+  }
+
+  // Whether both kernels are there. If not, it sees to that.
+  absl::StatusOr<bool> Prepare() {
+    if (rebuild_tick_ && now_ >= *rebuild_tick_) {
+      builds_ = {};
+      status_ = absl::OkStatus();
+      rebuild_tick_.reset();
+    }
+    for (int i = 0; i < builds_.size() && status_.ok(); ++i) {
+      if (!builds_[i].kernel && builds_[i].lease_id == 0) status_ = StartBuild(i);
+    }
+    HONE_RETURN_IF_ERROR(status_);
+    return builds_[0].kernel && builds_[1].kernel;
+  }
+
+  // The baseline is the plain schedule, so that the other is checked in full every time.
+  absl::Status StartBuild(int index) {
+    HONE_ASSIGN_OR_RETURN(const Subject subject, Subject::Create(spec_));
+    std::string schedule = ScheduleText({}, subject.canonical);
+    if (index == 1) {
+      HONE_ASSIGN_OR_RETURN(schedule, PlanDefault(env_, subject, target_));
+    }
+    v1::Lease lease;
+    *lease.mutable_workload() = spec_;
+    HONE_ASSIGN_OR_RETURN(*lease.mutable_compile()->mutable_schedule(),
+                          subject.InOwnNames(schedule, target_));
+    builds_[index].lease_id = queue_.Submit(std::move(lease));
+    return absl::OkStatus();
+  }
+
+  v1::Lease NewBatch() const {
+    v1::Lease lease;
+    *lease.mutable_workload() = spec_;
+    lease.mutable_options()->set_min_seconds(kCalibrationSeconds);
+    v1::Candidate& baseline = *lease.mutable_batch()->mutable_baseline();
+    baseline.set_id("(baseline)");
+    *baseline.mutable_kernel() = *builds_[0].kernel;
+    v1::Candidate& candidate = *lease.mutable_batch()->add_candidates();
+    candidate.set_id("(calibration)");
+    candidate.set_purpose(v1::PURPOSE_CHECK);
+    *candidate.mutable_kernel() = *builds_[1].kernel;
+    return lease;
+  }
+
+  void Record(const LeaseEvent& event) {
+    const v1::Report& report = event.report;
+    const auto build = std::ranges::find(builds_, event.lease_id, &Build::lease_id);
+    if (build != builds_.end()) return RecordBuild(*build, report);
+    for (auto& [id, patient] : patients_) {
+      if (patient.lease_id != event.lease_id) continue;
+      if (!patient.reported && (report.has_measurement() || report.finished())) {
+        patient.calibration =
+            report.has_measurement()
+                ? CalibrationOf(report.measurement(), env_.clock())
+                : Calibration{.failure = absl::StrCat("no result: ", report.error().message()),
+                              .time = env_.clock()};
+        patient.reported = changed_ = true;
+      }
+      if (report.finished()) patient.lease_id = 0;
+    }
+  }
+
+  void RecordBuild(Build& build, const v1::Report& report) {
+    const auto fail = [&](const std::string& why) {
+      status_ = absl::InternalError(absl::StrCat("its kernel could not be built: ", why));
+    };
+    if (report.has_kernel()) {
+      build.kernel = report.kernel();
+      lost_builds_ = 0;
+    } else if (report.has_compile_failure()) {
+      fail(report.compile_failure().message());
+    } else if (!report.finished()) {
+      return;
+    } else if (++lost_builds_ >= kMaxAttempts * std::ssize(builds_)) {
+      fail(report.error().message());
+    }
+    build.lease_id = 0;
+  }
+
+  void Judge() {
+    if (!std::exchange(changed_, false)) return;
+    std::map<int64_t, Calibration> peers;
+    for (const auto& [id, patient] : patients_) {
+      if (patient.calibration) peers.emplace(id, *patient.calibration);
+    }
+    std::map<int64_t, Health> verdicts = JudgePeers(peers);
+    for (auto& [id, patient] : patients_) {
+      patient.health = verdicts.emplace(id, patient.health).first->second;
+    }
+    env_.dispatcher.SetHealth(verdicts);
+  }
+
+  const Environment& env_;
+  const Target target_;
+  const int64_t period_ticks_;
+  WorkQueue queue_;
+  v1::WorkloadSpec spec_;
+  int64_t now_ = 0;
+
+  std::array<Build, 2> builds_;
+  absl::Status status_;  // Of the builds.
+  int lost_builds_ = 0;
+  std::optional<int64_t> rebuild_tick_;
+
+  std::map<int64_t, Patient> patients_;
+  bool changed_ = false;  // Since they were last judged.
+};
+
+}  // namespace
+
+void Calibrator::Notice(const v1::WorkerInfo& worker) {
+  if (!env_.dispatcher.options().calibrates || worker.kind() != v1::WORKER_KIND_RUNNER) return;
+  const absl::StatusOr<Target> target = ParseTarget(worker.target());
+  if (!target.ok()) return;
+  const std::lock_guard lock(mutex_);
+  std::jthread& ward = wards_[TargetText(*target)];
+  if (ward.joinable()) return;
+  const int64_t ticks = std::max<int64_t>(period_ / Dispatcher::kTick, 1);
+  ward = std::jthread([this, target = *target, ticks] { Ward(env_, target, ticks).Run(); });
+}
+
+}  // namespace hone

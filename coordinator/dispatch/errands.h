@@ -1,0 +1,25 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "coordinator/dispatch/dispatcher.h"
+
+namespace hone {
+
+// Called again and again during a wait, with the worker that is missing if one is. An error ends
+// it.
+using KeepWaiting = std::function<absl::Status(const std::string& missing)>;
+
+// Has workers of one kind do `leases` side by side, and returns the event with each one's result.
+// A lease that is refused has the `error` in its report, and one that cost too many workers a
+// `compile_failure`.
+absl::StatusOr<std::vector<LeaseEvent>> RunErrands(WorkQueue& queue,
+                                                   const std::vector<v1::Lease>& leases,
+                                                   const KeepWaiting& keep_waiting);
+
+// The refusal or the failure in such a report.
+absl::Status ErrandStatus(const v1::Report& report);
+
+}  // namespace hone

@@ -1,0 +1,2 @@
+hone_library(hone_jobs SOURCES admission.cc holder.cc job.cc jobs.cc model_timing.cc staffing.cc
+             DEPS hone_assembly)

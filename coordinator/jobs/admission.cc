@@ -1,0 +1,155 @@
+#include "coordinator/jobs/admission.h"
+
+#include <algorithm>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/rpc/messages.h"
+#include "coordinator/request/breakdown.h"
+#include "coordinator/request/choice.h"
+#include "coordinator/request/ids.h"
+#include "coordinator/request/targets.h"
+
+namespace hone {
+namespace {
+
+constexpr int kMaxTargets = 16;
+constexpr size_t kMaxNameBytes = 1'024;
+constexpr size_t kMaxRequestBytes = 3 << 20;
+constexpr size_t kMaxModelRequestBytes = 8 << 20;
+
+absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
+  const v1::MeasureOptions& measure = request.measure_options();
+  constexpr double kYear = 365.0 * 24 * 3600;
+  struct Range {
+    const char* name;
+    double value;
+    double most;
+  };
+  const auto range = [](const char* name, auto value, double most) {
+    return Range{.name = name, .value = static_cast<double>(value), .most = most};
+  };
+  for (const auto& [name, value, most] :
+       {range("the size of a request, in bytes,", request.ByteSizeLong(),
+              request.workload().has_model() ? kMaxModelRequestBytes : kMaxRequestBytes),
+        range("the number of targets", request.targets_size(), kMaxTargets),
+        range("the length of request_id", request.request_id().size(), kMaxNameBytes),
+        range("the length of owner", request.owner().size(), kMaxNameBytes),
+        range("the length of runner", request.runner().size(), kMaxNameBytes),
+        range("trials", request.trials(), 1e9),
+        range("time_seconds", request.time_seconds(), kYear),
+        range("repeats", measure.repeats(), 100'000),
+        range("min_seconds", measure.min_seconds(), 600),
+        range("run_timeout_seconds", measure.run_timeout_seconds(), 3'600),
+        range("compile_timeout_seconds", measure.compile_timeout_seconds(), 3'600)}) {
+    if (value >= 0 && value <= most) continue;
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " must be from 0 to ", static_cast<int64_t>(most), ", not ", value));
+  }
+  if (!v1::JobKind_IsValid(request.kind()))
+    return absl::InvalidArgumentError("unknown kind of job");
+  return absl::OkStatus();
+}
+
+// Canonical text if the target can be told already, else the text as given.
+absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::SubmitJobRequest& request,
+                                        const Breakdown::Task& part) {
+  const v1::ScheduleChoice& choice = part.task.schedule();
+  HONE_ASSIGN_OR_RETURN(std::string text,
+                        TargetOfChoice(env, part.subject, choice, part.task.target()));
+  if (text.empty()) text = "cpu";
+  HONE_ASSIGN_OR_RETURN(
+      const std::optional<Target> target,
+      ResolveTarget(text, OptionsFor(request.workload(), text, request.target_options()),
+                    env.Machines(request.runner())));
+  if (target) text = TargetText(*target);
+  const std::optional<Target>& own =
+      text.starts_with("cuda") && env.host_gpu ? env.host_gpu : env.host;
+  if (own && !(target && CanTime(*own, *target))) {
+    const bool gpu_unasked = text.starts_with("cuda") && !env.host_gpu;
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot time kernels for ", text, " on this machine, which is ",
+                     TargetText(*own), gpu_unasked ? "; add --target cuda for its GPU, or" : ";",
+                     " use --server with a cluster that has such a runner"));
+  }
+  // A detached job has nobody to tell of a wrong choice later.
+  if (target && (choice.has_text() || !choice.knobs().empty())) {
+    HONE_RETURN_IF_ERROR(ChooseTemplate(env, part.subject, *target, choice).status());
+  }
+  return text;
+}
+
+// The work for one of the request's targets: a Progress for each task, or one for a model's timing.
+absl::StatusOr<std::vector<v1::Progress>> AdmitTasks(const Environment& env,
+                                                     const v1::SubmitJobRequest& request,
+                                                     const Breakdown& whole) {
+  std::vector<v1::Progress> parts;
+  for (const Breakdown::Task& part : whole.tasks) {
+    const absl::StatusOr<std::string> target = AdmitTarget(env, request, part);
+    HONE_RETURN_IF_ERROR(AboutTask(part.task, target.status()));
+    v1::Progress& progress = parts.emplace_back();
+    progress.set_workload_key(part.subject.key);
+    progress.set_target(*target);
+    progress.set_operations(part.task.operations());
+    if (whole.is_model()) (*progress.mutable_task() = part.task).set_target(*target);
+  }
+  if (request.kind() != v1::JOB_KIND_MEASURE || !whole.is_model()) return parts;
+  if (std::ranges::count(parts, parts[0].target(), &v1::Progress::target) < std::ssize(parts)) {
+    return absl::InvalidArgumentError(
+        "a runner times one target, and this model is placed on several; "
+        "`hone run --time-layers` times it on this machine");
+  }
+  parts.resize(1);
+  parts[0].set_workload_key(whole.key);
+  parts[0].set_operations(whole.operations);
+  parts[0].clear_task();
+  return parts;
+}
+
+}  // namespace
+
+absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest request) {
+  HONE_RETURN_IF_ERROR(CheckLimits(request));
+  if (request.targets().empty()) request.add_targets();
+  if (request.kind() == v1::JOB_KIND_UNSPECIFIED) request.set_kind(v1::JOB_KIND_TUNE);
+  if (!request.has_seed()) request.set_seed(RandomBits());
+
+  v1::Job job;
+  std::vector<StoredSource> sources;
+  std::set<std::string> admitted;  // Two of the targets may be one, or share a placed task.
+  Breakdown whole;
+  for (const std::string& given : request.targets()) {
+    HONE_ASSIGN_OR_RETURN(whole, Breakdown::Create(request.workload(), given, request.schedule(),
+                                                   request.model_options()));
+    HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts, AdmitTasks(env, request, whole));
+    for (const v1::Progress& part : parts) {
+      const std::string identity =
+          absl::StrCat(part.workload_key(), part.target(), " ", part.task().workload().name());
+      if (admitted.insert(identity).second) *job.add_progress() = part;
+    }
+    for (const Breakdown::Task& part : whole.tasks) sources.push_back(part.subject.source);
+  }
+  *request.mutable_workload() = whole.spec;
+  if (!env.host && !request.search().empty()) {
+    const Target target = ParseTarget(job.progress(0).target()).value_or(HostTarget());
+    HONE_RETURN_IF_ERROR(
+        env.planner
+            .create_search(whole.tasks[0].subject.workload, target, {.strategy = request.search()})
+            .status());
+  }
+  const absl::Time now = env.clock();
+  job.set_id(RandomId(10));
+  job.set_state(v1::JOB_STATE_QUEUED);
+  job.set_owner(request.owner());
+  job.set_kind(request.kind());
+  job.set_workload(whole.title);
+  job.set_trials(request.trials());
+  job.set_time_seconds(request.time_seconds());
+  job.set_priority(request.priority());
+  *job.mutable_create_time() = ToTimestamp(now);
+  return Admission{{.job = std::move(job), .request = std::move(request), .alive = now},
+                   std::move(sources)};
+}
+
+}  // namespace hone

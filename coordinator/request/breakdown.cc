@@ -1,0 +1,291 @@
+#include "coordinator/request/breakdown.h"
+
+#include <fnmatch.h>
+
+#include <algorithm>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
+#include "common/base/status.h"
+#include "common/rpc/messages.h"
+#include "common/workload/source.h"
+#include "coordinator/model/partition.h"
+#include "coordinator/request/choice.h"
+
+namespace hone {
+namespace {
+
+constexpr int kMaxGlobs = 256;
+constexpr size_t kMaxGlobBytes = 1'024;
+constexpr int kNoGlob = -1;
+
+// For each layer, the last of `globs` that matches it.
+absl::StatusOr<std::vector<int>> MatchLayers(const v1::Model& model,
+                                             const std::vector<std::string>& globs) {
+  const auto too_long = [](const std::string& glob) { return glob.size() > kMaxGlobBytes; };
+  if (globs.size() > kMaxGlobs || std::ranges::any_of(globs, too_long)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the limit is ", kMaxGlobs, " globs of a kind, of ", kMaxGlobBytes, " bytes"));
+  }
+  std::vector<int> last(model.layers_size(), kNoGlob);
+  for (int glob = 0; glob < std::ssize(globs); ++glob) {
+    // Names have brackets, so those stand for themselves.
+    const std::string pattern = absl::StrReplaceAll(globs[glob], {{"\\", "\\\\"}, {"[", "\\["}});
+    for (int layer = 0; layer < model.layers_size(); ++layer) {
+      if (fnmatch(pattern.c_str(), model.layers(layer).name().c_str(), 0) == 0) last[layer] = glob;
+    }
+    if (std::ranges::count(last, glob) > 0) continue;
+    std::vector<std::string> names;
+    for (const v1::Model::Layer& layer : model.layers()) names.push_back(layer.name());
+    return absl::InvalidArgumentError(absl::StrCat("no layer matches '", globs[glob], "'",
+                                                   SuggestName(globs[glob], names),
+                                                   "\n`hone tasks` lists the layers."));
+  }
+  return last;
+}
+
+template <typename Entries>
+std::vector<std::string> GlobsOf(const Entries& entries) {
+  std::vector<std::string> globs;
+  for (const auto& entry : entries) globs.push_back(entry.glob());
+  return globs;
+}
+
+// "f32[56,56,64] * f32[64,64,3,3] -> f32[56,56,64]". Only the largest constant shows.
+std::string ShapesText(const Workload& workload) {
+  const auto list = [&](const std::vector<TensorId>& ids) {
+    return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
+      const Tensor& tensor = workload.tensors[id];
+      absl::StrAppend(text, std::string(TypeName(tensor.type)), "[",
+                      absl::StrJoin(tensor.shape, ","), "]");
+    });
+  };
+  std::vector<std::string> operands = {list(workload.WithRole(Role::kInput))};
+  if (const std::vector<TensorId> constants = workload.WithRole(Role::kConst); !constants.empty()) {
+    const auto bytes = [&](TensorId id) { return workload.tensors[id].bytes(); };
+    operands.push_back(list({std::ranges::max(constants, {}, bytes)}));
+  }
+  std::erase(operands, "");
+  return absl::StrCat(absl::StrJoin(operands, " * "), " -> ",
+                      list(workload.WithRole(Role::kOutput)));
+}
+
+Breakdown::Task NewTask(Subject subject, const std::string& target,
+                        const v1::ScheduleChoice& choice) {
+  v1::Task task;
+  task.set_workload_key(subject.key);
+  task.set_target(target);
+  *task.mutable_workload() = subject.spec;
+  task.set_operations(subject.source.operations);
+  task.set_shapes(ShapesText(subject.workload));
+  if (choice.ByteSizeLong() > 0) *task.mutable_schedule() = choice;
+  return {std::move(task), std::move(subject)};
+}
+
+absl::Status AsOneTask(const std::string& target, const v1::ScheduleChoice& choice,
+                       Breakdown& whole) {
+  HONE_ASSIGN_OR_RETURN(Subject subject, Subject::Create(whole.spec));
+  whole.title = subject.Title();
+  whole.key = subject.key;
+  v1::Program::Call& call = whole.calls.emplace_back();
+  for (const Tensor& tensor : subject.workload.tensors) {
+    if (tensor.role != Role::kIntermediate) call.add_tensors(call.tensors_size());
+  }
+  whole.tasks.push_back(NewTask(std::move(subject), target, choice));
+  return absl::OkStatus();
+}
+
+class ModelCutter {
+ public:
+  ModelCutter(const std::string& target, const v1::ScheduleChoice& choice,
+              const v1::ModelOptions& options, Breakdown& whole)
+      : model_(whole.spec.model()),
+        choice_(choice),
+        options_(options),
+        whole_(whole),
+        targets_{target.empty() ? "cpu" : target} {}
+
+  absl::Status Cut() {
+    HONE_ASSIGN_OR_RETURN(const Workload workload, ResolveWorkload(whole_.spec));
+    whole_.key = WorkloadKey(workload);
+    whole_.title = whole_.spec.name().empty() ? whole_.key.substr(0, 12) : whole_.spec.name();
+    HONE_ASSIGN_OR_RETURN(const std::vector<StageLabel> labels, Label(workload));
+    HONE_ASSIGN_OR_RETURN(schedule_of_, MatchLayers(model_, GlobsOf(options_.schedules())));
+    for (const ModelCall& call : Partition(workload, labels)) HONE_RETURN_IF_ERROR(Add(call));
+    for (size_t task = 0; task < layers_.size(); ++task) {
+      for (const int layer : layers_[task]) {
+        whole_.tasks[task].task.add_names(model_.layers(layer).name());
+      }
+    }
+    for (int glob = 0; glob < options_.schedules_size(); ++glob) {
+      if (used_schedules_.contains(glob) || std::ranges::count(schedule_of_, glob) == 0) continue;
+      return absl::InvalidArgumentError(absl::StrCat(
+          "the schedule for '", options_.schedules(glob).glob(),
+          "' would go unused: its layers compute nothing, or a later schedule has their tasks"));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status KeepOnly() {
+    if (options_.only().empty()) return absl::OkStatus();
+    HONE_ASSIGN_OR_RETURN(const std::vector<int> matches,
+                          MatchLayers(model_, {options_.only().begin(), options_.only().end()}));
+    std::vector<Breakdown::Task> all = std::exchange(whole_.tasks, {});
+    for (size_t task = 0; task < all.size(); ++task) {
+      if (std::ranges::any_of(layers_[task], [&](int at) { return matches[at] != kNoGlob; })) {
+        whole_.tasks.push_back(std::move(all[task]));
+      }
+    }
+    whole_.calls.clear();
+    if (!whole_.tasks.empty()) return absl::OkStatus();
+    return absl::InvalidArgumentError("no output of the model needs the chosen layers");
+  }
+
+ private:
+  absl::StatusOr<std::vector<StageLabel>> Label(const Workload& workload) {
+    HONE_ASSIGN_OR_RETURN(const std::vector<int> placement_of,
+                          MatchLayers(model_, GlobsOf(options_.placements())));
+    absl::flat_hash_map<std::string, TensorId> ids;
+    for (const Tensor& tensor : workload.tensors) ids.emplace(tensor.name, ids.size());
+    std::vector<StageLabel> labels(workload.tensors.size());
+    for (int layer = 0; layer < model_.layers_size(); ++layer) {
+      const int placement = placement_of[layer];
+      const int place = placement == kNoGlob ? 0 : PlaceOf(options_.placements(placement).target());
+      for (const std::string& stage : model_.layers(layer).stages()) {
+        const auto id = ids.find(stage);
+        if (id == ids.end() || labels[id->second].layer >= 0) {
+          return absl::InvalidArgumentError(
+              absl::StrCat("layer '", model_.layers(layer).name(), "' lists '", stage,
+                           "', which is no stage of the model or is in another layer"));
+        }
+        labels[id->second] = {.layer = layer, .place = place};
+      }
+    }
+    return labels;
+  }
+
+  int PlaceOf(const std::string& target) {
+    if (std::ranges::count(targets_, target) == 0) targets_.push_back(target);
+    return static_cast<int>(std::ranges::find(targets_, target) - targets_.begin());
+  }
+
+  absl::Status Add(const ModelCall& call) {
+    int schedule = kNoGlob;
+    v1::Program::Call& entry = whole_.calls.emplace_back();
+    for (const int layer : call.layers) {
+      schedule = std::max(schedule, schedule_of_[layer]);
+      entry.add_layers(model_.layers(layer).name());
+    }
+    used_schedules_.insert(schedule);
+    const auto [known, added] = tasks_.try_emplace({call.source, call.place, schedule},
+                                                   static_cast<int>(whole_.tasks.size()));
+    if (added) {
+      v1::WorkloadSpec spec;
+      spec.set_name(entry.layers().empty() ? whole_.title : entry.layers(0));
+      spec.set_source(call.source);
+      HONE_ASSIGN_OR_RETURN(Subject subject, Subject::Create(spec));
+      whole_.tasks.push_back(
+          NewTask(std::move(subject), targets_[call.place],
+                  schedule == kNoGlob ? choice_ : options_.schedules(schedule).choice()));
+      layers_.emplace_back();
+    }
+    entry.set_task(known->second);
+    entry.mutable_tensors()->Add(call.tensors.begin(), call.tensors.end());
+    layers_[entry.task()].insert(call.layers.begin(), call.layers.end());
+    layers_[entry.task()].insert(call.views.begin(), call.views.end());
+    return absl::OkStatus();
+  }
+
+  const v1::Model& model_;
+  const v1::ScheduleChoice& choice_;
+  const v1::ModelOptions& options_;
+  Breakdown& whole_;
+  std::vector<std::string> targets_;  // By place.
+  std::vector<int> schedule_of_;      // By layer.
+  std::set<int> used_schedules_;
+  std::map<std::tuple<std::string, int, int>, int> tasks_;  // By source, place and schedule.
+  std::vector<std::set<int>> layers_;                       // By task.
+};
+
+void Weigh(Breakdown& whole) {
+  for (const v1::Program::Call& call : whole.calls) {
+    v1::Task& task = whole.tasks[call.task()].task;
+    task.set_weight(task.weight() + 1);
+    whole.operations += task.operations();
+  }
+  for (auto& [task, subject] : whole.tasks) {
+    if (whole.operations > 0) task.set_share(task.weight() * task.operations() / whole.operations);
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<Breakdown> Breakdown::Create(const v1::WorkloadSpec& spec, const std::string& target,
+                                            const v1::ScheduleChoice& choice,
+                                            const v1::ModelOptions& options) {
+  Breakdown whole;
+  HONE_ASSIGN_OR_RETURN(whole.spec, WithSource(spec));
+  if (!whole.is_model() && options.ByteSizeLong() > 0) {
+    return absl::InvalidArgumentError("this workload is not a model, and has no layers to choose");
+  }
+  ModelCutter cutter(target, choice, options, whole);
+  HONE_RETURN_IF_ERROR(whole.is_model() ? cutter.Cut() : AsOneTask(target, choice, whole));
+  Weigh(whole);
+  HONE_RETURN_IF_ERROR(cutter.KeepOnly());
+  return whole;
+}
+
+std::vector<absl::StatusOr<Target>> Breakdown::LookUpTargets(
+    const Environment& env, const v1::TargetOptions& options) const {
+  std::map<std::string, absl::StatusOr<Target>> found;
+  for (const auto& [task, subject] : tasks) {
+    const auto [entry, added] = found.try_emplace(task.target());
+    if (!added && !absl::IsNotFound(entry->second.status())) continue;
+    const absl::StatusOr<std::string> text =
+        TargetOfChoice(env, subject, task.schedule(), task.target());
+    entry->second = text.ok()
+                        ? LookUpTarget(env, subject.key, *text, OptionsFor(spec, *text, options))
+                        : text.status();
+  }
+  std::vector<absl::StatusOr<Target>> targets;
+  for (const Task& entry : tasks) targets.push_back(found.at(entry.task.target()));
+  return targets;
+}
+
+v1::TargetOptions OptionsFor(const v1::WorkloadSpec& workload, const std::string& target,
+                             v1::TargetOptions options) {
+  if (!workload.has_model()) return options;
+  if (options.cache() == v1::CACHE_MODE_UNSPECIFIED && !absl::StrContains(target, ":cache=")) {
+    options.set_cache(v1::CACHE_MODE_MODEL);
+  }
+  if (target.starts_with("cuda")) options.clear_threads();  // They are for its other layers.
+  return options;
+}
+
+absl::Status AboutTask(const v1::Task& task, const absl::Status& status) {
+  if (status.ok() || task.names().empty()) return status;
+  return {status.code(), absl::StrCat("layer '", task.workload().name(), "': ", status.message())};
+}
+
+absl::StatusOr<v1::ListTasksResponse> ListTasks(const Environment& env,
+                                                const v1::ListTasksRequest& request) {
+  HONE_ASSIGN_OR_RETURN(const Breakdown whole,
+                        Breakdown::Create(request.workload(), request.target(), request.schedule(),
+                                          request.model_options()));
+  v1::ListTasksResponse response;
+  for (const absl::StatusOr<Target>& target : whole.LookUpTargets(env, request.target_options())) {
+    const v1::Task& known = whole.tasks[response.tasks_size()].task;
+    v1::Task& task = *response.add_tasks() = known;
+    if (!absl::IsNotFound(target.status())) HONE_RETURN_IF_ERROR(target.status());
+    if (target.ok()) task.set_target(TargetText(*target));
+  }
+  return response;
+}
+
+}  // namespace hone

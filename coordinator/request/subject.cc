@@ -1,0 +1,74 @@
+#include "coordinator/request/subject.h"
+
+#include <map>
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/rpc/messages.h"
+#include "common/schedule/template.h"
+#include "coordinator/request/ids.h"
+
+namespace hone {
+namespace {
+
+std::string ParamsText(const v1::WorkloadSpec& spec) {
+  const std::map<std::string, std::string> sorted(spec.params().begin(), spec.params().end());
+  return absl::StrJoin(sorted, " ", absl::PairFormatter("="));
+}
+
+// Workloads with the same tensors and axes, whatever their extents, can read each other's
+// schedules.
+std::string Family(const Workload& workload) {
+  std::string outline;
+  for (const Tensor& tensor : workload.tensors) {
+    absl::StrAppend(&outline, static_cast<int>(tensor.role), ",", tensor.rank(), ",",
+                    tensor.stage ? tensor.stage->axes.size() : 0, ";");
+  }
+  return Digest(outline);
+}
+
+}  // namespace
+
+absl::Status RefuseModel(const v1::WorkloadSpec& spec) {
+  if (!spec.has_model()) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "a model has a kernel for each task: ask about the workload of one that ListTasks gives");
+}
+
+absl::StatusOr<Subject> Subject::Create(const v1::WorkloadSpec& spec) {
+  HONE_RETURN_IF_ERROR(RefuseModel(spec));
+  Subject subject;
+  HONE_ASSIGN_OR_RETURN(subject.spec, WithSource(spec));
+  HONE_ASSIGN_OR_RETURN(subject.workload, ResolveWorkload(subject.spec));
+  subject.canonical = WithCanonicalNames(subject.workload);
+  subject.key = WorkloadKey(subject.workload);
+  subject.source = {.id = Digest(absl::StrCat(Digest(subject.spec.source()), ParamsText(spec))),
+                    .family = Family(subject.workload),
+                    .operations = CountOperations(subject.workload),
+                    .spec = subject.spec};
+  subject.source.spec.clear_name();
+  return subject;
+}
+
+absl::StatusOr<std::string> Subject::InOwnNames(const std::string& canonical_schedule,
+                                                const Target& target) const {
+  HONE_ASSIGN_OR_RETURN(const Template parsed,
+                        Template::Parse(canonical_schedule, canonical, target));
+  return parsed.Text(workload);
+}
+
+absl::StatusOr<v1::Record> Subject::Present(v1::Record record) const {
+  HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(record.target()));
+  HONE_ASSIGN_OR_RETURN(*record.mutable_schedule(), InOwnNames(record.schedule(), target));
+  record.set_source(spec.source());
+  *record.mutable_params() = spec.params();
+  return record;
+}
+
+std::string Subject::Title() const {
+  return absl::StrCat(spec.name().empty() ? key.substr(0, 12) : spec.name(),
+                      spec.params().empty() ? "" : " ", ParamsText(spec));
+}
+
+}  // namespace hone

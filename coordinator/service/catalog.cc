@@ -1,0 +1,138 @@
+#include "coordinator/service/catalog.h"
+
+#include <map>
+#include <set>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "coordinator/request/choice.h"
+#include "coordinator/request/subject.h"
+#include "coordinator/service/paging.h"
+
+namespace hone {
+namespace {
+
+constexpr int kMaxTop = 1'000;
+
+// Shows records in the names of a request's workload, or else each in those of its own source.
+class Presenter {
+ public:
+  explicit Presenter(Store& store) : store_(store) {}
+
+  // Returns the key that the request asks for, if any.
+  template <typename Request>
+  absl::StatusOr<std::string> Read(const Request& request) {
+    if (!request.has_workload()) return request.workload_key();
+    HONE_ASSIGN_OR_RETURN(asked_, Subject::Create(request.workload()));
+    return asked_->key;
+  }
+
+  absl::StatusOr<v1::Record> Present(const StoredRecord& stored) {
+    if (asked_) return asked_->Present(stored.record);
+    auto known = sources_.find(stored.source_id);
+    if (known == sources_.end()) {
+      HONE_ASSIGN_OR_RETURN(const v1::WorkloadSpec spec, store_.ReadSource(stored.source_id));
+      HONE_ASSIGN_OR_RETURN(Subject subject, Subject::Create(spec));
+      known = sources_.emplace(stored.source_id, std::move(subject)).first;
+    }
+    return known->second.Present(stored.record);
+  }
+
+ private:
+  Store& store_;
+  std::optional<Subject> asked_;
+  std::map<std::string, Subject> sources_;
+};
+
+}  // namespace
+
+absl::StatusOr<v1::GetBestResponse> GetBest(const Environment& env,
+                                            const v1::GetBestRequest& request) {
+  if (request.top() < 0 || request.top() > kMaxTop) {
+    return absl::InvalidArgumentError(absl::StrCat("top must be from 1 to ", kMaxTop));
+  }
+  Presenter presenter(env.store);
+  HONE_ASSIGN_OR_RETURN(const std::string key, presenter.Read(request));
+  if (key.empty()) return absl::InvalidArgumentError("give a workload or a workload_key");
+  HONE_ASSIGN_OR_RETURN(const Target target,
+                        LookUpTarget(env, key, request.target(), request.target_options()));
+  std::vector<std::string> warnings;
+  HONE_ASSIGN_OR_RETURN(const StoredRecord best,
+                        LookUpBest(env, key, target, request.nearest(), warnings));
+  v1::GetBestResponse response;
+  response.mutable_warnings()->Add(warnings.begin(), warnings.end());
+  HONE_ASSIGN_OR_RETURN(*response.add_records(), presenter.Present(best));
+  // A schedule that was measured again has several records.
+  std::set<std::string> shown = {best.record.schedule()};
+  for (int limit = request.top(); response.records_size() < request.top(); limit *= 4) {
+    HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> ranking,
+                          env.store.Ranking(key, best.record.target(), limit));
+    for (const StoredRecord& stored : ranking) {
+      if (response.records_size() < request.top() &&
+          shown.insert(stored.record.schedule()).second) {
+        HONE_ASSIGN_OR_RETURN(*response.add_records(), presenter.Present(stored));
+      }
+    }
+    if (ranking.size() < limit) break;
+  }
+  return response;
+}
+
+absl::StatusOr<v1::ListRecordsResponse> ListRecords(const Environment& env,
+                                                    const v1::ListRecordsRequest& request) {
+  HONE_ASSIGN_OR_RETURN(const Page page, ReadPage(request, 0));
+  Presenter presenter(env.store);
+  RecordFilter filter{
+      .id = request.record_id(), .job_id = request.job_id(), .after_seq = page.token};
+  HONE_ASSIGN_OR_RETURN(filter.workload_key, presenter.Read(request));
+  if (!request.target().empty() || request.target_options().ByteSizeLong() > 0) {
+    HONE_ASSIGN_OR_RETURN(
+        const Target target,
+        LookUpTarget(env, filter.workload_key, request.target(), request.target_options()));
+    filter.target = TargetText(target);
+  }
+  HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> records,
+                        env.store.ListRecords(filter, page.size + 1));
+  v1::ListRecordsResponse response;
+  size_t bytes = 0;
+  for (int i = 0; i < records.size(); ++i) {
+    if (i == page.size || bytes > kPageBytes) {
+      response.set_next_page_token(absl::StrCat(records[i - 1].seq));
+      break;
+    }
+    HONE_ASSIGN_OR_RETURN(*response.add_records(), presenter.Present(records[i]));
+    bytes += response.records(i).ByteSizeLong();
+  }
+  return response;
+}
+
+absl::StatusOr<v1::Space> GetSpace(const Environment& env, const v1::GetSpaceRequest& request) {
+  HONE_ASSIGN_OR_RETURN(const Subject subject, Subject::Create(request.workload()));
+  HONE_ASSIGN_OR_RETURN(const Target target,
+                        LookUpTarget(env, subject.key, request.target(), request.target_options()));
+  HONE_ASSIGN_OR_RETURN(const std::optional<std::string> text,
+                        ChooseTemplate(env, subject, target, request.schedule()));
+  std::optional<Template> given;
+  if (text) {
+    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*text, subject.workload, target));
+  }
+  v1::Space space;
+  space.set_workload_key(subject.key);
+  space.set_target(TargetText(target));
+  for (const Template& part :
+       env.planner.generate_space(subject.workload, target, given ? &*given : nullptr)) {
+    v1::Space::Template& entry = *space.add_templates();
+    entry.set_text(part.Text(subject.workload));
+    entry.set_size(part.Size());
+    space.set_size(space.size() + entry.size());
+    for (const Knob& knob : part.knobs()) {
+      v1::Space::Knob& listed = *entry.add_knobs();
+      listed.set_name(knob.name);
+      listed.mutable_values()->Add(knob.values.begin(), knob.values.end());
+      listed.set_initial(knob.initial);
+    }
+  }
+  return space;
+}
+
+}  // namespace hone

@@ -1,0 +1,87 @@
+#include "coordinator/service/views/views.h"
+
+#include <limits>
+#include <map>
+#include <utility>
+
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/rpc/applied_steps.h"
+#include "coordinator/service/send_file.h"
+#include "coordinator/service/views/json.h"
+#include "coordinator/service/views/trial_series.h"
+#include "coordinator/web/page/page.h"
+
+namespace hone {
+namespace {
+
+constexpr int kJobsPerPage = 25;
+// Short reads bound the memory, and leave the database's connections to others in between.
+constexpr int kRecordsPerRead = 1'000;
+
+// Drops the long texts that no page shows. A model's job has them for each task.
+void Lighten(v1::Job& job, bool with_steps) {
+  for (v1::Progress& progress : *job.mutable_progress()) {
+    if (progress.has_task()) {
+      progress.mutable_task()->clear_workload();
+      progress.mutable_task()->clear_schedule();
+    }
+    for (v1::Record* record : {progress.has_best() ? progress.mutable_best() : nullptr,
+                               progress.has_job_best() ? progress.mutable_job_best() : nullptr}) {
+      if (record == nullptr) continue;
+      record->set_schedule(with_steps ? AppliedSteps(*record) : "");
+      record->clear_source();
+      record->clear_samples();
+    }
+  }
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ClusterView(const Environment& env, Jobs& jobs,
+                                        const std::string& page_token) {
+  v1::ListJobsRequest request;
+  request.set_page_size(kJobsPerPage);
+  request.set_page_token(page_token);
+  HONE_ASSIGN_OR_RETURN(v1::ListJobsResponse listed, jobs.List(request));
+  for (v1::Job& job : *listed.mutable_jobs()) Lighten(job, /*with_steps=*/false);
+  v1::ListWorkersResponse connected;
+  for (v1::Worker& worker : env.dispatcher.ListWorkers()) {
+    *connected.add_workers() = std::move(worker);
+  }
+  return absl::StrFormat(R"({"listed":%s,"connected":%s})", JsonOf(listed), JsonOf(connected));
+}
+
+absl::StatusOr<std::string> JobView(Store& store, v1::Job job, int64_t after, int limit) {
+  std::map<std::pair<std::string, std::string>, TrialSeries> series;
+  RecordFilter filter{.job_id = job.id(), .after_seq = after};
+  bool more = true;
+  while (more && limit > 0) {
+    const int wanted = std::min(limit, kRecordsPerRead);
+    HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> read, store.ListRecords(filter, wanted));
+    for (const StoredRecord& stored : read) {
+      series[{stored.record.workload_key(), stored.record.target()}].Add(stored.record);
+      filter.after_seq = stored.seq;
+    }
+    more = std::ssize(read) == wanted;
+    limit -= wanted;
+  }
+  Lighten(job, /*with_steps=*/true);
+  const auto one = [](std::string* json, const auto& entry) { *json += entry.second.Json(); };
+  return absl::StrFormat(R"({"job":%s,"series":[%s],"cursor":"%d","more":%s})", JsonOf(job),
+                         absl::StrJoin(series, ",", one), filter.after_seq,
+                         more ? "true" : "false");
+}
+
+absl::Status RenderReport(const Environment& env, Jobs& jobs,
+                          const v1::RenderReportRequest& request,
+                          const Caller<v1::Download>& caller) {
+  HONE_ASSIGN_OR_RETURN(v1::Job job, jobs.Get(request.job_id()));
+  HONE_ASSIGN_OR_RETURN(const std::string view,
+                        JobView(env.store, std::move(job), 0, std::numeric_limits<int>::max()));
+  SendFile(caller, "report.html", ReportPage(view));
+  return absl::OkStatus();
+}
+
+}  // namespace hone

@@ -1,0 +1,91 @@
+#include "coordinator/tuning/past_trials.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+
+namespace hone {
+namespace {
+
+constexpr int kPageSize = 1'000;
+constexpr int kHintsOfEachKind = 8;
+
+}  // namespace
+
+void Observe(Search& search, const v1::Record& record) {
+  search.Observe(record.schedule(), record.outcome() == v1::OUTCOME_OK
+                                        ? std::optional(RankedSeconds(record))
+                                        : std::nullopt);
+}
+
+double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options) {
+  if (outcome == v1::OUTCOME_TIMEOUT) return options.run_timeout_seconds();
+  return outcome == v1::OUTCOME_COMPILE_TIMEOUT ? options.compile_timeout_seconds() : 0;
+}
+
+absl::StatusOr<std::vector<std::string>> PastTrials::Load() {
+  HONE_RETURN_IF_ERROR(CatchUp());
+  HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> similar,
+                        store_.SimilarBests(subject_.source, kHintsOfEachKind));
+  std::vector<std::string> hints;
+  hints.reserve(outdated_.size() + similar.size());
+  for (const v1::Record& record : outdated_) hints.push_back(record.schedule());
+  for (const StoredRecord& stored : similar) hints.push_back(stored.record.schedule());
+  return hints;
+}
+
+void PastTrials::Teach(Search& search) {
+  for (const v1::Record& record : std::exchange(untaught_, {})) Observe(search, record);
+}
+
+std::vector<std::string> PastTrials::Propose(Search& search, int count) {
+  Teach(search);
+  std::vector<std::string> schedules;
+  const auto take = [&](const std::string& schedule) {
+    if (std::ssize(schedules) == count || !claimant_.Take(schedule)) return false;
+    schedules.push_back(schedule);
+    return true;
+  };
+  std::erase_if(held_back_, take);
+  while (std::ssize(schedules) < count) {
+    const std::vector<std::string> fresh =
+        search.Propose(count - static_cast<int>(schedules.size()));
+    for (const std::string& schedule : fresh) {
+      if (!take(schedule)) held_back_.insert(schedule);
+    }
+    if (fresh.empty() || claimant_.Stale()) break;
+  }
+  return schedules;
+}
+
+bool PastTrials::CountsAsTried(const v1::Record& record) const {
+  // 0 stands for a worker's own limit, which may be longer or shorter than any other.
+  const double then = record.timeout_seconds();
+  const double now = TimeoutSeconds(record.outcome(), limits_);
+  return record.compiler() == compiler_ && (now == then || (now > 0 && now < then));
+}
+
+absl::Status PastTrials::CatchUp() {
+  claimant_.NoteReading();
+  for (;;) {
+    HONE_ASSIGN_OR_RETURN(std::vector<StoredRecord> page, store_.ListRecords(filter_, kPageSize));
+    for (StoredRecord& stored : page) {
+      filter_.after_seq = stored.seq;
+      v1::Record& record = stored.record;
+      const bool own = record.job_id() == job_id_;
+      if (own && claimant_.Holds(record.schedule())) continue;  // The search has seen it.
+      held_back_.erase(record.schedule());
+      if (own || CountsAsTried(record)) {
+        earlier_trials_ += own ? 0 : 1;
+        untaught_.push_back(std::move(record));
+      } else if (record.outcome() == v1::OUTCOME_OK) {
+        outdated_.push_back(std::move(record));
+      }
+    }
+    std::ranges::sort(outdated_, {}, RankedSeconds);
+    if (outdated_.size() > kHintsOfEachKind) outdated_.resize(kHintsOfEachKind);
+    if (page.size() < kPageSize) return absl::OkStatus();
+  }
+}
+
+}  // namespace hone
