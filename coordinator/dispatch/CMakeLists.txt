@@ -1,2 +1,2 @@
-hone_library(hone_dispatch SOURCES calibrator.cc dispatcher.cc errands.cc health.cc matching.cc
+hone_library(hone_dispatch SOURCES calibrator.cc dispatcher.cc run_leases.cc health.cc matching.cc
              DEPS hone_request)

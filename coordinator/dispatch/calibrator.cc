@@ -10,7 +10,7 @@
 #include "common/rpc/messages.h"
 #include "common/schedule/schedule.h"
 #include "coordinator/request/choice.h"
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 
 namespace hone {
 namespace {
@@ -132,15 +132,15 @@ class Ward {
 
   // The baseline is the plain schedule, so that the other is checked in full every time.
   absl::Status StartBuild(int index) {
-    HONE_ASSIGN_OR_RETURN(const Subject subject, Subject::Create(spec_));
-    std::string schedule = ScheduleText({}, subject.canonical);
+    HONE_ASSIGN_OR_RETURN(const ResolvedWorkload resolved, ResolvedWorkload::Create(spec_));
+    std::string schedule = ScheduleText({}, resolved.canonical);
     if (index == 1) {
-      HONE_ASSIGN_OR_RETURN(schedule, PlanDefault(env_, subject, target_));
+      HONE_ASSIGN_OR_RETURN(schedule, PlanDefault(env_, resolved, target_));
     }
     v1::Lease lease;
     *lease.mutable_workload() = spec_;
     HONE_ASSIGN_OR_RETURN(*lease.mutable_compile()->mutable_schedule(),
-                          subject.InOwnNames(schedule, target_));
+                          resolved.InOwnNames(schedule, target_));
     builds_[index].lease_id = queue_.Submit(std::move(lease));
     return absl::OkStatus();
   }

@@ -6,10 +6,10 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
-#include "coordinator/request/breakdown.h"
 #include "coordinator/request/choice.h"
 #include "coordinator/request/ids.h"
 #include "coordinator/request/targets.h"
+#include "coordinator/request/task_graph.h"
 
 namespace hone {
 namespace {
@@ -54,10 +54,10 @@ absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
 
 // Canonical text if the target can be told already, else the text as given.
 absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::SubmitJobRequest& request,
-                                        const Breakdown::Task& part) {
+                                        const TaskGraph::Task& part) {
   const v1::ScheduleChoice& choice = part.task.schedule();
   HONE_ASSIGN_OR_RETURN(std::string text,
-                        TargetOfChoice(env, part.subject, choice, part.task.target()));
+                        TargetOfChoice(env, part.resolved, choice, part.task.target()));
   if (text.empty()) text = "cpu";
   HONE_ASSIGN_OR_RETURN(
       const std::optional<Target> target,
@@ -75,7 +75,7 @@ absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::Submit
   }
   // A detached job has nobody to tell of a wrong choice later.
   if (target && (choice.has_text() || !choice.knobs().empty())) {
-    HONE_RETURN_IF_ERROR(ChooseTemplate(env, part.subject, *target, choice).status());
+    HONE_RETURN_IF_ERROR(ChooseTemplate(env, part.resolved, *target, choice).status());
   }
   return text;
 }
@@ -83,26 +83,26 @@ absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::Submit
 // The work for one of the request's targets: a Progress for each task, or one for a model's timing.
 absl::StatusOr<std::vector<v1::Progress>> AdmitTasks(const Environment& env,
                                                      const v1::SubmitJobRequest& request,
-                                                     const Breakdown& whole) {
+                                                     const TaskGraph& graph) {
   std::vector<v1::Progress> parts;
-  for (const Breakdown::Task& part : whole.tasks) {
+  for (const TaskGraph::Task& part : graph.tasks) {
     const absl::StatusOr<std::string> target = AdmitTarget(env, request, part);
     HONE_RETURN_IF_ERROR(AboutTask(part.task, target.status()));
     v1::Progress& progress = parts.emplace_back();
-    progress.set_workload_key(part.subject.key);
+    progress.set_workload_key(part.resolved.key);
     progress.set_target(*target);
     progress.set_operations(part.task.operations());
-    if (whole.is_model()) (*progress.mutable_task() = part.task).set_target(*target);
+    if (graph.is_model()) (*progress.mutable_task() = part.task).set_target(*target);
   }
-  if (request.kind() != v1::JOB_KIND_MEASURE || !whole.is_model()) return parts;
+  if (request.kind() != v1::JOB_KIND_MEASURE || !graph.is_model()) return parts;
   if (std::ranges::count(parts, parts[0].target(), &v1::Progress::target) < std::ssize(parts)) {
     return absl::InvalidArgumentError(
         "a runner times one target, and this model is placed on several; "
         "`hone run --time-layers` times it on this machine");
   }
   parts.resize(1);
-  parts[0].set_workload_key(whole.key);
-  parts[0].set_operations(whole.operations);
+  parts[0].set_workload_key(graph.key);
+  parts[0].set_operations(graph.operations);
   parts[0].clear_task();
   return parts;
 }
@@ -118,24 +118,24 @@ absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest 
   v1::Job job;
   std::vector<StoredSource> sources;
   std::set<std::string> admitted;  // Two of the targets may be one, or share a placed task.
-  Breakdown whole;
+  TaskGraph graph;
   for (const std::string& given : request.targets()) {
-    HONE_ASSIGN_OR_RETURN(whole, Breakdown::Create(request.workload(), given, request.schedule(),
+    HONE_ASSIGN_OR_RETURN(graph, TaskGraph::Create(request.workload(), given, request.schedule(),
                                                    request.model_options()));
-    HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts, AdmitTasks(env, request, whole));
+    HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts, AdmitTasks(env, request, graph));
     for (const v1::Progress& part : parts) {
       const std::string identity =
           absl::StrCat(part.workload_key(), part.target(), " ", part.task().workload().name());
       if (admitted.insert(identity).second) *job.add_progress() = part;
     }
-    for (const Breakdown::Task& part : whole.tasks) sources.push_back(part.subject.source);
+    for (const TaskGraph::Task& part : graph.tasks) sources.push_back(part.resolved.source);
   }
-  *request.mutable_workload() = whole.spec;
+  *request.mutable_workload() = graph.spec;
   if (!env.host && !request.search().empty()) {
     const Target target = ParseTarget(job.progress(0).target()).value_or(HostTarget());
     HONE_RETURN_IF_ERROR(
         env.planner
-            .create_search(whole.tasks[0].subject.workload, target, {.strategy = request.search()})
+            .create_search(graph.tasks[0].resolved.workload, target, {.strategy = request.search()})
             .status());
   }
   const absl::Time now = env.clock();
@@ -143,7 +143,7 @@ absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest 
   job.set_state(v1::JOB_STATE_QUEUED);
   job.set_owner(request.owner());
   job.set_kind(request.kind());
-  job.set_workload(whole.title);
+  job.set_workload(graph.title);
   job.set_trials(request.trials());
   job.set_time_seconds(request.time_seconds());
   job.set_priority(request.priority());

@@ -90,8 +90,8 @@ class ModelTiming {
     *candidate.mutable_kernel() = kernel;
     candidate.set_purpose(v1::PURPOSE_TIME);
     HONE_ASSIGN_OR_RETURN(const std::vector<LeaseEvent> ends,
-                          RunErrands(queue_, {lease}, keep_waiting_));
-    HONE_RETURN_IF_ERROR(ErrandStatus(ends[0].report));
+                          RunLeases(queue_, {lease}, keep_waiting_));
+    HONE_RETURN_IF_ERROR(LeaseStatus(ends[0].report));
     SetMeasurement(ends[0].report.measurement(), *ends[0].worker, record);
     record.set_job_id(job_.id());
     record.set_workload_key(progress_.workload_key());

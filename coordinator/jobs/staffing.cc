@@ -3,8 +3,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
-#include "coordinator/request/breakdown.h"
 #include "coordinator/request/targets.h"
+#include "coordinator/request/task_graph.h"
 
 namespace hone {
 

@@ -40,20 +40,21 @@ absl::Status Assembly::Choose(const v1::KernelRequest& request) {
   if (!request.model_options().only().empty()) {
     return absl::InvalidArgumentError("a whole model needs all of its tasks, not only some");
   }
-  HONE_ASSIGN_OR_RETURN(whole_, Breakdown::Create(request.workload(), request.target(),
+  HONE_ASSIGN_OR_RETURN(graph_, TaskGraph::Create(request.workload(), request.target(),
                                                   request.schedule(), request.model_options()));
   std::vector<absl::Status> misses;
   for (const absl::StatusOr<Target>& target :
-       whole_.LookUpTargets(env_, request.target_options())) {
+       graph_.LookUpTargets(env_, request.target_options())) {
     HONE_RETURN_IF_ERROR(target.status());
-    const auto& [task, subject] = whole_.tasks[parts_.size()];
-    const absl::Status found = FindBest(request, parts_.emplace_back(Part{task, subject, *target}));
+    const auto& [task, resolved] = graph_.tasks[parts_.size()];
+    const absl::Status found =
+        FindBest(request, parts_.emplace_back(Part{task, resolved, *target}));
     if (!absl::IsNotFound(found)) HONE_RETURN_IF_ERROR(found);
     if (!found.ok()) misses.push_back(AboutTask(task, found));
   }
   if (!misses.empty()) {
     return absl::NotFoundError(absl::StrCat(
-        whole_.is_model() ? absl::StrCat("no record for ", misses.size(), " of the model's ",
+        graph_.is_model() ? absl::StrCat("no record for ", misses.size(), " of the model's ",
                                          parts_.size(), " tasks:\n")
                           : "",
         absl::StrJoin(misses, "\n", [](std::string* text, const absl::Status& miss) {
@@ -69,7 +70,7 @@ absl::Status Assembly::FindBest(const v1::KernelRequest& request, Part& part) co
   if (part.task.schedule().from_case() != v1::ScheduleChoice::FROM_NOT_SET) return absl::OkStatus();
   std::vector<std::string> warnings;
   absl::StatusOr<StoredRecord> best =
-      LookUpBest(env_, part.subject.key, part.target, request.nearest(), warnings);
+      LookUpBest(env_, part.resolved.key, part.target, request.nearest(), warnings);
   part.origin.mutable_warnings()->Add(warnings.begin(), warnings.end());
   if (absl::IsNotFound(best.status()) && !request.strict()) {
     part.origin.add_warnings(
@@ -84,24 +85,25 @@ absl::Status Assembly::FindBest(const v1::KernelRequest& request, Part& part) co
 }
 
 absl::Status Assembly::ChooseFor(Part& part) const {
-  const Subject& subject = part.subject;
+  const ResolvedWorkload& resolved = part.resolved;
   v1::ScheduleChoice choice = part.task.schedule();
   if (choice.has_text() && choice.knobs().empty()) {
-    HONE_RETURN_IF_ERROR(ParseChoice(choice, subject, part.target).status());
-    HONE_ASSIGN_OR_RETURN(part.best, FastestWithin(env_, subject, part.target, choice.text()));
+    HONE_RETURN_IF_ERROR(ParseChoice(choice, resolved, part.target).status());
+    HONE_ASSIGN_OR_RETURN(part.best, FastestWithin(env_, resolved, part.target, choice.text()));
     if (part.best) choice.Clear();
   }
-  HONE_ASSIGN_OR_RETURN(part.chosen, ChooseSchedule(env_, subject, part.target, choice, part.best));
+  HONE_ASSIGN_OR_RETURN(part.chosen,
+                        ChooseSchedule(env_, resolved, part.target, choice, part.best));
   v1::Origin& origin = part.origin;
   origin.set_target(TargetText(part.target));
-  *origin.mutable_signature() = SignatureOf(subject.workload, part.target.device != Device::kCpu);
+  *origin.mutable_signature() = SignatureOf(resolved.workload, part.target.device != Device::kCpu);
   origin.set_is_default(part.chosen.is_default);
   HONE_ASSIGN_OR_RETURN(*origin.mutable_schedule(),
-                        subject.InOwnNames(part.chosen.schedule, part.target));
+                        resolved.InOwnNames(part.chosen.schedule, part.target));
   if (part.chosen.record) {
-    HONE_ASSIGN_OR_RETURN(*origin.mutable_record(), subject.Present(part.chosen.record->record));
+    HONE_ASSIGN_OR_RETURN(*origin.mutable_record(), resolved.Present(part.chosen.record->record));
   }
-  if (whole_.is_model()) {
+  if (graph_.is_model()) {
     *origin.mutable_task() = part.task;
     origin.mutable_task()->set_target(origin.target());
   }
@@ -129,20 +131,20 @@ absl::StatusOr<v1::Program> Assembly::Build() {
     summary.clear_object();
     summary.clear_shared_object();
     v1::Program::Task& task = *program.add_tasks();
-    *task.mutable_workload() = part.subject.spec;
+    *task.mutable_workload() = part.resolved.spec;
     task.set_target(part.origin.target());
     task.set_schedule(part.origin.schedule());
     (*task.mutable_kernel() = *part.kernel).clear_shared_object();
   }
-  program.mutable_calls()->Add(whole_.calls.begin(), whole_.calls.end());
+  program.mutable_calls()->Add(graph_.calls.begin(), graph_.calls.end());
   return program;
 }
 
 absl::StatusOr<v1::Report> Assembly::Ask(v1::Lease lease) {
-  *lease.mutable_workload() = whole_.spec;
+  *lease.mutable_workload() = graph_.spec;
   HONE_ASSIGN_OR_RETURN(std::vector<LeaseEvent> ends,
-                        RunErrands(QueueFor(parts_[0].target), {lease}, keep_waiting_));
-  HONE_RETURN_IF_ERROR(ErrandStatus(ends[0].report));
+                        RunLeases(QueueFor(parts_[0].target), {lease}, keep_waiting_));
+  HONE_RETURN_IF_ERROR(LeaseStatus(ends[0].report));
   return std::move(ends[0].report);
 }
 
@@ -153,13 +155,13 @@ absl::Status Assembly::Compile(const Target& target) {
   for (Part& part : parts_) {
     if (part.kernel != nullptr || part.target != target) continue;
     lacking.push_back(&part);
-    *leases.emplace_back().mutable_workload() = part.subject.spec;
+    *leases.emplace_back().mutable_workload() = part.resolved.spec;
     leases.back().mutable_compile()->set_schedule(part.origin.schedule());
   }
   HONE_ASSIGN_OR_RETURN(std::vector<LeaseEvent> ends,
-                        RunErrands(QueueFor(target), leases, keep_waiting_));
+                        RunLeases(QueueFor(target), leases, keep_waiting_));
   for (size_t i = 0; i < lacking.size(); ++i) {
-    HONE_RETURN_IF_ERROR(AboutTask(lacking[i]->task, ErrandStatus(ends[i].report)));
+    HONE_RETURN_IF_ERROR(AboutTask(lacking[i]->task, LeaseStatus(ends[i].report)));
     lacking[i]->kernel =
         std::make_shared<const v1::Kernel>(std::move(*ends[i].report.mutable_kernel()));
   }
@@ -194,8 +196,8 @@ absl::Status Assembly::Check(Part& part) {
 absl::StatusOr<v1::Record> Assembly::RunCheck(const Part& part, const Trial& trial) {
   WorkQueue& queue = QueueFor(part.target);
   if (queue.staff().runners > 0) {
-    HONE_ASSIGN_OR_RETURN(std::string baseline, PlanDefault(env_, part.subject, part.target));
-    Pipeline pipeline(queue, part.subject, part.target, {.baseline = std::move(baseline)});
+    HONE_ASSIGN_OR_RETURN(std::string baseline, PlanDefault(env_, part.resolved, part.target));
+    Pipeline pipeline(queue, part.resolved, part.target, {.baseline = std::move(baseline)});
     pipeline.Add({.trial = trial, .purpose = v1::PURPOSE_CHECK});
     while (queue.staff().runners > 0) {
       HONE_RETURN_IF_ERROR(keep_waiting_(queue.MissingBuilder()));

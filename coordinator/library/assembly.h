@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/dispatch/errands.h"
-#include "coordinator/request/breakdown.h"
+#include "coordinator/dispatch/run_leases.h"
 #include "coordinator/request/choice.h"
+#include "coordinator/request/task_graph.h"
 
 namespace hone {
 
@@ -26,13 +26,13 @@ class Assembly {
   // Has a builder do `lease` for the whole workload, and returns the report with its result.
   absl::StatusOr<v1::Report> Ask(v1::Lease lease);
 
-  const Breakdown& whole() const { return whole_; }
+  const TaskGraph& graph() const { return graph_; }
   const v1::Origin& origin(size_t task) const { return parts_[task].origin; }
 
  private:
   struct Part {
     const v1::Task& task;
-    const Subject& subject;
+    const ResolvedWorkload& resolved;
     Target target;
     std::optional<StoredRecord> best;
     Chosen chosen;
@@ -50,7 +50,7 @@ class Assembly {
   const Environment& env_;
   const int priority_;
   const KeepWaiting keep_waiting_;
-  Breakdown whole_;
+  TaskGraph graph_;
   std::vector<Part> parts_;
   std::map<std::string, WorkQueue> queues_;  // By target.
 };

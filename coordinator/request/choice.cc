@@ -35,32 +35,32 @@ absl::StatusOr<std::vector<Target>> AllTargets(Store& store) {
   return KnownTargets(texts);
 }
 
-absl::StatusOr<StoredRecord> FindRecord(Store& store, const Subject& subject,
+absl::StatusOr<StoredRecord> FindRecord(Store& store, const ResolvedWorkload& resolved,
                                         const std::string& id) {
   if (id.empty()) return absl::InvalidArgumentError("a record's id cannot be empty");
   HONE_ASSIGN_OR_RETURN(std::vector<StoredRecord> found, store.ListRecords({.id = id}, 1));
   if (found.empty()) return absl::NotFoundError(absl::StrCat("there is no record '", id, "'"));
-  if (found[0].record.workload_key() != subject.key) {
+  if (found[0].record.workload_key() != resolved.key) {
     return absl::InvalidArgumentError(absl::StrCat(
         "record '", id, "' is of another workload, or has other parameters: its key is ",
-        found[0].record.workload_key(), ", and this one's is ", subject.key));
+        found[0].record.workload_key(), ", and this one's is ", resolved.key));
   }
   return std::move(found[0]);
 }
 
-absl::StatusOr<Chosen> ChooseBeforeKnobs(const Environment& env, const Subject& subject,
+absl::StatusOr<Chosen> ChooseBeforeKnobs(const Environment& env, const ResolvedWorkload& resolved,
                                          const Target& target, const v1::ScheduleChoice& choice,
                                          const std::optional<StoredRecord>& best) {
   Chosen chosen;
   if (choice.has_record_id()) {
-    HONE_ASSIGN_OR_RETURN(chosen.record, FindRecord(env.store, subject, choice.record_id()));
+    HONE_ASSIGN_OR_RETURN(chosen.record, FindRecord(env.store, resolved, choice.record_id()));
   } else if (choice.has_text()) {
-    HONE_RETURN_IF_ERROR(ParseChoice(choice, subject, target).status());
-    HONE_ASSIGN_OR_RETURN(chosen.schedule, PlanDefault(env, subject, target, choice.text()));
+    HONE_RETURN_IF_ERROR(ParseChoice(choice, resolved, target).status());
+    HONE_ASSIGN_OR_RETURN(chosen.schedule, PlanDefault(env, resolved, target, choice.text()));
   } else if (best && !choice.default_schedule()) {
     chosen.record = best;
   } else {
-    HONE_ASSIGN_OR_RETURN(chosen.schedule, PlanDefault(env, subject, target));
+    HONE_ASSIGN_OR_RETURN(chosen.schedule, PlanDefault(env, resolved, target));
     chosen.is_default = true;
   }
   if (chosen.record) chosen.schedule = chosen.record->record.schedule();
@@ -94,12 +94,12 @@ absl::StatusOr<Target> LookUpTarget(const Environment& env, const std::string& w
       "' is meant; name a model, as in cpu:znver3 or cuda:sm_90"));
 }
 
-absl::StatusOr<std::string> TargetOfChoice(const Environment& env, const Subject& subject,
+absl::StatusOr<std::string> TargetOfChoice(const Environment& env, const ResolvedWorkload& resolved,
                                            const v1::ScheduleChoice& choice,
                                            const std::string& text) {
   if (!choice.has_record_id()) return text;
   HONE_ASSIGN_OR_RETURN(const StoredRecord stored,
-                        FindRecord(env.store, subject, choice.record_id()));
+                        FindRecord(env.store, resolved, choice.record_id()));
   return text.empty() ? stored.record.target() : text;
 }
 
@@ -124,73 +124,73 @@ absl::StatusOr<StoredRecord> LookUpBest(const Environment& env, const std::strin
   return absl::NotFoundError(miss);
 }
 
-absl::StatusOr<std::string> PlanDefault(const Environment& env, const Subject& subject,
+absl::StatusOr<std::string> PlanDefault(const Environment& env, const ResolvedWorkload& resolved,
                                         const Target& target,
                                         const std::optional<std::string>& user_template) {
   const CoreLock turn = CoreLock::ForWork();
-  return env.planner.default_schedule(subject.workload, target, user_template);
+  return env.planner.default_schedule(resolved.workload, target, user_template);
 }
 
-absl::StatusOr<Template> ParseChoice(const v1::ScheduleChoice& choice, const Subject& subject,
-                                     const Target& target) {
+absl::StatusOr<Template> ParseChoice(const v1::ScheduleChoice& choice,
+                                     const ResolvedWorkload& resolved, const Target& target) {
   const std::string name = choice.file_name().empty() ? "<schedule>" : choice.file_name();
   HONE_ASSIGN_OR_RETURN(Template given,
-                        Template::Parse(choice.text(), subject.workload, target, name));
-  for (TensorId stage = 0; stage < std::ssize(subject.workload.tensors); ++stage) {
+                        Template::Parse(choice.text(), resolved.workload, target, name));
+  for (TensorId stage = 0; stage < std::ssize(resolved.workload.tensors); ++stage) {
     if (given.Mentions(stage)) return given;
   }
   return absl::InvalidArgumentError(name + " has no step for any stage");
 }
 
-absl::StatusOr<Chosen> ChooseSchedule(const Environment& env, const Subject& subject,
+absl::StatusOr<Chosen> ChooseSchedule(const Environment& env, const ResolvedWorkload& resolved,
                                       const Target& target, const v1::ScheduleChoice& choice,
                                       const std::optional<StoredRecord>& best) {
-  HONE_ASSIGN_OR_RETURN(Chosen chosen, ChooseBeforeKnobs(env, subject, target, choice, best));
+  HONE_ASSIGN_OR_RETURN(Chosen chosen, ChooseBeforeKnobs(env, resolved, target, choice, best));
   const bool moved = chosen.record && chosen.record->record.target() != TargetText(target);
   if (choice.knobs().empty() && !moved) return chosen;
   HONE_ASSIGN_OR_RETURN(const Template base,
-                        Template::Parse(chosen.schedule, subject.canonical, target));
+                        Template::Parse(chosen.schedule, resolved.canonical, target));
   HONE_ASSIGN_OR_RETURN(const Template changed,
                         base.WithKnobs({choice.knobs().begin(), choice.knobs().end()}));
   // Planning a fixed schedule only checks that it is legal.
   HONE_ASSIGN_OR_RETURN(std::string schedule,
-                        PlanDefault(env, subject, target, changed.Text(subject.workload)));
+                        PlanDefault(env, resolved, target, changed.Text(resolved.workload)));
   return Chosen{.schedule = std::move(schedule)};
 }
 
 absl::StatusOr<std::optional<std::string>> ChooseTemplate(const Environment& env,
-                                                          const Subject& subject,
+                                                          const ResolvedWorkload& resolved,
                                                           const Target& target,
                                                           const v1::ScheduleChoice& choice) {
   if (choice.knobs().empty()) {
     if (choice.from_case() == v1::ScheduleChoice::FROM_NOT_SET) return std::nullopt;
     if (choice.has_text()) {
-      HONE_RETURN_IF_ERROR(ParseChoice(choice, subject, target).status());
+      HONE_RETURN_IF_ERROR(ParseChoice(choice, resolved, target).status());
       return choice.text();
     }
   }
-  HONE_ASSIGN_OR_RETURN(const auto best, env.store.FindBest(subject.key, TargetText(target)));
-  HONE_ASSIGN_OR_RETURN(const Chosen chosen, ChooseSchedule(env, subject, target, choice, best));
-  HONE_ASSIGN_OR_RETURN(std::string text, subject.InOwnNames(chosen.schedule, target));
+  HONE_ASSIGN_OR_RETURN(const auto best, env.store.FindBest(resolved.key, TargetText(target)));
+  HONE_ASSIGN_OR_RETURN(const Chosen chosen, ChooseSchedule(env, resolved, target, choice, best));
+  HONE_ASSIGN_OR_RETURN(std::string text, resolved.InOwnNames(chosen.schedule, target));
   return text;
 }
 
 absl::StatusOr<std::optional<StoredRecord>> FastestWithin(const Environment& env,
-                                                          const Subject& subject,
+                                                          const ResolvedWorkload& resolved,
                                                           const Target& target,
                                                           const std::string& user_template) {
   HONE_ASSIGN_OR_RETURN(std::vector<StoredRecord> ranking,
-                        env.store.Ranking(subject.key, TargetText(target), kMaxRecordsToMatch));
+                        env.store.Ranking(resolved.key, TargetText(target), kMaxRecordsToMatch));
   if (ranking.empty()) return std::nullopt;
   HONE_ASSIGN_OR_RETURN(const Template given,
-                        Template::Parse(user_template, subject.workload, target));
+                        Template::Parse(user_template, resolved.workload, target));
   const CoreLock turn = CoreLock::ForWork();
-  const std::vector<Template> space = env.planner.generate_space(subject.workload, target, &given);
+  const std::vector<Template> space = env.planner.generate_space(resolved.workload, target, &given);
   for (StoredRecord& stored : ranking) {
     HONE_ASSIGN_OR_RETURN(const Template schedule,
-                          Template::Parse(stored.record.schedule(), subject.canonical, target));
+                          Template::Parse(stored.record.schedule(), resolved.canonical, target));
     for (const Template& part : space) {
-      if (IsPointOf(part, schedule, subject.canonical)) return std::move(stored);
+      if (IsPointOf(part, schedule, resolved.canonical)) return std::move(stored);
     }
   }
   return std::nullopt;

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "coordinator/request/environment.h"
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 
 namespace hone {
 
@@ -19,7 +19,7 @@ absl::StatusOr<Target> LookUpTarget(const Environment& env, const std::string& w
                                     const std::string& text, const v1::TargetOptions& options);
 
 // The record's target if `choice` is a record and the request names no target, else `text`.
-absl::StatusOr<std::string> TargetOfChoice(const Environment& env, const Subject& subject,
+absl::StatusOr<std::string> TargetOfChoice(const Environment& env, const ResolvedWorkload& resolved,
                                            const v1::ScheduleChoice& choice,
                                            const std::string& text);
 
@@ -30,12 +30,12 @@ absl::StatusOr<StoredRecord> LookUpBest(const Environment& env, const std::strin
                                         std::vector<std::string>& warnings);
 
 // Takes its turn on the cores. `user_template` is in the workload's own names.
-absl::StatusOr<std::string> PlanDefault(const Environment& env, const Subject& subject,
+absl::StatusOr<std::string> PlanDefault(const Environment& env, const ResolvedWorkload& resolved,
                                         const Target& target,
                                         const std::optional<std::string>& user_template = {});
 
-absl::StatusOr<Template> ParseChoice(const v1::ScheduleChoice& choice, const Subject& subject,
-                                     const Target& target);
+absl::StatusOr<Template> ParseChoice(const v1::ScheduleChoice& choice,
+                                     const ResolvedWorkload& resolved, const Target& target);
 
 struct Chosen {
   std::string schedule;
@@ -44,19 +44,19 @@ struct Chosen {
 };
 
 // One schedule. A choice that names none starts from `best`, or else from the default.
-absl::StatusOr<Chosen> ChooseSchedule(const Environment& env, const Subject& subject,
+absl::StatusOr<Chosen> ChooseSchedule(const Environment& env, const ResolvedWorkload& resolved,
                                       const Target& target, const v1::ScheduleChoice& choice,
                                       const std::optional<StoredRecord>& best);
 
 // The template to search within, in the workload's own names, if `choice` gives one.
 absl::StatusOr<std::optional<std::string>> ChooseTemplate(const Environment& env,
-                                                          const Subject& subject,
+                                                          const ResolvedWorkload& resolved,
                                                           const Target& target,
                                                           const v1::ScheduleChoice& choice);
 
 // The fastest stored record whose schedule a search within `user_template` could propose.
 absl::StatusOr<std::optional<StoredRecord>> FastestWithin(const Environment& env,
-                                                          const Subject& subject,
+                                                          const ResolvedWorkload& resolved,
                                                           const Target& target,
                                                           const std::string& user_template);
 

@@ -6,7 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "coordinator/request/choice.h"
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 #include "coordinator/service/paging.h"
 
 namespace hone {
@@ -23,7 +23,7 @@ class Presenter {
   template <typename Request>
   absl::StatusOr<std::string> Read(const Request& request) {
     if (!request.has_workload()) return request.workload_key();
-    HONE_ASSIGN_OR_RETURN(asked_, Subject::Create(request.workload()));
+    HONE_ASSIGN_OR_RETURN(asked_, ResolvedWorkload::Create(request.workload()));
     return asked_->key;
   }
 
@@ -32,16 +32,16 @@ class Presenter {
     auto known = sources_.find(stored.source_id);
     if (known == sources_.end()) {
       HONE_ASSIGN_OR_RETURN(const v1::WorkloadSpec spec, store_.ReadSource(stored.source_id));
-      HONE_ASSIGN_OR_RETURN(Subject subject, Subject::Create(spec));
-      known = sources_.emplace(stored.source_id, std::move(subject)).first;
+      HONE_ASSIGN_OR_RETURN(ResolvedWorkload resolved, ResolvedWorkload::Create(spec));
+      known = sources_.emplace(stored.source_id, std::move(resolved)).first;
     }
     return known->second.Present(stored.record);
   }
 
  private:
   Store& store_;
-  std::optional<Subject> asked_;
-  std::map<std::string, Subject> sources_;
+  std::optional<ResolvedWorkload> asked_;
+  std::map<std::string, ResolvedWorkload> sources_;
 };
 
 }  // namespace
@@ -107,22 +107,23 @@ absl::StatusOr<v1::ListRecordsResponse> ListRecords(const Environment& env,
 }
 
 absl::StatusOr<v1::Space> GetSpace(const Environment& env, const v1::GetSpaceRequest& request) {
-  HONE_ASSIGN_OR_RETURN(const Subject subject, Subject::Create(request.workload()));
-  HONE_ASSIGN_OR_RETURN(const Target target,
-                        LookUpTarget(env, subject.key, request.target(), request.target_options()));
+  HONE_ASSIGN_OR_RETURN(const ResolvedWorkload resolved,
+                        ResolvedWorkload::Create(request.workload()));
+  HONE_ASSIGN_OR_RETURN(const Target target, LookUpTarget(env, resolved.key, request.target(),
+                                                          request.target_options()));
   HONE_ASSIGN_OR_RETURN(const std::optional<std::string> text,
-                        ChooseTemplate(env, subject, target, request.schedule()));
+                        ChooseTemplate(env, resolved, target, request.schedule()));
   std::optional<Template> given;
   if (text) {
-    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*text, subject.workload, target));
+    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*text, resolved.workload, target));
   }
   v1::Space space;
-  space.set_workload_key(subject.key);
+  space.set_workload_key(resolved.key);
   space.set_target(TargetText(target));
   for (const Template& part :
-       env.planner.generate_space(subject.workload, target, given ? &*given : nullptr)) {
+       env.planner.generate_space(resolved.workload, target, given ? &*given : nullptr)) {
     v1::Space::Template& entry = *space.add_templates();
-    entry.set_text(part.Text(subject.workload));
+    entry.set_text(part.Text(resolved.workload));
     entry.set_size(part.Size());
     space.set_size(space.size() + entry.size());
     for (const Knob& knob : part.knobs()) {

@@ -27,7 +27,7 @@ Assembly NewAssembly(const Environment& env, const Caller<v1::Download>& caller)
 
 void SendOrigins(const Assembly& assembly, const Caller<v1::Download>& caller) {
   v1::Download message;
-  for (size_t task = 0; task < assembly.whole().tasks.size(); ++task) {
+  for (size_t task = 0; task < assembly.graph().tasks.size(); ++task) {
     *message.mutable_origin() = assembly.origin(task);
     caller.send(message);
   }

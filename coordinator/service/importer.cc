@@ -56,7 +56,7 @@ absl::Status CheckFields(const v1::Record& record) {
   return absl::OkStatus();
 }
 
-bool IsSourceOf(const Subject& subject, const v1::Record& record) {
+bool IsSourceOf(const ResolvedWorkload& subject, const v1::Record& record) {
   const auto& params = subject.spec.params();
   return subject.spec.source() == record.source() && params.size() == record.params().size() &&
          std::ranges::all_of(record.params(), [&](const auto& param) {
@@ -84,7 +84,7 @@ absl::Status Importer::Take(v1::Record record) {
     v1::WorkloadSpec spec;
     spec.set_source(record.source());
     *spec.mutable_params() = record.params();
-    HONE_ASSIGN_OR_RETURN(subject_, Subject::Create(spec));
+    HONE_ASSIGN_OR_RETURN(subject_, ResolvedWorkload::Create(spec));
     if (sources_.emplace(subject_->source.id, subject_->source).second) {
       bytes_ += spec.ByteSizeLong();
     }

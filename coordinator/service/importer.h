@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 #include "coordinator/store/store.h"
 
 namespace hone {
@@ -22,7 +22,7 @@ class Importer {
  private:
   absl::Status Take(v1::Record record);
 
-  std::optional<Subject> subject_;  // Of the last record; the next mostly has the same.
+  std::optional<ResolvedWorkload> subject_;  // Of the last record; the next mostly has the same.
   std::map<std::string, StoredSource> sources_;
   std::vector<StoredRecord> records_;
   size_t bytes_ = 0;

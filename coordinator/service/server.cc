@@ -11,7 +11,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/rpc/channel.h"
-#include "coordinator/request/breakdown.h"
+#include "coordinator/request/task_graph.h"
 #include "coordinator/service/catalog.h"
 #include "coordinator/service/downloads.h"
 #include "coordinator/service/importer.h"

@@ -20,15 +20,15 @@ constexpr double kRankingNoise = 1.03;
 
 Candidate Ledger::NewCandidate(std::string schedule) const {
   Candidate candidate{.purpose = owner_.measures ? v1::PURPOSE_MEASURE : v1::PURPOSE_TRIAL};
-  candidate.trial.stored.source_id = subject_.source.id;
+  candidate.trial.stored.source_id = resolved_.source.id;
   v1::Record& record = candidate.record();
   record.set_id(RandomId(16));
   record.set_job_id(owner_.job_id);
-  record.set_workload_key(subject_.key);
+  record.set_workload_key(resolved_.key);
   record.set_target(progress_.target());
   record.set_schedule(std::move(schedule));
   record.set_hone_version(std::string(HoneVersion()));
-  record.set_operations(subject_.source.operations);
+  record.set_operations(resolved_.source.operations);
   return candidate;
 }
 
@@ -56,7 +56,7 @@ absl::Status Ledger::Count(const Candidate& result, const v1::Record& record,
   const bool faster = good && (!progress.has_job_best() ||
                                RankedSeconds(record) < RankedSeconds(progress.job_best()));
   if (result.is_new && (faster || owner_.measures)) {
-    HONE_ASSIGN_OR_RETURN(*progress.mutable_job_best(), subject_.Present(record));
+    HONE_ASSIGN_OR_RETURN(*progress.mutable_job_best(), resolved_.Present(record));
   } else if (is_job_best && !good) {
     progress.clear_job_best();
   }
@@ -122,14 +122,14 @@ absl::Status Ledger::Commit(const std::vector<Candidate>& results) {
 
 absl::Status Ledger::Refresh() {
   HONE_ASSIGN_OR_RETURN(const std::optional<StoredRecord> best,
-                        env_.store.FindBest(subject_.key, progress_.target()));
+                        env_.store.FindBest(resolved_.key, progress_.target()));
   if (!best) progress_.clear_best();
   if ((best ? best->record.id() : "") != (best_ ? best_->record.id() : "")) {
     HONE_RETURN_IF_ERROR(Adopt(best));
   }
   if (seek_heir_ && !owner_.measures) {
     HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> fastest,
-                          env_.store.Ranking(subject_.key, progress_.target(), 1));
+                          env_.store.Ranking(resolved_.key, progress_.target(), 1));
     // A best that was found for want of one has no reference.
     const bool unopposed =
         !best || (best->record.reference_id().empty() && best->record.job_id() == owner_.job_id);
@@ -151,7 +151,7 @@ absl::Status Ledger::Adopt(const std::optional<StoredRecord>& best) {
   std::shared_ptr<const v1::Kernel> kernel;
   if (best) {
     HONE_ASSIGN_OR_RETURN(kernel, env_.store.FindKernel(best->record.id()));
-    HONE_ASSIGN_OR_RETURN(*progress_.mutable_best(), subject_.Present(best->record));
+    HONE_ASSIGN_OR_RETURN(*progress_.mutable_best(), resolved_.Present(best->record));
     if (best->record.job_id() == owner_.job_id || best->record.id() == progress_.job_best().id()) {
       *progress_.mutable_job_best() = progress_.best();
     }

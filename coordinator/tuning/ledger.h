@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "coordinator/request/environment.h"
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 #include "coordinator/tuning/pipeline.h"
 #include "coordinator/tuning/rematches.h"
 
@@ -25,10 +25,10 @@ class Ledger {
   };
 
   // `progress` has the target, and is changed only to count what is committed.
-  Ledger(const Environment& env, const Subject& subject, Owner owner, Pipeline& pipeline,
+  Ledger(const Environment& env, const ResolvedWorkload& resolved, Owner owner, Pipeline& pipeline,
          v1::Progress& progress)
       : env_(env),
-        subject_(subject),
+        resolved_(resolved),
         owner_(std::move(owner)),
         pipeline_(pipeline),
         progress_(progress) {}
@@ -63,7 +63,7 @@ class Ledger {
   void SendBack(Candidate candidate);
 
   const Environment& env_;
-  const Subject& subject_;
+  const ResolvedWorkload& resolved_;
   const Owner owner_;
   Pipeline& pipeline_;
   v1::Progress& progress_;

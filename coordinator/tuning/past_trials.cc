@@ -26,7 +26,7 @@ double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options) {
 absl::StatusOr<std::vector<std::string>> PastTrials::Load() {
   HONE_RETURN_IF_ERROR(CatchUp());
   HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> similar,
-                        store_.SimilarBests(subject_.source, kHintsOfEachKind));
+                        store_.SimilarBests(resolved_.source, kHintsOfEachKind));
   std::vector<std::string> hints;
   hints.reserve(outdated_.size() + similar.size());
   for (const v1::Record& record : outdated_) hints.push_back(record.schedule());

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "coordinator/request/environment.h"
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 
 namespace hone {
 
@@ -20,15 +20,15 @@ double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options);
 // those by any other are only hints, and are timed again.
 class PastTrials {
  public:
-  PastTrials(const Environment& env, const Subject& subject, const std::string& target,
+  PastTrials(const Environment& env, const ResolvedWorkload& resolved, const std::string& target,
              std::string job_id, std::string compiler, v1::MeasureOptions limits)
       : store_(env.store),
-        subject_(subject),
+        resolved_(resolved),
         job_id_(std::move(job_id)),
         compiler_(std::move(compiler)),
         limits_(std::move(limits)),
-        filter_{.workload_key = subject.key, .target = target},
-        claimant_(env.claims, subject.key, target) {}
+        filter_{.workload_key = resolved.key, .target = target},
+        claimant_(env.claims, resolved.key, target) {}
 
   // Reads all trials so far, and returns SearchOptions::hints.
   absl::StatusOr<std::vector<std::string>> Load();
@@ -51,7 +51,7 @@ class PastTrials {
   bool CountsAsTried(const v1::Record& record) const;
 
   Store& store_;
-  const Subject& subject_;
+  const ResolvedWorkload& resolved_;
   const std::string job_id_;
   const std::string compiler_;
   const v1::MeasureOptions limits_;

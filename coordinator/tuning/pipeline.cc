@@ -57,8 +57,9 @@ void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& ru
   record.set_driver(runner.driver());
 }
 
-Pipeline::Pipeline(WorkQueue& queue, const Subject& subject, Target target, Options options)
-    : queue_(queue), subject_(subject), target_(std::move(target)), options_(std::move(options)) {
+Pipeline::Pipeline(WorkQueue& queue, const ResolvedWorkload& resolved, Target target,
+                   Options options)
+    : queue_(queue), resolved_(resolved), target_(std::move(target)), options_(std::move(options)) {
   BuildBaseline(options_.baseline);
 }
 
@@ -117,7 +118,7 @@ absl::StatusOr<std::vector<Candidate>> Pipeline::Take(std::span<LeaseEvent> even
 
 v1::Lease Pipeline::NewLease() const {
   v1::Lease lease;
-  *lease.mutable_workload() = subject_.spec;
+  *lease.mutable_workload() = resolved_.spec;
   *lease.mutable_options() = options_.measure;
   return lease;
 }
@@ -131,7 +132,7 @@ void Pipeline::BuildBaseline(const std::string& schedule) {
 
 void Pipeline::SubmitBuild(Build build) {
   absl::StatusOr<std::string> schedule =
-      subject_.InOwnNames(build.candidate.record().schedule(), target_);
+      resolved_.InOwnNames(build.candidate.record().schedule(), target_);
   status_.Update(schedule.status());
   if (!schedule.ok()) return;
   v1::Lease lease = NewLease();
@@ -277,8 +278,8 @@ void Pipeline::OnBaselineFailure(v1::Outcome outcome, const std::string& message
     return;
   }
   Log(Severity::kWarning, "the default schedule failed; checking against the plain one",
-      {{"workload", subject_.Title()}, {"reason", why}});
-  BuildBaseline(ScheduleText({}, subject_.canonical));
+      {{"workload", resolved_.Title()}, {"reason", why}});
+  BuildBaseline(ScheduleText({}, resolved_.canonical));
 }
 
 void Pipeline::OnIncumbentFailure(Candidate incumbent) {

@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "coordinator/dispatch/dispatcher.h"
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 #include "coordinator/store/store.h"
 
 namespace hone {
@@ -49,7 +49,7 @@ class Pipeline {
   };
 
   // Several may share a queue. When one is destroyed, all of that queue's work is cancelled.
-  Pipeline(WorkQueue& queue, const Subject& subject, Target target, Options options);
+  Pipeline(WorkQueue& queue, const ResolvedWorkload& resolved, Target target, Options options);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
   ~Pipeline();
@@ -99,7 +99,7 @@ class Pipeline {
   void OnIncumbentFailure(Candidate incumbent);
 
   WorkQueue& queue_;
-  const Subject& subject_;
+  const ResolvedWorkload& resolved_;
   const Target target_;
   const Options options_;
 

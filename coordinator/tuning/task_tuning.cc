@@ -6,8 +6,8 @@
 #include "common/base/status.h"
 #include "common/host/core_lock.h"
 #include "common/rpc/messages.h"
-#include "coordinator/request/breakdown.h"
 #include "coordinator/request/choice.h"
+#include "coordinator/request/task_graph.h"
 
 namespace hone {
 namespace {
@@ -29,13 +29,13 @@ absl::Status AllTrialsFailed(const v1::Progress& progress) {
 }  // namespace
 
 TaskTuning::TaskTuning(const Environment& env, LiveJob& job, int part, v1::Progress progress,
-                       Subject subject, WorkQueue& queue)
+                       ResolvedWorkload resolved, WorkQueue& queue)
     : env_(env),
       job_(job),
       request_(job.request()),
       part_(part),
       progress_(std::move(progress)),
-      subject_(std::move(subject)),
+      resolved_(std::move(resolved)),
       queue_(queue) {
   // The job's own failure may never have been stored, so it is found again.
   if (progress_.end_reason() == kFailedReason) progress_.clear_end_reason();
@@ -57,32 +57,32 @@ absl::Status TaskTuning::Open(const Target& target, int batch_size) {
 absl::Status TaskTuning::ReadPast() {
   search_options_ = {.strategy = request_.search(), .seed = request_.seed()};
   HONE_ASSIGN_OR_RETURN(search_options_.user_template,
-                        ChooseTemplate(env_, subject_, target_, choice()));
-  past_ = std::make_unique<PastTrials>(env_, subject_, progress_.target(), job_.id(),
+                        ChooseTemplate(env_, resolved_, target_, choice()));
+  past_ = std::make_unique<PastTrials>(env_, resolved_, progress_.target(), job_.id(),
                                        queue_.staff().compiler, request_.measure_options());
   HONE_ASSIGN_OR_RETURN(search_options_.hints, past_->Load());
   progress_.set_earlier_trials(past_->earlier_trials());
-  HONE_ASSIGN_OR_RETURN(const auto best, env_.store.FindBest(subject_.key, progress_.target()));
+  HONE_ASSIGN_OR_RETURN(const auto best, env_.store.FindBest(resolved_.key, progress_.target()));
   if (best) {
-    HONE_ASSIGN_OR_RETURN(*progress_.mutable_best(), subject_.Present(best->record));
+    HONE_ASSIGN_OR_RETURN(*progress_.mutable_best(), resolved_.Present(best->record));
   }
   if (!search_options_.user_template || progress_.has_job_best()) return absl::OkStatus();
   HONE_ASSIGN_OR_RETURN(const std::optional<StoredRecord> earlier,
-                        FastestWithin(env_, subject_, target_, *search_options_.user_template));
+                        FastestWithin(env_, resolved_, target_, *search_options_.user_template));
   if (earlier) {
-    HONE_ASSIGN_OR_RETURN(*progress_.mutable_job_best(), subject_.Present(earlier->record));
+    HONE_ASSIGN_OR_RETURN(*progress_.mutable_job_best(), resolved_.Present(earlier->record));
   }
   return absl::OkStatus();
 }
 
 absl::Status TaskTuning::Start() {
-  HONE_ASSIGN_OR_RETURN(std::string baseline, PlanDefault(env_, subject_, target_));
-  pipeline_ = std::make_unique<Pipeline>(queue_, subject_, target_,
+  HONE_ASSIGN_OR_RETURN(std::string baseline, PlanDefault(env_, resolved_, target_));
+  pipeline_ = std::make_unique<Pipeline>(queue_, resolved_, target_,
                                          Pipeline::Options{.baseline = std::move(baseline),
                                                            .measure = request_.measure_options(),
                                                            .seed = request_.seed(),
                                                            .batch_size = batch_size_});
-  ledger_ = std::make_unique<Ledger>(env_, subject_,
+  ledger_ = std::make_unique<Ledger>(env_, resolved_,
                                      Ledger::Owner{.job_id = job_.id(),
                                                    .part = part_,
                                                    .measures = measures(),
@@ -92,14 +92,14 @@ absl::Status TaskTuning::Start() {
   HONE_RETURN_IF_ERROR(job_.Persist([&] { return ledger_->Refresh(); }));
   const CoreLock turn = CoreLock::ForWork();
   HONE_ASSIGN_OR_RETURN(search_,
-                        env_.planner.create_search(subject_.workload, target_, search_options_));
+                        env_.planner.create_search(resolved_.workload, target_, search_options_));
   return absl::OkStatus();
 }
 
 absl::Status TaskTuning::StartMeasurement() {
-  HONE_ASSIGN_OR_RETURN(const auto best, env_.store.FindBest(subject_.key, progress_.target()));
+  HONE_ASSIGN_OR_RETURN(const auto best, env_.store.FindBest(resolved_.key, progress_.target()));
   HONE_ASSIGN_OR_RETURN(const Chosen chosen,
-                        ChooseSchedule(env_, subject_, target_, choice(), best));
+                        ChooseSchedule(env_, resolved_, target_, choice(), best));
   Candidate candidate = ledger_->NewCandidate(chosen.schedule);
   if (chosen.record) {
     const v1::Record& record = chosen.record->record;

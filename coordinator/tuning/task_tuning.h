@@ -17,8 +17,8 @@ namespace hone {
 class TaskTuning {
  public:
   // `part` is the position of `progress` in the job.
-  TaskTuning(const Environment& env, LiveJob& job, int part, v1::Progress progress, Subject subject,
-             WorkQueue& queue);
+  TaskTuning(const Environment& env, LiveJob& job, int part, v1::Progress progress,
+             ResolvedWorkload resolved, WorkQueue& queue);
 
   // Reads what the store knows of the task. It comes before the calls below.
   absl::Status Open(const Target& target, int batch_size);
@@ -65,7 +65,7 @@ class TaskTuning {
   const v1::SubmitJobRequest& request_;
   const int part_;
   v1::Progress progress_;
-  const Subject subject_;
+  const ResolvedWorkload resolved_;
   WorkQueue& queue_;
 
   Target target_;

@@ -10,7 +10,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "coordinator/jobs/staffing.h"
-#include "coordinator/request/breakdown.h"
+#include "coordinator/request/task_graph.h"
 #include "coordinator/tuning/task_tuning.h"
 
 namespace hone {
@@ -33,9 +33,10 @@ class Tuning {
     for (const int part : parts) {
       const v1::Progress& progress = job.progress(part);
       HONE_ASSIGN_OR_RETURN(
-          Subject subject,
-          Subject::Create(progress.has_task() ? progress.task().workload() : request_.workload()));
-      tasks_.emplace_back(env_, job_, part, progress, std::move(subject), queue_);
+          ResolvedWorkload resolved,
+          ResolvedWorkload::Create(progress.has_task() ? progress.task().workload()
+                                                       : request_.workload()));
+      tasks_.emplace_back(env_, job_, part, progress, std::move(resolved), queue_);
       elapsed_before_ = std::max(elapsed_before_, absl::Seconds(progress.elapsed_seconds()));
     }
     if (Open().empty()) return absl::OkStatus();

@@ -1,4 +1,4 @@
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 
 #include <map>
 
@@ -36,29 +36,29 @@ absl::Status RefuseModel(const v1::WorkloadSpec& spec) {
       "a model has a kernel for each task: ask about the workload of one that ListTasks gives");
 }
 
-absl::StatusOr<Subject> Subject::Create(const v1::WorkloadSpec& spec) {
+absl::StatusOr<ResolvedWorkload> ResolvedWorkload::Create(const v1::WorkloadSpec& spec) {
   HONE_RETURN_IF_ERROR(RefuseModel(spec));
-  Subject subject;
-  HONE_ASSIGN_OR_RETURN(subject.spec, WithSource(spec));
-  HONE_ASSIGN_OR_RETURN(subject.workload, ResolveWorkload(subject.spec));
-  subject.canonical = WithCanonicalNames(subject.workload);
-  subject.key = WorkloadKey(subject.workload);
-  subject.source = {.id = Digest(absl::StrCat(Digest(subject.spec.source()), ParamsText(spec))),
-                    .family = Family(subject.workload),
-                    .operations = CountOperations(subject.workload),
-                    .spec = subject.spec};
-  subject.source.spec.clear_name();
-  return subject;
+  ResolvedWorkload resolved;
+  HONE_ASSIGN_OR_RETURN(resolved.spec, WithSource(spec));
+  HONE_ASSIGN_OR_RETURN(resolved.workload, ResolveWorkload(resolved.spec));
+  resolved.canonical = WithCanonicalNames(resolved.workload);
+  resolved.key = WorkloadKey(resolved.workload);
+  resolved.source = {.id = Digest(absl::StrCat(Digest(resolved.spec.source()), ParamsText(spec))),
+                     .family = Family(resolved.workload),
+                     .operations = CountOperations(resolved.workload),
+                     .spec = resolved.spec};
+  resolved.source.spec.clear_name();
+  return resolved;
 }
 
-absl::StatusOr<std::string> Subject::InOwnNames(const std::string& canonical_schedule,
-                                                const Target& target) const {
+absl::StatusOr<std::string> ResolvedWorkload::InOwnNames(const std::string& canonical_schedule,
+                                                         const Target& target) const {
   HONE_ASSIGN_OR_RETURN(const Template parsed,
                         Template::Parse(canonical_schedule, canonical, target));
   return parsed.Text(workload);
 }
 
-absl::StatusOr<v1::Record> Subject::Present(v1::Record record) const {
+absl::StatusOr<v1::Record> ResolvedWorkload::Present(v1::Record record) const {
   HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(record.target()));
   HONE_ASSIGN_OR_RETURN(*record.mutable_schedule(), InOwnNames(record.schedule(), target));
   record.set_source(spec.source());
@@ -66,7 +66,7 @@ absl::StatusOr<v1::Record> Subject::Present(v1::Record record) const {
   return record;
 }
 
-std::string Subject::Title() const {
+std::string ResolvedWorkload::Title() const {
   return absl::StrCat(spec.name().empty() ? key.substr(0, 12) : spec.name(),
                       spec.params().empty() ? "" : " ", ParamsText(spec));
 }

@@ -1,4 +1,4 @@
-#include "coordinator/request/breakdown.h"
+#include "coordinator/request/task_graph.h"
 
 #include <fnmatch.h>
 
@@ -76,51 +76,51 @@ std::string ShapesText(const Workload& workload) {
                       list(workload.WithRole(Role::kOutput)));
 }
 
-Breakdown::Task NewTask(Subject subject, const std::string& target,
+TaskGraph::Task NewTask(ResolvedWorkload resolved, const std::string& target,
                         const v1::ScheduleChoice& choice) {
   v1::Task task;
-  task.set_workload_key(subject.key);
+  task.set_workload_key(resolved.key);
   task.set_target(target);
-  *task.mutable_workload() = subject.spec;
-  task.set_operations(subject.source.operations);
-  task.set_shapes(ShapesText(subject.workload));
+  *task.mutable_workload() = resolved.spec;
+  task.set_operations(resolved.source.operations);
+  task.set_shapes(ShapesText(resolved.workload));
   if (choice.ByteSizeLong() > 0) *task.mutable_schedule() = choice;
-  return {std::move(task), std::move(subject)};
+  return {std::move(task), std::move(resolved)};
 }
 
 absl::Status AsOneTask(const std::string& target, const v1::ScheduleChoice& choice,
-                       Breakdown& whole) {
-  HONE_ASSIGN_OR_RETURN(Subject subject, Subject::Create(whole.spec));
-  whole.title = subject.Title();
-  whole.key = subject.key;
-  v1::Program::Call& call = whole.calls.emplace_back();
-  for (const Tensor& tensor : subject.workload.tensors) {
+                       TaskGraph& graph) {
+  HONE_ASSIGN_OR_RETURN(ResolvedWorkload resolved, ResolvedWorkload::Create(graph.spec));
+  graph.title = resolved.Title();
+  graph.key = resolved.key;
+  v1::Program::Call& call = graph.calls.emplace_back();
+  for (const Tensor& tensor : resolved.workload.tensors) {
     if (tensor.role != Role::kIntermediate) call.add_tensors(call.tensors_size());
   }
-  whole.tasks.push_back(NewTask(std::move(subject), target, choice));
+  graph.tasks.push_back(NewTask(std::move(resolved), target, choice));
   return absl::OkStatus();
 }
 
 class ModelCutter {
  public:
   ModelCutter(const std::string& target, const v1::ScheduleChoice& choice,
-              const v1::ModelOptions& options, Breakdown& whole)
-      : model_(whole.spec.model()),
+              const v1::ModelOptions& options, TaskGraph& graph)
+      : model_(graph.spec.model()),
         choice_(choice),
         options_(options),
-        whole_(whole),
+        graph_(graph),
         targets_{target.empty() ? "cpu" : target} {}
 
   absl::Status Cut() {
-    HONE_ASSIGN_OR_RETURN(const Workload workload, ResolveWorkload(whole_.spec));
-    whole_.key = WorkloadKey(workload);
-    whole_.title = whole_.spec.name().empty() ? whole_.key.substr(0, 12) : whole_.spec.name();
+    HONE_ASSIGN_OR_RETURN(const Workload workload, ResolveWorkload(graph_.spec));
+    graph_.key = WorkloadKey(workload);
+    graph_.title = graph_.spec.name().empty() ? graph_.key.substr(0, 12) : graph_.spec.name();
     HONE_ASSIGN_OR_RETURN(const std::vector<StageLabel> labels, Label(workload));
     HONE_ASSIGN_OR_RETURN(schedule_of_, MatchLayers(model_, GlobsOf(options_.schedules())));
     for (const ModelCall& call : Partition(workload, labels)) HONE_RETURN_IF_ERROR(Add(call));
     for (size_t task = 0; task < layers_.size(); ++task) {
       for (const int layer : layers_[task]) {
-        whole_.tasks[task].task.add_names(model_.layers(layer).name());
+        graph_.tasks[task].task.add_names(model_.layers(layer).name());
       }
     }
     for (int glob = 0; glob < options_.schedules_size(); ++glob) {
@@ -136,14 +136,14 @@ class ModelCutter {
     if (options_.only().empty()) return absl::OkStatus();
     HONE_ASSIGN_OR_RETURN(const std::vector<int> matches,
                           MatchLayers(model_, {options_.only().begin(), options_.only().end()}));
-    std::vector<Breakdown::Task> all = std::exchange(whole_.tasks, {});
+    std::vector<TaskGraph::Task> all = std::exchange(graph_.tasks, {});
     for (size_t task = 0; task < all.size(); ++task) {
       if (std::ranges::any_of(layers_[task], [&](int at) { return matches[at] != kNoGlob; })) {
-        whole_.tasks.push_back(std::move(all[task]));
+        graph_.tasks.push_back(std::move(all[task]));
       }
     }
-    whole_.calls.clear();
-    if (!whole_.tasks.empty()) return absl::OkStatus();
+    graph_.calls.clear();
+    if (!graph_.tasks.empty()) return absl::OkStatus();
     return absl::InvalidArgumentError("no output of the model needs the chosen layers");
   }
 
@@ -177,21 +177,21 @@ class ModelCutter {
 
   absl::Status Add(const ModelCall& call) {
     int schedule = kNoGlob;
-    v1::Program::Call& entry = whole_.calls.emplace_back();
+    v1::Program::Call& entry = graph_.calls.emplace_back();
     for (const int layer : call.layers) {
       schedule = std::max(schedule, schedule_of_[layer]);
       entry.add_layers(model_.layers(layer).name());
     }
     used_schedules_.insert(schedule);
     const auto [known, added] = tasks_.try_emplace({call.source, call.place, schedule},
-                                                   static_cast<int>(whole_.tasks.size()));
+                                                   static_cast<int>(graph_.tasks.size()));
     if (added) {
       v1::WorkloadSpec spec;
-      spec.set_name(entry.layers().empty() ? whole_.title : entry.layers(0));
+      spec.set_name(entry.layers().empty() ? graph_.title : entry.layers(0));
       spec.set_source(call.source);
-      HONE_ASSIGN_OR_RETURN(Subject subject, Subject::Create(spec));
-      whole_.tasks.push_back(
-          NewTask(std::move(subject), targets_[call.place],
+      HONE_ASSIGN_OR_RETURN(ResolvedWorkload resolved, ResolvedWorkload::Create(spec));
+      graph_.tasks.push_back(
+          NewTask(std::move(resolved), targets_[call.place],
                   schedule == kNoGlob ? choice_ : options_.schedules(schedule).choice()));
       layers_.emplace_back();
     }
@@ -205,7 +205,7 @@ class ModelCutter {
   const v1::Model& model_;
   const v1::ScheduleChoice& choice_;
   const v1::ModelOptions& options_;
-  Breakdown& whole_;
+  TaskGraph& graph_;
   std::vector<std::string> targets_;  // By place.
   std::vector<int> schedule_of_;      // By layer.
   std::set<int> used_schedules_;
@@ -213,44 +213,44 @@ class ModelCutter {
   std::vector<std::set<int>> layers_;                       // By task.
 };
 
-void Weigh(Breakdown& whole) {
-  for (const v1::Program::Call& call : whole.calls) {
-    v1::Task& task = whole.tasks[call.task()].task;
+void Weigh(TaskGraph& graph) {
+  for (const v1::Program::Call& call : graph.calls) {
+    v1::Task& task = graph.tasks[call.task()].task;
     task.set_weight(task.weight() + 1);
-    whole.operations += task.operations();
+    graph.operations += task.operations();
   }
-  for (auto& [task, subject] : whole.tasks) {
-    if (whole.operations > 0) task.set_share(task.weight() * task.operations() / whole.operations);
+  for (auto& [task, resolved] : graph.tasks) {
+    if (graph.operations > 0) task.set_share(task.weight() * task.operations() / graph.operations);
   }
 }
 
 }  // namespace
 
-absl::StatusOr<Breakdown> Breakdown::Create(const v1::WorkloadSpec& spec, const std::string& target,
+absl::StatusOr<TaskGraph> TaskGraph::Create(const v1::WorkloadSpec& spec, const std::string& target,
                                             const v1::ScheduleChoice& choice,
                                             const v1::ModelOptions& options) {
-  Breakdown whole;
-  HONE_ASSIGN_OR_RETURN(whole.spec, WithSource(spec));
-  if (!whole.is_model() && options.ByteSizeLong() > 0) {
+  TaskGraph graph;
+  HONE_ASSIGN_OR_RETURN(graph.spec, WithSource(spec));
+  if (!graph.is_model() && options.ByteSizeLong() > 0) {
     return absl::InvalidArgumentError("this workload is not a model, and has no layers to choose");
   }
-  ModelCutter cutter(target, choice, options, whole);
-  HONE_RETURN_IF_ERROR(whole.is_model() ? cutter.Cut() : AsOneTask(target, choice, whole));
-  Weigh(whole);
+  ModelCutter cutter(target, choice, options, graph);
+  HONE_RETURN_IF_ERROR(graph.is_model() ? cutter.Cut() : AsOneTask(target, choice, graph));
+  Weigh(graph);
   HONE_RETURN_IF_ERROR(cutter.KeepOnly());
-  return whole;
+  return graph;
 }
 
-std::vector<absl::StatusOr<Target>> Breakdown::LookUpTargets(
+std::vector<absl::StatusOr<Target>> TaskGraph::LookUpTargets(
     const Environment& env, const v1::TargetOptions& options) const {
   std::map<std::string, absl::StatusOr<Target>> found;
-  for (const auto& [task, subject] : tasks) {
+  for (const auto& [task, resolved] : tasks) {
     const auto [entry, added] = found.try_emplace(task.target());
     if (!added && !absl::IsNotFound(entry->second.status())) continue;
     const absl::StatusOr<std::string> text =
-        TargetOfChoice(env, subject, task.schedule(), task.target());
+        TargetOfChoice(env, resolved, task.schedule(), task.target());
     entry->second = text.ok()
-                        ? LookUpTarget(env, subject.key, *text, OptionsFor(spec, *text, options))
+                        ? LookUpTarget(env, resolved.key, *text, OptionsFor(spec, *text, options))
                         : text.status();
   }
   std::vector<absl::StatusOr<Target>> targets;
@@ -275,12 +275,12 @@ absl::Status AboutTask(const v1::Task& task, const absl::Status& status) {
 
 absl::StatusOr<v1::ListTasksResponse> ListTasks(const Environment& env,
                                                 const v1::ListTasksRequest& request) {
-  HONE_ASSIGN_OR_RETURN(const Breakdown whole,
-                        Breakdown::Create(request.workload(), request.target(), request.schedule(),
+  HONE_ASSIGN_OR_RETURN(const TaskGraph graph,
+                        TaskGraph::Create(request.workload(), request.target(), request.schedule(),
                                           request.model_options()));
   v1::ListTasksResponse response;
-  for (const absl::StatusOr<Target>& target : whole.LookUpTargets(env, request.target_options())) {
-    const v1::Task& known = whole.tasks[response.tasks_size()].task;
+  for (const absl::StatusOr<Target>& target : graph.LookUpTargets(env, request.target_options())) {
+    const v1::Task& known = graph.tasks[response.tasks_size()].task;
     v1::Task& task = *response.add_tasks() = known;
     if (!absl::IsNotFound(target.status())) HONE_RETURN_IF_ERROR(target.status());
     if (target.ok()) task.set_target(TargetText(*target));

@@ -10,9 +10,9 @@
 namespace hone {
 
 // The workload of a request, under both its own names and the canonical ones that the store keeps.
-struct Subject {
+struct ResolvedWorkload {
   // It is one kernel's, so a model is refused.
-  static absl::StatusOr<Subject> Create(const v1::WorkloadSpec& spec);
+  static absl::StatusOr<ResolvedWorkload> Create(const v1::WorkloadSpec& spec);
 
   absl::StatusOr<std::string> InOwnNames(const std::string& canonical_schedule,
                                          const Target& target) const;

@@ -1,4 +1,4 @@
-#include "coordinator/dispatch/errands.h"
+#include "coordinator/dispatch/run_leases.h"
 
 #include <map>
 
@@ -9,9 +9,9 @@
 
 namespace hone {
 
-absl::StatusOr<std::vector<LeaseEvent>> RunErrands(WorkQueue& queue,
-                                                   const std::vector<v1::Lease>& leases,
-                                                   const KeepWaiting& keep_waiting) {
+absl::StatusOr<std::vector<LeaseEvent>> RunLeases(WorkQueue& queue,
+                                                  const std::vector<v1::Lease>& leases,
+                                                  const KeepWaiting& keep_waiting) {
   std::map<int64_t, size_t> open;
   for (size_t i = 0; i < leases.size(); ++i) open[queue.Submit(leases[i])] = i;
   std::vector<LeaseEvent> ends(leases.size());
@@ -38,7 +38,7 @@ absl::StatusOr<std::vector<LeaseEvent>> RunErrands(WorkQueue& queue,
   return ends;
 }
 
-absl::Status ErrandStatus(const v1::Report& report) {
+absl::Status LeaseStatus(const v1::Report& report) {
   if (report.result_case() == v1::Report::RESULT_NOT_SET) return FromError(report.error());
   if (!report.has_compile_failure()) return absl::OkStatus();
   const v1::CompileFailure& failure = report.compile_failure();

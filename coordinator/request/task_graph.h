@@ -4,19 +4,19 @@
 #include <vector>
 
 #include "coordinator/request/environment.h"
-#include "coordinator/request/subject.h"
+#include "coordinator/request/resolved_workload.h"
 
 namespace hone {
 
 // A request's workload as distinct tasks and the calls of them. A plain workload is one task.
-struct Breakdown {
+struct TaskGraph {
   struct Task {
     v1::Task task;  // Its target is text, as the request has it.
-    Subject subject;
+    ResolvedWorkload resolved;
   };
 
   // InvalidArgument for a wrong workload, and for a glob that matches no layer.
-  static absl::StatusOr<Breakdown> Create(const v1::WorkloadSpec& spec, const std::string& target,
+  static absl::StatusOr<TaskGraph> Create(const v1::WorkloadSpec& spec, const std::string& target,
                                           const v1::ScheduleChoice& choice,
                                           const v1::ModelOptions& options);
 

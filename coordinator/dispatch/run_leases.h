@@ -15,11 +15,11 @@ using KeepWaiting = std::function<absl::Status(const std::string& missing)>;
 // Has workers of one kind do `leases` side by side, and returns the event with each one's result.
 // A lease that is refused has the `error` in its report, and one that cost too many workers a
 // `compile_failure`.
-absl::StatusOr<std::vector<LeaseEvent>> RunErrands(WorkQueue& queue,
-                                                   const std::vector<v1::Lease>& leases,
-                                                   const KeepWaiting& keep_waiting);
+absl::StatusOr<std::vector<LeaseEvent>> RunLeases(WorkQueue& queue,
+                                                  const std::vector<v1::Lease>& leases,
+                                                  const KeepWaiting& keep_waiting);
 
 // The refusal or the failure in such a report.
-absl::Status ErrandStatus(const v1::Report& report);
+absl::Status LeaseStatus(const v1::Report& report);
 
 }  // namespace hone
