@@ -68,6 +68,11 @@ struct AccessDescription {
   Access access;
 };
 
+// Identifies a GPU, or one instance of a GPU that MIG divides.
+struct Uuid {
+  unsigned char bytes[16];
+};
+
 using Context = struct ContextState*;
 using Module = struct ModuleState*;
 using Function = struct FunctionState*;
@@ -86,6 +91,7 @@ using GraphExec = struct GraphExecState*;
   F(DeviceGet, , int* device, int ordinal)                                                      \
   F(DeviceGetName, , char* name, int size, int device)                                          \
   F(DeviceGetPCIBusId, , char* id, int size, int device)                                        \
+  F(DeviceGetUuid, _v2, Uuid* uuid, int device)                                                 \
   F(DeviceGetAttribute, , int* value, Attribute attribute, int device)                          \
   F(DevicePrimaryCtxRetain, , Context* context, int device)                                     \
   F(DevicePrimaryCtxRelease, _v2, int device)                                                   \
@@ -122,6 +128,7 @@ using GraphExec = struct GraphExecState*;
   F(StreamCreate, , Stream* stream, unsigned flags)                                             \
   F(StreamDestroy, _v2, Stream stream)                                                          \
   F(StreamSynchronize, , Stream stream)                                                         \
+  F(StreamIsCapturing, , Stream stream, int* status)                                            \
   F(StreamBeginCapture, _v2, Stream stream, int mode)                                           \
   F(StreamEndCapture, , Stream stream, Graph* graph)                                            \
   F(GraphInstantiateWithFlags, , GraphExec* executable, Graph graph, uint64_t flags)            \

@@ -17,6 +17,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/check.h"
+#include "common/base/interruption.h"
 
 namespace hone {
 namespace {
@@ -119,7 +120,7 @@ class Waiter {
       interrupter_.emplace(std::clamp(patience_, absl::Milliseconds(1), absl::Seconds(1)));
     }
     while (fcntl(file_, F_OFD_SETLKW, &range) != 0) {
-      if (errno != EINTR) return false;
+      if (errno != EINTR || !CheckInterruption().ok()) return false;
       const absl::Duration announced =
           std::min(AnnouncedUptime(file_, cores_), start_ + kLongestWait);
       if (Uptime() >= std::max(start_ + patience_, announced)) return false;

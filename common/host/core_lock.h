@@ -25,6 +25,7 @@ class CoreLock {
 
   // A holder may be frozen, so both return in any case after `patience`, or when the time that a
   // holder announced has passed if that is later. The caller then goes ahead without its turn.
+  // They also return within a second once the thread is interrupted (common/base/interruption.h).
   [[nodiscard]] static CoreLock ForWork(Cores cores = AllowedCores(),
                                         absl::Duration patience = kPatience);
   [[nodiscard]] static CoreLock ForTiming(Cores cores, absl::Duration patience = kPatience);

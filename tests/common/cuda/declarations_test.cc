@@ -36,6 +36,12 @@ std::string SizesOf(Returned (* /*function*/)(Parameters...)) {
 #undef cuEventElapsedTime
 extern "C" CUresult cuEventElapsedTime(float*, CUevent, CUevent);  // NOLINT
 
+// Before CUDA 13 the plain name is that of the first version, which knows nothing of MIG.
+#ifndef cuDeviceGetUuid
+#define cuDeviceGetUuid cuDeviceGetUuid_v2  // NOLINT
+#endif
+static_assert(sizeof(Uuid) == sizeof(CUuuid));
+
 TEST(DeclarationsTest, EachFunctionHasTheSymbolAndTheParametersOfNvidias) {
 #define HONE_COMPARE(name, suffix, ...)                      \
   EXPECT_STREQ("cu" #name #suffix, HONE_EXPANDED(cu##name)); \

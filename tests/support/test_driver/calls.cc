@@ -91,6 +91,13 @@ Result cuDeviceGetPCIBusId(char* id, int size, int device) {
                   [&](int ordinal) { return GiveText(id, size, test_driver::BusId(ordinal)); });
 }
 
+Result cuDeviceGetUuid_v2(Uuid* uuid, int device) {
+  return OnDevice(device, [&](int ordinal) {
+    return Give(uuid, {{0xab, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14,
+                        static_cast<unsigned char>(ordinal)}});
+  });
+}
+
 Result cuDeviceGetAttribute(int* value, Attribute attribute, int device) {
   return OnDevice(device, [&](int ordinal) {
     const int capability = Capabilities()[ordinal];
@@ -240,6 +247,14 @@ Result cuStreamDestroy_v2(Stream stream) {
 
 Result cuStreamSynchronize(Stream stream) {
   return InContext([&](ContextState& context) { return context.Finish(stream); });
+}
+
+Result cuStreamIsCapturing(Stream stream, int* status) {
+  return InContext([&](ContextState& context) {
+    stream = context.Find(stream);
+    if (stream == nullptr) return kInvalidHandle;
+    return Give(status, !stream->capture ? 0 : stream->capture_spoiled ? 2 : 1);
+  });
 }
 
 Result cuStreamBeginCapture_v2(Stream stream, int mode) {
