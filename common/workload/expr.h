@@ -42,6 +42,7 @@ enum class Op : uint8_t {
   kSqrt,
   kTanh,
   kErf,
+  kErfc,
   kSin,
   kCos,
   kPow,

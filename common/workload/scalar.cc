@@ -237,6 +237,8 @@ double ApplyToReals(Op op, double a, double b) {
       return std::tanh(a);
     case Op::kErf:
       return std::erf(a);
+    case Op::kErfc:
+      return std::erfc(a);
     case Op::kSin:
       return std::sin(a);
     case Op::kCos:
