@@ -30,10 +30,6 @@ struct Operand {
   const Value* value = nullptr;
   bool boolean = false;
 
-  // Where it is a quotient by one number, for a reader that can do with a product instead.
-  const Value* dividend = nullptr;
-  double divisor = 1;
-
   std::optional<Dequantisation> dequantised;
 
   std::shared_ptr<const Sequence> sequence;  // In place of a value.

@@ -10,7 +10,6 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
   model::Graph graph(model, labels);
   model::DropUnitAxes(graph);
   model::InlineCopies(graph);
-  model::HoistFactors(graph);   // After inlining, which brings factors next to their products.
   model::ChooseLayouts(graph);  // Before grouping, since it may add a copy after a product.
 
   std::map<TensorId, int> numbers;

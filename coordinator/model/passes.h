@@ -16,10 +16,6 @@ void DropUnitAxes(Graph& graph);
 // Makes the readers of a reshape, a transpose, a slice or a broadcast read its source.
 void InlineCopies(Graph& graph);
 
-// In a product of two activations, moves a factor that is the same for all terms out of the sum:
-// attention's scale, and the divisor of its softmax.
-void HoistFactors(Graph& graph);
-
 // Orders the axes of each intermediate tensor. A product with weights gives its channels last, and
 // other stages follow what they read.
 void ChooseLayouts(Graph& graph);

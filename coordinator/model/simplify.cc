@@ -53,59 +53,6 @@ void InlineCopy(Graph& graph, TensorId id) {
   }
 }
 
-// An operand that is `rest op factor`. Both are in the product's axes.
-struct Factoring {
-  Expr rest;
-  Op op;
-  Expr factor;
-};
-
-std::optional<Factoring> Factor(const Graph& graph, const Node& product, const Read& read) {
-  const Node& operand = graph[read.tensor()];
-  const std::optional<std::vector<Index>> position = read.Position();
-  if (operand.role != Role::kIntermediate || operand.reduces() || operand.readers.size() != 1 ||
-      operand.place != product.place || !position) {
-    return std::nullopt;
-  }
-  Stage expanded = *product.stage;
-  expanded.body = SubstituteAxes(operand.stage->body, *position, expanded.axes);
-  const ExprNode& body = *expanded.body;
-  if (!(body.Is(Op::kMul) || body.Is(Op::kDiv)) || !graph.ProvesReads(expanded)) return {};
-  for (int side = 0; side < (body.Is(Op::kMul) ? 2 : 1); ++side) {
-    Factoring found{body.operands[side], body.op, body.operands[1 - side]};
-    bool same_for_all_terms = true;
-    for (Var axis = product.rank(); axis < product.axis_count(); ++axis) {
-      same_for_all_terms &= !UsesAxis(*found.factor, axis);
-    }
-    if (same_for_all_terms && found.rest->kind == ExprNode::Kind::kRead) return found;
-  }
-  return std::nullopt;
-}
-
-// Returns where the product is now, if it has lost a factor.
-std::optional<TensorId> HoistFactor(Graph& graph, TensorId id) {
-  const Node product = graph[id];
-  const ExprNode& term = *product.stage->body;
-  if (!term.Is(Op::kMul) || !IsFloat(product.type) || product.type != term.type ||
-      !graph.MultipliesActivations(id) || product.reads[0].tensor() == product.reads[1].tensor()) {
-    return std::nullopt;
-  }
-  for (const Read& read : product.reads) {
-    std::vector<Expr> operands = term.operands;
-    const auto operand = std::ranges::find(operands, read.expr);
-    const auto found = operand == operands.end() ? std::nullopt : Factor(graph, product, read);
-    if (!found) continue;
-    *operand = found->rest;
-    const TensorId sum = graph.Detach(id);
-    graph[id].layers = graph[read.tensor()].layers;
-    graph[id].views = graph[read.tensor()].views;
-    graph.SetBody(id, MakeOperation(found->op, {graph[id].stage->body, found->factor}));
-    graph.SetBody(sum, MakeOperation(Op::kMul, std::move(operands)));
-    return sum;
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 void DropUnitAxes(Graph& graph) {
@@ -122,13 +69,6 @@ void DropUnitAxes(Graph& graph) {
 
 void InlineCopies(Graph& graph) {
   for (const TensorId id : graph.Stages()) InlineCopy(graph, id);
-}
-
-void HoistFactors(Graph& graph) {
-  for (const TensorId id : graph.Stages()) {
-    std::optional<TensorId> product = id;
-    while (product && graph[*product].reduces()) product = HoistFactor(graph, *product);
-  }
 }
 
 }  // namespace hone::model

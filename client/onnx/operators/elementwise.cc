@@ -35,6 +35,7 @@ constexpr Formula kArithmetic[] = {
     {"Cos", "cos($0)"},
     {"Cosh", "$T(0.5 * (exp(f64($0)) + exp(-f64($0))))"},
     {"Elu", "$0 if $0 > 0 else $alpha * (exp($0) - 1)", {{"alpha", 1}}},
+    {"Erf", "erf($0)"},
     {"Exp", "exp($0)"},
     {"Floor", "floor($0)"},
     {"HardSigmoid", "min(max($0 * $alpha + $beta, 0), 1)", {{"alpha", 0.2}, {"beta", 0.5}}},
@@ -124,12 +125,7 @@ void Div(Node& node) {
   if (!IsFloat(x.type)) {
     return node.Set(Apply(node, IsSignedInteger(x.type) ? kCutQuotient : "$0 // $1"));
   }
-  Operand quotient = {&Apply(node, IsNumber(y, 1) && y.shape.empty() ? "$0" : "$0 / $1")};
-  if (y.uniform && std::isnormal(static_cast<float>(1 / y.uniform->real))) {
-    quotient.dividend = &x;
-    quotient.divisor = y.uniform->real;
-  }
-  node.Set(quotient);
+  node.Set(Apply(node, IsNumber(y, 1) && y.shape.empty() ? "$0" : "$0 / $1"));
 }
 
 void PRelu(Node& node) {
@@ -151,15 +147,6 @@ void Mod(Node& node) {
       absl::Substitute(
           "abs($0) * (-1 if $1 < 0 else 1) if $0 == 0 else $0 if ($0 < 0) == ($1 < 0) else $0 + $1",
           rest(), node.In(1).In(rest.shape))));
-}
-
-// GELU, where it is spelled out, divides by the root of 2 just before this.
-void Erf(Node& node) {
-  const Operand& x = node.OperandOf(0);
-  if (x.dividend == nullptr) return node.Set(Apply(node, "erf($0)"));
-  const Shape& shape = x.value->shape;
-  node.Set(node.program.Compute(
-      shape, absl::Substitute("erf($0 * $1)", x.dividend->In(shape), Number(1 / x.divisor))));
 }
 
 void Gelu(Node& node) {
@@ -266,7 +253,6 @@ OperatorTable ElementwiseOperators() {
       {"Clip", Clip},
       {"Div", Div},
       {"Dropout", Dropout},
-      {"Erf", Erf},
       {"Gelu", Gelu},
       {"Identity", [](Node& node) { node.Set(node.OperandOf(0)); }},
       {"IsInf", IsInf},

@@ -78,15 +78,15 @@ TEST_F(OnnxImportTest, ShapeArithmeticLeavesNoStage) {
   EXPECT_THAT(model.layers, ElementsAre(Field(&ModelLayer::name, "y")));
 }
 
-TEST_F(OnnxImportTest, GeluThatIsSpelledOutHasNoDivisionOrPower) {
+TEST_F(OnnxImportTest, ADivisionStaysADivisionAndASquareIsAProduct) {
   const ImportedModel model = Must(Import(Model(R"(g (float[8] x) => (float[] y)
-      <float root = {1.4142135}, float two = {2.0}> {
-        q = Div(x, root)
+      <float divisor = {41.0}, float two = {2.0}> {
+        q = Div(x, divisor)
         e = Erf(q)
         y = Pow(e, two)
       })")));
-  EXPECT_THAT(model.source,
-              AllOf(Not(HasSubstr("/")), Not(HasSubstr("pow")), Not(HasSubstr("const"))));
+  EXPECT_EQ(WorkloadKey(model.workload), KeyOf("input X: f32[8]\nQ[i:8] = X[i] / 41\n"
+                                               "E[i:8] = erf(Q[i])\noutput Y[i:8] = E[i] * E[i]"));
 }
 
 TEST_F(OnnxImportTest, QuantisedLayersThatDifferOnlyInScalesAreEqual) {

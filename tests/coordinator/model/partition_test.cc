@@ -187,8 +187,22 @@ output Out[b:1, t:5, j:8] = sum[k:8](Heads[b, t, k] * WO[k, j])
 )";
   const std::vector<std::string> tasks = TasksOf(source);
   ASSERT_THAT(tasks, SizeIs(5));
-  EXPECT_THAT(tasks, ElementsAre(tasks[0], tasks[0], tasks[0], Not(HasSubstr("%")), tasks[0]));
-  EXPECT_THAT(tasks[3], HasSubstr("output Y[h:5, i:2, j:4] = Dot2[i, h, j] / Sum[i, h]"));
+  EXPECT_THAT(tasks,
+              ElementsAre(HasSubstr("* 0.5"), tasks[1], tasks[1], Not(HasSubstr("%")), tasks[1]));
+  EXPECT_THAT(tasks[3], HasSubstr("output Y[h:5, i:2, j:4] = Dot2[i, h, j]"));
+}
+
+TEST(Partition, AFactorOrADivisorStaysInsideItsSum) {
+  for (const char* scaling : {"/ 1e30", "* 1e-30"}) {
+    EXPECT_THAT(TasksOf(absl::StrCat(R"(
+input A: f32[3, 8] in 1e30..2e30
+input B: f32[8, 4] in 1e20..2e20
+Scaled[i:3, k:8] = A[i, k] )",
+                                     scaling, R"(
+output Out[i:3, j:4] = sum[k:8](Scaled[i, k] * B[k, j])
+)")),
+                ElementsAre(HasSubstr("output Dot")));
+  }
 }
 
 TEST(Partition, ALayerNormIsOneTaskAfterTheProductThatAddsItsResidual) {

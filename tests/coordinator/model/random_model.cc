@@ -78,7 +78,7 @@ class ModelWriter {
     const int extent = x.shape[axis];
     const std::string own = StrCat("a", axis);
     Shape shape = x.shape;
-    switch (Product(x.shape) > 200 ? 0 : Below(12)) {
+    switch (Product(x.shape) > 200 ? 0 : Below(15)) {
       case 0:
         shape[axis] = (extent + 1) / 2;
         return Stage(shape, x.With(axis, StrCat(extent - 1, " - 2 * ", own)));
@@ -100,6 +100,12 @@ class ModelWriter {
         shape[axis] *= 2;
         return Stage(shape, StrCat(x.Whole(), " if ", own, " < ", extent, " else ",
                                    Like(x).With(axis, StrCat(own, " - ", extent))));
+      case 10:
+        return Divide(x, axis);
+      case 11:
+        return ShuffleRepeatedly(x);
+      case 12:
+        return ReflectRepeatedly(x, axis);
       default:
         return Stage(shape, StrCat("max(", x.Whole(), ", -0.5) + ", Like(x).Whole()));
     }
@@ -135,6 +141,37 @@ class ModelWriter {
     Shape shape(at.size());
     for (size_t axis = 0; axis < at.size(); ++axis) shape[at[axis][1] - '0'] = x.shape[axis];
     return Stage(shape, x.At(at));
+  }
+
+  Made ShuffleRepeatedly(Made x) {
+    for (int rounds = 2 + Below(30); rounds > 0; --rounds) x = Transpose(Reshape(x));
+    return x;
+  }
+
+  // Each round pads the start of `axis` by reflection, and drops the last element.
+  Made ReflectRepeatedly(Made x, int axis) {
+    if (x.shape[axis] == 1) return x;
+    for (int rounds = 2 + Below(30); rounds > 0; --rounds) {
+      x = Stage(x.shape, x.With(axis, StrCat("abs(a", axis, " - 1)")));
+    }
+    return x;
+  }
+
+  // The quotients are exact. Their divisor has an inexact reciprocal, or one that overflows, or is
+  // so large that the product after it would overflow if it were divided last.
+  Made Divide(const Made& x, int axis) {
+    const char* const divisors[] = {"41", "pow(2.0, -140)", "pow(2.0, 120)"};
+    const std::string divisor = divisors[Below(std::size(divisors))];
+    const Made whole = Stage(x.shape, StrCat("round(4 * tanh(", x.Whole(), "))"));
+    const Made dividend = Stage(x.shape, StrCat(whole.Whole(), " * ", divisor));
+    const Made quotient = Stage(x.shape, StrCat(dividend.Whole(), " / ", divisor));
+    if (Below(2) == 0) return Stage(x.shape, StrCat("floor(", quotient.Whole(), ")"));
+    const Made large = Stage({x.shape[axis], x.shape[axis]},
+                             StrCat("1024 * ", Argument("input", {x.shape[axis]}).At({"a0"})));
+    const Made product =
+        Stage(x.shape, StrCat("sum[k:", x.shape[axis], "](", quotient.With(axis, "k"), " * ",
+                              large.At({"k", StrCat("a", axis)}), ")"));
+    return Stage(x.shape, product.Whole() + " / 1024");
   }
 
   // Along `axis`, with a filter for each channel of another axis; or a pooling if there is none.
