@@ -8,6 +8,7 @@
 #include "builder_worker/cuda/nvrtc.h"
 #include "builder_worker/daemon/supervisor.h"
 #include "builder_worker/daemon/work.h"
+#include "common/rpc/channel.h"
 #include "common/rpc/logging.h"
 #include "common/runtime/runtime.h"
 
@@ -60,6 +61,7 @@ int Main(int argc, char** argv) {
   app.add_option("--server", flags.server, "The coordinator, and any standbys after commas")
       ->type_name("HOST:PORT")
       ->envname("HONE_SERVER");
+  app.add_flag_callback("--insecure", TrustOtherUsers, kInsecureHelp);
   app.add_option("--jobs", flags.jobs, "How many builds run at once")->check(CLI::Range(1, 1024));
   app.add_option("--name", flags.name, "The name that 'hone runners' shows");
   app.add_option("--max-build-seconds", flags.seconds, "The time limit of one build")

@@ -1,5 +1,7 @@
 // hone-coordinator: holds the queue and the store, and runs the search.
 
+#include <sys/stat.h>
+
 #include <CLI/CLI.hpp>
 #include <cstdio>
 #include <cstdlib>
@@ -7,9 +9,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/rpc/local_socket.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
 #include "common/rpc/signals.h"
+#include "common/rpc/socket_lock.h"
 #include "coordinator/search/search.h"
 #include "coordinator/service/access.h"
 #include "coordinator/service/coordinator.h"
@@ -43,8 +47,9 @@ absl::StatusOr<std::string> DefaultDatabase() {
 
 absl::StatusOr<Access> ChooseAccess(const Flags& flags) {
   if (!flags.credentials.empty()) return Access::Load(flags.credentials);
+  if (flags.insecure) return Access::Insecure();
   for (const std::string& address : {flags.listen, flags.http.value_or(flags.listen)}) {
-    if (flags.insecure || IsLocalAddress(address)) continue;
+    if (IsLocalAddress(address)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
         "'", address,
         "' is not a loopback HOST:PORT, so it needs TLS and tokens: run `hone-coordinator "
@@ -57,6 +62,13 @@ absl::Status Serve(const Flags& flags) {
   std::binary_semaphore stop(0);
   const StopSignals signals([&stop] { stop.release(); });
   HONE_ASSIGN_OR_RETURN(const Access access, ChooseAccess(flags));
+  // Only this user can open what the coordinator makes, such as its socket.
+  umask(S_IRWXG | S_IRWXO);
+  const std::optional<std::string> socket_path = UnixSocketPath(flags.listen);
+  std::unique_ptr<SocketLock> socket_lock;
+  if (socket_path) {
+    HONE_ASSIGN_OR_RETURN(socket_lock, SocketLock::Take(*socket_path));
+  }
   CoordinatorOptions options{.database = flags.database,
                              .planner = {.default_schedule = DefaultSchedule,
                                          .create_search = Search::Create,
@@ -77,6 +89,7 @@ absl::Status Serve(const Flags& flags) {
     HONE_ASSIGN_OR_RETURN(site, Site::Start(*flags.http, access, *coordinator, *metrics));
   }
   HONE_ASSIGN_OR_RETURN(const auto server, Server::Start(flags.listen, access, *coordinator));
+  if (socket_path && !access.own_user_only()) chmod(socket_path->c_str(), DEFFILEMODE);
   std::printf("listening on %s\n", server->address().c_str());
   if (site != nullptr) std::printf("dashboard at %s\n", site->url().c_str());
   std::fflush(stdout);
@@ -100,7 +113,8 @@ int Main(int argc, char** argv) {
       ->envname("HONE_DB");
   CLI::Option* credentials = app.add_option("--credentials", flags.credentials,
                                             "Use TLS and tokens from a folder of make-credentials");
-  app.add_flag("--insecure", flags.insecure, "Serve other hosts with no TLS and no tokens")
+  app.add_flag("--insecure", flags.insecure,
+               "Serve other users and hosts, with no TLS and no tokens")
       ->excludes(credentials);
   app.add_option("--calibration-seconds", flags.calibration_seconds,
                  "How often each runner's health is checked; 0 for never")

@@ -211,10 +211,6 @@ absl::StatusOr<Connection> Connection::Open(const Options& options,
 
 bool Connection::is_private() const { return body_->services() != nullptr; }
 
-absl::Status Connection::AddPrivateWorker(WorkerProgram worker) {
-  return body_->services()->Add(worker);
-}
-
 absl::Status Connection::AwaitPrivateWorkers() {
   while (is_private()) {
     HONE_ASSIGN_OR_RETURN(const v1::ListWorkersResponse list, ListWorkers());

@@ -32,7 +32,6 @@ class Connection {
   ~Connection();
 
   bool is_private() const;
-  absl::Status AddPrivateWorker(WorkerProgram worker);
   // Until all have joined. Jobs and downloads wait by themselves for the workers that they need.
   absl::Status AwaitPrivateWorkers();
 

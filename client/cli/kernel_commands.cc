@@ -29,10 +29,6 @@
 namespace hone {
 namespace {
 
-bool IsUncheckedRecord(const v1::Origin& origin) {
-  return origin.has_record() && !origin.checked();
-}
-
 // A model's many tasks get one warning for all that have the default schedule.
 void WarnOf(const Options& options, const std::vector<v1::Origin>& origins) {
   std::vector<const v1::Origin*> untuned;
@@ -58,15 +54,13 @@ absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const LoadedWork
   kernel.set_nearest(options.nearest);
   kernel.set_strict(options.strict);
   request.set_name(name);
-  HONE_ASSIGN_OR_RETURN(Connection connection,
-                        Connection::Open(options, {WorkerProgram::kBuilder}));
+  // The coordinator has the kernel checked only if a runner has joined by the time that it is
+  // asked.
+  HONE_ASSIGN_OR_RETURN(
+      Connection connection,
+      Connection::Open(options, {WorkerProgram::kBuilder, WorkerProgram::kRunnerIfAny}));
+  HONE_RETURN_IF_ERROR(connection.AwaitPrivateWorkers());
   HONE_ASSIGN_OR_RETURN(Downloaded library, connection.BuildLibrary(request));
-  // A record's kernel had to be built again, as after an import. Only then is a runner needed.
-  if (connection.is_private() && std::ranges::any_of(library.origins, IsUncheckedRecord)) {
-    HONE_RETURN_IF_ERROR(connection.AddPrivateWorker(WorkerProgram::kRunnerIfAny));
-    HONE_RETURN_IF_ERROR(connection.AwaitPrivateWorkers());
-    HONE_ASSIGN_OR_RETURN(library, connection.BuildLibrary(request));
-  }
   WarnOf(options, library.origins);
   return library;
 }
@@ -187,7 +181,7 @@ absl::Status BuildCommand(const Options& options) {
     HONE_ASSIGN_OR_RETURN(PendingFile file, WeightsFileOf(loaded, paths.back()));
     files.push_back(std::move(file));
   }
-  for (const PendingFile& file : files) HONE_RETURN_IF_ERROR(file.Commit());
+  HONE_RETURN_IF_ERROR(PendingFile::CommitAll(files));
   PrintOrigins(options, library.origins, paths);
   return absl::OkStatus();
 }

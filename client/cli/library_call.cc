@@ -166,8 +166,7 @@ absl::Status LibraryCall::Run(std::string_view shared_object, const std::string&
   } else {
     HONE_ASSIGN_OR_RETURN(*times, TimeLayers(library, name, run_once));
   }
-  for (const PendingFile& file : files_) HONE_RETURN_IF_ERROR(file.Commit());
-  return absl::OkStatus();
+  return PendingFile::CommitAll(files_);
 }
 
 }  // namespace hone

@@ -8,12 +8,13 @@
 #include <string>
 #include <vector>
 
-#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "client/cli/commands.h"
 #include "client/cli/options.h"
+#include "common/files/database_location.h"
 #include "common/files/files.h"
+#include "common/rpc/channel.h"
 #include "common/workload/source.h"
 
 namespace hone {
@@ -129,6 +130,7 @@ class Flags {
     Text("--db", "PATH_OR_URL", options_->db,
          "Their store ($HONE_DB; default: $XDG_DATA_HOME/hone/hone.db)")
         ->excludes(server);
+    app_->add_flag_callback("--insecure", TrustOtherUsers, kInsecureHelp);
     return Switch("-v,--verbose", options_->verbose, "Show the private services' logs");
   }
 
@@ -334,7 +336,7 @@ void ChooseServices(Options& options) {
     options.service_flags = {"--server", options.server};
   } else if (!options.db.empty()) {
     // These flags are printed in hints, and a URL may hold a password.
-    options.service_flags = {"--db", absl::StrContains(options.db, "://") ? "URL" : options.db};
+    options.service_flags = {"--db", NamesDatabaseServer(options.db) ? "URL" : options.db};
   } else {
     if (const char* server = secure_getenv("HONE_SERVER")) options.server = server;
     if (const char* db = secure_getenv("HONE_DB")) options.db = db;

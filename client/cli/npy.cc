@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstring>
 #include <optional>
+#include <span>
 #include <utility>
 #include <vector>
 
@@ -229,7 +230,8 @@ absl::StatusOr<TensorData> ReadNpy(const std::string& path, const Tensor& tensor
   }
   const int size = SizeOf(tensor.type);
   const bool transposed = header->fortran_order && tensor.rank() > 1;
-  if (!transposed && !header->big_endian && header->size % size == 0) {
+  const bool is_bool = tensor.type == Type::kBool;
+  if (!transposed && !is_bool && !header->big_endian && header->size % size == 0) {
     return TensorData{std::move(file), header->size};
   }
 
@@ -244,6 +246,10 @@ absl::StatusOr<TensorData> ReadNpy(const std::string& path, const Tensor& tensor
     for (char* element = copy.data(); element < end; element += size) {
       std::reverse(element, element + size);
     }
+  }
+  if (is_bool) {
+    // NumPy takes every byte but 0 as true, and a kernel takes only 1.
+    for (char& element : std::span(copy.data(), tensor.bytes())) element = element != 0 ? 1 : 0;
   }
   return TensorData{std::move(copy)};
 }

@@ -126,6 +126,8 @@ absl::StatusOr<std::unique_ptr<PrivateServices>> PrivateServices::Start(const Op
   std::unique_ptr<PrivateServices> services(new PrivateServices(options, std::move(on_failure)));
   HONE_RETURN_IF_ERROR(services->MakeFolder());
   if (!options.verbose) setenv("SPDLOG_LEVEL", "warning", /*replace=*/1);
+  // A cluster's credentials would make this command and its workers expect TLS.
+  for (const char* name : {"HONE_TLS_CA", "HONE_TOKEN", "HONE_TOKEN_FILE"}) unsetenv(name);
   // Not a flag, since other users can read those and a URL may hold a password.
   if (!options.db.empty()) setenv("HONE_DB", options.db.c_str(), /*replace=*/1);
   std::vector<std::string> arguments = {"hone-coordinator", "--private", "--listen",
@@ -162,7 +164,8 @@ absl::Status PrivateServices::Add(WorkerProgram worker) {
 absl::Status PrivateServices::MakeFolder() {
   HONE_ASSIGN_OR_RETURN(const std::string path, MakeTemporaryFolder());
   folder_ = Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC));
-  HONE_ASSIGN_OR_RETURN(sweeper_, Sweeper::Start({path + kSocketName, path}));
+  HONE_ASSIGN_OR_RETURN(sweeper_,
+                        Sweeper::Start({path + kSocketName, path + kSocketName + ".lock", path}));
   return absl::OkStatus();
 }
 

@@ -2,11 +2,13 @@
 
 #include <cstddef>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/status/statusor.h"
 #include "common/files/sweeper.h"
+#include "common/host/descriptor.h"
 
 namespace hone {
 
@@ -34,31 +36,56 @@ class Mapping {
   std::unique_ptr<char, Unmap> data_;
 };
 
-// A whole file, read-only and of any size. It may be a pipe, and "-" is standard input; a regular
-// file is mapped and not copied. InvalidArgument if it cannot be read.
+// Returns a whole file of any size, read-only. It may be a pipe, and "-" is standard input. A
+// regular file is mapped and not copied. InvalidArgument if it cannot be read.
 absl::StatusOr<Mapping> MapFile(const std::string& path);
 
-// The same as text, through ValidUtf8 and without a byte-order mark. Also InvalidArgument if it is
-// UTF-16 or holds more than `limit_bytes`.
+// Reads a text file block by block, without its byte-order mark. Every error is InvalidArgument.
+class TextReader {
+ public:
+  // `path` is as for MapFile. It refuses UTF-16.
+  static absl::StatusOr<TextReader> Open(const std::string& path);
+
+  // Returns the next block, which may end within a character. It is empty only at the end.
+  absl::StatusOr<std::string> ReadBlock();
+  // Returns all that is left, and refuses more than `limit_bytes`.
+  absl::StatusOr<std::string> ReadRest(size_t limit_bytes);
+
+ private:
+  TextReader(std::string path, Descriptor file) : path_(std::move(path)), file_(std::move(file)) {}
+
+  std::string path_;
+  Descriptor file_;
+  std::string first_block_;  // Open has read it, and ReadBlock has not yet returned it.
+};
+
+// Returns all that a TextReader reads, through ValidUtf8.
 absl::StatusOr<std::string> ReadText(const std::string& path, size_t limit_bytes);
 
-// `text` with '?' for each byte that is not UTF-8, as in a comment saved in Latin-1. The protocol
-// carries no other text.
+// Returns `text` with '?' for each byte that is not UTF-8, as in a comment saved in Latin-1. The
+// protocol carries no other text.
 std::string ValidUtf8(std::string text);
 
-// The path of a new folder under $TMPDIR, which only this user can enter.
+// Makes a folder under $TMPDIR that only this user can enter, and returns its path.
 absl::StatusOr<std::string> MakeTemporaryFolder();
 
-// A file that appears at its path whole or not at all. Until Commit it has a temporary name beside
-// that path, which outlives neither this object nor this process.
+// An output file, which appears at its path whole or not at all, even if the machine crashes. Until
+// it is committed it has a temporary name beside that path, which outlives neither this object nor
+// this process. It keeps the mode of the file that it replaces.
+//
+// It never replaces a SQLite database, a database's journal, or a file that this process has read
+// through the functions above, under whatever name.
 class PendingFile {
  public:
   // Reserves `size` bytes on the disk, so that filling them cannot fail. InvalidArgument if `path`
-  // cannot be written, or is something other than a regular file.
+  // cannot be written, must not be replaced, or is something other than a regular file.
   static absl::StatusOr<PendingFile> Create(const std::string& path, size_t size);
 
+  // Gives the files their names. None is renamed until all are on the disk.
+  static absl::Status CommitAll(std::span<const PendingFile> files);
+  absl::Status Commit() const { return CommitAll({this, 1}); }
+
   char* data() const { return contents_.data(); }
-  absl::Status Commit() const;
 
  private:
   PendingFile() = default;
@@ -66,6 +93,7 @@ class PendingFile {
   std::string path_;
   std::string temporary_;
   std::unique_ptr<Sweeper> sweeper_;
+  Descriptor descriptor_;
   Mapping contents_;
 };
 

@@ -1,11 +1,16 @@
 #include "common/rpc/channel.h"
 
+#include <fcntl.h>
+#include <grpc/grpc.h>
 #include <grpcpp/completion_queue.h>
 #include <grpcpp/create_channel.h>
+#include <grpcpp/create_channel_posix.h>
 #include <grpcpp/security/credentials.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <deque>
+#include <mutex>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/numbers.h"
@@ -16,6 +21,7 @@
 #include "absl/time/clock.h"
 #include "common/base/status.h"
 #include "common/base/text.h"
+#include "common/rpc/local_socket.h"
 #include "common/rpc/secret_file.h"
 #include "hone/v1/tuning.grpc.pb.h"
 
@@ -27,14 +33,25 @@ std::string Environment(const char* name) {
   return value == nullptr ? "" : value;
 }
 
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TcpCredentials() {
+absl::StatusOr<std::string> ReadToken() {
+  const std::string file = Environment("HONE_TOKEN_FILE");
   std::string token = Environment("HONE_TOKEN");
-  if (const std::string file = Environment("HONE_TOKEN_FILE"); !file.empty()) {
+  if (!file.empty()) {
     HONE_ASSIGN_OR_RETURN(token, ReadSecretFile(file));
   }
+  absl::StripAsciiWhitespace(&token);
+  if (std::ranges::all_of(token, absl::ascii_isprint)) return token;
+  return absl::InvalidArgumentError(absl::StrCat("a token is one line of ASCII, and ",
+                                                 file.empty() ? "HONE_TOKEN" : "'" + file + "'",
+                                                 " holds something else"));
+}
+
+// Returns null if there is to be no TLS.
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TlsCredentials() {
+  HONE_ASSIGN_OR_RETURN(const std::string token, ReadToken());
   const std::string authority = Environment("HONE_TLS_CA");
   if (authority.empty()) {
-    if (token.empty()) return grpc::InsecureChannelCredentials();
+    if (token.empty()) return nullptr;
     return absl::InvalidArgumentError(
         "a token is only sent over TLS; set HONE_TLS_CA to the cluster's certificate");
   }
@@ -45,24 +62,26 @@ absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> TcpCredentials() {
                                            grpc::AccessTokenCredentials(token));
 }
 
-absl::StatusOr<std::shared_ptr<grpc::Channel>> MakeChannel(const std::string& address) {
+grpc::ChannelArguments ArgumentsFor(const std::string& address) {
   grpc::ChannelArguments arguments;
   arguments.SetMaxReceiveMessageSize(kMaxMessageBytes);
   arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
-  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // No back-off left by earlier channels.
+  // A new channel must not inherit the back-off of an earlier one.
+  arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);
   arguments.SetInt(GRPC_ARG_MAX_RECONNECT_BACKOFF_MS, 2'000);
-  // On a Unix socket the kernel reports a peer's death, and a pause is no reason to hang up.
-  if (address.starts_with("unix:")) {
-    return grpc::CreateCustomChannel(address, grpc::InsecureChannelCredentials(), arguments);
+  if (UnixSocketPath(address)) {
+    // The kernel reports the peer's death, so a pause is no reason to hang up.
+    arguments.SetSslTargetNameOverride("localhost");
+    return arguments;
   }
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIME_MS, kKeepaliveMs);
   arguments.SetInt(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, kKeepaliveMs);
   arguments.SetInt(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  HONE_ASSIGN_OR_RETURN(const auto credentials, TcpCredentials());
-  return grpc::CreateCustomChannel(absl::StrCat("dns:///", address), credentials, arguments);
+  return arguments;
 }
 
-// A trivial call. Any answer will do, even a refusal, but for a standby's.
+// A trivial call that finds out whether a coordinator leads. A standby answers Unavailable. Any
+// other answer, even a refusal, comes from a leader.
 struct Probe {
   void Start(grpc::CompletionQueue& queue, absl::Time deadline) {
     context.set_deadline(absl::ToChronoTime(deadline));
@@ -81,27 +100,56 @@ struct Probe {
   grpc::Status status;
 };
 
-// Asks all at once, so that a frozen coordinator delays nobody's way to its successor.
-std::shared_ptr<grpc::Channel> FindLeader(std::deque<Probe>& probes, absl::Duration timeout) {
+// Returns the leader's probe, or null. All are sent at once, so that a frozen coordinator delays
+// nobody's way to its successor.
+const Probe* FindLeader(std::deque<Probe>& probes, absl::Duration timeout) {
   grpc::CompletionQueue queue;
   for (Probe& probe : probes) probe.Start(queue, absl::Now() + timeout);
-  std::shared_ptr<grpc::Channel> leader;
+  const Probe* leader = nullptr;
   for (size_t left = probes.size(); left > 0; --left) {
     void* tag = nullptr;
     bool ok = false;
     queue.Next(&tag, &ok);
     const Probe& answered = *static_cast<Probe*>(tag);
     if (leader != nullptr || !answered.found_leader()) continue;
-    leader = answered.channel;
+    leader = &answered;
     for (Probe& probe : probes) probe.context.TryCancel();
   }
   return leader;
 }
 
+// Returns a channel with no TLS to the leader. gRPC would dial the probe's channel again whenever
+// it broke, and so reach whoever had taken the address. So a coordinator on this machine gets a new
+// channel, which has only the one connection whose other end was checked.
+absl::StatusOr<std::shared_ptr<grpc::Channel>> CheckedChannel(const Probe& leader,
+                                                              absl::Duration timeout) {
+  const std::string& address = leader.address;
+  const absl::StatusOr<std::optional<Descriptor>> socket = ConnectToOwnUser(address, timeout);
+  if (!socket.ok()) {
+    const std::string message =
+        absl::StrCat("cannot use the coordinator at ", address, ": ", socket.status().message());
+    return absl::Status(socket.status().code(), message);
+  }
+  if (!*socket) return leader.channel;
+  const int copy = fcntl((*socket)->get(), F_DUPFD_CLOEXEC, 0);  // The channel closes it.
+  if (copy < 0) return absl::ErrnoToStatus(errno, "cannot copy a socket");
+  return grpc::CreateCustomInsecureChannelFromFd(address, copy, ArgumentsFor(address));
+}
+
 }  // namespace
 
-// Debian's Abseil looks for deadlocks unless told not to, under one lock for all of gRPC's mutexes.
-void SetUpGrpc() { absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore); }
+void SetUpGrpc() {
+  static std::once_flag once;
+  std::call_once(once, [] {
+    // Debian's Abseil looks for deadlocks by default, under one lock for all of gRPC's mutexes.
+    absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
+    // This reference is never released. Otherwise the last channel to go would shut gRPC down,
+    // which waits out a poll of up to 10 s if any write has ever filled its socket.
+    grpc_init();
+  });
+}
+
+void TrustOtherUsers() { setenv("HONE_INSECURE", "1", /*replace=*/1); }
 
 absl::StatusOr<std::vector<std::string>> SplitAddresses(std::string_view server) {
   if (server.starts_with("unix:")) return std::vector<std::string>{std::string(server)};
@@ -123,13 +171,19 @@ absl::StatusOr<std::shared_ptr<grpc::Channel>> Connect(std::string_view server,
                                                        absl::Duration timeout) {
   HONE_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, SplitAddresses(server));
   SetUpGrpc();
+  HONE_ASSIGN_OR_RETURN(const std::shared_ptr<grpc::ChannelCredentials> tls, TlsCredentials());
   std::deque<Probe> probes;
   for (const std::string& address : addresses) {
     Probe& probe = probes.emplace_back();
     probe.address = address;
-    HONE_ASSIGN_OR_RETURN(probe.channel, MakeChannel(address));
+    probe.channel = grpc::CreateCustomChannel(
+        UnixSocketPath(address) ? address : "dns:///" + address,
+        tls != nullptr ? tls : grpc::InsecureChannelCredentials(), ArgumentsFor(address));
   }
-  if (std::shared_ptr<grpc::Channel> leader = FindLeader(probes, timeout)) return leader;
+  if (const Probe* leader = FindLeader(probes, timeout)) {
+    if (tls != nullptr || Environment("HONE_INSECURE") == "1") return leader->channel;
+    return CheckedChannel(*leader, timeout);
+  }
   std::vector<std::string> failures;
   for (const Probe& probe : probes) {
     const std::string why = probe.timed_out() ? "no answer in " + absl::FormatDuration(timeout)

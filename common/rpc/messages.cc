@@ -6,6 +6,7 @@
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
 #include "common/einsum/einsum.h"
+#include "common/files/files.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
 
@@ -79,7 +80,7 @@ v1::Signature SignatureOf(const Workload& workload, bool device_pointers) {
 v1::Error ToError(const absl::Status& status) {
   v1::Error error;
   error.set_code(status.raw_code());
-  error.set_message(std::string(status.message()));
+  error.set_message(ValidUtf8(std::string(status.message())));
   return error;
 }
 

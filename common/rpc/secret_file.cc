@@ -1,29 +1,26 @@
 #include "common/rpc/secret_file.h"
 
-#include <cerrno>
-#include <cstring>
-#include <fstream>
-#include <sstream>
-
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "common/base/text.h"
+#include "absl/strings/str_replace.h"
+#include "common/base/status.h"
+#include "common/files/files.h"
 
 namespace hone {
 
 absl::StatusOr<std::string> ReadSecretFile(const std::string& path) {
-  const std::ifstream file(path);
-  if (!file) {
+  constexpr size_t kMaxBytes = 16 << 20;
+  HONE_ASSIGN_OR_RETURN(TextReader reader, TextReader::Open(path));
+  HONE_ASSIGN_OR_RETURN(const std::string text, reader.ReadRest(kMaxBytes));
+  if (absl::StrContains(text, '\0')) {
     return absl::InvalidArgumentError(
-        absl::StrCat("cannot read ", path, ": ", std::strerror(errno)));
+        absl::StrCat("'", path, "' looks like UTF-16 or binary data; save it as UTF-8"));
   }
-  std::ostringstream contents;
-  contents << file.rdbuf();
-  std::string text = contents.str();
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  absl::StripAsciiWhitespace(&text);
-  if (text.empty()) return absl::InvalidArgumentError(absl::StrCat(path, " is empty"));
-  return text;
+  if (absl::StripAsciiWhitespace(text).empty()) {
+    return absl::InvalidArgumentError(absl::StrCat("'", path, "' is empty"));
+  }
+  return absl::StrReplaceAll(text, {{"\r\n", "\n"}, {"\r", "\n"}});
 }
 
 }  // namespace hone

@@ -11,12 +11,14 @@
 #include <cstring>
 #include <filesystem>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
+#include "common/files/files.h"
 #include "common/rpc/secret_file.h"
 #include "coordinator/request/ids.h"
 #include "coordinator/service/certificate.h"
@@ -36,16 +38,22 @@ std::string NewToken() {
 }
 
 absl::Status WriteNewFile(const std::string& path, const std::string& text, mode_t mode) {
-  const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  const bool written = file >= 0 && write(file, text.data(), text.size()) == std::ssize(text);
-  const int error = errno;
-  if (file >= 0) close(file);
-  if (written) return absl::OkStatus();
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+  if (file.valid() && write(file.get(), text.data(), text.size()) == std::ssize(text) &&
+      fsync(file.get()) == 0) {
+    return absl::OkStatus();
+  }
   return absl::InvalidArgumentError(
-      absl::StrCat("cannot write ", path, ": ", std::strerror(error)));
+      absl::StrCat("cannot write ", path, ": ", std::strerror(errno)));
 }
 
 }  // namespace
+
+Access Access::Insecure() {
+  Access access;
+  access.insecure_ = true;
+  return access;
+}
 
 absl::StatusOr<Access> Access::Load(const std::string& folder) {
   Access access;
@@ -62,15 +70,20 @@ absl::StatusOr<Access> Access::Load(const std::string& folder) {
   for (const absl::string_view line : absl::StrSplit(tokens, '\n')) {
     ++number;
     const std::vector<std::string> words =
-        absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
+        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
     if (words.empty() || words[0].starts_with('#')) continue;
     const auto* role = std::ranges::find(kRoleNames, words[0]);
     if (role == kRoleNames.end() || words.size() < 2 || words.size() > 3 ||
-        words[1].size() < kShortestToken || access.grants_.contains(Digest(words[1]))) {
+        words[1].size() < kShortestToken || !std::ranges::all_of(words[1], absl::ascii_isgraph) ||
+        access.grants_.contains(Digest(words[1]))) {
       return absl::InvalidArgumentError(
           absl::StrCat(path, ":", number,
                        ": expected reader, submitter or worker, then a new token of at least ",
-                       kShortestToken, " characters, then perhaps a name"));
+                       kShortestToken, " ASCII characters, then perhaps a name"));
+    }
+    if (ValidUtf8(words.back()) != words.back()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(path, ":", number, ": the name is not UTF-8; save the file as UTF-8"));
     }
     access.grants_[Digest(words[1])] = {.role = static_cast<AccessRole>(role - kRoleNames.begin()),
                                         .name = words.size() == 3 ? words[2] : ""};

@@ -12,16 +12,23 @@ namespace hone {
 // A submitter may also do all that a reader may.
 enum class AccessRole : uint8_t { kReader, kSubmitter, kWorker };
 
-// Who may connect, and what they may do. By default anyone may do anything, without TLS.
+// Says who may connect, and what they may do. By default there is no TLS, and this process's user
+// alone may do anything.
 class Access {
  public:
+  // Lets anyone do anything, without TLS.
+  static Access Insecure();
+
   // Reads `server.crt`, `server.key` and `tokens` in a folder. Each line of `tokens` has a role, a
   // token and perhaps a name. No message quotes a secret.
   static absl::StatusOr<Access> Load(const std::string& folder);
 
-  // `authorization` is that header's value. Returns the name beside its token, which may be empty.
+  // Checks the value of a call's authorization header. Returns the name beside its token, which may
+  // be empty.
   absl::StatusOr<std::string> Check(const std::string& authorization, AccessRole needed) const;
 
+  // Whether each caller must also pass CheckCallerIsOwnUser.
+  bool own_user_only() const { return !secured() && !insecure_; }
   bool secured() const { return !grants_.empty(); }
   const std::string& certificate() const { return certificate_; }
   const std::string& key() const { return key_; }
@@ -32,16 +39,18 @@ class Access {
     std::string name;
   };
 
+  bool insecure_ = false;
   std::string certificate_;
   std::string key_;
-  std::map<std::string, Grant> grants_;  // By a token's digest, so look-up time tells nothing.
+  // The key is a token's digest, so that the time of a look-up tells a caller nothing.
+  std::map<std::string, Grant> grants_;
 };
 
 // Makes a folder for Access::Load, with a self-signed certificate for `hosts` and this host, and a
 // file ROLE.token for each role. It overwrites nothing.
 absl::Status MakeCredentials(const std::string& folder, std::vector<std::string> hosts);
 
-// Whether only this machine can reach HOST:PORT or unix:PATH.
+// Returns whether only this machine can reach HOST:PORT or unix:PATH.
 bool IsLocalAddress(const std::string& address);
 
 }  // namespace hone

@@ -84,17 +84,18 @@ bool SwapBest(Sql& sql, const v1::Record& record, const std::string& expected_id
               .empty();
 }
 
-void PutKernel(Sql& sql, const v1::Record& record, const v1::Kernel& kernel) {
+void PutKernel(Sql& sql, const std::string& id, const std::string& workload_key,
+               const std::string& target, const v1::Kernel& kernel) {
   sql.Run(
       "INSERT INTO kernels (record_id, workload_key, target, kernel) VALUES ($1, $2, $3, $4) "
-      "ON CONFLICT DO NOTHING",
-      {record.id(), record.workload_key(), record.target(), Blob{kernel.SerializeAsString()}});
+      "ON CONFLICT (record_id) DO UPDATE SET kernel = excluded.kernel",
+      {id, workload_key, target, Blob{kernel.SerializeAsString()}});
   sql.Run(
       "DELETE FROM kernels WHERE workload_key = $1 AND target = $2 "
       "AND record_id NOT IN (SELECT record_id FROM bests WHERE workload_key = $1 AND target = $2) "
       "AND seq NOT IN (SELECT seq FROM kernels WHERE workload_key = $1 AND target = $2 "
       "ORDER BY seq DESC LIMIT $3)",
-      {record.workload_key(), record.target(), int64_t{Store::kSpareKernels}});
+      {workload_key, target, int64_t{Store::kSpareKernels}});
 }
 
 void Depose(Sql& sql, const v1::Record& record) {
@@ -118,7 +119,9 @@ bool PutTrial(Sql& sql, const Trial& trial) {
   }
   const bool won = trial.beat.has_value() && SwapBest(sql, record, *trial.beat);
   if (won) record.set_confirmed(true);
-  if (won || trial.keep_kernel) PutKernel(sql, record, *trial.kernel);
+  if (won || trial.keep_kernel) {
+    PutKernel(sql, record.id(), record.workload_key(), record.target(), *trial.kernel);
+  }
   return PutRecord(sql, std::move(record), trial.stored.source_id, /*replace=*/won);
 }
 
@@ -151,6 +154,11 @@ absl::Status Store::AddTrials(std::span<const Trial> trials, const std::string& 
 
 absl::Status Store::AddCheck(const Trial& trial) {
   return Write([&](Sql& sql) { PutTrial(sql, trial); });
+}
+
+absl::Status Store::KeepKernel(const std::string& id, const std::string& workload_key,
+                               const std::string& target, const v1::Kernel& kernel) {
+  return Write([&](Sql& sql) { PutKernel(sql, id, workload_key, target, kernel); });
 }
 
 absl::StatusOr<int> Store::Import(std::span<const StoredSource> sources,

@@ -115,6 +115,10 @@ class Store {
                              std::span<const StoredRecord> records);
   // Stores what the check of a record's rebuilt kernel found: the kernel, or the failure.
   absl::Status AddCheck(const Trial& trial);
+  // Keeps a checked kernel that belongs to no record, as one of the spare kernels of its workload
+  // and target. FindKernel finds it under `id`.
+  absl::Status KeepKernel(const std::string& id, const std::string& workload_key,
+                          const std::string& target, const v1::Kernel& kernel);
 
   absl::StatusOr<std::optional<StoredRecord>> FindBest(const std::string& workload_key,
                                                        const std::string& target);

@@ -72,11 +72,12 @@ def test_a_header_from_another_writer_reads_right(hone):
     assert copy.tolist() == [[0, 1, 2], [3, 4, 5]]
 
 
-def test_an_output_may_replace_its_input_through_a_link(hone):
+def test_an_output_is_written_through_a_link(hone):
     (hone.folder / "x.npy").write_bytes(GOOD)
-    (hone.folder / "y.npy").symlink_to("x.npy")
+    (hone.folder / "older.npy").write_bytes(GOOD)
+    (hone.folder / "y.npy").symlink_to("older.npy")
     hone("run", hone.write("double.hone", DOUBLE), *FILES)
-    assert np.load(hone.folder / "x.npy").tolist() == [[0, 2, 4], [6, 8, 10]]
+    assert np.load(hone.folder / "older.npy").tolist() == [[0, 2, 4], [6, 8, 10]]
 
 
 @pytest.mark.parametrize(
