@@ -62,6 +62,14 @@ std::vector<Piece> PiecesInOrder(const tile::Shape& shape) {
   return pieces;
 }
 
+// Lets LLVM make one multiply-add of the two, if the term is a product and the CPU has that.
+void AllowFusing(llvm::Value* term, llvm::Value* sum) {
+  auto* product = llvm::dyn_cast<llvm::Instruction>(term);
+  if (product == nullptr || product->getOpcode() != llvm::Instruction::FMul) return;
+  product->setHasAllowContract(true);
+  llvm::cast<llvm::Instruction>(sum)->setHasAllowContract(true);
+}
+
 llvm::Value* NoAccumulator(const Piece& /*piece*/) { HONE_UNREACHABLE(); }
 
 }  // namespace
@@ -76,6 +84,28 @@ Accumulators::Accumulators(Frame& frame, const tile::Reduce& reduce)
   type_ = identity->getType();
   for (const Piece& piece : all) {
     frame.builder().CreateStore(identity, slots_[piece] = frame.Allocate(type_));
+  }
+  if (!reduce.subtotal_type) return;
+  subtotal_type_ = type_->getWithNewType(frame.TypeOf(*reduce.subtotal_type));
+  for (const Piece& piece : all) {
+    frame.builder().CreateStore(llvm::Constant::getNullValue(subtotal_type_),
+                                subtotals_[piece] = frame.Allocate(subtotal_type_),
+                                /*isVolatile=*/true);
+  }
+}
+
+void Accumulators::TakeSubtotal(const tile::Subtotal& subtotal) {
+  llvm::IRBuilder<>& builder = frame_.builder();
+  for (const auto& [piece, slot] : slots_) {
+    llvm::Value* sum = builder.CreateFAdd(
+        builder.CreateFPCast(builder.CreateLoad(type_, slot), subtotal_type_),
+        builder.CreateLoad(subtotal_type_, subtotals_.at(piece), /*isVolatile=*/true));
+    if (subtotal.last) {
+      builder.CreateStore(builder.CreateFPCast(sum, type_), slot);
+    } else {
+      builder.CreateStore(sum, subtotals_.at(piece), /*isVolatile=*/true);
+      builder.CreateStore(llvm::Constant::getNullValue(type_), slot);
+    }
   }
 }
 
@@ -149,7 +179,9 @@ void Accumulators::AddTerms(const tile::Accumulate& accumulate, PieceEmitter& pi
       keep(FirstLanes(frame_, count, lanes));
     }
     llvm::Value* slot = Slot(accumulate.shape, piece);
-    builder.CreateStore(Combine(builder.CreateLoad(type_, slot), spread(term)), slot);
+    llvm::Value* sum = Combine(builder.CreateLoad(type_, slot), spread(term));
+    if (accumulate.fuses_product) AllowFusing(term, sum);
+    builder.CreateStore(sum, slot);
   }
 }
 

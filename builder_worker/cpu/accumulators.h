@@ -14,6 +14,7 @@ class Accumulators {
   Accumulators(Frame& frame, const tile::Reduce& reduce);
 
   void Add(const tile::Accumulate& accumulate);
+  void TakeSubtotal(const tile::Subtotal& subtotal);
 
   // The result at a piece of `shape`, which has only the dimensions that are not reduced.
   llvm::Value* Fold(const tile::Shape& shape, const Piece& piece);
@@ -29,6 +30,9 @@ class Accumulators {
   const tile::Reduce& reduce_;
   llvm::Type* type_;
   std::map<Piece, llvm::Value*> slots_;
+  // The subtotals are kept in memory, by volatile accesses, so that they take no registers.
+  llvm::Type* subtotal_type_ = nullptr;
+  std::map<Piece, llvm::Value*> subtotals_;
 };
 
 }  // namespace hone::cpu

@@ -168,6 +168,7 @@ class StatementEmitter {
   }
 
   void Emit(const tile::Accumulate& accumulate) { accumulators_->Add(accumulate); }
+  void Emit(const tile::Subtotal& subtotal) { accumulators_->TakeSubtotal(subtotal); }
 
   void Emit(const tile::Write& write) {
     const auto fold = [&](const Piece& piece) { return accumulators_->Fold(write.shape, piece); };

@@ -27,13 +27,6 @@ const llvm::APInt* IntegerOf(Value* value) {
   return match(value, llvm::PatternMatch::m_APInt(integer)) ? integer : nullptr;
 }
 
-Value* Contractible(Value* value) {
-  if (auto* instruction = llvm::dyn_cast<llvm::Instruction>(value)) {
-    instruction->setHasAllowContract(true);
-  }
-  return value;
-}
-
 Value* CallLibm(Builder& builder, std::string name, std::span<Value* const> operands) {
   llvm::Type* type = operands[0]->getType();
   llvm::Type* element = type->getScalarType();
@@ -103,11 +96,11 @@ Value* ApplyToFloats(Builder& builder, MathEmitter math, Op op, std::span<Value*
   const bool single = a->getType()->getScalarType()->isFloatTy();
   switch (op) {
     case Op::kAdd:
-      return Contractible(builder.CreateFAdd(a, b));
+      return builder.CreateFAdd(a, b);
     case Op::kSub:
-      return Contractible(builder.CreateFSub(a, b));
+      return builder.CreateFSub(a, b);
     case Op::kMul:
-      return Contractible(builder.CreateFMul(a, b));
+      return builder.CreateFMul(a, b);
     case Op::kDiv:
       return builder.CreateFDiv(a, b);
     case Op::kLess:

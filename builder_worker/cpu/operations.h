@@ -18,8 +18,7 @@ class OperationEmitter {
   OperationEmitter(llvm::IRBuilder<>& builder, const Target& target)
       : builder_(builder), target_(target) {}
 
-  // Any Op but kCast. `type` is that of the operands, or for kSelect that of its branches. Float
-  // sums and products may be contracted into multiply-adds.
+  // Any Op but kCast. `type` is that of the operands, or for kSelect that of its branches.
   llvm::Value* Apply(Op op, Type type, std::span<llvm::Value* const> operands);
 
   llvm::Value* Cast(llvm::Value* value, Type from, Type to);

@@ -18,6 +18,12 @@
 namespace hone::cuda {
 namespace {
 
+bool StartsWithSync(const tile::Block& block) {
+  if (block.empty()) return false;
+  const auto* loop = std::get_if<tile::For>(block.data());
+  return loop ? StartsWithSync(loop->body) : std::holds_alternative<tile::Sync>(block[0]);
+}
+
 class StatementEmitter {
  public:
   StatementEmitter(Body& body, const LaunchGrid& grid, const Gpu& gpu,
@@ -48,7 +54,7 @@ class StatementEmitter {
       });
     }
     // The loop of a pipeline starts by waiting for what was copied before it.
-    if (!loop.body.empty() && std::holds_alternative<tile::Sync>(loop.body[0])) body_.Flush();
+    if (StartsWithSync(loop.body)) body_.Flush();
     const std::string type = std::max(body_.IndexType(loop.begin), body_.IndexType(loop.end));
     const std::string begin = body_.IndexText(loop.begin);
     const std::string end = body_.IndexText(loop.end);
@@ -75,6 +81,7 @@ class StatementEmitter {
   }
 
   void Emit(const tile::Accumulate& accumulate) { accumulators_->Add(accumulate); }
+  void Emit(const tile::Subtotal& subtotal) { accumulators_->TakeSubtotal(subtotal); }
   void Emit(const tile::Write& write) { EmitWrite(write, gpu_, body_); }
 
   void Emit(const tile::Sync& sync) {

@@ -99,6 +99,8 @@ std::string OperationText(Op op, Type type, std::span<const std::string> operand
       return call("least");
     case Op::kMax:
       return call("greatest");
+    case Op::kMul:  // NVRTC would fuse a plain product with an addition.
+      return call(type == Type::kF32 ? "__fmul_rn" : "__dmul_rn");
     case Op::kNegate:
       return "-" + a;
     case Op::kAbs:

@@ -15,6 +15,8 @@ namespace hone::cuda {
 namespace {
 
 constexpr int kLeastCopyBytes = 4;
+// More subtotals than this are declared volatile, which keeps them out of the registers.
+constexpr size_t kMostSubtotalsInRegisters = 8;
 
 // A thread outside the team stands in the place of one inside it, so that it can load safely.
 Origin OriginOf(const Team& team, const Body& body) {
@@ -162,6 +164,19 @@ Accumulators::Accumulators(const tile::Reduce& reduce, Body& body) : reduce_(red
     names_[point] = body.NewName();
     body.Line(absl::StrCat(type, " ", names_[point], " = ", identity, ";"));
   }
+  if (!reduce.subtotal_type) return;
+  subtotals_ = body.NewName();
+  body.Line(absl::StrFormat("%s%s %s[%d] = {};",
+                            names_.size() > kMostSubtotalsInRegisters ? "volatile " : "",
+                            TypeText(*reduce.subtotal_type), subtotals_, names_.size()));
+}
+
+void Accumulators::TakeSubtotal(const tile::Subtotal& subtotal) {
+  for (int number = 0; const auto& [point, name] : names_) {
+    const std::string total = absl::StrCat(subtotals_, "[", number++, "]");
+    body_.Line(subtotal.last ? absl::StrFormat("%1$s = %2$s + %1$s;", name, total)
+                             : absl::StrFormat("%2$s = %2$s + %1$s; %1$s = 0;", name, total));
+  }
 }
 
 const std::string& Accumulators::At(const Point& point) const {
@@ -186,7 +201,16 @@ void Accumulators::Add(const tile::Accumulate& accumulate) {
     for (const Point& point : points) {
       const std::string wanted = elements.Test(accumulate.mask, point);
       if (wanted == "false") continue;
-      body_.Line(Guarded(wanted, Combining(At(point), elements.Scalar(*accumulate.term, point))));
+      const ValueNode& term = *accumulate.term;
+      if (accumulate.fuses_product && term.Is(Op::kMul)) {
+        const std::array factors = {elements.Scalar(*term.operands[0], point),
+                                    elements.Scalar(*term.operands[1], point)};
+        body_.Line(Guarded(wanted, absl::StrFormat("%1$s = %2$s(%3$s, %4$s, %1$s);", At(point),
+                                                   term.type == Type::kF32 ? "fmaf" : "fma",
+                                                   factors[0], factors[1])));
+      } else {
+        body_.Line(Guarded(wanted, Combining(At(point), elements.Scalar(term, point))));
+      }
     }
   });
 }

@@ -16,6 +16,7 @@ class Accumulators {
   Accumulators(const tile::Reduce& reduce, Body& body);
 
   void Add(const tile::Accumulate& accumulate);
+  void TakeSubtotal(const tile::Subtotal& subtotal);
 
   // Combines those of the threads that share a result. The first of them then makes the stores.
   void Finish(const tile::Write& write);
@@ -29,6 +30,7 @@ class Accumulators {
   const tile::Reduce& reduce_;
   Body& body_;
   std::map<Point, std::string> names_;  // By the dimensions that are not reduced.
+  std::string subtotals_;               // The name of an array, in the order of `names_`.
 };
 
 // A write that reads no accumulators.

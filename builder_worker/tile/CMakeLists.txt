@@ -1,4 +1,4 @@
 hone_library(hone_tile
-             SOURCES assign_buffers.cc bounds.cc form_tiles.cc lower.cc peel_tails.cc
-                     pipeline_copies.cc place_barriers.cc print.cc tile.cc
+             SOURCES assign_buffers.cc block_long_sums.cc bounds.cc form_tiles.cc lower.cc
+                     peel_tails.cc pipeline_copies.cc place_barriers.cc print.cc tile.cc
              DEPS hone_plan)

@@ -382,7 +382,8 @@ class NestFormer {
     if (on_gpu_) std::erase_if(mask, [&](const Condition& c) { return !InvolvesReduced(c); });
     return Single(Accumulate{ShapeAt(context.facts, reduced), Masked({&term, 1}, context)[0],
                              instruction, SimplifyAll(std::move(mask), context.facts),
-                             SimplifyAll(context.support, context.facts)});
+                             SimplifyAll(context.support, context.facts),
+                             nest_.reduction->fuses_product});
   }
 
   Block Step(const Context& context) const {
@@ -408,23 +409,39 @@ class NestFormer {
       return From(accumulation_depth_, std::move(inside));
     });
 
-    if (!reduction.partial) {
-      Append(reduce.body, finish(context));
-      return Single(std::move(reduce));
-    }
-    const Address& partial = *reduction.partial;
-    Append(reduce.body,
-           Branch(Condition::Below(0, context.done), context, [&](const Context& later) {
-             return Add(MakeLoad(type, partial.buffer, partial.offset),
-                        reduction.instruction ? Reduced::kDropped : Reduced::kFirstOnly, nullptr,
-                        later);
-           }));
-    const Value sum = MakeValue({.kind = ValueNode::Kind::kAccumulator, .type = type});
-    const Condition last = Condition::AtMost(context.left, 0);
-    Append(reduce.body, Branch(last, std::move(context), finish, [&](const Context& earlier) {
-             return Stores({{partial, sum}}, earlier);
-           }));
+    Append(reduce.body, reduction.partial ? EndPass(std::move(context)) : finish(context));
     return Single(std::move(reduce));
+  }
+
+  // Ends one of several passes over a tile. It adds the earlier passes' partial results, and then
+  // stores the sum for the next pass or, in the last one, makes the nest's own stores.
+  Block EndPass(Context context) const {
+    const Reduction& reduction = *nest_.reduction;
+    const Address& partial = *reduction.partial;
+    const Type type = reduction.term->type;
+    const Value stored = MakeLoad(plan_.buffers[partial.buffer].type, partial.buffer, partial.offset);
+    const Condition later = Condition::Below(0, context.done);
+    Block block;
+    Value sum = MakeAccumulator(type);
+    if (stored->type == type) {
+      block = Branch(later, context, [&](const Context& inside) {
+        return Add(stored, reduction.instruction ? Reduced::kDropped : Reduced::kFirstOnly, nullptr,
+                   inside);
+      });
+    } else {
+      // The partial results are wider than the accumulators, so they are added on the way out.
+      const Value earlier =
+          MakeOperation(Op::kSelect, {MakeTest({later}), stored, MakeConstant(stored->type, 0)});
+      sum = MakeOperation(Op::kAdd, {MakeCast(stored->type, sum), earlier});
+    }
+    const Condition last = Condition::AtMost(context.left, 0);
+    Append(block, Branch(
+                      last, std::move(context),
+                      [&](const Context& inside) {
+                        return Stores(WithResult(nest_.stores, MakeCast(type, sum)), inside);
+                      },
+                      [&](const Context& inside) { return Stores({{partial, sum}}, inside); }));
+    return block;
   }
 
   const Plan& plan_;

@@ -10,6 +10,7 @@ Program Lower(const Plan& plan, const Target& target) {
     PipelineCopies(program, target);
     PlaceBarriers(program, target);  // After pipelining, whose own barriers serve for others too.
   }
+  BlockLongSums(program, target);  // After the passes that look for particular forms of loop.
   AssignBuffers(program, target);
   return program;
 }

@@ -24,6 +24,9 @@ void PipelineCopies(Program& program, const Target& target);
 // Puts a barrier between each write to shared memory and the reads before and after it.
 void PlaceBarriers(Program& program, const Target& target);
 
+// Sums each long run of f32 terms in blocks, so that its error does not grow with its length.
+void BlockLongSums(Program& program, const Target& target);
+
 // Lays out the constants and the scratch, in which buffers that are never live together overlap.
 void AssignBuffers(Program& program, const Target& target);
 

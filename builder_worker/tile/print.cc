@@ -178,6 +178,10 @@ class Printer {
                       Clause("where", accumulate.mask), Clause("needed if", accumulate.support)));
   }
 
+  void Print(const Subtotal& subtotal) {
+    Line(subtotal.last ? "acc += subtotals" : "subtotals += acc; acc = 0");
+  }
+
   void Print(const Write& write) {
     std::vector<Value> values;
     for (const Assignment& store : write.stores) values.push_back(store.value);

@@ -78,6 +78,7 @@ struct Reduce {
   Shape shape;
   Block body;
   std::optional<BufferId> exchange;  // As in Reduction.
+  std::optional<Type> subtotal_type;  // Set if the body has Subtotal statements.
 };
 
 // Adds a tile of terms to the accumulators of the nearest Reduce, wherever the mask holds. With an
@@ -88,6 +89,13 @@ struct Accumulate {
   const Instruction* instruction;
   std::vector<Condition> mask;
   std::vector<Condition> support;  // Where one fails the term is the identity.
+  bool fuses_product;              // As in Reduction.
+};
+
+// Adds each accumulator of the nearest Reduce to a running total of its own, and sets it to zero.
+// The last one leaves the totals in the accumulators instead.
+struct Subtotal {
+  bool last = false;
 };
 
 // Stores tiles of values, wherever the mask holds.
@@ -112,7 +120,7 @@ struct Sync {
 
 using hone::Prefetch;
 
-struct Statement : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Write, Prefetch, Sync> {
+struct Statement : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Subtotal, Write, Prefetch, Sync> {
   using variant::variant;
 };
 

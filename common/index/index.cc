@@ -268,6 +268,14 @@ std::optional<int64_t> Index::AsConstant() const {
   return constant_;
 }
 
+int64_t Index::Size() const {
+  int64_t size = 0;
+  for (const auto& [atom, coefficient] : terms_) {
+    size += 1 + (atom.left ? atom.left->Size() : 0) + (atom.right ? atom.right->Size() : 0);
+  }
+  return size;
+}
+
 bool Index::Uses(Var var) const {
   return std::ranges::any_of(terms_, [var](const Term& term) { return term.atom.Uses(var); });
 }

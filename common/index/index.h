@@ -45,6 +45,10 @@ class Index {
   std::span<const Term> terms() const { return terms_; }
   std::optional<int64_t> AsConstant() const;
 
+  // How many terms the index has when it is written out, those inside its atoms included. Most
+  // operations take at least that long.
+  int64_t Size() const;
+
   bool Uses(Var var) const;
   std::vector<Var> Vars() const;  // Sorted and distinct.
 

@@ -180,7 +180,7 @@ class GroupFormer {
       group.term = value;
       Search search{Identity(*stage.reduction, value->type), facts, group.support};
       FindSupport(group.term, search);
-      value = MakeValue({.kind = Kind::kAccumulator, .type = value->type});
+      value = MakeAccumulator(value->type);
     }
     std::vector<Index> identity;
     for (int axis = 0; axis < tensor.rank(); ++axis) identity.push_back(axes[axis]->index);

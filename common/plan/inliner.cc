@@ -200,7 +200,9 @@ Value Inliner::OnIndices(Op op, const Index& a, const Index& b) const {
     return static_cast<double>(std::max(-range.low, range.high));
   };
   const auto index = [&](const Index& result) {
-    return magnitude(result) < kMaxIndex ? MakeIndex(facts_.Simplify(result)) : nullptr;
+    if (magnitude(result) >= kMaxIndex) return Value();
+    Index simple = facts_.Simplify(result);
+    return simple.Size() <= kMaxIndexSize ? MakeIndex(std::move(simple)) : nullptr;
   };
   const auto test = [&](std::vector<Condition> conditions) {
     return Simplified(

@@ -13,6 +13,7 @@
 #include "common/plan/plan.h"
 #include "common/plan/prefetch.h"
 #include "common/plan/storage.h"
+#include "common/plan/summation.h"
 #include "common/plan/tile_rules.h"
 
 namespace hone {
@@ -23,29 +24,17 @@ using Kind = ValueNode::Kind;
 // A GPU counts the groups of copies that are under way in a few bits.
 constexpr int64_t kMostCopiesAhead = 7;
 
-// Whether one more rounding error could move a result by a whole step.
-bool HasSteps(std::span<const Value> values) {
-  bool found = false;
-  Visit(values, [&](const ValueNode& node) {
-    found |=
-        node.Is(Op::kFloor) || node.Is(Op::kCeil) || node.Is(Op::kRound) ||
-        (node.kind == Kind::kOperation && IsFloat(node.operands[0]->type) && !IsFloat(node.type));
-  });
-  return found;
+// Whether the expression's value is always a constant or a product that is written in it. A product
+// that it reads is an element of another stage, and so is rounded.
+bool IsOwnProduct(const ExprNode& node) {
+  if (!node.Is(Op::kSelect)) return node.Is(Op::kMul) || node.kind == ExprNode::Kind::kConstant;
+  return IsOwnProduct(*node.operands[1]) && IsOwnProduct(*node.operands[2]);
 }
 
-// A division whose divisor changes less often than its dividend, as a product. Otherwise null.
-Value ByReciprocal(const ValueNode& division) {
-  const std::vector<Var> dividend = VarsOf(division.operands[0]);
-  const std::vector<Var> divisor = VarsOf(division.operands[1]);
-  bool accumulates = false;
-  Visit({&division.operands[0], 1},
-        [&](const ValueNode& node) { accumulates |= node.kind == Kind::kAccumulator; });
-  const bool rarer = divisor.size() < dividend.size() && std::ranges::includes(dividend, divisor);
-  if (!rarer && !accumulates) return nullptr;
-  const Value one = MakeConstant(division.type, 1);
-  return MakeOperation(
-      Op::kMul, {division.operands[0], MakeOperation(Op::kDiv, {one, division.operands[1]})});
+// The type in which to combine so many partial results of a reduction.
+Type CombiningType(const Reduction& reduction, double parts) {
+  const Type type = reduction.term->type;
+  return reduction.op == Op::kAdd ? TypeForParts(type, parts) : type;
 }
 
 Step FirstStep(std::span<const Step> steps, Verb verb) {
@@ -185,7 +174,10 @@ class NestMaker {
 
   absl::StatusOr<Reduction> MakeReduction(const Placement& placement) {
     const Group& group = *placement.group;
-    Reduction reduction{.op = *workload_.tensors[group.leader()].stage->reduction};
+    const Stage& stage = *workload_.tensors[group.leader()].stage;
+    Reduction reduction{.op = *stage.reduction};
+    reduction.fuses_product =
+        reduction.op == Op::kAdd && IsFloat(stage.body->type) && IsOwnProduct(*stage.body);
     HONE_ASSIGN_OR_RETURN(const std::vector<Value> term, Resolve({group.term}, placement));
     reduction.term = term[0];
     for (const Condition& condition : group.support) {
@@ -210,10 +202,14 @@ class NestMaker {
     std::vector<Var> inner;
     std::copy_if(outermost, placement.loops.end(), std::back_inserter(inner),
                  [&](Var var) { return !plan_.loops[var].reduces; });
+    std::vector<Var> passes;
+    std::copy_if(outermost, accumulating, std::back_inserter(passes),
+                 [&](Var var) { return plan_.loops[var].reduces; });
     HONE_ASSIGN_OR_RETURN(
         const BufferId buffer,
         storage_.AddWorkspace(FirstStep(group.steps, Verb::kOrder),
-                              placement.nest.space.name + ".partial", reduction.term->type,
+                              placement.nest.space.name + ".partial",
+                              CombiningType(reduction, DenseSize(plan_, passes)),
                               DenseSize(plan_, inner), SiteAt(placement, outermost - loops)));
     reduction.partial = {buffer, placement.facts.Simplify(DenseOffset(plan_, inner))};
     return reduction;
@@ -246,6 +242,7 @@ class NestMaker {
     const Type type = nest.reduction->term->type;
     const Op op = nest.reduction->op;
     const double shares = DenseSize(plan_, placement.nest.shares);
+    const Type combined = CombiningType(*nest.reduction, shares);
     HONE_ASSIGN_OR_RETURN(
         const BufferId buffer,
         storage_.AddWorkspace(FirstStep(group.steps, on_gpu() ? Verb::kBlocks : Verb::kParallel),
@@ -258,7 +255,7 @@ class NestMaker {
       return at.facts.Simplify(share);
     };
     nest.stores = {{{buffer, offset(DenseOffset(plan_, placement.nest.shares), placement)},
-                    MakeValue({.kind = Kind::kAccumulator, .type = type})}};
+                    MakeAccumulator(type)}};
     HONE_RETURN_IF_ERROR(Finish(std::move(nest), group.steps, site));
 
     IterationSpace space = placement.nest.space;
@@ -273,8 +270,9 @@ class NestMaker {
     Nest second{.name = leader.name,
                 .loops = combining.nest.loops,
                 .domain = combining.nest.tails,
-                .reduction = Reduction{op, share}};
+                .reduction = Reduction{op, MakeCast(combined, share)}};
     HONE_ASSIGN_OR_RETURN(second.stores, MakeStores(combining));
+    second.stores = WithResult(std::move(second.stores), MakeCast(type, MakeAccumulator(combined)));
     second.lanes = LanesOf(second, plan_, target_);
     AddNest(std::move(second), site, plan_);
     return absl::OkStatus();
@@ -283,7 +281,6 @@ class NestMaker {
   // A group's values in terms of loops and buffers. Makes the packs that they read.
   absl::StatusOr<std::vector<Value>> Resolve(std::vector<Value> values,
                                              const Placement& placement) {
-    const bool exact_division = HasSteps(values);
     absl::Status status;
     values = Rewrite(values, [&](ValueNode node) {
       Substitute(node, [&](Var axis) { return placement.axes[axis]; });
@@ -292,9 +289,6 @@ class NestMaker {
         const absl::StatusOr<Value> marked = ApplyMark(node, placement);
         status.Update(marked.status());
         return marked.value_or(node.operands[0]);
-      }
-      if (node.Is(Op::kDiv) && !exact_division) {
-        if (Value product = ByReciprocal(node)) return product;
       }
       return Simplified(std::move(node), placement.facts);
     });

@@ -6,6 +6,7 @@
 
 #include "common/base/status.h"
 #include "common/plan/illegal.h"
+#include "common/plan/inliner.h"
 
 namespace hone {
 namespace {
@@ -128,6 +129,7 @@ class Placer {
     }
     const Index index = use.reader->InLoops(
         axis.Substitute([&](Var operand) { return use.read->operands[operand]->index; }));
+    if (index.Size() > kMaxIndexSize) return std::nullopt;
     return IntervalOf(index, fixed, use.reader->facts);
   }
 

@@ -2,6 +2,16 @@
 
 namespace hone {
 
+std::vector<Assignment> WithResult(std::vector<Assignment> stores, const Value& result) {
+  std::vector<Value> values;
+  for (const Assignment& store : stores) values.push_back(store.value);
+  values = Rewrite(values, [&](ValueNode node) {
+    return node.kind == ValueNode::Kind::kAccumulator ? result : MakeValue(std::move(node));
+  });
+  for (size_t i = 0; i < stores.size(); ++i) stores[i].value = values[i];
+  return stores;
+}
+
 std::vector<Value> Nest::Values() const {
   std::vector<Value> values;
   if (reduction) values.push_back(reduction->term);

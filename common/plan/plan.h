@@ -63,6 +63,9 @@ struct Assignment {
   Value value;
 };
 
+// The stores, with `result` in place of the accumulator in their values.
+std::vector<Assignment> WithResult(std::vector<Assignment> stores, const Value& result);
+
 enum class LoopKind : uint8_t {
   kSerial,
   kUnrolled,
@@ -97,12 +100,16 @@ struct Loop {
 struct Reduction {
   Op op;
   Value term;
+  // Whether a term that is a product goes into the sum unrounded, by a fused multiply-add. No other
+  // operations are ever fused, so an element of a stage has one value for all its readers.
+  bool fuses_product = false;
   // Wherever one of these fails, the term is the identity and may be skipped.
   std::vector<Condition> support;
   // If set, MatchFactors accepts the term. On a GPU, the nest's loops then end with its rows, along
   // which only the first factor varies, its columns and its depth.
   const Instruction* instruction = nullptr;
-  // Where accumulators wait while a reduced loop outside the accumulating ones moves on.
+  // Where accumulators wait while a reduced loop outside the accumulating ones moves on. The buffer
+  // may be of a wider type than they are.
   std::optional<Address> partial;
   // Through which a GPU's warps combine their accumulators, if they share the reduction.
   std::optional<BufferId> exchange;

@@ -102,6 +102,8 @@ Value MakeTest(std::vector<Condition> conditions) {
   return MakeValue({.kind = Kind::kTest, .type = Type::kBool, .conditions = std::move(conditions)});
 }
 
+Value MakeAccumulator(Type type) { return MakeValue({.kind = Kind::kAccumulator, .type = type}); }
+
 Value MakeLoad(Type type, BufferId buffer, Index offset) {
   return MakeValue({.kind = Kind::kLoad, .type = type, .id = buffer, .index = std::move(offset)});
 }

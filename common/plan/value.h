@@ -53,6 +53,7 @@ Value MakeValue(ValueNode node);
 Value MakeConstant(Type type, double number);
 Value MakeIndex(Index index);
 Value MakeTest(std::vector<Condition> conditions);
+Value MakeAccumulator(Type type);
 Value MakeLoad(Type type, BufferId buffer, Index offset);
 
 // These two fold what needs no facts: casts that change nothing, logic on tests, decided

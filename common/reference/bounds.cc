@@ -13,10 +13,11 @@ constexpr double kLargest = std::numeric_limits<double>::max();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr RealBounds kOnlyNan = {kNan, kInfinity, -kInfinity, true};
 
-// What a kernel may be off by, in roundings of half a unit in the last place.
-constexpr double kSqrtRoundings = 2;
-constexpr double kReciprocalRoundings = 4;
+// What a function may be off by, in roundings of half a unit in the last place.
 constexpr double kFunctionRoundings = 16;
+
+// However long an f32 sum is, it is off by no more than this share of the sum of its terms' sizes.
+constexpr double kLongSumError = 1e-4;
 
 // The limits of f32 or f64.
 struct Arithmetic {
@@ -42,8 +43,6 @@ const Arithmetic& ArithmeticOf(Type type) {
 
 // May say no for 2^51 and above.
 bool IsWhole(double x) { return x + 0x1.8p52 - 0x1.8p52 == x && std::abs(x) < 0x1p51; }
-
-bool IsSingle(double x) { return static_cast<float>(x) == x; }
 
 RealBounds Anything(double value) { return {value, -kInfinity, kInfinity, true}; }
 
@@ -78,48 +77,45 @@ RealBounds Widen(RealBounds bounds, Type type, double roundings, double absolute
   return bounds;
 }
 
-RealBounds Round(const RealBounds& bounds, Type type, double roundings) {
-  return Widen(bounds, type, roundings, ArithmeticOf(type).smallest);
+// For an operation that a kernel rounds correctly. Rounding never changes the order of two numbers,
+// and an f64 result that is rounded again to f32 is the correctly rounded f32 one.
+RealBounds Round(const RealBounds& bounds, Type type) {
+  return {bounds.value, RoundFloat(bounds.low, type), RoundFloat(bounds.high, type),
+          bounds.may_be_nan};
 }
 
 bool IsInfinite(const RealBounds& a) { return a.low == kInfinity || a.high == -kInfinity; }
 bool MayBeInfinite(const RealBounds& a) { return a.low == -kInfinity || a.high == kInfinity; }
 
-RealBounds Multiply(Type type, const RealBounds& a, const RealBounds& b) {
+RealBounds Add(const RealBounds& a, const RealBounds& b) {
+  const bool opposite_infinities =
+      (a.high == kInfinity && b.low == -kInfinity) || (a.low == -kInfinity && b.high == kInfinity);
+  // An end is NaN where one operand is surely an infinity, so the result is that infinity or NaN.
+  return {a.value + b.value, std::fmin(a.low + b.low, kInfinity),
+          std::fmax(a.high + b.high, -kInfinity),
+          a.may_be_nan || b.may_be_nan || opposite_infinities};
+}
+
+RealBounds Multiply(const RealBounds& a, const RealBounds& b) {
   const double value = a.value * b.value;
   const bool may_be_nan = a.may_be_nan || b.may_be_nan || (a.Contains(0) && MayBeInfinite(b)) ||
                           (b.Contains(0) && MayBeInfinite(a));
   // A product with a literal zero may be skipped, and literals are not told from other zeros here.
   if ((a.low == 0 && a.high == 0) || (b.low == 0 && b.high == 0)) return {value, 0, 0, may_be_nan};
   if (a.only_nan() || b.only_nan()) return kOnlyNan;
-  RealBounds product =
-      Spanning(value, {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high}, may_be_nan);
-  // Inside a fused multiply-add, a product that overflows our f64 is still finite.
-  if (!IsInfinite(a) && !IsInfinite(b)) {
-    product.low = std::min(product.low, kLargest);
-    product.high = std::max(product.high, -kLargest);
-  }
-  const bool exact = a.is_point() && b.is_point() && IsSingle(a.low) && IsSingle(b.low) &&
-                     (type == Type::kF64 || IsSingle(product.low));
-  return exact ? product : Round(product, type, 1);
+  return Spanning(value, {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high},
+                  may_be_nan);
 }
 
-RealBounds Divide(Type type, const RealBounds& a, const RealBounds& b) {
-  if (a.only_nan() || b.only_nan()) return kOnlyNan;
+RealBounds Divide(const RealBounds& a, const RealBounds& b) {
   const double value = a.value / b.value;
   const bool may_be_nan = a.may_be_nan || b.may_be_nan;
   // The sign of a zero is not promised.
   if (b.Contains(0)) {
     return {value, -kInfinity, kInfinity, may_be_nan || a.Contains(0) || MayBeInfinite(b)};
   }
-  RealBounds reciprocal = {1 / b.value, 1 / b.high, 1 / b.low, b.may_be_nan};
-  int exponent = 0;
-  if (!b.is_point() || std::abs(std::frexp(b.low, &exponent)) != 0.5 || !IsSingle(reciprocal.low)) {
-    reciprocal = Round(reciprocal, type, kReciprocalRoundings);
-  }
-  const RealBounds quotient =
-      Spanning(value, {a.low / b.low, a.low / b.high, a.high / b.low, a.high / b.high}, may_be_nan);
-  return Either(quotient, Multiply(type, a, reciprocal));
+  return Spanning(value, {a.low / b.low, a.low / b.high, a.high / b.low, a.high / b.high},
+                  may_be_nan);
 }
 
 // Any function that never falls, from `least` on, and is NaN below that.
@@ -195,15 +191,16 @@ RealBounds Remainder(const RealBounds& a, const RealBounds& b) {
 }
 
 RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBounds& b) {
-  if (op == Op::kMul) return Multiply(type, a, b);
+  if (op == Op::kMul) return Round(Multiply(a, b), type);
   if (op == Op::kPow) return Power(type, a, b);
   if (a.only_nan() || b.only_nan()) return kOnlyNan;
   switch (op) {
     case Op::kAdd:
+      return Round(Add(a, b), type);
     case Op::kSub:
-      return AddSums(op, type, a, 1, b, 1);
+      return Round(Add(a, Negate(b)), type);
     case Op::kDiv:
-      return Divide(type, a, b);
+      return Round(Divide(a, b), type);
     case Op::kMin:
     case Op::kMax:
       return {ApplyToReals(op, a.value, b.value), ApplyToReals(op, a.low, b.low),
@@ -214,7 +211,7 @@ RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBo
       return {std::abs(a.value), std::max({a.low, -a.high, 0.0}), std::max(-a.low, a.high),
               a.may_be_nan};
     case Op::kSqrt:
-      return Round(Rising(op, a, 0), type, kSqrtRoundings);
+      return Round(Rising(op, a, 0), type);
     case Op::kLog:
       return Approximate(Rising(op, a, 0), type);
     case Op::kLog1p:
@@ -267,35 +264,16 @@ ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBou
   return {ApplyToRealBounds(op, type, a.real, b.real)};
 }
 
-RealBounds AddSums(Op op, Type type, const RealBounds& a, double terms_of_a, const RealBounds& b,
-                   double terms_of_b) {
-  if (op == Op::kSub) return AddSums(Op::kAdd, type, a, terms_of_a, Negate(b), terms_of_b);
-  if (a.only_nan() || b.only_nan()) return kOnlyNan;
-  const Arithmetic& arithmetic = ArithmeticOf(type);
-  if (a.is_point() && b.is_point()) {
-    const double sum = a.low + b.low;
-    const bool exact =
-        terms_of_a + terms_of_b == 2
-            ? sum - a.low == b.low && sum - b.low == a.low && RoundFloat(sum, type) == sum
-            : IsWhole(a.low) && IsWhole(b.low) &&
-                  std::abs(a.low) + std::abs(b.low) <= arithmetic.largest_whole;
-    if (exact) return RealBounds::Exactly(sum);
+RealBounds SummedProduct(Type type, const RealBounds& a, const RealBounds& b) {
+  const RealBounds product = Multiply(a, b);
+  if (product.only_nan() || IsInfinite(a) || IsInfinite(b)) return product;
+  // Our own f64 may have rounded the product, or overflowed where a fused multiply-add does not.
+  RealBounds unrounded = {product.value, std::min(product.low, kLargest),
+                          std::max(product.high, -kLargest), product.may_be_nan};
+  if (type == Type::kF64 && product.is_point() && std::fma(a.low, b.low, -product.low) != 0) {
+    unrounded = Widen(unrounded, type, 1, 0);
   }
-  // Each operand may be rounded again with every term of the other.
-  const auto lower = [&](double x, double y) {
-    const double sum = x + y;
-    if (std::isnan(sum)) return kInfinity;  // The infinity is certain, so only it or NaN results.
-    if (std::isinf(sum))
-      return std::isinf(x) || std::isinf(y) || sum < 0 ? sum : arithmetic.largest;
-    const double low = sum - (arithmetic.rounding * terms_of_b * std::abs(x) +
-                              arithmetic.rounding * terms_of_a * std::abs(y));
-    if (low < -arithmetic.largest) return -kInfinity;
-    return x >= 0 && y >= 0 ? std::max(low, 0.0) : low;
-  };
-  const bool opposite_infinities =
-      (a.high == kInfinity && b.low == -kInfinity) || (a.low == -kInfinity && b.high == kInfinity);
-  return {a.value + b.value, lower(a.low, b.low), -lower(-a.high, -b.high),
-          a.may_be_nan || b.may_be_nan || opposite_infinities};
+  return Either(unrounded, Round(product, type));
 }
 
 ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to) {
@@ -353,7 +331,7 @@ void SumBounds::AddProducts(std::span<const double> a, std::span<const double> b
   }
   if (!std::isfinite(positive + negative)) {
     for (size_t i = 0; i < a.size(); ++i) {
-      Add(Multiply(type_, RealBounds::Exactly(a[i]), RealBounds::Exactly(b[i])));
+      Add(SummedProduct(type_, RealBounds::Exactly(a[i]), RealBounds::Exactly(b[i])));
     }
     return;
   }
@@ -374,9 +352,8 @@ RealBounds SumBounds::Total() const {
   if (whole_ && rise < arithmetic.largest_whole && fall < arithmetic.largest_whole) {
     return RealBounds::Exactly(rise - fall);
   }
-  // A term is rounded once for each other term at most, and once as a product. An addition is
-  // never off by more than its smaller operand, which caps the error of the longest sums.
-  const double error = std::min(std::expm1((terms_ + 1) * arithmetic.rounding), 2.0);
+  // A term is rounded once for each other term at most, and once as a product.
+  const double error = std::min(std::expm1((terms_ + 1) * arithmetic.rounding), kLongSumError);
   const double underflow = terms_ * arithmetic.smallest;
   const bool may_rise = high_.plus_infinity || !(rise * (1 + error) <= arithmetic.largest);
   const bool may_fall = low_.minus_infinity || !(fall * (1 + error) <= arithmetic.largest);

@@ -9,7 +9,7 @@
 namespace hone {
 
 // The f64 result of some float arithmetic, and all that a right kernel may hold in its place. The
-// ends need not be values of the kernel's type: a fused multiply-add never rounds its product.
+// ends need not be values of the kernel's type.
 struct RealBounds {
   double value = 0;
   double low = 0;
@@ -35,9 +35,8 @@ struct ValueBounds {
 // Any Op but kCast and kSelect, on operands of `type`. One with a single operand takes it twice.
 ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBounds& b);
 
-// Adds or subtracts two floats that are themselves sums of so many terms, which a kernel may mix.
-RealBounds AddSums(Op op, Type type, const RealBounds& a, double terms_of_a, const RealBounds& b,
-                   double terms_of_b);
+// A product that is a term of a sum. A kernel may round it first, or fuse it with the addition.
+RealBounds SummedProduct(Type type, const RealBounds& a, const RealBounds& b);
 
 ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to);
 

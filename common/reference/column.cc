@@ -44,7 +44,6 @@ void Column::Reset(Form new_form, Type new_type, int new_size) {
   form = new_form;
   type = new_type;
   size = new_size;
-  terms = 1;
 }
 
 ValueBounds Column::At(int lane) const {
@@ -76,7 +75,6 @@ void Column::Append(Column& more) {
     std::copy_n(more.integers.begin(), more.size, integers.begin() + size);
   }
   size += more.size;
-  terms = std::max(terms, more.terms);
 }
 
 void Column::Cast(Type to) {
@@ -107,19 +105,22 @@ void Column::Apply(Op op, Column& other) {
   }
   Spread(IsFloat(type) ? Form::kBounded : std::max(other.form, Form::kExact));
   other.Spread(form);
-  const bool adds_floats = IsFloat(type) && (op == Op::kAdd || op == Op::kSub);
   for (int lane = 0; lane < size; ++lane) {
     if (form == Form::kExact) {
       integers[lane] = ApplyToIntegers(op, type, integers[lane], other.integers[lane]);
-    } else if (adds_floats) {
-      bounds[lane].real =
-          AddSums(op, type, bounds[lane].real, terms, other.bounds[lane].real, other.terms);
     } else {
       bounds[lane] = ApplyToBounds(op, type, bounds[lane], other.bounds[lane]);
     }
   }
-  terms = adds_floats ? terms + other.terms : 1;
   type = result_type;
+}
+
+void Column::MultiplyForSum(Column& other) {
+  if (!IsFloat(type)) return Apply(Op::kMul, other);
+  Spread(Form::kBounded);
+  for (int lane = 0; lane < size; ++lane) {
+    bounds[lane].real = SummedProduct(type, bounds[lane].real, other.At(lane).real);
+  }
 }
 
 Reducer::Reducer(Op op, Type type) : op_(op), type_(type), sum_(type), total_(Identity(op, type)) {}
@@ -142,7 +143,7 @@ void Reducer::Add(const Column& terms) {
 
 void Reducer::AddProducts(Column& a, Column& b) {
   if (a.form != Column::Form::kExact || b.form != Column::Form::kExact) {
-    a.Apply(Op::kMul, b);
+    a.MultiplyForSum(b);
     Add(a);
   } else if (IsFloat(type_)) {
     sum_.AddProducts(std::span(a.reals).first(a.size), std::span(b.reals).first(b.size));

@@ -31,7 +31,6 @@ struct Column {
   Form form;
   Type type;
   int size;
-  double terms;  // How many terms each value is a sum of; 1 if it is no sum.
   Linear linear;
   std::array<double, kLanes> reals;
   std::array<int64_t, kLanes> integers;
@@ -50,6 +49,9 @@ struct Column {
 
   // Any Op but kCast and kSelect. For one with a single operand, `other` is this column.
   void Apply(Op op, Column& other);
+
+  // Multiplies by `other`, where the products are the terms of a sum.
+  void MultiplyForSum(Column& other);
 };
 
 // Reduces the values of many columns to one.

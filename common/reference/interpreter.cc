@@ -39,15 +39,6 @@ struct Lanes {
   int size;
 };
 
-double CountTerms(const Tensor& tensor) {
-  double terms = 1;
-  if (tensor.stage->reduction != Op::kAdd) return terms;
-  for (const Axis& axis : std::span(tensor.stage->axes).subspan(tensor.shape.size())) {
-    terms *= static_cast<double>(axis.extent);
-  }
-  return terms;
-}
-
 Reference MakeReference(const ValueBounds& bounds, Type type) {
   if (!IsFloat(type)) {
     return {{type, bounds.integer}, {type, bounds.range.low}, {type, bounds.range.high}};
@@ -195,7 +186,7 @@ class Interpreter::Engine {
         Evaluate(*body.operands[1], lanes, *b);
         reducer.AddProducts(*a, *b);
       } else {
-        Evaluate(body, lanes, *a);
+        Evaluate(body, lanes, *a, /*summed=*/op == Op::kAdd);
         reducer.Add(*a);
       }
       work_ += lanes.size;
@@ -203,7 +194,8 @@ class Interpreter::Engine {
     return reducer.Total();
   }
 
-  void Evaluate(const ExprNode& node, Lanes lanes, Column& out) {
+  // `summed` says that the value is a term of a sum, in that sum's own body.
+  void Evaluate(const ExprNode& node, Lanes lanes, Column& out, bool summed = false) {
     ++depth_;
     if (node.kind == ExprNode::Kind::kAxis) {
       out.Reset(Form::kLinear, node.type, lanes.size);
@@ -215,7 +207,7 @@ class Interpreter::Engine {
     } else if (node.kind == ExprNode::Kind::kRead) {
       Read(node, lanes, out);
     } else if (node.op == Op::kSelect) {
-      Select(node, lanes, out);
+      Select(node, lanes, out, summed);
     } else {
       Evaluate(*node.operands[0], lanes, out);
       if (node.op == Op::kCast) {
@@ -225,21 +217,21 @@ class Interpreter::Engine {
       } else {
         const Scratch second(*this);
         Evaluate(*node.operands[1], lanes, *second);
-        out.Apply(node.op, *second);
+        summed && node.op == Op::kMul ? out.MultiplyForSum(*second) : out.Apply(node.op, *second);
       }
     }
     --depth_;
   }
 
   // Each run of lanes that agree on the condition evaluates only its own branch.
-  void Select(const ExprNode& node, Lanes lanes, Column& out) {
+  void Select(const ExprNode& node, Lanes lanes, Column& out, bool summed) {
     const Scratch condition(*this);
     Evaluate(*node.operands[0], lanes, *condition);
     const auto branch = [&](int64_t holds) -> const ExprNode& {
       return *node.operands[holds != 0 ? 1 : 2];
     };
     if (condition->form == Form::kLinear)
-      return Evaluate(branch(condition->linear.base), lanes, out);
+      return Evaluate(branch(condition->linear.base), lanes, out, summed);
 
     const Scratch part(*this);
     const Scratch other(*this);
@@ -251,9 +243,9 @@ class Interpreter::Engine {
              truth.range.Contains(condition->At(out.size + run.size).range)) {
         ++run.size;
       }
-      Evaluate(branch(truth.integer), run, *part);
+      Evaluate(branch(truth.integer), run, *part, summed);
       if (!truth.range.is_point()) {
-        Evaluate(branch(1 - truth.integer), run, *other);
+        Evaluate(branch(1 - truth.integer), run, *other, summed);
         part->Spread(Form::kBounded);
         part->bounds[0] = EitherBounds(part->bounds[0], other->At(0));
       }
@@ -281,7 +273,6 @@ class Interpreter::Engine {
       return out.Cast(tensor.type);
     }
     out.Reset(Form::kBounded, tensor.type, lanes.size);
-    if (tensor.stage) out.terms = CountTerms(tensor);
     for (int lane = 0; lane < lanes.size; ++lane) out.bounds[lane] = Gather(node.id, indices, lane);
   }
 

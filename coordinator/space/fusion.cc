@@ -19,15 +19,26 @@ constexpr double kFewReads = 3;
 constexpr double kCheapOnGpu = 40;
 constexpr int kMaxDepth = 16;
 constexpr double kMaxExpansions = 48;
+// A stage whose indices have grown larger than this is stored, so that its readers start afresh.
+constexpr int64_t kMaxInlinedIndexSize = 32;
+
+// A stage's body, with the given stages inlined into it.
+Value BodyOf(const Workload& workload, TensorId id, const std::vector<bool>& inlined) {
+  const std::vector<Axis>& axes = workload.tensors[id].stage->axes;
+  const Facts facts = AxisFacts(axes);
+  return Inliner(workload, inlined, facts).Body(id, AxisValues(facts, static_cast<int>(axes.size())));
+}
+
+int64_t LargestIndex(const Value& value) {
+  int64_t size = 0;
+  Visit({&value, 1}, [&](const ValueNode& node) { size = std::max(size, node.index.Size()); });
+  return size;
+}
 
 // The operations of a stage's own body. Arithmetic on axes is free, and so is a guard that always
 // holds.
 double OwnCost(const Workload& workload, TensorId id) {
-  const std::vector<Axis>& axes = workload.tensors[id].stage->axes;
-  const Facts facts = AxisFacts(axes);
-  const std::vector<bool> none(workload.tensors.size());
-  const Value body =
-      Inliner(workload, none, facts).Body(id, AxisValues(facts, static_cast<int>(axes.size())));
+  const Value body = BodyOf(workload, id, std::vector<bool>(workload.tensors.size()));
   double cost = 0;
   Visit({&body, 1}, [&](const ValueNode& node) {
     if (node.kind == ValueNode::Kind::kOperation && node.type != Type::kBool) {
@@ -62,6 +73,7 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
     int depth = 0;
   };
   std::vector<Expansion> expansions(count);
+  std::vector<bool> inlined = InlinedStages(workload, schedule);
   const std::vector<bool> constant = ConstantTensors(workload);
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
@@ -78,8 +90,10 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
                       (own.cost <= kCheap && (reread || few_reads)) ||
                       (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);
     if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions) continue;
+    if (own.depth > 1 && LargestIndex(BodyOf(workload, id, inlined)) > kMaxInlinedIndexSize) continue;
     if (schedule.stages.try_emplace(id, std::vector<Step>{{.verb = Verb::kInline}}).second) {
       expansions[id] = own;
+      inlined[id] = true;
     }
   }
 }

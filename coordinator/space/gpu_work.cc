@@ -186,7 +186,8 @@ class NestWork {
   void AddTerms() {
     const Reduction& reduction = *nest_.reduction;
     AddValues({&reduction.term, 1});
-    const bool fused = reduction.op == Op::kAdd && reduction.term->Is(Op::kMul);
+    const bool fused = reduction.op == Op::kAdd && reduction.term->Is(Op::kMul) &&
+ (reduction.fuses_product || !IsFloat(reduction.term->type));
     if (!fused) IssueInBody(Count(nest_.loops));
   }
 

@@ -61,7 +61,7 @@ class Counter {
     const Value& term = reduction.term;
     const double pieces = Pieces(kAll);
     const bool fused =
-        reduction.op == Op::kAdd && term->Is(Op::kMul) && (IsFloat(term->type) || instruction_);
+        term->Is(Op::kMul) && (reduction.fuses_product || instruction_);
     keeps_loads_ = KeepsLoads(term, static_cast<int64_t>(Accumulators()), registers);
     double held = 0;
     if (fused) {

@@ -23,7 +23,11 @@ UNARY(fabs) UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(tanh) UNARY(erf) UNARY(sin) 
 UNARY(floor) UNARY(ceil) UNARY(rint)
 #define BINARY(name) double name(double, double); float name##f(float, float);
 BINARY(pow) BINARY(fmod)
+double fma(double, double, double);
+float fmaf(float, float, float);
 }
+static float __fmul_rn(float a, float b) { return a * b; }
+static double __dmul_rn(double a, double b) { return a * b; }
 
 static hone::emulation::Machine* machine;
 

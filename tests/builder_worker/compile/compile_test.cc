@@ -223,6 +223,50 @@ output Most[i:3] = max[k:1001](X[i, k] - 9))",
 Most: split k by 3*lanes; vector k.1)");
 }
 
+TEST_F(CompileTest, LongSumsKeepTheirAccuracyAtEveryLevel) {
+  for (const char* schedule : {
+           "",
+           "Y: split k by 7; unroll k.1; unroll k.0 by 3; vector i",
+           "Y: order k i",
+           "Y: split k by 2000; split i by 2; order k.0 i.0 k.1 i.1; vector i.1",
+           "Y: split k by 2; parallel k.0",
+       }) {
+    for (const char* model : {"x86-64", "icelake-server"}) {
+      const Case test = CaseOf("input X: f32[300007, 3]\noutput Y[i:3] = sum[k:300007](X[k, i])", "",
+                               schedule, model);
+      const LoadedKernel kernel = BuildForHost(test);
+      EXPECT_THAT(RunOnce(test, kernel, {.reals = {0.1, 0.1}}, true), IsOk()) << test.Description();
+      EXPECT_THAT(Check(test, kernel), IsOk()) << test.Description();
+    }
+  }
+}
+
+TEST_F(CompileTest, OnlyASumsOwnProductIsFused) {
+  const auto fuses = [](const std::string& stages, const std::string& schedule) {
+    const Case test = CaseOf("input X: f32[64]\n" + stages, "", schedule, "haswell");
+    return Show(test, KernelForm::kAssembly).find("vfm") != std::string::npos;
+  };
+  EXPECT_TRUE(fuses("output Y[] = sum[k:64](X[k] * X[k])", ""));
+  EXPECT_TRUE(fuses("output Y[i:64] = sum[k:64](X[k] * X[i] if k <= i else 0)", ""));
+  EXPECT_FALSE(fuses("P[k:64] = X[k] * X[k]\noutput Y[] = sum[k:64](P[k])", "P: inline"));
+  EXPECT_FALSE(fuses("output Y[i:64] = X[i] * 0.3 - X[0]", ""));
+}
+
+TEST_F(CompileTest, ThirtyIndexChangesCanBeInlinedOrPlacedInEachOther) {
+  std::string source = "input T0: f32[30]\n";
+  std::string inlined;
+  std::string nested;
+  for (int stage = 1; stage <= 30; ++stage) {
+    absl::StrAppend(&source, stage == 30 ? "output T" : "T", stage, "[j:30] = T", stage - 1,
+                    "[j // 5 + j % 5 * 6]\n");
+    if (stage == 30) break;
+    absl::StrAppend(&inlined, "T", stage, ": inline\n");
+    absl::StrAppend(&nested, "T", stage, ": at T", stage + 1, ".j\n");
+  }
+  ExpectRight(source, "", inlined);
+  ExpectRight(source, "", nested);
+}
+
 TEST_F(CompileTest, PeeledBordersOfAnInlinedPadding) {
   ExpectRight(R"(input X: f32[9, 53]
 const W: f32[3, 3]

@@ -37,7 +37,7 @@ struct Case {
   void (*function)(const void* a, const void* b, void* out) = nullptr;
 };
 
-bool IsUnary(Op op) { return op == Op::kNot || (op >= Op::kNegate && op != Op::kPow); }
+bool IsUnary(Op op) { return op == Op::kNot || (op >= Op::kNegate && op != Op::kPow && op != Op::kFmod); }
 
 llvm::Type* Lanes(llvm::Type* element, int lanes) {
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);

@@ -20,6 +20,7 @@
 #include "common/workload/parse.h"
 #include "coordinator/space/space.h"
 #include "tests/support/random_workload.h"
+#include "tests/support/status_matchers.h"
 
 namespace hone {
 namespace {
@@ -456,6 +457,11 @@ output Z[y:H, x:5, j:N] = max(P[y, x, j], 0)
   test.workload = *std::move(workload);
 }
 
+void SetWorkload(Case& test, const std::string& source) {
+  test.source = source;
+  test.workload = Must(ParseWorkload(source));
+}
+
 Target TargetNamed(const char* text, int threads) {
   Target target = *ParseTarget(text);
   target.threads = threads;
@@ -469,10 +475,14 @@ std::string Case::Description() const {
                       "\n", source, "--- schedule\n", ScheduleText(schedule, workload));
 }
 
-Case RandomCase(uint64_t seed) {
+Case RandomCase(uint64_t seed, const std::string& source) {
   Dice dice(seed);
   Case test{.seed = seed};
-  dice.OneIn(6) ? ChooseProduct(test, dice) : ChooseWorkload(test, dice);
+  if (source.empty()) {
+    dice.OneIn(6) ? ChooseProduct(test, dice) : ChooseWorkload(test, dice);
+  } else {
+    SetWorkload(test, source);
+  }
 
   const Target host = HostTarget();
   const int threads = dice.Between(1, 3);
@@ -490,7 +500,7 @@ Case RandomCase(uint64_t seed) {
   return test;
 }
 
-Case RandomGpuCase(uint64_t seed) {
+Case RandomGpuCase(uint64_t seed, const std::string& source) {
   Dice dice(seed);
   Case test{.seed = seed};
   test.target =
@@ -500,7 +510,11 @@ Case RandomGpuCase(uint64_t seed) {
   const bool generated = dice.OneIn(2);
   for (;;) {
     test.params.clear();
-    product ? ChooseProduct(test, dice) : ChooseWorkload(test, dice);
+    if (source.empty()) {
+      product ? ChooseProduct(test, dice) : ChooseWorkload(test, dice);
+    } else {
+      SetWorkload(test, source);
+    }
     for (int tries = 0; tries < 4; ++tries) {
       test.schedule = generated ? PointOfSpace(test, test.target, dice).value_or(Schedule())
                                 : FreeScheduler(test.workload, test.target, dice).Make();

@@ -23,10 +23,11 @@ struct Case {
 
 // The workload is random, or a built-in one with random parameters. The schedule is a random point
 // of the generated space, or made of random steps. One seed gives one case on one kind of machine.
-Case RandomCase(uint64_t seed);
+// A `source` that is not empty is used in place of the random workload.
+Case RandomCase(uint64_t seed, const std::string& source = "");
 
 // The same for an emulated GPU. Half the workloads are products of the types that tensor cores
 // take.
-Case RandomGpuCase(uint64_t seed);
+Case RandomGpuCase(uint64_t seed, const std::string& source = "");
 
 }  // namespace hone

@@ -134,7 +134,10 @@ TEST(Interpreter, KeepsInfinitiesAndNans) {
   EXPECT_THAT(Apply("f32", "exp(a[])", -kInf), IsExactly(0));
   EXPECT_THAT(Apply("f32", "i32(a[] != a[]) + 2 * i32(a[] <= b[])", kNan), IsExactly(1));
   EXPECT_THAT(Apply("f16", "a[] * b[]", 300, 300), IsExactly(kInf));
-  const Reference fused = Apply("f64", "a[] * a[] + b[]", 1e300, -kInf);
+  EXPECT_THAT(Apply("f64", "a[] * a[] + b[]", 1e300, -kInf), IsExactly(kNan));
+  const Reference fused =
+      Interpret("input X: f64[2]\ninput W: f64[2]\noutput Y[] = sum[k:2](X[k] * W[k])",
+                {{1, 1e300}, {-kInf, 1e300}});
   EXPECT_TRUE(fused.Admits({Type::kF64, 0, -kInf}) && fused.Admits({Type::kF64, 0, kNan}));
   EXPECT_TRUE(Interpret("input X: f32[2]\ninput W: f32[2]\noutput Y[] = sum[k:2](X[k] * W[k])",
                         {{3e38, -3e38}, {3e38, 2}})
@@ -164,13 +167,27 @@ TEST(Interpreter, HalvesAreRoundedAtCastsAndAtTheEndOfAStageOnly) {
 }
 
 TEST(Interpreter, EitherSideOfACloseComparisonOrRoundingPasses) {
-  const Reference chosen = Apply("f32", "5 if a[] / 3 * 3 < a[] else 6", 1);
+  const Reference chosen = Apply("f32", "5 if exp(log(a[])) < a[] else 6", 3);
   EXPECT_TRUE(chosen.Admits({Type::kI32, 5}) && chosen.Admits({Type::kI32, 6}));
-  EXPECT_THAT(Apply("f32", "5 if a[] / 3 * 3 < 1.001 else 6", 1), IsExactly(5));
+  EXPECT_THAT(Apply("f32", "5 if exp(log(a[])) < 3.001 else 6", 3), IsExactly(5));
   const Reference gathered = Interpret(
-      "input X: f32[]\ninput T: i32[4]\noutput Y[] = T[i32(X[] / 3)]", {{6}, {0, 10, 11, 30}});
+      "input X: f32[]\ninput T: i32[4]\noutput Y[] = T[i32(exp(log(X[])))]", {{2}, {0, 10, 11, 30}});
   EXPECT_EQ(gathered.low.integer, 10);
   EXPECT_EQ(gathered.high.integer, 11);
+}
+
+TEST(Interpreter, ArithmeticOutsideSumsHasOneRightResult) {
+  EXPECT_THAT(Apply("f32", "a[] / b[]", 82, 41), IsExactly(2));
+  EXPECT_THAT(Apply("f32", "a[] / b[]", 1, 3), IsExactly(1.0F / 3));
+  EXPECT_THAT(Apply("f32", "a[] / b[]", 0x1p-140, 0x3p-140), IsExactly(1.0F / 3));
+  EXPECT_THAT(Apply("f32", "a[] * 0.1 - a[] * 0.1", 3e38), IsExactly(0));
+  EXPECT_THAT(Apply("f32", "sqrt(a[])", 2), IsExactly(std::sqrt(2.0F)));
+}
+
+TEST(Interpreter, ALongSumHasNoMoreRoomThanAShorterOne) {
+  const Reference sum = Interpret("input X: f32[]\noutput Y[] = sum[k:1000000](X[])", {{0.75}});
+  EXPECT_TRUE(sum.Admits(F32(750'070)));
+  EXPECT_FALSE(sum.Admits(F32(750'080)));
 }
 
 TEST(Interpreter, AnIndexFromDataIsComputedWideAndClamped) {
@@ -228,7 +245,7 @@ TEST(Interpreter, ALongChainOfDeepStagesNeedsNoDeepStack) {
 }
 
 // Computes whole tensors in their own precision, as a kernel would. A `hasty` one takes the
-// liberties of a schedule: it sums backwards, fuses multiply-adds and multiplies by reciprocals.
+// liberties of a schedule: it sums backwards, and fuses a sum's products with its additions.
 class Kernel {
  public:
   Kernel(const Workload& workload, Memory memory, bool hasty)
@@ -263,9 +280,6 @@ class Kernel {
   }
 
   Scalar Combine(Op op, const Scalar& a, const ExprNode& b) const {
-    if (hasty_ && op == Op::kDiv) {
-      return ApplyToScalars(Op::kMul, a, ApplyToScalars(op, FromReal(1, a.type), Evaluate(b)));
-    }
     if (hasty_ && op == Op::kAdd && IsFloat(a.type) && b.Is(Op::kMul)) {
       return FromReal(
           std::fma(Evaluate(*b.operands[0]).real, Evaluate(*b.operands[1]).real, a.real), a.type);
@@ -290,7 +304,7 @@ class Kernel {
     if (node.op == Op::kCast) return CastScalar(first, node.type);
     if (node.op == Op::kSelect) return Evaluate(*node.operands[first.integer != 0 ? 1 : 2]);
     if (node.operands.size() == 1) return ApplyToScalars(node.op, first, first);
-    return Combine(node.op, first, *node.operands[1]);
+    return ApplyToScalars(node.op, first, Evaluate(*node.operands[1]));
   }
 
   const Workload& workload_;

@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <utility>
+
+#include "builder_worker/tile/lower.h"
+#include "common/base/arithmetic.h"
+#include "common/plan/summation.h"
+
+namespace hone::tile {
+namespace {
+
+// A tensor core truncates where an adder would round, and does so more than once in an instruction.
+constexpr int64_t kRoundingsOfInstruction = 4;
+
+// The most that running some statements does to one accumulator of the enclosing Reduce.
+struct Tally {
+  double roundings = 0;
+  double subtotals = 0;
+};
+
+class SumBlocker {
+ public:
+  SumBlocker(Program& program, Device device) : program_(program), device_(device) {}
+
+  void BlockSumsIn(Block& block) {
+    for (Statement& statement : block) {
+      if (const auto* loop = std::get_if<For>(&statement)) ranges_.SetRange(loop->var, loop->range);
+      if (const auto* let = std::get_if<Let>(&statement)) ranges_.SetRange(let->var, let->range);
+      auto* reduce = std::get_if<Reduce>(&statement);
+      if (reduce && reduce->op == Op::kAdd && reduce->type == Type::kF32) BlockSum(*reduce);
+      for (Block* inner : BlocksOf(statement)) BlockSumsIn(*inner);
+    }
+  }
+
+ private:
+  void BlockSum(Reduce& reduce) {
+    if (TallyOf(reduce.body).roundings <= kLongestAccumulation) return;
+    AddSubtotals(reduce.body);
+    reduce.subtotal_type = TypeForParts(reduce.type, TallyOf(reduce.body).subtotals);
+    const auto last = std::find_if(reduce.body.rbegin(), reduce.body.rend(), [&](Statement& each) {
+      return TallyOf(each).roundings > 0;
+    });
+    reduce.body.insert(last.base(), Subtotal{.last = true});
+  }
+
+  // Adds Subtotal statements to a block that starts with empty accumulators, so that no run of
+  // roundings is too long. Returns the length of the run that is still open at its end.
+  double AddSubtotals(Block& block) {
+    Block result;
+    double open = 0;
+    for (Statement& statement : block) {
+      const double own = TallyOf(statement).roundings;
+      if (own > 0 && open > 0 && open + own > kLongestAccumulation) {
+        result.push_back(Subtotal{});
+        open = 0;
+      }
+      if (own <= kLongestAccumulation || std::holds_alternative<Accumulate>(statement)) {
+        open += own;
+      } else if (auto* loop = std::get_if<For>(&statement)) {
+        *loop = Blocked(std::move(*loop));
+      } else {
+        for (Block* inner : BlocksOf(statement)) open = std::max(open, AddSubtotals(*inner));
+      }
+      result.push_back(std::move(statement));
+    }
+    block = std::move(result);
+    return open;
+  }
+
+  // The loop, made to take a subtotal after each run of iterations, the last run included.
+  For Blocked(For loop) {
+    ranges_.SetRange(loop.var, loop.range);
+    const auto most = static_cast<int64_t>(kLongestAccumulation / TallyOf(loop.body).roundings);
+    if (most < 2) {
+      if (AddSubtotals(loop.body) > 0) loop.body.push_back(Subtotal{});
+      return loop;
+    }
+    // The runs are of nearly equal length, and in whole steps of the unrolled loop.
+    loop.unroll = static_cast<int>(std::min<int64_t>(loop.unroll, most));
+    const int64_t steps = CeilDiv(MostIterations(loop), loop.unroll);
+    const int64_t runs = CeilDiv(steps, most / loop.unroll);
+    const int64_t length = CeilDiv(steps, runs) * loop.unroll;
+
+    For outer{static_cast<Var>(program_.var_names.size()), 0, runs, {0, runs - 1}, loop.kind, 1};
+    program_.var_names.push_back(program_.var_names[loop.var] + ".run");
+    ranges_.SetRange(outer.var, outer.range);
+    const bool all_whole = loop.end - loop.begin == runs * length;
+    loop.begin = loop.begin + Index::Of(outer.var) * length;
+    loop.end = all_whole ? loop.begin + length : Min(loop.end, loop.begin + length);
+    outer.body.push_back(std::move(loop));
+    outer.body.push_back(Subtotal{});
+    return outer;
+  }
+
+  int64_t MostIterations(const For& loop) const {
+    return std::clamp<int64_t>(ranges_.RangeOf(loop.end - loop.begin).high, 0, loop.range.size());
+  }
+
+  Tally TallyOf(Block& block) {
+    Tally sum;
+    for (Statement& statement : block) {
+      const Tally own = TallyOf(statement);
+      sum = {sum.roundings + own.roundings, sum.subtotals + own.subtotals};
+    }
+    return sum;
+  }
+
+  Tally TallyOf(Statement& statement) {
+    if (const auto* accumulate = std::get_if<Accumulate>(&statement)) {
+      return {.roundings = static_cast<double>(RoundingsOf(*accumulate))};
+    }
+    if (std::holds_alternative<Subtotal>(statement)) return {.subtotals = 1};
+    if (std::holds_alternative<Reduce>(statement)) return {};  // It has accumulators of its own.
+    double repeats = 1;
+    if (const auto* loop = std::get_if<For>(&statement)) {
+      repeats = static_cast<double>(MostIterations(*loop));
+      ranges_.SetRange(loop->var, loop->range);
+    }
+    Tally most;
+    for (Block* inner : BlocksOf(statement)) {
+      const Tally own = TallyOf(*inner);
+      most = {std::max(most.roundings, repeats * own.roundings),
+              std::max(most.subtotals, repeats * own.subtotals)};
+    }
+    return most;
+  }
+
+  // A CPU has an accumulator for each point of a tile. A GPU's thread has one for each result.
+  int64_t RoundingsOf(const Accumulate& accumulate) const {
+    if (device_ == Device::kCpu) return 1;
+    int64_t terms = 1;
+    for (const Dimension& dimension : accumulate.shape.dimensions) {
+      if (dimension.reduces) terms *= dimension.extent;
+    }
+    if (!accumulate.instruction) return terms;
+    return terms / accumulate.instruction->depth * kRoundingsOfInstruction;
+  }
+
+  Program& program_;
+  Device device_;
+  Facts ranges_;  // Of the loops around the statement at hand.
+};
+
+}  // namespace
+
+void BlockLongSums(Program& program, const Target& target) {
+  for (Block& block : program.prepare) SumBlocker(program, target.device).BlockSumsIn(block);
+  for (Block& block : program.run) SumBlocker(program, target.device).BlockSumsIn(block);
+}
+
+}  // namespace hone::tile
