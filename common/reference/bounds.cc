@@ -261,6 +261,15 @@ ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBou
             .range = ApplyToRanges(op, type, a.range, b.range)};
   }
   if (IsComparison(op)) return CompareReals(op, a.real, b.real);
+  if (op == Op::kSub && a.origin != 0 && a.origin == b.origin && !a.real.may_be_nan &&
+      !MayBeInfinite(a.real)) {
+    return {RealBounds::Exactly(0)};
+  }
+  if ((op == Op::kMax || op == Op::kMin) && !a.real.may_be_nan && !b.real.may_be_nan) {
+    // An operand that is certain to be chosen keeps its origin.
+    if (a.real.low > b.real.high) return op == Op::kMax ? a : b;
+    if (b.real.low > a.real.high) return op == Op::kMax ? b : a;
+  }
   return {ApplyToRealBounds(op, type, a.real, b.real)};
 }
 

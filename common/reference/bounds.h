@@ -28,6 +28,10 @@ struct ValueBounds {
   RealBounds real;
   int64_t integer = 0;
   IntegerRange range = {0, 0};
+  // Names the stage element whose value this is, or is 0. An element has one value for all its
+  // readers, so two floats of one origin are equal however wide their bounds are. That is what
+  // keeps `exp(S[j] - max(S))` from overflowing.
+  uint64_t origin = 0;
 
   static ValueBounds Exactly(int64_t value) { return {.integer = value, .range = {value, value}}; }
 };

@@ -68,6 +68,7 @@ class Interpreter::Engine {
       const bool elementwise = tensor.stage && !tensor.stage->reduction;
       const int64_t size = elementwise ? InlinedSize(*tensor.stage->body) : 0;
       inlined_sizes_.push_back(size <= kLargestInlined ? size : 0);
+      first_origins_.push_back(first_origins_.back() + tensor.elements());
     }
   }
 
@@ -114,6 +115,11 @@ class Interpreter::Engine {
     return size;
   }
 
+  // A stage that only copies or chooses an element of another keeps that element's origin.
+  void SetOrigin(ValueBounds& bounds, TensorId id, int64_t element) const {
+    if (bounds.origin == 0) bounds.origin = first_origins_[id] + element;
+  }
+
   ValueBounds Element(TensorId id, int64_t element) {
     const Tensor& tensor = tensors_[id];
     if (!tensor.stage) {
@@ -125,7 +131,8 @@ class Interpreter::Engine {
     if (const auto found = known.find(element); found != known.end()) return found->second;
     if (suspended_) return {};
     suspended_ = depth_ > kDeepestRecursion;
-    const ValueBounds bounds = suspended_ ? ValueBounds() : Compute(tensor, element);
+    ValueBounds bounds = suspended_ ? ValueBounds() : Compute(tensor, element);
+    SetOrigin(bounds, id, element);
     if (suspended_) {
       unfinished_.emplace_back(id, element);
       may_forget_ = false;  // Or what was suspended might never get further.
@@ -270,19 +277,29 @@ class Interpreter::Engine {
     if (linear && !tensor.stage) return Load(node.id, axes, lanes.size, out);
     if (linear && inlined_sizes_[node.id] > 0) {
       Evaluate(*tensor.stage->body, {axes.data(), 0, lanes.size}, out);
-      return out.Cast(tensor.type);
+      out.Cast(tensor.type);
+      const Linear element = ElementAt(tensor, axes);
+      for (int lane = 0; out.form == Form::kBounded && lane < lanes.size; ++lane) {
+        SetOrigin(out.bounds[lane], node.id, element.At(lane));
+      }
+      return;
     }
     out.Reset(Form::kBounded, tensor.type, lanes.size);
     for (int lane = 0; lane < lanes.size; ++lane) out.bounds[lane] = Gather(node.id, indices, lane);
   }
 
-  void Load(TensorId id, const Axes& axes, int size, Column& out) const {
-    const Tensor& tensor = tensors_[id];
+  static Linear ElementAt(const Tensor& tensor, const Axes& axes) {
     Linear element;
     for (size_t axis = 0; axis < axes.size(); ++axis) {
       element = {element.base * tensor.shape[axis] + axes[axis].base,
                  element.stride * tensor.shape[axis] + axes[axis].stride};
     }
+    return element;
+  }
+
+  void Load(TensorId id, const Axes& axes, int size, Column& out) const {
+    const Tensor& tensor = tensors_[id];
+    const Linear element = ElementAt(tensor, axes);
     out.Reset(Form::kExact, tensor.type, size);
     if (IsFloat(tensor.type)) {
       LoadReals(data_[id], tensor.type, element.base, element.stride,
@@ -322,7 +339,8 @@ class Interpreter::Engine {
 
   const std::vector<Tensor>& tensors_;
   std::vector<const void*> data_;
-  std::vector<int64_t> inlined_sizes_;  // By tensor; 0 for one that is not inlined.
+  std::vector<int64_t> inlined_sizes_;         // By tensor; 0 for one that is not inlined.
+  std::vector<uint64_t> first_origins_ = {1};  // By tensor: the origin of its element 0.
   std::vector<absl::flat_hash_map<int64_t, ValueBounds>> remembered_;
   std::vector<std::unique_ptr<Column>> columns_;
   size_t columns_in_use_ = 0;
