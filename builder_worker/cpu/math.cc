@@ -154,6 +154,31 @@ Value* MathEmitter::Erf(Value* x) {
       MultiplyAdd(builder_.CreateFMul(scale, r), slope, builder_.CreateFSub(scale, Real(x, 1))), x);
 }
 
+// erfc a = exp(-a^2) / (a + 2) times a polynomial in a / (a + 2), and erfc -a = 2 - erfc a. The
+// exponential magnifies the rounding error of a^2, so that error is made up for by one more factor.
+Value* MathEmitter::Erfc(Value* x) {
+  Value* a = AtMost(builder_.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, x), 10.1F);
+  Value* square = builder_.CreateFMul(a, a);
+  Value* excess = ExcessOfSquare(a, square);
+  Value* inverse = builder_.CreateFDiv(Real(x, 1), builder_.CreateFAdd(a, Real(x, 2)));
+  Value* scaled = builder_.CreateFMul(
+      inverse, Polynomial(builder_.CreateFMul(a, inverse),
+                          {2, -2.51350546F, 0.972534537F, 0.429170847F, -0.235699341F,
+                           -0.0511951372F, -0.291875869F, 0.371712863F, -0.116967194F}));
+  Value* tail =
+      builder_.CreateFMul(MultiplyAdd(scaled, excess, scaled), Exp(builder_.CreateFNeg(square)));
+  return builder_.CreateSelect(builder_.CreateFCmpOLT(x, Real(x, 0)),
+                               builder_.CreateFSub(Real(x, 2), tail), tail);
+}
+
+// Without a fused multiply-add, x is split in two halves, of which the upper has an exact square.
+Value* MathEmitter::ExcessOfSquare(Value* x, Value* square) {
+  if (target_.Has("fma")) return MultiplyAdd(builder_.CreateFNeg(x), x, square);
+  Value* upper = FromBits(builder_.CreateAnd(Bits(x), 0xfffff000));
+  return MultiplyAdd(builder_.CreateFSub(upper, x), builder_.CreateFAdd(upper, x),
+                     MultiplyAdd(builder_.CreateFNeg(upper), upper, square));
+}
+
 // 2^n, from n + kRounder.
 Value* MathEmitter::PowerOfTwo(Value* rounded) {
   return FromBits(builder_.CreateShl(Bits(rounded), kFractionBits));

@@ -25,6 +25,7 @@ class MathEmitter {
   llvm::Value* Log1p(llvm::Value* x);
   llvm::Value* Tanh(llvm::Value* x);
   llvm::Value* Erf(llvm::Value* x);
+  llvm::Value* Erfc(llvm::Value* x);  // This one is within 8 units.
 
  private:
   // Both pass a NaN on.
@@ -33,6 +34,8 @@ class MathEmitter {
 
   llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
   llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<float> ascending);
+  // How far `square`, the rounded product of x with itself, lies above the exact one.
+  llvm::Value* ExcessOfSquare(llvm::Value* x, llvm::Value* square);
   llvm::Value* PowerOfTwo(llvm::Value* rounded);
 
   llvm::Value* Bits(llvm::Value* x);

@@ -141,6 +141,8 @@ Value* ApplyToFloats(Builder& builder, MathEmitter math, Op op, std::span<Value*
       return single ? math.Tanh(a) : CallLibm(builder, "tanh", operands);
     case Op::kErf:
       return single ? math.Erf(a) : CallLibm(builder, "erf", operands);
+    case Op::kErfc:
+      return single ? math.Erfc(a) : CallLibm(builder, "erfc", operands);
     case Op::kSin:
       return CallLibm(builder, "sin", operands);
     case Op::kCos:

@@ -36,9 +36,8 @@ class SumBlocker {
     if (TallyOf(reduce.body).roundings <= kLongestAccumulation) return;
     AddSubtotals(reduce.body);
     reduce.subtotal_type = TypeForParts(reduce.type, TallyOf(reduce.body).subtotals);
-    const auto last = std::find_if(reduce.body.rbegin(), reduce.body.rend(), [&](Statement& each) {
-      return TallyOf(each).roundings > 0;
-    });
+    const auto last = std::find_if(reduce.body.rbegin(), reduce.body.rend(),
+                                   [&](Statement& each) { return TallyOf(each).roundings > 0; });
     reduce.body.insert(last.base(), Subtotal{.last = true});
   }
 

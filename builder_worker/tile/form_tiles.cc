@@ -419,7 +419,8 @@ class NestFormer {
     const Reduction& reduction = *nest_.reduction;
     const Address& partial = *reduction.partial;
     const Type type = reduction.term->type;
-    const Value stored = MakeLoad(plan_.buffers[partial.buffer].type, partial.buffer, partial.offset);
+    const Value stored =
+        MakeLoad(plan_.buffers[partial.buffer].type, partial.buffer, partial.offset);
     const Condition later = Condition::Below(0, context.done);
     Block block;
     Value sum = MakeAccumulator(type);

@@ -77,7 +77,7 @@ struct Reduce {
   Type type;
   Shape shape;
   Block body;
-  std::optional<BufferId> exchange;  // As in Reduction.
+  std::optional<BufferId> exchange;   // As in Reduction.
   std::optional<Type> subtotal_type;  // Set if the body has Subtotal statements.
 };
 
@@ -120,7 +120,8 @@ struct Sync {
 
 using hone::Prefetch;
 
-struct Statement : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Subtotal, Write, Prefetch, Sync> {
+struct Statement
+    : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Subtotal, Write, Prefetch, Sync> {
   using variant::variant;
 };
 

@@ -13,8 +13,8 @@
 namespace hone {
 
 // An Index is a tree, so it can double with each stage that it passes through, as j does in
-// j // 5 + j % 5 * 6. Past this size, the inliner leaves the arithmetic to values, which share their
-// operands, and a placed stage is computed along its whole axis.
+// j // 5 + j % 5 * 6. Past this size, the inliner leaves the arithmetic to values, which share
+// their operands, and a placed stage is computed along its whole axis.
 inline constexpr int64_t kMaxIndexSize = 96;
 
 // Axes as values, each the variable with its own number.

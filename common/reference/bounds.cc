@@ -23,7 +23,6 @@ constexpr double kLongSumError = 1e-4;
 struct Arithmetic {
   double rounding;  // The relative error of one, with room for that of our own f64.
   double smallest;  // Subnormal.
-  double smallest_normal;
   double largest;
   double largest_whole;  // Every whole number up to this is exact.
 };
@@ -31,7 +30,7 @@ struct Arithmetic {
 template <typename T>
 constexpr Arithmetic MakeArithmetic(double margin) {
   using Limits = std::numeric_limits<T>;
-  return {margin * Limits::epsilon() / 2, Limits::denorm_min(), Limits::min(), Limits::max(),
+  return {margin * Limits::epsilon() / 2, Limits::denorm_min(), Limits::max(),
           2 / Limits::epsilon()};
 }
 
@@ -127,7 +126,7 @@ RealBounds Rising(Op op, const RealBounds& a, double least = -kInfinity) {
 }
 
 RealBounds Approximate(const RealBounds& bounds, Type type, double roundings = kFunctionRoundings) {
-  return Widen(bounds, type, roundings, ArithmeticOf(type).smallest_normal);
+  return Widen(bounds, type, roundings, roundings * ArithmeticOf(type).smallest);
 }
 
 // Sine or cosine, neither of which is steeper than 1.
@@ -223,6 +222,11 @@ RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBo
     case Op::kTanh:
     case Op::kErf:
       return Approximate(Rising(op, a), type);
+    case Op::kErfc: {
+      RealBounds falling = Rising(op, a);
+      std::swap(falling.low, falling.high);
+      return Approximate(falling, type, 2 * kFunctionRoundings);
+    }
     case Op::kSin:
     case Op::kCos:
       return Wave(op, type, a);

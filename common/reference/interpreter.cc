@@ -224,7 +224,7 @@ class Interpreter::Engine {
       } else {
         const Scratch second(*this);
         Evaluate(*node.operands[1], lanes, *second);
-        summed && node.op == Op::kMul ? out.MultiplyForSum(*second) : out.Apply(node.op, *second);
+        summed&& node.op == Op::kMul ? out.MultiplyForSum(*second) : out.Apply(node.op, *second);
       }
     }
     --depth_;

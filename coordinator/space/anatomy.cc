@@ -133,6 +133,7 @@ double Weight(Op op, Type type) {
     case Op::kLog1p:
     case Op::kTanh:
     case Op::kErf:
+    case Op::kErfc:
       return inline_code ? 24 : kCall;
     case Op::kSin:
     case Op::kCos:

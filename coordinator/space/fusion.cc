@@ -26,7 +26,8 @@ constexpr int64_t kMaxInlinedIndexSize = 32;
 Value BodyOf(const Workload& workload, TensorId id, const std::vector<bool>& inlined) {
   const std::vector<Axis>& axes = workload.tensors[id].stage->axes;
   const Facts facts = AxisFacts(axes);
-  return Inliner(workload, inlined, facts).Body(id, AxisValues(facts, static_cast<int>(axes.size())));
+  return Inliner(workload, inlined, facts)
+      .Body(id, AxisValues(facts, static_cast<int>(axes.size())));
 }
 
 int64_t LargestIndex(const Value& value) {
@@ -90,7 +91,8 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
                       (own.cost <= kCheap && (reread || few_reads)) ||
                       (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);
     if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions) continue;
-    if (own.depth > 1 && LargestIndex(BodyOf(workload, id, inlined)) > kMaxInlinedIndexSize) continue;
+    if (own.depth > 1 && LargestIndex(BodyOf(workload, id, inlined)) > kMaxInlinedIndexSize)
+      continue;
     if (schedule.stages.try_emplace(id, std::vector<Step>{{.verb = Verb::kInline}}).second) {
       expansions[id] = own;
       inlined[id] = true;

@@ -187,7 +187,7 @@ class NestWork {
     const Reduction& reduction = *nest_.reduction;
     AddValues({&reduction.term, 1});
     const bool fused = reduction.op == Op::kAdd && reduction.term->Is(Op::kMul) &&
- (reduction.fuses_product || !IsFloat(reduction.term->type));
+                       (reduction.fuses_product || !IsFloat(reduction.term->type));
     if (!fused) IssueInBody(Count(nest_.loops));
   }
 

@@ -60,8 +60,7 @@ class Counter {
     const Reduction& reduction = *nest_.reduction;
     const Value& term = reduction.term;
     const double pieces = Pieces(kAll);
-    const bool fused =
-        term->Is(Op::kMul) && (reduction.fuses_product || instruction_);
+    const bool fused = term->Is(Op::kMul) && (reduction.fuses_product || instruction_);
     keeps_loads_ = KeepsLoads(term, static_cast<int64_t>(Accumulators()), registers);
     double held = 0;
     if (fused) {

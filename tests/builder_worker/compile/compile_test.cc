@@ -232,8 +232,8 @@ TEST_F(CompileTest, LongSumsKeepTheirAccuracyAtEveryLevel) {
            "Y: split k by 2; parallel k.0",
        }) {
     for (const char* model : {"x86-64", "icelake-server"}) {
-      const Case test = CaseOf("input X: f32[300007, 3]\noutput Y[i:3] = sum[k:300007](X[k, i])", "",
-                               schedule, model);
+      const Case test = CaseOf("input X: f32[300007, 3]\noutput Y[i:3] = sum[k:300007](X[k, i])",
+                               "", schedule, model);
       const LoadedKernel kernel = BuildForHost(test);
       EXPECT_THAT(RunOnce(test, kernel, {.reals = {0.1, 0.1}}, true), IsOk()) << test.Description();
       EXPECT_THAT(Check(test, kernel), IsOk()) << test.Description();

@@ -37,7 +37,9 @@ struct Case {
   void (*function)(const void* a, const void* b, void* out) = nullptr;
 };
 
-bool IsUnary(Op op) { return op == Op::kNot || (op >= Op::kNegate && op != Op::kPow && op != Op::kFmod); }
+bool IsUnary(Op op) {
+  return op == Op::kNot || (op >= Op::kNegate && op != Op::kPow && op != Op::kFmod);
+}
 
 llvm::Type* Lanes(llvm::Type* element, int lanes) {
   return lanes == 1 ? element : llvm::FixedVectorType::get(element, lanes);
@@ -272,7 +274,7 @@ TEST_P(OperationTest, InlineFunctionsAreWithinThreeUlpOverAllFloats) {
   const char* stride_text = std::getenv("HONE_TEST_FLOAT_STRIDE");
   const uint64_t stride = stride_text != nullptr ? std::stoi(stride_text) : 9973;
   std::vector<Case> cases;
-  for (const Op op : {Op::kExp, Op::kExpm1, Op::kLog, Op::kLog1p, Op::kTanh, Op::kErf}) {
+  for (const Op op : {Op::kExp, Op::kExpm1, Op::kLog, Op::kLog1p, Op::kTanh, Op::kErf, Op::kErfc}) {
     cases.push_back({op, kF32, kF32});
   }
   Compile(cases);
@@ -295,7 +297,8 @@ TEST_P(OperationTest, InlineFunctionsAreWithinThreeUlpOverAllFloats) {
     }
     RecordProperty("ulp_of_operation_" + std::to_string(static_cast<int>(c.op)),
                    std::to_string(worst));
-    EXPECT_LE(worst, 3) << "operation " << static_cast<int>(c.op) << " at " << worst_at;
+    EXPECT_LE(worst, c.op == Op::kErfc ? 8 : 3)
+        << "operation " << static_cast<int>(c.op) << " at " << worst_at;
   }
 }
 

@@ -88,10 +88,9 @@ output Share[i:M, j:N] = X[i, j] / D[i]
 }
 
 TEST(DelicatePropertyTest, QuotientsAreCorrectlyRoundedForAnyDivisor) {
-  CheckRandomCases(Quotients, 20, 6,
-                   {{.integers = {1, 200}, .whole = true},
-                    {.reals = {1e-42, 1e-39}},
-                    {.reals = {1e38, 3e38}}});
+  CheckRandomCases(
+      Quotients, 20, 6,
+      {{.integers = {1, 200}, .whole = true}, {.reals = {1e-42, 1e-39}}, {.reals = {1e38, 3e38}}});
 }
 
 std::string LongSum(Draws& draws, bool emulated) {

@@ -170,8 +170,9 @@ TEST(Interpreter, EitherSideOfACloseComparisonOrRoundingPasses) {
   const Reference chosen = Apply("f32", "5 if exp(log(a[])) < a[] else 6", 3);
   EXPECT_TRUE(chosen.Admits({Type::kI32, 5}) && chosen.Admits({Type::kI32, 6}));
   EXPECT_THAT(Apply("f32", "5 if exp(log(a[])) < 3.001 else 6", 3), IsExactly(5));
-  const Reference gathered = Interpret(
-      "input X: f32[]\ninput T: i32[4]\noutput Y[] = T[i32(exp(log(X[])))]", {{2}, {0, 10, 11, 30}});
+  const Reference gathered =
+      Interpret("input X: f32[]\ninput T: i32[4]\noutput Y[] = T[i32(exp(log(X[])))]",
+                {{2}, {0, 10, 11, 30}});
   EXPECT_EQ(gathered.low.integer, 10);
   EXPECT_EQ(gathered.high.integer, 11);
 }
