@@ -1,8 +1,11 @@
 #include "builder_worker/cuda/nvrtc.h"
 
 #include <dlfcn.h>
+#include <glob.h>
 
 #include <cstdlib>
+#include <filesystem>
+#include <optional>
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
@@ -20,6 +23,7 @@ namespace {
 using Handle = struct OpaqueProgram*;
 constexpr int kSuccess = 0;
 constexpr int kInvalidOption = 5;
+constexpr int kBuiltinsFailure = 7;
 
 constexpr int kFirstVersionWithCache = 12090;
 
@@ -57,6 +61,33 @@ struct Nvrtc {
   Getter cubin;
 };
 
+// NVRTC opens its builtins by their bare name when it compiles, and the one from PyPI has no run
+// path to find them by. If they are loaded already, the name matches wherever they lie.
+absl::Status LoadBuiltins(const Nvrtc& nvrtc) {
+  int major = 0;
+  int minor = 0;
+  nvrtc.version(&major, &minor);
+  Dl_info library = {};
+  dladdr(reinterpret_cast<void*>(nvrtc.version), &library);
+  const std::filesystem::path path = library.dli_fname;
+  const bool is_alternative = path.filename().string().starts_with("libnvrtc.alt.");
+  const std::string name =
+      absl::StrCat("libnvrtc-builtins", is_alternative ? ".alt" : "", ".so.", major, ".", minor);
+  std::error_code ignored;
+  for (const auto& file : {path, std::filesystem::canonical(path, ignored)}) {
+    if (dlopen((file.parent_path() / name).c_str(), RTLD_NOW) != nullptr) return absl::OkStatus();
+  }
+  // They may lie elsewhere or be linked in, which only compiling can tell.
+  Handle program = nullptr;
+  nvrtc.create(&program, "", "empty.cu", 0, nullptr, nullptr);
+  const char* no_cache = "--no-cache";
+  const int options = (1000 * major) + (10 * minor) >= kFirstVersionWithCache ? 1 : 0;
+  const int result = nvrtc.compile(program, options, &no_cache);
+  nvrtc.destroy(&program);
+  if (result != kBuiltinsFailure) return absl::OkStatus();
+  return absl::NotFoundError(absl::StrCat(path.string(), " has no ", name, " beside it"));
+}
+
 absl::StatusOr<Nvrtc> Load(const char* path) {
   void* library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) return absl::NotFoundError(dlerror());
@@ -80,22 +111,67 @@ absl::StatusOr<Nvrtc> Load(const char* path) {
   find(nvrtc.cubin.size, "nvrtcGetCUBINSize");
   find(nvrtc.cubin.copy, "nvrtcGetCUBIN");
   HONE_RETURN_IF_ERROR(status);
+  HONE_RETURN_IF_ERROR(LoadBuiltins(nvrtc));
   return nvrtc;
+}
+
+// Returns the folders in a variable such as PATH.
+std::vector<std::string> FoldersIn(const char* variable) {
+  const char* value = std::getenv(variable);
+  return absl::StrSplit(value != nullptr ? value : "", ':', absl::SkipEmpty());
+}
+
+// Returns the copies of NVRTC that a CUDA toolkit or pip has installed, the preferred ones first.
+std::vector<std::string> FindInstalledCopies() {
+  std::vector<std::string> paths;
+  const auto search = [&](std::string_view folder, const std::string& pattern) {
+    std::string escaped;
+    for (const char c : folder) escaped += c == '/' ? "/" : std::string{'\\', c};
+    glob_t found = {};
+    glob((escaped + pattern + "/libnvrtc.so.{13,12}").c_str(), GLOB_BRACE, nullptr, &found);
+    paths.insert(paths.end(), found.gl_pathv, found.gl_pathv + found.gl_pathc);
+    globfree(&found);
+  };
+  const std::string in_toolkit = "/{lib64,lib,targets/x86_64-linux/lib}";
+  const std::string in_packages = "/nvidia/{cu13,cuda_nvrtc}/lib";  // PyTorch brings these.
+  const std::string in_python = "/lib{,64}/python3*/{site,dist}-packages" + in_packages;
+  for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"}) {
+    for (const std::string& prefix : FoldersIn(variable)) {
+      search(prefix, in_toolkit);
+      search(prefix, in_python);
+    }
+  }
+  for (const std::string& folder : FoldersIn("PYTHONPATH")) search(folder, in_packages);
+  for (const std::string& bin : FoldersIn("PATH")) {
+    if (bin.starts_with('/')) search(bin, "/.." + in_python);
+  }
+  for (const std::string& home : FoldersIn("HOME")) search(home, "/.local" + in_python);
+  search("/usr/local/cuda", in_toolkit);
+  return paths;
 }
 
 // The library is never closed, so opening it again costs little.
 absl::StatusOr<Nvrtc> Load() {
-  std::vector<const char*> paths = {"libnvrtc.so.13", "libnvrtc.so.12"};
-  if (const char* path = std::getenv("HONE_NVRTC"); path && *path != '\0') paths = {path};
   std::vector<std::string> reasons;
-  for (const char* path : paths) {
-    absl::StatusOr<Nvrtc> nvrtc = Load(path);
-    if (nvrtc.ok()) return nvrtc;
-    reasons.emplace_back(nvrtc.status().message());
+  const auto first_of = [&](const std::vector<std::string>& paths) -> std::optional<Nvrtc> {
+    for (const std::string& path : paths) {
+      const absl::StatusOr<Nvrtc> nvrtc = Load(path.c_str());
+      if (nvrtc.ok()) return *nvrtc;
+      reasons.emplace_back(nvrtc.status().message());
+    }
+    return std::nullopt;
+  };
+  std::optional<Nvrtc> nvrtc;
+  if (const char* path = std::getenv("HONE_NVRTC"); path && *path != '\0') {
+    nvrtc = first_of({path});
+  } else {
+    nvrtc = first_of({"libnvrtc.so.13", "libnvrtc.so.12"});
+    if (!nvrtc) nvrtc = first_of(FindInstalledCopies());
   }
+  if (nvrtc) return *nvrtc;
   return absl::FailedPreconditionError(absl::StrCat(
-      "compiling for CUDA needs NVRTC, from CUDA 12 or 13; install it where the builder runs, and "
-      "add its folder to LD_LIBRARY_PATH or set HONE_NVRTC to its libnvrtc.so (",
+      "compiling for CUDA needs NVRTC, from CUDA 12 or 13; where the builder runs, 'pip install "
+      "nvidia-cuda-nvrtc', or set CUDA_HOME to a toolkit or HONE_NVRTC to a libnvrtc.so (",
       absl::StrJoin(reasons, "; "), ")"));
 }
 
@@ -154,6 +230,9 @@ absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& 
     if (result == kInvalidOption) {
       return absl::FailedPreconditionError(
           absl::StrCat("this version of NVRTC cannot compile for ", target.model, ": ", log));
+    }
+    if (result == kBuiltinsFailure) {
+      return absl::FailedPreconditionError("NVRTC's installation is broken: " + log);
     }
     return absl::InternalError(absl::StrCat(nvrtc.error_text(result), ": ", log));
   }

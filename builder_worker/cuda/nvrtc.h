@@ -9,7 +9,8 @@
 #include "common/target/target.h"
 
 // NVIDIA's run-time compiler, which needs no GPU. It is loaded when first used, so hone builds and
-// runs without it. $HONE_NVRTC, if set, is the library's path.
+// runs without it. $HONE_NVRTC, if set, is the library's path. Otherwise it is looked for on the
+// loader's path, then in CUDA toolkits and among Python's packages.
 namespace hone::cuda {
 
 struct NvrtcInfo {

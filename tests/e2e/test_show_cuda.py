@@ -1,6 +1,12 @@
 """CUDA source is shown on any machine, with or without NVIDIA's software."""
 
 import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from harness import wait_until
 
 TARGET = ("--target", "cuda:sm_90")
 
@@ -28,3 +34,59 @@ def test_without_nvrtc_what_needs_it_says_so_at_once(hone):
     for command in (("show", "asm"), ("build", "-o", "out")):
         refusal = hone.refusal(*command, "matmul", *TARGET, status=1)
         assert "hone: compiling for CUDA needs NVRTC" in refusal
+
+
+@pytest.fixture
+def nvrtc(hone):
+    """This machine's NVRTC and its builtins, which `hone` then cannot get from the loader."""
+    listing = subprocess.run(["/sbin/ldconfig", "-p"], capture_output=True, text=True, check=False)
+    found = re.search(r"=> (.*/libnvrtc\.so\.1[23])$", listing.stdout, re.MULTILINE)
+    if not found:
+        pytest.skip("NVRTC is not installed")
+    library = Path(found[1])
+    builtins = next(library.parent.glob("libnvrtc-builtins.so.*.*"))
+    (hone.folder / "hidden").mkdir()
+    for name in ("libnvrtc.so.12", "libnvrtc.so.13", builtins.name):
+        hone.write(f"hidden/{name}", "")
+    hone.env["LD_LIBRARY_PATH"] = str(hone.folder / "hidden")
+    for name in ("HONE_NVRTC", "CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"):
+        hone.env.pop(name, None)
+    return library, builtins
+
+
+PACKAGES = "lib/python3.12/site-packages"
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "folder"),
+    [
+        ("HONE_NVRTC", "lib/{}", "lib"),
+        ("CUDA_HOME", "", "lib64"),
+        ("VIRTUAL_ENV", "", f"{PACKAGES}/nvidia/cu13/lib"),
+        ("PATH", "bin", f"{PACKAGES}/nvidia/cuda_nvrtc/lib"),
+        ("PYTHONPATH", "", "nvidia/cu13/lib"),
+    ],
+)
+def test_nvrtc_and_its_builtins_are_found_where_they_are_installed(
+    hone, nvrtc, variable, value, folder, empty_cluster, start
+):
+    root = hone.folder / "an [odd] name"
+    for made in (folder, "bin"):
+        (root / made).mkdir(parents=True)
+    shutil.copy(nvrtc[0], root / folder)
+    shutil.copy(nvrtc[1], root / folder)
+    hone.env[variable] = str(root / value.format(nvrtc[0].name))
+    start("hone-builder", "--server", empty_cluster.address)
+    wait_until(lambda: empty_cluster.hone.json("runners"), "the builder has joined")
+    maps = "".join(Path(f"/proc/{pid}/maps").read_text() for pid in hone.processes())
+    assert str(root / folder / nvrtc[0].name) in maps
+    assert ".entry" in empty_cluster.hone("show", "asm", "softmax", *TARGET).stdout
+    shutil.rmtree(root)
+
+
+def test_an_nvrtc_without_its_builtins_is_not_a_kernels_fault(hone, nvrtc):
+    hone.env["HONE_NVRTC"] = shutil.copy(nvrtc[0], hone.folder)
+    refusal = hone.refusal("build", "softmax", *TARGET, status=1)
+    assert "needs NVRTC" in refusal
+    assert f"has no {nvrtc[1].name} beside it" in refusal
+    Path(hone.env["HONE_NVRTC"]).unlink()
