@@ -1,4 +1,6 @@
-"""Checks hone on this machine's first GPU, in at most ten minutes.
+"""Checks hone on this machine's first GPU, in two calls of under ten minutes each.
+
+Call it with `speed` first, and then with `correctness`.
 
 Exits with 0 unless something failed. A step that this machine lacks the tools for is skipped, and a
 speed below its goal is reported, but neither is a failure.
@@ -15,7 +17,17 @@ from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from kit import HERE, Bench, Built, CheckError, Json, Row, UnavailableError, read_rows
+from kit import (
+    HERE,
+    Bench,
+    Built,
+    CheckError,
+    Json,
+    Row,
+    UnavailableError,
+    hold_driver_open,
+    read_rows,
+)
 
 # A name, and what checks it and returns a remark.
 Items = Iterator[tuple[str, Callable[[], str]]]
@@ -56,6 +68,10 @@ class Check:
             raise CheckError((result.stdout + result.stderr).strip()[-3000:])
         return result.stdout.strip()
 
+    def time_flag(self, share: float, most_seconds: float) -> tuple[str, str]:
+        """Limits a tuning to a share of the time left, so that later items get their turn."""
+        return "--time", f"{max(min(share * self.bench.seconds_left(), most_seconds), 1):.0f}s"
+
     def faults(self) -> Items:
         def catch() -> str:
             return f"{len(self.output_of(HERE / 'planted-faults').splitlines())} caught"
@@ -64,7 +80,10 @@ class Check:
 
     def workloads(self) -> Items:
         def tune(row: Row) -> str:
-            progress = self.bench.tune(row, "--trials", str(self.trials))
+            # A third of the time is kept for the steps after this one.
+            rows_left = len(self.rows) - self.rows.index(row)
+            limit = self.time_flag(1 / (rows_left + len(self.rows) / 2), 120)
+            progress = self.bench.tune(row, "--trials", str(self.trials), *limit)
             best = self.best[row] = progress["best"]
             return f"{progress['trials_done']} trials, the best {best['seconds'] * 1e6:.1f} us"
 
@@ -129,12 +148,13 @@ class Check:
     def speed(self) -> Items:
         def race(row: Row, seconds: int, goal: float | None) -> str:
             self.require_torch()
-            trials = self.bench.tune(row, "--time", f"{seconds}s")["trials_done"]
+            limit = self.time_flag(1 / 4, seconds)
+            trials = self.bench.tune(row, *limit)["trials_done"]
             call = script("with_torch.py", "race", row.name, built=self.bench.build(row))
             ours, theirs = json.loads(self.output_of(*call))
             remark = (
                 f"{theirs / ours:.2f} of PyTorch's speed ({ours * 1e6:.1f} us against "
-                f"{theirs * 1e6:.1f} us) after {trials} trials in {seconds} s"
+                f"{theirs * 1e6:.1f} us) after {trials} trials in {limit[1]}"
             )
             if goal is None:
                 return remark
@@ -144,15 +164,19 @@ class Check:
             yield row.name, partial(race, row, seconds, goal)
 
 
-STEPS = ("faults", "workloads", "timing", "pytorch", "sanitizer", "speed")
+PARTS = {"speed": ["speed", "pytorch"], "correctness": ["workloads", "timing", "sanitizer"]}
+# A deliberate fault can leave a GPU unusable until it is reset, so nothing may come after those.
+STEPS = [*PARTS["speed"], *PARTS["correctness"], "faults"]
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=STEPS, default=STEPS, help="these steps")
+    parser.add_argument("part", nargs="?", choices=PARTS, default="speed", help="(default: speed)")
+    parser.add_argument("--only", nargs="+", choices=STEPS, help="these steps in place of a part")
+    parser.add_argument("--faults", action="store_true", help="end with kernels that crash or hang")
     parser.add_argument("--rows", type=Path, help="a list of workloads, like workloads/suite.txt")
     parser.add_argument("--trials", type=int, default=8, help="for each workload (default: 8)")
-    parser.add_argument("--seconds", type=float, default=590, help="for all (default: 590)")
+    parser.add_argument("--seconds", type=float, default=570, help="for all (default: 570)")
     parser.add_argument("--keep", type=Path, help="a folder to leave the records and libraries in")
     options = parser.parse_args()
     if options.rows:
@@ -161,13 +185,19 @@ def main() -> int:
         rows = read_rows(HERE / "workloads/suite.txt") + read_rows(HERE / "workloads/hard.txt")
         rows.append(Row("matmul_f16", ("matmul_f16",)))
 
+    chosen = (options.only or PARTS[options.part]) + ["faults"] * options.faults
     verdicts: Counter[str] = Counter()
     start = time.monotonic()
-    with tempfile.TemporaryDirectory() as temporary:
+    try:
+        hold_driver_open()
+    except CheckError as reason:
+        print(f"FAILED: {reason}")
+        return 1
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         folder = (options.keep or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        check = Check(Bench(folder, options.seconds), rows, options.trials)
-        for step in options.only:
+        check = Check(Bench(folder, start + options.seconds), rows, options.trials)
+        for step in sorted(set(chosen), key=STEPS.index):
             for name, action in getattr(check, step)():
                 try:
                     verdict, remark = "passed", action()
@@ -179,6 +209,8 @@ def main() -> int:
                 elapsed = time.monotonic() - start
                 print(f"{elapsed:4.0f}s {verdict:7} {step} {name}: {remark}", flush=True)
     print(", ".join(f"{count} {verdict}" for verdict, count in verdicts.items()))
+    if options.part == "speed" and not options.only:
+        print(f"Next: {sys.argv[0]} correctness")
     return 1 if verdicts["FAILED"] else 0
 
 

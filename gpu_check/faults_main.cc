@@ -3,7 +3,6 @@
 
 #include <cstdio>
 
-#include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
 #include "gpu_check/planted.h"
@@ -32,8 +31,7 @@ absl::Status CatchPlantedFaults() {
   for (size_t i = 0; i < faults.size(); ++i) {
     const absl::Status& outcome = outcomes[2 * i];
     const absl::Status& next = outcomes[(2 * i) + 1];
-    const bool caught = FailureOf(outcome) == faults[i].failure &&
-                        absl::StrContains(outcome.message(), faults[i].message);
+    const bool caught = faults[i].IsReportedBy(outcome);
     absl::PrintF("%s %s: %s\n", caught ? "caught" : "MISSED", faults[i].kernel, outcome.message());
     if (!next.ok()) absl::PrintF("FAILED the right kernel after it: %s\n", next.message());
     missed += caught && next.ok() ? 0 : 1;

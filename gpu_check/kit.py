@@ -1,9 +1,12 @@
 """The hone command, and the libraries that it builds, as the check's steps use them."""
 
+import contextlib
 import ctypes
 import json
 import math
+import os
 import random
+import signal
 import struct
 import subprocess
 import time
@@ -24,6 +27,20 @@ class UnavailableError(Exception):
     """This machine lacks what a step needs."""
 
 
+def hold_driver_open() -> None:
+    """Keeps the GPU initialised until this process ends.
+
+    Without persistence mode the driver takes seconds to start for each program that finds it
+    closed. This makes no context, so that a runner does not take it for another user of the GPU.
+    """
+    try:
+        result = ctypes.CDLL("libcuda.so.1").cuInit(0)
+    except OSError as error:
+        raise CheckError(f"there is no NVIDIA driver here ({error})") from None
+    if result != 0:
+        raise CheckError(f"NVIDIA's driver does not start (CUDA error {result}); try 'hone doctor'")
+
+
 @dataclass(frozen=True)
 class Row:
     name: str
@@ -41,21 +58,31 @@ def read_rows(path: Path) -> list[Row]:
 class Bench:
     """Runs programs until a deadline, and hone on the first GPU with a database in `folder`."""
 
-    def __init__(self, folder: Path, seconds: float) -> None:
+    def __init__(self, folder: Path, deadline: float) -> None:
         self.folder = folder
-        self.deadline = time.monotonic() + seconds
+        self.deadline = deadline  # On the clock of time.monotonic.
+
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
 
     def run(self, *command: str | Path) -> subprocess.CompletedProcess[str]:
+        """Runs a command. At the deadline it is killed, with all the processes that it started."""
+        if self.seconds_left() <= 0:
+            raise CheckError("the check's time ran out")
+        pipe = subprocess.PIPE
+        process = subprocess.Popen(
+            command, stdout=pipe, stderr=pipe, text=True, start_new_session=True
+        )
         try:
-            return subprocess.run(
-                command,
-                capture_output=True,
-                text=True,
-                timeout=max(self.deadline - time.monotonic(), 0),
-                check=False,
-            )
+            output, errors = process.communicate(timeout=self.seconds_left())
         except subprocess.TimeoutExpired:
             raise CheckError("the check's time ran out") from None
+        finally:
+            # Nothing waits for the end of a process that is stuck in the driver.
+            if process.returncode is None:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(process.pid, signal.SIGKILL)
+        return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
     def hone(self, command: str, row: Row, *flags: str) -> Json:
         """The last object that a command prints."""

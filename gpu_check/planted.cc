@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "builder_worker/cuda/nvrtc.h"
 #include "common/base/status.h"
 #include "common/kernel/write.h"
@@ -10,6 +11,8 @@
 
 namespace hone {
 namespace {
+
+constexpr char kBadAccess[] = "outside its buffers";
 
 constexpr char kPlantedWorkload[] =
     "const W: f32[100]\ninput X: f32[100]\noutput Y[i:100] = max(X[i] * W[i], 0)";
@@ -59,17 +62,25 @@ Entrant PlantedEntrant(const std::string& module, const std::string& name) {
 
 }  // namespace
 
+bool PlantedFault::IsReportedBy(const absl::Status& outcome) const {
+  const auto is = [&](Failure kind, absl::string_view part) {
+    return FailureOf(outcome) == kind && absl::StrContains(outcome.message(), part);
+  };
+  // A GPU reports a bad access as error 700, an illegal address, or as 719, a failed launch.
+  return is(failure, message) || (message == kBadAccess && is(Failure::kCrash, kBadAccess));
+}
+
 std::vector<PlantedFault> PlantedFaults() {
   return {{"missing", Failure::kLoad, "cannot load"},
           {"too_many_threads", Failure::kLoad, "cannot launch"},
           {"traps", Failure::kCrash, "crashed"},
           {"packs_too_much", Failure::kOutOfBounds, "after its constants: byte 400"},
           {"writes_before", Failure::kOutOfBounds, "before Y: byte -4"},
-          {"writes_after", Failure::kOutOfBounds, "outside its buffers"},
+          {"writes_after", Failure::kOutOfBounds, kBadAccess},
           {"writes_after_scratch", Failure::kOutOfBounds, "after its scratch: byte 400"},
-          {"writes_input", Failure::kOutOfBounds, "read-only"},
-          {"writes_constants", Failure::kOutOfBounds, "read-only"},
-          {"reads_after", Failure::kOutOfBounds, "outside its buffers"},
+          {"writes_input", Failure::kOutOfBounds, kBadAccess},
+          {"writes_constants", Failure::kOutOfBounds, kBadAccess},
+          {"reads_after", Failure::kOutOfBounds, kBadAccess},
           {"one_wrong", Failure::kWrongResult, "Y[61]"},
           {"skips_one", Failure::kWrongResult, "Y[61]"},
           {"uses_scratch", Failure::kWrongResult, "Y[61]"},

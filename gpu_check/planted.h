@@ -14,7 +14,9 @@ namespace hone {
 struct PlantedFault {
   std::string kernel;
   Failure failure;
-  std::string message;  // A part of it.
+  std::string message;  // A part of the failure's message.
+
+  bool IsReportedBy(const absl::Status& outcome) const;
 };
 
 // The last is a kernel that never ends.

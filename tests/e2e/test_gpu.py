@@ -1,8 +1,11 @@
 """GPU runners and CUDA libraries, on the test driver."""
 
 import ctypes
+import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,20 +138,55 @@ def test_a_workload_too_large_for_the_gpu_is_refused(hone):
     assert "use smaller sizes" in hone.refusal("measure", "matmul", "--target", "cuda")
 
 
-def test_the_gpu_check_passes_what_can_run_here(tmp_path):
+@pytest.fixture
+def start_check(tmp_path):
+    """Starts the GPU check on one small workload."""
     (tmp_path / "scale.hone").write_text(
         "input X: f16[50]\nconst W: f32[50]\noutput Y[i:50] = f32(X[i]) * W[i]"
     )
     (tmp_path / "rows.txt").write_text("# One row.\r\nscale scale.hone\r\n")
-    check = BIN.parent / "lib/hone/gpu_check/check.py"
-    steps = ("--only", "faults", "workloads", "timing")
-    result = subprocess.run(
-        [sys.executable, check, *steps, "--rows", tmp_path / "rows.txt", "--trials", "1"],
-        capture_output=True,
-        text=True,
-        check=False,
+    check = [sys.executable, BIN.parent / "lib/hone/gpu_check/check.py", "--trials", "1"]
+    return lambda *flags: subprocess.Popen(
+        [*check, "--rows", tmp_path / "rows.txt", *flags], stdout=subprocess.PIPE, text=True
     )
-    assert result.returncode == 0, result.stdout + result.stderr
-    assert "faults planted: 15 caught" in result.stdout
-    assert "measured directly" in result.stdout
-    assert result.stdout.endswith("2 passed, 1 skipped\n")
+
+
+def steps_of(output):
+    return list(dict.fromkeys(re.findall(r"^ *\d+s \w+ +(\w+)", output, re.MULTILINE)))
+
+
+@pytest.mark.parametrize("bad_access", ["700", "719"])
+def test_the_gpu_check_passes_and_plants_its_faults_last(start_check, monkeypatch, bad_access):
+    monkeypatch.setenv("HONE_TEST_BAD_ACCESS", bad_access)
+    check = start_check("--only", "faults", "workloads", "timing")
+    first_line = check.stdout.readline()
+    assert "libcuda.so" in Path(f"/proc/{check.pid}/maps").read_text(), "the driver is held open"
+    output = first_line + check.stdout.read()
+    assert check.wait() == 0, output
+    assert steps_of(output) == ["workloads", "timing", "faults"]
+    assert "faults planted: 15 caught" in output
+    assert "measured directly" in output
+    assert output.endswith("2 passed, 1 skipped\n")
+
+
+def test_the_gpu_check_is_two_calls_with_speed_first_and_faults_only_on_request(start_check):
+    """With no time, each call only lists its items."""
+    first, second, third = (
+        start_check(*flags, "--seconds", "0").communicate()[0]
+        for flags in ([], ["correctness"], ["correctness", "--faults"])
+    )
+    assert steps_of(first) == ["speed", "pytorch"]
+    assert first.endswith("check.py correctness\n")
+    assert steps_of(second) == ["workloads", "timing", "sanitizer"]
+    assert steps_of(third) == [*steps_of(second), "faults"]
+
+
+def test_the_gpu_check_ends_at_its_limit_and_leaves_no_process(start_check, hone, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(hone.temporary))
+    monkeypatch.setenv("PATH", f"{hone.folder}:{os.environ['PATH']}")
+    hone.write("compute-sanitizer", "#!/bin/sh\nsleep 1000 &\nwait\n")
+    (hone.folder / "compute-sanitizer").chmod(0o755)
+    check = start_check("--only", "sanitizer", "--seconds", "3")
+    assert "time ran out" in check.communicate(timeout=TIMEOUT_SECONDS)[0]
+    assert check.returncode == 1
+    wait_until(lambda: not hone.processes(), "no process is left")

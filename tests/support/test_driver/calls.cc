@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 
 namespace hone::cu {
 namespace {
@@ -34,6 +35,7 @@ Result Execute(ContextState& context, const std::weak_ptr<FunctionState>& watche
   if (function == nullptr) return Result::kInvalidPc;  // Its module was unloaded.
   if (function->planted == "fault") return Result::kIllegalAddress;
   while (function->planted == "hang") pause();
+  context.fixed_clock += test_driver::kKernelSeconds;
   return static_cast<Result>(context.Ask({Kind::kLaunch}, launch + function->name));
 }
 
@@ -292,7 +294,10 @@ Result cuGraphDestroy(Graph graph) {
 Result cuGraphLaunch(GraphExec executable, Stream stream) {
   return InContext([&](ContextState& context) {
     if (!context.executables.Has(executable)) return kInvalid;
-    Result result = kOk;
+    Result result = context.Queue(stream, [&context] {
+      context.fixed_clock += test_driver::kGraphLaunchSeconds;
+      return kOk;
+    });
     for (const Work& work : executable->work) result = context.Queue(stream, work);
     return result;
   });
@@ -312,8 +317,9 @@ Result cuEventRecord(Event event, Stream stream) {
   return NotCapturing([&](ContextState& context) {
     if (!context.events.Has(event)) return kInvalidHandle;
     *event = {.stream = stream, .recorded = true};
-    return context.Queue(stream, [event] {
-      event->reached = std::chrono::steady_clock::now();
+    return context.Queue(stream, [event, &context] {
+      const std::chrono::duration<double> now = std::chrono::steady_clock::now().time_since_epoch();
+      event->reached = Setting("HONE_TEST_FIXED_TIMES", 0) == 1 ? context.fixed_clock : now.count();
       return kOk;
     });
   });
@@ -332,8 +338,7 @@ Result cuEventElapsedTime(float* milliseconds, Event start, Event end) {
       if (!context.events.Has(event) || !event->recorded) return kInvalidHandle;
       if (!event->reached) return kNotReady;
     }
-    return Give(milliseconds,
-                std::chrono::duration<float, std::milli>(*end->reached - *start->reached).count());
+    return Give(milliseconds, static_cast<float>(1e3 * (*end->reached - *start->reached)));
   });
 }
 

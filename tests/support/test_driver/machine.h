@@ -12,11 +12,18 @@
 //   HONE_TEST_GPU_MIB       The memory of each. By default 4096.
 //   HONE_TEST_CUDA_VERSION  What the driver supports. By default 13000.
 //   HONE_TEST_COMPUTE_MODE  3 for GPUs that admit one process at a time.
+//   HONE_TEST_MIG           1 makes the GPUs MIG instances of one card.
+//   HONE_TEST_BAD_ACCESS    The error that a kernel's bad access gives. By default 700.
+//   HONE_TEST_FIXED_TIMES   1 makes events read a clock that only the costs below advance.
 //   HONE_TEST_FAULTS        A folder with a file for each GPU, named by its ordinal. Each module
 //                           that the GPU sees for the first time takes the file's first word:
 //                           "fault" or "hang" is what its launches then do, and any other word
 //                           leaves them be.
 namespace hone::test_driver {
+
+inline constexpr double kKernelSeconds = 100e-6;
+inline constexpr double kFillSeconds = 300e-6;
+inline constexpr double kGraphLaunchSeconds = 50e-6;
 
 inline int Setting(const char* name, int otherwise) {
   const char* value = std::getenv(name);
@@ -35,7 +42,11 @@ inline std::vector<int> Capabilities() {
 
 inline size_t MemoryBytes() { return size_t{1024} * 1024 * Setting("HONE_TEST_GPU_MIB", 4096); }
 
-inline std::string BusId(int ordinal) { return "0000:" + std::to_string(10 + ordinal) + ":00.0"; }
+inline bool UsesMig() { return Setting("HONE_TEST_MIG", 0) == 1; }
+
+inline std::string BusId(int ordinal) {
+  return "0000:" + std::to_string(UsesMig() ? 10 : 10 + ordinal) + ":00.0";
+}
 
 // What the stand-in for NVML reports of every GPU. It exports one as HoneTestNvml.
 struct NvmlScript {

@@ -197,6 +197,7 @@ Result cuMemsetD8Async(char* to, unsigned char value, size_t bytes, Stream strea
     if (!context.Allows(to, bytes, kWritable)) return kInvalid;
     return context.Queue(stream, [=, &context] {
       context.Ask({Kind::kFill, to, bytes, value});
+      context.fixed_clock += test_driver::kFillSeconds;
       return kOk;
     });
   });

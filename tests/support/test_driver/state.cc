@@ -28,7 +28,9 @@ int64_t ContextState::Ask(const test_driver::Command& command, std::string_view 
       return std::stoll(*number);
     }
   }
-  sticky = gpu->Wait()->signal == SIGSEGV ? Result::kIllegalAddress : Result::kLaunchFailed;
+  sticky = gpu->Wait()->signal == SIGSEGV
+               ? Result{test_driver::Setting("HONE_TEST_BAD_ACCESS", 700)}
+               : Result::kLaunchFailed;
   return -1;
 }
 

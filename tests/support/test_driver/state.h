@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <map>
 #include <memory>
@@ -63,7 +62,7 @@ struct StreamState {
 struct EventState {
   Stream stream = nullptr;  // Where it was last recorded.
   bool recorded = false;
-  std::optional<std::chrono::steady_clock::time_point> reached;
+  std::optional<double> reached;  // In seconds.
 };
 
 // The handles of one kind that are valid in a context.
@@ -118,6 +117,7 @@ struct ContextState {
   int device;
   std::unique_ptr<ChildProcess> gpu;
   Result sticky = Result::kSuccess;
+  double fixed_clock = 0;  // In seconds; see HONE_TEST_FIXED_TIMES.
 
   std::map<const char*, Block> blocks;
   std::map<char*, size_t> reservations;
