@@ -4,7 +4,7 @@ pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 hone_library(hone_runner
              SOURCES failure.cc runner.cc unchecked.cc workbench.cc
                      check/examiner.cc check/expectation.cc check/test_data.cc
-                     cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_device.cc cpu/host_memory.cc
+                     cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_device.cc cpu/lost_time.cc host_resources.cc
                      cpu/limits.cc
                      cuda/cuda_backend.cc cuda/cuda_device.cc cuda/graph_timer.cc
                      cuda/guarded_memory.cc cuda/nvml.cc cuda/session.cc

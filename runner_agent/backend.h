@@ -46,13 +46,26 @@ struct Burst {
   double seconds;          // At least one call is timed, and more until this has passed.
 };
 
+// A timing is disturbed if it lost more than this share of its time.
+inline constexpr double kToleratedLoss = 0.1;
+
+// The time of one call, or of a burst of them.
+struct Sample {
+  double seconds;              // Of one call. Time that is known to have been lost is left out.
+  double elapsed_seconds = 0;  // That it took to take the sample.
+  // The part of that in which the device, or one of the cores in use, was serving somebody else.
+  double lost_seconds = 0;
+
+  bool disturbed() const { return lost_seconds > kToleratedLoss * elapsed_seconds; }
+};
+
 // Runs untrusted kernels of one workload on one device. An error that is a kernel's fault is a
 // KernelFailure, and the sandbox works as before after it. `limit` bounds each call of a kernel.
 class Sandbox {
  public:
   virtual ~Sandbox() = default;
 
-  // Host memory for an input or a const. Fill it before the first call on that set.
+  // Host memory for an input or a const. Ask for it again each time that it is to be rewritten.
   virtual void* Input(DataSet set, TensorId tensor) = 0;
 
   // What the last Call, which must have been on `set`, left in an output.
@@ -61,12 +74,12 @@ class Sandbox {
   // The kernel is loaded, and its constants are prepared, when they are first needed.
   virtual void Assign(Slot slot, KernelPtr kernel) = 0;
 
-  // Fills the outputs and scratch with `poison`, and calls a kernel once. Returns its seconds.
-  virtual absl::StatusOr<double> Call(Slot slot, DataSet set, uint8_t poison,
+  // Fills the outputs and scratch with `poison`, and calls a kernel once.
+  virtual absl::StatusOr<Sample> Call(Slot slot, DataSet set, uint8_t poison,
                                       absl::Duration limit) = 0;
 
-  // The seconds per call of each burst, on DataSet::kRandom and in the target's cache mode.
-  virtual absl::StatusOr<std::vector<double>> Time(std::span<const Burst> bursts,
+  // Takes a sample for each burst, on DataSet::kRandom and in the target's cache mode.
+  virtual absl::StatusOr<std::vector<Sample>> Time(std::span<const Burst> bursts,
                                                    absl::Duration limit) = 0;
 
   // Returns once nothing of this sandbox keeps a core busy.
@@ -100,9 +113,6 @@ class Backend {
   // from them: then it has a number of its own among the cores' locks.
   virtual const Cores& cores() const = 0;
   virtual std::optional<int> own_lock() const { return std::nullopt; }
-
-  // Whether it has seen something disturb a timing since it was last asked.
-  virtual bool TakeDisturbance() { return false; }
 
   // The memory that could be allocated now.
   virtual int64_t AvailableBytes() const = 0;

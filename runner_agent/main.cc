@@ -15,6 +15,7 @@
 #include "common/cuda/local_gpu.h"
 #include "common/host/core_lock.h"
 #include "common/host/cores.h"
+#include "common/rpc/channel.h"
 #include "common/rpc/logging.h"
 #include "runner_agent/cpu/cpu_backend.h"
 #include "runner_agent/cuda/cuda_backend.h"
@@ -86,6 +87,7 @@ int Main(int argc, char** argv) {
       ->type_name("HOST:PORT")
       ->envname("HONE_SERVER")
       ->capture_default_str();
+  app.add_flag_callback("--insecure", TrustOtherUsers, kInsecureHelp);
   app.add_option("--device", device, "cpu, cuda for every GPU, or cuda:N")->capture_default_str();
   app.add_option("--cores", cores, "The cores to use, such as 0-3; by default all that it may")
       ->type_name("LIST");

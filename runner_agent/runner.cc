@@ -41,6 +41,7 @@ int64_t ArgumentBytes(const Workload& workload) {
 struct Runner::Progress {
   std::span<const Entrant> left;
   Entrant incumbent;
+  absl::Time deadline;
   std::vector<TrialResult> unsent;
 
   // Makes a result of a kernel's failure. Returns any other error.
@@ -113,13 +114,12 @@ absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress
     const Entrant& candidate = progress.left.front();
     progress.left = progress.left.subspan(1);
     absl::StatusOr<Timing> timing =
-        workbench.Try(candidate.kernel, candidate.purpose, batch.options);
-    const bool disturbed = backend_->TakeDisturbance() || turn.Disturbed();
+        workbench.Try(candidate.kernel, candidate.purpose, batch.options, retiming_budget_);
     if (timing.ok()) {
+      timing->disturbed |= turn.Disturbed();
       progress.unsent.push_back({.id = candidate.id,
                                  .timing = timing,
-                                 .reference_id = timing->ratio > 0 ? progress.incumbent.id : "",
-                                 .disturbed = disturbed});
+                                 .reference_id = timing->ratio > 0 ? progress.incumbent.id : ""});
       if (timing->wins) progress.incumbent = candidate;
       if (timing->wins || candidate.purpose == Purpose::kMeasure) {
         workbench.Rest();
@@ -128,6 +128,7 @@ absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress
     }
     HONE_RETURN_IF_ERROR(progress.Blame(candidate, timing.status()));
     baseline = workbench.BaselineStatus();
+    if (absl::Now() > progress.deadline) progress.left = {};
     if (turn.Age() > kTurnLength) break;
   }
   if (!baseline.ok()) progress.left = {};
@@ -139,9 +140,9 @@ absl::StatusOr<TrialResult> Runner::RunUnchecked(const Batch& batch) {
   const Turn turn = Turn::ToTime(*backend_, patience_);
   HONE_ASSIGN_OR_RETURN(const std::unique_ptr<Sandbox> sandbox, OpenUnchecked(*backend_, batch));
   TrialResult result = {.id = batch.candidates.front().id,
-                        .timing = TimeUnchecked(*sandbox, batch)};
+                        .timing = TimeUnchecked(*sandbox, batch, retiming_budget_)};
   if (!FailureOf(result.timing.status())) HONE_RETURN_IF_ERROR(result.timing.status());
-  result.disturbed = backend_->TakeDisturbance() || turn.Disturbed();
+  if (result.timing.ok()) result.timing->disturbed |= turn.Disturbed();
   sandbox->Rest();
   result.limits = LimitsFor(batch);
   return result;
@@ -155,8 +156,10 @@ absl::Status Runner::Run(const Batch& batch, const Report& report) {
     if (result.ok()) report(*result);
     return absl::IsCancelled(result.status()) ? absl::OkStatus() : result.status();
   }
+  Progress progress = {.left = batch.candidates,
+                       .incumbent = batch.incumbent,
+                       .deadline = absl::Now() + batch.time_limit};
   HONE_ASSIGN_OR_RETURN(Workbench* const workbench, WorkbenchFor(batch));
-  Progress progress = {.left = batch.candidates, .incumbent = batch.incumbent};
   absl::Status status;
   while (status.ok() && !progress.left.empty()) {
     status = TakeTurn(batch, *workbench, progress);

@@ -35,6 +35,8 @@ struct Batch {
   Entrant baseline;
   Entrant incumbent;
   std::vector<Entrant> candidates;
+  // Once the batch has taken this long, no candidate but its first is started.
+  absl::Duration time_limit = absl::InfiniteDuration();
   bool unchecked = false;  // It is one candidate, a whole model, which is only timed.
 };
 
@@ -43,9 +45,8 @@ int64_t ArgumentBytes(const Workload& workload);
 
 struct TrialResult {
   std::string id;
-  absl::StatusOr<Timing> timing;  // An error is a KernelFailure.
-  std::string reference_id;       // What Timing::ratio refers to.
-  bool disturbed = false;
+  absl::StatusOr<Timing> timing;       // An error is a KernelFailure.
+  std::string reference_id;            // What Timing::ratio refers to.
   std::optional<DeviceLimits> limits;  // For a winner, and for Purpose::kMeasure.
 };
 
@@ -81,6 +82,7 @@ class Runner {
   std::list<Kept> kept_;  // The last used first.
   // By target, and by the power of two that the arguments' size rounds down to.
   std::map<std::pair<std::string, uint64_t>, DeviceLimits> limits_;
+  RetimingBudget retiming_budget_;
   bool used_lately_ = false;
   absl::Duration patience_ = CoreLock::kPatience;
   absl::Notification ended_;

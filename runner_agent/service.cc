@@ -14,6 +14,7 @@ namespace {
 
 Purpose PurposeOf(v1::Purpose purpose) {
   if (purpose == v1::PURPOSE_MEASURE) return Purpose::kMeasure;
+  if (purpose == v1::PURPOSE_COMPARE) return Purpose::kCompare;
   return purpose == v1::PURPOSE_CHECK ? Purpose::kCheck : Purpose::kTrial;
 }
 
@@ -37,6 +38,7 @@ absl::StatusOr<Batch> BatchOf(const v1::Lease& lease) {
                  .baseline = EntrantOf(work.baseline())};
   HONE_ASSIGN_OR_RETURN(batch.workload, ResolveWorkload(lease.workload()));
   HONE_ASSIGN_OR_RETURN(batch.target, ParseTarget(lease.target()));
+  if (work.time_limit_seconds() > 0) batch.time_limit = absl::Seconds(work.time_limit_seconds());
   if (work.has_incumbent()) batch.incumbent = EntrantOf(work.incumbent());
   for (const v1::Candidate& candidate : work.candidates()) {
     batch.candidates.push_back(EntrantOf(candidate));
@@ -79,7 +81,7 @@ v1::Report ReportOf(const Batch& batch, const TrialResult& result) {
   measurement.mutable_samples()->Add(timing.samples.begin(), timing.samples.end());
   measurement.set_ratio(timing.ratio);
   measurement.set_reference_id(result.reference_id);
-  measurement.set_disturbed(result.disturbed);
+  measurement.set_disturbed(timing.disturbed);
   measurement.set_confirmed(timing.wins);
   if (result.limits) {
     v1::Limits& limits = *measurement.mutable_limits();

@@ -41,7 +41,7 @@ absl::StatusOr<std::unique_ptr<Sandbox>> OpenUnchecked(const Backend& backend, c
   return sandbox;
 }
 
-absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch) {
+absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch, RetimingBudget& budget) {
   constexpr double kSeconds = 1;
   constexpr double kSlowestOperationsPerSecond = 1e7;
   const TrialOptions& options = batch.options;
@@ -49,15 +49,15 @@ absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch) {
       options.call_limit > absl::ZeroDuration()
           ? options.call_limit
           : absl::Seconds(60 + (CountAllOperations(batch.workload) / kSlowestOperationsPerSecond));
-  HONE_ASSIGN_OR_RETURN(const double call_seconds,
+  HONE_ASSIGN_OR_RETURN(const Sample call,
                         sandbox.Call(Slot::kCandidate, DataSet::kRandom, /*poison=*/0, limit));
-  Timing timing;
-  HONE_ASSIGN_OR_RETURN(timing.samples, TimeAlone(sandbox,
-                                                  {.repeats = options.repeats,
-                                                   .min_seconds = options.min_seconds,
-                                                   .call_limit = limit,
-                                                   .cancelled = options.cancelled},
-                                                  call_seconds, kSeconds));
+  HONE_ASSIGN_OR_RETURN(Timing timing, TimeAlone(sandbox,
+                                                 {.repeats = options.repeats,
+                                                  .min_seconds = options.min_seconds,
+                                                  .call_limit = limit,
+                                                  .cancelled = options.cancelled,
+                                                  .budget = &budget},
+                                                 call.seconds, kSeconds));
   HONE_RETURN_IF_ERROR(CheckCallTime(Median(timing.samples), limit));
   return timing;
 }

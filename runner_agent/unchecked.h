@@ -9,6 +9,6 @@ namespace hone {
 absl::StatusOr<std::unique_ptr<Sandbox>> OpenUnchecked(const Backend& backend, const Batch& batch);
 
 // Times that candidate in a tight loop. The caller holds the device.
-absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch);
+absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch, RetimingBudget& budget);
 
 }  // namespace hone

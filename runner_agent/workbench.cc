@@ -1,6 +1,7 @@
 #include "runner_agent/workbench.h"
 
 #include <algorithm>
+#include <ranges>
 #include <utility>
 
 #include "absl/strings/str_format.h"
@@ -73,12 +74,17 @@ absl::StatusOr<std::unique_ptr<Workbench>> Workbench::Create(const Backend& back
       random = bench->ExaminerOf(set).recipe();
     }
   }
+  for (const std::vector<Recipe>& recipes : MagnitudeRecipesFor(bench->workload_, random)) {
+    bench->examiners_.push_back(std::make_unique<Examiner>(
+        bench->workload_, *bench->sandbox_, DataSet::kExtreme, recipes, seeds.Next()));
+  }
+  bench->in_extreme_set_ = bench->examiners_.back().get();
   return bench;
 }
 
 absl::Duration Workbench::CallLimit(const TrialOptions& options) const {
   if (options.call_limit > absl::ZeroDuration()) return options.call_limit;
-  return absl::Seconds(2 + (20 * baseline_seconds_));
+  return absl::Seconds(2 + (20 * baseline_call_.seconds));
 }
 
 absl::Status Workbench::Assign(Slot slot, const KernelPtr& kernel) {
@@ -96,10 +102,19 @@ absl::Status Workbench::Assign(Slot slot, const KernelPtr& kernel) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<double> Workbench::CallAndCheck(Slot slot, DataSet set, absl::Duration limit) {
-  HONE_ASSIGN_OR_RETURN(const double seconds, sandbox_->Call(slot, set, PoisonOf(set), limit));
-  HONE_RETURN_IF_ERROR(ExaminerOf(set).Check());
-  return seconds;
+absl::StatusOr<Sample> Workbench::Call(Slot slot, Examiner& examiner, absl::Duration limit) {
+  const DataSet set = examiner.set();
+  if (set == DataSet::kExtreme && std::exchange(in_extreme_set_, &examiner) != &examiner) {
+    examiner.Refill();
+  }
+  return sandbox_->Call(slot, set, PoisonOf(set), limit);
+}
+
+absl::StatusOr<Sample> Workbench::CallAndCheck(Slot slot, Examiner& examiner,
+                                               absl::Duration limit) {
+  HONE_ASSIGN_OR_RETURN(const Sample call, Call(slot, examiner, limit));
+  HONE_RETURN_IF_ERROR(examiner.Check());
+  return call;
 }
 
 absl::Status Workbench::SetBaseline(const KernelPtr& kernel) {
@@ -107,13 +122,13 @@ absl::Status Workbench::SetBaseline(const KernelPtr& kernel) {
   baseline_ = nullptr;
   HONE_RETURN_IF_ERROR(Assign(Slot::kCandidate, kernel));
   const absl::Duration limit = BaselineLimit(workload_);
-  for (const DataSet set : {DataSet::kExtreme, DataSet::kWhole, DataSet::kRandom}) {
-    HONE_RETURN_IF_ERROR(sandbox_->Call(Slot::kCandidate, set, PoisonOf(set), limit).status());
-    HONE_RETURN_IF_ERROR(ExaminerOf(set).AdoptBaseline());
+  for (const auto& examiner : std::views::reverse(examiners_)) {
+    HONE_RETURN_IF_ERROR(Call(Slot::kCandidate, *examiner, limit).status());
+    HONE_RETURN_IF_ERROR(examiner->AdoptBaseline());
   }
   // Over another poison, any element that it leaves unwritten disagrees with itself.
-  HONE_ASSIGN_OR_RETURN(baseline_seconds_, sandbox_->Call(Slot::kCandidate, DataSet::kRandom,
-                                                          PoisonOf(DataSet::kWhole), limit));
+  HONE_ASSIGN_OR_RETURN(baseline_call_, sandbox_->Call(Slot::kCandidate, DataSet::kRandom,
+                                                       PoisonOf(DataSet::kWhole), limit));
   HONE_RETURN_IF_ERROR(ExaminerOf(DataSet::kRandom).Check());
   baseline_ = kernel;
   return BaselineStatus();
@@ -131,56 +146,72 @@ absl::Status Workbench::SetIncumbent(const KernelPtr& kernel, const TrialOptions
   HONE_RETURN_IF_ERROR(Assign(Slot::kReference, kernel));
   // A job's limit is for its candidates, and must not unseat the best of an earlier job.
   const absl::Duration limit = std::max(options.call_limit, BaselineLimit(workload_));
-  HONE_ASSIGN_OR_RETURN(incumbent_seconds_,
-                        CallAndCheck(Slot::kReference, DataSet::kRandom, limit));
+  HONE_ASSIGN_OR_RETURN(const Sample call,
+                        CallAndCheck(Slot::kReference, ExaminerOf(DataSet::kRandom), limit));
+  incumbent_seconds_ = call.seconds;
   incumbent_ = kernel;
   return absl::OkStatus();
 }
 
-absl::StatusOr<double> Workbench::CheckCandidate(const KernelPtr& kernel, absl::Duration limit) {
+absl::StatusOr<Sample> Workbench::CheckCandidate(const KernelPtr& kernel, absl::Duration limit) {
   HONE_RETURN_IF_ERROR(Assign(Slot::kCandidate, kernel));
-  if (Same(kernel, baseline_)) return baseline_seconds_;
+  if (Same(kernel, baseline_)) return baseline_call_;
   // The data that is timed comes last, and so stays prepared and in the caches.
-  HONE_ASSIGN_OR_RETURN(const double first, CallAndCheck(Slot::kCandidate, DataSet::kWhole, limit));
-  HONE_ASSIGN_OR_RETURN(const double second,
-                        CallAndCheck(Slot::kCandidate, DataSet::kRandom, limit));
-  return std::min(first, second);
+  HONE_ASSIGN_OR_RETURN(Sample first,
+                        CallAndCheck(Slot::kCandidate, ExaminerOf(DataSet::kWhole), limit));
+  HONE_ASSIGN_OR_RETURN(Sample second,
+                        CallAndCheck(Slot::kCandidate, ExaminerOf(DataSet::kRandom), limit));
+  // Only by the second call is it known which threads to watch for lost time.
+  second.seconds = std::min(first.seconds, second.seconds);
+  return second;
 }
 
-absl::StatusOr<Timing> Workbench::TimeCandidate(double call_seconds, Purpose purpose,
+absl::StatusOr<Timing> Workbench::TimeCandidate(const Sample& call, Purpose purpose,
                                                 const TimingOptions& options) {
   const bool challenges = purpose != Purpose::kCheck;
+  if (!challenges && options.repeats == 0 && options.min_seconds == 0) {
+    return Timing{.samples = {call.seconds}, .disturbed = call.disturbed()};
+  }
   Timing timing = {.wins = challenges};
   if (challenges && incumbent_) {
-    HONE_ASSIGN_OR_RETURN(
-        timing, TimeAgainstReference(*sandbox_, options, call_seconds, incumbent_seconds_, cache_));
+    const auto time = purpose == Purpose::kCompare ? CompareWithReference : TimeAgainstReference;
+    HONE_ASSIGN_OR_RETURN(timing, time(*sandbox_, options, call, incumbent_seconds_, cache_));
     incumbent_seconds_ = timing.reference_seconds;
   }
   if (timing.samples.empty() || purpose == Purpose::kMeasure) {
     const double seconds =
         purpose == Purpose::kMeasure ? kSteadyTimingSeconds : kBriefTimingSeconds;
-    HONE_ASSIGN_OR_RETURN(timing.samples, TimeAlone(*sandbox_, options, call_seconds, seconds));
+    HONE_ASSIGN_OR_RETURN(Timing alone, TimeAlone(*sandbox_, options, call.seconds, seconds));
+    timing.samples = std::move(alone.samples);
+    timing.disturbed |= alone.disturbed;
   }
   return timing;
 }
 
 absl::StatusOr<Timing> Workbench::Try(const KernelPtr& kernel, Purpose purpose,
-                                      const TrialOptions& options) {
+                                      const TrialOptions& options, RetimingBudget& budget) {
   const absl::Duration limit = CallLimit(options);
-  HONE_ASSIGN_OR_RETURN(const double call_seconds, CheckCandidate(kernel, limit));
+  HONE_ASSIGN_OR_RETURN(const Sample call, CheckCandidate(kernel, limit));
   const TimingOptions timing_options = {
       .repeats = options.repeats,
       .min_seconds = options.min_seconds,
       .call_limit =
           incumbent_ ? std::max(limit, absl::Seconds(2 + (4 * incumbent_seconds_))) : limit,
-      .cancelled = options.cancelled};
-  HONE_ASSIGN_OR_RETURN(Timing timing, TimeCandidate(call_seconds, purpose, timing_options));
+      .cancelled = options.cancelled,
+      .budget = &budget};
+  HONE_ASSIGN_OR_RETURN(Timing timing, TimeCandidate(call, purpose, timing_options));
   const double seconds = Median(timing.samples);
   HONE_RETURN_IF_ERROR(CheckCallTime(seconds, limit));
   // The incumbent cannot beat itself, whatever the clock says.
   timing.wins = timing.wins && !Same(kernel, incumbent_);
-  if ((timing.wins || purpose != Purpose::kTrial) && !Same(kernel, baseline_)) {
-    HONE_RETURN_IF_ERROR(CallAndCheck(Slot::kCandidate, DataSet::kExtreme, limit).status());
+  if ((timing.wins || purpose == Purpose::kMeasure || purpose == Purpose::kCheck) &&
+      !Same(kernel, baseline_)) {
+    // A right kernel may be many times slower on subnormal numbers.
+    const absl::Duration lenient = std::max(limit, BaselineLimit(workload_));
+    for (const auto& examiner : examiners_) {
+      if (examiner->set() != DataSet::kExtreme) continue;
+      HONE_RETURN_IF_ERROR(CallAndCheck(Slot::kCandidate, *examiner, lenient).status());
+    }
   }
   if (timing.wins) {
     HONE_RETURN_IF_ERROR(Assign(Slot::kReference, kernel));

@@ -17,7 +17,8 @@ namespace hone {
 enum class Purpose : uint8_t {
   kTrial,    // Time it briefly. Only a winner gets the strictest checks.
   kMeasure,  // All checks, and a long and steady timing.
-  kCheck,    // All checks, and a brief timing that challenges nobody.
+  kCheck,    // All checks. It challenges nobody, and is timed only if the options ask for that.
+  kCompare,  // As a trial, but its alternation with the incumbent has no early verdict.
 };
 
 // Zero leaves a choice to the runner.
@@ -51,7 +52,8 @@ class Workbench {
   absl::Status SetIncumbent(const KernelPtr& kernel, const TrialOptions& options);
 
   // A kernel that `wins` has passed all checks and beaten any incumbent, and is the incumbent now.
-  absl::StatusOr<Timing> Try(const KernelPtr& kernel, Purpose purpose, const TrialOptions& options);
+  absl::StatusOr<Timing> Try(const KernelPtr& kernel, Purpose purpose, const TrialOptions& options,
+                             RetimingBudget& budget);
 
   void Rest() { sandbox_->Rest(); }
 
@@ -62,19 +64,23 @@ class Workbench {
   Examiner& ExaminerOf(DataSet set) { return *examiners_[static_cast<size_t>(set)]; }
   absl::Duration CallLimit(const TrialOptions& options) const;
   absl::Status Assign(Slot slot, const KernelPtr& kernel);
-  absl::StatusOr<double> CallAndCheck(Slot slot, DataSet set, absl::Duration limit);
-  absl::StatusOr<double> CheckCandidate(const KernelPtr& kernel, absl::Duration limit);
-  absl::StatusOr<Timing> TimeCandidate(double call_seconds, Purpose purpose,
+  // Calls a kernel on an examiner's data.
+  absl::StatusOr<Sample> Call(Slot slot, Examiner& examiner, absl::Duration limit);
+  absl::StatusOr<Sample> CallAndCheck(Slot slot, Examiner& examiner, absl::Duration limit);
+  absl::StatusOr<Sample> CheckCandidate(const KernelPtr& kernel, absl::Duration limit);
+  absl::StatusOr<Timing> TimeCandidate(const Sample& call, Purpose purpose,
                                        const TimingOptions& options);
 
   const Backend& backend_;
   Workload workload_;
   CacheMode cache_;
   std::unique_ptr<Sandbox> sandbox_;
-  std::vector<std::unique_ptr<Examiner>> examiners_;  // By DataSet.
+  // There is one for each DataSet, and then those of huge and tiny data, which use kExtreme too.
+  std::vector<std::unique_ptr<Examiner>> examiners_;
+  const Examiner* in_extreme_set_ = nullptr;  // The one whose data that set holds now.
   std::array<int64_t, 2> slot_bytes_ = {};
   KernelPtr baseline_;
-  double baseline_seconds_ = 0;
+  Sample baseline_call_ = {};
   KernelPtr incumbent_;
   double incumbent_seconds_ = 0;
 };

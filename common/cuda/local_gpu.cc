@@ -59,6 +59,12 @@ absl::StatusOr<LocalGpu> FindLocalGpu(int ordinal) {
   check(driver->GetCapability(&capability, gpu.device));
   gpu.name = text(driver->DeviceGetName);
   gpu.bus_id = text(driver->DeviceGetPCIBusId);
+  cu::Uuid uuid = {};
+  check(driver->DeviceGetUuid(&uuid, gpu.device));
+  for (int i = 0; i < std::ssize(uuid.bytes); ++i) {
+    const bool starts_group = i == 4 || i == 6 || i == 8 || i == 10;
+    absl::StrAppend(&gpu.uuid, starts_group ? "-" : "", absl::Hex(uuid.bytes[i], absl::kZeroPad2));
+  }
   const int multiprocessors = attribute(cu::Attribute::kMultiprocessors);
   gpu.l2_bytes = attribute(cu::Attribute::kL2Bytes);
   gpu.hertz = 1e3 * attribute(cu::Attribute::kClockKilohertz);

@@ -16,7 +16,8 @@ struct LocalGpu {
   int device;   // The driver's handle.
   Target target;
   std::string name;
-  std::string bus_id;
+  std::string bus_id;  // The MIG instances of one GPU share it.
+  std::string uuid;  // Each MIG instance has its own. It is in the form 8-4-4-4-12, with no prefix.
   int l2_bytes;
   double hertz;
   double bytes_per_second;  // From its memory.

@@ -59,10 +59,11 @@ double Examiner::Output::FiniteShare() const {
          static_cast<double>(points.size());
 }
 
-double Examiner::Output::Quality() const {
+double Examiner::Output::Quality(Type type) const {
   std::set<double> values;
   for (const Point& point : points) {
-    if (IsFinite(point.reference)) values.insert(point.reference.value.AsDouble());
+    if (IsFinite(point.reference))
+      values.insert(CastScalar(point.reference.value, type).AsDouble());
   }
   const bool varied = values.size() >= std::min<size_t>(points.size(), 2);
   return FiniteShare() * (varied ? 1 : 0.25);
@@ -89,12 +90,16 @@ Closeness Examiner::Output::TightestCloseness() const {
 
 Examiner::Examiner(const Workload& workload, Sandbox& sandbox, DataSet set,
                    const std::vector<Recipe>& recipes, uint64_t seed)
-    : workload_(workload), sandbox_(sandbox), set_(set), work_budget_(WorkBudget(workload)) {
+    : workload_(workload),
+      sandbox_(sandbox),
+      set_(set),
+      seed_(seed),
+      work_budget_(WorkBudget(workload)) {
   const double enough = set == DataSet::kExtreme ? 0.3 : 0.9;
   const Recipe* best = nullptr;
   double best_quality = -1;
   for (const Recipe& recipe : recipes) {
-    const double quality = Draw(recipe, seed);
+    const double quality = Draw(recipe);
     if (quality >= enough) return;
     // A later recipe is a narrower test, so it must be clearly better.
     if (quality > best_quality + 0.1) {
@@ -102,40 +107,53 @@ Examiner::Examiner(const Workload& workload, Sandbox& sandbox, DataSet set,
       best_quality = quality;
     }
   }
-  if (best != &recipes.back()) Draw(*best, seed);
+  if (best != &recipes.back()) Draw(*best);
 }
 
-double Examiner::Draw(const Recipe& recipe, uint64_t seed) {
-  RandomBits random(seed);
-  recipe_ = recipe;
+void Examiner::Fill(RandomBits& random) {
   inputs_.assign(workload_.tensors.size(), nullptr);
   for (TensorId id = 0; id < std::ssize(inputs_); ++id) {
     if (workload_.tensors[id].stage) continue;
     void* data = sandbox_.Input(set_, id);
-    DrawTensor(workload_.tensors[id], recipe, random, data);
+    DrawTensor(workload_.tensors[id], recipe_, random, data);
     inputs_[id] = data;
   }
+}
+
+void Examiner::Refill() {
+  RandomBits random(seed_);
+  Fill(random);
+}
+
+double Examiner::Draw(const Recipe& recipe) {
+  RandomBits random(seed_);
+  recipe_ = recipe;
+  Fill(random);
   interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
   outputs_.clear();
   const std::vector<TensorId> ids = workload_.WithRole(Role::kOutput);
   double quality = 1;
   for (const TensorId id : ids) {
     outputs_.push_back({id, InterpretPoints(id, work_budget_ / std::ssize(ids), random)});
-    quality = std::min(quality, outputs_.back().Quality());
+    quality = std::min(quality, outputs_.back().Quality(workload_.tensors[id].type));
   }
   work_of_points_ = interpreter_->work();
+  if (checks_points_only()) interpreter_.reset();
   return quality;
 }
 
 std::vector<Examiner::Point> Examiner::InterpretPoints(TensorId id, int64_t work,
                                                        RandomBits& random) {
-  constexpr size_t kFewestPoints = 8;
-  const int64_t end = interpreter_->work() + work;
+  const int economy = checks_points_only() ? 4 : 1;
+  const size_t fewest_points = 8 / economy;
+  const int64_t end = interpreter_->work() + (work / economy);
   std::set<int64_t> seen;
   std::vector<Point> points;
-  for (int attempt = 0; attempt < kMostPoints; ++attempt) {
-    if (points.size() >= kFewestPoints && interpreter_->work() > end) break;
-    const int64_t element = PickElement(workload_.tensors[id], attempt, random);
+  for (int attempt = 0; attempt < kMostPoints / economy; ++attempt) {
+    if (points.size() >= fewest_points && interpreter_->work() > end) break;
+    // The leading part of an output usually depends on the leading parts of the inputs.
+    const auto anywhere = static_cast<double>(PickElement(workload_.tensors[id], attempt, random));
+    const auto element = static_cast<int64_t>(anywhere * recipe_.scaled_share);
     if (seen.insert(element).second) points.push_back({element, interpreter_->At(id, element)});
   }
   return points;
@@ -154,32 +172,47 @@ absl::Status Examiner::RequireFiniteOutputs() const {
   return absl::OkStatus();
 }
 
+const char* Examiner::DataText() const {
+  if (recipe_.magnitude == Magnitude::kSubnormal) return "tiny inputs";
+  if (recipe_.magnitude == Magnitude::kExpUnderflow) return "inputs whose exponentials are tiny";
+  if (recipe_.magnitude != Magnitude::kOrdinary) return "huge inputs";
+  if (set_ == DataSet::kExtreme) return "inputs with infinities and NaNs";
+  return set_ == DataSet::kWhole ? "small whole numbers" : "random inputs";
+}
+
 absl::Status Examiner::Judge(TensorId id, const Point& point, const Scalar& actual) const {
   if (point.reference.Admits(actual)) return absl::OkStatus();
-  constexpr std::array kSetTexts = {"random inputs", "small whole numbers",
-                                    "inputs with infinities and NaNs"};
   return KernelFailure(
       Failure::kWrongResult,
-      absl::StrCat("on ", kSetTexts[static_cast<size_t>(set_)], ", ",
-                   ElementText(workload_.tensors[id], point.element), " is ", actual.ToString(),
-                   " and should be ", point.reference.ToString()));
+      absl::StrCat("on ", DataText(), ", ", ElementText(workload_.tensors[id], point.element),
+                   " is ", actual.ToString(), " and should be ", point.reference.ToString()));
+}
+
+absl::Status Examiner::CheckPoints() const {
+  for (const Output& output : outputs_) {
+    const Type type = workload_.tensors[output.id].type;
+    const void* data = sandbox_.Output(set_, output.id);
+    for (const Point& point : output.points) {
+      HONE_RETURN_IF_ERROR(Judge(output.id, point, LoadScalar(data, type, point.element)));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Examiner::AdoptBaseline() {
   baseline_status_ = absl::OkStatus();
+  HONE_RETURN_IF_ERROR(CheckPoints());
+  if (checks_points_only()) return absl::OkStatus();
   for (Output& output : outputs_) {
-    const Tensor& tensor = workload_.tensors[output.id];
-    const void* data = sandbox_.Output(set_, output.id);
-    for (const Point& point : output.points) {
-      HONE_RETURN_IF_ERROR(Judge(output.id, point, LoadScalar(data, tensor.type, point.element)));
-    }
     output.expectation.reset();
-    output.expectation = Expectation::Of(tensor, data, output.TightestCloseness());
+    output.expectation = Expectation::Of(
+        workload_.tensors[output.id], sandbox_.Output(set_, output.id), output.TightestCloseness());
   }
   return absl::OkStatus();
 }
 
 absl::Status Examiner::Check() {
+  if (checks_points_only()) return CheckPoints();
   // The interpreter remembers what it has computed, which must not grow with the trials.
   if (interpreter_->work() > 16 * std::max(work_budget_, work_of_points_)) {
     interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);

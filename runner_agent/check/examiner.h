@@ -16,6 +16,9 @@ namespace hone {
 // Knows the right outputs for one data set. The interpreter checks the baseline at edges and random
 // points; every other kernel's whole output is compared with the baseline's, and the interpreter
 // decides where they disagree. So only the interpreter ever fails a kernel.
+//
+// A fault that only huge or tiny numbers show affects many elements. On such data every kernel is
+// therefore checked at the points alone, which needs no memory for the baseline's outputs.
 class Examiner {
  public:
   // Fills the sandbox's inputs of `set`, by the first of `recipes` under which most outputs are
@@ -24,6 +27,11 @@ class Examiner {
            const std::vector<Recipe>& recipes, uint64_t seed);
 
   const Recipe& recipe() const { return recipe_; }
+
+  DataSet set() const { return set_; }
+
+  // Fills the inputs again with the same data, after another examiner has used its set.
+  void Refill();
 
   // InvalidArgument, asking for a range, if an output is hardly ever finite.
   absl::Status RequireFiniteOutputs() const;
@@ -48,12 +56,16 @@ class Examiner {
     std::unique_ptr<Expectation> expectation;
 
     double FiniteShare() const;
-    double Quality() const;
+    double Quality(Type type) const;
     Closeness TightestCloseness() const;
   };
 
   // Returns the quality of the worst output, from 0 to 1.
-  double Draw(const Recipe& recipe, uint64_t seed);
+  double Draw(const Recipe& recipe);
+  void Fill(RandomBits& random);
+  bool checks_points_only() const { return recipe_.magnitude != Magnitude::kOrdinary; }
+  absl::Status CheckPoints() const;
+  const char* DataText() const;
   std::vector<Point> InterpretPoints(TensorId id, int64_t work, RandomBits& random);
   absl::Status Decide(const Output& output, const Dispute& dispute);
   absl::Status Judge(TensorId id, const Point& point, const Scalar& actual) const;
@@ -61,6 +73,7 @@ class Examiner {
   const Workload& workload_;
   Sandbox& sandbox_;
   DataSet set_;
+  uint64_t seed_;
   int64_t work_budget_;
   int64_t work_of_points_ = 0;  // More than the budget, where one element takes more.
   Recipe recipe_;

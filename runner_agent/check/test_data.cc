@@ -25,6 +25,41 @@ double MostTerms(const Workload& workload) {
   return most;
 }
 
+bool IsScalable(const Tensor& tensor) {
+  return !tensor.stage && IsFloat(tensor.type) && !tensor.range;
+}
+
+bool UsesExp(const ExprNode& node) {
+  return node.Is(Op::kExp) ||
+         std::ranges::any_of(node.operands, [](const Expr& operand) { return UsesExp(*operand); });
+}
+
+DataRange RangeAt(Magnitude magnitude, Type type, DataRange ordinary) {
+  const FloatFormat format = FormatOf(type);
+  const int top = std::ilogb(format.largest);
+  const auto up_to = [&](int exponent) {
+    return DataRange{std::ldexp(ordinary.low < 0 ? -1 : 0x1p-4, exponent), std::ldexp(1, exponent)};
+  };
+  switch (magnitude) {
+    case Magnitude::kOrdinary:
+      return ordinary;
+    case Magnitude::kHuge:
+      return up_to(top);
+    case Magnitude::kVeryLarge:
+      return up_to((top + 1) * 2 / 5);
+    case Magnitude::kLarge:
+      return up_to(top * 3 / 20);
+    case Magnitude::kSubnormal:
+      return up_to(format.min_exponent - (format.precision / 2));
+    case Magnitude::kExpUnderflow: {
+      const FloatFormat computed = FormatOf(ComputeType(type));
+      const double log_of_least = (computed.min_exponent - computed.precision + 1) * std::log(2.0);
+      return {log_of_least + 3, log_of_least + 7};
+    }
+  }
+  HONE_UNREACHABLE();
+}
+
 // Draws the values of one tensor.
 class Distribution {
  public:
@@ -83,17 +118,29 @@ void FillFromPalette(void* data, int64_t elements, RandomBits& random) {
   }
 }
 
-void FillFromPalette(const Tensor& tensor, RandomBits& random, void* data) {
-  switch (SizeOf(tensor.type)) {
+void FillFromPalette(Type type, int64_t elements, RandomBits& random, void* data) {
+  switch (SizeOf(type)) {
     case 1:
-      return FillFromPalette<uint8_t>(data, tensor.elements(), random);
+      return FillFromPalette<uint8_t>(data, elements, random);
     case 2:
-      return FillFromPalette<uint16_t>(data, tensor.elements(), random);
+      return FillFromPalette<uint16_t>(data, elements, random);
     case 4:
-      return FillFromPalette<uint32_t>(data, tensor.elements(), random);
+      return FillFromPalette<uint32_t>(data, elements, random);
     default:
-      return FillFromPalette<uint64_t>(data, tensor.elements(), random);
+      return FillFromPalette<uint64_t>(data, elements, random);
   }
+}
+
+// Draws the first `elements` of a tensor.
+void DrawElements(const Tensor& tensor, int64_t elements, const Recipe& recipe, RandomBits& random,
+                  void* data) {
+  const Distribution distribution(tensor, recipe);
+  // Indices that repeat would be kinder to the cache than real ones, and a palette that is mostly
+  // zeros holds too few other values.
+  const bool each = (!IsFloat(tensor.type) && tensor.range) || recipe.zeros > 0.99;
+  const int64_t drawn = each ? elements : std::min(elements, kPaletteSize);
+  for (int64_t i = 0; i < drawn; ++i) StoreScalar(data, i, distribution.Draw(random));
+  if (!each) FillFromPalette(tensor.type, elements, random, data);
 }
 
 void AddExtremes(const Tensor& tensor, double share, RandomBits& random, void* data) {
@@ -144,14 +191,42 @@ std::vector<Recipe> RecipesFor(const Workload& workload, DataSet set, const Reci
   HONE_UNREACHABLE();
 }
 
+std::vector<std::vector<Recipe>> MagnitudeRecipesFor(const Workload& workload,
+                                                     const Recipe& random) {
+  if (std::ranges::none_of(workload.tensors, IsScalable)) return {};
+  // Intel's processors take over a hundred cycles for an operation on subnormal numbers, so a large
+  // workload gets them only in its first rows.
+  constexpr double kMostSlowOperations = 0x1p22;
+  const double tiny_share =
+      std::clamp(kMostSlowOperations / (CountAllOperations(workload) + 1), 0x1p-8, 1.0);
+  const auto at = [&](Magnitude magnitude, double share = 1, bool scales_consts = true) {
+    return Recipe{.reals = random.reals,
+                  .integers = random.integers,
+                  .magnitude = magnitude,
+                  .scaled_share = share,
+                  .scales_consts = scales_consts};
+  };
+  std::vector<std::vector<Recipe>> lists = {
+      {at(Magnitude::kHuge), at(Magnitude::kVeryLarge), at(Magnitude::kLarge)},
+      {at(Magnitude::kSubnormal, tiny_share), at(Magnitude::kSubnormal, tiny_share, false)}};
+  if (std::ranges::any_of(workload.tensors,
+                          [](const Tensor& t) { return t.stage && UsesExp(*t.stage->body); })) {
+    lists.push_back({at(Magnitude::kExpUnderflow, tiny_share, false)});
+  }
+  return lists;
+}
+
 void DrawTensor(const Tensor& tensor, const Recipe& recipe, RandomBits& random, void* data) {
-  const Distribution distribution(tensor, recipe);
-  // Indices that repeat would be kinder to the cache than real ones, and a palette that is mostly
-  // zeros holds too few other values.
-  const bool each = (!IsFloat(tensor.type) && tensor.range) || recipe.zeros > 0.99;
-  const int64_t drawn = each ? tensor.elements() : std::min(tensor.elements(), kPaletteSize);
-  for (int64_t i = 0; i < drawn; ++i) StoreScalar(data, i, distribution.Draw(random));
-  if (!each) FillFromPalette(tensor, random, data);
+  const bool scales = recipe.magnitude != Magnitude::kOrdinary && IsScalable(tensor) &&
+                      (recipe.scales_consts || tensor.role != Role::kConst);
+  if (!scales || recipe.scaled_share < 1) {
+    DrawElements(tensor, tensor.elements(), recipe, random, data);
+  }
+  if (scales) {
+    const double elements = std::ceil(recipe.scaled_share * static_cast<double>(tensor.elements()));
+    DrawElements(tensor, static_cast<int64_t>(elements),
+                 {.reals = RangeAt(recipe.magnitude, tensor.type, recipe.reals)}, random, data);
+  }
   AddExtremes(tensor, recipe.extremes, random, data);
 }
 

@@ -88,7 +88,7 @@ void InstallFilter() {
   };
   allow({SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_brk});
   allow({SYS_futex, SYS_sched_yield, SYS_sched_getaffinity, SYS_getcpu, SYS_clock_gettime,
-         SYS_gettimeofday, SYS_clock_nanosleep, SYS_restart_syscall, SYS_ppoll});
+         SYS_gettimeofday, SYS_clock_nanosleep, SYS_restart_syscall, SYS_ppoll, SYS_getrusage});
   allow({SYS_getpid, SYS_gettid, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack,
          SYS_exit_group});
   // For loading. The only files to be had are the ones that this process makes in memory.

@@ -2,12 +2,15 @@
 
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <fstream>
+#include <utility>
 
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
-#include "runner_agent/cpu/host_memory.h"
+#include "absl/time/clock.h"
 #include "runner_agent/cpu/limits.h"
+#include "runner_agent/host_resources.h"
 #include "runner_agent/sandbox/parent.h"
 
 namespace hone {
@@ -15,9 +18,11 @@ namespace {
 
 class CpuBackend final : public Backend {
  public:
+  explicit CpuBackend(std::string root) : root_(std::move(root)) {}
+
   const Target& target() const override { return target_; }
   const Cores& cores() const override { return cores_; }
-  int64_t AvailableBytes() const override { return AvailableHostBytes(); }
+  int64_t AvailableBytes() const override { return AvailableHostBytes(root_); }
 
   std::string Description() const override {
     std::ifstream processors("/proc/cpuinfo");
@@ -45,13 +50,36 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  // The counters move in steps of 10 ms and are slow to read, so a reading is reused for that long.
+  double WithheldSeconds() {
+    if (absl::Now() > withheld_read_at_ + absl::Milliseconds(10)) {
+      withheld_seconds_ = WithheldCpuSeconds(cores_, root_);
+      withheld_read_at_ = absl::Now();
+    }
+    return withheld_seconds_;
+  }
+
+  double WithheldShare(int threads, absl::FunctionRef<void()> timing) {
+    const double before = WithheldSeconds();
+    const absl::Time start = absl::Now();
+    timing();
+    const double seconds = absl::ToDoubleSeconds(absl::Now() - start);
+    return std::clamp((WithheldSeconds() - before) / (threads * seconds), 0.0, 1.0);
+  }
+
+  std::string root_;
   Target target_ = HostTarget();
   Cores cores_ = AllowedCores();
-  mutable SandboxSite site_;
+  double withheld_seconds_ = 0;
+  absl::Time withheld_read_at_;
+  mutable SandboxSite site_ = {
+      .watch = [this](int threads, auto timing) { return WithheldShare(threads, timing); }};
 };
 
 }  // namespace
 
-std::unique_ptr<Backend> MakeCpuBackend() { return std::make_unique<CpuBackend>(); }
+std::unique_ptr<Backend> MakeCpuBackend(const std::string& root) {
+  return std::make_unique<CpuBackend>(root);
+}
 
 }  // namespace hone

@@ -6,15 +6,18 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <cmath>
 #include <cstring>
 #include <optional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "common/kernel/abi.h"
 #include "common/runtime/runtime.h"
 #include "runner_agent/cpu/confinement.h"
+#include "runner_agent/cpu/lost_time.h"
 #include "runner_agent/sandbox/fault.h"
 
 namespace hone::sandbox {
@@ -87,6 +90,19 @@ class OwnMemory {
   int64_t bytes_ = 0;
 };
 
+std::atomic<int32_t> most_workers_asked_for = 1;
+
+// Notes how many threads a kernel uses, since the time that other threads lose does not slow it.
+void CountingParallelFor(void (*task)(void*, int32_t), void* closure, int32_t workers) {
+  if (workers > most_workers_asked_for) most_workers_asked_for = workers;
+  HoneV1ParallelFor(task, closure, workers);
+}
+
+struct CallsTime {
+  double seconds = 0;
+  double calls = 0;
+};
+
 struct LoadedKernel {
   void* library = nullptr;
   KernelFunction prepare = nullptr;
@@ -94,6 +110,7 @@ struct LoadedKernel {
   OwnMemory constants;
   OwnMemory scratch;
   std::optional<DataSet> prepared_for;
+  int32_t threads = 1;  // How many its last run used.
 };
 
 // One data set as this process has it mapped.
@@ -116,6 +133,7 @@ class CpuDevice final : public ChildDevice {
     }
     for (const Argument& argument : arguments) Map(argument);
     HoneV1ReserveThreads(setup_.threads);
+    meter_.emplace();
     Confine();
   }
 
@@ -138,9 +156,16 @@ class CpuDevice final : public ChildDevice {
     kernel.constants.Resize(source.constant_bytes);
     kernel.scratch.Resize(source.scratch_bytes);
     kernel.prepared_for.reset();
+    kernel.threads = 1;
   }
 
-  double Call(Slot slot, DataSet set, uint8_t poison) override {
+  void InputsChanged(DataSet set) override {
+    for (LoadedKernel& kernel : kernels_) {
+      if (kernel.prepared_for == set) kernel.prepared_for.reset();
+    }
+  }
+
+  Sample Call(Slot slot, DataSet set, uint8_t poison) override {
     LoadedKernel& kernel = KernelIn(slot);
     Select(kernel, set, poison);
     kernel.scratch.Poison(poison);
@@ -148,21 +173,22 @@ class CpuDevice final : public ChildDevice {
       std::memset(output.data(), poison, output.size());
     }
     for (const RedZone& zone : Mapped(set).red_zones) zone.Fill();
-    const double seconds = Run(kernel, set, 1);
+    WakePool();
+    const Sample sample = Measure(kernel, [&] { return CallsTime{Run(kernel, set, 1), 1}; });
     VerifyRedZones(kernel, set);
-    return seconds;
+    return sample;
   }
 
-  std::vector<double> Time(std::span<const Burst> bursts) override {
+  std::vector<Sample> Time(std::span<const Burst> bursts) override {
     for (const RedZone& zone : Mapped(DataSet::kRandom).red_zones) zone.Fill();
     for (const Burst& burst : bursts) Select(KernelIn(burst.slot), DataSet::kRandom);
-    std::vector<double> samples;
+    std::vector<Sample> samples;
     for (const Burst& burst : bursts) {
       LoadedKernel& kernel = KernelIn(burst.slot);
       Select(kernel, DataSet::kRandom);
       WakePool();
-      if (burst.warm_up_seconds > 0) Sample(kernel, burst.warm_up_seconds);
-      samples.push_back(Sample(kernel, burst.seconds));
+      if (burst.warm_up_seconds > 0) RunFor(kernel, burst.warm_up_seconds);
+      samples.push_back(Measure(kernel, [&] { return RunFor(kernel, burst.seconds); }));
       if (&burst == &bursts.back()) VerifyRedZones(kernel, DataSet::kRandom);
     }
     return samples;
@@ -200,7 +226,7 @@ class CpuDevice final : public ChildDevice {
   const MappedSet& Mapped(DataSet set) const { return sets_[static_cast<size_t>(set)]; }
 
   static KernelCall CallOn(const LoadedKernel& kernel, const std::vector<void*>& tensors) {
-    return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), HoneV1ParallelFor};
+    return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), CountingParallelFor};
   }
 
   // Makes `kernel` ready to run on `set`, and faults near its memory known by name.
@@ -235,13 +261,15 @@ class CpuDevice final : public ChildDevice {
   }
 
   // The seconds that `calls` calls take together.
-  double Run(const LoadedKernel& kernel, DataSet set, int64_t calls) {
+  double Run(LoadedKernel& kernel, DataSet set, int64_t calls) {
     const KernelCall call = CallOn(kernel, Mapped(set).for_run);
+    most_workers_asked_for = 1;
     Enter(Phase::kRun);
     const double start = Now();
     for (int64_t i = 0; i < calls; ++i) kernel.run(&call);
     const double seconds = Now() - start;
     Enter(Phase::kOurs);
+    kernel.threads = most_workers_asked_for;
     return seconds;
   }
 
@@ -256,9 +284,9 @@ class CpuDevice final : public ChildDevice {
     return true;
   }
 
-  // Seconds per call, over about `duration`. Warm calls come in a few growing loops, so that even
+  // Calls a kernel for about `duration`. Warm calls come in a few growing loops, so that even
   // the shortest are not timed together with the clock.
-  double Sample(const LoadedKernel& kernel, double duration) {
+  CallsTime RunFor(LoadedKernel& kernel, double duration) {
     const double end = Now() + duration;
     double seconds = 0;
     double calls = 0;
@@ -273,13 +301,27 @@ class CpuDevice final : public ChildDevice {
       const double left = std::min(end - Now(), kLongestLoopSeconds);
       next = std::min(8 * calls, std::ceil(left * calls / std::max(seconds, 1e-9)));
     }
-    return seconds / calls;
+    return {seconds, calls};
+  }
+
+  Sample Measure(const LoadedKernel& kernel, absl::FunctionRef<CallsTime()> run) {
+    const double start = Now();
+    meter_->Start(kernel.threads);
+    const auto [seconds, calls] = run();
+    const LostTimeMeter::Loss loss = meter_->Stop();
+    Sample sample = {seconds / calls, Now() - start, loss.most_seconds};
+    // The work of a thread that is kept waiting falls to the others, so the calls are late by the
+    // threads' mean loss. As much of it as can have fallen between the calls is not taken off.
+    const double delay = loss.mean_seconds - (sample.elapsed_seconds - seconds);
+    if (sample.disturbed() && delay > 0 && delay < seconds) sample.seconds -= delay / calls;
+    return sample;
   }
 
   Setup setup_;
   std::array<MappedSet, kDataSets.size()> sets_;
   std::array<LoadedKernel, 2> kernels_;
   std::vector<Region> regions_;
+  std::optional<LostTimeMeter> meter_;
 };
 
 }  // namespace

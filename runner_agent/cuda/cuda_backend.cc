@@ -10,8 +10,8 @@
 #include "common/base/status.h"
 #include "common/cuda/local_gpu.h"
 #include "common/target/gpu.h"
-#include "runner_agent/cpu/host_memory.h"
 #include "runner_agent/cuda/nvml.h"
+#include "runner_agent/host_resources.h"
 #include "runner_agent/sandbox/parent.h"
 
 namespace hone {
@@ -21,7 +21,6 @@ namespace {
 constexpr int64_t kContextBytes = 512 << 20;
 constexpr size_t kMostContexts = 4;
 
-constexpr int kMostAttempts = 3;  // At one timing.
 constexpr double kClockTolerance = 0.1;
 
 // Making a context shows that children will be able to. This process keeps none.
@@ -53,11 +52,10 @@ class CudaBackend final : public Backend {
   const Target& target() const override { return gpu_.target; }
   const Cores& cores() const override { return cores_; }
   int cuda_version() const override { return cuda_version_; }
-  bool TakeDisturbance() override { return std::exchange(disturbed_, false); }
 
   std::optional<int> own_lock() const override {
     constexpr int kBeyondCores = 1 << 15;
-    return kBeyondCores + static_cast<int>(std::hash<std::string>()(gpu_.bus_id) % kBeyondCores);
+    return kBeyondCores + static_cast<int>(std::hash<std::string>()(gpu_.uuid) % kBeyondCores);
   }
 
   std::string Description() const override {
@@ -101,29 +99,22 @@ class CudaBackend final : public Backend {
            std::max(before.processes, after.processes) <= site_.with_children.size();
   }
 
-  // While a disturbance lasts, further attempts would only take time.
-  SandboxSite::Samples TimeWatched(absl::FunctionRef<SandboxSite::Samples()> take) {
-    const int attempts = still_disturbed_ ? 1 : kMostAttempts;
-    for (int attempt = 1;; ++attempt) {
-      const Nvml::State before = nvml_.Read();
-      HONE_ASSIGN_OR_RETURN(std::vector<double> samples, take());
-      still_disturbed_ = !Steady(before, nvml_.Read());
-      if (still_disturbed_ && attempt < attempts) continue;
-      disturbed_ = disturbed_ || still_disturbed_;
-      return samples;
-    }
+  // NVML does not say how much time was lost, so any disturbance counts as all of it.
+  double DisturbedShare(absl::FunctionRef<void()> timing) const {
+    const Nvml::State before = nvml_.Read();
+    timing();
+    return Steady(before, nvml_.Read()) ? 0 : 1;
   }
 
   LocalGpu gpu_;
   int cuda_version_;
   int64_t free_at_start_;
   Cores cores_ = AllowedCores();
-  Nvml nvml_{gpu_.bus_id};
-  mutable SandboxSite site_ = {.gpu = gpu_.ordinal,
-                               .most_children = gpu_.exclusive ? 1 : kMostContexts,
-                               .time = [this](auto take) { return TimeWatched(take); }};
-  bool still_disturbed_ = false;  // The last timing was.
-  bool disturbed_ = false;
+  Nvml nvml_{gpu_.bus_id, gpu_.uuid};
+  mutable SandboxSite site_ = {
+      .gpu = gpu_.ordinal,
+      .most_children = gpu_.exclusive ? 1 : kMostContexts,
+      .watch = [this](int, auto timing) { return DisturbedShare(timing); }};
 };
 
 }  // namespace

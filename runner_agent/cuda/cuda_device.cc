@@ -87,7 +87,15 @@ class CudaDevice final : public ChildDevice {
     Resize(kernel.scratch, source.scratch_bytes);
   }
 
-  double Call(Slot slot, DataSet set, uint8_t poison) override {
+  void InputsChanged(DataSet set) override {
+    sets_[static_cast<size_t>(set)] = {};
+    for (GpuKernel& kernel : kernels_) {
+      if (kernel.prepared_for == set) kernel.prepared_for.reset();
+      if (set == DataSet::kRandom) kernel.timer.reset();  // Its graphs hold the old addresses.
+    }
+  }
+
+  Sample Call(Slot slot, DataSet set, uint8_t poison) override {
     GpuKernel& kernel = KernelIn(slot);
     Select(kernel, set, poison);
     kernel.scratch.Fill(session_, poison);
@@ -103,22 +111,24 @@ class CudaDevice final : public ChildDevice {
                     "copy from the GPU");
     });
     session_.Wait();
-    return kernel.call_seconds;
+    return {kernel.call_seconds, kernel.call_seconds};
   }
 
-  std::vector<double> Time(std::span<const Burst> bursts) override {
+  std::vector<Sample> Time(std::span<const Burst> bursts) override {
     constexpr DataSet kSet = DataSet::kRandom;
     ForEach(Role::kOutput, kSet, [&](const Argument&, const GpuBuffer& output) {
       output.FillRedZone(session_, kRedZoneFill);
     });
     for (const Burst& burst : bursts) MakeTimer(KernelIn(burst.slot));
-    std::vector<double> samples;
+    std::vector<Sample> samples;
     for (const Burst& burst : bursts) {
       GpuKernel& kernel = KernelIn(burst.slot);
       const bool warm = setup_.cache == CacheMode::kWarm ||
                         (setup_.cache == CacheMode::kModel && kernel.constants.bytes == 0);
-      samples.push_back(warm ? kernel.timer->Warm(burst.warm_up_seconds, burst.seconds)
-                             : kernel.timer->Flushed([&] { Flush(); }, burst.seconds));
+      if (!warm) MapFlushBuffer();
+      const double seconds = warm ? kernel.timer->Warm(burst.warm_up_seconds, burst.seconds)
+                                  : kernel.timer->Cold([&] { QueueFlush(); }, burst.seconds);
+      samples.push_back({seconds, std::max(seconds, burst.seconds)});
     }
     Select(KernelIn(bursts.back().slot), kSet);
     VerifyRedZones(KernelIn(bursts.back().slot), kSet);
@@ -251,19 +261,20 @@ class CudaDevice final : public ChildDevice {
     kernel.timer.emplace(session_, queue_call, kernel.image->run_count, kernel.call_seconds);
   }
 
+  void MapFlushBuffer() {
+    if (flush_.memory != nullptr) return;
+    flush_.bytes = 2 * int64_t{session_.gpu().l2_bytes};
+    flush_.memory = MapFor("flushing its cache", flush_.bytes);
+    flush_.data = flush_.memory->begin();
+  }
+
   // Writing twice the L2 cache's size displaces all else. For a model's layer the inputs are then
   // read again, as far as they would stay.
-  void Flush() {
-    const int64_t l2_bytes = session_.gpu().l2_bytes;
-    if (flush_.memory == nullptr) {
-      flush_.memory = MapFor("flushing its cache", 2 * l2_bytes);
-      flush_.data = flush_.memory->begin();
-      flush_.bytes = 2 * l2_bytes;
-    }
+  void QueueFlush() {
     flush_.Fill(session_, 0);
     if (setup_.cache != CacheMode::kModel) return;
     ForEach(Role::kInput, DataSet::kRandom, [&](const Argument&, const GpuBuffer& input) {
-      if (input.bytes > l2_bytes) return;
+      if (input.bytes > session_.gpu().l2_bytes) return;
       session_.Must(session_.driver().MemcpyDtoDAsync(flush_.data, input.data, input.bytes,
                                                       session_.stream()),
                     "copy within the GPU");

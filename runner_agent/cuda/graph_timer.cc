@@ -5,7 +5,6 @@
 #include <cmath>
 #include <utility>
 
-#include "absl/time/clock.h"
 #include "runner_agent/sandbox/fault.h"
 
 namespace hone::sandbox {
@@ -17,6 +16,9 @@ constexpr int64_t kMostGraphLaunches = 256;
 
 // Beside a call this long, the wait of an idle GPU for its first graph does not count.
 constexpr double kLongGpuCallSeconds = 2e-3;
+
+// A graph of cold calls has this many, unless they are long. Each flush takes tens of microseconds.
+constexpr double kMostColdCalls = 16;
 
 // Between two signs of life.
 constexpr double kLongestBatchSeconds = 10e-3;
@@ -31,7 +33,7 @@ GraphTimer::GraphTimer(const CudaSession& session, std::function<void()> queue_c
       call_seconds_(seconds) {}
 
 GraphTimer::~GraphTimer() {
-  for (const auto& [calls, graph] : graphs_) {
+  for (const cu::GraphExec graph : owned_) {
     session_.Must(session_.driver().GraphExecDestroy(graph), "free a graph");
   }
 }
@@ -43,14 +45,19 @@ int64_t GraphTimer::CallsPerGraph() const {
 }
 
 cu::GraphExec GraphTimer::GraphOf(int64_t calls) {
-  cu::GraphExec& executable = graphs_[calls];
-  if (executable != nullptr) return executable;
+  cu::GraphExec& graph = graphs_[calls];
+  if (graph == nullptr) graph = Capture(calls, queue_call_);
+  return graph;
+}
+
+cu::GraphExec GraphTimer::Capture(int64_t times, absl::FunctionRef<void()> queue) {
   const cu::Driver& driver = session_.driver();
   const auto must = [&](cu::Result result) { session_.Must(result, "make a graph"); };
   must(driver.StreamBeginCapture(session_.stream(), cu::kThreadLocalCapture));
-  for (int64_t call = 0; call < calls; ++call) queue_call_();
+  for (int64_t i = 0; i < times; ++i) queue();
   cu::Graph graph = nullptr;
   must(driver.StreamEndCapture(session_.stream(), &graph));
+  cu::GraphExec& executable = owned_.emplace_back();
   must(driver.GraphInstantiateWithFlags(&executable, graph, 0));
   must(driver.GraphDestroy(graph));
   // The first launch also carries it to the GPU.
@@ -85,17 +92,30 @@ double GraphTimer::Warm(double warm_up_seconds, double seconds) {
   return spent / calls;
 }
 
-double GraphTimer::Flushed(absl::FunctionRef<void()> flush, double seconds) {
-  const cu::GraphExec graph = GraphOf(1);
-  const absl::Time end = absl::Now() + absl::Seconds(seconds);
-  double spent = 0;
+double GraphTimer::Cold(absl::FunctionRef<void()> flush, double seconds) {
+  if (cold_.calls == 0) {
+    cold_.calls =
+        static_cast<int64_t>(std::clamp(kLongGpuCallSeconds / call_seconds_, 1.0, kMostColdCalls));
+    cold_.flushes_only = Capture(cold_.calls, flush);
+    cold_.with_calls = Capture(cold_.calls, [&] {
+      flush();
+      queue_call_();
+    });
+  }
+  const auto time = [&](cu::GraphExec graph) {
+    Launch(cold_.flushes_only);  // This keeps the GPU busy while the host queues the timed graph.
+    return session_.Time([&] { Launch(graph); });
+  };
+  double with_calls = 0;
+  double flushes_only = 0;
   double calls = 0;
   do {
-    flush();
-    spent += session_.Time([&] { Launch(graph); });
-    ++calls;
-  } while (absl::Now() < end);
-  return spent / calls;
+    with_calls += time(cold_.with_calls);
+    flushes_only += time(cold_.flushes_only);
+    calls += static_cast<double>(cold_.calls);
+  } while (with_calls < seconds);
+  // Noise in the flushes can leave no difference. The best guess is then the last warm call's time.
+  return with_calls > flushes_only ? (with_calls - flushes_only) / calls : call_seconds_;
 }
 
 }  // namespace hone::sandbox

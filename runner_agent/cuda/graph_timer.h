@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <vector>
 
 #include "runner_agent/cuda/session.h"
 
@@ -22,12 +23,22 @@ class GraphTimer {
   // take.
   double Warm(double warm_up_seconds, double seconds);
 
-  // Seconds per call, of single calls that each follow the work that `flush` queues.
-  double Flushed(absl::FunctionRef<void()> flush, double seconds);
+  // Returns the seconds per call of calls that each follow a flush of the cache, which `flush`
+  // queues. It times a graph of N times (flush, call) and a graph of N flushes, and takes the
+  // difference, so that neither the flushes nor a graph's launch count.
+  double Cold(absl::FunctionRef<void()> flush, double seconds);
 
  private:
+  struct ColdGraphs {
+    int64_t calls = 0;
+    cu::GraphExec with_calls = nullptr;
+    cu::GraphExec flushes_only = nullptr;
+  };
+
   int64_t CallsPerGraph() const;
   cu::GraphExec GraphOf(int64_t calls);
+  // Makes a graph of `times` repetitions of what `queue` puts in the stream.
+  cu::GraphExec Capture(int64_t times, absl::FunctionRef<void()> queue);
   void Launch(cu::GraphExec graph) const;
 
   const CudaSession& session_;
@@ -35,6 +46,8 @@ class GraphTimer {
   int64_t launches_;
   double call_seconds_;
   std::map<int64_t, cu::GraphExec> graphs_;  // By their calls.
+  ColdGraphs cold_;
+  std::vector<cu::GraphExec> owned_;
 };
 
 }  // namespace hone::sandbox

@@ -29,11 +29,17 @@ int Nvml::Call(const char* symbol, Arguments... arguments) const {
   return reinterpret_cast<int (*)(Arguments...)>(function)(arguments...);
 }
 
-Nvml::Nvml(const std::string& bus_id) : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW)) {
-  if (Call("nvmlInit_v2") != kNvmlSuccess ||
-      Call("nvmlDeviceGetHandleByPciBusId_v2", bus_id.c_str(), &device_) != kNvmlSuccess) {
+Nvml::Nvml(const std::string& bus_id, const std::string& uuid)
+    : library_(dlopen("libnvidia-ml.so.1", RTLD_NOW)) {
+  const auto find = [&](const std::string& name) {
+    return Call("nvmlDeviceGetHandleByUUID", name.c_str(), &device_) == kNvmlSuccess;
+  };
+  if (Call("nvmlInit_v2") != kNvmlSuccess || !(find("GPU-" + uuid) || find("MIG-" + uuid))) {
     library_ = nullptr;
     device_ = nullptr;
+  }
+  if (Call("nvmlDeviceGetHandleByPciBusId_v2", bus_id.c_str(), &whole_gpu_) != kNvmlSuccess) {
+    whole_gpu_ = device_;
   }
 }
 
@@ -51,12 +57,12 @@ std::optional<int64_t> Nvml::FreeBytes() const {
 
 Nvml::State Nvml::Read() const {
   State state;
-  Call("nvmlDeviceGetClockInfo", device_, kMultiprocessorClock, &state.megahertz);
+  Call("nvmlDeviceGetClockInfo", whole_gpu_, kMultiprocessorClock, &state.megahertz);
 
   uint64_t reasons = 0;
   // It was renamed in release 535.
-  if (Call("nvmlDeviceGetCurrentClocksEventReasons", device_, &reasons) == kFunctionNotFound) {
-    Call("nvmlDeviceGetCurrentClocksThrottleReasons", device_, &reasons);
+  if (Call("nvmlDeviceGetCurrentClocksEventReasons", whole_gpu_, &reasons) == kFunctionNotFound) {
+    Call("nvmlDeviceGetCurrentClocksThrottleReasons", whole_gpu_, &reasons);
   }
   state.power_capped = (reasons & kPowerCap) != 0;
   state.slowed = (reasons & kSlowdowns) != 0;

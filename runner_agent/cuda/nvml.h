@@ -17,7 +17,8 @@ class Nvml {
     unsigned processes = 0;     // That have a context on it.
   };
 
-  explicit Nvml(const std::string& bus_id);
+  // Both arguments are as in LocalGpu.
+  Nvml(const std::string& bus_id, const std::string& uuid);
 
   bool available() const { return device_ != nullptr; }
   std::string DriverRelease() const;  // "580.65.06", or empty.
@@ -30,7 +31,10 @@ class Nvml {
   int Call(const char* symbol, Arguments... arguments) const;
 
   void* library_;
+  // Under MIG, memory and processes are those of the instance, and clocks those of the whole GPU.
+  // Otherwise these two are the same.
   void* device_ = nullptr;
+  void* whole_gpu_ = nullptr;
 };
 
 }  // namespace hone

@@ -30,12 +30,13 @@ std::optional<KernelFault> FaultOf(cu::Result result) {
       return {{Failure::kCrash, "made a misaligned access"}};
     case cu::Result::kLaunchTimeout:
       return {{Failure::kTimeout, "ran for longer than a GPU with a display allows"}};
+    case cu::Result::kLaunchFailed:  // Some GPUs and drivers report a bad access in this way.
+      return {{Failure::kCrash, "crashed, perhaps by going outside its buffers"}};
     case cu::Result::kAssert:
     case cu::Result::kHardwareStackError:
     case cu::Result::kIllegalInstruction:
     case cu::Result::kInvalidAddressSpace:
     case cu::Result::kInvalidPc:
-    case cu::Result::kLaunchFailed:
       return {{Failure::kCrash, "crashed"}};
     default:
       return std::nullopt;

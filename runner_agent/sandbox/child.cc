@@ -23,7 +23,7 @@ std::string Receive(Channel& channel) {
   return *std::move(message);
 }
 
-std::vector<double> Answer(Channel& channel, ChildDevice& device) {
+std::vector<Sample> Answer(Channel& channel, ChildDevice& device) {
   const Request request = Decode<Request>(Receive(channel)).front();
   switch (request.kind) {
     case Request::Kind::kLoad:
@@ -33,6 +33,7 @@ std::vector<double> Answer(Channel& channel, ChildDevice& device) {
                                  .scratch_bytes = request.scratch_bytes});
       return {};
     case Request::Kind::kCall:
+      if (request.inputs_changed) device.InputsChanged(request.set);
       return {device.Call(request.slot, request.set, request.poison)};
     case Request::Kind::kTime:
       return device.Time(Decode<Burst>(Receive(channel)));
@@ -56,8 +57,8 @@ std::vector<double> Answer(Channel& channel, ChildDevice& device) {
   const std::unique_ptr<ChildDevice> device = setup.device == Device::kCpu
                                                   ? OpenCpuDevice(setup, arguments)
                                                   : OpenCudaDevice(setup, arguments);
-  std::vector<double> seconds;  // The first answer says that this child is ready.
-  while (channel.Send(Encode<double>(seconds)).ok()) seconds = Answer(channel, *device);
+  std::vector<Sample> samples;  // The first answer says that this child is ready.
+  while (channel.Send(Encode<Sample>(samples)).ok()) samples = Answer(channel, *device);
   _exit(0);
 }
 

@@ -14,8 +14,9 @@ class ChildDevice {
   virtual ~ChildDevice() = default;
 
   virtual void Load(Slot slot, Kernel kernel) = 0;
-  virtual double Call(Slot slot, DataSet set, uint8_t poison) = 0;
-  virtual std::vector<double> Time(std::span<const Burst> bursts) = 0;
+  virtual void InputsChanged(DataSet set) = 0;
+  virtual Sample Call(Slot slot, DataSet set, uint8_t poison) = 0;
+  virtual std::vector<Sample> Time(std::span<const Burst> bursts) = 0;
   virtual void Rest() = 0;
 };
 

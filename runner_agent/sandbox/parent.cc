@@ -72,6 +72,7 @@ class ParentSandbox final : public Sandbox {
     const Argument& argument = ArgumentOf(tensor);
     char* pages = memory_ + argument.pages_at[static_cast<size_t>(set)];
     char* data = DataOf(argument, set);
+    inputs_changed_[static_cast<size_t>(set)] = true;
     madvise(pages, argument.page_bytes, MADV_POPULATE_WRITE);
     // NaNs all round, so that a read outside the tensor shows in the result.
     std::fill(pages, data, '\xff');
@@ -90,19 +91,31 @@ class ParentSandbox final : public Sandbox {
     }
   }
 
-  absl::StatusOr<double> Call(Slot slot, DataSet set, uint8_t poison,
+  absl::StatusOr<Sample> Call(Slot slot, DataSet set, uint8_t poison,
                               absl::Duration limit) override {
     HONE_RETURN_IF_ERROR(Load(slot, limit));
-    HONE_ASSIGN_OR_RETURN(
-        const std::vector<double> seconds,
-        Ask({.kind = Request::Kind::kCall, .slot = slot, .set = set, .poison = poison}, {}, limit));
-    return seconds.front();
+    const Request request = {
+        .kind = Request::Kind::kCall,
+        .slot = slot,
+        .set = set,
+        .poison = poison,
+        .inputs_changed = std::exchange(inputs_changed_[static_cast<size_t>(set)], false)};
+    HONE_ASSIGN_OR_RETURN(const std::vector<Sample> samples, Ask(request, {}, limit));
+    return samples.front();
   }
 
-  absl::StatusOr<std::vector<double>> Time(std::span<const Burst> bursts,
+  absl::StatusOr<std::vector<Sample>> Time(std::span<const Burst> bursts,
                                            absl::Duration limit) override {
     for (const Burst& burst : bursts) HONE_RETURN_IF_ERROR(Load(burst.slot, limit));
-    return site_.time([&] { return Ask({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit); });
+    absl::StatusOr<std::vector<Sample>> samples;
+    const double lost_share = site_.watch(setup_.threads, [&] {
+      samples = Ask({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit);
+    });
+    HONE_RETURN_IF_ERROR(samples.status());
+    for (Sample& sample : *samples) {
+      sample.lost_seconds = std::max(sample.lost_seconds, lost_share * sample.elapsed_seconds);
+    }
+    return samples;
   }
 
   void Rest() override {
@@ -158,7 +171,7 @@ class ParentSandbox final : public Sandbox {
         .status();
   }
 
-  absl::StatusOr<std::vector<double>> Ask(const Request& request,
+  absl::StatusOr<std::vector<Sample>> Ask(const Request& request,
                                           std::vector<std::string_view> messages,
                                           absl::Duration limit) {
     messages.insert(messages.begin(), Encode<Request>({&request, 1}));
@@ -167,7 +180,7 @@ class ParentSandbox final : public Sandbox {
 
   // Time is counted in slices that ran out with the child at one step, not by the clock: a runner
   // that was frozen for a while must not take that for a kernel's hang.
-  absl::StatusOr<std::vector<double>> Exchange(const std::vector<std::string_view>& messages,
+  absl::StatusOr<std::vector<Sample>> Exchange(const std::vector<std::string_view>& messages,
                                                absl::Duration limit) {
     for (const std::string_view message : messages) {
       if (!child_->channel().Send(message).ok()) return Diagnose();
@@ -178,7 +191,7 @@ class ParentSandbox final : public Sandbox {
     absl::Duration stalled;
     while (true) {
       const absl::StatusOr<std::string> answer = child_->channel().Receive(absl::Now() + slice);
-      if (answer.ok()) return sandbox::Decode<double>(*answer);
+      if (answer.ok()) return sandbox::Decode<Sample>(*answer);
       if (!absl::IsDeadlineExceeded(answer.status())) return Diagnose();
       const uint64_t previous = std::exchange(step, control().steps);
       stalled = step == previous ? stalled + slice : absl::ZeroDuration();
@@ -232,6 +245,7 @@ class ParentSandbox final : public Sandbox {
   Descriptor file_;
   char* memory_;
   std::array<Assignment, 2> slots_;
+  std::array<bool, kDataSets.size()> inputs_changed_ = {};
   std::unique_ptr<ChildProcess> child_;
 };
 

@@ -13,13 +13,12 @@ namespace hone {
 
 // What the sandboxes of one device share. It outlives them, and one of them works at a time.
 struct SandboxSite {
-  using Samples = absl::StatusOr<std::vector<double>>;
-
   int gpu = 0;  // Its ordinal, for a CUDA target.
   // To make room for another child, the oldest is ended. It starts again when it is needed.
   size_t most_children = std::numeric_limits<size_t>::max();
-  // Every timing goes through this, which may take it more than once.
-  std::function<Samples(absl::FunctionRef<Samples()>)> time = [](auto take) { return take(); };
+  // Runs a timing of kernels that have so many threads, and returns the share of it that was
+  // disturbed, from 0 to 1. It adds what only the parent can see to what the child reports.
+  std::function<double(int threads, absl::FunctionRef<void()> timing)> watch;
 
   std::vector<Sandbox*> with_children;  // The sandboxes keep this, the oldest first.
 };

@@ -14,7 +14,7 @@
 
 // What passes between a sandbox and its child. Both are the same binary, so structures travel
 // as their bytes. The parent sends a Setup, the Arguments, and then Requests; the child answers
-// each request with a list of seconds, or records a fault in the Control page and exits.
+// each request with a list of Samples, or records a fault in the Control page and exits.
 namespace hone::sandbox {
 
 inline constexpr std::string_view kChildFlag = "--sandbox-child";
@@ -68,6 +68,7 @@ struct Request {
   Slot slot = Slot::kCandidate;
   DataSet set = DataSet::kRandom;
   uint8_t poison = 0;
+  bool inputs_changed = false;  // Those of `set` have been rewritten since its last call.
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
 };

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <vector>
 
@@ -9,29 +10,52 @@
 
 namespace hone {
 
+// Bounds the time that goes on repeating disturbed timings, so that tuning still gets on under a
+// load that never ends. Repeats may take half a second in a row, and a fifth of the time overall.
+class RetimingBudget {
+ public:
+  bool Allows(absl::Time now) const { return paid_off_at_ < now + absl::Seconds(2); }
+  void Spend(absl::Time start, absl::Time end) {
+    paid_off_at_ = std::max(paid_off_at_, start) + 5 * (end - start);
+  }
+
+ private:
+  absl::Time paid_off_at_;
+};
+
 struct TimingOptions {
-  int repeats = 0;         // The fewest samples of a candidate that is no clear loser.
-  double min_seconds = 0;  // The least time to spend on them.
+  int repeats = 0;         // The fewest samples to take of a candidate that is no clear loser.
+  double min_seconds = 0;  // The least time to spend on those samples.
   absl::Duration call_limit;
-  std::function<bool()> cancelled;  // Once it holds, timing ends with a Cancelled status.
+  std::function<bool()> cancelled;   // Once this holds, timing ends with a Cancelled status.
+  RetimingBudget* budget = nullptr;  // Without one, no timing is repeated.
 };
 
 struct Timing {
   std::vector<double> samples;  // The candidate's seconds per call.
-  double ratio = 0;             // Its time over the reference's; 0 if it was timed alone.
+  double ratio = 0;             // Its time over the reference's, or 0 if it was timed alone.
   double reference_seconds = 0;
   bool wins = false;
+  bool disturbed = false;
 };
 
+// Each function below repeats a disturbed timing while the budget allows. If every attempt is
+// disturbed, it returns the one that lost least, marked as `disturbed`.
+
 // Times a sandbox's candidate and reference in alternation, for as long as it takes to tell which
-// is faster. The two seconds are of recent single calls, and the candidate's may be its only
-// sample.
+// is faster. `candidate_call` and `reference_seconds` are of recent single calls, and the first may
+// become the candidate's only sample.
 absl::StatusOr<Timing> TimeAgainstReference(Sandbox& sandbox, const TimingOptions& options,
-                                            double candidate_seconds, double reference_seconds,
+                                            const Sample& candidate_call, double reference_seconds,
+                                            CacheMode cache);
+
+// Does the same with no early verdict, for a ratio that is accurate whichever kernel is faster.
+absl::StatusOr<Timing> CompareWithReference(Sandbox& sandbox, const TimingOptions& options,
+                                            const Sample& candidate_call, double reference_seconds,
                                             CacheMode cache);
 
 // Times a sandbox's candidate in a tight loop, as a user's program would, for about `seconds`.
-absl::StatusOr<std::vector<double>> TimeAlone(Sandbox& sandbox, const TimingOptions& options,
-                                              double candidate_seconds, double seconds);
+absl::StatusOr<Timing> TimeAlone(Sandbox& sandbox, const TimingOptions& options,
+                                 double candidate_seconds, double seconds);
 
 }  // namespace hone

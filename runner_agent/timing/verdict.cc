@@ -28,8 +28,12 @@ constexpr int kFewestPairsToWin = 7;
 constexpr int kFewestPairsToLose = 2;
 
 std::vector<double> LogRatios(std::span<const Pair> pairs) {
+  const bool has_enough_undisturbed = std::ranges::count(pairs, false, &Pair::disturbed) >= 3;
   std::vector<double> ratios;
-  for (const Pair& pair : pairs) ratios.push_back(std::log(pair.candidate / pair.reference));
+  for (const Pair& pair : pairs) {
+    if (pair.disturbed && has_enough_undisturbed) continue;
+    ratios.push_back(std::log(pair.candidate / pair.reference));
+  }
   return ratios;
 }
 

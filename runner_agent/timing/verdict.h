@@ -10,6 +10,8 @@ namespace hone {
 struct Pair {
   double candidate;
   double reference;
+  // Disturbed pairs count for a ratio or a verdict only while there are under three others.
+  bool disturbed = false;
 };
 
 // A candidate that takes this many times as long as the reference is a clear loser.

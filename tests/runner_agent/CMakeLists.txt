@@ -1,6 +1,6 @@
 # The faults are planted on purpose, so no sanitiser or optimiser may get at them first.
 add_library(hone_planted_kernels MODULE planted_kernels.c)
-target_compile_options(hone_planted_kernels PRIVATE -O0 -fno-sanitize=all)
+target_compile_options(hone_planted_kernels PRIVATE -O0 -ffp-contract=off -fno-sanitize=all)
 target_link_libraries(hone_planted_kernels PRIVATE m)
 
 hone_test(runner_test SOURCES gpu_runner_test.cc rules_test.cc runner_test.cc timer_test.cc

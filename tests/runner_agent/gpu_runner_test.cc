@@ -26,7 +26,9 @@ class GpuRunnerTest : public testing::Test {
   }
 
   ~GpuRunnerTest() override {
-    for (const char* name : {"HONE_TEST_GPU_MIB", "HONE_TEST_COMPUTE_MODE"}) unsetenv(name);
+    for (const char* name : {"HONE_TEST_GPU_MIB", "HONE_TEST_COMPUTE_MODE", "HONE_TEST_MIG",
+                             "HONE_TEST_GPUS", "HONE_TEST_FIXED_TIMES"})
+      unsetenv(name);
   }
 
   Batch Start(const std::vector<std::string>& names) {
@@ -45,10 +47,11 @@ class GpuRunnerTest : public testing::Test {
   // Whether a trial with a single timing is marked as disturbed, and how often it was timed.
   std::pair<bool, int> TimeOnce(Batch batch) {
     batch.candidates[0].purpose = Purpose::kCheck;
+    batch.options.repeats = 1;
     nvml_->readings = 0;
     const std::vector<TrialResult> results = Run(batch);
     EXPECT_THAT(results.at(0).timing, IsOk());
-    return {results[0].disturbed, nvml_->readings / 2};
+    return {results[0].timing->disturbed, nvml_->readings / 2};
   }
 
   test_driver::NvmlScript* nvml_;
@@ -85,17 +88,42 @@ TEST_F(GpuRunnerTest, ADisturbedTimingIsTakenAgainAndMarkedOnlyIfThatDoesNotHelp
   using testing::Pair;
   EXPECT_THAT(TimeOnce(batch), Pair(false, Ge(1)));
 
-  nvml_->slow_readings = 3;
-  EXPECT_THAT(TimeOnce(batch), Pair(false, Ge(3)));
+  // Each new runner has the whole budget for timing again.
+  nvml_->slow_readings = 1;
+  EXPECT_THAT(TimeOnce(Start({"plain"})), Pair(false, Ge(2)));
   nvml_->idle_readings = 1;
-  EXPECT_THAT(TimeOnce(batch), Pair(false, Ge(2)));
+  EXPECT_THAT(TimeOnce(Start({"plain"})), Pair(false, Ge(2)));
 
-  nvml_->slow_readings = 5;
+  nvml_->slow_readings = 1 << 30;
   EXPECT_TRUE(TimeOnce(batch).first);
+  nvml_->slow_readings = 0;
   nvml_->processes = 2;
   EXPECT_TRUE(TimeOnce(batch).first);
   nvml_->processes = 1;
   EXPECT_FALSE(TimeOnce(batch).first);
+}
+
+TEST_F(GpuRunnerTest, AColdTimeHoldsNeitherTheFlushNorTheLaunchOfAGraph) {
+  setenv("HONE_TEST_FIXED_TIMES", "1", 1);
+  Batch batch = Start({"plain"});
+  for (const CacheMode cache : {CacheMode::kCold, CacheMode::kModel}) {
+    batch.target.cache = cache;
+    EXPECT_THAT(Must(Run(batch).at(0).timing).samples,
+                testing::Each(testing::DoubleNear(test_driver::kKernelSeconds, 1e-8)));
+  }
+}
+
+TEST_F(GpuRunnerTest, AMigInstanceHasItsOwnLockMemoryAndProcesses) {
+  setenv("HONE_TEST_MIG", "1", 1);
+  setenv("HONE_TEST_GPUS", "90 90", 1);
+  setenv("HONE_TEST_GPU_MIB", "64", 1);
+  EXPECT_NE(Must(MakeCudaBackend(0))->own_lock(), Must(MakeCudaBackend(1))->own_lock());
+  EXPECT_LE(Must(MakeCudaBackend(1))->AvailableBytes(), 64 << 20);
+  const Batch batch = Start({"plain"});
+  EXPECT_FALSE(TimeOnce(batch).first);
+  // Only the whole card knows that it is hot.
+  nvml_->slow_readings = 1 << 30;
+  EXPECT_TRUE(TimeOnce(batch).first);
 }
 
 TEST_F(GpuRunnerTest, AGpuThatAdmitsOneProcessHasOneChildAtATime) {

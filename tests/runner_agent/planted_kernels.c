@@ -144,3 +144,47 @@ SCALAR(norm_drops_term, 2, sqrtf(Sum(call, kNormTerms, 1, 8, 40000)))
 // input X: f32[1], output Y[] = log(X[0] - P).
 SCALAR(log_of_x, 1, logf(*(const float*)call->tensors[0]))
 SCALAR(log_of_x_less_100, 1, logf(*(const float*)call->tensors[0] - 100))
+
+// Kernels of 16 rows of 32 floats, which are right on numbers of ordinary size.
+enum { kRows = 16, kColumns = 32 };
+
+#define ROWS(name, output, statement)                                   \
+  void name##_prepare(const Call* call) { (void)call; }                 \
+  void name##_run(const Call* call) {                                   \
+    for (int row = 0; row < kRows; ++row) {                             \
+      const float* x = (const float*)call->tensors[0] + row * kColumns; \
+      float* y = (float*)call->tensors[output] + row * kColumns;        \
+      statement;                                                        \
+    }                                                                   \
+  }
+
+// Y = X / sum(X), by a division or by a reciprocal.
+static void Normalize(const float* x, float* y, int by_reciprocal) {
+  float total = 0;
+  for (int j = 0; j < kColumns; ++j) total += x[j];
+  for (int j = 0; j < kColumns; ++j) y[j] = by_reciprocal ? x[j] * (1 / total) : x[j] / total;
+}
+ROWS(divides, 2, Normalize(x, y, 0))
+ROWS(takes_reciprocal, 2, Normalize(x, y, 1))
+
+static void NormalizeExp(const float* x, float* y, int by_reciprocal) {
+  for (int j = 0; j < kColumns; ++j) y[j] = expf(x[j]);
+  Normalize(y, y, by_reciprocal);
+}
+ROWS(exp_divides, 3, NormalizeExp(x, y, 0))
+ROWS(exp_takes_reciprocal, 3, NormalizeExp(x, y, 1))
+
+// A softmax of 0.3 times the dot products of a row with the 32 rows of `keys`. The fused one takes
+// the maximum of the rounded products, and subtracts it from the unrounded ones.
+static void Attend(const float* x, const float* keys, float* y, int fused) {
+  float peak = -INFINITY;
+  for (int j = 0; j < kColumns; ++j) {
+    y[j] = 0;
+    for (int k = 0; k < kColumns; ++k) y[j] += x[k] * keys[j * kColumns + k];
+    if (y[j] * 0.3F > peak || isnan(y[j])) peak = y[j] * 0.3F;
+  }
+  for (int j = 0; j < kColumns; ++j) y[j] = fused ? fmaf(y[j], 0.3F, -peak) : y[j] * 0.3F - peak;
+  NormalizeExp(y, y, 0);
+}
+ROWS(softmax_rounds, 7, Attend(x, call->tensors[1], y, 0))
+ROWS(softmax_fuses, 7, Attend(x, call->tensors[1], y, 1))

@@ -8,14 +8,16 @@
 #include <fstream>
 #include <sstream>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
 #include "common/workload/parse.h"
 #include "runner_agent/cpu/cpu_backend.h"
-#include "runner_agent/cpu/host_memory.h"
 #include "runner_agent/failure.h"
+#include "runner_agent/host_resources.h"
 #include "runner_agent/sandbox/child.h"
 #include "tests/support/status_matchers.h"
 
@@ -130,6 +132,70 @@ TEST_F(RunnerTest, OneDroppedTermOfALongSumIsCaughtOnEveryCandidate) {
   }
 }
 
+struct MagnitudeFault {
+  std::string source, right, wrong, data;
+};
+
+TEST_F(RunnerTest, FaultsThatOnlyHugeOrTinyNumbersShowAreCaught) {
+  const std::string input = "input X: f32[16, 32]\n";
+  const std::string normalized =
+      "Total[i:16] = sum[j:32](E[i, j])\noutput Y[i:16, j:32] = E[i, j] / Total[i]";
+  const std::vector<MagnitudeFault> faults = {
+      {"input E: f32[16, 32]\n" + normalized, "divides", "takes_reciprocal", "tiny inputs"},
+      {input + "E[i:16, j:32] = exp(X[i, j])\n" + normalized, "exp_divides", "exp_takes_reciprocal",
+       "exponentials are tiny"},
+      {input +
+           "input K: f32[32, 32]\nDot[i:16, j:32] = sum[k:32](X[i, k] * K[j, k])\n"
+           "S[i:16, j:32] = Dot[i, j] * 0.3\nPeak[i:16] = max[j:32](S[i, j])\n"
+           "E[i:16, j:32] = exp(S[i, j] - Peak[i])\n" +
+           normalized,
+       "softmax_rounds", "softmax_fuses", "huge inputs"}};
+  for (const auto& [source, right, wrong, data] : faults) {
+    Batch batch = BatchOf(source, right, {});
+    batch.candidates = {Planted(wrong, Purpose::kCheck), Planted(right, Purpose::kCheck)};
+    for (batch.seed = 0; batch.seed < 4; ++batch.seed) {
+      EXPECT_THAT(Run(batch),
+                  testing::ElementsAre(FailsWith(Failure::kWrongResult, data), Passes()));
+      EXPECT_THAT(Run(BatchOf(source, wrong, {wrong})),
+                  testing::ElementsAre(FailsWith(Failure::kWrongResult, data)));
+    }
+  }
+}
+
+TEST_F(RunnerTest, ABatchThatIsOutOfTimeStillReportsOneCandidate) {
+  Batch batch = BatchOf(kGate, "plain", {"slow", "plain", "parallel"});
+  batch.time_limit = absl::ZeroDuration();
+  EXPECT_THAT(Run(batch), testing::ElementsAre(Passes()));
+  EXPECT_THAT(status_, IsOk());
+}
+
+TEST_F(RunnerTest, AComparisonDoesNotDropAClearLoserEarly) {
+  Batch batch = BatchOf(kGate, "plain", {});
+  batch.incumbent = Planted("plain");
+  batch.candidates = {Planted("slow", Purpose::kCompare)};
+  const std::vector<TrialResult> results = Run(batch);
+  ASSERT_THAT(results, testing::ElementsAre(Passes()));
+  EXPECT_GE(results[0].timing->samples.size(), 5);
+  EXPECT_GT(results[0].timing->ratio, 10);
+  EXPECT_EQ(results[0].reference_id, "plain");
+  EXPECT_FALSE(results[0].timing->wins);
+}
+
+TEST_F(RunnerTest, TimeThatAnyOfAKernelsThreadsLosesMarksItsTiming) {
+  std::vector<std::jthread> load;
+  for (const int core : AllowedCores()) {
+    load.emplace_back([core](const std::stop_token& stop) {
+      HONE_CHECK(PinToCores({core}).ok());
+      while (!stop.stop_requested()) continue;
+    });
+  }
+  for (const char* kernel : {"plain", "parallel"}) {
+    Batch batch = BatchOf(kGate, "plain", {kernel});
+    batch.options.min_seconds = 0.2;
+    EXPECT_TRUE(Must(Run(batch).at(0).timing).disturbed) << kernel;
+  }
+}
+
 TEST_F(RunnerTest, AKernelThatIsNoSharedObjectOrTooLargeFailsAlone) {
   Batch batch = BatchOf(kGate, "plain", {"plain", "plain", "parallel"});
   batch.candidates[0].kernel = std::make_shared<Kernel>(Kernel{"plain", std::string(100, 'x')});
@@ -239,22 +305,62 @@ TEST_F(RunnerTest, ATargetWithMoreThreadsThanCoresIsRefused) {
   EXPECT_THAT(status_, StatusIs(absl::StatusCode::kFailedPrecondition, HasSubstr("cannot serve")));
 }
 
-TEST(HostMemoryTest, TheTightestOfTheMachineAndItsCgroupsCounts) {
-  const std::filesystem::path root = std::filesystem::path(std::getenv("HONE_LOCK_DIR")) / "root";
-  const auto write = [&](const std::string& path, const std::string& text) {
+class HostResourcesTest : public testing::Test {
+ protected:
+  ~HostResourcesTest() override { std::filesystem::remove_all(root); }
+
+  // Replaces a file at once, since a runner may be reading it.
+  void Write(const std::string& path, const std::string& text) const {
     std::filesystem::create_directories((root / path).parent_path());
-    std::ofstream(root / path) << text;
-  };
-  write("proc/meminfo", "MemTotal: 99 kB\nMemAvailable:   50 kB\n");
+    std::ofstream(root / "new") << text;
+    std::filesystem::rename(root / "new", root / path);
+  }
+
+  const std::filesystem::path root = std::filesystem::path(std::getenv("HONE_LOCK_DIR")) / "root";
+};
+
+TEST_F(HostResourcesTest, StealOnOwnCoresAndThrottlingOfAnyCgroupAreWithheldTime) {
+  EXPECT_EQ(WithheldCpuSeconds({0}, root), 0);
+  Write("proc/stat",
+        "cpu  1 2 3 4 5 6 7 900 0 0\ncpu0 1 2 3 4 5 6 7 100 0 0\n"
+        "cpu1 1 2 3 4 5 6 7 300 0 0\ncpu10 1 2 3 4 5 6 7 500 0 0\nintr 5\n");
+  EXPECT_DOUBLE_EQ(WithheldCpuSeconds({0, 10}, root), 6);
+
+  Write("proc/self/cgroup", "3:cpuset:/b\n2:cpu,cpuacct:/a\n0::/job/step\n");
+  Write("sys/fs/cgroup/job/cpu.stat", "nr_throttled 4\nthrottled_usec 500000\n");
+  Write("sys/fs/cgroup/cpu/a/cpu.stat", "nr_throttled 4\nthrottled_time 250000000\n");
+  Write("sys/fs/cgroup/cpu/b/cpu.stat", "throttled_time 9000000000\n");
+  EXPECT_DOUBLE_EQ(WithheldCpuSeconds({1}, root), 3.75);
+}
+
+TEST_F(HostResourcesTest, WithheldTimeIsLostTimeOfTheSamples) {
+  const Batch batch = BatchOf(kGate, "plain", {});
+  Write("proc/self/cgroup", "0::/\n");
+  const std::unique_ptr<Backend> backend = MakeCpuBackend(root);
+  const std::unique_ptr<Sandbox> sandbox = Must(backend->Open(batch.workload, batch.target));
+  sandbox->Assign(Slot::kCandidate, batch.baseline.kernel);
+  const std::jthread throttler([&](const std::stop_token& stop) {
+    for (int64_t hours = 1; !stop.stop_requested(); ++hours) {
+      Write("sys/fs/cgroup/cpu.stat", absl::StrCat("throttled_usec ", hours * 3'600'000'000));
+      absl::SleepFor(absl::Milliseconds(1));
+    }
+  });
+  const Burst burst = {Slot::kCandidate, 0, 0.3};
+  const Sample sample = Must(sandbox->Time({&burst, 1}, absl::Minutes(1))).at(0);
+  EXPECT_GE(sample.lost_seconds, sample.elapsed_seconds);
+}
+
+TEST_F(HostResourcesTest, TheTightestMemoryOfTheMachineAndItsCgroupsCounts) {
+  Write("proc/meminfo", "MemTotal: 99 kB\nMemAvailable:   50 kB\n");
   EXPECT_EQ(AvailableHostBytes(root), 50 * 1024);
 
-  write("proc/self/cgroup", "4:memory:/a\n0::/job/step\n");
-  write("sys/fs/cgroup/job/step/memory.max", "max\n");
-  write("sys/fs/cgroup/job/memory.max", "40000\n");
-  write("sys/fs/cgroup/job/memory.stat", "anon 1000\nfile 30000\nshmem 500\n");
+  Write("proc/self/cgroup", "4:memory:/a\n0::/job/step\n");
+  Write("sys/fs/cgroup/job/step/memory.max", "max\n");
+  Write("sys/fs/cgroup/job/memory.max", "40000\n");
+  Write("sys/fs/cgroup/job/memory.stat", "anon 1000\nfile 30000\nshmem 500\n");
   EXPECT_EQ(AvailableHostBytes(root), 38500);
 
-  write("sys/fs/cgroup/memory/a/memory.limit_in_bytes", "20000\n");
+  Write("sys/fs/cgroup/memory/a/memory.limit_in_bytes", "20000\n");
   EXPECT_EQ(AvailableHostBytes(root), 20000);
 }
 
