@@ -31,6 +31,7 @@ struct Flags {
   std::string database;
   std::string credentials;
   int calibration_seconds = 300;
+  bool existing_database = false;
   bool insecure = false;
   bool is_private = false;
   std::optional<std::string> private_gpu;
@@ -77,6 +78,7 @@ absl::Status Serve(const Flags& flags) {
   if (options.database.empty()) {
     HONE_ASSIGN_OR_RETURN(options.database, DefaultDatabase());
   }
+  if (flags.existing_database) HONE_RETURN_IF_ERROR(Database::CheckExists(options.database));
   if (flags.is_private) options.host = HostTarget();
   if (flags.private_gpu) {
     HONE_ASSIGN_OR_RETURN(options.host_gpu, ParseTarget(*flags.private_gpu));
@@ -111,6 +113,8 @@ int Main(int argc, char** argv) {
   app.add_option("--db", flags.database,
                  "A SQLite file or a postgresql:// URL; by default $XDG_DATA_HOME/hone/hone.db")
       ->envname("HONE_DB");
+  app.add_flag("--existing-db", flags.existing_database,
+               "Exit with status 3 if there is no such database, and make none");
   CLI::Option* credentials = app.add_option("--credentials", flags.credentials,
                                             "Use TLS and tokens from a folder of make-credentials");
   app.add_flag("--insecure", flags.insecure,
@@ -140,6 +144,7 @@ int Main(int argc, char** argv) {
   const absl::Status status = make->parsed() ? MakeCredentials(folder, hosts) : Serve(flags);
   if (status.ok()) return 0;
   std::fprintf(stderr, "hone-coordinator: %s\n", std::string(status.message()).c_str());
+  if (absl::IsNotFound(status)) return 3;
   return absl::IsInvalidArgument(status) ? 2 : 1;
 }
 

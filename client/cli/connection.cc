@@ -27,6 +27,7 @@ using StreamMethod = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(grp
                                                                              const Request&);
 
 constexpr int kPageSize = 1000;
+constexpr size_t kUploadBytes = 64 << 10;  // A message of an import is sent once it has this much.
 constexpr absl::Duration kRedialPeriod = absl::Milliseconds(250);
 // Long enough to learn the fate of a request whose answer was lost, and still a quick error.
 constexpr absl::Duration kShortPatience = absl::Seconds(2);
@@ -134,18 +135,28 @@ class Connection::Body {
     return whole;
   }
 
-  absl::StatusOr<v1::ImportRecordsResponse> Upload(std::span<const v1::Record> records) {
+  absl::StatusOr<v1::ImportRecordsResponse> Upload(RecordSource next) {
     v1::ImportRecordsResponse response;
-    HONE_RETURN_IF_ERROR(Call([&](Stub& stub, grpc::ClientContext& context) {
+    absl::Status reading;
+    const absl::Status sending = Call([&](Stub& stub, grpc::ClientContext& context) {
       const auto writer = stub.ImportRecords(&context, &response);
-      for (const v1::Record& record : records) {
+      for (bool more = true; more;) {
         v1::ImportRecordsRequest request;
-        *request.add_records() = record;
+        for (size_t bytes = 0; more && bytes < kUploadBytes;) {
+          absl::StatusOr<std::optional<v1::Record>> record = next();
+          reading = record.status();
+          more = record.ok() && record->has_value();
+          if (more) bytes += (*request.add_records() = **std::move(record)).ByteSizeLong() + 1;
+        }
+        // The coordinator refuses an empty record, and has discarded the others when it answers.
+        if (!reading.ok()) request.add_records();
         if (!writer->Write(request)) break;
       }
       writer->WritesDone();
       return writer->Finish();
-    }));
+    });
+    HONE_RETURN_IF_ERROR(reading);
+    HONE_RETURN_IF_ERROR(sending);
     return response;
   }
 
@@ -265,9 +276,8 @@ absl::StatusOr<v1::GetBestResponse> Connection::GetBest(const v1::GetBestRequest
   return body_->Unary(&Stub::GetBest, request);
 }
 
-absl::StatusOr<v1::ImportRecordsResponse> Connection::ImportRecords(
-    std::span<const v1::Record> records) {
-  return body_->Upload(records);
+absl::StatusOr<v1::ImportRecordsResponse> Connection::ImportRecords(RecordSource next) {
+  return body_->Upload(next);
 }
 
 absl::StatusOr<v1::Space> Connection::GetSpace(const v1::GetSpaceRequest& request) {

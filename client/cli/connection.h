@@ -3,7 +3,7 @@
 #include <initializer_list>
 #include <map>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -49,7 +49,10 @@ class Connection {
                            absl::FunctionRef<void(const v1::Record&)> each);
 
   absl::StatusOr<v1::GetBestResponse> GetBest(const v1::GetBestRequest& request);
-  absl::StatusOr<v1::ImportRecordsResponse> ImportRecords(std::span<const v1::Record> records);
+  // Sends each record that `next` returns, until it returns nothing. If `next` fails, no record is
+  // stored, and that failure is returned.
+  using RecordSource = absl::FunctionRef<absl::StatusOr<std::optional<v1::Record>>()>;
+  absl::StatusOr<v1::ImportRecordsResponse> ImportRecords(RecordSource next);
   absl::StatusOr<v1::Space> GetSpace(const v1::GetSpaceRequest& request);
   absl::StatusOr<v1::ListTasksResponse> ListTasks(const v1::ListTasksRequest& request);
   absl::StatusOr<v1::ListWorkersResponse> ListWorkers();

@@ -2,6 +2,7 @@
 // workload, so each refusal is the one that a user would meet.
 
 #include <fcntl.h>
+#include <google/protobuf/util/json_util.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -58,9 +59,10 @@ absl::StatusOr<std::string> CanTune(const char* device, const std::filesystem::p
   HONE_ASSIGN_OR_RETURN(const std::string text, Probe("measure", {"--target", device}, folder));
   // Warnings come first, and the record last.
   const std::string last_line = text.substr(text.rfind('\n', text.size() - 2) + 1);
-  HONE_ASSIGN_OR_RETURN(const Export printed, ParseExport(last_line, "hone measure"));
-  if (printed.records.empty()) return absl::InternalError("hone measure printed no record");
-  const v1::Record& record = printed.records.front();
+  v1::Record record;
+  if (!google::protobuf::util::JsonStringToMessage(last_line, &record).ok()) {
+    return absl::InternalError("hone measure printed no record");
+  }
   return absl::StrCat("tunes ", record.target(), " on ", record.driver());
 }
 

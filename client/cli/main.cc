@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <limits>
+#include <map>
 #include <string>
 #include <vector>
 
@@ -124,7 +125,10 @@ class Flags {
     return *this;
   }
 
-  Flags& Services() {
+  Flags& Services(MissingDatabase missing_db) {
+    app_->preparse_callback([options = options_, missing_db](size_t /*arguments*/) {
+      options->missing_db = missing_db;
+    });
     CLI::Option* server = Text("--server", "HOST:PORT", options_->server,
                                "Use this cluster, not private services ($HONE_SERVER)");
     Text("--db", "PATH_OR_URL", options_->db,
@@ -132,6 +136,18 @@ class Flags {
         ->excludes(server);
     app_->add_flag_callback("--insecure", TrustOtherUsers, kInsecureHelp);
     return Switch("-v,--verbose", options_->verbose, "Show the private services' logs");
+  }
+
+  Flags& MissingDb() {
+    const std::map<std::string, MissingDatabase> names = {{"create", MissingDatabase::kCreate},
+                                                          {"empty", MissingDatabase::kEmpty},
+                                                          {"refuse", MissingDatabase::kRefuse}};
+    app_->add_option_function<std::string>("--missing-db",
+                                           [names, options = options_](const std::string& name) {
+                                             options->missing_db = names.at(name);
+                                           })
+        ->check(CLI::IsMember(names));
+    return *this;
   }
 
   Flags& Hidden() {
@@ -214,6 +230,7 @@ using Command = absl::Status (*)(const Options&);
 
 // Parsing a command line sets `chosen`.
 void AddCommands(CLI::App& app, Options& options, Command& chosen) {
+  using enum MissingDatabase;
   const auto add = [&](const char* name, Command command, const char* help) {
     CLI::App* added = app.add_subcommand(name, help)->group("Commands")->footer("");
     added->callback([command, &chosen] { chosen = command; });
@@ -227,24 +244,24 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
       .Target(/*several=*/true)
       .Schedule("Search within this template; the stages that it leaves out are generated")
       .Timing()
-      .Services()
+      .Services(kCreate)
       .Json();
 
   Flags best = add("best", BestCommand, "Print the best confirmed record").Workload();
   best.Number("--top", options.top, "Also the next fastest schedules, this many in all");
-  best.Only().Target().Nearest().Services().Json();
+  best.Only().Target().Nearest().Services(kEmpty).Json();
 
   Flags build = add("build", BuildCommand, "Write libNAME.so, libNAME.a and NAME.h").Workload();
   build.Text("-o,--output", "DIR", options.folder, "The folder to write them in (default: .)");
   build.Text("--name", "NAME", options.name, "A C identifier (default: the workload's name)");
-  build.Kernel().Services().Json();
+  build.Kernel().Services(kEmpty).Json();
 
   Flags run = add("run", RunCommand, "Run the kernel on .npy files, on this machine").Workload();
   run.Pairs("--input", "NAME=FILE", options.inputs,
             "The data of an input or a const; one for each");
   run.Pairs("--output", "NAME=FILE", options.outputs, "Where to write an output; at least one");
   run.Switch("--time-layers", options.time_layers, "Also print the time of each layer");
-  run.Kernel().Services().Json();
+  run.Kernel().Services(kEmpty).Json();
 
   add("measure", MeasureCommand, "Build, check and time one schedule")
       .Workload()
@@ -252,49 +269,59 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
       .Nearest()
       .Schedule("A schedule or template in place of the best, or `default`")
       .Timing()
-      .Services()
+      .Services(kCreate)
       .Json();
 
   Flags space = add("space", SpaceCommand, "List the templates that `tune` searches").Workload();
   space.Number("--template", options.template_number, "Only this one, ready to save and edit");
-  space.Only().Target().Schedule("The space within this template").Services().Json();
+  space.Only().Target().Schedule("The space within this template").Services(kEmpty).Json();
 
   Flags show = add("show", ShowCommand, "Print a kernel as schedule, loops, llvm, asm or cuda");
   show.Text("FORM", "", options.form, "What to print")
       ->required()
       ->check(CLI::IsMember({"schedule", "loops", "llvm", "asm", "cuda"}));
-  show.Workload().Only().Kernel().Services();
+  show.Workload().Only().Kernel().Services(kEmpty);
 
   Flags tasks = add("tasks", TasksCommand, "List a model's distinct tasks").Workload().Only();
   tasks.Switch("--source", options.source, "Print each as a .hone file");
-  tasks.Target().Schedule("Layers with a schedule of their own are tasks apart").Services().Json();
+  tasks.Target()
+      .Schedule("Layers with a schedule of their own are tasks apart")
+      .Services(kEmpty)
+      .Json();
 
-  add("ops", OpsCommand, "List the built-in workloads and their parameters").Services().Json();
-  add("jobs", JobsCommand, "List jobs, newest first").Services().Json();
-  add("watch", WatchCommand, "Follow a job until it ends").Job().Reconnect().Services().Json();
-  add("cancel", CancelCommand, "End a job and keep its results").Job().Services().Json();
+  add("ops", OpsCommand, "List the built-in workloads and their parameters")
+      .Services(kEmpty)
+      .Json();
+  add("jobs", JobsCommand, "List jobs, newest first").Services(kRefuse).Json();
+  add("watch", WatchCommand, "Follow a job until it ends")
+      .Job()
+      .Reconnect()
+      .Services(kRefuse)
+      .Json();
+  add("cancel", CancelCommand, "End a job and keep its results").Job().Services(kRefuse).Json();
 
   Flags report = add("report", ReportCommand, "Write a job's charts as one HTML page").Job();
   report.Text("-o,--output", "FILE", options.file, "Where to write it (default: JOB.html)");
-  report.Services();
+  report.Services(kRefuse);
 
-  add("runners", RunnersCommand, "List runners and builders").Services().Json();
-  add("targets", TargetsCommand, "List the targets that have records").Services().Json();
+  add("runners", RunnersCommand, "List runners and builders").Services(kEmpty).Json();
+  add("targets", TargetsCommand, "List the targets that have records").Services(kRefuse).Json();
 
   Flags records = add("records", RecordsCommand, "List trials; --json makes an export");
   records.Workload(/*required=*/false).Text("--job", "JOB", options.job, "Only this job's");
   records.Text("--record", "ID", options.record, "Only this one");
-  records.Only().Target().Services().Json();
+  records.Only().Target().Services(kRefuse).Json();
 
   Flags import = add("import", ImportCommand, "Store the records of an export");
   import.Text("FILE", "", options.file, "From `hone records --json`; - is standard input")
       ->required();
-  import.Services().Json();
+  import.Services(kCreate).Json();
 
   add("doctor", DoctorCommand, "Say what this host can tune, and what would disturb it").Json();
 
   add("serve", ServeCommand, "")
       .Hidden()
+      .MissingDb()
       .Target(/*several=*/true)
       .Switch("--workers", options.workers, "");
   Flags resolve = add("resolve", ResolveCommand, "").Hidden().Workload();

@@ -13,11 +13,19 @@ namespace hone {
 // NAME=VALUE arguments.
 using Assignments = std::map<std::string, std::string>;
 
+// What a command does if --db or $HONE_DB names a database that does not exist.
+enum class MissingDatabase : uint8_t {
+  kCreate,  // The command stores results.
+  kEmpty,   // It is of use without records. It warns, and goes on with a temporary database.
+  kRefuse,  // It only shows what is stored.
+};
+
 // The command line, well formed. A command reads the part that it has flags for; what was not
 // given is empty or zero.
 struct Options {
   std::string server;  // Empty for private services.
   std::string db;
+  MissingDatabase missing_db = MissingDatabase::kCreate;
   std::vector<std::string> service_flags;  // --server or --db, if it was typed, for hints.
   bool verbose = false;
   bool json = false;

@@ -20,6 +20,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/strip.h"
+#include "client/cli/text.h"
 #include "common/base/status.h"
 #include "common/cuda/local_gpu.h"
 #include "common/files/files.h"
@@ -29,8 +30,10 @@ namespace hone {
 namespace {
 
 constexpr const char* kSocketName = "/socket";
+constexpr const char* kEmptyDatabaseName = "/empty.db";
 constexpr size_t kKeptOutputBytes = 4096;
 constexpr int kBadInputExit = 2;
+constexpr int kNoDatabaseExit = 3;
 
 // For the coordinator to close its database, which leaves that as one file.
 constexpr absl::Duration kStopGrace = absl::Seconds(5);
@@ -62,6 +65,7 @@ class PrivateServices::Service {
   Service(std::string name, std::unique_ptr<ChildProcess> process, Descriptor output,
           const PrivateServices& owner)
       : name_(std::move(name)),
+        is_coordinator_(owner.services_.empty()),
         process_(std::move(process)),
         output_(std::move(output)),
         reader_([this, &owner] { Follow(owner); }) {}
@@ -98,16 +102,22 @@ class PrivateServices::Service {
     const ExitStatus exit = process_->Stop(kStopGrace);
     if (stopping_) return;
     absl::StripAsciiWhitespace(&tail);
-    const absl::Status failure =
-        exit.code == kBadInputExit && !tail.empty()
-            ? absl::InvalidArgumentError(absl::StripPrefix(tail, name_ + ": "))
-            : absl::InternalError(
-                  absl::StrCat(name_, " ", exit.Text(), tail.empty() ? "" : ":\n", tail));
-    if (!listening) listening_.set_value(failure);
-    owner.on_failure_(failure);
+    absl::Status failure =
+        absl::InternalError(absl::StrCat(name_, " ", exit.Text(), tail.empty() ? "" : ":\n", tail));
+    if ((exit.code == kBadInputExit || exit.code == kNoDatabaseExit) && !tail.empty()) {
+      failure = absl::Status(exit.code == kBadInputExit ? absl::StatusCode::kInvalidArgument
+                                                        : absl::StatusCode::kNotFound,
+                             absl::StripPrefix(tail, name_ + ": "));
+    }
+    if (is_coordinator_ && !listening) {
+      listening_.set_value(failure);
+    } else {
+      owner.on_failure_(failure);
+    }
   }
 
   std::string name_;
+  bool is_coordinator_;
   std::unique_ptr<ChildProcess> process_;
   Descriptor output_;
   std::promise<absl::Status> listening_;
@@ -128,16 +138,30 @@ absl::StatusOr<std::unique_ptr<PrivateServices>> PrivateServices::Start(const Op
   if (!options.verbose) setenv("SPDLOG_LEVEL", "warning", /*replace=*/1);
   // A cluster's credentials would make this command and its workers expect TLS.
   for (const char* name : {"HONE_TLS_CA", "HONE_TOKEN", "HONE_TOKEN_FILE"}) unsetenv(name);
-  // Not a flag, since other users can read those and a URL may hold a password.
-  if (!options.db.empty()) setenv("HONE_DB", options.db.c_str(), /*replace=*/1);
-  std::vector<std::string> arguments = {"hone-coordinator", "--private", "--listen",
-                                        services->Address()};
-  if (const std::optional<Target> gpu = services->gpu_.value_or(std::nullopt)) {
+  const bool may_create = options.db.empty() || options.missing_db == MissingDatabase::kCreate;
+  absl::Status started = services->StartCoordinator(options.db, may_create);
+  if (absl::IsNotFound(started)) {
+    if (options.missing_db == MissingDatabase::kRefuse) {
+      return absl::InvalidArgumentError(started.message());
+    }
+    Warn(absl::StrCat(started.message(), ", so there are no records"));
+    started = services->StartCoordinator(services->folder_path_ + kEmptyDatabaseName, true);
+  }
+  HONE_RETURN_IF_ERROR(started);
+  return services;
+}
+
+absl::Status PrivateServices::StartCoordinator(const std::string& database, bool may_create) {
+  // This is not a flag, since other users can read those and a URL may hold a password.
+  if (!database.empty()) setenv("HONE_DB", database.c_str(), /*replace=*/1);
+  std::vector<std::string> arguments = {"hone-coordinator", "--private", "--listen", Address()};
+  if (!may_create) arguments.emplace_back("--existing-db");
+  if (const std::optional<Target> gpu = gpu_.value_or(std::nullopt)) {
     arguments.insert(arguments.end(), {"--private-gpu", TargetText(*gpu)});
   }
-  HONE_RETURN_IF_ERROR(services->Launch(std::move(arguments)));
-  HONE_RETURN_IF_ERROR(services->services_.front()->AwaitListening());
-  return services;
+  services_.clear();
+  HONE_RETURN_IF_ERROR(Launch(std::move(arguments)));
+  return services_.front()->AwaitListening();
 }
 
 PrivateServices::~PrivateServices() {
@@ -162,10 +186,13 @@ absl::Status PrivateServices::Add(WorkerProgram worker) {
 }
 
 absl::Status PrivateServices::MakeFolder() {
-  HONE_ASSIGN_OR_RETURN(const std::string path, MakeTemporaryFolder());
-  folder_ = Descriptor(open(path.c_str(), O_PATH | O_CLOEXEC));
+  HONE_ASSIGN_OR_RETURN(folder_path_, MakeTemporaryFolder());
+  folder_ = Descriptor(open(folder_path_.c_str(), O_PATH | O_CLOEXEC));
+  const std::string socket = folder_path_ + kSocketName;
+  const std::string database = folder_path_ + kEmptyDatabaseName;
   HONE_ASSIGN_OR_RETURN(sweeper_,
-                        Sweeper::Start({path + kSocketName, path + kSocketName + ".lock", path}));
+                        Sweeper::Start({socket, socket + ".lock", database, database + "-wal",
+                                        database + "-shm", database + "-journal", folder_path_}));
   return absl::OkStatus();
 }
 

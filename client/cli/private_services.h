@@ -48,6 +48,8 @@ class PrivateServices {
   class Service;
   PrivateServices(const Options& options, FailureHandler on_failure);
   absl::Status MakeFolder();
+  // NotFound if the database does not exist and may not be made. An empty name is the default one.
+  absl::Status StartCoordinator(const std::string& database, bool may_create);
   absl::Status Launch(std::vector<std::string> arguments);
 
   bool verbose_;
@@ -55,6 +57,7 @@ class PrivateServices {
   absl::StatusOr<std::optional<Target>> gpu_;
   FailureHandler on_failure_;
   std::unique_ptr<Sweeper> sweeper_;
+  std::string folder_path_;
   Descriptor folder_;
   std::vector<std::unique_ptr<Service>> services_;  // The coordinator first.
 };

@@ -1,7 +1,6 @@
 // The commands that read and store records.
 
 #include <algorithm>
-#include <limits>
 #include <set>
 #include <string>
 
@@ -12,26 +11,27 @@
 #include "absl/strings/strip.h"
 #include "client/cli/commands.h"
 #include "client/cli/connection.h"
+#include "client/cli/export_reader.h"
 #include "client/cli/json.h"
 #include "client/cli/requests.h"
 #include "client/cli/results.h"
 #include "client/cli/tasks.h"
 #include "client/cli/text.h"
 #include "common/base/status.h"
-#include "common/files/files.h"
 
 namespace hone {
 namespace {
 
-// The coordinator names a record by its place: "record 3: ...".
-std::string AtItsLine(absl::string_view refusal, const Export& file, const std::string& file_name) {
+// The coordinator names a record by its place, as in "record 3: ...". This names it by its line.
+std::string AtItsLine(absl::string_view refusal, const std::string& file_name,
+                      const std::vector<int64_t>& lines) {
   const std::pair<absl::string_view, absl::string_view> parts =
       absl::StrSplit(absl::StripPrefix(refusal, "record "), absl::MaxSplits(": ", 1));
   size_t number = 0;
-  if (!absl::SimpleAtoi(parts.first, &number) || number < 1 || number > file.lines.size()) {
+  if (!absl::SimpleAtoi(parts.first, &number) || number < 1 || number > lines.size()) {
     return std::string(refusal);
   }
-  return absl::StrFormat("%s:%d: %s", file_name, file.lines[number - 1], parts.second);
+  return absl::StrFormat("%s:%d: %s", file_name, lines[number - 1], parts.second);
 }
 
 absl::Status NothingImported(absl::string_view cause) {
@@ -118,17 +118,21 @@ absl::Status RecordsCommand(const Options& options) {
 }
 
 absl::Status ImportCommand(const Options& options) {
-  const std::string file_name = options.file == "-" ? "<stdin>" : options.file;
-  HONE_ASSIGN_OR_RETURN(const std::string text,
-                        ReadText(options.file, std::numeric_limits<size_t>::max()));
-  const absl::StatusOr<Export> file = ParseExport(text, file_name);
-  if (!file.ok()) return NothingImported(file.status().message());
-  if (file->records.empty()) Warn(file_name + " holds no records");
+  HONE_ASSIGN_OR_RETURN(ExportReader file, ExportReader::Open(options.file));
+  // A file that is no export at all is refused before any database is made.
+  absl::StatusOr<std::optional<v1::Record>> first = file.Next();
+  if (!first.ok()) return NothingImported(first.status().message());
+  if (!*first) Warn(file.name() + " holds no records");
 
   HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
-  const absl::StatusOr<v1::ImportRecordsResponse> counts = connection.ImportRecords(file->records);
+  std::vector<int64_t> lines;
+  const absl::StatusOr<v1::ImportRecordsResponse> counts = connection.ImportRecords([&] {
+    absl::StatusOr<std::optional<v1::Record>> record = lines.empty() ? first : file.Next();
+    lines.push_back(file.line());
+    return record;
+  });
   if (absl::IsInvalidArgument(counts.status())) {
-    return NothingImported(AtItsLine(counts.status().message(), *file, file_name));
+    return NothingImported(AtItsLine(counts.status().message(), file.name(), lines));
   }
   HONE_RETURN_IF_ERROR(counts.status());
   if (options.json) {

@@ -1,31 +1,41 @@
 #pragma once
 
-#include <map>
-#include <optional>
-#include <string>
-#include <vector>
+#include <stop_token>
 
-#include "coordinator/request/resolved_workload.h"
+#include "absl/functional/function_ref.h"
 #include "coordinator/store/store.h"
 
 namespace hone {
 
-// Checks records one by one, and then stores them all.
+// Checks a stream of records, and stores all of them or none. It holds few at a time in memory, and
+// leaves the database to other writers at least half of the time. `read` returns false at the end
+// of the stream, and `is_cancelled` then says whether the stream was cut short.
+//
+// InvalidArgument names a bad record by its place, as in "record 3: ...".
+absl::StatusOr<v1::ImportRecordsResponse> ImportRecords(
+    Store& store, absl::FunctionRef<bool(v1::ImportRecordsRequest&)> read,
+    absl::FunctionRef<bool()> is_cancelled);
+
+// Finishes the imports whose coordinator has gone. An import that had been accepted is stored
+// whole, and any other leaves nothing.
+absl::Status FinishAbandonedImports(Store& store, const std::stop_token& stop = {});
+
+// server.cc is about to call ImportRecords in place of this.
 class Importer {
  public:
-  static constexpr int kMaxRecords = 1'000'000;
-  static constexpr size_t kMaxBytes = size_t{4} << 30;  // Each distinct source counts once.
-
-  absl::Status Add(v1::Record record);
-  absl::StatusOr<v1::ImportRecordsResponse> Commit(Store& store) const;
+  absl::Status Add(v1::Record record) {
+    *all_.add_records() = std::move(record);
+    return absl::OkStatus();
+  }
+  absl::StatusOr<v1::ImportRecordsResponse> Commit(Store& store) {
+    const auto read = [this](v1::ImportRecordsRequest& next) {
+      return (next = std::exchange(all_, {})).records_size() > 0;
+    };
+    return ImportRecords(store, read, [] { return false; });
+  }
 
  private:
-  absl::Status Take(v1::Record record);
-
-  std::optional<ResolvedWorkload> subject_;  // Of the last record; the next mostly has the same.
-  std::map<std::string, StoredSource> sources_;
-  std::vector<StoredRecord> records_;
-  size_t bytes_ = 0;
+  v1::ImportRecordsRequest all_;
 };
 
 }  // namespace hone

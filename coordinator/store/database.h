@@ -1,70 +1,74 @@
 #pragma once
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
+#include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "coordinator/store/driver.h"
+#include "google/protobuf/message_lite.h"
 
 namespace hone {
 
-// Statements on one connection. After the first error they do nothing and give no rows, and that
-// error is the whole transaction's.
+// Runs statements on one connection. After the first error they do nothing and give no rows, and
+// that error becomes the whole transaction's.
 class Sql {
  public:
   explicit Sql(Driver& driver) : driver_(driver) {}
 
   SqlRows Run(const std::string& sql, const std::vector<SqlValue>& parameters = {});
-  // The first field of each row.
-  std::vector<std::string> Column(const std::string& sql, const std::vector<SqlValue>& parameters);
+  // Returns the first field of each row.
+  std::vector<std::string> Column(const std::string& sql,
+                                  const std::vector<SqlValue>& parameters = {});
   int64_t Integer(const std::string& field);
   void Fail(const absl::Status& status) { status_.Update(status); }
 
-  template <typename Message>
-  Message Decode(const std::string& field) {
-    Message message;
-    if (!message.ParseFromString(field)) Fail(absl::DataLossError("the database is damaged"));
-    return message;
-  }
+  // Serializes a message. Fails if it could not be read back, as when its text is not UTF-8.
+  Blob Encode(const google::protobuf::MessageLite& message);
+  // Parses a field of the row that `kind` and `id` name, such as "job" and its id. If it cannot, it
+  // calls Skip and returns false.
+  bool Decode(const std::string& field, google::protobuf::MessageLite& message, const char* kind,
+              const std::string& id);
+  // Adds a sentence to `unreadable`, about a row that the caller leaves out.
+  void Skip(const char* kind, const std::string& id);
 
   Dialect dialect() const { return driver_.dialect(); }
   const absl::Status& status() const { return status_; }
+  const std::set<std::string>& unreadable() const { return unreadable_; }
 
  private:
   Driver& driver_;
   absl::Status status_;
+  std::set<std::string> unreadable_;
 };
 
-// A few connections to a database whose schema is up to date. Calls may overlap. A connection that
-// broke is replaced and the body run again, so a body must be harmless to repeat.
+// A few connections to a database that has hone's schema. Calls may overlap, and fail as
+// Driver::Execute does. If a connection has broken, the body runs again on a new one, so a body
+// must be harmless to repeat.
 class Database {
  public:
-  // `location` is a SQLite file or a postgresql:// URL. InvalidArgument if it cannot be used, as
-  // when a later release has written it.
+  // `location` is a SQLite file, or PostgreSQL's URL or keyword=value pairs. This makes or migrates
+  // the schema. InvalidArgument if the database is another program's, or a later release's.
   static absl::StatusOr<std::unique_ptr<Database>> Open(const std::string& location);
+
+  // Returns NotFound if Open would have to make the database or its tables. It changes nothing.
+  static absl::Status CheckExists(const std::string& location);
+
+  ~Database();
 
   absl::Status Read(absl::FunctionRef<void(Sql&)> body);
 
-  // All of `body` is committed, or none. After Unavailable, either may have happened.
+  // Commits all of `body`, or none. After Unavailable, either may have happened.
   absl::Status Write(absl::FunctionRef<void(Sql&)> body);
 
  private:
-  explicit Database(std::string location) : location_(std::move(location)) {}
+  class Pool;
+  Database(const std::string& location, std::unique_ptr<Driver> writer);
 
-  absl::StatusOr<std::unique_ptr<Driver>> Connect() const;
-  absl::Status Use(std::unique_ptr<Driver>& driver, absl::FunctionRef<void(Sql&)> body) const;
-
-  const std::string location_;
-
-  std::mutex write_mutex_;
-  std::unique_ptr<Driver> writer_;
-
-  std::mutex read_mutex_;
-  std::condition_variable reader_freed_;
-  std::vector<std::unique_ptr<Driver>> free_readers_{4};  // Null until first used.
+  const std::unique_ptr<Pool> writer_;
+  const std::unique_ptr<Pool> readers_;
 };
 
 }  // namespace hone

@@ -3,7 +3,9 @@
 #include <tuple>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
 #include "common/base/status.h"
+#include "common/files/files.h"
 #include "coordinator/store/store.h"
 
 namespace hone {
@@ -18,7 +20,13 @@ std::vector<StoredRecord> SelectRecords(Sql& sql, const std::string& rest,
                             "r.compiler, r.schedule, r.source_id, r.seq FROM records r ",
                             rest),
                parameters)) {
-    v1::Record record = sql.Decode<v1::Record>(row[0]);
+    v1::Record record;
+    if (!sql.Decode(row[0], record, "record", row[1])) continue;
+    const auto is_damaged = [](const std::string& text) { return ValidUtf8(text) != text; };
+    if (std::any_of(&row[1], &row[7], is_damaged)) {
+      sql.Skip("record", row[1]);
+      continue;
+    }
     record.set_id(std::move(row[1]));
     record.set_job_id(std::move(row[2]));
     record.set_workload_key(std::move(row[3]));
@@ -44,44 +52,67 @@ std::tuple<double, double> Rank(const v1::Record& record) {
   return {RankedSeconds(record), record.seconds()};
 }
 
-// Returns whether it is new. One that is not replaces the stored one only with `replace`.
-bool PutRecord(Sql& sql, v1::Record record, const std::string& source_id, bool replace) {
-  const double rank = record.outcome() == v1::OUTCOME_OK ? RankedSeconds(record) : -1;
+constexpr int kRecordColumns = 9;
+
+// Appends the columns of a record's row, in the order that InsertRecords names them. A rank of -1
+// stands for NULL.
+void AppendRecord(Sql& sql, v1::Record record, const std::string& source_id,
+                  std::vector<SqlValue>& values) {
   const auto take = [](std::string* field) { return std::exchange(*field, ""); };
-  std::vector<SqlValue> values = {take(record.mutable_id()),
-                                  take(record.mutable_compiler()),
-                                  rank,
-                                  Blob{},
-                                  take(record.mutable_job_id()),
-                                  take(record.mutable_workload_key()),
-                                  take(record.mutable_target()),
-                                  take(record.mutable_schedule()),
-                                  source_id};
-  values[3] = Blob{record.SerializeAsString()};
-  const bool is_new =
-      !sql.Run(
-              "INSERT INTO records (id, compiler, ranked_seconds, record, job_id, workload_key, "
-              "target, schedule, source_id) VALUES ($1, $2, NULLIF(CAST($3 AS DOUBLE PRECISION), "
-              "-1), $4, $5, $6, $7, $8, $9) ON CONFLICT (id) DO NOTHING RETURNING 1",
-              values)
-           .empty();
+  // The elements of a braced list are evaluated in order, so the blob has none of the taken fields.
+  values.insert(values.end(), {take(record.mutable_id()), take(record.mutable_compiler()),
+                               record.outcome() == v1::OUTCOME_OK ? RankedSeconds(record) : -1.0,
+                               take(record.mutable_job_id()), take(record.mutable_workload_key()),
+                               take(record.mutable_target()), take(record.mutable_schedule()),
+                               source_id, sql.Encode(record)});
+}
+
+// Inserts, in one statement, the rows whose ids are new. Returns those ids.
+std::vector<std::string> InsertRecords(Sql& sql, const std::vector<SqlValue>& values) {
+  std::string rows;
+  for (int n = 0; n < values.size(); n += kRecordColumns) {
+    absl::StrAppendFormat(
+        &rows,
+        "%s($%d, $%d, NULLIF(CAST($%d AS DOUBLE PRECISION), -1), $%d, $%d, $%d, $%d, $%d, $%d)",
+        n == 0 ? "" : ", ", n + 1, n + 2, n + 3, n + 4, n + 5, n + 6, n + 7, n + 8, n + 9);
+  }
+  return sql.Column(
+      absl::StrCat("INSERT INTO records (id, compiler, ranked_seconds, job_id, workload_key, "
+                   "target, schedule, source_id, record) VALUES ",
+                   rows, " ON CONFLICT (id) DO NOTHING RETURNING id"),
+      values);
+}
+
+// Returns whether the record is new. If it is not, it replaces the stored one only with `replace`.
+bool PutRecord(Sql& sql, v1::Record record, const std::string& source_id, bool replace) {
+  std::vector<SqlValue> values;
+  AppendRecord(sql, std::move(record), source_id, values);
+  const bool is_new = !InsertRecords(sql, values).empty();
   if (replace && !is_new) {
-    values.resize(4);
     sql.Run(
         "UPDATE records SET compiler = $2, ranked_seconds = NULLIF(CAST($3 AS DOUBLE PRECISION), "
         "-1), record = $4 WHERE id = $1",
-        values);
+        {values[0], values[1], values[2], values.back()});
   }
   return is_new;
 }
 
-// Compare-and-swap. Returns whether `record` is now the best.
+// Makes `record` the best if the best is still `expected_id`. Returns whether it is now the best.
 bool SwapBest(Sql& sql, const v1::Record& record, const std::string& expected_id) {
-  return !sql.Run(
-                 "INSERT INTO bests VALUES ($1, $2, $3) ON CONFLICT (workload_key, target) "
-                 "DO UPDATE SET record_id = $3 WHERE bests.record_id IN ($3, $4) RETURNING 1",
-                 {record.workload_key(), record.target(), record.id(), expected_id})
-              .empty();
+  const auto swap = [&](const std::string& old_id) {
+    return !sql.Run(
+                   "INSERT INTO bests VALUES ($1, $2, $3) ON CONFLICT (workload_key, target) "
+                   "DO UPDATE SET record_id = $3 WHERE bests.record_id IN ($3, $4) RETURNING 1",
+                   {record.workload_key(), record.target(), record.id(), old_id})
+                .empty();
+  };
+  if (swap(expected_id)) return true;
+  // A best that cannot be read counts as none.
+  if (!expected_id.empty() || SelectBest(sql, record.workload_key(), record.target())) return false;
+  return std::ranges::any_of(
+      sql.Column("SELECT record_id FROM bests WHERE workload_key = $1 AND target = $2",
+                 {record.workload_key(), record.target()}),
+      swap);
 }
 
 void PutKernel(Sql& sql, const std::string& id, const std::string& workload_key,
@@ -89,7 +120,7 @@ void PutKernel(Sql& sql, const std::string& id, const std::string& workload_key,
   sql.Run(
       "INSERT INTO kernels (record_id, workload_key, target, kernel) VALUES ($1, $2, $3, $4) "
       "ON CONFLICT (record_id) DO UPDATE SET kernel = excluded.kernel",
-      {id, workload_key, target, Blob{kernel.SerializeAsString()}});
+      {id, workload_key, target, sql.Encode(kernel)});
   sql.Run(
       "DELETE FROM kernels WHERE workload_key = $1 AND target = $2 "
       "AND record_id NOT IN (SELECT record_id FROM bests WHERE workload_key = $1 AND target = $2) "
@@ -133,7 +164,7 @@ double RankedSeconds(const v1::Record& record) {
 
 void Store::PutSource(Sql& sql, const StoredSource& source) {
   sql.Run("INSERT INTO sources VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING",
-          {source.id, source.family, source.operations, Blob{source.spec.SerializeAsString()}});
+          {source.id, source.family, source.operations, sql.Encode(source.spec)});
 }
 
 absl::Status Store::AddTrials(std::span<const Trial> trials, const std::string& job_id, int part,
@@ -161,22 +192,36 @@ absl::Status Store::KeepKernel(const std::string& id, const std::string& workloa
   return Write([&](Sql& sql) { PutKernel(sql, id, workload_key, target, kernel); });
 }
 
+int Store::PutImported(Sql& sql, std::span<const StoredRecord> records) {
+  constexpr size_t kRowsPerStatement = 50;
+  std::set<std::string> new_ids;
+  for (size_t first = 0; first < records.size(); first += kRowsPerStatement) {
+    std::vector<SqlValue> values;
+    for (size_t i = first; i < std::min(first + kRowsPerStatement, records.size()); ++i) {
+      AppendRecord(sql, records[i].record, records[i].source_id, values);
+    }
+    for (std::string& id : InsertRecords(sql, values)) new_ids.insert(std::move(id));
+  }
+  const int added = static_cast<int>(new_ids.size());
+  for (const StoredRecord& stored : records) {
+    const v1::Record& record = stored.record;
+    // Of two records with one id, only the first was stored.
+    const bool is_new = new_ids.erase(record.id()) > 0;
+    if (!is_new || !record.confirmed() || record.outcome() != v1::OUTCOME_OK) continue;
+    const auto best = SelectBest(sql, record.workload_key(), record.target());
+    if (!best || Rank(record) < Rank(best->record)) {
+      SwapBest(sql, record, best ? best->record.id() : "");
+    }
+  }
+  return added;
+}
+
 absl::StatusOr<int> Store::Import(std::span<const StoredSource> sources,
                                   std::span<const StoredRecord> records) {
   int added = 0;
   HONE_RETURN_IF_ERROR(Write([&](Sql& sql) {
-    added = 0;
     for (const StoredSource& source : sources) PutSource(sql, source);
-    for (const StoredRecord& stored : records) {
-      const v1::Record& record = stored.record;
-      if (!PutRecord(sql, record, stored.source_id, /*replace=*/false)) continue;
-      ++added;
-      if (!record.confirmed() || record.outcome() != v1::OUTCOME_OK) continue;
-      const auto best = SelectBest(sql, record.workload_key(), record.target());
-      if (!best || Rank(record) < Rank(best->record)) {
-        SwapBest(sql, record, best ? best->record.id() : "");
-      }
-    }
+    added = PutImported(sql, records);
   }));
   return added;
 }
@@ -186,8 +231,8 @@ absl::StatusOr<std::optional<StoredRecord>> Store::FindBest(const std::string& w
   return Read([&](Sql& sql) { return SelectBest(sql, workload_key, target); });
 }
 
-absl::StatusOr<std::vector<StoredRecord>> Store::ListRecords(const RecordFilter& filter,
-                                                             int limit) {
+absl::StatusOr<std::vector<StoredRecord>> Store::ListRecords(const RecordFilter& filter, int limit,
+                                                             std::vector<std::string>* skipped) {
   std::vector<SqlValue> parameters = {int64_t{limit}, filter.after_seq};
   std::string condition = "WHERE seq > $2";
   for (const auto& [column, value] : {std::pair{"id", &filter.id},
@@ -198,7 +243,8 @@ absl::StatusOr<std::vector<StoredRecord>> Store::ListRecords(const RecordFilter&
     parameters.emplace_back(*value);
     absl::StrAppend(&condition, " AND ", column, " = $", parameters.size());
   }
-  return Read([&](Sql& sql) {
+  return ReadList(limit, skipped, [&](Sql& sql, int64_t rows) {
+    parameters[0] = rows;
     return SelectRecords(sql, absl::StrCat(condition, " ORDER BY seq LIMIT $1"), parameters);
   });
 }
@@ -255,17 +301,21 @@ absl::StatusOr<std::vector<v1::TargetSummary>> Store::ListTargets() {
 absl::StatusOr<v1::WorkloadSpec> Store::ReadSource(const std::string& id) {
   return Read([&](Sql& sql) {
     const SqlRows rows = sql.Run("SELECT workload_spec FROM sources WHERE id = $1", {id});
-    if (!rows.empty()) return sql.Decode<v1::WorkloadSpec>(rows[0][0]);
-    sql.Fail(absl::DataLossError("the database has lost a record's source"));
-    return v1::WorkloadSpec();
+    v1::WorkloadSpec spec;
+    if (rows.empty() || !spec.ParseFromString(rows[0][0])) {
+      sql.Fail(absl::DataLossError(absl::StrCat(
+          "source ", ValidUtf8(id), " is damaged in the database, and its records are skipped")));
+    }
+    return spec;
   });
 }
 
 absl::StatusOr<std::shared_ptr<const v1::Kernel>> Store::FindKernel(const std::string& record_id) {
   return Read([&](Sql& sql) -> std::shared_ptr<const v1::Kernel> {
     const SqlRows rows = sql.Run("SELECT kernel FROM kernels WHERE record_id = $1", {record_id});
-    if (rows.empty()) return nullptr;
-    return std::make_shared<v1::Kernel>(sql.Decode<v1::Kernel>(rows[0][0]));
+    auto kernel = std::make_shared<v1::Kernel>();
+    const bool kept = !rows.empty() && sql.Decode(rows[0][0], *kernel, "the kernel of", record_id);
+    return kept ? kernel : nullptr;
   });
 }
 

@@ -1,5 +1,6 @@
 #include "coordinator/store/schema.h"
 
+#include <algorithm>
 #include <array>
 
 #include "absl/strings/str_format.h"
@@ -67,30 +68,50 @@ constexpr std::array kMigrations = {R"(
     target TEXT NOT NULL,
     kernel BYTEA NOT NULL);
   CREATE INDEX kernels_in_order ON kernels (workload_key, target, seq)
+)",
+                                    R"(
+  CREATE TABLE imports (
+    id TEXT PRIMARY KEY,
+    holder TEXT NOT NULL,
+    alive_unix_seconds BIGINT NOT NULL,
+    state INTEGER NOT NULL);
+
+  CREATE TABLE import_parts (
+    import_id TEXT NOT NULL,
+    part INTEGER NOT NULL,
+    records BYTEA NOT NULL,
+    PRIMARY KEY (import_id, part))
 )"};
-
-constexpr int64_t kVersion = kMigrations.size();
-
-int64_t StoredVersion(Sql& sql) {
-  const SqlRows rows = sql.Run("SELECT max(version) FROM schema_version");
-  return rows.empty() || rows[0][0].empty() ? 0 : sql.Integer(rows[0][0]);
-}
 
 }  // namespace
 
-bool SchemaIsCurrent(Sql& sql) { return StoredVersion(sql) == kVersion; }
+const int64_t kSchemaVersion = kMigrations.size();
+
+int64_t StoredVersion(Sql& sql) {
+  const std::vector<std::string> tables = sql.Column(sql.dialect().list_tables);
+  if (tables.empty()) return 0;
+  // Other programs also keep a table called schema_version, so that one alone proves nothing.
+  for (const char* table : {"schema_version", "bests"}) {
+    if (std::ranges::count(tables, table) > 0) continue;
+    sql.Fail(absl::FailedPreconditionError(absl::StrFormat(
+        "is another program's, with a table '%s'; give hone a database of its own", tables[0])));
+  }
+  const SqlRows rows = sql.Run("SELECT max(version) FROM schema_version");
+  const int64_t version = rows.empty() ? 0 : sql.Integer(rows[0][0]);
+  if (version < 1 || version > kSchemaVersion) {
+    sql.Fail(absl::FailedPreconditionError(
+        absl::StrFormat("has schema version %d, and this release reads up to %d; upgrade hone",
+                        version, kSchemaVersion)));
+  }
+  return version;
+}
 
 void Migrate(Sql& sql) {
   sql.Run(sql.dialect().lock_schema);
-  sql.Run("CREATE TABLE IF NOT EXISTS schema_version (version BIGINT NOT NULL)");
   const int64_t stored = StoredVersion(sql);
-  if (stored < 0 || stored > kVersion) {
-    sql.Fail(absl::InvalidArgumentError(absl::StrFormat(
-        "the database has schema version %d and this release reads up to %d; upgrade hone", stored,
-        kVersion)));
-    return;
-  }
-  for (int64_t version = stored; version < kVersion; ++version) {
+  if (!sql.status().ok()) return;
+  if (stored == 0) sql.Run("CREATE TABLE schema_version (version BIGINT NOT NULL)");
+  for (int64_t version = stored; version < kSchemaVersion; ++version) {
     const std::string script =
         absl::StrReplaceAll(kMigrations[version], {{"{serial_key}", sql.dialect().serial_key}});
     for (const absl::string_view statement : absl::StrSplit(script, ';')) {

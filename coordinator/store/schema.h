@@ -4,10 +4,17 @@
 
 namespace hone {
 
-// False also if there is no schema yet, which leaves an error in `sql`.
-bool SchemaIsCurrent(Sql& sql);
+extern const int64_t kSchemaVersion;
 
-// Within a transaction, brings an empty or older database up to date, and refuses a newer one.
+// Reading needs nothing that a migration after this version adds. So a database of this version or
+// later opens even if it cannot be written.
+inline constexpr int64_t kOldestReadableVersion = 1;
+
+// Returns 0 for a database with no schema yet. If the database is another program's or a later
+// release's, it fails with FailedPrecondition, and the message continues the database's name.
+int64_t StoredVersion(Sql& sql);
+
+// Brings an empty or older database up to date. Call it within a transaction.
 void Migrate(Sql& sql);
 
 }  // namespace hone

@@ -1,17 +1,18 @@
-// The store's leadership and jobs. Its records are in records.cc.
+// The store's leadership and jobs. The rest is in records.cc and imports.cc.
 
 #include "coordinator/store/store.h"
 
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
+#include "common/rpc/logging.h"
 
 namespace hone {
 namespace {
 
-Blob WithoutProgress(v1::Job job) {
+Blob WithoutProgress(Sql& sql, v1::Job job) {
   job.clear_progress();
-  return {job.SerializeAsString()};
+  return sql.Encode(job);
 }
 
 std::vector<StoredJob> SelectJobs(Sql& sql, const char* condition,
@@ -19,21 +20,24 @@ std::vector<StoredJob> SelectJobs(Sql& sql, const char* condition,
                                   bool with_requests = true) {
   std::vector<StoredJob> jobs;
   for (const SqlRow& row :
-       sql.Run(absl::StrCat("SELECT job, ", with_requests ? "request" : "substr(request, 1, 0)",
+       sql.Run(absl::StrCat("SELECT id, job, ", with_requests ? "request" : "substr(request, 1, 0)",
                             ", holder, alive_unix_seconds, seq FROM jobs WHERE ", condition),
                parameters)) {
-    StoredJob stored{.job = sql.Decode<v1::Job>(row[0]),
-                     .request = sql.Decode<v1::SubmitJobRequest>(row[1]),
-                     .holder = row[2],
-                     .alive = absl::FromUnixSeconds(sql.Integer(row[3])),
-                     .seq = sql.Integer(row[4])};
-    int trials = 0;
-    for (const SqlRow& part : sql.Run(
-             "SELECT progress FROM progress WHERE job_id = $1 ORDER BY part", {stored.job.id()})) {
-      trials += (*stored.job.add_progress() = sql.Decode<v1::Progress>(part[0])).trials_done();
+    const std::string& id = row[0];
+    StoredJob stored{.holder = row[3],
+                     .alive = absl::FromUnixSeconds(sql.Integer(row[4])),
+                     .seq = sql.Integer(row[5])};
+    v1::Job& job = stored.job;
+    bool readable =
+        sql.Decode(row[1], job, "job", id) && sql.Decode(row[2], stored.request, "job", id);
+    job.set_trials_done(0);
+    for (const std::string& part :
+         sql.Column("SELECT progress FROM progress WHERE job_id = $1 ORDER BY part", {id})) {
+      v1::Progress& progress = *job.add_progress();
+      readable = readable && sql.Decode(part, progress, "job", id);
+      job.set_trials_done(job.trials_done() + progress.trials_done());
     }
-    stored.job.set_trials_done(trials);
-    jobs.push_back(std::move(stored));
+    if (readable) jobs.push_back(std::move(stored));
   }
   return jobs;
 }
@@ -67,9 +71,19 @@ absl::Status Store::Write(absl::FunctionRef<void(Sql&)> body) {
       sql.Fail(absl::AbortedError("another coordinator has taken over"));
     }
     body(sql);
+    LogUnreadable(sql);
   });
   if (observer_ != nullptr) observer_->Wrote(absl::Now() - start, status.ok());
-  return status;
+  // A cluster's jobs wait for its operator to make room, as they wait for a database that is away.
+  const bool is_unwritable = absl::IsResourceExhausted(status) || absl::IsPermissionDenied(status);
+  return epoch_ != 0 && is_unwritable ? absl::UnavailableError(status.message()) : status;
+}
+
+void Store::LogUnreadable(const Sql& sql) {
+  for (const std::string& row : sql.unreadable()) {
+    const std::scoped_lock lock(logged_mutex_);
+    if (logged_.insert(row).second) Log(Severity::kWarning, "unreadable row", {{"reason", row}});
+  }
 }
 
 absl::StatusOr<Leadership> Store::ReadLeadership() {
@@ -113,8 +127,8 @@ absl::StatusOr<std::string> Store::AddJob(const StoredJob& job,
     sql.Run(
         "INSERT INTO jobs (id, request_id, ended, holder, alive_unix_seconds, cancel_requested, "
         "request, job) VALUES ($1, NULLIF($2, ''), 0, $3, $4, 0, $5, $6) ON CONFLICT DO NOTHING",
-        {id, request_id, job.holder, absl::ToUnixSeconds(job.alive),
-         Blob{job.request.SerializeAsString()}, WithoutProgress(job.job)});
+        {id, request_id, job.holder, absl::ToUnixSeconds(job.alive), sql.Encode(job.request),
+         WithoutProgress(sql, job.job)});
     id = SelectJobId(sql, request_id).value_or(id);
     if (id != job.job.id()) return;
     for (int part = 0; part < job.job.progress_size(); ++part) {
@@ -127,7 +141,7 @@ absl::StatusOr<std::string> Store::AddJob(const StoredJob& job,
 absl::Status Store::UpdateJob(const v1::Job& job) {
   HONE_RETURN_IF_ERROR(Write([&](Sql& sql) {
     sql.Run("UPDATE jobs SET ended = $1, job = $2 WHERE id = $3",
-            {int64_t{HasEnded(job) ? 1 : 0}, WithoutProgress(job), job.id()});
+            {int64_t{HasEnded(job) ? 1 : 0}, WithoutProgress(sql, job), job.id()});
   }));
   if (observer_ != nullptr && HasEnded(job)) observer_->EndedJob(job.state());
   return absl::OkStatus();
@@ -138,7 +152,7 @@ void Store::PutProgress(Sql& sql, const std::string& job_id, int part,
   sql.Run(
       "INSERT INTO progress VALUES ($1, $2, $3) "
       "ON CONFLICT (job_id, part) DO UPDATE SET progress = excluded.progress",
-      {job_id, int64_t{part}, Blob{progress.SerializeAsString()}});
+      {job_id, int64_t{part}, sql.Encode(progress)});
 }
 
 absl::Status Store::UpdateProgress(const std::string& job_id, int part,
@@ -149,6 +163,7 @@ absl::Status Store::UpdateProgress(const std::string& job_id, int part,
 absl::StatusOr<std::optional<StoredJob>> Store::FindJob(const std::string& id) {
   return Read([&](Sql& sql) -> std::optional<StoredJob> {
     std::vector<StoredJob> jobs = SelectJobs(sql, "id = $1", {id});
+    for (const std::string& why : sql.unreadable()) sql.Fail(absl::DataLossError(why));
     if (jobs.empty()) return std::nullopt;
     return std::move(jobs[0]);
   });
@@ -158,9 +173,10 @@ absl::StatusOr<std::optional<std::string>> Store::FindJobId(const std::string& r
   return Read([&](Sql& sql) { return SelectJobId(sql, request_id); });
 }
 
-absl::StatusOr<std::vector<StoredJob>> Store::ListJobs(int64_t before_seq, int limit) {
-  return Read([&](Sql& sql) {
-    return SelectJobs(sql, "seq < $1 ORDER BY seq DESC LIMIT $2", {before_seq, int64_t{limit}},
+absl::StatusOr<std::vector<StoredJob>> Store::ListJobs(int64_t before_seq, int limit,
+                                                       std::vector<std::string>* skipped) {
+  return ReadList(limit, skipped, [&](Sql& sql, int64_t rows) {
+    return SelectJobs(sql, "seq < $1 ORDER BY seq DESC LIMIT $2", {before_seq, rows},
                       /*with_requests=*/false);
   });
 }

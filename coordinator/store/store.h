@@ -1,9 +1,12 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -56,6 +59,17 @@ struct StoredJob {
   int64_t seq = 0;
 };
 
+// The values are stored.
+enum class ImportState : uint8_t { kStaging = 0, kAccepted = 1, kRejected = 2 };
+
+// A large import, some of whose parts are staged.
+struct PendingImport {
+  std::string id;
+  std::string holder;  // The process that works on it.
+  absl::Time alive;    // When that process last did so.
+  ImportState state;
+};
+
 // Who leads the cluster. A leader that lives keeps raising `beat`.
 struct Leadership {
   int64_t epoch = 0;
@@ -67,6 +81,9 @@ struct Leadership {
 
 // All of hone's lasting state. Calls may overlap, in one process or several. A write has been
 // committed when it returns OK, and is harmless to repeat, which is what to do after Unavailable.
+//
+// A row that cannot be read is treated as absent, and is named in the log. The calls that list jobs
+// and records also add a sentence about each such row to `skipped`.
 class Store {
  public:
   // Beside the best's, this many kernels are kept for a workload and target: the latest.
@@ -95,7 +112,8 @@ class Store {
   absl::StatusOr<std::optional<StoredJob>> FindJob(const std::string& id);
   absl::StatusOr<std::optional<std::string>> FindJobId(const std::string& request_id);
   // Newest first, and without their requests, which may be large.
-  absl::StatusOr<std::vector<StoredJob>> ListJobs(int64_t before_seq, int limit);
+  absl::StatusOr<std::vector<StoredJob>> ListJobs(int64_t before_seq, int limit,
+                                                  std::vector<std::string>* skipped = nullptr);
   absl::StatusOr<std::vector<StoredJob>> UnfinishedJobs(const std::string& holder);
   absl::Status MarkAlive(const std::string& holder, absl::Time now);
   // For a job that another process runs, which asks for its CancelRequests now and then.
@@ -123,7 +141,8 @@ class Store {
   absl::StatusOr<std::optional<StoredRecord>> FindBest(const std::string& workload_key,
                                                        const std::string& target);
   // Oldest first.
-  absl::StatusOr<std::vector<StoredRecord>> ListRecords(const RecordFilter& filter, int limit);
+  absl::StatusOr<std::vector<StoredRecord>> ListRecords(
+      const RecordFilter& filter, int limit, std::vector<std::string>* skipped = nullptr);
   // Good records of one compiler, fastest first: that of this store's latest trial, or, if all were
   // imported, that of the best.
   absl::StatusOr<std::vector<StoredRecord>> Ranking(const std::string& workload_key,
@@ -136,6 +155,22 @@ class Store {
   // Null if it is not kept.
   absl::StatusOr<std::shared_ptr<const v1::Kernel>> FindKernel(const std::string& record_id);
 
+  // Large imports. One transaction would keep all other writers out for too long. So the records
+  // are staged part by part, out of sight. One small write then accepts or rejects them all, after
+  // which any process can finish the import.
+
+  // Parts are numbered from 0. FailedPrecondition if the import is no longer being staged.
+  absl::Status StageImport(const std::string& id, const std::string& holder, int part,
+                           std::span<const StoredSource> sources,
+                           std::span<const StoredRecord> records);
+  // Ends the staging. FailedPrecondition if the import was decided the other way.
+  absl::Status DecideImport(const std::string& id, ImportState state);
+  // Removes the first part of a decided import, and if that was accepted does Import with it.
+  // Returns how many records were new, or nothing once the import is finished.
+  absl::StatusOr<std::optional<int>> AdvanceImport(const std::string& id,
+                                                   const std::string& holder);
+  absl::StatusOr<std::vector<PendingImport>> PendingImports();
+
  private:
   Store(std::unique_ptr<Database> database, StoreObserver* observer)
       : database_(std::move(database)), observer_(observer) {}
@@ -145,11 +180,36 @@ class Store {
   template <typename Body>
   auto Read(Body body) -> absl::StatusOr<std::invoke_result_t<Body, Sql&>> {
     std::invoke_result_t<Body, Sql&> result;
-    absl::Status status = database_->Read([&](Sql& sql) { result = body(sql); });
+    absl::Status status = database_->Read([&](Sql& sql) {
+      result = body(sql);
+      LogUnreadable(sql);
+    });
     if (!status.ok()) return status;
     return result;
   }
 
+  // Returns the first `limit` readable rows of a list. `select` takes the connection and how many
+  // rows to look at, and is asked for more if some of those are unreadable.
+  template <typename Select>
+  auto ReadList(int limit, std::vector<std::string>* skipped, Select select) {
+    return Read([&](Sql& sql) {
+      constexpr size_t kMostNamed = 100;
+      for (size_t spare = 0;; spare = 2 * sql.unreadable().size()) {
+        auto rows = select(sql, static_cast<int64_t>(limit + spare));
+        if (rows.size() < limit && sql.unreadable().size() > spare) continue;
+        rows.resize(std::min<size_t>(rows.size(), limit));
+        if (skipped != nullptr) {
+          std::copy_n(sql.unreadable().begin(), std::min(sql.unreadable().size(), kMostNamed),
+                      std::back_inserter(*skipped));
+        }
+        return rows;
+      }
+    });
+  }
+
+  void LogUnreadable(const Sql& sql);
+
+  static int PutImported(Sql& sql, std::span<const StoredRecord> records);
   static void PutSource(Sql& sql, const StoredSource& source);
   static void PutProgress(Sql& sql, const std::string& job_id, int part,
                           const v1::Progress& progress);
@@ -157,6 +217,9 @@ class Store {
   const std::unique_ptr<Database> database_;
   StoreObserver* const observer_;
   std::atomic<int64_t> epoch_ = 0;
+
+  std::mutex logged_mutex_;
+  std::set<std::string> logged_;  // Each unreadable row is logged once.
 };
 
 bool HasEnded(const v1::Job& job);

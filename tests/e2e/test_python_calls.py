@@ -28,6 +28,30 @@ class OnlyDlpack:
         self.__dlpack__ = array.__dlpack__
 
 
+class OldDlpack:
+    """A tensor of a library from before DLPack 1.0, which cannot say whether it may be written."""
+
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self, stream=None):
+        return self.array.__dlpack__(stream=stream)
+
+
+class Immutable(OldDlpack):
+    """Like an Arrow array, it has no buffer, and only DLPack 1.0 shows that it is read-only."""
+
+    def __dlpack__(self, stream=None, max_version=None):
+        view = self.array.view()
+        view.flags.writeable = max_version is None
+        return view.__dlpack__(stream=stream, max_version=max_version)
+
+
+class Copying(OldDlpack):
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(copy=True, **options)
+
+
 @pytest.fixture
 def load(package):
     return lambda source, **more: package.load(source, schedule="default", **more)
@@ -83,6 +107,18 @@ def test_a_tensor_that_does_not_fit_is_named_and_nothing_is_written(package, ker
     ]:
         with pytest.raises(package.ArgumentError, match=cause):
             kernel(*inputs, out=out)
+    assert not y.any()
+
+
+def test_dlpack_inputs_may_be_read_only_and_outputs_must_be_known_writable(package, kernel):
+    frozen = X.copy()
+    frozen.flags.writeable = False
+    for x in (OnlyDlpack(frozen), Immutable(X), OldDlpack(X), Copying(X)):
+        assert np.array_equal(kernel(x, SHIFT)[0], X * W + 3)
+    y, top = np.zeros((4, 6), np.float32), np.zeros(4, np.float32)
+    for kind in (Immutable, OldDlpack, Copying):
+        with pytest.raises(package.ArgumentError, match="must be writable"):
+            kernel(X, SHIFT, out=(kind(y), top))
     assert not y.any()
 
 

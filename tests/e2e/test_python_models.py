@@ -7,6 +7,8 @@ import sys
 import numpy as np
 import pytest
 from harness import BIN, TIMEOUT_SECONDS
+from onnx import TensorProto, helper
+from onnx_graphs import declare, make_model, run_model
 from small_models import Graph
 
 
@@ -32,6 +34,18 @@ def test_a_model_is_tuned_and_called_by_its_own_names(package, hone):
     for ours, theirs in zip(model(**g.inputs), g.expected(), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5, strict=True)
     assert not list(hone.temporary.iterdir())
+
+
+def test_every_byte_of_a_bool_input_but_zero_is_true(package, hone):
+    mask = np.array([0, 1, 2, 255], np.uint8).view(bool)
+    nodes = [helper.make_node("Cast", ["mask"], ["y"], to=TensorProto.FLOAT)]
+    model = make_model(nodes, [declare("mask", mask)], ["y"])
+    assert run_model(hone, model, {"mask": mask})[0].tolist() == [0, 1, 1, 1]
+    kernel = package.load("model.onnx", schedule="default")
+    assert kernel(mask).tolist() == [0, 1, 1, 1]
+    assert mask.view(np.uint8).tolist() == [0, 1, 2, 255]
+    with pytest.raises(package.ArgumentError, match="must have the type bool, not uint8"):
+        kernel(mask.view(np.uint8))
 
 
 def test_a_layer_takes_a_schedule_of_its_own(package, hone):

@@ -125,6 +125,7 @@ def test_a_flag_overrides_the_environment(tuned, hone):
     hone.env["HONE_DB"] = str(tuned.folder / "data" / "hone" / "hone.db")
     assert len(hone.json("jobs")) == 1
     hone.env["HONE_SERVER"] = "nonsense"
+    hone("import", "-", "--db", "other.db")
     assert hone.json("jobs", "--db", "other.db") == []
 
 

@@ -7,7 +7,7 @@
 #include <stdint.h>
 #include <string.h>
 
-// The start of what a capsule called "dltensor" points to, and DLPack's codes.
+// A capsule called "dltensor" points to one of these.
 typedef struct {
   char* data;
   int32_t device_type;
@@ -21,6 +21,18 @@ typedef struct {
   uint64_t byte_offset;
 } DlTensor;
 
+// A capsule called "dltensor_versioned", from DLPack 1.0, points to one of these.
+typedef struct {
+  uint32_t major_version;
+  uint32_t minor_version;
+  void* context;
+  void* deleter;
+  uint64_t flags;
+  DlTensor tensor;
+} DlVersionedTensor;
+
+// These are DLPack's flags, kinds and devices.
+enum { kReadOnlyFlag = 1, kCopiedFlag = 2 };
 enum { kInt = 0, kUnsigned = 1, kFloat = 2, kBool = 6, kUnknown = 255 };
 enum { kHost = 1, kCuda = 2, kPinnedHost = 3, kManaged = 13 };
 enum { kNoGpu = -1, kGpuAlignment = 16 };
@@ -39,7 +51,9 @@ typedef struct {
 typedef struct {
   Py_buffer buffer;
   PyObject* exported;
+  uint8_t* copy;  // Stands in for a bool input that has bytes other than 0 and 1.
   const char* end;
+  bool is_read_only;
   bool is_output;
 } Hold;
 
@@ -73,21 +87,35 @@ static DlTensor OfBuffer(const Py_buffer* buffer) {
                     .strides = buffer->strides};
 }
 
+// The capsule is not marked as consumed, so it releases the tensor when it goes.
+static bool ViewCapsule(Hold* hold, DlTensor* tensor) {
+  if (PyCapsule_IsValid(hold->exported, "dltensor")) {
+    *tensor = *(const DlTensor*)PyCapsule_GetPointer(hold->exported, "dltensor");
+    return true;
+  }
+  const DlVersionedTensor* found = PyCapsule_GetPointer(hold->exported, "dltensor_versioned");
+  if (found == NULL) return false;
+  if (found->major_version != 1) {
+    return PyErr_Format(PyExc_BufferError, "hone reads DLPack 1, not %u", found->major_version);
+  }
+  // What was written to a copy would never reach the caller's tensor.
+  hold->is_read_only = (found->flags & (kReadOnlyFlag | kCopiedFlag)) != 0;
+  *tensor = found->tensor;
+  return true;
+}
+
 static bool View(PyObject* object, PyObject* export, PyObject* stream, Hold* hold,
                  DlTensor* tensor) {
   if (!PyObject_CheckBuffer(object) ||
       PyObject_GetBuffer(object, &hold->buffer, PyBUF_RECORDS_RO) != 0) {
     PyErr_Clear();
-    hold->exported = PyObject_CallFunctionObjArgs(export, object, stream, NULL);
+    PyObject* is_output = hold->is_output ? Py_True : Py_False;
+    hold->exported = PyObject_CallFunctionObjArgs(export, object, stream, is_output, NULL);
     if (hold->exported == NULL) return false;
-    if (PyCapsule_CheckExact(hold->exported)) {
-      // The capsule is not marked as consumed, so it releases the tensor when it goes.
-      const DlTensor* found = PyCapsule_GetPointer(hold->exported, "dltensor");
-      if (found != NULL) *tensor = *found;
-      return found != NULL;
-    }
+    if (PyCapsule_CheckExact(hold->exported)) return ViewCapsule(hold, tensor);
     if (PyObject_GetBuffer(hold->exported, &hold->buffer, PyBUF_RECORDS_RO) != 0) return false;
   }
+  hold->is_read_only = hold->buffer.readonly;
   *tensor = OfBuffer(&hold->buffer);
   return true;
 }
@@ -116,9 +144,8 @@ static const char* Check(const DlTensor* tensor, const Layout* layout, long gpu,
   }
   const char* start = tensor->data + tensor->byte_offset;
   if ((uintptr_t)start % (gpu == kNoGpu ? layout->bytes : kGpuAlignment) != 0) return "alignment";
-  if (layout->is_output && hold->buffer.readonly) return "read-only";
+  if (hold->is_output && hold->is_read_only) return "read-only";
   hold->end = start + elements * layout->bytes;
-  hold->is_output = layout->is_output;
   return NULL;
 }
 
@@ -134,6 +161,19 @@ static bool OverlapsAnEarlier(const Arguments* arguments, Py_ssize_t last) {
   return false;
 }
 
+// NumPy and PyTorch take every byte but 0 as true, and a kernel takes only 1. Other bytes are rare,
+// as they come only from viewing memory as bool, so only then is the input copied.
+static bool NormalizeBools(Hold* hold, const uint8_t* bytes) {
+  const size_t size = hold->end - (const char*)bytes;
+  uint8_t all_bits = 0;
+  for (size_t i = 0; i < size; ++i) all_bits |= bytes[i];
+  if (all_bits <= 1) return true;
+  hold->copy = PyMem_Malloc(size);
+  if (hold->copy == NULL) return PyErr_NoMemory() != NULL;
+  for (size_t i = 0; i < size; ++i) hold->copy[i] = bytes[i] != 0;
+  return true;
+}
+
 // `given` is the layouts, the tensors, `export` and the stream. Release follows in any case.
 static bool Acquire(PyObject* const* given, long gpu, Arguments* arguments) {
   const Layout* layout = (const Layout*)PyBytes_AsString(given[0]);
@@ -146,6 +186,7 @@ static bool Acquire(PyObject* const* given, long gpu, Arguments* arguments) {
   for (Py_ssize_t i = 0; i < count; ++i) {
     DlTensor tensor;
     Hold* hold = &arguments->holds[i];
+    hold->is_output = layout->is_output;
     if (!View(PyTuple_GetItem(given[1], i), given[2], given[3], hold, &tensor)) return false;
     arguments->pointers[i] = tensor.data + tensor.byte_offset;
     const char* cause = Check(&tensor, layout, gpu, hold);
@@ -156,7 +197,12 @@ static bool Acquire(PyObject* const* given, long gpu, Arguments* arguments) {
       Py_XDECREF(details);
       return false;
     }
+    const bool is_bool_input = layout->kind == kBool && !hold->is_output && gpu == kNoGpu;
+    if (is_bool_input && !NormalizeBools(hold, arguments->pointers[i])) return false;
     layout = (const Layout*)(layout->extents + layout->rank);
+  }
+  for (Py_ssize_t i = 0; i < count; ++i) {
+    if (arguments->holds[i].copy != NULL) arguments->pointers[i] = arguments->holds[i].copy;
   }
   return true;
 }
@@ -165,6 +211,7 @@ static void Release(const Arguments* arguments) {
   for (Py_ssize_t i = 0; i < arguments->count; ++i) {
     PyBuffer_Release(&arguments->holds[i].buffer);
     Py_XDECREF(arguments->holds[i].exported);
+    PyMem_Free(arguments->holds[i].copy);
   }
   PyMem_Free(arguments->holds);
 }
@@ -213,10 +260,15 @@ static PyObject* Address(PyObject* Py_UNUSED(module), PyObject* object) {
   return address;
 }
 
+static PyObject* IsVersioned(PyObject* Py_UNUSED(module), PyObject* capsule) {
+  return PyBool_FromLong(PyCapsule_IsValid(capsule, "dltensor_versioned"));
+}
+
 static PyMethodDef functions[] = {
     {"create", (PyCFunction)(void (*)(void))Create, METH_FASTCALL, NULL},
     {"run", (PyCFunction)(void (*)(void))Run, METH_FASTCALL, NULL},
     {"address", Address, METH_O, NULL},
+    {"is_versioned", IsVersioned, METH_O, NULL},
     {NULL},
 };
 

@@ -2,7 +2,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 # Gives a DLPack capsule or a buffer for a tensor that is no buffer itself, ready on a stream.
-_Export: TypeAlias = Callable[[Any, int | None], object]
+# Its last argument says whether the tensor is an output.
+_Export: TypeAlias = Callable[[Any, int | None, bool], object]
 
 class MisfitError(Exception):
     """Its arguments are a tensor's position, and a word for what is wrong with it."""
@@ -22,3 +23,4 @@ def run(
     /,
 ) -> int: ...
 def address(buffer: object, /) -> int: ...
+def is_versioned(capsule: object, /) -> bool: ...

@@ -1,5 +1,6 @@
 """The hone.v1.Tuning service of a cluster, or of private services."""
 
+import codecs
 import contextlib
 import os
 import time
@@ -11,7 +12,7 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from hone import errors
+from hone import _own_user, errors
 from hone._programs import PrivateServices
 from hone.v1.tuning_pb2 import GetJobRequest, ListWorkersRequest, ListWorkersResponse
 
@@ -39,9 +40,8 @@ _ERRORS: dict[grpc.StatusCode, type[errors.HoneError]] = {
     grpc.StatusCode.PERMISSION_DENIED: errors.AccessError,
     grpc.StatusCode.FAILED_PRECONDITION: errors.KernelError,
     grpc.StatusCode.UNAVAILABLE: errors.UnavailableError,
+    grpc.StatusCode.CANCELLED: errors.UnavailableError,  # The coordinator has stopped.
 }
-# How a call ends when its coordinator does.
-_LOST = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.CANCELLED)
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,27 @@ class Cluster:
     """By default the contents of $HONE_TOKEN_FILE, or $HONE_TOKEN."""
     certificate: str | os.PathLike[str] | None = None
     """The file that TLS trusts; by default $HONE_TLS_CA. With none, there is no TLS."""
+    insecure: bool = False
+    """Whether to trust another user's coordinator on this machine without TLS, as does
+    $HONE_INSECURE=1."""
+
+
+def decode_text(data: bytes, path: object) -> str:
+    """Decodes a file as the `hone` command does. A byte that is not UTF-8 is replaced."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise errors.BadInputError(f"'{path}' is UTF-16; save it as UTF-8")
+    return data.decode("utf-8-sig", errors="replace")
 
 
 def _read_secret(path: str | os.PathLike[str]) -> str:
     try:
-        return Path(path).read_text(encoding="utf-8-sig").strip()
-    except (OSError, UnicodeError) as error:
-        raise errors.BadInputError(f"cannot read '{path}': {error}") from None
+        text = decode_text(Path(path).read_bytes(), path).strip()
+    except OSError as error:
+        raise errors.BadInputError(f"cannot read '{path}': {error.strerror}") from None
+    if "\0" in text or not text:
+        cause = "looks like UTF-16 or binary data; save it as UTF-8" if text else "is empty"
+        raise errors.BadInputError(f"'{path}' {cause}")
+    return "\n".join(text.splitlines())
 
 
 def _credentials(cluster: Cluster) -> grpc.ChannelCredentials | None:
@@ -97,30 +111,76 @@ def _addresses(text: str) -> list[str]:
     return addresses
 
 
-def _dial(address: str, cluster: Cluster) -> grpc.Channel:
-    if address.startswith("unix:"):
-        return grpc.insecure_channel(address, [*_OPTIONS, ("grpc.default_authority", "localhost")])
-    credentials = _credentials(cluster)
-    if credentials is None:
-        return grpc.insecure_channel(f"dns:///{address}", _OPTIONS + _KEEPALIVE)
-    return grpc.secure_channel(f"dns:///{address}", credentials, _OPTIONS + _KEEPALIVE)
+class _Channel:
+    """A channel to one coordinator. With `own_user_only`, `address` is one on this machine."""
 
+    def __init__(
+        self, address: str, tls: grpc.ChannelCredentials | None = None, own_user_only: bool = False
+    ) -> None:
+        self._address = address
+        self._own_user_only = own_user_only
+        if address.startswith("unix:"):
+            names = ("grpc.default_authority", "grpc.ssl_target_name_override")
+            target, options = address, [*_OPTIONS, *((name, "localhost") for name in names)]
+        else:
+            target, options = f"dns:///{address}", [*_OPTIONS, *_KEEPALIVE]
+        if tls is None:
+            self._channel = grpc.insecure_channel(target, options)
+        else:
+            self._channel = grpc.secure_channel(target, tls, options)
 
-def _find_leader(cluster: Cluster) -> grpc.Channel:
-    """Any answer to a trivial call will do, even a refusal, but for a standby's."""
-    failures = []
-    for address in _addresses(cluster.address):
-        channel = _dial(address, cluster)
+    def close(self) -> None:
+        self._channel.close()
+
+    def stream(
+        self, method: str, request: Message, timeout: float | None = None
+    ) -> Iterator[bytes]:
+        """Raises UnavailableError if the coordinator is lost or does not answer in time."""
+        # gRPC may dial again at any call, and reach whoever has taken the address by then. So the
+        # owner is checked before anything is sent, and again before the answer is used.
+        self._check_owner()
+        start: Any = self._channel.unary_stream(_SERVICE + method)
         try:
-            probe: Any = channel.unary_unary(_SERVICE + "GetJob")
-            probe(GetJobRequest().SerializeToString(), timeout=_PROBE_SECONDS)
+            yield from start(request.SerializeToString(), timeout=timeout)
         except grpc.RpcError as error:
-            if error.code() in (*_LOST, grpc.StatusCode.DEADLINE_EXCEEDED):
-                failures.append(f"{address} ({error.details()})")
-                channel.close()
-                continue
-        return channel
-    raise errors.UnavailableError(f"cannot reach a coordinator at {' or '.join(failures)}")
+            is_late = timeout is not None and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
+            kind = errors.UnavailableError if is_late else _ERRORS.get(error.code())
+            raise (kind or errors.HoneError)(error.details()) from None
+        self._check_owner()
+
+    def _check_owner(self) -> None:
+        if self._own_user_only:
+            _own_user.check(self._address)
+
+
+def _find_leader(cluster: Cluster) -> _Channel:
+    """A standby answers a trivial call with UNAVAILABLE. Any other answer comes from a leader."""
+    tls = _credentials(cluster)
+    trusts_all = tls is not None or cluster.insecure or os.environ.get("HONE_INSECURE") == "1"
+    failures = []
+    refusal = None
+    for address in _addresses(cluster.address):
+        try:
+            local = [] if trusts_all else _own_user.local_addresses(address)
+        except errors.UnavailableError as error:
+            failures.append(f"{address} ({error})")
+            continue
+        for candidate in local or [address]:
+            channel = _Channel(candidate, tls, own_user_only=bool(local))
+            try:
+                list(channel.stream("GetJob", GetJobRequest(), _PROBE_SECONDS))
+            except errors.UnavailableError as error:
+                failures.append(f"{candidate} ({error})")
+            except errors.AccessError as error:
+                refusal = error
+            except errors.HoneError:
+                return channel
+            else:
+                return channel
+            channel.close()
+    raise refusal or errors.UnavailableError(
+        f"cannot reach a coordinator at {' or '.join(failures)}"
+    )
 
 
 class Connection:
@@ -132,7 +192,7 @@ class Connection:
             self._channel = _find_leader(coordinator)
         else:
             address, workers = coordinator.await_start()
-            self._channel = _dial(address, Cluster(address))
+            self._channel = _Channel(address)
             everyone = ListWorkersRequest()
             while len(self.call("ListWorkers", everyone, ListWorkersResponse).workers) < workers:
                 time.sleep(0.005)
@@ -153,16 +213,13 @@ class Connection:
     ) -> Iterator[_Response]:
         give_up = None
         while True:
-            start: Any = self._channel.unary_stream(_SERVICE + method)
             try:
-                for data in start(request.SerializeToString()):
+                for data in self._channel.stream(method, request):
                     give_up = None
                     yield response.FromString(data)
                 return
-            except grpc.RpcError as error:
-                failure = _ERRORS.get(error.code(), errors.HoneError)(error.details())
-                if error.code() not in _LOST:
-                    raise failure from None
+            except errors.UnavailableError as error:
+                failure = error
             if isinstance(self._coordinator, PrivateServices):
                 raise self._coordinator.failure() or failure
             give_up = give_up or time.monotonic() + _FAILOVER_SECONDS

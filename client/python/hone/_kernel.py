@@ -172,8 +172,8 @@ class Kernel:
     def _create_from(self, arguments: Sequence[Argument], constants: Mapping[str, Any]) -> int:
         tensors = tuple(map(on_host, _in_order("constants", arguments, (), constants)))
 
-        def export(tensor: Any, stream: int | None) -> object:
-            return framework_of(tensor, (), HOST).export(tensor, stream)
+        def export(tensor: Any, stream: int | None, is_output: bool) -> object:
+            return framework_of(tensor, (), HOST).export(tensor, stream, is_output)
 
         try:
             function = self._address("create_from")

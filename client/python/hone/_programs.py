@@ -74,6 +74,9 @@ class PrivateServices:
         address, _, workers = self._process.stdout.readline().decode().rpartition(" ")
         if not address:
             raise self.failure() or HoneError("the private services gave no address")
+        # Any warning came before the address. Reading must not move the offset that they write at.
+        if warning := os.pread(self._errors.fileno(), 1 << 16, 0):
+            warnings.warn(warning.decode(errors="replace").strip(), stacklevel=6)
         return address, int(workers)
 
     def failure(self) -> HoneError | None:

@@ -11,7 +11,7 @@ import numpy as np
 from google.protobuf import json_format
 
 from hone import _programs
-from hone._connection import Cluster
+from hone._connection import Cluster, decode_text
 from hone._tensors import TYPES
 from hone.errors import BadInputError
 from hone.v1.tuning_pb2 import ScheduleChoice, Signature, TargetOptions, Task
@@ -145,7 +145,7 @@ def _read(path: str) -> str:
         raise BadInputError(f"cannot read '{path}': {error.strerror}") from None
     if not 0 < len(data) <= _MAX_SOURCE_BYTES:
         raise BadInputError(f"'{path}' is {'larger than 1 MiB' if data else 'empty'}")
-    return data.decode("utf-8-sig", errors="replace")
+    return decode_text(data, path)
 
 
 def _einsum(equation: str, options: Options) -> EinsumSpec:

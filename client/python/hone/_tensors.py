@@ -31,7 +31,7 @@ TYPES = {
     "i32": ("int32", _INT, _INT, 4),
     "u32": ("uint32", _UNSIGNED, _UNSIGNED, 4),
     "i64": ("int64", _INT, _INT, 8),
-    "bool": ("bool", _BOOL, _UNSIGNED, 1),
+    "bool": ("bool", _BOOL, _BOOL, 1),
 }
 
 
@@ -89,17 +89,32 @@ class Framework:
     def current_stream(self) -> int:
         return 0
 
-    def export(self, tensor: Any, stream: int | None) -> object:
+    def export(self, tensor: Any, stream: int | None, is_output: bool) -> object:
         if isinstance(tensor, np.ndarray) and tensor.dtype.name == "bfloat16":
             return tensor.view(np.uint16)
         if not hasattr(tensor, "__dlpack__"):
             raise ArgumentError(f"a kernel takes arrays or tensors, not {type(tensor).__name__}")
+        options = {} if stream is None else {"stream": stream or _LEGACY_STREAM}
         try:
-            if stream is None:
-                return tensor.__dlpack__()
-            return tensor.__dlpack__(stream=stream or _LEGACY_STREAM)
-        except (BufferError, RuntimeError, AssertionError) as error:
+            try:
+                capsule = tensor.__dlpack__(max_version=(1, 0), **options)
+            except TypeError:  # This is how DLPack tells a library from before version 1.0.
+                capsule = tensor.__dlpack__(**options)
+        except (BufferError, RuntimeError, AssertionError, TypeError) as error:
             raise ArgumentError(f"a tensor cannot be read in place: {error}") from None
+        if is_output and not _call.is_versioned(capsule) and not self._is_writable(tensor):
+            raise ArgumentError(
+                f"an output must be writable, and a {type(tensor).__name__} does not say that it "
+                "is; use a NumPy array, or a library with DLPack 1.0"
+            )
+        return capsule
+
+    def _is_writable(self, tensor: Any) -> bool:
+        """Decides for a tensor whose DLPack is too old to have a read-only flag."""
+        if self.gpu == HOST:
+            return is_torch(tensor)
+        _, is_read_only = getattr(tensor, "__cuda_array_interface__", {}).get("data", (0, False))
+        return not is_read_only
 
 
 class Torch(Framework):
@@ -118,9 +133,9 @@ class Torch(Framework):
     def current_stream(self) -> int:
         return int(self.torch.cuda.current_stream(self.gpu).cuda_stream)
 
-    def export(self, tensor: Any, stream: int | None) -> object:
+    def export(self, tensor: Any, stream: int | None, is_output: bool) -> object:
         if not isinstance(tensor, self.tensor_type):
-            return super().export(tensor, stream)
+            return super().export(tensor, stream, is_output)
         if tensor.requires_grad and self.torch.is_grad_enabled():
             raise ArgumentError("a kernel has no gradient: detach the tensor, or use no_grad()")
         if tensor.is_neg():

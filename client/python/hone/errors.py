@@ -18,7 +18,7 @@ class NoRecordError(HoneError, LookupError):
 
 
 class AccessError(HoneError, PermissionError):
-    """The cluster refused the token, or its role may not do this."""
+    """The token was refused or may not do this, or the coordinator is another user's."""
 
 
 class UnavailableError(HoneError, ConnectionError):

@@ -1,12 +1,25 @@
 #include "coordinator/store/store.h"
 
 #include <gtest/gtest.h>
+#include <sys/syscall.h>
+#include <sys/vfs.h>
 
+#include <filesystem>
 #include <fstream>
 #include <thread>
 
 #include "tests/coordinator/store/scratch.h"
 #include "tests/support/status_matchers.h"
+
+// This stands in for the C library's function. What is under a folder called "mount-N" seems to be
+// on the file system whose magic number is N. NOLINTNEXTLINE(readability-*)
+extern "C" int statfs(const char* path, struct statfs* system) noexcept {
+  if (syscall(SYS_statfs, path, system) != 0) return -1;
+  const std::string real = std::filesystem::canonical(path);
+  const size_t mount = real.find("/mount-");
+  if (mount != std::string::npos) system->f_type = std::stol(real.substr(mount + 7), nullptr, 16);
+  return 0;
+}
 
 namespace hone {
 namespace {
@@ -68,6 +81,11 @@ class StoreTest : public testing::TestWithParam<std::string> {
   }
   v1::Record Find(const std::string& id) {
     return Must(store_->ListRecords({.id = id}, 1)).at(0).record;
+  }
+
+  void Execute(const std::string& statement, const std::vector<SqlValue>& parameters = {}) {
+    const auto run = [&](Sql& sql) { sql.Run(statement, parameters); };
+    ASSERT_THAT(Must(Database::Open(location_))->Write(run), IsOk());
   }
 
   ScratchFolder folder_;
@@ -209,12 +227,78 @@ TEST_P(StoreTest, ADeposedLeaderWritesNothing) {
 }
 
 TEST_P(StoreTest, ADatabaseOfALaterReleaseIsRefused) {
-  ASSERT_THAT(Must(Database::Open(location_))->Write([](Sql& sql) {
-    sql.Run("INSERT INTO schema_version VALUES (99)");
-  }),
-              IsOk());
+  Execute("INSERT INTO schema_version VALUES (99)");
   EXPECT_THAT(Store::Open(location_),
               StatusIs(StatusCode::kInvalidArgument, AllOf(HasSubstr("99"), HasSubstr("upgrade"))));
+}
+
+TEST_P(StoreTest, SchemaOneIsMigratedWithItsRecords) {
+  ASSERT_THAT(Add({Timed("a", 1, "")}), IsOk());
+  Execute("DROP TABLE imports");
+  Execute("DROP TABLE import_parts");
+  Execute("DELETE FROM schema_version WHERE version > 1");
+  store_ = Open();
+  EXPECT_EQ(BestId(), "a");
+  EXPECT_THAT(Must(store_->PendingImports()), IsEmpty());
+}
+
+TEST_P(StoreTest, TextThatCouldNotBeReadBackIsNotStored) {
+  StoredJob job = NewJob("job");
+  job.job.set_owner("Andr\xe9");
+  EXPECT_THAT(store_->AddJob(job, {}), StatusIs(StatusCode::kInvalidArgument, HasSubstr("UTF-8")));
+  EXPECT_THAT(Must(store_->ListJobs(INT64_MAX, 9)), IsEmpty());
+}
+
+TEST_P(StoreTest, UnreadableRowsAreNamedAndTakeNoPlaceInAPage) {
+  ASSERT_THAT(Add({Timed("a", 1, ""), Timed("b", 2), Timed("c", 3), Timed("d", 4), Timed("e", 5)}),
+              IsOk());
+  Execute("UPDATE records SET record = $1 WHERE id IN ('a', 'c')", {Blob{"\xff"}});
+  Execute("UPDATE kernels SET kernel = $1", {Blob{"\xff"}});
+  std::vector<std::string> skipped;
+  EXPECT_THAT(Ids(store_->ListRecords({}, 2, &skipped)), ElementsAre("b", "d"));
+  EXPECT_THAT(skipped, ElementsAre(HasSubstr("record a "), HasSubstr("record c ")));
+  EXPECT_EQ(Must(store_->FindKernel("a")), nullptr);
+  EXPECT_EQ(BestId(), "none");
+  ASSERT_THAT(Add({Timed("b", 2, "")}), IsOk());
+  EXPECT_EQ(BestId(), "b");
+}
+
+TEST_P(StoreTest, AStagedImportShowsNothingUntilItIsAcceptedAndThenAnyProcessFinishesIt) {
+  for (const std::string id : {"kept", "dropped"}) {
+    for (int part = 0; part < 2; ++part) {
+      const StoredRecord record = Timed(absl::StrCat(id, part), 1).stored;
+      ASSERT_THAT(store_->StageImport(id, "first", part, {}, {{record, record}}), IsOk());
+    }
+  }
+  EXPECT_THAT(Ids(store_->ListRecords({}, 9)), IsEmpty());
+  ASSERT_THAT(store_->DecideImport("kept", ImportState::kAccepted), IsOk());
+  ASSERT_THAT(store_->DecideImport("dropped", ImportState::kRejected), IsOk());
+  EXPECT_FALSE(store_->DecideImport("kept", ImportState::kRejected).ok());
+  EXPECT_FALSE(store_->StageImport("dropped", "first", 2, {}, {}).ok());
+  EXPECT_EQ(Must(store_->AdvanceImport("kept", "first")), 1);
+
+  store_ = Open();
+  for (const PendingImport& import : Must(store_->PendingImports())) {
+    while (Must(store_->AdvanceImport(import.id, "second"))) {
+    }
+  }
+  EXPECT_THAT(Ids(store_->ListRecords({}, 9)), ElementsAre("kept0", "kept1"));
+  EXPECT_EQ(Must(store_->ListRecords({}, 1)).at(0).source_id, "source");
+  EXPECT_THAT(Must(store_->PendingImports()), IsEmpty());
+}
+
+TEST(SqliteTest, OnlyALocalFileSystemGetsAWriteAheadLogWhateverLinkLeadsThere) {
+  const ScratchFolder folder;
+  const auto has_log = [&](const std::string& magic) {
+    const std::string link = folder.path() + "/" + magic + ".db";
+    std::filesystem::create_symlink("mount-" + magic + "/hone.db", link);
+    const std::unique_ptr<Store> store = Must(Store::Open(link));
+    return std::filesystem::exists(folder.path() + "/mount-" + magic + "/hone.db-wal");
+  };
+  EXPECT_TRUE(has_log("EF53"));  // This is ext4, and the others are NFS, 9p, GFS2 and OCFS2.
+  for (const char* magic : {"6969", "01021997", "01161970", "7461636f"}) {
+    EXPECT_FALSE(has_log(magic)) << magic;
+  }
 }
 
 TEST(SqliteTest, ProcessesMayCreateOneFileAtOnce) {
