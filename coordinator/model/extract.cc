@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/interruption.h"
 #include "common/workload/nodes.h"
 #include "common/workload/print.h"
 #include "coordinator/model/passes.h"
@@ -38,7 +39,7 @@ void MergeAxes(Graph& task) {
           return after_reduction[read.tensor()] && !task[read.tensor()].constant;
         });
   }
-  for (TensorId id = task.size(); id-- > 0;) {
+  for (TensorId id = task.size(); id-- > 0 && CheckInterruption().ok();) {
     for (int axis = task[id].rank() - 1; axis-- > 0 && !after_reduction[id];) {
       if (GainsByMerging(task, id, axis)) task.MergeWithNext(id, axis);
     }

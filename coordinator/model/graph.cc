@@ -32,6 +32,7 @@ Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     Node& node = nodes_.emplace_back(Node{workload.tensors[id]});
     node.constant = node.role == Role::kConst;
+    if (!labels.empty() && labels[id].kept) node.role = Role::kOutput;
     if (node.stage) {
       node.stage->body =
           SubstituteAxes(node.stage->body, AxisIndices(node.axis_count()), node.stage->axes);

@@ -7,6 +7,7 @@
 #include <optional>
 #include <ranges>
 
+#include "common/base/interruption.h"
 #include "coordinator/model/passes.h"
 
 namespace hone::model {
@@ -14,12 +15,14 @@ namespace {
 
 // The search slows with the size of a task, and gains little from more fusion than this.
 constexpr size_t kMostGroupStages = 48;
+constexpr size_t kMostGroupReads = 128;
 constexpr int kNoGroup = -1;
 
 struct Cluster {
   std::vector<TensorId> stages;
   int place;
-  int rank;  // It depends only on groups of a lower one.
+  int rank;          // It depends only on groups of a lower one.
+  size_t reads = 0;  // The number of reads in all of its stages.
   bool read_outside = false;
 
   double extent = 0;  // The elements that its last loops go through.
@@ -39,7 +42,10 @@ class Grouper {
   }
 
   std::vector<std::vector<TensorId>> Group() {
-    for (const TensorId id : stages_) FollowSources(id);
+    for (const TensorId id : stages_) {
+      if (!CheckInterruption().ok()) return {};
+      FollowSources(id);
+    }
     for (const TensorId id : std::views::reverse(stages_)) {
       if (group_of_[id] == kNoGroup) FollowReaders(id);
     }
@@ -49,6 +55,7 @@ class Grouper {
  private:
   bool HasRoom(int group, TensorId id) const {
     return groups_[group].stages.size() < kMostGroupStages &&
+           groups_[group].reads + graph_[id].reads.size() <= kMostGroupReads &&
            groups_[group].place == graph_[id].place;
   }
 
@@ -78,9 +85,11 @@ class Grouper {
     const Node& node = graph_[id];
     if (!node.reduces() || node.reads.size() != 1 || node.role == Role::kOutput) return false;
     const auto is_weight = [&](const Read& read) { return graph_[read.tensor()].constant; };
-    return std::ranges::any_of(graph_[node.reads[0].tensor()].readers, [&](TensorId product) {
+    return std::ranges::any_of(graph_[*node.readers.begin()].reads, [&](const Read& read) {
+      const TensorId product = read.tensor();
       const auto beside = [&](TensorId reader) { return graph_[product].readers.contains(reader); };
-      return graph_.Reuses(product) && std::ranges::any_of(graph_[product].reads, is_weight) &&
+      return graph_[node.reads[0].tensor()].readers.contains(product) && graph_.Reuses(product) &&
+             std::ranges::any_of(graph_[product].reads, is_weight) &&
              std::ranges::all_of(node.readers, beside);
     });
   }
@@ -165,6 +174,7 @@ class Grouper {
   void Join(int group, TensorId id) {
     group_of_[id] = group;
     groups_[group].stages.push_back(id);
+    groups_[group].reads += graph_[id].reads.size();
   }
 
   // As near to the model's own order as what they read allows, which keeps lifetimes short.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <tuple>
 
+#include "common/base/interruption.h"
 #include "coordinator/model/passes.h"
 
 namespace hone::model {
@@ -195,7 +196,10 @@ class LayoutChooser {
 
 void ChooseLayouts(Graph& graph) {
   LayoutChooser chooser(graph);
-  for (const TensorId id : graph.Stages()) chooser.Choose(id);
+  for (const TensorId id : graph.Stages()) {
+    if (!CheckInterruption().ok()) return;
+    chooser.Choose(id);
+  }
 }
 
 }  // namespace hone::model

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "common/base/interruption.h"
 #include "coordinator/model/passes.h"
 
 namespace hone {
@@ -19,8 +20,12 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
   for (TensorId id = 0; id < std::ssize(model.tensors); ++id) {
     if (model.tensors[id].role != Role::kIntermediate) number(id);
   }
+  for (TensorId id = 0; id < std::ssize(labels); ++id) {
+    if (labels[id].kept) number(id);
+  }
   std::vector<ModelCall> calls;
   for (const std::vector<TensorId>& group : model::GroupStages(graph)) {
+    if (!CheckInterruption().ok()) return {};
     for (int& tensor : calls.emplace_back(model::Extract(graph, group)).tensors) {
       tensor = number(tensor);
     }

@@ -13,15 +13,17 @@ namespace hone {
 struct StageLabel {
   int layer = -1;  // Only passed on. It is -1 for a tensor that is in no layer.
   int place = 0;   // Stages with different places are in different calls.
+  // Whether this intermediate is to be stored as an output is, even if nothing reads it.
+  bool kept = false;
 };
 
 // One kernel's part of a model.
 struct ModelCall {
   // A workload. Its names come from its structure, so equal parts have equal text.
   std::string source;
-  // For each of its inputs, constants and outputs, in order, a tensor of that type and size. The
-  // model's own are numbered from 0 in the same way; higher numbers, in the order of first use,
-  // pass between calls.
+  // For each of its inputs, constants and outputs, in order, the number of a tensor of that type
+  // and size. The model's own inputs, constants and outputs are numbered from 0, and then its kept
+  // stages. Higher numbers, in the order of first use, are tensors that pass between calls.
   std::vector<int> tensors;
   std::set<int> layers;  // That it computes.
   std::set<int> views;   // Layers that cost it nothing: index maps, and work on constants alone.
@@ -29,7 +31,8 @@ struct ModelCall {
 };
 
 // Cuts a model into calls that, in this order, compute its outputs. It looks at structure, never at
-// a name, and is deterministic. `labels` is by TensorId.
+// a name, and is deterministic. `labels` is by TensorId. If CheckInterruption fails on the way, it
+// stops early and the result is of no use.
 std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLabel> labels);
 
 }  // namespace hone

@@ -2,32 +2,46 @@
 
 #include <algorithm>
 #include <optional>
-#include <utility>
+#include <set>
 
-#include "common/workload/nodes.h"
+#include "common/base/interruption.h"
 #include "coordinator/model/passes.h"
 
 namespace hone::model {
 namespace {
 
-// Reshapes of reshapes may grow an index without end. Past this, the copy is made.
+// Each reshape of a reshape, or reflection of a reflection, can double the size of an index. A copy
+// stays a stage of its own where inlining it would take an index past either of these limits.
 constexpr int kMostDivisions = 8;
+constexpr int kMostExtremes = 8;
 
-// The one read of a stage that does nothing to the values; null for any other stage.
+// Returns how many `min` and `max` operations an index has.
+int CountExtremes(const Index& index) {
+  int count = 0;
+  for (const auto& [atom, coefficient] : index.terms()) {
+    if (atom.left) count += CountExtremes(*atom.left);
+    if (atom.right) count += 1 + CountExtremes(*atom.right);
+  }
+  return count;
+}
+
+// Returns the one read of an intermediate that only moves elements, and null for any other tensor.
 const Read* CopiedRead(const Node& node) {
-  if (node.reduces() || node.reads.size() != 1) return nullptr;
+  if (node.role != Role::kIntermediate || node.reduces() || node.reads.size() != 1) return nullptr;
   const Expr& read = node.reads[0].expr;
   const Expr& body = node.stage->body;
   const bool bare = body == read || (body->Is(Op::kCast) && body->operands[0] == read);
   return bare && read->type == node.type && node.reads[0].Position() ? node.reads.data() : nullptr;
 }
 
-// What `outer` reads when the tensor that it names is `inner`; null if that is not to be had.
+// `outer` reads a copy, and `inner` is that copy's own read. Returns one read that does the work of
+// both, or null if its index would be too large or could not be proved in range.
 Expr ReadThrough(const Graph& graph, const Read& outer, const Read& inner) {
   std::vector<Index> position;
   for (const std::optional<Index>& index : inner.indices) {
     const std::optional<Index> value = index ? outer.At(*index) : std::nullopt;
     if (!value || CountDivisions(*value) > kMostDivisions ||
+        CountExtremes(*value) > kMostExtremes ||
         !outer.Proves(*value, graph[inner.tensor()].shape[position.size()])) {
       return nullptr;
     }
@@ -36,27 +50,32 @@ Expr ReadThrough(const Graph& graph, const Read& outer, const Read& inner) {
   return ReadAt(graph, inner.tensor(), position);
 }
 
-void InlineCopy(Graph& graph, TensorId id) {
-  const Node copy = graph[id];
-  const Read* const source = CopiedRead(copy);
-  if (source == nullptr || copy.role != Role::kIntermediate) return;
-  for (const TensorId reader : copy.readers) {
-    if (!graph[id].readers.contains(reader)) continue;
-    graph.SetBody(reader, RewriteReads(*graph[reader].stage, [&](const Read& read) {
-                    const Expr through =
-                        read.tensor() == id ? ReadThrough(graph, read, *source) : nullptr;
-                    return through ? through : read.expr;
-                  }));
-    if (graph[id].readers.contains(reader)) continue;
-    graph[reader].views.insert(copy.layers.begin(), copy.layers.end());
-    graph[reader].views.insert(copy.views.begin(), copy.views.end());
+// Makes one stage read the sources of the copies that it reads.
+void InlineCopiesInto(Graph& graph, TensorId reader) {
+  std::set<TensorId> copies;
+  const Expr body = RewriteReads(*graph[reader].stage, [&](const Read& read) {
+    const Read* const source = CopiedRead(graph[read.tensor()]);
+    const Expr through = source == nullptr ? nullptr : ReadThrough(graph, read, *source);
+    if (through) copies.insert(read.tensor());
+    return through ? through : read.expr;
+  });
+  if (copies.empty()) return;
+  graph.SetBody(reader, body);
+  std::set<int>& views = graph[reader].views;
+  for (const TensorId id : copies) {
+    Node& copy = graph[id];
+    if (copy.readers.contains(reader)) continue;
+    // Taking a dead copy's set, in place of copying it, keeps a long chain of copies linear.
+    if (copy.readers.empty() && views.size() < copy.views.size()) views.swap(copy.views);
+    views.insert(copy.layers.begin(), copy.layers.end());
+    views.insert(copy.views.begin(), copy.views.end());
   }
 }
 
 }  // namespace
 
 void DropUnitAxes(Graph& graph) {
-  for (TensorId id = 0; id < graph.size(); ++id) {
+  for (TensorId id = 0; id < graph.size() && CheckInterruption().ok(); ++id) {
     const Node& node = graph[id];
     if (node.role != Role::kOutput && node.readers.empty()) continue;
     std::vector<int> kept;
@@ -68,7 +87,10 @@ void DropUnitAxes(Graph& graph) {
 }
 
 void InlineCopies(Graph& graph) {
-  for (const TensorId id : graph.Stages()) InlineCopy(graph, id);
+  for (const TensorId id : graph.Stages()) {
+    if (!CheckInterruption().ok()) return;
+    InlineCopiesInto(graph, id);
+  }
 }
 
 }  // namespace hone::model
