@@ -1,5 +1,8 @@
 #include "builder_worker/daemon/programs.h"
 
+#include <algorithm>
+#include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
@@ -15,13 +18,32 @@
 namespace hone {
 namespace {
 
+// Gives the program a model's own names and its index checks. The coordinator has validated both.
+void DescribeModel(const v1::Model& model, const std::vector<TensorId>& arguments,
+                   Program& program) {
+  std::map<std::string, TensorId> ids;
+  for (const Tensor& tensor : program.tensors) ids.emplace(tensor.name, ids.size());
+  for (const v1::Model::IndexCheck& check : model.index_checks()) {
+    program.index_checks.push_back(
+        {ids.at(check.stage()), check.lowest(), check.extent(), check.node()});
+  }
+  for (int i = 0; i < model.argument_names_size(); ++i) {
+    program.tensors[arguments.at(i)].name = model.argument_names(i);
+  }
+}
+
 // The tensors of `whole` keep their ids, and those between calls follow them.
-absl::StatusOr<Program> ReadProgram(const v1::Program& message, const Workload& whole) {
+absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model& model,
+                                    const Workload& whole) {
   Program program{.tensors = whole.tensors};
   std::vector<TensorId> ids;  // By the numbers that calls use.
   for (TensorId id = 0; id < std::ssize(whole.tensors); ++id) {
     if (whole.tensors[id].role != Role::kIntermediate) ids.push_back(id);
   }
+  DescribeModel(model, ids, program);
+  std::set<TensorId> checked;
+  for (const Program::IndexCheck& check : program.index_checks) checked.insert(check.tensor);
+  ids.insert(ids.end(), checked.begin(), checked.end());
   std::vector<Workload> workloads;
   for (const v1::Program::Task& task : message.tasks()) {
     HONE_ASSIGN_OR_RETURN(workloads.emplace_back(), ResolveWorkload(task.workload()));
@@ -53,14 +75,24 @@ absl::StatusOr<Program> ReadProgram(const v1::Program& message, const Workload& 
   return program;
 }
 
-std::string HeaderNotes(const v1::Lease& lease, const std::string& key) {
-  std::string notes = absl::StrCat("workload key: ", key);
-  for (const v1::Program::Task& task : lease.library().program().tasks()) {
-    if (lease.workload().has_model())
-      absl::StrAppend(&notes, "\n\nlayer: ", task.workload().name());
-    absl::StrAppend(&notes, "\ncompiler: ", task.kernel().compiler(), "\nschedule:\n",
-                    task.schedule());
+HeaderNotes NotesOf(const v1::Lease& lease, const std::string& key) {
+  const auto& tasks = lease.library().program().tasks();
+  const bool is_model = lease.workload().has_model();
+  HeaderNotes notes = {.details = absl::StrCat("workload key: ", key)};
+  if (const auto count = std::ranges::count(tasks, false, &v1::Program::Task::checked); count > 0) {
+    notes.warning = absl::StrCat(
+        "unchecked: no runner has compared ",
+        is_model ? absl::StrCat(count, " of its ", tasks.size(), " kernels") : "this kernel",
+        " with the interpreter.");
   }
+  std::set<std::string> compilers;
+  for (const v1::Program::Task& task : tasks) compilers.insert(task.kernel().compiler());
+  for (const std::string& compiler : compilers)
+    absl::StrAppend(&notes.details, "\ncompiler: ", compiler);
+  absl::StrAppend(
+      &notes.details,
+      is_model ? "\nschedules: see the output of `hone build --json`, or `hone show schedule`"
+               : "\nschedule:\n" + tasks.at(0).schedule());
   return notes;
 }
 
@@ -69,10 +101,11 @@ std::string HeaderNotes(const v1::Lease& lease, const std::string& key) {
 absl::StatusOr<v1::Library> PackageProgram(const v1::Lease& lease, const Workload& whole) {
   const std::string& name = lease.library().name();
   const std::string key = WorkloadKey(whole);
-  HONE_ASSIGN_OR_RETURN(Program program, ReadProgram(lease.library().program(), whole));
+  HONE_ASSIGN_OR_RETURN(Program program,
+                        ReadProgram(lease.library().program(), lease.workload().model(), whole));
   if (lease.workload().has_model()) program.weights_key = key;
   HONE_ASSIGN_OR_RETURN(Library library,
-                        BuildLibrary(std::move(program), name, HeaderNotes(lease, key)));
+                        BuildLibrary(std::move(program), name, NotesOf(lease, key)));
   v1::Library files;
   const auto add = [&](std::string file_name, std::string& data) {
     v1::File& file = *files.add_files();
@@ -86,7 +119,8 @@ absl::StatusOr<v1::Library> PackageProgram(const v1::Lease& lease, const Workloa
 }
 
 absl::StatusOr<v1::Kernel> JoinProgram(const v1::Lease& lease, const Workload& whole) {
-  HONE_ASSIGN_OR_RETURN(const Program program, ReadProgram(lease.join(), whole));
+  HONE_ASSIGN_OR_RETURN(const Program program,
+                        ReadProgram(lease.join(), lease.workload().model(), whole));
   const bool for_cpu = program.Uses(Device::kCpu);
   HONE_ASSIGN_OR_RETURN(KernelObject joined,
                         for_cpu ? JoinCpuKernels(program) : JoinCudaKernels(program));

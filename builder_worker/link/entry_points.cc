@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -30,7 +31,11 @@ class EntryWriter {
         name_(name),
         module_(module),
         builder_(module.getContext()),
-        pointer_(builder_.getPtrTy()) {}
+        pointer_(builder_.getPtrTy()) {
+    for (const std::vector<TensorId>* ids : {&constants_, &arguments_}) {
+      for (int64_t i = 0; i < std::ssize(*ids); ++i) positions_[(*ids)[i]] = i;
+    }
+  }
 
   void Write() {
     Constant* table = Table();
@@ -43,38 +48,43 @@ class EntryWriter {
     };
 
     llvm::Function* function = Begin("_create_from", pointer_, Pointers(1));
-    Return("HoneV2Create", {table, function->getArg(0)});
+    Return("HoneV3Create", {table, function->getArg(0)});
 
     if (program_.weights_key) {
       function = Begin("_create", pointer_, Pointers(1));
-      Return("HoneV2CreateFromFile", {table, function->getArg(0)});
+      Return("HoneV3CreateFromFile", {table, function->getArg(0)});
     } else {
       function = Begin("_create", pointer_, Pointers(constants_.size()));
-      Return("HoneV2Create", {table, ArrayOfArguments(*function, 0)});
+      Return("HoneV3Create", {table, ArrayOfArguments(*function, 0)});
     }
 
     function = Begin("_run_with", status, Pointers(2 + streams));
-    Return("HoneV2Run", {table, function->getArg(0), function->getArg(1), stream_of(*function)});
+    Return("HoneV3Run", {table, function->getArg(0), function->getArg(1), stream_of(*function)});
 
     function = Begin("_run", status, Pointers(1 + arguments_.size() + streams));
-    Return("HoneV2Run",
+    Return("HoneV3Run",
            {table, function->getArg(0), ArrayOfArguments(*function, 1), stream_of(*function)});
 
+    if (program_.TakesDevicePointers() && !program_.index_checks.empty()) {
+      function = Begin("_check_indices", status, Pointers(2));
+      Return("HoneV3CheckIndices", {table, function->getArg(0), function->getArg(1)});
+    }
+
     function = Begin("_run_on_host", status, Pointers(2));
-    Return("HoneV2RunOnHost", {table, function->getArg(0), function->getArg(1), null});
+    Return("HoneV3RunOnHost", {table, function->getArg(0), function->getArg(1), null});
 
     function = Begin("_time_layers", status, Pointers(3));
-    Return("HoneV2RunOnHost",
+    Return("HoneV3RunOnHost",
            {table, function->getArg(0), function->getArg(1), function->getArg(2)});
 
     Begin("_layer_count", status, {});
     builder_.CreateRet(builder_.getInt32(program_.calls.size()));
 
     function = Begin("_layer_name", pointer_, {status});
-    Return("HoneV2LayerName", {table, function->getArg(0)});
+    Return("HoneV3LayerName", {table, function->getArg(0)});
 
     function = Begin("_destroy", builder_.getVoidTy(), Pointers(1));
-    Return("HoneV2Destroy", {function->getArg(0)});
+    Return("HoneV3Destroy", {function->getArg(0)});
   }
 
  private:
@@ -95,11 +105,20 @@ class EntryWriter {
       const Tensor& tensor = program_.tensors[id];
       arguments.push_back(Record({Text(tensor.name), Word(tensor.bytes()), Word(0)}));
     }
+    Constants checks;
+    int last_check_call = -1;
+    const std::vector<std::optional<int>> writers = FirstCalls(program_);
+    for (const auto& [id, lowest, extent, node] : program_.index_checks) {
+      const Device device = program_.DeviceOf(program_.calls[*writers[id]]);
+      checks.push_back(Record({Bind(id, device), Word(lowest), Word(extent), Text(node)}));
+      last_check_call = std::max(last_check_call, *writers[id]);
+    }
     return Global(Record(
         {WriteError(), Text(name_), Word(threads), Word(program_.TakesDevicePointers() ? 1 : 0),
          Memory(host_), Gpu(), Features(), Kernels(), Calls(), PrepareOrder(), List(constants),
          List(arguments), Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
-         Text(program_.weights_key.value_or("")), Word(file_bytes)}));
+         Text(program_.weights_key.value_or("")), Word(file_bytes), List(checks),
+         Word(last_check_call)}));
   }
 
   // Returns the function that gives this thread's Complaint, whose address is that of its text.
@@ -131,7 +150,7 @@ class EntryWriter {
         later.model = absl::StrCat("sm_", most + 1);
         if (!CanRun(later, target)) break;
       }
-      return Record({Import("HoneV2OpenGpu", pointer_, {pointer_, pointer_}), Text(target.model),
+      return Record({Import("HoneV3OpenGpu", pointer_, {pointer_, pointer_}), Text(target.model),
                      Word(least), Word(most), Word(target.emulated ? 1 : 0), Memory(gpu_)});
     }
     return Record(Constants(sizeof(TableGpu) / sizeof(int64_t), Word(0)));
@@ -219,9 +238,7 @@ class EntryWriter {
       return Binding({device == Device::kCpu ? Place::kArena : Place::kGpuArena, *offset});
     }
     const bool constant = program_.tensors[id].role == Role::kConst;
-    const std::vector<TensorId>& given = constant ? constants_ : arguments_;
-    return Binding({constant ? Place::kConstant : Place::kArgument,
-                    std::ranges::find(given, id) - given.begin()});
+    return Binding({constant ? Place::kConstant : Place::kArgument, positions_.at(id)});
   }
 
   Constant* Binding(TableBinding binding) {
@@ -289,6 +306,7 @@ class EntryWriter {
   const MemoryPlan gpu_ = PlanMemory(program_, Device::kCuda);
   const std::vector<TensorId> constants_ = program_.Constants();
   const std::vector<TensorId> arguments_ = program_.Arguments();
+  std::map<TensorId, int64_t> positions_;  // Of each tensor in one of those two lists.
   llvm::Module& module_;
   llvm::IRBuilder<> builder_;
   llvm::Type* pointer_;

@@ -16,9 +16,7 @@
 namespace hone {
 namespace {
 
-constexpr char kHeader[] = R"(/* lib$NAME, built by hone.
- *
-$SUMMARY */
+constexpr char kHeader[] = R"(/* lib$NAME, built by hone.$WARNING */
 
 #ifndef HONE_LIBRARY_$NAME_H_
 #define HONE_LIBRARY_$NAME_H_
@@ -31,13 +29,15 @@ extern "C" {
 
 typedef struct $NAME_kernel $NAME_kernel;
 
-/* $CREATING, and allocates all that a run needs. NULL on failure.$CONTEXT */
+/* $CREATING, and allocates all that a run needs. NULL on failure.$CONTEXT$PACKED */
 $NAME_kernel* $NAME_create($CONSTANTS);
 
 /* $RUNNING
- * A handle runs on one thread at a time, and different handles may run at once. 0 on success. */
+ * A handle runs on one thread at a time, and different handles may run at once. 0 on success.
+ *
+$SHAPES */
 int $NAME_run($NAME_kernel* kernel, $ARGUMENTS$STREAM);
-
+$CHECKING
 /* Takes NULL too. */
 void $NAME_destroy($NAME_kernel* kernel);
 
@@ -60,7 +60,18 @@ const char* $NAME_layer_name(int layer); /* NULL if there is no such layer. */
 }
 #endif
 
+/* How the library was built.
+ *
+$DETAILS */
+
 #endif
+)";
+
+constexpr char kCheckIndices[] = R"(
+/* A run waits on its stream until it knows that its indices are in range, which it cannot do under
+ * capture. After launching a graph that holds a run, call this: it waits for `stream`, and fails if
+ * that run had an index out of range. 0 on success. */
+int $NAME_check_indices($NAME_kernel* kernel, void* stream);
 )";
 
 constexpr char kBindsContext[] = R"(
@@ -116,37 +127,43 @@ std::string CType(Type type) {
 
 std::string Parameters(const Program& program, std::span<const TensorId> ids) {
   if (ids.empty()) return "void";
+  std::set<std::string_view> used;  // A model may return one tensor twice, or return an input.
   return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
     const Tensor& tensor = program.tensors[id];
     absl::StrAppend(text, tensor.role == Role::kOutput ? "" : "const ", CType(tensor.type), "* ",
-                    CanNameParameter(tensor.name)
+                    CanNameParameter(tensor.name) && used.insert(tensor.name).second
                         ? tensor.name
                         : absl::StrCat("/* ", CommentText(tensor.name), " */"));
   });
 }
 
-std::string Summary(const Program& program, std::string_view notes) {
+std::string CommentLines(const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) absl::StrAppend(&text, " * ", CommentText(line), "\n");
+  return text;
+}
+
+// Returns a line for each tensor, as the workload language would declare it.
+std::vector<std::string> Declarations(const Program& program, std::span<const TensorId> ids) {
   std::vector<std::string> lines;
-  for (const Tensor& tensor : program.tensors) {
-    if (tensor.role == Role::kIntermediate) continue;
+  for (const TensorId id : ids) {
+    const Tensor& tensor = program.tensors[id];
     const char* role = tensor.role == Role::kConst   ? "const "
                        : tensor.role == Role::kInput ? "input "
                                                      : "output ";
     lines.push_back(absl::StrCat(role, tensor.name, ": ", std::string(TypeName(tensor.type)), "[",
                                  absl::StrJoin(tensor.shape, ", "), "]"));
   }
-  lines.emplace_back();
+  return lines;
+}
+
+std::string Details(const Program& program, const std::string& notes) {
   std::set<std::string> targets;
-  for (const Program::Kernel& kernel : program.kernels) targets.insert(TargetText(kernel.target));
-  for (const std::string& target : targets) lines.push_back("target: " + target);
-  const std::vector<std::string> noted =
-      absl::StrSplit(std::string(notes), '\n', absl::SkipEmpty());
-  lines.insert(lines.end(), noted.begin(), noted.end());
-  std::string summary;
-  for (const std::string& line : lines) {
-    absl::StrAppend(&summary, line.empty() ? " *" : " * ", CommentText(line), "\n");
+  for (const Program::Kernel& kernel : program.kernels) {
+    targets.insert("target: " + TargetText(kernel.target));
   }
-  return summary;
+  return CommentLines({targets.begin(), targets.end()}) +
+         CommentLines(absl::StrSplit(notes, '\n', absl::SkipEmpty()));
 }
 
 }  // namespace
@@ -156,14 +173,22 @@ bool IsIdentifier(std::string_view name) {
          std::ranges::all_of(name, [](char c) { return absl::ascii_isalnum(c) || c == '_'; });
 }
 
-std::string LibraryHeader(const Program& program, std::string_view name, std::string_view notes) {
+std::string LibraryHeader(const Program& program, std::string_view name, const HeaderNotes& notes) {
   HONE_CHECK(IsIdentifier(name));
   const bool file = program.weights_key.has_value();
   const bool on_gpu = program.TakesDevicePointers();
+  // A model has many constants, which few callers pass, so they are listed last.
+  const std::string constants = CommentLines(Declarations(program, program.Constants()));
   return absl::StrReplaceAll(
       kHeader,
       {{"$NAME", std::string(name)},
-       {"$SUMMARY", Summary(program, notes)},
+       {"$WARNING", notes.warning.empty() ? "" : "\n * " + CommentText(notes.warning)},
+       {"$SHAPES", CommentLines(Declarations(program, program.Arguments()))},
+       {"$PACKED", file || constants.empty() ? "" : "\n *\n" + constants},
+       {"$CHECKING", on_gpu && !program.index_checks.empty()
+                         ? absl::StrReplaceAll(kCheckIndices, {{"$NAME", std::string(name)}})
+                         : ""},
+       {"$DETAILS", Details(program, notes.details) + (file ? constants : "")},
        {"$CREATING", file ? "Reads and packs the weights" : "Copies and packs the constants"},
        {"$CONTEXT", program.Uses(Device::kCuda) ? kBindsContext : ""},
        {"$CONSTANTS", file ? "const char* weights_path" : Parameters(program, program.Constants())},

@@ -10,8 +10,14 @@ namespace hone {
 // Whether `name` is spelled as a C identifier, in ASCII.
 bool IsIdentifier(std::string_view name);
 
-// NAME.h, for C from C89 and for C++. `name` is an identifier. The tensors' names and `notes`,
-// which go in the opening comment, may be any text.
-std::string LibraryHeader(const Program& program, std::string_view name, std::string_view notes);
+// Text for the header's comments.
+struct HeaderNotes {
+  std::string warning;  // It goes at the top.
+  std::string details;  // It goes at the end, after the prototypes.
+};
+
+// Returns NAME.h, for C from C89 and for C++. `name` is an identifier. The tensors' names and the
+// notes may be any text.
+std::string LibraryHeader(const Program& program, std::string_view name, const HeaderNotes& notes);
 
 }  // namespace hone

@@ -83,7 +83,7 @@ absl::StatusOr<std::vector<ArchiveMember>> AdoptKernels(Program& program, const 
 }  // namespace
 
 absl::StatusOr<Library> BuildLibrary(Program program, const std::string& name,
-                                     std::string_view notes) {
+                                     const HeaderNotes& notes) {
   HONE_RETURN_IF_ERROR(CheckName(name));
   HONE_RETURN_IF_ERROR(CheckGpuKernels(program));
   HONE_ASSIGN_OR_RETURN(std::vector<ArchiveMember> members, AdoptKernels(program, name));

@@ -40,6 +40,11 @@ std::vector<TensorUses> FindUses(const Program& program) {
       uses.last[static_cast<size_t>(device)] = step;
     }
   }
+  for (const Program::IndexCheck& check : program.index_checks) {
+    TensorUses& uses = all[check.tensor];
+    const Device device = program.DeviceOf(program.calls[uses.first.value()]);
+    uses.last[static_cast<size_t>(device)] = static_cast<int>(program.calls.size()) - 1;
+  }
   return all;
 }
 
@@ -87,6 +92,12 @@ std::vector<Copies> PlanCopies(const Program& program) {
     }
   }
   return copies;
+}
+
+std::vector<std::optional<int>> FirstCalls(const Program& program) {
+  std::vector<std::optional<int>> calls;
+  for (const TensorUses& uses : FindUses(program)) calls.push_back(uses.first);
+  return calls;
 }
 
 MemoryPlan PlanMemory(const Program& program, Device device) {

@@ -28,11 +28,20 @@ struct Program {
     std::string layer;  // What timing by layer calls it.
   };
 
+  // A run fails unless `tensor`, an i64 scalar that a call writes, is in this range.
+  struct IndexCheck {
+    TensorId tensor;
+    int64_t lowest;
+    int64_t extent;    // The first value that is too large.
+    std::string node;  // What the message calls the node that was given the index.
+  };
+
   // Their stages and ranges do not count. An input or a const may be unused. Where a tensor passes
   // between a CPU's kernel and a GPU's, the library copies it.
   std::vector<Tensor> tensors;
   std::vector<Kernel> kernels;
   std::vector<Call> calls;
+  std::vector<IndexCheck> index_checks;
   // Set for a model, to the key of its workload: `create` then takes the path of a weights file
   // that was written with this key and these constants.
   std::optional<std::string> weights_key;
@@ -54,6 +63,10 @@ struct Copies {
 };
 std::vector<Copies> PlanCopies(const Program& program);
 
+// Returns, by TensorId, the position of the first call that uses each tensor. That call writes it,
+// unless it is an input. A const or an unused tensor has none.
+std::vector<std::optional<int>> FirstCalls(const Program& program);
+
 // Where a program's data lies on one device. Offsets are multiples of that device's alignment.
 struct MemoryPlan {
   // Each call's prepared constants, in one block. Those of another device's calls take no room,
@@ -62,7 +75,8 @@ struct MemoryPlan {
   int64_t constant_bytes = 0;
 
   // Each call's scratch and each intermediate tensor, in one arena. They overlap only if no call
-  // needs both: a tensor lives from its first call to its last.
+  // needs both: a tensor lives from its first call to its last, and that of an index check to the
+  // end of the run.
   std::vector<int64_t> scratch_offsets;
   // In a program of both devices, the GPU's arena also has the inputs and outputs that it uses.
   std::vector<std::optional<int64_t>> tensor_offsets;

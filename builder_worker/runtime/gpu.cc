@@ -109,6 +109,20 @@ class CudaGpu final : public LibraryGpu {
                          "launch a kernel", complaint);
   }
 
+  bool Fetch(void* to, const char* from, int64_t bytes, void* stream,
+             Complaint& complaint) override {
+    const auto queue = static_cast<cu::Stream>(stream);
+    return driver_.Check(driver_.MemcpyDtoHAsync(to, from, bytes, queue), "copy from the GPU",
+                         complaint) &&
+           driver_.Check(driver_.StreamSynchronize(queue), "finish the GPU's work", complaint);
+  }
+
+  bool IsCapturing(void* stream) override {
+    int status = 0;
+    driver_.StreamIsCapturing(static_cast<cu::Stream>(stream), &status);
+    return status != 0;
+  }
+
   bool Wait(Complaint& complaint) override {
     return driver_.Check(driver_.StreamSynchronize(stream_), "finish the GPU's work", complaint);
   }
@@ -182,7 +196,7 @@ class CudaGpu final : public LibraryGpu {
 
 }  // namespace
 
-HONE_RUNTIME_DEFINITION LibraryGpu* HoneV2OpenGpu(const LibraryTable* table, Complaint* complaint) {
+HONE_RUNTIME_DEFINITION LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, Complaint* complaint) {
   void* memory = std::malloc(sizeof(CudaGpu) + (table->kernels.count * sizeof(cu::LoadedImage)));
   if (memory == nullptr) {
     complaint->Say("out of memory");

@@ -32,7 +32,14 @@ class LibraryGpu {
   virtual bool Prepare(int64_t kernel, const KernelCall& call, Complaint& complaint) = 0;
   virtual bool Run(int64_t kernel, const KernelCall& call, void* stream, Complaint& complaint) = 0;
 
-  // For the handle's stream.
+  // Waits for the work on any stream, and then copies these bytes to the host.
+  virtual bool Fetch(void* to, const char* from, int64_t bytes, void* stream,
+                     Complaint& complaint) = 0;
+
+  // Whether work on this stream goes into a graph in place of running.
+  virtual bool IsCapturing(void* stream) = 0;
+
+  // Waits for the handle's stream.
   virtual bool Wait(Complaint& complaint) = 0;
 
  protected:

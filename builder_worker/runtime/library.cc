@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <ctime>
 #include <new>
 
@@ -113,8 +114,29 @@ class LibraryHandle {
   bool RunOnGpu(void* const* arguments, void* stream, Complaint& complaint) {
     if (!CheckPointers(table_.arguments, arguments, kCudaTensorAlignment, complaint)) return false;
     return std::ranges::all_of(table_.calls, [&](const TableCall& call) {
-      return gpu_->Run(call.kernel, Bind(call, arguments), stream, complaint);
+      if (!gpu_->Run(call.kernel, Bind(call, arguments), stream, complaint)) return false;
+      // Under capture nothing has run yet, so the caller checks after each launch of the graph.
+      return !EndsChecks(call) || gpu_->IsCapturing(stream) || CheckIndices(stream, complaint);
     });
+  }
+
+  // Fails if the latest run met an index that is out of range. The kernels clamp such an index, so
+  // it does no harm before this.
+  bool CheckIndices(void* stream, Complaint& complaint) {
+    for (const TableIndexCheck& check : table_.index_checks) {
+      const char* address = Address(check.index, nullptr);
+      int64_t index = 0;
+      if (check.index.place == Place::kArena) {
+        std::memcpy(&index, address, sizeof(index));
+      } else if (!gpu_->Fetch(&index, address, sizeof(index), stream, complaint)) {
+        return false;
+      }
+      if (index < check.lowest || index >= check.extent) {
+        return complaint.Say("%.900s: the index %ld is out of range for an axis of %ld", check.node,
+                             index, check.extent);
+      }
+    }
+    return true;
   }
 
   // `seconds`, unless it is null, gets each call's.
@@ -133,6 +155,9 @@ class LibraryHandle {
   void** copied_arguments() { return reinterpret_cast<void**>(this + 1); }
   void** tensors() { return copied_arguments() + table_.arguments.count; }  // Of any one call.
   bool OnGpu(const TableCall& call) const { return table_.kernels[call.kernel].image != nullptr; }
+  bool EndsChecks(const TableCall& call) const {
+    return &call - table_.calls.begin() == table_.last_check_call;
+  }
 
   bool InContext(Complaint& complaint, const auto& work) {
     if (gpu_ == nullptr) return work();
@@ -244,6 +269,10 @@ class LibraryHandle {
           !Copy(call.after, arguments, complaint)) {
         return false;
       }
+      if (EndsChecks(call) &&
+          !CheckIndices(gpu_ == nullptr ? nullptr : gpu_->stream(), complaint)) {
+        return false;
+      }
       if (seconds == nullptr) continue;
       if (!Wait(complaint)) return false;
       *seconds++ = SecondsNow() - start;
@@ -281,7 +310,7 @@ class LibraryHandle {
   std::atomic<bool> running_ = false;
 };
 
-HONE_RUNTIME_DEFINITION LibraryHandle* HoneV2Create(const LibraryTable* table,
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3Create(const LibraryTable* table,
                                                     const void* const* constants) {
   Complaint complaint;
   LibraryHandle* handle = CheckPointers(table->constants, constants, 1, complaint)
@@ -291,7 +320,7 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV2Create(const LibraryTable* table,
   return handle;
 }
 
-HONE_RUNTIME_DEFINITION LibraryHandle* HoneV2CreateFromFile(const LibraryTable* table,
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3CreateFromFile(const LibraryTable* table,
                                                             const char* path) {
   Complaint complaint;
   WeightsFile file;
@@ -302,7 +331,7 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV2CreateFromFile(const LibraryTable* 
   return handle;
 }
 
-HONE_RUNTIME_DEFINITION int HoneV2Run(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV3Run(const LibraryTable* table, LibraryHandle* handle,
                                       void* const* arguments, void* stream) {
   return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
     return table->takes_device_pointers != 0 ? handle->RunOnGpu(arguments, stream, complaint)
@@ -310,18 +339,25 @@ HONE_RUNTIME_DEFINITION int HoneV2Run(const LibraryTable* table, LibraryHandle* 
   });
 }
 
-HONE_RUNTIME_DEFINITION int HoneV2RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV3RunOnHost(const LibraryTable* table, LibraryHandle* handle,
                                             void* const* arguments, double* seconds) {
   return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
     return handle->RunOnHost(arguments, seconds, complaint);
   });
 }
 
-HONE_RUNTIME_DEFINITION const char* HoneV2LayerName(const LibraryTable* table, int layer) {
+HONE_RUNTIME_DEFINITION int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle* handle,
+                                               void* stream) {
+  return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
+    return handle->CheckIndices(stream, complaint);
+  });
+}
+
+HONE_RUNTIME_DEFINITION const char* HoneV3LayerName(const LibraryTable* table, int layer) {
   return layer >= 0 && layer < table->calls.count ? table->calls[layer].layer : nullptr;
 }
 
-HONE_RUNTIME_DEFINITION void HoneV2Destroy(LibraryHandle* handle) {
+HONE_RUNTIME_DEFINITION void HoneV3Destroy(LibraryHandle* handle) {
   if (handle != nullptr) handle->Destroy();
 }
 

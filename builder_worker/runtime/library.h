@@ -63,6 +63,14 @@ struct TableCall {
   TableList<TableCopy> after;
 };
 
+// As in Program::IndexCheck.
+struct TableIndexCheck {
+  TableBinding index;  // It is in an arena.
+  int64_t lowest;
+  int64_t extent;
+  const char* node;
+};
+
 // As in CpuFeature.
 struct TableFeature {
   int64_t leaf;
@@ -107,21 +115,25 @@ struct LibraryTable {
   int64_t input_count;  // Of the arguments; the rest are outputs.
   const char* weights_key;
   int64_t weights_bytes;
+  TableList<TableIndexCheck> index_checks;
+  int64_t last_check_call;  // The last call that computes an index for them, or -1 if none does.
 };
 
 class LibraryHandle;
 
 // The functions of NAME.h.
-HONE_RUNTIME_API LibraryHandle* HoneV2Create(const LibraryTable* table,
+HONE_RUNTIME_API LibraryHandle* HoneV3Create(const LibraryTable* table,
                                              const void* const* constants);
-HONE_RUNTIME_API LibraryHandle* HoneV2CreateFromFile(const LibraryTable* table, const char* path);
-HONE_RUNTIME_API int HoneV2Run(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API LibraryHandle* HoneV3CreateFromFile(const LibraryTable* table, const char* path);
+HONE_RUNTIME_API int HoneV3Run(const LibraryTable* table, LibraryHandle* handle,
                                void* const* arguments, void* stream);
-HONE_RUNTIME_API int HoneV2RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API int HoneV3RunOnHost(const LibraryTable* table, LibraryHandle* handle,
                                      void* const* arguments, double* seconds);
-HONE_RUNTIME_API const char* HoneV2LayerName(const LibraryTable* table, int layer);
-HONE_RUNTIME_API void HoneV2Destroy(LibraryHandle* handle);
+HONE_RUNTIME_API int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle* handle,
+                                        void* stream);
+HONE_RUNTIME_API const char* HoneV3LayerName(const LibraryTable* table, int layer);
+HONE_RUNTIME_API void HoneV3Destroy(LibraryHandle* handle);
 
-HONE_RUNTIME_API LibraryGpu* HoneV2OpenGpu(const LibraryTable* table, Complaint* complaint);
+HONE_RUNTIME_API LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, Complaint* complaint);
 
 }  // namespace hone

@@ -29,7 +29,7 @@ class LibraryTest : public testing::Test {
     std::ofstream(folder_ + "/" + file) << bytes;
   }
 
-  void Build(const Program& program, const std::string& name, std::string_view notes = {}) {
+  void Build(const Program& program, const std::string& name, const HeaderNotes& notes = {}) {
     const Library library = Must(BuildLibrary(program, name, notes));
     Write("lib" + name + ".so", library.shared_object);
     Write("lib" + name + ".a", library.archive);

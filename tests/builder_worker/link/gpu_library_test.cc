@@ -192,6 +192,40 @@ TEST_F(GpuLibraryTest, ARunCanBeCapturedInAGraphAndReplayed) {
   });
 }
 
+TEST_F(GpuLibraryTest, AnIndexOutOfRangeFailsARunOrTheCheckAfterAGraph) {
+  constexpr char kSource[] =
+      R"(extern "C" __global__ void first(float* x, long* index) { *index = (long)*x; })";
+  using enum CudaPointer::Place;
+  const CudaLaunchSpec run[] = {{.name = "first", .pointers = {{kTensor, 0}, {kTensor, 1}}}};
+  Program program = AffineLayers("g");
+  program.tensors.push_back({.role = Role::kIntermediate, .type = Type::kI64});
+  program.kernels.push_back(
+      {{.code = WriteCudaImage({kSource}, {}, run)}, program.kernels[0].target});
+  program.calls.insert(program.calls.begin(), {1, {0, 3}});
+  program.index_checks = {{.tensor = 3, .lowest = 0, .extent = 20, .node = "node 'n'"}};
+  Build(program, "net");
+  EXPECT_TRUE(Shell("grep -q net_check_indices net.h && $CC -fsyntax-only net.h"));
+  OnGpu(0, [&](cu::Stream stream) {
+    void* net = Create();
+    char* y = ToGpu(-1);
+    for (const float index : {20, 19}) {
+      const char* x = ToGpu(index);
+      const int status = index < 20 ? 0 : 1;
+      cu::Graph graph = nullptr;
+      cu::GraphExec executable = nullptr;
+      Ok(driver_.StreamBeginCapture(stream, /*mode=*/0));
+      ASSERT_EQ(Run(net, x, y, stream), 0) << Error();
+      Ok(driver_.StreamEndCapture(stream, &graph));
+      Ok(driver_.GraphInstantiateWithFlags(&executable, graph, 0));
+      Ok(driver_.GraphLaunch(executable, stream));
+      EXPECT_EQ((Function<int(void*, void*)>("net", "_check_indices")(net, stream)), status);
+      EXPECT_EQ(Run(net, x, y, stream), status);
+    }
+    EXPECT_EQ(Error(), "node 'n': the index 20 is out of range for an axis of 20");
+    Destroy(net);
+  });
+}
+
 TEST_F(GpuLibraryTest, WithNoContextItBorrowsThePrimaryOneAndLeavesNothingBehind) {
   Build(AffineLayers("gg"), "net");
   void* net = Create();

@@ -213,16 +213,17 @@ TEST_F(LibraryTest, CreateSaysWhenThereIsNoMemory) {
 
 TEST_F(LibraryTest, AnyNamesAndNotesLeaveAHeaderThatCompiles) {
   Program program;
-  for (const char* name : {"X", "int", "class", "kernel", "I", "NULL", "errno", "uint8_t", "linux",
-                           "a*/ #error /*", "/x/", "*", "two\nlines\\", "$NAME",
+  for (const char* name : {"X", "X", "int", "class", "kernel", "I", "NULL", "errno", "uint8_t",
+                           "linux", "a*/ #error /*", "/x/", "*", "two\nlines\\", "$NAME",
                            "??"
                            "/"}) {
     program.tensors.push_back({.name = name, .role = Role::kInput, .type = Type::kU8});
   }
   program.tensors.push_back({.name = "y", .role = Role::kOutput, .type = Type::kBF16});
-  const std::string header = LibraryHeader(program, "while",
-                                           "*/\n#error *\\\n/ ??"
-                                           "/\n/*");
+  const std::string note =
+      "*/\n#error *\\\n/ ??"
+      "/\n/*";
+  const std::string header = LibraryHeader(program, "while", {note, note});
   EXPECT_THAT(header, HasSubstr("while_run(while_kernel* kernel, const uint8_t* X, "));
   EXPECT_THAT(header, HasSubstr(", uint16_t* y);"));
   EXPECT_THAT(header, HasSubstr("while_create(void);"));
