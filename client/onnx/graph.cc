@@ -113,7 +113,8 @@ class GraphImporter {
       Support(result.sequence == nullptr, "it is a sequence");
       Support(result.value != nullptr || !model_.unsupported.empty(), "hone lacks its type");
       if (result.value == nullptr || stand_ins_.contains(result.value)) return;
-      model_.outputs.push_back({name, program_.AddOutput(*result.value, name).id, result.boolean});
+      const Value& value = program_.AddOutput(*result.value, result.type(), name);
+      model_.outputs.push_back({name, value.id, result.boolean});
     } catch (const NotSupported& refusal) {
       model_.unsupported.push_back({name, "output", refusal.what()});
     }
@@ -167,7 +168,7 @@ class GraphImporter {
   // Nothing if the node reads something whose shape is unknown.
   std::vector<Operand> Evaluate(const NodeRecord& node, const std::string& name,
                                 const NeededNodes& needed, const Scope& scope) {
-    const auto function = file_.functions.find({node.domain, node.op_type});
+    const auto function = file_.functions.find({node.domain, node.op_type, node.overload});
     const std::string op_type = FullType(node);
     const bool standard = op_type == "If" || op_type == "Loop" || Operators().contains(op_type);
     if (!standard && function != file_.functions.end()) {
@@ -250,7 +251,7 @@ class GraphImporter {
     for (size_t i = 0; i < stacks.size(); ++i) {
       Support(!stacks[i].empty(), "it never runs, so an output has no shape");
       Operand& result = state[1 + carried + i];
-      result = {&Stacked(program_, stacks[i], 0), result.boolean};
+      result = {&Stacked(program_, stacks[i], 0), result.boolean, result.type()};
     }
     return Part(state, 1);
   }

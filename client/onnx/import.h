@@ -23,6 +23,7 @@ struct ModelArgument {
 
 // A `const` of the workload.
 struct ModelConstant {
+  std::string name;  // That of its initializer, or else the workload's.
   TensorId tensor;
   // Row-major, with no alignment. Large ones lie in the mapped files, and are not read on import.
   std::string_view bytes;
@@ -35,6 +36,16 @@ struct ModelLayer {
   std::vector<TensorId> stages;
 };
 
+// Says that a run must fail unless `stage`, an i64 scalar that nothing reads, is at least `lowest`
+// and below `extent`. If one of the node's indices is out of that range, the stage is such an
+// index.
+struct IndexCheck {
+  TensorId stage;
+  int64_t lowest;
+  int64_t extent;
+  std::string node;  // "node 'embed' (Gather)"
+};
+
 struct UnsupportedNode {
   std::string name;
   std::string op_type;
@@ -43,7 +54,8 @@ struct UnsupportedNode {
 
 struct ImportedModel {
   // Tensors keep ONNX's order of axes. Reshapes, transposes and slices are stages that copy, and
-  // padding is a stage of its own. Every stage leads to an output, and belongs to one layer.
+  // padding is a stage of its own. Every stage leads to an output or a check, and belongs to one
+  // layer.
   std::string source;
   Workload workload;  // ParseModelWorkload(source).
 
@@ -51,6 +63,7 @@ struct ImportedModel {
   std::vector<ModelArgument> outputs;    // Likewise.
   std::vector<ModelConstant> constants;  // In the workload's order.
   std::vector<ModelLayer> layers;        // In the workload's order.
+  std::vector<IndexCheck> index_checks;
 
   // If there are any, the workload is only the part of the model whose shapes are known, and serves
   // for tuning alone: what these nodes make are further inputs, what they read are further outputs,

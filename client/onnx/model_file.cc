@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <climits>
 #include <cstring>
+#include <set>
 #include <system_error>
 
 #include "absl/strings/ascii.h"
@@ -87,6 +88,22 @@ Message ParseWhole(std::string_view bytes) {
   return message;
 }
 
+// Returns the values of a field that ONNX 1.12's library has no name for, and keeps as unknown.
+template <typename Message>
+std::vector<std::string> NewerField(int field, const Message& message) {
+  const std::string bytes = message.SerializeAsString();
+  Message others;
+  const std::vector<std::string_view> values = ParseExcept(field, bytes, others);
+  return {values.begin(), values.end()};
+}
+constexpr int kNodeOverloadField = 8;
+constexpr int kFunctionDefaultsField = 11;
+constexpr int kFunctionOverloadField = 13;
+
+std::string LastOf(const std::vector<std::string>& values) {
+  return values.empty() ? "" : values.back();
+}
+
 // The low `size` bytes of each number.
 template <typename Numbers>
 std::string Packed(const Numbers& numbers, size_t size) {
@@ -130,6 +147,7 @@ class FileReader {
     const auto graphs = ParseExcept(onnx::ModelProto::kGraphFieldNumber, bytes, model);
     Require(graphs.size() == 1 && model.opset_import_size() > 0, kDamaged);
     ModelFile file;
+    for (const auto& function : model.functions()) function_names_.insert(function.name());
     for (const auto& set : model.opset_import()) {
       if (DomainOf(set.domain()).empty()) file.opset = set.version();
     }
@@ -143,7 +161,9 @@ class FileReader {
       file.graph.initializers.push_back(ReadTensor(tensor, raw.empty() ? "" : raw.back()));
     }
     for (const auto& function : model.functions()) {
-      file.functions[{DomainOf(function.domain()), function.name()}] = ReadFunction(function);
+      const std::array key = {DomainOf(function.domain()), function.name(),
+                              LastOf(NewerField(kFunctionOverloadField, function))};
+      file.functions[key] = ReadFunction(function);
       for (const auto& set : function.opset_import()) {
         if (file.opset == 0 && DomainOf(set.domain()).empty()) file.opset = set.version();
       }
@@ -236,6 +256,9 @@ class FileReader {
     for (const auto& attribute : proto.attribute()) {
       node.attributes[attribute.name()] = ReadAttribute(attribute);
     }
+    if (function_names_.contains(node.op_type)) {
+      node.overload = LastOf(NewerField(kNodeOverloadField, proto));
+    }
     return node;
   }
 
@@ -260,11 +283,7 @@ class FileReader {
     for (const auto& node : proto.node()) function.body.nodes.push_back(ReadNode(node));
     for (const std::string& name : proto.input()) function.body.inputs.push_back({name});
     for (const std::string& name : proto.output()) function.body.outputs.push_back({name});
-    // ONNX 1.12 has no name for the attributes' defaults, and keeps them as an unknown field.
-    constexpr int kDefaultsField = 11;
-    const std::string bytes = proto.SerializeAsString();
-    onnx::FunctionProto others;
-    for (const std::string_view text : ParseExcept(kDefaultsField, bytes, others)) {
+    for (const std::string& text : NewerField(kFunctionDefaultsField, proto)) {
       const auto attribute = ParseWhole<onnx::AttributeProto>(text);
       function.defaults[attribute.name()] = ReadAttribute(attribute);
     }
@@ -273,6 +292,7 @@ class FileReader {
 
   const std::vector<fs::path>& folders_;
   Storage& storage_;
+  std::set<std::string> function_names_;
   size_t nodes_ = 0;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <filesystem>
@@ -8,7 +9,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "client/onnx/shapes.h"
@@ -68,6 +68,7 @@ struct NodeRecord {
   std::vector<std::string> inputs;  // An empty name is one left out.
   std::vector<std::string> outputs;
   Attributes attributes;
+  std::string overload;  // It chooses among the functions that share a domain and a name.
 };
 
 struct Graph {
@@ -92,7 +93,7 @@ struct Storage {
 struct ModelFile {
   int64_t opset = 0;
   Graph graph;
-  std::map<std::pair<std::string, std::string>, Function> functions;  // By domain and name.
+  std::map<std::array<std::string, 3>, Function> functions;  // By domain, name and overload.
 };
 
 // External weights are looked for in the first of `folders`, and must lie in one of them once links

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "client/onnx/stages.h"
-
 namespace hone::importer {
 
 Node::Node(Program& target, int64_t opset, std::vector<Operand> inputs, AttributeViews attributes,
@@ -42,11 +40,6 @@ const Value& Node::In(int input, int least_rank) {
   Require(value.rank() >= least_rank, "input $0 has rank $1, and needs $2 or more", input,
           value.rank(), least_rank);
   return value;
-}
-
-const Value& Node::Wide(int input, int least_rank) {
-  const Value& value = In(input, least_rank);
-  return Converted(program, value, ComputeType(value.type));
 }
 
 std::vector<Scalar> Node::Known(int input) {
@@ -128,8 +121,13 @@ AttributeViews Node::TakeAttributes() {
 
 Operand Node::Delegate(const std::string& op_type, std::vector<Operand> inputs,
                        AttributeViews attributes) {
+  return Delegate(Operators().at(op_type), std::move(inputs), std::move(attributes));
+}
+
+Operand Node::Delegate(const Operator& lower, std::vector<Operand> inputs,
+                       AttributeViews attributes) {
   Node part(program, opset_, std::move(inputs), std::move(attributes), 1);
-  Operators().at(op_type)(part);
+  lower(part);
   return std::move(part).Finish()[0];
 }
 
@@ -137,12 +135,16 @@ void Node::Set(const Value& value, int output) {
   Set({&value, value.type == Type::kU8 && !inputs_.empty() && inputs_[0].boolean}, output);
 }
 
-void Node::Set(const Operand& operand, int output) {
-  if (output < output_count()) outputs_[output] = operand;
-}
-
-void Node::SetNarrowed(const Value& value, int output) {
-  if (output < output_count()) Set(Converted(program, value, In(0).type), output);
+void Node::Set(Operand operand, int output) {
+  if (output >= output_count()) return;
+  const auto is_f32 = [](const Operand& x) {
+    return (x.declared || x.value != nullptr) && ComputeType(x.type()) == Type::kF32;
+  };
+  if (!operand.declared && (operand.sequence != nullptr || is_f32(operand))) {
+    const auto first = std::ranges::find_if(inputs_, is_f32);
+    if (first != inputs_.end()) operand.declared = first->type();
+  }
+  outputs_[output] = std::move(operand);
 }
 
 std::vector<Operand> Node::Finish() && {

@@ -22,21 +22,29 @@ struct Dequantisation {
   int axis;           // That the scale and the zero point run along, or -1 for single numbers.
 };
 
-using Sequence = std::vector<const Value*>;
 using AttributeViews = std::map<std::string, const Attribute*>;
 
 // What a name in the graph stands for.
 struct Operand {
   const Value* value = nullptr;
   bool boolean = false;
+  // The type that the model gives it. That may be f16 or bf16 although the value is computed and
+  // kept in f32. Node::Set fills it in.
+  std::optional<Type> declared;
 
   std::optional<Dequantisation> dequantised;
 
   std::shared_ptr<const Sequence> sequence;  // In place of a value.
 
+  Type type() const { return declared ? *declared : value->stored; }
+
   // False for one that is left out, or whose shape is unknown.
   bool present() const { return value != nullptr || sequence != nullptr; }
 };
+
+// An operator writes the stages of one node, and sets the node's outputs.
+class Node;
+using Operator = std::function<void(Node&)>;
 
 // A node as its operator sees it. It notes what the operator looks at, so that a node with an
 // input or an attribute that the operator does not know is refused, and never computed wrongly.
@@ -57,8 +65,6 @@ class Node {
   const Operand& OperandOf(int input);
   Operand Optional(int input) { return Has(input) ? OperandOf(input) : Operand(); }
   Sequence AllInputs();
-  // The input in the type that its arithmetic runs in, for operators of several stages.
-  const Value& Wide(int input, int least_rank = 0);
 
   // The elements of an input that must be known on import.
   std::vector<int64_t> Integers(int input);
@@ -81,12 +87,13 @@ class Node {
   // Writes another operator's stages as a part of this node, and gives its first output.
   Operand Delegate(const std::string& op_type, std::vector<Operand> inputs,
                    AttributeViews attributes);
+  Operand Delegate(const Operator& lower, std::vector<Operand> inputs, AttributeViews attributes);
 
-  // Each does nothing for an output that the node lacks. Set makes a u8 result boolean if the first
-  // input is, and SetNarrowed casts to the first input's type.
+  // Sets an output, or does nothing if the node lacks it. A u8 value is boolean if the first input
+  // is. Unless the operand says otherwise, an f32 value is declared as the first input that is read
+  // as f32 is.
   void Set(const Value& value, int output = 0);
-  void Set(const Operand& operand, int output = 0);
-  void SetNarrowed(const Value& value, int output = 0);
+  void Set(Operand operand, int output = 0);
 
   // The outputs, once the operator has run.
   std::vector<Operand> Finish() &&;
@@ -102,8 +109,7 @@ class Node {
   std::set<std::string> attributes_seen_;
 };
 
-// Each operator sets its node's outputs.
-using OperatorTable = std::map<std::string, std::function<void(Node&)>>;
+using OperatorTable = std::map<std::string, Operator>;
 
 // All of the families below. An operator of another domain than ONNX's has that before its name.
 const OperatorTable& Operators();

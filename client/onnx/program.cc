@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <map>
 #include <utility>
 
 #include "absl/strings/ascii.h"
@@ -30,7 +31,7 @@ constexpr size_t kMaxTextBytes = size_t{4} * kMaxModelSourceMib << 20;
 std::string TypeText(Type type) { return std::string(TypeName(type)); }
 
 std::string DeclareArgument(const char* keyword, const Value& value) {
-  return absl::StrCat(keyword, " ", value.name, ": ", TypeText(value.type), Show(value.shape),
+  return absl::StrCat(keyword, " ", value.name, ": ", TypeText(value.stored), Show(value.shape),
                       value.range.empty() ? "" : " in ", value.range, "\n");
 }
 
@@ -66,10 +67,20 @@ std::string PrintDefinition(const Workload& workload) {
   return std::string(absl::StripTrailingAsciiWhitespace(source.substr(equals + 4)));
 }
 
+// Whether every value of an f32 expression is an element of a tensor of the type `narrow`, or a
+// number that this type holds exactly.
+bool OnlyMoves(const ExprNode& node, Type narrow) {
+  if (node.Is(Op::kSelect)) {
+    return OnlyMoves(*node.operands[1], narrow) && OnlyMoves(*node.operands[2], narrow);
+  }
+  if (node.kind == ExprNode::Kind::kConstant) return RoundFloat(node.real, narrow) == node.real;
+  return node.Is(Op::kCast) && node.operands[0]->type == narrow;
+}
+
 }  // namespace
 
 Scalar Value::Element(int64_t position) const {
-  return uniform ? *uniform : LoadScalar(bytes.data(), type, position);
+  return uniform ? *uniform : LoadScalar(bytes.data(), stored, position);
 }
 
 bool Value::IsAll(double number) const {
@@ -82,7 +93,9 @@ bool Value::IsAll(double number) const {
 }
 
 std::string Value::operator()(const Indices& at) const {
-  return uniform ? Literal(*uniform) : absl::StrCat(name, "[", absl::StrJoin(at, ", "), "]");
+  if (uniform) return Literal(CastScalar(*uniform, type));
+  const std::string read = absl::StrCat(name, "[", absl::StrJoin(at, ", "), "]");
+  return stored == type ? read : Cast(type, read);
 }
 
 std::string Number(double number) {
@@ -105,6 +118,7 @@ Scalar IdentityOf(Op reduction, Type type) {
 }
 
 void Program::BeginLayer(const std::string& name, const std::string& op_type) {
+  layer_ = static_cast<int>(layers_.size());
   layers_.push_back({name, op_type});
 }
 
@@ -116,7 +130,8 @@ Value& Program::Add(const char* prefix, Role role, Type type, const Shape& shape
   values_.push_back({.id = id,
                      .name = absl::StrCat(prefix, "_", id),
                      .role = role,
-                     .type = type,
+                     .type = ComputeType(type),
+                     .stored = type,
                      .shape = shape});
   return values_.back();
 }
@@ -132,10 +147,10 @@ Value& Program::AddConstant(Type type, const Shape& shape, std::string_view byte
 Value& Program::AddStage(Type type, const Shape& shape, const std::string& definition) {
   Require(++stages_ <= kMaxModelStages, "the model is past the limit of $0 stages",
           kMaxModelStages);
-  Value& value = Add(layers_.back().op_type.c_str(), Role::kIntermediate, type, shape);
+  Value& value = Add(layers_[layer_].op_type.c_str(), Role::kIntermediate, type, shape);
   value.definition = definition;
   value.sources = SourcesIn(definition);
-  value.layer = static_cast<int>(layers_.size()) - 1;
+  value.layer = layer_;
   return value;
 }
 
@@ -147,11 +162,12 @@ const Value& Program::Input(ElementType type, const Shape& shape) {
 }
 
 const Value& Program::InputLike(const Value& value) {
-  return value.elements() == 0 ? value : Add("Input", Role::kInput, value.type, value.shape);
+  return value.elements() == 0 ? value : Add("Input", Role::kInput, value.stored, value.shape);
 }
 
 const Value& Program::Stored(const StoredTensor& tensor) {
   Value& value = AddConstant(tensor.type.Supported(), tensor.shape, tensor.bytes);
+  value.initializer = Printable(tensor.name);
   if (tensor.type.boolean()) value.range = "0..1";
   value.weights = value.type != Type::kI64 && !tensor.type.boolean();
   return value;
@@ -182,8 +198,9 @@ const Value& Program::Uniform(const Shape& shape, const Scalar& element) {
 
 const Value& Program::AsWeights(const Value& value, const std::string& range) {
   if (value.bytes.empty()) return value;
-  Value& copy = AddConstant(value.type, value.shape, value.bytes);
+  Value& copy = AddConstant(value.stored, value.shape, value.bytes);
   copy.uniform.reset();
+  copy.initializer = value.initializer;
   copy.range = range;
   copy.weights = true;
   return copy;
@@ -216,19 +233,24 @@ const Value& Program::Define(const Shape& shape, const std::string& definition, 
   text_bytes_ += source.size();
   Require(text_bytes_ <= kMaxTextBytes,
           "the model's operations are past the limit of $0 MiB of text", kMaxTextBytes >> 20);
-  const absl::StatusOr<Workload> workload = ParseWorkload(source);
+  absl::StatusOr<Workload> workload = ParseWorkload(source);
   if (!workload.ok()) throw NotSupported(ReasonOf(workload.status()));
 
-  const Tensor& result = workload->tensors.back();
+  Tensor& result = workload->tensors.back();
   if (elements == 0) return AddConstant(result.type, shape, "");
   const ExprNode& body = *result.stage->body;
   if (terms == 1 && body.kind == ExprNode::Kind::kConstant) {
     return Uniform(shape, CastScalar({body.type, body.integer, body.real}, result.type));
   }
-  const std::string printed = PrintDefinition(*workload);
+  std::string printed = PrintDefinition(*workload);
   for (const int id : sources) {
     const Value& same = values_[id];
     if (same.shape == shape && same.type == result.type && printed == same()) return same;
+  }
+  for (const Type narrow : {Type::kF16, Type::kBF16}) {
+    if (terms > 1 || result.type != Type::kF32 || !OnlyMoves(body, narrow)) continue;
+    result.type = narrow;
+    printed = PrintDefinition(*workload);
   }
   if (ShouldFold(sources, static_cast<double>(elements) * static_cast<double>(terms),
                  printed.size())) {
@@ -276,13 +298,52 @@ void Program::CountEntries(int64_t entries) {
   Require(entries_ <= 1 << 23, "the model's lists and tables are past the limit of 2^23 entries");
 }
 
-const Value& Program::AddOutput(const Value& value, const std::string& label) {
+void Program::CheckIndices(const Value& indices, int64_t lowest, int64_t extent,
+                           std::optional<int64_t> coordinate) {
+  Require(IsInteger(indices.type), "its indices are not integers");
+  if (indices.elements() == 0) return;
+  Require(extent > 0, "it indexes an axis that has no elements");
+  if (!checked_.emplace(indices.id, lowest, extent, coordinate).second) return;
+  if (indices.known()) {
+    const int64_t step = coordinate ? indices.shape.back() : 1;
+    const int64_t end = indices.uniform ? step : indices.elements();
+    for (int64_t i = coordinate.value_or(0); i < end; i += step) {
+      const int64_t index = indices.Element(i).integer;
+      Require(lowest <= index && index < extent, "the index $0 is out of range for an axis of $1",
+              index, extent);
+    }
+    return;
+  }
+  // The check is a layer of its own, so that a schedule for the node does not apply to it.
+  const int node = layer_;
+  const ModelLayer layer = layers_[node];
+  BeginLayer(layer.name + "/index_check", layer.op_type);
+  Reduction all(indices.shape, AxisRun(0, indices.rank() - (coordinate ? 1 : 0)));
+  if (coordinate) all.source_at.back() = absl::StrCat(*coordinate);
+  // Adding this takes `lowest` to the least i64, and wraps any lower index round to the greatest
+  // ones. So one maximum finds an index that is out of range on either side.
+  const int64_t shift = LowestInteger(Type::kI64) - lowest;
+  const Value& shifted =
+      Reduce(Op::kMax, {}, all.terms,
+             absl::StrCat(Cast(Type::kI64, indices(all.source_at)), " + ", shift));
+  const Value& worst = Compute({}, absl::StrCat(shifted(), " - ", shift));
+  checks_.push_back(
+      {worst.id, lowest, extent, absl::StrCat("node '", layer.name, "' (", layer.op_type, ")")});
+  layer_ = node;
+}
+
+const Value& Program::AddOutput(const Value& value, Type type, const std::string& label) {
   Support(value.elements() > 0, "its shape $0 has no elements", Show(value.shape));
-  if (value.role == Role::kIntermediate && value.id > last_output_) {
+  const bool is_stage = value.role == Role::kIntermediate;
+  if (is_stage && value.stored == type && value.id > last_output_) {
     last_output_ = value.id;
   } else {
-    BeginLayer(label, "Identity");
-    last_output_ = AddStage(value.type, value.shape, value()).id;
+    if (is_stage && value.stored != type) {
+      layer_ = value.layer;
+    } else {
+      BeginLayer(label, "Identity");
+    }
+    last_output_ = AddStage(type, value.shape, Cast(type, value())).id;
   }
   Expose(values_[last_output_]);
   return values_[last_output_];
@@ -294,6 +355,7 @@ void Program::Expose(const Value& value) {
 
 void Program::Finish(ImportedModel& model) const {
   std::vector<bool> live(values_.size());
+  for (const IndexCheck& check : checks_) live[check.stage] = true;
   bool has_output = false;
   for (size_t id = values_.size(); id-- > 0;) {
     has_output |= values_[id].role == Role::kOutput;
@@ -313,19 +375,23 @@ void Program::Finish(ImportedModel& model) const {
   }
   for (const Value& value : values_) {
     if (!live[value.id] || value.role != Role::kConst) continue;
-    model.constants.push_back({next++, value.bytes});
+    model.constants.push_back(
+        {value.initializer.empty() ? value.name : value.initializer, next++, value.bytes});
     model.source += DeclareArgument("const", value);
   }
-  int layer = -1;
+  std::map<int, size_t> positions;  // Of each layer in the model's list.
   for (const Value& value : values_) {
     if (!live[value.id] || value.definition.empty()) continue;
-    if (std::exchange(layer, value.layer) != value.layer) model.layers.push_back(layers_[layer]);
-    model.layers.back().stages.push_back(tensors[value.id] = next++);
+    const auto [position, is_new] = positions.try_emplace(value.layer, model.layers.size());
+    if (is_new) model.layers.push_back(layers_[value.layer]);
+    model.layers[position->second].stages.push_back(tensors[value.id] = next++);
     absl::StrAppend(&model.source, value.role == Role::kOutput ? "output " : "",
                     DeclareStage(value.name, value.shape, value.definition));
   }
   for (ModelArgument& input : model.inputs) input.tensor = tensors[input.tensor];
   for (ModelArgument& output : model.outputs) output.tensor = tensors[output.tensor];
+  model.index_checks = checks_;
+  for (IndexCheck& check : model.index_checks) check.stage = tensors[check.stage];
 
   absl::StatusOr<Workload> workload = ParseModelWorkload(model.source);
   if (!workload.ok()) throw BadModel("as a workload, " + ReasonOf(workload.status()));

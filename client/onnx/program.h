@@ -2,8 +2,10 @@
 
 #include <deque>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <vector>
 
 #include "client/onnx/import.h"
@@ -18,11 +20,13 @@ struct Value {
   int id;
   std::string name;  // In the source; it holds nothing of the model's text.
   Role role;
-  Type type;
+  Type type;    // The type that reading it gives, which is never f16 or bf16.
+  Type stored;  // The type of its elements in memory. It differs only by being f16 or bf16.
   Shape shape;
   std::string range;  // "0..1", or nothing.
 
   std::optional<Scalar> uniform;  // A constant whose elements are all this, and which reads as it.
+  std::string initializer;        // The name that the model gives a constant, if any.
   std::string_view bytes;         // A constant's elements, unless it is uniform and has several.
   bool weights = false;           // It is, or is folded from, data that a like layer has otherwise.
 
@@ -42,6 +46,8 @@ struct Value {
   std::string In(const Shape& stage) const { return (*this)(BroadcastIndices(shape, stage)); }
 };
 
+using Sequence = std::vector<const Value*>;
+
 // The text of a number that takes the type of what it meets, and of one that has its own.
 std::string Number(double number);
 std::string Literal(const Scalar& value);
@@ -54,6 +60,9 @@ Scalar IdentityOf(Op reduction, Type type);
 // Collects the tensors of a model's workload. Each stage is checked as it is defined, by the
 // language's own parser, which also gives its type. A small one that reads only constants is folded
 // by the reference interpreter, so that an operator is written once for shapes and for data.
+//
+// All arithmetic on f16 and bf16 runs in f32, and its results stay f32. Only inputs, constants,
+// outputs, casts and stages that just move such elements are stored in 16 bits.
 //
 // Values live as long as the program.
 class Program {
@@ -84,8 +93,15 @@ class Program {
   // has far too many in all.
   void CountEntries(int64_t entries);
 
-  // Outputs are stages in the order of these calls, so one that is not gets a copy.
-  const Value& AddOutput(const Value& value, const std::string& label);
+  // Makes sure that each element of `indices` is at least `lowest` and below `extent`. Constants
+  // are checked now, and others in each run. If the last axis of `indices` holds the coordinates of
+  // points, `coordinate` chooses the one to check.
+  void CheckIndices(const Value& indices, int64_t lowest, int64_t extent,
+                    std::optional<int64_t> coordinate = std::nullopt);
+
+  // Returns `value` as the next output, with elements of this type. The workload's outputs are in
+  // the order of its stages, so a value that was defined too early is copied.
+  const Value& AddOutput(const Value& value, Type type, const std::string& label);
   // Keeps a stage in the workload, as a further output.
   void Expose(const Value& value);
 
@@ -104,6 +120,9 @@ class Program {
   Storage& storage_;
   std::deque<Value> values_;
   std::vector<ModelLayer> layers_;
+  int layer_ = 0;  // The position in `layers_` of the one that new stages belong to.
+  std::vector<IndexCheck> checks_;  // Their stages are the ids of values.
+  std::set<std::tuple<int, int64_t, int64_t, std::optional<int64_t>>> checked_;
   int last_output_ = -1;
   int stages_ = 0;
   size_t text_bytes_ = 0;

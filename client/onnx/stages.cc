@@ -27,8 +27,20 @@ std::string ChoosePiece(std::span<const Piece> pieces, const std::string& index)
 
 }  // namespace
 
+const Value& JoinInSteps(Sequence parts, absl::FunctionRef<const Value&(const Sequence&)> join) {
+  constexpr size_t kMostAtOnce = 64;
+  while (parts.size() > kMostAtOnce) {
+    Sequence joined;
+    for (size_t first = 0; first < parts.size(); first += kMostAtOnce) {
+      joined.push_back(&join(Part(parts, first, first + kMostAtOnce)));
+    }
+    parts = std::move(joined);
+  }
+  return join(parts);
+}
+
 const Value& Converted(Program& program, const Value& x, Type type) {
-  return x.type == type ? x : program.Compute(x.shape, Cast(type, x()));
+  return x.type == type || x.stored == type ? x : program.Compute(x.shape, Cast(type, x()));
 }
 
 // Runs of axes with equal numbers of elements are matched, so that an index is made only from the
@@ -64,26 +76,33 @@ const Value& Transposed(Program& program, const Value& x, const std::vector<int>
   return program.Compute(shape, x(at));
 }
 
-const Value& Concatenated(Program& program, const std::vector<const Value*>& parts, int axis) {
-  Shape shape = parts[0]->shape;
-  shape[axis] = 0;
-  const Indices own = OwnAxes(shape.size());
-  std::vector<Piece> pieces;
+const Value& Concatenated(Program& program, const Sequence& parts, int axis) {
+  Shape whole = parts[0]->shape;
+  whole[axis] = 0;
   for (const Value* part : parts) {
     Shape others = part->shape;
-    if (others.size() == shape.size()) others[axis] = shape[axis];
-    Require(others == shape, "the shapes $0 and $1 do not join along axis $2",
+    if (others.size() == whole.size()) others[axis] = whole[axis];
+    Require(others == whole, "the shapes $0 and $1 do not join along axis $2",
             Show(parts[0]->shape), Show(part->shape), axis);
-    Indices at = own;
-    at[axis] = Plus(own[axis], -shape[axis]);
-    if (part->shape[axis] > 0) pieces.push_back({shape[axis], (*part)(at)});
-    shape[axis] += part->shape[axis];
-    Elements(shape);
+    whole[axis] += part->shape[axis];
+    Elements(whole);
   }
-  return pieces.empty() ? *parts[0] : program.Compute(shape, ChoosePiece(pieces, own[axis]));
+  const Indices own = OwnAxes(whole.size());
+  return JoinInSteps(parts, [&](const Sequence& some) -> const Value& {
+    Shape shape = whole;
+    shape[axis] = 0;
+    std::vector<Piece> pieces;
+    for (const Value* part : some) {
+      Indices at = own;
+      at[axis] = Plus(own[axis], -shape[axis]);
+      if (part->shape[axis] > 0) pieces.push_back({shape[axis], (*part)(at)});
+      shape[axis] += part->shape[axis];
+    }
+    return pieces.empty() ? *some[0] : program.Compute(shape, ChoosePiece(pieces, own[axis]));
+  });
 }
 
-const Value& Stacked(Program& program, std::vector<const Value*> parts, int new_axis) {
+const Value& Stacked(Program& program, Sequence parts, int new_axis) {
   for (const Value*& part : parts) {
     const Shape& shape = part->shape;
     part = &Reshaped(program, *part,
@@ -92,13 +111,12 @@ const Value& Stacked(Program& program, std::vector<const Value*> parts, int new_
   return Concatenated(program, parts, new_axis);
 }
 
-std::vector<const Value*> SplitAlong(Program& program, const Value& x, int axis,
-                                     const Shape& sizes) {
+Sequence SplitAlong(Program& program, const Value& x, int axis, const Shape& sizes) {
   const auto fits = [&](int64_t size) { return size >= 0 && size <= x.shape[axis]; };
   Require(std::ranges::all_of(sizes, fits) &&
               std::accumulate(sizes.begin(), sizes.end(), absl::int128{0}) == x.shape[axis],
           "the sizes $0 do not split an axis of $1", Show(sizes), x.shape[axis]);
-  std::vector<const Value*> parts;
+  Sequence parts;
   int64_t begin = 0;
   for (const int64_t size : sizes) {
     Shape shape = x.shape;
@@ -151,19 +169,16 @@ const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int ax
                        x(row.source_at), peak(), last ? 0 : x.shape[axis]));
 }
 
-std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent,
-                         int64_t coordinate, int64_t coordinates) {
-  Require(IsInteger(indices.type), "its indices are not integers");
+std::string WrappedIndex(Program& program, const Value& indices, const Indices& at, int64_t extent,
+                         std::optional<int64_t> coordinate) {
+  program.CheckIndices(indices, -extent, extent, coordinate);
   if (indices.elements() == 0) return "0";
-  constexpr int64_t kMostChecked = 4096;
-  const int64_t distinct = indices.uniform ? 1 : indices.elements() / coordinates;
-  const bool checked = indices.known() && distinct <= kMostChecked;
-  bool negative = !checked;
-  for (int64_t i = 0; checked && i < distinct; ++i) {
-    const int64_t index = indices.Element(i * coordinates + coordinate).integer;
-    Require(-extent <= index && index < extent, "the index $0 is out of range for an axis of $1",
-            index, extent);
-    negative |= index < 0;
+  constexpr int64_t kMostSearched = 4096;
+  const int64_t step = coordinate ? indices.shape.back() : 1;
+  const int64_t distinct = indices.uniform ? 1 : indices.elements() / step;
+  bool negative = !indices.known() || distinct > kMostSearched;
+  for (int64_t i = 0; i < distinct && !negative; ++i) {
+    negative = indices.Element(i * step + coordinate.value_or(0)).integer < 0;
   }
   return negative ? absl::Substitute("($0 + $1 if $0 < 0 else $0)", indices(at), extent)
                   : indices(at);

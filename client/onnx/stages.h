@@ -4,19 +4,23 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "client/onnx/program.h"
 
 // Stages that several families of operators write.
 
 namespace hone::importer {
 
+// Returns `join` of `parts`, where `join` is associative. Work on a stage can grow with the square
+// of its reads, so many parts are joined a few at a time.
+const Value& JoinInSteps(Sequence parts, absl::FunctionRef<const Value&(const Sequence&)> join);
+
 const Value& Converted(Program& program, const Value& x, Type type);
 const Value& Reshaped(Program& program, const Value& x, const Shape& shape);
 const Value& Transposed(Program& program, const Value& x, const std::vector<int>& order);
-const Value& Concatenated(Program& program, const std::vector<const Value*>& parts, int axis);
-const Value& Stacked(Program& program, std::vector<const Value*> parts, int new_axis);
-std::vector<const Value*> SplitAlong(Program& program, const Value& x, int axis,
-                                     const Shape& sizes);
+const Value& Concatenated(Program& program, const Sequence& parts, int axis);
+const Value& Stacked(Program& program, Sequence parts, int new_axis);
+Sequence SplitAlong(Program& program, const Value& x, int axis, const Shape& sizes);
 
 // Where an axis of a tensor lies in a larger or a smaller one.
 struct Placement {
@@ -35,11 +39,10 @@ const Value& Softmax(Program& program, const Value& x, const std::vector<int>& a
 const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int axis, bool keep_axis,
                             bool last);
 
-// The index for an axis of this extent from an element of `indices`, which may count from the end.
-// Where `indices` holds points of `coordinates` numbers each, `coordinate` is the one for this
-// axis.
-std::string WrappedIndex(const Value& indices, const Indices& at, int64_t extent,
-                         int64_t coordinate = 0, int64_t coordinates = 1);
+// Returns the index, for an axis of this extent, that an element of `indices` stands for: a
+// negative one counts from the end. It has all of them checked, as Program::CheckIndices describes.
+std::string WrappedIndex(Program& program, const Value& indices, const Indices& at, int64_t extent,
+                         std::optional<int64_t> coordinate = std::nullopt);
 
 // A sum of products of two tensors, before its types and zero points are chosen.
 struct Product {
@@ -65,6 +68,10 @@ Product Convolution(Node& node, const Value& x, const Value& filter, const std::
 // first with. Where DequantizeLinear made both, it multiplies their integers instead.
 using ProductForm = std::function<Product(const Value&, const Value&, const std::string& fill)>;
 const Value& MultiplyInputs(Node& node, const ProductForm& form);
+
+// Does the work of AveragePool. With `whole_windows`, count_include_pad also counts the part of a
+// window that ceil_mode lets reach past the padding.
+void AveragePool(Node& node, bool whole_windows);
 
 // The text that reads a vector, or a single number, along `axis` of a stage of this shape.
 std::string Along(const Value& vector, int axis, const Shape& stage);

@@ -19,36 +19,38 @@ struct Formula {
   std::pair<const char*, double> attributes[2] = {};  // With their defaults.
 };
 
+// Each keeps its relative precision over its whole range. None takes the difference of nearly equal
+// numbers, and none overflows on the way to a finite result.
 constexpr Formula kArithmetic[] = {
     {"Abs", "abs($0)"},
-    {"Acosh", "$T(log(f64($0) + sqrt(f64($0) - 1) * sqrt(f64($0) + 1)))"},
+    {"Acosh",
+     "log($0) + 0.6931471805599453 if $0 > 1e9 else log1p($0 - 1 + sqrt($0 - 1) * sqrt($0 + 1))"},
     {"Asinh",
-     "$0 if abs(f64($0)) < 1e-5 else (-1 if $0 < 0 else 1) * $T(log(abs(f64($0)) + "
-     "(abs(f64($0)) if abs(f64($0)) > 1e10 else sqrt(f64($0) * f64($0) + 1))))"},
-    {"Atanh", "$0 if abs(f64($0)) < 1e-5 else $T(0.5 * log((1 + f64($0)) / (1 - f64($0))))"},
+     "$0 if abs($0) < 1e-9 else (-1 if $0 < 0 else 1) * (log(abs($0)) + 0.6931471805599453 "
+     "if abs($0) > 1e9 else log1p(abs($0) + $0 * $0 / (1 + sqrt($0 * $0 + 1))))"},
+    {"Atanh", "0.5 * (log1p($0) - log1p(-$0))"},
     {"BitwiseAnd", "$0 & $1"},
     {"BitwiseNot", "$0 ^ $T(-1)"},
     {"BitwiseOr", "$0 | $1"},
     {"BitwiseXor", "$0 ^ $1"},
     {"Ceil", "ceil($0)"},
-    {"Celu", "$0 if $0 > 0 else $alpha * (exp($0 / $alpha) - 1)", {{"alpha", 1}}},
+    {"Celu", "$0 if $0 > 0 else $alpha * expm1($0 / $alpha)", {{"alpha", 1}}},
     {"Cos", "cos($0)"},
-    {"Cosh", "$T(0.5 * (exp(f64($0)) + exp(-f64($0))))"},
-    {"Elu", "$0 if $0 > 0 else $alpha * (exp($0) - 1)", {{"alpha", 1}}},
+    {"Cosh", "0.5 * exp(0.5 * abs($0)) * exp(0.5 * abs($0)) + 0.5 * exp(-abs($0))"},
+    {"Elu", "$0 if $0 > 0 else $alpha * expm1($0)", {{"alpha", 1}}},
     {"Erf", "erf($0)"},
     {"Exp", "exp($0)"},
     {"Floor", "floor($0)"},
     {"HardSigmoid", "min(max($0 * $alpha + $beta, 0), 1)", {{"alpha", 0.2}, {"beta", 0.5}}},
-    {"HardSwish", "$0 * min(max($0 * (1 / 6) + 0.5, 0), 1)"},
+    {"HardSwish", "$0 * (min(max($0 + 3, 0), 6) * (1 / 6))"},
     {"LeakyRelu", "$0 * $alpha if $0 < 0 else $0", {{"alpha", 0.01}}},
     {"Log", "log($0)"},
-    {"Mish", "$0 * tanh(max($0, 0) + log(1 + exp(-abs($0))))"},
     {"Neg", "-$0"},
     {"Reciprocal", "1 / $0"},
     {"Relu", "max($0, 0)"},
     {"Round", "round($0)"},
     {"Selu",
-     "$gamma * ($0 if $0 > 0 else $alpha * (exp($0) - 1))",
+     "$gamma * ($0 if $0 > 0 else $alpha * expm1($0))",
      {{"alpha", 1.6732632423543772}, {"gamma", 1.0507009873554805}}},
     {"Shrink",
      "$0 + $bias if $0 < -$lambd else $0 - $bias if $0 > $lambd else 0",
@@ -56,12 +58,11 @@ constexpr Formula kArithmetic[] = {
     {"Sigmoid", "1 / (1 + exp(-$0))"},
     {"Sign", "$T($0 > 0) - $T($0 < 0) if $0 == $0 else $0"},
     {"Sin", "sin($0)"},
-    {"Sinh", "$0 if abs(f64($0)) < 1e-5 else $T(0.5 * (exp(f64($0)) - exp(-f64($0))))"},
-    {"Softplus", "max($0, 0) + log(1 + exp(-abs($0)))"},
+    {"Sinh",
+     "(expm1(0.5 * $0) - expm1(-0.5 * $0)) * (0.5 * (expm1(0.5 * $0) + expm1(-0.5 * $0)) + 1)"},
+    {"Softplus", "max($0, 0) + log1p(exp(-abs($0)))"},
     {"Softsign", "$0 / (1 + abs($0))"},
     {"Sqrt", "sqrt($0)"},
-    {"SwiGLU", "$0 / (1 + exp(-$0 * $alpha)) * $1", {{"alpha", 1}}},
-    {"Swish", "$0 / (1 + exp(-$0 * $alpha))", {{"alpha", 1}}},
     {"Tan", "sin($0) / cos($0)"},
     {"Tanh", "tanh($0)"},
     {"ThresholdedRelu", "$0 if $0 > $alpha else 0", {{"alpha", 1}}},
@@ -138,9 +139,7 @@ void Mod(Node& node) {
   if (!IsFloat(node.In(0).type)) {
     return node.Set(Apply(node, cut ? absl::StrCat("$0 - $1 * ", kCutQuotient) : "$0 % $1"));
   }
-  const Value& rest = Apply(node,
-                            "$0 if abs($0) < abs($1) else (-1 if $0 < 0 else 1) * "
-                            "$T(abs(f64($0)) - abs(f64($1)) * floor(abs(f64($0) / f64($1))))");
+  const Value& rest = Apply(node, "fmod($0, $1)");
   if (cut) return node.Set(rest);
   node.Set(node.program.Compute(
       rest.shape,
@@ -149,14 +148,45 @@ void Mod(Node& node) {
           rest(), node.In(1).In(rest.shape))));
 }
 
+// Returns x * sigmoid(t), where the text `t` is in terms of the first input, x. In the negative
+// tail exp(t) underflows before that product does, so x is multiplied by its square root twice.
+const Value& Gated(Node& node, const std::string& t) {
+  const Value& gate = Apply(node, t);
+  const Value& root = node.program.Compute(gate.shape, "exp(-0.5 * abs(" + gate() + "))");
+  return node.program.Compute(
+      gate.shape, absl::Substitute("($0 * $2 * $2 if $1 < 0 else $0) / (1 + $2 * $2)", node.In(0)(),
+                                   gate(), root()));
+}
+
+const Value& Swish(Node& node) {
+  const double alpha = node.Real("alpha", 1);
+  return Gated(node, alpha == 1 ? "$0" : "$0 * " + Number(alpha));
+}
+
+void SwiGlu(Node& node) {
+  const Shape shape = CommonShape(node, 2);
+  node.Set(node.program.Compute(shape, Swish(node).In(shape) + " * " + node.In(1).In(shape)));
+}
+
+// With e = exp(x), tanh(softplus(x)) is e (e + 2) / (e (e + 2) + 2). As in Gated, x is multiplied
+// by the square root of e twice.
+void Mish(Node& node) {
+  const Value& root = Apply(node, "exp(0.5 * min($0, 20))");
+  node.Set(node.program.Compute(
+      root.shape,
+      absl::Substitute("$0 if $0 > 20 else $0 * $1 * ($1 * ($2 + 2) / ($2 * ($2 + 2) + 2))",
+                       node.In(0)(), root(), root() + " * " + root())));
+}
+
+// These are the specification's formulas, with erfc(-a) for 1 + erf(a) and 2 sigmoid(2a) for
+// 1 + tanh(a).
 void Gelu(Node& node) {
   const std::string approximate = node.Text("approximate", "none");
   Support(approximate == "none" || approximate == "tanh", "hone lacks approximate='$0'",
           approximate);
-  node.Set(Apply(
-      node, approximate == "none"
-                ? "0.5 * $0 * (1 + erf($0 * 0.7071067811865476))"
-                : "0.5 * $0 * (1 + tanh(0.7978845608028654 * ($0 + 0.044715 * $0 * $0 * $0)))"));
+  node.Set(approximate == "none"
+               ? Apply(node, "0.5 * $0 * erfc($0 * -0.7071067811865476)")
+               : Gated(node, "$0 * (1.5957691216057308 + 0.07135481627260025 * ($0 * $0))"));
 }
 
 // `pow` is a call of the C library, so the usual exponents are written out.
@@ -211,26 +241,46 @@ void Where(Node& node) {
   node.Set(Operand{&node.program.Compute(shape, text), node.OperandOf(1).boolean});
 }
 
-// `form` has $0 for the inputs, with `separator` between them, and $1 for their number.
-void Variadic(Node& node, const char* form, const char* separator) {
+// Joins any number of values. `form` has $0 for their reads, which have `separator` between them.
+const Value& Variadic(Node& node, const Sequence& values, const char* form, const char* separator) {
   const Shape shape = CommonShape(node, node.input_count());
-  std::vector<std::string> reads(node.input_count());
-  for (int i = 0; i < node.input_count(); ++i) reads[i] = node.In(i).In(shape);
-  if (reads.size() == 1) return node.Set(node.In(0));
-  node.Set(node.program.Compute(
-      shape,
-      absl::Substitute(absl::string_view(form), absl::StrJoin(reads, separator), reads.size())));
+  return JoinInSteps(values, [&](const Sequence& parts) -> const Value& {
+    if (parts.size() == 1) return *parts[0];
+    std::vector<std::string> reads;
+    for (const Value* part : parts) reads.push_back(part->In(shape));
+    return node.program.Compute(
+        shape, absl::Substitute(absl::string_view(form), absl::StrJoin(reads, separator)));
+  });
+}
+
+const Value& SumOf(Node& node, const Sequence& values) {
+  return Variadic(node, values, "$0", " + ");
+}
+
+// Where the sum overflows, the mean is the sum of each input's share.
+void Mean(Node& node) {
+  const std::string by_count = absl::StrCat(" / ", node.input_count());
+  Sequence values = node.AllInputs();
+  const Value& sum = SumOf(node, values);
+  for (const Value*& x : values) x = &node.program.Compute(x->shape, (*x)() + by_count);
+  node.Set(node.program.Compute(sum.shape, absl::Substitute("$0$1 if abs($0) < inf else $2", sum(),
+                                                            by_count, SumOf(node, values)())));
 }
 
 void CastTo(Node& node, Type type, bool boolean) {
   node.Ignore({"saturate", "round_mode"});  // They are for 8-bit floats.
   if (boolean && !node.OperandOf(0).boolean) return SetCondition(node, "$0 != 0");
-  node.Set(Operand{&Converted(node.program, node.In(0), type), boolean});
+  node.Set({&Converted(node.program, node.In(0), type), boolean, type});
 }
 
 void CastOperator(Node& node) {
   const ElementType to = {node.Int("to")};
   CastTo(node, to.Supported(), to.boolean());
+}
+
+void CastLike(Node& node) {
+  node.In(1);  // It refuses a sequence.
+  CastTo(node, node.OperandOf(1).type(), node.OperandOf(1).boolean);
 }
 
 void Dropout(Node& node) {
@@ -249,22 +299,25 @@ OperatorTable ElementwiseOperators() {
       {"Add", [](Node& node) { Combine(node, "+", 0, true); }},
       {"BitShift", BitShift},
       {"Cast", CastOperator},
-      {"CastLike", [](Node& node) { CastTo(node, node.In(1).type, node.OperandOf(1).boolean); }},
+      {"CastLike", CastLike},
       {"Clip", Clip},
       {"Div", Div},
       {"Dropout", Dropout},
       {"Gelu", Gelu},
       {"Identity", [](Node& node) { node.Set(node.OperandOf(0)); }},
       {"IsInf", IsInf},
-      {"Max", [](Node& node) { Variadic(node, "max($0)", ", "); }},
-      {"Mean", [](Node& node) { Variadic(node, "($0) / $1", " + "); }},
-      {"Min", [](Node& node) { Variadic(node, "min($0)", ", "); }},
+      {"Max", [](Node& node) { node.Set(Variadic(node, node.AllInputs(), "max($0)", ", ")); }},
+      {"Mean", Mean},
+      {"Min", [](Node& node) { node.Set(Variadic(node, node.AllInputs(), "min($0)", ", ")); }},
+      {"Mish", Mish},
       {"Mod", Mod},
       {"Mul", [](Node& node) { Combine(node, "*", 1, true); }},
       {"Pow", Pow},
       {"PRelu", PRelu},
       {"Sub", [](Node& node) { Combine(node, "-", 0, false); }},
-      {"Sum", [](Node& node) { Variadic(node, "$0", " + "); }},
+      {"Sum", [](Node& node) { node.Set(SumOf(node, node.AllInputs())); }},
+      {"SwiGLU", SwiGlu},
+      {"Swish", [](Node& node) { node.Set(Swish(node)); }},
       {"Where", Where},
   };
   for (const Formula& formula : kArithmetic) {

@@ -16,7 +16,8 @@ void Gather(Node& node) {
       Joined(Joined(Part(x.shape, 0, axis), indices.shape), Part(x.shape, axis + 1));
   const Indices own = OwnAxes(shape.size());
   Indices at = Part(own, 0, axis);
-  at.push_back(WrappedIndex(indices, Part(own, axis, axis + indices.rank()), x.shape[axis]));
+  at.push_back(
+      WrappedIndex(node.program, indices, Part(own, axis, axis + indices.rank()), x.shape[axis]));
   node.Set(node.program.Compute(shape, x(Joined(at, Part(own, axis + indices.rank())))));
 }
 
@@ -26,18 +27,19 @@ void GatherElements(Node& node) {
   Require(indices.rank() == x.rank(), "its inputs differ in rank");
   const int axis = NormalAxis(node.Int("axis", 0), x.rank());
   Indices at = OwnAxes(x.rank());
-  at[axis] = WrappedIndex(indices, at, x.shape[axis]);
+  at[axis] = WrappedIndex(node.program, indices, at, x.shape[axis]);
   node.Set(node.program.Compute(indices.shape, x(at)));
 }
 
 // The coordinates, in the axes of `x` from `first` on, that `indices` holds at `at`.
-Indices Coordinates(const Value& indices, const Indices& at, const Value& x, int64_t first) {
+Indices Coordinates(Program& program, const Value& indices, const Indices& at, const Value& x,
+                    int64_t first) {
   const int64_t depth = indices.shape.back();
   Require(depth <= x.rank() - first, "its indices have too many coordinates");
   Indices coordinates;
   for (int64_t i = 0; i < depth; ++i) {
     coordinates.push_back(
-        WrappedIndex(indices, Joined(at, {absl::StrCat(i)}), x.shape[first + i], i, depth));
+        WrappedIndex(program, indices, Joined(at, {absl::StrCat(i)}), x.shape[first + i], i));
   }
   return coordinates;
 }
@@ -48,7 +50,8 @@ void GatherND(Node& node) {
   const int64_t batch = node.Int("batch_dims", 0);
   Require(batch >= 0 && batch < indices.rank(), "batch_dims is out of range");
   const Shape outer = Part(indices.shape, 0, indices.rank() - 1);
-  const Indices at = Joined(OwnAxes(batch), Coordinates(indices, OwnAxes(outer.size()), x, batch));
+  const Indices at =
+      Joined(OwnAxes(batch), Coordinates(node.program, indices, OwnAxes(outer.size()), x, batch));
   const Shape shape = Joined(outer, Part(x.shape, at.size()));
   node.Set(node.program.Compute(shape, x(Joined(at, Part(OwnAxes(shape.size()), outer.size())))));
 }
@@ -101,7 +104,7 @@ void ScatterND(Node& node) {
   const Indices own = OwnAxes(x.rank());
   Scatter scatter = {.lands = "0 == 0", .choice_shape = Part(x.shape, 0, depth)};
   scatter.place = scatter.terms.Add(Elements(outer));
-  const Indices coordinates = Coordinates(indices, {scatter.place}, x, 0);
+  const Indices coordinates = Coordinates(node.program, indices, {scatter.place}, x, 0);
   for (int64_t i = 0; i < depth; ++i) {
     absl::StrAppend(&scatter.lands, " and ", coordinates[i], " == ", own[i]);
   }
@@ -123,12 +126,15 @@ void ScatterElements(Node& node) {
   scatter.place = scatter.terms.Add(indices.shape[axis]);
   Indices at = own;
   for (int other = 0; other < x.rank(); ++other) {
-    if (other == axis || indices.shape[other] >= x.shape[other]) continue;
+    if (other == axis || indices.shape[other] == x.shape[other]) continue;
+    Require(indices.shape[other] < x.shape[other], "its indices $0 reach outside its data $1",
+            Show(indices.shape), Show(x.shape));
     absl::StrAppend(&scatter.lands, own[other], " < ", indices.shape[other], " and ");
     at[other] = absl::Substitute("min($0, $1)", own[other], indices.shape[other] - 1);
   }
   at[axis] = scatter.place;
-  absl::StrAppend(&scatter.lands, WrappedIndex(indices, at, x.shape[axis]), " == ", own[axis]);
+  absl::StrAppend(&scatter.lands, WrappedIndex(node.program, indices, at, x.shape[axis]),
+                  " == ", own[axis]);
   scatter.update = [&](const std::string& place) {
     at[axis] = place;
     return updates(at);
@@ -149,7 +155,8 @@ void OneHot(Node& node) {
       Cast(Type::kI64, indices(Joined(Part(own, 0, axis), Part(own, axis + 1))));
   const std::string text = absl::Substitute("$0 if $1 == $2 or $1 + $3 == $2 else $4",
                                             values({"1"}), index, own[axis], depth, values({"0"}));
-  node.Set(Operand{&node.program.Compute(shape, text), node.OperandOf(2).boolean});
+  const Operand& like = node.OperandOf(2);
+  node.Set({&node.program.Compute(shape, text), like.boolean, like.type()});
 }
 
 }  // namespace

@@ -39,9 +39,9 @@ struct Moments {
 
 // Inputs 1 and 2 are a scale and a shift for each channel.
 void SetScaledByChannel(Node& node, const Shape& shape, const std::string& normalised) {
-  node.SetNarrowed(node.program.Compute(
-      shape, absl::Substitute("$0 * $1 + $2", normalised, Along(node.Wide(1), 1, shape),
-                              Along(node.Wide(2), 1, shape))));
+  node.Set(node.program.Compute(
+      shape, absl::Substitute("$0 * $1 + $2", normalised, Along(node.In(1), 1, shape),
+                              Along(node.In(2), 1, shape))));
 }
 
 void BatchNormalization(Node& node) {
@@ -50,7 +50,7 @@ void BatchNormalization(Node& node) {
           "hone lacks training mode");
   Support(node.Int("spatial", 1) == 1, "hone lacks spatial=0");
   Program& program = node.program;
-  const Value& x = node.Wide(0);
+  const Value& x = node.In(0);
   const auto channels = [&](int input) -> const Value& {
     return Converted(program, program.AsWeights(node.In(input)), x.type);
   };
@@ -61,9 +61,8 @@ void BatchNormalization(Node& node) {
   const Value& shift = program.Compute(
       shape,
       absl::Substitute("$0 - $1 * $2", channels(2).In(shape), channels(3).In(shape), scale()));
-  node.SetNarrowed(program.Compute(
-      x.shape,
-      absl::Substitute("$0 * $1 + $2", x(), Along(scale, 1, x.shape), Along(shift, 1, x.shape))));
+  node.Set(program.Compute(x.shape, absl::Substitute("$0 * $1 + $2", x(), Along(scale, 1, x.shape),
+                                                     Along(shift, 1, x.shape))));
 }
 
 std::vector<int> TrailingAxes(Node& node) {
@@ -74,35 +73,37 @@ std::vector<int> TrailingAxes(Node& node) {
 
 void LayerNormalization(Node& node) {
   Program& program = node.program;
-  const Value& x = node.Wide(0);
+  const Value& x = node.In(0);
   const std::vector<int> axes = TrailingAxes(node);
   const Moments moments(program, x, axes);
-  std::string text = moments.Normalised(Epsilon(node)) + " * " + node.Wide(1).In(x.shape);
-  if (node.Has(2)) text += " + " + node.Wide(2).In(x.shape);
-  node.SetNarrowed(program.Compute(x.shape, text));
+  std::string result = moments.Normalised(Epsilon(node)) + " * " + node.In(1).In(x.shape);
+  if (node.Has(2)) result += " + " + node.In(2).In(x.shape);
+  node.Set(program.Compute(x.shape, result));
   if (node.output_count() == 1) return;
 
   const Shape kept = Reduction(x.shape, axes, true).shape;
-  const auto statistic = [&](const char* form, const Value& sum) -> const Value& {
-    return program.Compute(
-        kept, absl::Substitute(absl::string_view(form), sum(), moments.count, Epsilon(node)));
+  const auto statistic = [&](const char* form, const Value& sum) {
+    const std::string text =
+        absl::Substitute(absl::string_view(form), sum(), moments.count, Epsilon(node));
+    return Operand{.value = &program.Compute(kept, text), .declared = Type::kF32};
   };
   node.Set(statistic("f32($0 / $1)", moments.sum), 1);
   node.Set(statistic("f32(1 / sqrt($0 / $1 + $2))", moments.squares), 2);
 }
 
 void RmsNormalization(Node& node) {
-  const Value& x = node.Wide(0);
+  const Value& x = node.In(0);
   const Reduction over(x.shape, TrailingAxes(node));
   const Value& squares = SumOfSquares(node.program, x, over);
   const std::string text = absl::Substitute(
       "$0 / sqrt($1 / $2 + $3) * $4", x(), squares(over.result_at), over.terms.count(),
       Epsilon(node), Converted(node.program, node.In(1), x.type).In(x.shape));
-  node.Set(node.program.Compute(x.shape, Cast(node.In(1).type, text)));
+  node.Set({.value = &node.program.Compute(x.shape, Cast(node.In(1).type, text)),
+            .declared = node.OperandOf(1).type()});
 }
 
 void InstanceNormalization(Node& node) {
-  const Value& x = node.Wide(0, 2);
+  const Value& x = node.In(0, 2);
   SetScaledByChannel(node, x.shape,
                      Moments(node.program, x, AxisRun(2, x.rank())).Normalised(Epsilon(node)));
 }
@@ -110,7 +111,7 @@ void InstanceNormalization(Node& node) {
 void GroupNormalization(Node& node) {
   node.Ignore({"stash_type"});
   Program& program = node.program;
-  const Value& x = node.Wide(0, 2);
+  const Value& x = node.In(0, 2);
   const int64_t groups = node.Int("num_groups");
   Require(groups > 0 && x.shape[1] % groups == 0, "$0 channels do not make $1 groups", x.shape[1],
           groups);
@@ -122,34 +123,34 @@ void GroupNormalization(Node& node) {
     return SetScaledByChannel(node, x.shape,
                               Reshaped(program, program.Compute(grouped, text), x.shape)());
   }
-  text += " * " + Along(node.Wide(1), 1, grouped) + " + " + Along(node.Wide(2), 1, grouped);
-  node.SetNarrowed(Reshaped(program, program.Compute(grouped, text), x.shape));
+  text += " * " + Along(node.In(1), 1, grouped) + " + " + Along(node.In(2), 1, grouped);
+  node.Set(Reshaped(program, program.Compute(grouped, text), x.shape));
 }
 
 void MeanVarianceNormalization(Node& node) {
-  const Value& x = node.Wide(0);
+  const Value& x = node.In(0);
   const Moments moments(node.program, x,
                         NormalAxes(node.Ints("axes").value_or(Shape{0, 2, 3}), x.rank()));
-  node.SetNarrowed(node.program.Compute(
+  node.Set(node.program.Compute(
       x.shape, absl::Substitute("$0 / (sqrt($1 / $2) + 1e-9)", moments.centred(),
                                 moments.squares(moments.over.result_at), moments.count)));
 }
 
 void LpNormalization(Node& node) {
-  const Value& x = node.Wide(0);
+  const Value& x = node.In(0);
   const int64_t p = node.Int("p", 2);
   Require(p == 1 || p == 2, "p is $0, not 1 or 2", p);
   const Reduction over(x.shape, {NormalAxis(node.Int("axis", -1), x.rank())});
   const Value& sum = p == 2 ? SumOfSquares(node.program, x, over)
                             : node.program.Reduce(Op::kAdd, over.shape, over.terms,
                                                   "abs(" + x(over.source_at) + ")");
-  node.SetNarrowed(
+  node.Set(
       node.program.Compute(x.shape, absl::Substitute("0 if $1 == 0 else $0 / $2($1)", x(),
                                                      sum(over.result_at), p == 2 ? "sqrt" : "")));
 }
 
 void Lrn(Node& node) {
-  const Value& x = node.Wide(0, 2);
+  const Value& x = node.In(0, 2);
   const int64_t size = node.Int("size");
   Require(size > 0 && size <= kMaxElements, "its size is $0", size);
   Terms terms;
@@ -158,7 +159,7 @@ void Lrn(Node& node) {
   const Value& squares = node.program.Reduce(
       Op::kAdd, x.shape, terms,
       absl::Substitute("$0 * $0 if 0 <= $1 < $2 else 0", x(at), at[1], x.shape[1]));
-  node.SetNarrowed(node.program.Compute(
+  node.Set(node.program.Compute(
       x.shape,
       absl::Substitute("$0 * exp($1 * log($2 + $3 * $4))", x(), Number(-node.Real("beta", 0.75)),
                        Number(node.Real("bias", 1)),

@@ -2,6 +2,7 @@
 // DequantizeLinear and QuantizeLinear.
 
 #include "client/onnx/node.h"
+#include "client/onnx/stages.h"
 
 namespace hone::importer {
 namespace {
@@ -22,11 +23,11 @@ void SetQuantised(Node& node, const Operand& result, int scale, Type type) {
 }
 
 // Each of `count` operands is three inputs.
-void QuantisedForm(Node& node, const std::string& op_type, int count) {
+void QuantisedForm(Node& node, const Operator& lower, int count) {
   Support(node.Int("channels_last", 0) == 0, "hone lacks channels_last=1");
   std::vector<Operand> operands(count);
   for (int i = 0; i < count; ++i) operands[i] = Dequantise(node, 3 * i);
-  SetQuantised(node, node.Delegate(op_type, operands, node.TakeAttributes()), 3 * count,
+  SetQuantised(node, node.Delegate(lower, operands, node.TakeAttributes()), 3 * count,
                node.In(0).type);
 }
 
@@ -65,18 +66,23 @@ void QGemm(Node& node) {
   SetQuantised(node, result, 7, node.In(0).type);
 }
 
+// Unlike AveragePool, this divides by the whole window even where that reaches past the padding.
+void QLinearAveragePool(Node& node) {
+  QuantisedForm(node, [](Node& part) { AveragePool(part, /*whole_windows=*/true); }, 1);
+}
+
 }  // namespace
 
 OperatorTable OnnxRuntimeOperators() {
   OperatorTable table = {{"com.microsoft.QGemm", QGemm},
+                         {"com.microsoft.QLinearAveragePool", QLinearAveragePool},
                          {"com.microsoft.QLinearConcat", QLinearConcat},
                          {"com.microsoft.QLinearSoftmax", QLinearSoftmax}};
   const std::pair<std::string, int> forms[] = {
-      {"Add", 2},       {"AveragePool", 1}, {"GlobalAveragePool", 1},
-      {"LeakyRelu", 1}, {"Mul", 2},         {"Sigmoid", 1}};
+      {"Add", 2}, {"GlobalAveragePool", 1}, {"LeakyRelu", 1}, {"Mul", 2}, {"Sigmoid", 1}};
   for (const auto& form : forms) {
     table["com.microsoft.QLinear" + form.first] = [form](Node& node) {
-      QuantisedForm(node, form.first, form.second);
+      QuantisedForm(node, Operators().at(form.first), form.second);
     };
   }
   return table;

@@ -68,8 +68,9 @@ void DequantizeLinear(Node& node) {
   std::string text = Cast(Type::kI32, x());
   if (zero != nullptr) text += " - " + Cast(Type::kI32, ReadParameter(node, *zero));
   text = Cast(Type::kF32, text) + " * " + Cast(Type::kF32, ReadParameter(node, scale));
-  Operand result = {&node.program.Compute(
-      x.shape, Cast(wanted.code == 0 ? scale.type : wanted.Supported(), text))};
+  const Type type = wanted.code == 0 ? node.OperandOf(1).type() : wanted.Supported();
+  Operand result = {.value = &node.program.Compute(x.shape, Cast(ComputeType(type), text)),
+                    .declared = type};
   const bool alike = zero == nullptr || zero->elements() == scale.elements();
   if (SizeOf(x.type) == 1 && alike && node.Int("block_size", 0) == 0) {
     const int axis = scale.elements() == 1 ? -1 : NormalAxis(node.Int("axis", 1), x.rank());

@@ -1,7 +1,10 @@
 // Operators that reduce whole axes.
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
@@ -15,16 +18,15 @@ struct ReductionRule {
   Op op;
   const char* term = "$0";
   const char* result = "$0";
-  const char* integer_result = "$0";
+  bool fractional = false;  // Whether it works in f64 for integers, whose terms could overflow.
 };
 
-constexpr ReductionRule kMean = {"ReduceMean", Op::kAdd, "$0", "$0 / $N",
-                                 "abs($0) // $N * (-1 if $0 < 0 else 1)"};
+constexpr ReductionRule kMean = {"ReduceMean", Op::kAdd, "$0", "$0 / $N"};
 constexpr ReductionRule kLargest = {"ReduceMax", Op::kMax};
 constexpr ReductionRule kReductionRules[] = {
     {"ReduceL1", Op::kAdd, "abs($0)"},
-    {"ReduceL2", Op::kAdd, "$0 * $0", "sqrt($0)", "sqrt(f64($0))"},
-    {"ReduceLogSum", Op::kAdd, "$0", "log($0)", "log(f64($0))"},
+    {"ReduceL2", Op::kAdd, "$0 * $0", "sqrt($0)", true},
+    {"ReduceLogSum", Op::kAdd, "$0", "log($0)", true},
     kLargest,
     kMean,
     {"ReduceMin", Op::kMin},
@@ -39,42 +41,67 @@ Reduction ReductionOf(Node& node) {
   return {x.shape, axes, node.Int("keepdims", 1) != 0};
 }
 
-void ReduceBy(Node& node, const ReductionRule& rule, const Reduction& over) {
-  const Value& x = node.Wide(0);
-  if (node.OperandOf(0).boolean && over.terms.count() == 0) {
-    return node.Set(node.program.Uniform(over.shape, {Type::kU8, rule.op == Op::kMin ? 1 : 0}));
-  }
-  const Value& reduced = node.program.Reduce(
-      rule.op, over.shape, over.terms, absl::StrReplaceAll(rule.term, {{"$0", x(over.source_at)}}));
-  node.SetNarrowed(node.program.Compute(
+// A sum of integers can overflow where their mean does not, so quotients and remainders by their
+// number are summed apart. The mean is cut toward zero.
+const Value& MeanOfIntegers(Program& program, const Value& x, const Reduction& over) {
+  const int64_t count = std::max<int64_t>(over.terms.count(), 1);
+  const auto sum = [&](const char* symbol) {
+    return program.Reduce(Op::kAdd, over.shape, over.terms,
+                          absl::StrCat(Cast(Type::kI64, x(over.source_at)), symbol, count))();
+  };
+  const std::string rest = sum(" % ");
+  const std::string floor = absl::StrCat(sum(" // "), " + ", rest, " // ", count);
+  return program.Compute(
       over.shape,
-      absl::StrReplaceAll(IsFloat(x.type) ? rule.result : rule.integer_result,
-                          {{"$0", reduced()}, {"$N", std::to_string(over.terms.count())}})));
+      Cast(x.type, absl::Substitute("$0 + i64($0 < 0 and $1 % $2 != 0)", floor, rest, count)));
 }
 
-// The largest element of each row, and the sum of exponentials relative to it.
-std::pair<const Value&, const Value&> ScaledExponentials(Program& program, const Value& x,
-                                                         const Reduction& over) {
-  const Value& peak = program.Reduce(Op::kMax, over.shape, over.terms, x(over.source_at));
-  const Value& finite =
-      program.Compute(over.shape, absl::Substitute("$0 if abs($0) < inf else 0", peak()));
-  return {finite, program.Reduce(Op::kAdd, over.shape, over.terms,
-                                 absl::Substitute("exp($0 - $1)", x(over.source_at), finite()))};
+void ReduceBy(Node& node, const ReductionRule& rule, const Reduction& over) {
+  Program& program = node.program;
+  const Value& x = node.In(0);
+  if (node.OperandOf(0).boolean && over.terms.count() == 0) {
+    return node.Set(program.Uniform(over.shape, {Type::kU8, rule.op == Op::kMin ? 1 : 0}));
+  }
+  if (IsInteger(x.type) && std::string_view(rule.op_type) == kMean.op_type) {
+    return node.Set(MeanOfIntegers(program, x, over));
+  }
+  const std::string element =
+      Cast(IsInteger(x.type) && rule.fractional ? Type::kF64 : x.type, x(over.source_at));
+  const Value& reduced = program.Reduce(rule.op, over.shape, over.terms,
+                                        absl::StrReplaceAll(rule.term, {{"$0", element}}));
+  const std::string result = absl::StrReplaceAll(
+      rule.result, {{"$0", reduced()}, {"$N", std::to_string(over.terms.count())}});
+  node.Set(program.Compute(over.shape, Cast(x.type, result)));
+}
+
+// Returns the largest element of each row, and the logarithm of the sum of exponentials relative to
+// it. The terms that are 1 are counted apart, because a sum with them would lose the small ones.
+std::pair<const Value&, const Value&> LogOfExponentials(Program& program, const Value& x,
+                                                        const Reduction& over) {
+  const Value& largest = program.Reduce(Op::kMax, over.shape, over.terms, x(over.source_at));
+  const Value& peak =
+      program.Compute(over.shape, absl::Substitute("$0 if abs($0) < inf else 0", largest()));
+  const auto sum = [&](const char* term) {
+    return program.Reduce(Op::kAdd, over.shape, over.terms,
+                          absl::Substitute(absl::string_view(term), x(over.source_at), peak()))();
+  };
+  const std::string others = sum("0 if $0 == $1 else exp($0 - $1)");
+  const std::string ones = Cast(x.type, sum("i32($0 == $1)") + " - 1");
+  return {peak, program.Compute(over.shape, absl::StrCat("log1p(", others, " + ", ones, ")"))};
 }
 
 void ReduceLogSumExp(Node& node) {
   const Reduction over = ReductionOf(node);
-  const auto [peak, total] = ScaledExponentials(node.program, node.Wide(0), over);
-  node.SetNarrowed(
-      node.program.Compute(over.shape, absl::Substitute("log($0) + $1", total(), peak())));
+  const auto [peak, log] = LogOfExponentials(node.program, node.In(0), over);
+  node.Set(node.program.Compute(over.shape, log() + " + " + peak()));
 }
 
 // The language reduces by no product, so halves are multiplied until one element is left.
 void ReduceProd(Node& node) {
   const Reduction over = ReductionOf(node);
-  const Value* x = &node.Wide(0);
+  const Value* x = &node.In(0);
   if (x->elements() == 0)
-    return node.SetNarrowed(node.program.Uniform(over.shape, FromInteger(1, x->type)));
+    return node.Set(node.program.Uniform(over.shape, FromInteger(1, x->type)));
   const Indices own = OwnAxes(x->rank());
   for (const int axis : over.axes) {
     while (x->shape[axis] > 1) {
@@ -86,7 +113,7 @@ void ReduceProd(Node& node) {
                                                         (*x)(other), other[axis], x->shape[axis]));
     }
   }
-  node.SetNarrowed(Reshaped(node.program, *x, over.shape));
+  node.Set(Reshaped(node.program, *x, over.shape));
 }
 
 void ArgExtreme(Node& node, Op extreme) {
@@ -117,16 +144,13 @@ std::vector<int> RowAxes(Node& node) {
   return AxisRun(axis, flattens ? rank : axis + 1);
 }
 
-void SoftmaxOperator(Node& node) {
-  node.SetNarrowed(Softmax(node.program, node.Wide(0), RowAxes(node)));
-}
+void SoftmaxOperator(Node& node) { node.Set(Softmax(node.program, node.In(0), RowAxes(node))); }
 
 void LogSoftmax(Node& node) {
-  const Value& x = node.Wide(0);
+  const Value& x = node.In(0);
   const Reduction row(x.shape, RowAxes(node));
-  const auto [peak, total] = ScaledExponentials(node.program, x, row);
-  const Value& log = node.program.Compute(row.shape, "log(" + total() + ")");
-  node.SetNarrowed(node.program.Compute(
+  const auto [peak, log] = LogOfExponentials(node.program, x, row);
+  node.Set(node.program.Compute(
       x.shape, absl::Substitute("$0 - $1 - $2", x(), peak(row.result_at), log(row.result_at))));
 }
 

@@ -45,7 +45,7 @@ class Resizer {
   }
 
   void Run() {
-    const Value* x = mode_ == "nearest" ? &node_.In(0) : &node_.Wide(0);
+    const Value* x = &node_.In(0);
     Support(mode_ == "nearest" || IsFloat(x->type), "hone interpolates only floats");
     for (const ResizedAxis& axis : ReadAxes()) {
       const bool whole = axis.crop_begin == 0 && axis.crop_end == 1;
@@ -59,7 +59,7 @@ class Resizer {
       const std::string text = mode_ == "nearest" ? Nearest(*x, axis) : Interpolated(*x, axis);
       x = &node_.program.Compute(shape, crops_ ? Extrapolated(text, axis, x->type) : text);
     }
-    node_.SetNarrowed(*x);
+    node_.Set(*x);
   }
 
  private:
@@ -136,9 +136,10 @@ class Resizer {
       return centre - 0.5 + input / 2 * (1 - static_cast<double>(axis.output) / output);
     }
     if (placing_ == "pytorch_half_pixel") return axis.output > 1 ? centre - 0.5 : 0;
-    if (placing_ == "align_corners") return axis.output > 1 ? x * (input - 1) / (output - 1) : 0;
+    const auto last = static_cast<double>(axis.output - 1);
+    if (placing_ == "align_corners") return last > 0 ? x * (input - 1) / last : 0;
     Support(crops_, "hone lacks coordinate_transformation_mode='$0'", placing_);
-    const double along = axis.output > 1 ? x / (output - 1) : 0.5;
+    const double along = last > 0 ? x / last : 0.5;
     return (axis.crop_begin + along * (axis.crop_end - axis.crop_begin)) * (input - 1);
   }
 

@@ -69,9 +69,9 @@ void EyeLike(Node& node) {
   const ElementType to = {node.Int("dtype", 0)};
   const Indices own = OwnAxes(2);
   const std::string text = absl::Substitute("$1 - $0 == $2", own[0], own[1], node.Int("k", 0));
-  node.Set(
-      Operand{&node.program.Compute(x.shape, Cast(to.code == 0 ? x.type : to.Supported(), text)),
-              to.code == 0 ? node.OperandOf(0).boolean : to.boolean()});
+  const Type type = to.code == 0 ? node.OperandOf(0).type() : to.Supported();
+  node.Set({&node.program.Compute(x.shape, Cast(type, text)),
+            to.code == 0 ? node.OperandOf(0).boolean : to.boolean(), type});
 }
 
 }  // namespace

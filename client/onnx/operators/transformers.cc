@@ -12,7 +12,7 @@ namespace {
 
 // An input as [batch, heads, length, size], which it is already if it has rank 4.
 const Value& ByHeads(Node& node, int input, const char* heads_attribute) {
-  const Value& x = node.Wide(input);
+  const Value& x = node.In(input);
   const int64_t heads = node.Int(heads_attribute, 0);
   if (x.rank() == 4) return x;
   Require(x.rank() == 3 && heads > 0, "input $0 needs rank 4, or rank 3 and $1", input,
@@ -23,9 +23,9 @@ const Value& ByHeads(Node& node, int input, const char* heads_attribute) {
 
 // Undoes that for the result.
 void SetFromHeads(Node& node, const Value& y) {
-  if (node.In(0).rank() == 4) return node.SetNarrowed(y);
+  if (node.In(0).rank() == 4) return node.Set(y);
   const Shape joined = {y.shape[0], y.shape[2], y.shape[1] * y.shape[3]};
-  node.SetNarrowed(Reshaped(node.program, Transposed(node.program, y, {0, 2, 1, 3}), joined));
+  node.Set(Reshaped(node.program, Transposed(node.program, y, {0, 2, 1, 3}), joined));
 }
 
 // Attention's inputs, after the queries, keys and values.
@@ -37,8 +37,8 @@ constexpr int kLengthsInput = 6;
 const Value& WithPast(Node& node, int input) {
   const Value* all = &ByHeads(node, input, "kv_num_heads");
   const int past = kPastKeysInput + input - 1;
-  if (node.Has(past)) all = &Concatenated(node.program, {&node.Wide(past, 4), all}, 2);
-  node.Set(Converted(node.program, *all, node.In(input).type), input);
+  if (node.Has(past)) all = &Concatenated(node.program, {&node.In(past, 4), all}, 2);
+  node.Set({.value = all, .declared = node.OperandOf(input).type()}, input);
   return *all;
 }
 
@@ -119,7 +119,7 @@ void Attention(Node& node) {
   const Value* steps[] = {&scores, &capped, &masked, weights};
   const int64_t shown = node.Int("qk_matmul_output_mode", 0);
   Require(shown >= 0 && shown < std::ssize(steps), "qk_matmul_output_mode is $0", shown);
-  node.SetNarrowed(*steps[shown], 3);
+  node.Set(*steps[shown], 3);
 }
 
 void RotaryEmbedding(Node& node) {
@@ -134,10 +134,13 @@ void RotaryEmbedding(Node& node) {
   const std::string& i = own[3];
 
   const auto angle = [&](int input) {
-    const Value& table = node.Wide(input, 2);
+    const Value& table = node.In(input, 2);
     const Value& places = node.Has(3) ? node.In(3, 2) : table;
     Indices at = {places.shape[0] == 1 ? "0" : own[0], own[2]};
-    if (node.Has(3)) at = {places(at)};
+    if (node.Has(3)) {
+      node.program.CheckIndices(places, 0, table.shape[0]);
+      at = {places(at)};
+    }
     at.push_back(interleaved ? Quotient(i, 2) : Remainder(i, half));
     return table(at);
   };

@@ -181,7 +181,7 @@ std::vector<Window> PoolWindows(Node& node) {
   return SlidingWindows(node, x, Shape(x.rank() - 2, 0), node.Int("ceil_mode", 0) != 0);
 }
 
-// The row-major position in the input of each window's first largest element.
+// The row-major position in the input of each window's first largest element, or first NaN.
 const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const Sweep& sweep,
                            const Value& peak) {
   const Value& x = node.In(0);
@@ -193,7 +193,7 @@ const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const
   }
   const Value& first = node.program.Reduce(
       Op::kMin, sweep.shape, sweep.terms,
-      absl::Substitute("i64($0) if $1 == $2$3 else $4", Flatten(at, x.shape),
+      absl::Substitute("i64($0) if ($1 == $2 or $1 != $1)$3 else $4", Flatten(at, x.shape),
                        (*sweep.padded)(sweep.at), peak(), inside, x.elements()));
   if (node.Int("storage_order", 0) == 0) return first;
   Indices place = Unflatten(first(), x.shape);
@@ -215,7 +215,7 @@ void MaxPool(Node& node) {
 }
 
 // How many elements each window averages.
-const Value& WindowCounts(Node& node, const std::vector<Window>& windows, Type type) {
+const Value& WindowCounts(Node& node, const std::vector<Window>& windows, bool whole_windows) {
   const bool with_padding = node.Int("count_include_pad", 0) != 0;
   const Indices own = OwnAxes(windows.size());
   Shape shape;
@@ -225,7 +225,8 @@ const Value& WindowCounts(Node& node, const std::vector<Window>& windows, Type t
     const int64_t end = w.before + w.input + (with_padding ? w.after : 0);
     const std::string start = "(" + Times(own[shape.size()], w.stride) + ")";
     shape.push_back(w.output);
-    if (begin == 0 && (w.output - 1) * w.stride + w.span() <= end) {
+    const bool inside = begin == 0 && (w.output - 1) * w.stride + w.span() <= end;
+    if (inside || (with_padding && whole_windows)) {
       absl::StrAppend(&text, " * ", w.size);
     } else {  // The last tap that is inside, less the first, plus 1.
       absl::SubstituteAndAppend(&text,
@@ -233,27 +234,17 @@ const Value& WindowCounts(Node& node, const std::vector<Window>& windows, Type t
                                 end - 1, start, w.dilation, w.size - 1, begin);
     }
   }
-  return node.program.Compute(shape, Cast(type, text));
-}
-
-void AveragePool(Node& node) {
-  const Value& x = node.Wide(0);
-  const std::vector<Window> windows = PoolWindows(node);
-  const Sweep sweep(node.program, x, windows, "0");
-  const Value& sum =
-      node.program.Reduce(Op::kAdd, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
-  node.SetNarrowed(node.program.Compute(
-      sum.shape, sum() + " / " + WindowCounts(node, windows, x.type).In(sum.shape)));
+  return node.program.Compute(shape, Cast(node.In(0).type, text));
 }
 
 void LpPool(Node& node) {
-  const Sweep sweep(node.program, node.Wide(0), PoolWindows(node), "0");
+  const Sweep sweep(node.program, node.In(0), PoolWindows(node), "0");
   const int64_t p = node.Int("p", 2);
   const Value& sum = node.program.Reduce(
       Op::kAdd, sweep.shape, sweep.terms,
       absl::Substitute(absl::string_view(p == 2 ? "$0 * $0" : "pow(abs($0), $1)"),
                        (*sweep.padded)(sweep.at), p));
-  node.SetNarrowed(node.program.Compute(
+  node.Set(node.program.Compute(
       sum.shape,
       absl::Substitute(absl::string_view(p == 2 ? "sqrt($0)" : "pow($0, 1 / $1)"), sum(), p)));
 }
@@ -275,10 +266,23 @@ Product Convolution(Node& node, const Value& x, const Value& filter, const std::
   return product;
 }
 
+void AveragePool(Node& node, bool whole_windows) {
+  const Value& x = node.In(0);
+  const std::vector<Window> windows = PoolWindows(node);
+  const Sweep sweep(node.program, x, windows, "0");
+  const Value& sum =
+      node.program.Reduce(Op::kAdd, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
+  node.Set(node.program.Compute(
+      sum.shape, sum() + " / " + WindowCounts(node, windows, whole_windows).In(sum.shape)));
+}
+
 OperatorTable WindowOperators() {
   return {
-      {"AveragePool", AveragePool}, {"Conv", Conv},       {"ConvTranspose", ConvTranspose},
-      {"LpPool", LpPool},           {"MaxPool", MaxPool},
+      {"AveragePool", [](Node& node) { AveragePool(node, /*whole_windows=*/false); }},
+      {"Conv", Conv},
+      {"ConvTranspose", ConvTranspose},
+      {"LpPool", LpPool},
+      {"MaxPool", MaxPool},
   };
 }
 
