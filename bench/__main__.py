@@ -8,6 +8,7 @@ from pathlib import Path
 from bench import (
     against_measure,
     against_onnxruntime,
+    against_release,
     against_tvm,
     against_vendors,
     endurance,
@@ -26,6 +27,7 @@ COMMANDS = {
     "endurance": endurance,
     "models": against_onnxruntime,
     "python": python_call,
+    "release": against_release,
 }
 
 
@@ -52,7 +54,7 @@ def main(words: list[str]) -> int:
         epilog=f"The commands are {', '.join(COMMANDS)}; the first is the default.",
     )
     parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
-    if module in (against_vendors, against_tvm, against_onnxruntime, searches):
+    if module in (against_vendors, against_tvm, against_onnxruntime, against_release, searches):
         add_row_arguments(parser)
     module.add_arguments(parser)
     try:
