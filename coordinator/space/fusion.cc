@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "absl/container/flat_hash_set.h"
 #include "common/plan/group.h"
 #include "common/plan/inliner.h"
 #include "common/workload/dependence.h"
@@ -37,13 +38,23 @@ int64_t LargestIndex(const Value& value) {
 }
 
 // The operations of a stage's own body. Arithmetic on axes is free, and so is a guard that always
-// holds.
+// holds. An operation that is the same all along a row is done once for the row.
 double OwnCost(const Workload& workload, TensorId id) {
+  const Tensor& tensor = workload.tensors[id];
   const Value body = BodyOf(workload, id, std::vector<bool>(workload.tensors.size()));
+  const Var column = tensor.rank() - 1;
+  const auto row_length = static_cast<double>(column < 0 ? 1 : tensor.shape[column]);
+  absl::flat_hash_set<const ValueNode*> varying;
   double cost = 0;
   Visit({&body, 1}, [&](const ValueNode& node) {
+    const auto tests = [&](const Condition& condition) { return condition.slack.Uses(column); };
+    const auto varies = [&](const Value& operand) { return varying.contains(operand.get()); };
+    if (node.index.Uses(column) || std::ranges::any_of(node.conditions, tests) ||
+        std::ranges::any_of(node.operands, varies)) {
+      varying.insert(&node);
+    }
     if (node.kind == ValueNode::Kind::kOperation && node.type != Type::kBool) {
-      cost += Weight(node.op, node.type);
+      cost += Weight(node.op, node.type) / (varying.contains(&node) ? 1 : row_length);
     }
   });
   return cost;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <map>
+#include <tuple>
 
 namespace hone::space {
 namespace {
@@ -68,6 +69,7 @@ struct Access {
   std::vector<Footprint> footprints;  // Of the loops from each position on, and of none.
   double kept = 1;                    // The share of it that is not skipped.
   bool prefetched = false;
+  bool is_load = false;
 };
 
 Access Describe(const Plan& plan, std::span<const Share> shares, int id, const Address& address,
@@ -98,6 +100,7 @@ std::vector<Access> AccessesOf(const Plan& plan, std::span<const Share> shares) 
     Visit(nest.Values(), [&](const ValueNode& node) {
       if (node.kind != ValueNode::Kind::kLoad) return;
       accesses.push_back(Describe(plan, shares, id, {node.id, node.index}, 1));
+      accesses.back().is_load = true;
       accesses.back().kept = shares[id].kept;
       for (const Var var : shares[id].loops) {
         for (const Prefetch& prefetch : plan.loops[var].prefetches) {
@@ -137,6 +140,8 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const Share> sh
   const std::array<int64_t, 3> capacities = {hardware.l1_bytes, hardware.l2_bytes,
                                              hardware.l3_bytes / target.threads};
   std::vector<Traffic> traffic(shares.size());
+  // By level of cache, outermost loop whose iteration fits in it, and buffer.
+  std::map<std::tuple<size_t, Var, BufferId>, const Access*> first_loads;
   for (const Access& access : accesses) {
     const Share& share = shares[access.share];
     for (size_t level = 0; level < capacities.size(); ++level) {
@@ -146,6 +151,15 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const Share> sh
       while (position < std::ssize(share.loops) && occupied[share.loops[position] + 1] > room)
         ++position;
       const Footprint& footprint = access.footprints[position];
+      if (access.is_load && position < std::ssize(share.loops)) {
+        // What another nest loads in the same iteration of the same loop is still in the cache.
+        const Access* first =
+            first_loads.try_emplace({level, share.loops[position], access.buffer}, &access)
+                .first->second;
+        if (first->share != access.share && first->footprints[position].bytes >= footprint.bytes) {
+          continue;
+        }
+      }
       const double times = (access.prefetched && level > 0 ? kPrefetchedShare : 1) *
                            share.Entries(position) * (position > share.depth ? access.kept : 1);
       traffic[access.share][level] +=
