@@ -33,11 +33,9 @@ std::string UserName() {
   return found != nullptr ? ValidUtf8(entry.pw_name) : absl::StrCat(getuid());
 }
 
-absl::StatusOr<v1::SubmitJobRequest> JobRequest(const Options& options, v1::JobKind kind) {
+absl::StatusOr<v1::SubmitJobRequest> JobRequest(const Options& options,
+                                                const LoadedWorkload& loaded, v1::JobKind kind) {
   v1::SubmitJobRequest request;
-  HONE_ASSIGN_OR_RETURN(
-      const LoadedWorkload loaded,
-      LoadWorkload(options, kind == v1::JOB_KIND_TUNE ? Unsupported::kWarn : Unsupported::kRefuse));
   HONE_RETURN_IF_ERROR(SetWorkloadAndChoices(options, loaded, request));
   request.mutable_targets()->Assign(options.targets.begin(), options.targets.end());
   request.set_kind(kind);
@@ -108,6 +106,17 @@ void PrintJob(const Options& options, const v1::Job& job) {
   }
 }
 
+void PrintNextStep(Options options, const LoadedWorkload& loaded, const v1::Job& job) {
+  if (loaded.model && !loaded.model->unsupported.empty()) {
+    Print(
+        "\nThe records are stored, but this model cannot be built while it has unsupported nodes.");
+    return;
+  }
+  // A runner's name may have been all that told the cluster's targets apart.
+  if (!options.runner.empty()) options.targets = {ShortTargetText(job.totals(0).target())};
+  Print("\nNext: " + CommandLine("build", options, {"-o", "out", "--name", LibraryName(options)}));
+}
+
 absl::Status Detach(const Options& options, const v1::SubmitJobRequest& request) {
   if (options.server.empty()) {
     return absl::InvalidArgumentError(
@@ -144,21 +153,20 @@ absl::Status ChooseNearestRecord(const Options& options, Connection& connection,
 }  // namespace
 
 absl::Status TuneCommand(const Options& options) {
-  HONE_ASSIGN_OR_RETURN(const auto request, JobRequest(options, v1::JOB_KIND_TUNE));
+  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options, Unsupported::kWarn));
+  HONE_ASSIGN_OR_RETURN(const auto request, JobRequest(options, loaded, v1::JOB_KIND_TUNE));
   if (options.detach) return Detach(options, request);
   HONE_ASSIGN_OR_RETURN(Connection connection, OpenWithWorkers(options));
   HONE_ASSIGN_OR_RETURN(const EndedJob ended, RunJob(connection, request));
   PrintJob(options, ended.job);
   if (!ended.interrupted || !HasBest(ended.job)) HONE_RETURN_IF_ERROR(StatusOf(ended.job));
-  if (!options.json && HasBest(ended.job)) {
-    Print("\nNext: " +
-          CommandLine("build", options, {"-o", "out", "--name", LibraryName(options)}));
-  }
+  if (!options.json && HasBest(ended.job)) PrintNextStep(options, loaded, ended.job);
   return absl::OkStatus();
 }
 
 absl::Status MeasureCommand(const Options& options) {
-  HONE_ASSIGN_OR_RETURN(auto request, JobRequest(options, v1::JOB_KIND_MEASURE));
+  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
+  HONE_ASSIGN_OR_RETURN(auto request, JobRequest(options, loaded, v1::JOB_KIND_MEASURE));
   HONE_ASSIGN_OR_RETURN(Connection connection, OpenWithWorkers(options));
   if (options.nearest && request.schedule().from_case() == v1::ScheduleChoice::FROM_NOT_SET) {
     HONE_RETURN_IF_ERROR(ChooseNearestRecord(options, connection, request));
@@ -198,8 +206,8 @@ absl::Status JobsCommand(const Options& options) {
   Table table = {{"JOB", "KIND", "STATE", "TRIALS", "OWNER", "CREATED", "WORKLOAD", "NOTE"}};
   HONE_RETURN_IF_ERROR(connection.ListJobs([&](const v1::Job& job) {
     std::string note = job.error().message().substr(0, job.error().message().find('\n'));
-    for (const v1::Progress& progress : job.progress()) {
-      if (!progress.waiting_for().empty()) note = "waiting for " + progress.waiting_for();
+    for (const v1::Totals& totals : job.totals()) {
+      if (!totals.waiting_for().empty()) note = "waiting for " + totals.waiting_for();
     }
     table.push_back({job.id(), job.kind() == v1::JOB_KIND_MEASURE ? "measure" : "tune",
                      StateText(job.state()), absl::StrCat(job.trials_done()), job.owner(),

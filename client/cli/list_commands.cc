@@ -17,7 +17,7 @@
 namespace hone {
 namespace {
 
-// Exact while it is short, and then with an exponent.
+// The number is exact while it is short, and otherwise has an exponent.
 std::string SizeText(double size) {
   return absl::StrFormat("%.*g combination%s of knobs", size < 1e9 ? 9 : 3, size,
                          size == 1 ? "" : "s");
@@ -91,10 +91,11 @@ absl::Status RunnersCommand(const Options& options) {
     if (options.json) PrintJson(worker);
     const v1::WorkerInfo& info = worker.info();
     const bool is_runner = info.kind() == v1::WORKER_KIND_RUNNER;
-    table.push_back({info.name(), is_runner ? "runner" : "builder", info.host(), worker.health(),
-                     absl::StrCat(worker.leases(), "/", info.slots()),
-                     is_runner ? info.target() : absl::StrJoin(info.devices(), ", "),
-                     is_runner ? info.description() : info.compiler()});
+    table.push_back(
+        {info.name(), is_runner ? "runner" : "builder", info.host(), worker.health(),
+         absl::StrCat(worker.leases(), "/", info.slots()),
+         is_runner ? ShortTargetText(info.target()) : absl::StrJoin(info.devices(), ", "),
+         is_runner ? info.description() : info.compiler()});
     if (!worker.health_reason().empty()) {
       notes.push_back({absl::StrCat(info.name(), worker.excluded() ? " gets no trials: " : ": ",
                                     worker.health_reason())});

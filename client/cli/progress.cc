@@ -28,38 +28,34 @@ bool IsTerminal() {
   return isatty(STDERR_FILENO) != 0 && kind != nullptr && std::string_view(kind) != "dumb";
 }
 
-// "12/200 trials, 3/30 s".
-std::string BudgetText(const v1::Job& job, const v1::Progress& progress) {
+// Returns text like "12/200 trials, 3/30 s".
+std::string BudgetText(const v1::Job& job, const v1::Totals& totals) {
   return absl::StrFormat("%s, %.1f%s s",
                          job.trials() > 0
-                             ? absl::StrFormat("%d/%d trials", progress.trials_done(), job.trials())
-                             : CountText(progress.trials_done(), "trial"),
-                         progress.elapsed_seconds(),
+                             ? absl::StrFormat("%d/%d trials", totals.trials_done(), job.trials())
+                             : CountText(totals.trials_done(), "trial"),
+                         totals.elapsed_seconds(),
                          job.time_seconds() > 0 ? absl::StrCat("/", job.time_seconds()) : "");
 }
 
-std::string BudgetWithBar(const v1::Job& job, const v1::Progress& progress) {
+std::string BudgetWithBar(const v1::Job& job, const v1::Totals& totals) {
   if (job.trials() == 0 && job.time_seconds() == 0) {
-    return BudgetText(job, progress) + ", until gains stop or Ctrl-C";
+    return BudgetText(job, totals) + ", until gains stop or Ctrl-C";
   }
-  const double used =
-      std::max(job.trials() > 0 ? 1.0 * progress.trials_done() / job.trials() : 0,
-               job.time_seconds() > 0 ? progress.elapsed_seconds() / job.time_seconds() : 0);
-  std::string bar(static_cast<size_t>(std::min(used, 1.0) * kBarWidth), '#');
+  std::string bar(static_cast<size_t>(totals.budget_used() * kBarWidth), '#');
   bar.resize(kBarWidth, '.');
-  return absl::StrCat("[", bar, "] ", BudgetText(job, progress));
+  return absl::StrCat("[", bar, "] ", BudgetText(job, totals));
 }
 
 std::vector<std::string> TerminalLines(const v1::Job& job) {
   Table rows = {{"workload", absl::StrCat(job.workload(), " (job ", job.id(), ")")}};
-  for (const v1::Progress& progress : ProgressByTarget(job)) {
-    rows.push_back({"target", progress.target()});
-    if (!progress.waiting_for().empty())
-      rows.push_back({"waiting", "for " + progress.waiting_for()});
+  for (const v1::Totals& totals : job.totals()) {
+    rows.push_back({"target", ShortTargetText(totals.target())});
+    if (!totals.waiting_for().empty()) rows.push_back({"waiting", "for " + totals.waiting_for()});
     if (job.kind() == v1::JOB_KIND_MEASURE) continue;
-    rows.push_back({"progress", BudgetWithBar(job, progress)});
-    rows.push_back({"best", BestText(job, progress)});
-    if (!progress.failures().empty()) rows.push_back({"failed", FailuresText(progress)});
+    rows.push_back({"progress", BudgetWithBar(job, totals)});
+    rows.push_back({"best", BestText(totals)});
+    if (!totals.failures().empty()) rows.push_back({"failed", FailuresText(totals)});
   }
   return absl::StrSplit(TableText(rows), '\n', absl::SkipEmpty());
 }
@@ -81,9 +77,8 @@ void ProgressDisplay::Update(const v1::Job& job) {
   if (printed_.empty() && job.kind() != v1::JOB_KIND_MEASURE) {
     Report(absl::StrCat("job ", job.id(), ": tuning ", job.workload()));
   }
-  const std::vector<v1::Progress> targets = ProgressByTarget(job);
-  printed_.resize(targets.size());
-  for (size_t i = 0; i < targets.size(); ++i) PrintIfNew(job, targets[i], printed_[i]);
+  printed_.resize(job.totals_size());
+  for (int i = 0; i < job.totals_size(); ++i) PrintIfNew(job, job.totals(i), printed_[i]);
 }
 
 // Lines are cut to the window, since one that wraps or scrolls away could not be drawn over.
@@ -100,25 +95,26 @@ void ProgressDisplay::Draw(const std::vector<std::string>& lines) {
   absl::FPrintF(stderr, "%s\x1b[J", frame);
 }
 
-void ProgressDisplay::PrintIfNew(const v1::Job& job, const v1::Progress& progress,
+void ProgressDisplay::PrintIfNew(const v1::Job& job, const v1::Totals& totals,
                                  Printed& last) const {
-  const std::string waiting_for = is_private_ ? "" : progress.waiting_for();
-  const bool has_trials = progress.trials_done() > 0 && job.kind() != v1::JOB_KIND_MEASURE;
+  const std::string waiting_for = is_private_ ? "" : totals.waiting_for();
+  const bool has_trials = totals.trials_done() > 0 && job.kind() != v1::JOB_KIND_MEASURE;
   if (!has_trials && waiting_for.empty()) return;
 
-  Printed now = {.event = absl::StrCat(progress.best().id(), progress.failures_size(), waiting_for,
-                                       progress.end_reason()),
-                 .trials = progress.trials_done(),
+  Printed now = {.event = absl::StrCat(totals.of_model() ? 0 : totals.seconds(), " ",
+                                       totals.failures_size(), waiting_for, totals.end_reason()),
+                 .trials = totals.trials_done(),
                  .time = absl::Now()};
   const bool is_due = now.trials != last.trials && now.time - last.time >= kPlainInterval;
   if (now.event == last.event && !is_due) return;
   last = std::move(now);
 
   std::vector<std::string> parts;
-  if (has_trials) parts = {BudgetText(job, progress), "best " + BestText(job, progress)};
-  if (!progress.failures().empty()) parts.push_back("failed: " + FailuresText(progress));
+  if (has_trials) parts = {BudgetText(job, totals), "best " + BestText(totals)};
+  if (!totals.failures().empty()) parts.push_back("failed: " + FailuresText(totals));
   if (!waiting_for.empty()) parts.push_back("waiting for " + waiting_for);
-  Report((printed_.size() > 1 ? progress.target() + ": " : "") + absl::StrJoin(parts, "; "));
+  Report((printed_.size() > 1 ? ShortTargetText(totals.target()) + ": " : "") +
+         absl::StrJoin(parts, "; "));
 }
 
 }  // namespace hone

@@ -8,8 +8,8 @@
 
 namespace hone {
 
-// A running job, on standard error. On a terminal it is a few lines that are drawn again in place
-// and erased at the end; elsewhere, a plain line for each event and every few seconds.
+// Shows a running job on standard error. On a terminal it is a few lines that are drawn again in
+// place and erased at the end; elsewhere, a plain line for each event and every few seconds.
 class ProgressDisplay {
  public:
   // Private workers are always on their way, so waiting for them is not worth a plain line.
@@ -28,7 +28,7 @@ class ProgressDisplay {
   };
 
   void Draw(const std::vector<std::string>& lines);
-  void PrintIfNew(const v1::Job& job, const v1::Progress& progress, Printed& last) const;
+  void PrintIfNew(const v1::Job& job, const v1::Totals& totals, Printed& last) const;
 
   bool is_private_;
   bool is_terminal_;

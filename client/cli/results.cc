@@ -24,7 +24,7 @@ void PrintWithSchedule(const Table& facts, const v1::Record& record) {
   Print("\n    " + absl::StrReplaceAll(absl::StripAsciiWhitespace(text), {{"\n", "\n    "}}));
 }
 
-// How near a record is to what its device can do.
+// Says how near a record is to what its device can do.
 void AddLimits(const v1::Record& record, Table& facts) {
   const v1::Limits& limits = record.limits();
   if (record.seconds() <= 0 || limits.operations_per_second() <= 0 ||
@@ -44,107 +44,64 @@ void AddLimits(const v1::Record& record, Table& facts) {
                        limits.bytes() / 1e6, limits.bytes_per_second() / 1e9)});
 }
 
-std::string WorkText(const v1::Progress& progress) {
-  std::string text = CountText(progress.trials_done(), "trial");
-  if (progress.trials_done() > 0)
-    absl::StrAppend(&text, " in ", SecondsText(progress.elapsed_seconds()));
-  if (progress.earlier_trials() > 0) {
-    absl::StrAppend(&text, ", after ", progress.earlier_trials(), " earlier");
+std::string WorkText(const v1::Totals& totals) {
+  std::string text = CountText(totals.trials_done(), "trial");
+  if (totals.trials_done() > 0)
+    absl::StrAppend(&text, " in ", SecondsText(totals.elapsed_seconds()));
+  if (totals.earlier_trials() > 0) {
+    absl::StrAppend(&text, ", after ", totals.earlier_trials(), " earlier");
   }
-  if (!progress.end_reason().empty()) absl::StrAppend(&text, "; ", progress.end_reason());
+  if (!totals.end_reason().empty()) absl::StrAppend(&text, "; ", totals.end_reason());
   return text;
 }
 
-// Free of the machine's drift, where the record has such a time.
-v1::Record Ranked(v1::Record record) {
-  if (record.ranked_seconds() > 0) record.set_seconds(record.ranked_seconds());
-  return record;
+std::string TimeAndRateText(double seconds, double operations) {
+  if (operations <= 0) return SecondsText(seconds);
+  return SecondsText(seconds) + ", " + RateText(operations, seconds);
 }
 
-std::string EstimateText(const v1::Estimate& estimate) {
-  if (estimate.timed_tasks() == 0) return "none";
-  std::string text = absl::StrCat("an estimated ", SecondsText(estimate.seconds()), " a run");
-  if (estimate.timed_tasks() < estimate.tasks()) {
-    absl::StrAppend(&text, " in ", estimate.timed_tasks(), " of ", estimate.tasks(), " tasks");
-  }
-  if (const double gain = estimate.first_seconds() / estimate.seconds(); gain >= 1.005) {
-    absl::StrAppendFormat(&text, ", %.2fx as fast as the first trials", gain);
-  }
-  return text;
+// A model's tasks are shown at their ranked times, which are free of the machine's drift.
+double TaskSeconds(const v1::Record& record) {
+  return record.ranked_seconds() > 0 ? record.ranked_seconds() : record.seconds();
 }
 
 void PrintTasksOf(const v1::Job& job, const std::string& target) {
   std::vector<TaskResult> results;
   for (const v1::Progress& progress : job.progress()) {
     if (progress.target() != target) continue;
-    TaskResult& result = results.emplace_back(
-        TaskResult{.task = progress.task(), .note = absl::StrCat(progress.trials_done())});
-    if (progress.task().has_schedule() ? progress.has_job_best() : progress.has_best()) {
-      result.record = progress.task().has_schedule() ? progress.job_best() : progress.best();
-    }
+    results.push_back({.task = progress.task(), .note = absl::StrCat(progress.trials_done())});
+    if (progress.has_shown()) results.back().record = progress.shown();
   }
   Print("");
   PrintTaskResults(results, "TRIALS");
-}
-
-void AddUp(const v1::Progress& part, v1::Progress& sum) {
-  sum.set_trials_done(sum.trials_done() + part.trials_done());
-  sum.set_earlier_trials(sum.earlier_trials() + part.earlier_trials());
-  if (!part.waiting_for().empty()) sum.set_waiting_for(part.waiting_for());
-  // It has ended when all have, for the reason of the last.
-  if (!sum.end_reason().empty() &&
-      (part.end_reason().empty() || part.elapsed_seconds() > sum.elapsed_seconds())) {
-    sum.set_end_reason(part.end_reason());
-  }
-  sum.set_elapsed_seconds(std::max(sum.elapsed_seconds(), part.elapsed_seconds()));
-  auto& failures = *sum.mutable_failures();
-  for (const v1::FailureCount& failure : part.failures()) {
-    const auto known = std::ranges::find(failures, failure.outcome(), &v1::FailureCount::outcome);
-    if (known == failures.end()) {
-      *failures.Add() = failure;
-    } else {
-      known->set_count(known->count() + failure.count());
-    }
-  }
 }
 
 }  // namespace
 
 std::string SpeedText(const v1::Record& record) {
   if (record.outcome() != v1::OUTCOME_OK) return OutcomeText(record.outcome());
-  if (record.operations() <= 0) return SecondsText(record.seconds());
-  return SecondsText(record.seconds()) + ", " + RateText(record.operations(), record.seconds());
+  return TimeAndRateText(record.has_shown_seconds() ? record.shown_seconds() : record.seconds(),
+                         record.operations());
 }
 
-std::string BestText(const v1::Job& job, const v1::Progress& progress) {
-  for (const v1::Estimate& estimate : job.estimates()) {
-    if (estimate.target() == progress.target()) return EstimateText(estimate);
+std::string BestText(const v1::Totals& totals) {
+  if (totals.timed_tasks() == 0) return "none";
+  std::string text = totals.of_model()
+                         ? absl::StrCat("an estimated ", SecondsText(totals.seconds()), " a run")
+                         : TimeAndRateText(totals.seconds(), totals.operations());
+  if (totals.timed_tasks() < totals.tasks()) {
+    absl::StrAppend(&text, " in ", totals.timed_tasks(), " of ", totals.tasks(), " tasks");
   }
-  if (!progress.has_best()) return "none";
-  std::string text = SpeedText(progress.best());
-  // After earlier jobs, this one's first trial is an arbitrary schedule and no baseline.
-  const double gain = progress.first_seconds() / Ranked(progress.best()).seconds();
-  if (progress.earlier_trials() == 0 && gain >= 1.005) {
-    absl::StrAppendFormat(&text, ", %.2fx as fast as the first trial", gain);
+  if (totals.gain() >= 1.005) {
+    absl::StrAppendFormat(&text, ", %.2fx as fast as the first trial%s%s", totals.gain(),
+                          totals.of_model() ? "s" : "",
+                          totals.gain_disturbed() ? " (disturbed)" : "");
   }
   return text;
 }
 
-std::vector<v1::Progress> ProgressByTarget(const v1::Job& job) {
-  std::vector<v1::Progress> sums;
-  for (const v1::Progress& part : job.progress()) {
-    const auto sum = std::ranges::find(sums, part.target(), &v1::Progress::target);
-    if (sum == sums.end()) {
-      sums.push_back(part);
-    } else {
-      AddUp(part, *sum);
-    }
-  }
-  return sums;
-}
-
-std::string FailuresText(const v1::Progress& progress) {
-  return absl::StrJoin(progress.failures(), ", ", [](std::string* text, const auto& failure) {
+std::string FailuresText(const v1::Totals& totals) {
+  return absl::StrJoin(totals.failures(), ", ", [](std::string* text, const auto& failure) {
     absl::StrAppend(text, failure.count(), " ", OutcomeText(failure.outcome()));
   });
 }
@@ -155,6 +112,7 @@ std::string StateText(v1::JobState state) {
 
 void PrintRecord(const v1::Record& record) {
   Table facts = {{record.outcome() == v1::OUTCOME_OK ? "time" : "outcome", SpeedText(record)}};
+  if (record.has_shown_seconds()) facts[0][1] += ", going by its rank beside the best";
   if (!record.samples().empty()) {
     const auto [low, high] = std::ranges::minmax(record.samples());
     facts.push_back(
@@ -166,7 +124,7 @@ void PrintRecord(const v1::Record& record) {
                                               record.ratio(), record.reference_id())});
   }
   AddLimits(record, facts);
-  facts.push_back({"target", record.target()});
+  facts.push_back({"target", ShortTargetText(record.target())});
   facts.push_back(
       {"record",
        absl::StrFormat("%s, %sby %s at %s", record.id(), record.confirmed() ? "confirmed " : "",
@@ -177,45 +135,52 @@ void PrintRecord(const v1::Record& record) {
 void PrintTaskResults(const std::vector<TaskResult>& results, const std::string& note_heading) {
   double total = 0;
   for (const auto& [task, record, note] : results) {
-    if (record) total += task.weight() * Ranked(*record).seconds();
+    if (record) total += task.weight() * TaskSeconds(*record);
   }
   Table table = {{"SHARE", "CALLS", "EACH", note_heading, "LAYERS", "SHAPES"}};
   for (const auto& [task, record, note] : results) {
-    const v1::Record ranked = Ranked(record.value_or(v1::Record()));
+    const double seconds = record ? TaskSeconds(*record) : 0;
     table.push_back(
-        {record ? absl::StrFormat("%.1f%%", 100 * task.weight() * ranked.seconds() / total) : "-",
-         absl::StrCat(task.weight()), record ? SpeedText(ranked) : "-", note, LayersText(task),
-         task.shapes()});
+        {record ? absl::StrFormat("%.1f%%", 100 * task.weight() * seconds / total) : "-",
+         absl::StrCat(task.weight()), record ? TimeAndRateText(seconds, record->operations()) : "-",
+         note, LayersText(task), task.shapes()});
   }
   Print(TableText(table));
 }
 
 void PrintJobSummary(const v1::Job& job) {
-  bool first = true;
-  for (const v1::Progress& progress : ProgressByTarget(job)) {
-    if (!std::exchange(first, false)) Print("");
+  for (const v1::Totals& totals : job.totals()) {
+    if (&totals != &job.totals(0)) Print("");
     Table facts = {{"workload", job.workload()},
-                   {"target", progress.target()},
-                   {"job", absl::StrCat(job.id(), ": ", WorkText(progress))}};
-    for (const v1::FailureCount& failure : progress.failures()) {
+                   {"target", ShortTargetText(totals.target())},
+                   {"job", absl::StrCat(job.id(), ": ", WorkText(totals))}};
+    for (const v1::FailureCount& failure : totals.failures()) {
       facts.push_back(
           {"failed", absl::StrFormat("%d %s; the first: %s", failure.count(),
                                      OutcomeText(failure.outcome()), failure.message())});
     }
-    if (progress.has_task()) {
-      facts.push_back({"best", BestText(job, progress)});
+    if (totals.disturbed_trials() > 0) {
+      facts.push_back(
+          {"disturbed",
+           absl::StrCat(CountText(totals.disturbed_trials(), "trial"),
+                        " shared the device with other programs, so times may be too long")});
+    }
+    if (totals.of_model()) {
+      facts.push_back({"best", BestText(totals)});
       Print(TableText(facts));
-      PrintTasksOf(job, progress.target());
+      PrintTasksOf(job, totals.target());
       continue;
     }
-    if (progress.has_job_best() && progress.best().job_id() != job.id() &&
-        progress.job_best().id() != progress.best().id()) {
-      facts.push_back({"its best", absl::StrCat(SpeedText(progress.job_best()), " (record ",
-                                                progress.job_best().id(), ")")});
+    const v1::Progress& progress =
+        *std::ranges::find(job.progress(), totals.target(), &v1::Progress::target);
+    const v1::Record& shown = progress.shown();
+    const v1::Record& own = progress.job_best();
+    if (progress.has_job_best() && shown.job_id() != job.id() && own.id() != shown.id()) {
+      facts.push_back({"its best", absl::StrCat(SpeedText(own), " (record ", own.id(), ")")});
     }
-    facts.push_back({"best", BestText(job, progress)});
-    if (progress.has_best()) facts.push_back({"record", progress.best().id()});
-    PrintWithSchedule(facts, progress.best());
+    facts.push_back({"best", BestText(totals)});
+    if (progress.has_shown()) facts.push_back({"record", shown.id()});
+    PrintWithSchedule(facts, shown);
   }
 }
 

@@ -6,27 +6,23 @@
 
 #include "hone/v1/tuning.pb.h"
 
-// Records and jobs, for people.
+// These functions write records and jobs for people.
 
 namespace hone {
 
-// "1.23 ms, 218 GFLOP/s", or the kind of failure.
+// Returns text like "1.23 ms, 218 GFLOP/s", or the kind of failure.
 std::string SpeedText(const v1::Record& record);
 
-// The same for a job's best on one target, with its gain over the first trial. For a model, it is
-// the estimated time of a run.
-std::string BestText(const v1::Job& job, const v1::Progress& progress);
+// Returns the same for a job's best on one target, with its gain once that is known. For a model,
+// it gives the estimated time of a run.
+std::string BestText(const v1::Totals& totals);
 
-// For each target of a job, the sum of its tasks' progress. That of a plain workload stays as it
-// is.
-std::vector<v1::Progress> ProgressByTarget(const v1::Job& job);
-
-// "2 timeout, 1 crash"; empty if no trial failed.
-std::string FailuresText(const v1::Progress& progress);
+// Returns text like "2 timeout, 1 crash", which is empty if no trial failed.
+std::string FailuresText(const v1::Totals& totals);
 
 std::string StateText(v1::JobState state);  // "running".
 
-// Its facts, and then its schedule.
+// Prints a record's facts, and then its schedule.
 void PrintRecord(const v1::Record& record);
 
 struct TaskResult {
@@ -34,10 +30,10 @@ struct TaskResult {
   std::optional<v1::Record> record;
   std::string note;
 };
-// A line for each of a model's tasks, with its part of the model's time where that is known.
+// Prints a line for each of a model's tasks, with its share of the model's time if that is known.
 void PrintTaskResults(const std::vector<TaskResult>& results, const std::string& note_heading);
 
-// For each target: what the job did, and the best record with its schedule or a model's tasks.
+// Prints, for each target, what the job did, and the best schedule or a model's tasks.
 void PrintJobSummary(const v1::Job& job);
 
 }  // namespace hone

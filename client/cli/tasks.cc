@@ -1,8 +1,9 @@
 #include "client/cli/tasks.h"
 
+#include <map>
+
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
-#include "absl/strings/str_join.h"
 #include "client/cli/commands.h"
 #include "client/cli/json.h"
 #include "client/cli/text.h"
@@ -22,16 +23,17 @@ absl::StatusOr<v1::ListTasksRequest> TasksRequest(const Options& options) {
 void PrintTaskList(const v1::ListTasksResponse& list) {
   int calls = 0;
   double operations = 0;
+  std::map<std::string, Table> tables;  // There is one for each target.
   for (const v1::Task& task : list.tasks()) {
     calls += task.weight();
     operations += task.weight() * task.operations();
-    Print(TableText({{"task", task.workload_key()},
-                     {"shapes", task.shapes()},
-                     {"work", absl::StrFormat("%.1f%% of the operations, in %s", 100 * task.share(),
-                                              CountText(task.weight(), "call"))},
-                     {"target", task.target()},
-                     {"layers", absl::StrJoin(task.names(), " ")}}));
-    Print("");
+    Table& table = tables[task.target()];
+    if (table.empty()) table.push_back({"WORK", "CALLS", "KEY", "LAYERS", "SHAPES"});
+    table.push_back({absl::StrFormat("%.1f%%", 100 * task.share()), absl::StrCat(task.weight()),
+                     task.workload_key().substr(0, 12), LayersText(task), task.shapes()});
+  }
+  for (const auto& [target, table] : tables) {
+    Print(absl::StrCat("target  ", ShortTargetText(target), "\n\n", TableText(table), "\n"));
   }
   Print(absl::StrFormat("%s, %s, %.3g GFLOP", CountText(list.tasks_size(), "task"),
                         CountText(calls, "call"), operations / 1e9));

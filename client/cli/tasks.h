@@ -25,13 +25,13 @@ struct Tasks {
 
   Connection connection;
   std::vector<v1::Task> all;
-  v1::TargetOptions target_options;  // None for a model, whose tasks' targets have them already.
+  v1::TargetOptions target_options;  // A model has none, since its tasks' targets have them.
 };
 
-// "fc1 and 5 more".
+// Returns text like "fc1 and 5 more".
 std::string LayersText(const v1::Task& task);
 
-// Comes before a task's own text, if there are several.
+// Prints the heading that comes before a task's own text, if there are several tasks.
 void PrintTaskHeading(const Tasks& tasks, const v1::Task& task);
 
 }  // namespace hone

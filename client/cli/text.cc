@@ -7,6 +7,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/target/target.h"
 
 namespace hone {
 namespace {
@@ -15,7 +16,7 @@ void WriteLines(std::FILE* stream, std::string_view text) {
   absl::FPrintF(stream, "%s%s", text, text.ends_with('\n') ? "" : "\n");
 }
 
-// Three significant digits for numbers from 1, and never an exponent.
+// Gives three significant digits for numbers from 1, and never an exponent.
 std::string Rounded(double number) {
   int decimals = 0;
   for (double limit = 99.95; number < limit && decimals < 2; limit /= 10) ++decimals;
@@ -52,6 +53,12 @@ std::string TimeText(absl::Time time) {
 
 std::string CountText(int64_t count, std::string_view noun) {
   return absl::StrFormat("%d %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+std::string ShortTargetText(const std::string& target) {
+  const std::string shorter = target.substr(0, target.find(":features="));
+  const absl::StatusOr<Target> parsed = ParseTarget(shorter);
+  return parsed.ok() && TargetText(*parsed) == target ? shorter : target;
 }
 
 std::string ShellText(const std::vector<std::string>& words) {

@@ -7,7 +7,7 @@
 
 #include "absl/time/time.h"
 
-// How the command writes for people.
+// These functions write the command's output for people.
 
 namespace hone {
 
@@ -20,10 +20,14 @@ std::string RateText(double operations, double seconds);      // "218 GFLOP/s".
 std::string TimeText(absl::Time time);                        // In the local zone.
 std::string CountText(int64_t count, std::string_view noun);  // "1 trial", "2 trials".
 
-// A command line that a shell reads back as `words`.
+// Returns a target without its list of features, if they are just those of its model. The result
+// still names the same target.
+std::string ShortTargetText(const std::string& target);
+
+// Returns a command line that a shell reads back as `words`.
 std::string ShellText(const std::vector<std::string>& words);
 
-// Rows in aligned columns. A control character in a cell becomes a space.
+// TableText puts rows in aligned columns. A control character in a cell becomes a space.
 using Table = std::vector<std::vector<std::string>>;
 std::string TableText(const Table& rows);
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 
@@ -15,8 +17,13 @@ namespace hone {
 // caching or storing what was computed in it.
 class InterruptionScope {
  public:
-  // `poll` must outlive the scope, and be cheap enough to call thousands of times a second.
-  explicit InterruptionScope(absl::FunctionRef<absl::Status()> poll);
+  // This interval suits a `poll` that takes a lock or makes a system call.
+  static constexpr std::chrono::milliseconds kCostlyPollInterval{5};
+
+  // `poll` must outlive the scope. It is asked at most once in each `interval`; with no interval,
+  // it must be cheap enough to call in an inner loop.
+  explicit InterruptionScope(absl::FunctionRef<absl::Status()> poll,
+                             std::chrono::milliseconds interval = {});
   ~InterruptionScope();
   InterruptionScope(const InterruptionScope&) = delete;
   InterruptionScope& operator=(const InterruptionScope&) = delete;
@@ -30,6 +37,8 @@ class InterruptionScope {
   absl::Status Check();
 
   absl::FunctionRef<absl::Status()> poll_;
+  std::chrono::milliseconds interval_;
+  std::chrono::steady_clock::time_point next_poll_;
   InterruptionScope* outer_;
   absl::Status status_;
 };

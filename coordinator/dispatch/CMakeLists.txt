@@ -1,2 +1,3 @@
-hone_library(hone_dispatch SOURCES calibrator.cc dispatcher.cc run_leases.cc health.cc matching.cc
-             DEPS hone_request)
+hone_library(hone_dispatch
+             SOURCES batches.cc calibrator.cc dispatcher.cc health.cc matching.cc run_leases.cc
+             DEPS hone_logging hone_request)

@@ -9,42 +9,45 @@
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
 #include "common/schedule/schedule.h"
-#include "coordinator/request/choice.h"
 #include "coordinator/request/resolved_workload.h"
 
 namespace hone {
 namespace {
 
-// Enough work for every core of a large CPU, and little enough for plain loops to check it quickly.
+// This is enough work for every core of a large CPU, and little enough for plain loops to check it
+// quickly.
 constexpr const char* kCalibrationSource = R"(
 input X: f32[256, 64]
 input Y: f32[64, 256]
 output Z[i:256, j:256] = sum[k:64](X[i, k] * Y[k, j])
 )";
 constexpr double kCalibrationSeconds = 0.1;
-// A runner that is unwell is tried again after 2 ticks, then 4, and so on up to 2 to this power.
-constexpr int kMostStrikes = 6;
+// A runner that is unhealthy is tried again after 2 ticks, then 4, and so on up to 2 to this power.
+constexpr int kMostBackoffExponent = 6;
 
-// The runners of one target, which all time the same kernel.
-class Ward {
+// Calibrates the runners of one target, which all time the same kernel.
+class TargetCalibration {
  public:
-  Ward(const Environment& env, Target target, int64_t period_ticks)
-      : env_(env),
+  TargetCalibration(Dispatcher& dispatcher, const Planner& planner, const Clock& clock,
+                    Target target, int64_t period_ticks)
+      : dispatcher_(dispatcher),
+        planner_(planner),
+        clock_(clock),
         target_(std::move(target)),
         period_ticks_(period_ticks),
-        queue_(env.dispatcher, std::numeric_limits<int>::max()) {
+        queue_(dispatcher, std::numeric_limits<int>::max()) {
     queue_.SetTarget(target_);
     spec_.set_name("calibration");
     spec_.set_source(kCalibrationSource);
   }
 
   void Run() {
-    while (!env_.dispatcher.stopped()) {
-      now_ = env_.dispatcher.ticks();
-      Admit();
+    while (!dispatcher_.stopped()) {
+      now_ = dispatcher_.ticks();
+      UpdateRunners();
       Judge();
-      for (auto& [id, patient] : patients_) {
-        if (IsDue(patient)) Examine(id, patient);
+      for (auto& [id, runner] : runners_) {
+        if (IsDue(runner)) Calibrate(id, runner);
       }
       Judge();
       for (const LeaseEvent& event : queue_.Wait(absl::InfiniteDuration())) Record(event);
@@ -52,71 +55,73 @@ class Ward {
   }
 
  private:
-  struct Patient {
+  struct RunnerState {
     int cuda_version = 0;
     Health health = {.state = Health::State::kCalibrating};
     std::optional<Calibration> calibration;
-    std::optional<int64_t> last_tick;  // When its last examination began.
-    int strikes = 1;
-    int64_t lease_id = 0;  // While it is being examined.
+    std::optional<int64_t> last_tick;  // When its last calibration began.
+    int backoff_exponent = 1;
+    int64_t lease_id = 0;  // It is 0 unless a calibration is under way.
     bool reported = false;
 
-    bool well() const { return calibration && health.state == Health::State::kOk; }
+    bool healthy() const { return calibration && health.state == Health::State::kOk; }
   };
   struct Build {
-    int64_t lease_id = 0;  // While a builder is at it.
+    int64_t lease_id = 0;  // It is 0 unless a builder is at work.
     std::optional<v1::Kernel> kernel;
   };
 
-  void Admit() {
-    std::map<int64_t, Patient> present;
-    for (const auto& [id, info] : env_.dispatcher.RunnersOf(target_)) {
-      auto known = patients_.extract(id);
+  void UpdateRunners() {
+    std::map<int64_t, RunnerState> present;
+    for (const auto& [id, info] : dispatcher_.RunnersOf(target_)) {
+      auto known = runners_.extract(id);
       if (known.empty()) {
         present[id].cuda_version = info->cuda_version();
       } else {
         present.insert(std::move(known));
       }
     }
-    changed_ |= !patients_.empty();
-    patients_ = std::move(present);
+    changed_ |= !runners_.empty();
+    runners_ = std::move(present);
   }
 
-  bool IsDue(const Patient& patient) const {
+  bool IsDue(const RunnerState& runner) const {
     const int64_t wait =
-        patient.well() ? period_ticks_ : std::min(period_ticks_, 1L << patient.strikes);
-    return patient.lease_id == 0 && (!patient.last_tick || now_ - *patient.last_tick >= wait);
+        runner.healthy() ? period_ticks_ : std::min(period_ticks_, 1L << runner.backoff_exponent);
+    return runner.lease_id == 0 && (!runner.last_tick || now_ - *runner.last_tick >= wait);
   }
 
-  void Examine(int64_t id, Patient& patient) {
+  void Calibrate(int64_t id, RunnerState& runner) {
     const absl::StatusOr<bool> built = Prepare();
     if (built.ok() && !*built) return;
-    patient.strikes =
-        patient.well() || !patient.last_tick ? 1 : std::min(patient.strikes + 1, kMostStrikes);
-    patient.last_tick = now_;
+    runner.backoff_exponent = runner.healthy() || !runner.last_tick
+                                  ? 1
+                                  : std::min(runner.backoff_exponent + 1, kMostBackoffExponent);
+    runner.last_tick = now_;
     if (!built.ok()) {
       // That is no fault of the runner's, and every trial is checked in any case.
-      Excuse(patient, Health::State::kOk, built.status().message());
+      SkipCalibration(runner, Health::State::kOk, built.status().message());
     } else if (std::ranges::any_of(builds_, [&](const Build& build) {
-                 return !DriverLoads(patient.cuda_version, build.kernel->cuda_version());
+                 return !DriverLoads(runner.cuda_version, build.kernel->cuda_version());
                })) {
-      Excuse(patient, Health::State::kCalibrating, "its driver is older than the builders' NVRTC");
+      SkipCalibration(runner, Health::State::kCalibrating,
+                      "its driver is older than the builders' NVRTC");
     } else {
-      patient.reported = false;
-      patient.lease_id = queue_.SubmitTo(id, NewBatch());
+      runner.reported = false;
+      runner.lease_id = queue_.SubmitTo(id, NewBatch());
     }
   }
 
   // Leaves a runner without a calibration, and has the kernels built anew for its next.
-  void Excuse(Patient& patient, Health::State state, absl::string_view reason) {
-    if (!patient.calibration) {
-      patient.health = {.state = state, .reason = absl::StrCat("not calibrated: ", reason)};
+  void SkipCalibration(RunnerState& runner, Health::State state, absl::string_view reason) {
+    if (!runner.calibration) {
+      runner.health = {.state = state, .reason = absl::StrCat("not calibrated: ", reason)};
       changed_ = true;
     }
     if (!rebuild_tick_) rebuild_tick_ = now_ + 1;
   }
 
-  // Whether both kernels are there. If not, it sees to that.
+  // Returns whether both kernels are built, and starts the builds that are lacking.
   absl::StatusOr<bool> Prepare() {
     if (rebuild_tick_ && now_ >= *rebuild_tick_) {
       builds_ = {};
@@ -135,7 +140,7 @@ class Ward {
     HONE_ASSIGN_OR_RETURN(const ResolvedWorkload resolved, ResolvedWorkload::Create(spec_));
     std::string schedule = ScheduleText({}, resolved.canonical);
     if (index == 1) {
-      HONE_ASSIGN_OR_RETURN(schedule, PlanDefault(env_, resolved, target_));
+      HONE_ASSIGN_OR_RETURN(schedule, planner_.PlanDefault(resolved.workload, target_));
     }
     v1::Lease lease;
     *lease.mutable_workload() = spec_;
@@ -163,17 +168,17 @@ class Ward {
     const v1::Report& report = event.report;
     const auto build = std::ranges::find(builds_, event.lease_id, &Build::lease_id);
     if (build != builds_.end()) return RecordBuild(*build, report);
-    for (auto& [id, patient] : patients_) {
-      if (patient.lease_id != event.lease_id) continue;
-      if (!patient.reported && (report.has_measurement() || report.finished())) {
-        patient.calibration =
+    for (auto& [id, runner] : runners_) {
+      if (runner.lease_id != event.lease_id) continue;
+      if (!runner.reported && (report.has_measurement() || report.finished())) {
+        runner.calibration =
             report.has_measurement()
-                ? CalibrationOf(report.measurement(), env_.clock())
+                ? CalibrationOf(report.measurement(), clock_())
                 : Calibration{.failure = absl::StrCat("no result: ", report.error().message()),
-                              .time = env_.clock()};
-        patient.reported = changed_ = true;
+                              .time = clock_()};
+        runner.reported = changed_ = true;
       }
-      if (report.finished()) patient.lease_id = 0;
+      if (report.finished()) runner.lease_id = 0;
     }
   }
 
@@ -197,17 +202,19 @@ class Ward {
   void Judge() {
     if (!std::exchange(changed_, false)) return;
     std::map<int64_t, Calibration> peers;
-    for (const auto& [id, patient] : patients_) {
-      if (patient.calibration) peers.emplace(id, *patient.calibration);
+    for (const auto& [id, runner] : runners_) {
+      if (runner.calibration) peers.emplace(id, *runner.calibration);
     }
     std::map<int64_t, Health> verdicts = JudgePeers(peers);
-    for (auto& [id, patient] : patients_) {
-      patient.health = verdicts.emplace(id, patient.health).first->second;
+    for (auto& [id, runner] : runners_) {
+      runner.health = verdicts.emplace(id, runner.health).first->second;
     }
-    env_.dispatcher.SetHealth(verdicts);
+    dispatcher_.SetHealth(verdicts);
   }
 
-  const Environment& env_;
+  Dispatcher& dispatcher_;
+  const Planner& planner_;
+  const Clock& clock_;
   const Target target_;
   const int64_t period_ticks_;
   WorkQueue queue_;
@@ -215,25 +222,27 @@ class Ward {
   int64_t now_ = 0;
 
   std::array<Build, 2> builds_;
-  absl::Status status_;  // Of the builds.
+  absl::Status status_;  // This says why the kernels could not be built.
   int lost_builds_ = 0;
   std::optional<int64_t> rebuild_tick_;
 
-  std::map<int64_t, Patient> patients_;
-  bool changed_ = false;  // Since they were last judged.
+  std::map<int64_t, RunnerState> runners_;
+  bool changed_ = false;  // The runners have changed since they were last judged.
 };
 
 }  // namespace
 
 void Calibrator::Notice(const v1::WorkerInfo& worker) {
-  if (!env_.dispatcher.options().calibrates || worker.kind() != v1::WORKER_KIND_RUNNER) return;
+  if (!dispatcher_.options().calibrates || worker.kind() != v1::WORKER_KIND_RUNNER) return;
   const absl::StatusOr<Target> target = ParseTarget(worker.target());
   if (!target.ok()) return;
   const std::lock_guard lock(mutex_);
-  std::jthread& ward = wards_[TargetText(*target)];
-  if (ward.joinable()) return;
+  std::jthread& thread = threads_[TargetText(*target)];
+  if (thread.joinable()) return;
   const int64_t ticks = std::max<int64_t>(period_ / Dispatcher::kTick, 1);
-  ward = std::jthread([this, target = *target, ticks] { Ward(env_, target, ticks).Run(); });
+  thread = std::jthread([this, target = *target, ticks] {
+    TargetCalibration(dispatcher_, planner_, clock_, target, ticks).Run();
+  });
 }
 
 }  // namespace hone

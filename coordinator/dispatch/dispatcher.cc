@@ -60,6 +60,7 @@ absl::StatusOr<int64_t> Dispatcher::Join(const v1::Hello& hello, WorkerLink& lin
   link.Send(std::move(welcome));
   worker.id = ++last_id_;
   workers_.emplace(last_id_, std::move(worker));
+  CopyRunnerTargets();
   WorkersChanged();
   return last_id_;
 }
@@ -154,10 +155,20 @@ std::vector<v1::Worker> Dispatcher::ListWorkers() const {
 }
 
 std::vector<Target> Dispatcher::RunnerTargets(const std::string& name) const {
-  const std::lock_guard lock(mutex_);
+  const std::lock_guard lock(name.empty() ? targets_mutex_ : mutex_);
+  return name.empty() ? runner_targets_ : TargetsOf(name);
+}
+
+void Dispatcher::CopyRunnerTargets() {
+  std::vector<Target> targets = TargetsOf("");
+  const std::lock_guard lock(targets_mutex_);
+  runner_targets_.swap(targets);
+}
+
+std::vector<Target> Dispatcher::TargetsOf(const std::string& runner_name) const {
   std::vector<Target> targets;
   for (const auto& [id, worker] : workers_) {
-    if (worker.target && (name.empty() || name == worker.info->name()) &&
+    if (worker.target && (runner_name.empty() || runner_name == worker.info->name()) &&
         std::ranges::count(targets, *worker.target) == 0) {
       targets.push_back(*worker.target);
     }
@@ -233,9 +244,9 @@ void Dispatcher::Deliver(Worker& worker, v1::Report report) {
     ++worker.leases_done;
   }
   if (held.queue == nullptr) return;
-  if (const auto& target = held.queue->demand_.target;
-      report.has_kernel() && target && NeedsNvrtc(*target)) {
-    report.mutable_kernel()->set_cuda_version(worker.info->cuda_version());
+  if (const auto& target = held.queue->demand_.target; report.has_kernel() && target) {
+    report.mutable_kernel()->set_compiler(worker.info->compiler());
+    if (NeedsNvrtc(*target)) report.mutable_kernel()->set_cuda_version(worker.info->cuda_version());
   }
   if (report.finished()) {
     WorkQueue::Lane& lane = held.queue->lane(worker.target.has_value());
@@ -304,6 +315,7 @@ void Dispatcher::Remove(int64_t worker_id, const char* reason) {
   }
   for (WorkQueue* queue : queues_) queue->reserved_.erase(worker_id);
   workers_.erase(worker_id);
+  CopyRunnerTargets();
   WorkersChanged();
 }
 
@@ -337,9 +349,10 @@ WorkQueue::~WorkQueue() {
   std::erase(dispatcher_.queues_, this);
 }
 
-void WorkQueue::SetTarget(const Target& target) {
+void WorkQueue::SetTarget(const Target& target, bool any_model) {
   const std::lock_guard lock(dispatcher_.mutex_);
   demand_.target = target;
+  demand_.any_model = any_model;
   target_text_ = TargetText(target);
   match_.reset();
 }
@@ -418,9 +431,9 @@ void WorkQueue::Notify() {
   wake_.notify_one();
 }
 
-Staff WorkQueue::staff() {
+Capacity WorkQueue::capacity() {
   const std::lock_guard lock(dispatcher_.mutex_);
-  Staff staff = dispatcher_.MatchOf(*this).staff;
+  Capacity capacity = dispatcher_.MatchOf(*this).capacity;
   int rivals = 1;
   for (WorkQueue* other : dispatcher_.queues_) {
     if (other != this && other->priority_ >= priority_ && other->target_text_ == target_text_ &&
@@ -429,9 +442,9 @@ Staff WorkQueue::staff() {
       ++rivals;
     }
   }
-  // Twice an even share, since a rival may not use all of its own.
-  staff.runners = std::min(staff.runners, ((2 * staff.runners) + rivals - 1) / rivals);
-  return staff;
+  // It counts twice an even share, since a rival may not use all of its own.
+  capacity.runners = std::min(capacity.runners, ((2 * capacity.runners) + rivals - 1) / rivals);
+  return capacity;
 }
 
 std::string WorkQueue::MissingBuilder() {
@@ -442,6 +455,12 @@ std::string WorkQueue::MissingBuilder() {
 std::string WorkQueue::MissingRunner() {
   const std::lock_guard lock(dispatcher_.mutex_);
   return dispatcher_.MatchOf(*this).missing_runner;
+}
+
+std::string WorkQueue::MissingWorkers() {
+  const std::string builder = MissingBuilder();
+  const std::string runner = MissingRunner();
+  return absl::StrCat(builder, builder.empty() || runner.empty() ? "" : " and ", runner);
 }
 
 }  // namespace hone

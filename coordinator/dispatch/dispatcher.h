@@ -20,7 +20,7 @@
 
 namespace hone {
 
-// The way to one worker. Neither call may block, or call the dispatcher.
+// The connection to one worker. Neither call may block, or call the dispatcher.
 class WorkerLink {
  public:
   virtual ~WorkerLink() = default;
@@ -35,7 +35,7 @@ inline constexpr int kMaxAttempts = 3;
 struct LeaseEvent {
   int64_t lease_id = 0;
   std::shared_ptr<const v1::WorkerInfo> worker;
-  v1::Report report;     // One that is lost gets a `finished` report with an error.
+  v1::Report report;     // A lost lease gets a `finished` report with an error.
   bool excused = false;  // The worker was draining, so what is undone is not the work's fault.
 };
 
@@ -47,8 +47,8 @@ class WorkQueue;
 class Dispatcher {
  public:
   static constexpr absl::Duration kTick = absl::Seconds(1);
-  static constexpr int kSilentTicks = 10;     // Without a heartbeat, before leases expire.
-  static constexpr int kStalledTicks = 3600;  // With heartbeats but no report on a lease.
+  static constexpr int kSilentTicks = 10;     // A worker without heartbeats expires then.
+  static constexpr int kStalledTicks = 3600;  // So does one that reports nothing on a lease.
 
   struct Options {
     bool is_private = false;  // As for MatchWorkers.
@@ -58,7 +58,7 @@ class Dispatcher {
     int waiting_builds = 0;  // Leases that no worker has yet.
     int waiting_batches = 0;
     int64_t leases_given = 0;
-    int64_t leases_lost = 0;  // With their worker.
+    int64_t leases_lost = 0;  // These were lost with their worker.
   };
 
   Dispatcher() = default;
@@ -82,10 +82,10 @@ class Dispatcher {
 
   Counts counts() const;
   std::vector<v1::Worker> ListWorkers() const;
-  // Of the runners with this name, or of all if it is empty.
+  // Returns the distinct targets of the runners with this name, or of all if it is empty.
   std::vector<Target> RunnerTargets(const std::string& name) const;
 
-  // The runners of exactly this target that are not draining, by id.
+  // Returns the runners of exactly this target that are not draining, by id.
   std::map<int64_t, std::shared_ptr<const v1::WorkerInfo>> RunnersOf(const Target& target) const;
   // Ignores runners that have left.
   void SetHealth(const std::map<int64_t, Health>& runners);
@@ -121,6 +121,8 @@ class Dispatcher {
   void Offer(WorkQueue& queue, bool to_runner);
   void Remove(int64_t worker_id, const char* reason);
   void WorkersChanged();
+  std::vector<Target> TargetsOf(const std::string& runner_name) const;
+  void CopyRunnerTargets();
 
   const Options options_;
   mutable std::mutex mutex_;
@@ -131,20 +133,24 @@ class Dispatcher {
   int64_t leases_lost_ = 0;
   std::map<int64_t, Worker> workers_;
   std::vector<WorkQueue*> queues_;
+
+  // Look-ups read this copy, so that they never wait for a job's low-priority thread in `mutex_`.
+  mutable std::mutex targets_mutex_;
+  std::vector<Target> runner_targets_;
 };
 
-// One caller's work for one target. Wake is for any thread, the rest for one at a time. Nothing is
-// tried again by itself: the caller submits again what a lease left undone.
+// One caller's work for one target. Any thread may call Wake, and one at a time the rest. Nothing
+// is tried again by itself: the caller submits again what a lease left undone.
 class WorkQueue {
  public:
-  // A `runner` that is not empty is the only one to use.
+  // If `runner` is not empty, only runners of that name get the batches.
   WorkQueue(Dispatcher& dispatcher, int priority, std::string runner = "");
   WorkQueue(const WorkQueue&) = delete;
   WorkQueue& operator=(const WorkQueue&) = delete;
   ~WorkQueue();
 
-  // Before any work is submitted.
-  void SetTarget(const Target& target);
+  // Call it before any work is submitted. `any_model` is as in Demand.
+  void SetTarget(const Target& target, bool any_model = false);
 
   // Returns the lease's id, which it fills in along with the target.
   int64_t Submit(v1::Lease lease);
@@ -156,22 +162,23 @@ class WorkQueue {
   // Takes back everything, and tells the workers that have some.
   void CancelAll();
 
-  // The events since the last call. With none, it waits for one, for `timeout`, for Wake, for a
-  // tick, or for workers to change.
+  // Returns the events since the last call. With none, it waits for one, for `timeout`, for Wake,
+  // for a tick, or for workers to change.
   std::vector<LeaseEvent> Wait(absl::Duration timeout);
   void Wake();
 
-  // Of runners that many queues want, it counts only a share, so that the work that is prepared for
-  // them grows with the runners plus the queues, and not with their product.
-  Staff staff();
-  // As in Match.
+  // Where many queues want the same runners, this counts only a share of them. The work that is
+  // prepared then grows with the runners plus the queues, and not with their product.
+  Capacity capacity();
+  // These name the kind of worker that is lacking, and are empty if none is.
   std::string MissingBuilder();
   std::string MissingRunner();
+  std::string MissingWorkers();
 
  private:
   friend class Dispatcher;
 
-  // What concerns one kind of worker.
+  // A queue has one lane for builders and one for runners.
   struct Lane {
     std::deque<v1::Lease> pending;
     int held = 0;

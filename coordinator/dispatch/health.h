@@ -9,7 +9,7 @@
 
 namespace hone {
 
-// What came of the calibration kernel on one runner.
+// The result of the calibration kernel on one runner.
 struct Calibration {
   std::string failure;  // Empty if the kernel was right.
   double seconds = 0;
@@ -26,7 +26,7 @@ struct Health {
   static constexpr double kMostNoise = 0.25;
   static constexpr double kMostSlowdown = 1.5;
 
-  // As in Worker.health.
+  // Returns the state as Worker.health spells it.
   const char* Word() const;
 
   State state = State::kOk;

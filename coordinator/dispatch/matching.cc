@@ -40,7 +40,7 @@ std::string MatchCudaVersions(const Demand& demand, Profiles& builders, Profiles
   return "";
 }
 
-// Adds the runners that are fit to time. Returns what ails them, if none is.
+// Adds the runners that are fit to time. If none is, returns what is wrong with them.
 std::string MatchHealth(const Profiles& runners, Match& match) {
   const WorkerProfile* quietest = nullptr;
   bool any_ok = false;
@@ -48,10 +48,10 @@ std::string MatchHealth(const Profiles& runners, Match& match) {
     const Health& health = runner->health;
     if (health.state == Health::State::kOk) {
       match.workers.insert(runner->id);
-      ++match.staff.runners;
+      ++match.capacity.runners;
       any_ok = true;
     } else if (health.state == Health::State::kCalibrating) {
-      ++match.staff.runners;
+      ++match.capacity.runners;
     } else if (health.state == Health::State::kNoisy &&
                (quietest == nullptr || health.last.noise < quietest->health.last.noise)) {
       quietest = runner;
@@ -59,9 +59,9 @@ std::string MatchHealth(const Profiles& runners, Match& match) {
   }
   if (!any_ok && quietest != nullptr) {
     match.workers.insert(quietest->id);
-    ++match.staff.runners;
+    ++match.capacity.runners;
   }
-  if (runners.empty() || match.staff.runners > 0) return "";
+  if (runners.empty() || match.capacity.runners > 0) return "";
   return absl::StrCat(" in good health ('", runners[0]->info->name(), "' is ",
                       runners[0]->health.Word(), ")");
 }
@@ -69,12 +69,6 @@ std::string MatchHealth(const Profiles& runners, Match& match) {
 }  // namespace
 
 bool NeedsNvrtc(const Target& target) { return target.device == Device::kCuda && !target.emulated; }
-
-std::string CompilerOf(const v1::WorkerInfo& builder, const Target& target) {
-  if (!NeedsNvrtc(target)) return builder.compiler();
-  const int version = builder.cuda_version();
-  return absl::StrCat(builder.compiler(), ", NVRTC ", CudaMajor(version), ".", version % 1000 / 10);
-}
 
 bool DriverLoads(int driver_version, int kernel_version) {
   return CudaMajor(driver_version) >= CudaMajor(kernel_version);
@@ -92,23 +86,26 @@ Match MatchWorkers(const Demand& demand, std::span<const WorkerProfile* const> w
     if (!worker->target) {
       if (is_private || CanCompile(*worker->info, demand)) builders.push_back(worker);
     } else if ((demand.runner.empty() || demand.runner == worker->info->name()) &&
-               CanTime(*worker->target, target)) {
+               (demand.any_model ? CanCheck : CanTime)(*worker->target, target)) {
       runners.push_back(worker);
     }
   }
   const bool needs_nvrtc = NeedsNvrtc(target) && !demand.source_only && !is_private;
   std::string lack = needs_nvrtc ? MatchCudaVersions(demand, builders, runners) : "";
-  Match match{.staff = {.builders = static_cast<int>(builders.size())}};
+  Match match;
   lack += MatchHealth(runners, match);
-  if (match.staff.runners == 0) {
+  if (match.capacity.runners == 0) {
     match.missing_runner = absl::StrCat(runner, " for ", TargetText(target), lack);
   }
-  for (const WorkerProfile* builder : builders) match.workers.insert(builder->id);
+  for (const WorkerProfile* builder : builders) {
+    match.workers.insert(builder->id);
+    match.capacity.kernel_compilers.insert(builder->info->compiler());
+  }
   if (builders.empty()) {
     match.missing_builder = absl::StrCat("a builder for ", DeviceText(target.device));
     if (needs_nvrtc) absl::StrAppend(&match.missing_builder, " whose NVRTC knows ", target.model);
   } else {
-    match.staff.compiler = CompilerOf(*builders.back()->info, target);
+    match.capacity.compiler = CompilerOf(*builders.back()->info, target);
   }
   return match;
 }

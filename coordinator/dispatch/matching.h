@@ -7,50 +7,64 @@
 #include <span>
 #include <string>
 
+#include "absl/strings/str_cat.h"
 #include "common/target/target.h"
 #include "coordinator/dispatch/health.h"
 #include "hone/v1/types.pb.h"
 
 namespace hone {
 
-// All that decides which work a worker may be given.
+// The facts about a worker that decide which work it may be given.
 struct WorkerProfile {
   int64_t id = 0;
   std::shared_ptr<const v1::WorkerInfo> info;
-  std::optional<Target> target;  // A runner's.
+  std::optional<Target> target;  // Only a runner has one.
   Health health;
 };
 
 // What some work asks of its workers.
 struct Demand {
   std::optional<Target> target;  // Nothing fits until it is known.
-  std::string runner;            // If it is not empty, the only one to use.
-  int cuda_version = 0;          // Of the newest kernel that runners have to load.
+  std::string runner;            // If it is not empty, no other runner may be used.
+  int cuda_version = 0;          // Runners have to load kernels up to this version.
+  bool any_model = false;        // Any runner that can run the kernels will do.
   bool source_only = false;      // Builders only print source, and compile nothing.
 };
 
-// The workers that fit a demand. A runner in its first calibration counts.
-struct Staff {
-  int builders = 0;
-  int runners = 0;
-  std::string compiler;  // Of the builder that joined last.
+// The workers that fit a demand.
+struct Capacity {
+  // Returns whether one of the builders has the compiler that made `kernel`. If none has, the
+  // kernel may have faults that were mended since, and must be built again.
+  bool IsCurrent(const v1::Kernel& kernel) const {
+    return kernel_compilers.contains(kernel.compiler());
+  }
+
+  int runners = 0;                         // A runner in its first calibration counts.
+  std::string compiler;                    // This is CompilerOf the builder that joined last.
+  std::set<std::string> kernel_compilers;  // These are the builders' values of Kernel.compiler.
 };
 
 struct Match {
-  Staff staff;
-  std::set<int64_t> workers;  // Those that may be given the work now.
-  // "a builder for cpu" and "a runner for ...", or nothing if some fit.
+  Capacity capacity;
+  std::set<int64_t> workers;  // These may be given the work now.
+  // These read "a builder for cpu" and "a runner for ...". Each is empty if some worker fits.
   std::string missing_builder;
   std::string missing_runner;
 };
 
-// Whether kernels for `target` are NVRTC's work.
+// Returns whether kernels for `target` are NVRTC's work.
 bool NeedsNvrtc(const Target& target);
 
-// What a record names as the maker of `builder`'s kernels for `target`.
-std::string CompilerOf(const v1::WorkerInfo& builder, const Target& target);
+// Returns what a record names as the maker of a kernel for `target`. `maker` is a Kernel, or the
+// WorkerInfo of a builder.
+template <typename Maker>
+std::string CompilerOf(const Maker& maker, const Target& target) {
+  if (!NeedsNvrtc(target)) return maker.compiler();
+  const int version = maker.cuda_version();
+  return absl::StrCat(maker.compiler(), ", NVRTC ", version / 1000, ".", version % 1000 / 10);
+}
 
-// Whether a driver loads a kernel. Both versions are as in WorkerInfo.cuda_version.
+// Returns whether a driver loads a kernel. Both versions are as in WorkerInfo.cuda_version.
 bool DriverLoads(int driver_version, int kernel_version);
 
 // `workers` are in the order of joining, and none is draining. Where no other can join

@@ -5,7 +5,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
-#include "coordinator/request/environment.h"
+#include "coordinator/request/caller.h"
 
 namespace hone {
 
@@ -19,7 +19,7 @@ absl::StatusOr<std::vector<LeaseEvent>> RunLeases(WorkQueue& queue,
   while (!open.empty()) {
     HONE_RETURN_IF_ERROR(
         keep_waiting(leases[0].has_batch() ? queue.MissingRunner() : queue.MissingBuilder()));
-    for (LeaseEvent& event : queue.Wait(Caller<v1::Download>::kPatience)) {
+    for (LeaseEvent& event : queue.Wait(kCallerPollInterval)) {
       v1::Report& report = event.report;
       const bool answered = report.result_case() != v1::Report::RESULT_NOT_SET ||
                             IsRefusal(FromError(report.error()));

@@ -8,8 +8,8 @@
 
 namespace hone {
 
-// Called again and again during a wait, with the worker that is missing if one is. An error ends
-// it.
+// A wait calls this again and again, with the kind of worker that is missing if one is. An error
+// ends the wait.
 using KeepWaiting = std::function<absl::Status(const std::string& missing)>;
 
 // Has workers of one kind do `leases` side by side, and returns the event with each one's result.
@@ -19,7 +19,7 @@ absl::StatusOr<std::vector<LeaseEvent>> RunLeases(WorkQueue& queue,
                                                   const std::vector<v1::Lease>& leases,
                                                   const KeepWaiting& keep_waiting);
 
-// The refusal or the failure in such a report.
+// Returns the refusal or the failure in such a report.
 absl::Status LeaseStatus(const v1::Report& report);
 
 }  // namespace hone

@@ -52,22 +52,24 @@ absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
   return absl::OkStatus();
 }
 
-// Canonical text if the target can be told already, else the text as given.
-absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::SubmitJobRequest& request,
+// Returns canonical text if the target can be told already, and otherwise the text as given.
+absl::StatusOr<std::string> AdmitTarget(const JobServices& services,
+                                        const v1::SubmitJobRequest& request,
                                         const TaskGraph::Task& part) {
+  const Machines& machines = services.machines;
   const v1::ScheduleChoice& choice = part.task.schedule();
   HONE_ASSIGN_OR_RETURN(std::string text,
-                        TargetOfChoice(env, part.resolved, choice, part.task.target()));
+                        TargetOfChoice(services.store, part.resolved, choice, part.task.target()));
   if (text.empty()) text = "cpu";
   HONE_ASSIGN_OR_RETURN(
       const std::optional<Target> target,
-      ResolveTarget(text, OptionsFor(request.workload(), text, request.target_options()),
-                    env.Machines(request.runner())));
+      machines.Resolve(text, OptionsFor(request.workload(), text, request.target_options()),
+                       request.runner()));
   if (target) text = TargetText(*target);
   const std::optional<Target>& own =
-      text.starts_with("cuda") && env.host_gpu ? env.host_gpu : env.host;
+      text.starts_with("cuda") && machines.host_gpu ? machines.host_gpu : machines.host;
   if (own && !(target && CanTime(*own, *target))) {
-    const bool gpu_unasked = text.starts_with("cuda") && !env.host_gpu;
+    const bool gpu_unasked = text.starts_with("cuda") && !machines.host_gpu;
     return absl::InvalidArgumentError(
         absl::StrCat("cannot time kernels for ", text, " on this machine, which is ",
                      TargetText(*own), gpu_unasked ? "; add --target cuda for its GPU, or" : ";",
@@ -75,18 +77,20 @@ absl::StatusOr<std::string> AdmitTarget(const Environment& env, const v1::Submit
   }
   // A detached job has nobody to tell of a wrong choice later.
   if (target && (choice.has_text() || !choice.knobs().empty())) {
-    HONE_RETURN_IF_ERROR(ChooseTemplate(env, part.resolved, *target, choice).status());
+    const ScheduleChooser chooser{services.store, services.planner, part.resolved, *target};
+    HONE_RETURN_IF_ERROR(chooser.ChooseTemplate(choice).status());
   }
   return text;
 }
 
-// The work for one of the request's targets: a Progress for each task, or one for a model's timing.
-absl::StatusOr<std::vector<v1::Progress>> AdmitTasks(const Environment& env,
+// Returns the work for one of the request's targets: a Progress for each task, or one for a model's
+// timing.
+absl::StatusOr<std::vector<v1::Progress>> AdmitTasks(const JobServices& services,
                                                      const v1::SubmitJobRequest& request,
                                                      const TaskGraph& graph) {
   std::vector<v1::Progress> parts;
   for (const TaskGraph::Task& part : graph.tasks) {
-    const absl::StatusOr<std::string> target = AdmitTarget(env, request, part);
+    const absl::StatusOr<std::string> target = AdmitTarget(services, request, part);
     HONE_RETURN_IF_ERROR(AboutTask(part.task, target.status()));
     v1::Progress& progress = parts.emplace_back();
     progress.set_workload_key(part.resolved.key);
@@ -109,7 +113,7 @@ absl::StatusOr<std::vector<v1::Progress>> AdmitTasks(const Environment& env,
 
 }  // namespace
 
-absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest request) {
+absl::StatusOr<Admission> AdmitJob(const JobServices& services, v1::SubmitJobRequest request) {
   HONE_RETURN_IF_ERROR(CheckLimits(request));
   if (request.targets().empty()) request.add_targets();
   if (request.kind() == v1::JOB_KIND_UNSPECIFIED) request.set_kind(v1::JOB_KIND_TUNE);
@@ -120,9 +124,10 @@ absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest 
   std::set<std::string> admitted;  // Two of the targets may be one, or share a placed task.
   TaskGraph graph;
   for (const std::string& given : request.targets()) {
-    HONE_ASSIGN_OR_RETURN(graph, TaskGraph::Create(request.workload(), given, request.schedule(),
-                                                   request.model_options()));
-    HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts, AdmitTasks(env, request, graph));
+    HONE_ASSIGN_OR_RETURN(graph, TaskGraph::Create(services.planner, request.workload(), given,
+                                                   request.schedule(), request.model_options()));
+    HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts,
+                          AdmitTasks(services, request, graph));
     for (const v1::Progress& part : parts) {
       const std::string identity =
           absl::StrCat(part.workload_key(), part.target(), " ", part.task().workload().name());
@@ -131,14 +136,14 @@ absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest 
     for (const TaskGraph::Task& part : graph.tasks) sources.push_back(part.resolved.source);
   }
   *request.mutable_workload() = graph.spec;
-  if (!env.host && !request.search().empty()) {
+  if (!services.machines.is_private() && !request.search().empty()) {
     const Target target = ParseTarget(job.progress(0).target()).value_or(HostTarget());
     HONE_RETURN_IF_ERROR(
-        env.planner
-            .create_search(graph.tasks[0].resolved.workload, target, {.strategy = request.search()})
+        services.planner
+            .PlanSearch(graph.tasks[0].resolved.workload, target, {.strategy = request.search()})
             .status());
   }
-  const absl::Time now = env.clock();
+  const absl::Time now = services.clock();
   job.set_id(RandomId(10));
   job.set_state(v1::JOB_STATE_QUEUED);
   job.set_owner(request.owner());

@@ -2,17 +2,17 @@
 
 #include <vector>
 
-#include "coordinator/request/environment.h"
+#include "coordinator/jobs/job.h"
 
 namespace hone {
 
 // What to store for a new job.
 struct Admission {
   StoredJob job;
-  std::vector<StoredSource> sources;  // Of its tasks.
+  std::vector<StoredSource> sources;  // These are its tasks' workloads.
 };
 
 // Checks all that can be checked of a request without searching.
-absl::StatusOr<Admission> AdmitJob(const Environment& env, v1::SubmitJobRequest request);
+absl::StatusOr<Admission> AdmitJob(const JobServices& services, v1::SubmitJobRequest request);
 
 }  // namespace hone

@@ -6,55 +6,44 @@
 #include <map>
 #include <tuple>
 
+#include "absl/strings/str_cat.h"
+#include "absl/time/clock.h"
+#include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
 #include "coordinator/jobs/model_timing.h"
-#include "coordinator/tuning/tuning.h"
+#include "coordinator/jobs/totals.h"
+#include "coordinator/request/task_graph.h"
+#include "coordinator/tuning/measure_schedule.h"
+#include "coordinator/tuning/tune_tasks.h"
 
 namespace hone {
 namespace {
 
 constexpr std::chrono::milliseconds kStoreRetryPeriod(250);
+// A command with a private coordinator waits this long for its database, and then fails.
+constexpr absl::Duration kPrivateStorePatience = absl::Seconds(20);
 constexpr int kSearchNiceness = 10;
 
 }  // namespace
 
-void UpdateEstimates(v1::Job& job) {
-  auto& estimates = *job.mutable_estimates();
-  estimates.Clear();
-  for (const v1::Progress& progress : job.progress()) {
-    if (!progress.has_task()) continue;
-    const auto known = std::ranges::find(estimates, progress.target(), &v1::Estimate::target);
-    v1::Estimate& sum = known == estimates.end() ? *estimates.Add() : *known;
-    sum.set_target(progress.target());
-    sum.set_tasks(sum.tasks() + 1);
-    const bool within_choice = progress.task().has_schedule();
-    if (!(within_choice ? progress.has_job_best() : progress.has_best())) continue;
-    const double best = RankedSeconds(within_choice ? progress.job_best() : progress.best());
-    // After earlier jobs, this one's first trial is an arbitrary schedule.
-    const double first = progress.earlier_trials() == 0 ? progress.first_seconds() : 0;
-    sum.set_timed_tasks(sum.timed_tasks() + 1);
-    sum.set_seconds(sum.seconds() + (progress.task().weight() * best));
-    sum.set_first_seconds(sum.first_seconds() + (progress.task().weight() * std::max(first, best)));
-  }
-}
-
-LiveJob::LiveJob(const Environment& env, StoredJob stored)
-    : env_(env),
+LiveJob::LiveJob(const JobServices& services, Claims& claims, StoredJob stored, bool cancelled)
+    : services_(services),
+      claims_(claims),
       id_(stored.job.id()),
       request_(std::move(stored.request)),
-      job_(std::move(stored.job)) {
-  std::map<std::string, size_t> targets;
+      job_(std::move(stored.job)),
+      cancelled_(cancelled) {
+  std::map<std::string, TargetWork*> by_target;
   for (int part = 0; part < job_.progress_size(); ++part) {
-    const auto [target, added] = targets.try_emplace(job_.progress(part).target(), parts_.size());
-    if (added) {
-      parts_.emplace_back();
-      queues_.emplace_back(env.dispatcher, request_.priority(), request_.runner());
-    }
-    parts_[target->second].push_back(part);
+    v1::Progress& progress = *job_.mutable_progress(part);
+    // A task's failure was stored but the job's was not, so the cause has to be found again.
+    if (progress.end_reason() == kFailedReason) progress.clear_end_reason();
+    TargetWork*& work = by_target[progress.target()];
+    if (work == nullptr) work = &targets_.emplace_back(services.dispatcher, request_);
+    work->parts.push_back(part);
   }
-  UpdateEstimates(job_);
   thread_ = std::thread([this] { Run(); });
 }
 
@@ -71,13 +60,21 @@ void LiveJob::Cancel() { Stop(cancelled_); }
 
 void LiveJob::Suspend() { Stop(suspended_); }
 
-void LiveJob::Stop(bool& flag) {
+void LiveJob::Stop(std::atomic<bool>& flag) {
   {
     const std::lock_guard lock(mutex_);
     flag = true;
     changed_.notify_all();
   }
-  for (WorkQueue& queue : queues_) queue.Wake();
+  for (TargetWork& work : targets_) work.queue.Wake();
+}
+
+v1::Job LiveJob::Snapshot() const {
+  std::unique_lock lock(mutex_);
+  v1::Job job = job_;
+  lock.unlock();
+  AddTotals(job);
+  return job;
 }
 
 absl::StatusOr<std::optional<v1::Job>> LiveJob::Await(int64_t& seen, absl::Duration timeout) {
@@ -86,38 +83,41 @@ absl::StatusOr<std::optional<v1::Job>> LiveJob::Await(int64_t& seen, absl::Durat
                     [&] { return version_ != seen || suspended_; });
   if (suspended_ && !HasEnded(job_)) return absl::UnavailableError("the coordinator is stopping");
   if (std::exchange(seen, version_) == version_) return std::nullopt;
-  return job_;
+  lock.unlock();
+  return Snapshot();
 }
 
 absl::Status LiveJob::stop_status() const {
-  const std::lock_guard lock(mutex_);
   if (cancelled_) return absl::CancelledError("cancelled");
   return suspended_ ? absl::AbortedError("suspended") : absl::OkStatus();
 }
 
 absl::Status LiveJob::Persist(absl::FunctionRef<absl::Status()> step) {
+  const absl::Time deadline = absl::Now() + kPrivateStorePatience;
   for (bool first = true;; first = false) {
     absl::Status status = step();
     if (!absl::IsUnavailable(status)) return status;
+    if (services_.machines.is_private() &&
+        (gave_up_on_store_ || cancelled_ || absl::Now() > deadline)) {
+      gave_up_on_store_ = true;
+      return absl::InternalError(status.message());  // An outer Persist must not try again.
+    }
     if (first) {
       Log(Severity::kWarning, "waiting for the database",
           {{"job", id_}, {"reason", status.message()}});
     }
-    std::unique_lock lock(mutex_);
-    if (changed_.wait_for(lock, kStoreRetryPeriod, [this] { return suspended_; })) {
-      return absl::AbortedError("suspended");
-    }
+    if (!WaitToRetry()) return absl::AbortedError("suspended");
   }
 }
 
-absl::Status LiveJob::MarkRunning() {
-  v1::Job job = Snapshot();
-  if (job.state() == v1::JOB_STATE_RUNNING) return absl::OkStatus();
-  job.set_state(v1::JOB_STATE_RUNNING);
-  HONE_RETURN_IF_ERROR(Persist([&] { return env_.store.UpdateJob(job); }));
+bool LiveJob::WaitToRetry() {
+  std::unique_lock lock(mutex_);
+  return !changed_.wait_for(lock, kStoreRetryPeriod, [this] { return suspended_.load(); });
+}
+
+v1::Progress LiveJob::progress(int part) const {
   const std::lock_guard lock(mutex_);
-  job_.set_state(v1::JOB_STATE_RUNNING);
-  return absl::OkStatus();
+  return job_.progress(part);
 }
 
 void LiveJob::Publish(int part, const v1::Progress& progress) {
@@ -125,27 +125,103 @@ void LiveJob::Publish(int part, const v1::Progress& progress) {
   v1::Progress& shown = *job_.mutable_progress(part);
   job_.set_trials_done(job_.trials_done() + progress.trials_done() - shown.trials_done());
   shown = progress;
-  UpdateEstimates(job_);
   ++version_;
   changed_.notify_all();
 }
 
-v1::Job LiveJob::Snapshot() const {
+absl::Status LiveJob::Save(int part, const v1::Progress& progress) {
+  HONE_RETURN_IF_ERROR(
+      Persist([&] { return services_.store.UpdateProgress(id_, part, progress); }));
+  Publish(part, progress);
+  return absl::OkStatus();
+}
+
+absl::Status LiveJob::MarkRunning() {
+  v1::Job job = Snapshot();
+  if (job.state() == v1::JOB_STATE_RUNNING) return absl::OkStatus();
+  job.set_state(v1::JOB_STATE_RUNNING);
+  HONE_RETURN_IF_ERROR(Persist([&] { return services_.store.UpdateJob(job); }));
   const std::lock_guard lock(mutex_);
-  return job_;
+  job_.set_state(v1::JOB_STATE_RUNNING);
+  return absl::OkStatus();
+}
+
+// Waits until the cluster says which target is meant and has workers for it. Meanwhile the job's
+// progress says what is missing.
+absl::StatusOr<Target> LiveJob::AwaitWorkers(TargetWork& work) {
+  const Machines& machines = services_.machines;
+  std::string text = progress(work.parts[0]).target();
+  const auto options = OptionsFor(request_.workload(), text, request_.target_options());
+  std::optional<Target> target;
+  for (std::string shown;; work.queue.Wait(absl::InfiniteDuration())) {
+    HONE_RETURN_IF_ERROR(stop_status());
+    if (machines.is_private() && !machines.runner_targets("").empty() &&
+        machines.runner_targets(request_.runner()).empty()) {
+      return absl::InvalidArgumentError(absl::StrCat("there is no runner '", request_.runner(),
+                                                     "' on this machine; is --server missing?"));
+    }
+    if (!target) {
+      HONE_ASSIGN_OR_RETURN(target, machines.Resolve(text, options, request_.runner()));
+      if (target) work.queue.SetTarget(*target);
+      if (target) text = TargetText(*target);
+    }
+    const std::string missing = target ? work.queue.MissingWorkers()
+                                       : absl::StrCat(work.queue.MissingRunner(), " for ", text);
+    if (std::exchange(shown, text + missing) == text + missing) continue;
+    for (const int part : work.parts) {
+      v1::Progress now = progress(part);
+      now.set_target(text);
+      if (now.has_task()) now.mutable_task()->set_target(text);
+      if (now.end_reason().empty() && now.waiting_for() != missing) {
+        now.set_waiting_for(missing);
+        HONE_RETURN_IF_ERROR(Save(part, now));
+      }
+      Publish(part, now);
+    }
+    if (target && missing.empty()) return *target;
+  }
+}
+
+absl::Status LiveJob::StartTarget(TargetWork& work) {
+  const auto poll = [this] { return stop_status(); };
+  const InterruptionScope scope(poll);
+  HONE_ASSIGN_OR_RETURN(Target target, AwaitWorkers(work));
+  HONE_RETURN_IF_ERROR(MarkRunning());
+  const JobContext context{.job = *this,
+                           .store = services_.store,
+                           .planner = services_.planner,
+                           .clock = services_.clock,
+                           .queue = work.queue,
+                           .target = std::move(target)};
+  if (request_.kind() != v1::JOB_KIND_MEASURE) {
+    return TuneTasks(context, claims_, work.parts, services_.machines.is_private());
+  }
+  if (!request_.workload().has_model()) return MeasureSchedule(context, work.parts[0]);
+  return TimeModel(context, services_.dispatcher, services_.machines, work.parts[0]);
+}
+
+absl::Status LiveJob::RunTarget(TargetWork& work) {
+  const auto is_open = [this](int part) { return progress(part).end_reason().empty(); };
+  if (std::ranges::none_of(work.parts, is_open)) return absl::OkStatus();
+  absl::Status status = StartTarget(work);
+  work.queue.CancelAll();
+  if (absl::IsAborted(status)) return status;
+  for (const int part : work.parts) {
+    if (!is_open(part)) continue;
+    v1::Progress last = progress(part);
+    last.clear_waiting_for();
+    if (!absl::IsCancelled(status)) last.set_end_reason(kFailedReason);
+    HONE_RETURN_IF_ERROR(Save(part, last));
+  }
+  return status;
 }
 
 absl::Status LiveJob::RunTargets() {
-  const bool times_model =
-      request_.kind() == v1::JOB_KIND_MEASURE && request_.workload().has_model();
-  std::vector<absl::Status> statuses(parts_.size());
+  std::vector<absl::Status> statuses(targets_.size());
   {
-    std::vector<std::jthread> threads(parts_.size());
-    for (size_t i = 0; i < parts_.size(); ++i) {
-      threads[i] = std::jthread([&, i] {
-        statuses[i] = times_model ? TimeModel(env_, *this, parts_[i][0], queues_[i])
-                                  : TuneTarget(env_, *this, parts_[i], queues_[i]);
-      });
+    std::vector<std::jthread> threads(targets_.size());
+    for (size_t i = 0; i < targets_.size(); ++i) {
+      threads[i] = std::jthread([&, i] { statuses[i] = RunTarget(targets_[i]); });
     }
   }
   absl::Status first;
@@ -156,39 +232,42 @@ absl::Status LiveJob::RunTargets() {
   return first;
 }
 
+void LiveJob::End(const absl::Status& status) {
+  v1::Job job = Snapshot();
+  *job.mutable_end_time() = ToTimestamp(services_.clock());
+  job.set_state(status.ok() ? v1::JOB_STATE_DONE : v1::JOB_STATE_CANCELLED);
+  const auto fail = [&](const absl::Status& why) {
+    job.set_state(v1::JOB_STATE_FAILED);
+    *job.mutable_error() = ToError(why);
+  };
+  if (!status.ok() && !absl::IsCancelled(status)) fail(status);
+  for (;;) {
+    const absl::Status stored = Persist([&] { return services_.store.UpdateJob(job); });
+    if (stored.ok()) break;
+    if (services_.machines.is_private()) {
+      fail(stored);
+      break;
+    }
+    // A cluster's job shows no end that is not stored, since the next leader would go on with it.
+    if (absl::IsAborted(stored) || !WaitToRetry()) return;
+  }
+  Log(Severity::kInfo, "job ended",
+      {{"job", id_},
+       {"state", v1::JobState_Name(job.state())},
+       {"trials", job.trials_done()},
+       {"error", job.error().message()}});
+  const std::lock_guard lock(mutex_);
+  job_ = std::move(job);
+  ++version_;
+}
+
 void LiveJob::Run() {
   // On Linux this lowers one thread and those that it starts. However many searches compute, calls
   // are still answered, and the leader's beat goes on.
-  if (!env_.host) std::ignore = nice(kSearchNiceness);
-  absl::Status status = RunTargets();
-  v1::Job job = Snapshot();
-  const auto end = [&] {
-    job.set_state(status.ok() ? v1::JOB_STATE_DONE : v1::JOB_STATE_CANCELLED);
-    *job.mutable_end_time() = ToTimestamp(env_.clock());
-    if (status.ok() || absl::IsCancelled(status)) return;
-    job.set_state(v1::JOB_STATE_FAILED);
-    *job.mutable_error() = ToError(status);
-  };
-  if (!absl::IsAborted(status)) {
-    end();
-    const absl::Status saved = Persist([&] { return env_.store.UpdateJob(job); });
-    if (!saved.ok()) {
-      status = saved;
-      end();
-    }
-  }
+  if (!services_.machines.is_private()) std::ignore = nice(kSearchNiceness);
+  if (const absl::Status status = RunTargets(); !absl::IsAborted(status)) End(status);
   const std::lock_guard lock(mutex_);
-  if (absl::IsAborted(status)) {
-    suspended_ = true;
-  } else {
-    Log(Severity::kInfo, "job ended",
-        {{"job", id_},
-         {"state", v1::JobState_Name(job.state())},
-         {"trials", job.trials_done()},
-         {"error", job.error().message()}});
-    job_ = std::move(job);
-    ++version_;
-  }
+  if (!HasEnded(job_)) suspended_ = true;
   over_ = true;
   changed_.notify_all();
 }

@@ -9,68 +9,88 @@
 #include <thread>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "coordinator/request/environment.h"
+#include "coordinator/request/targets.h"
+#include "coordinator/tuning/claims.h"
+#include "coordinator/tuning/job_context.h"
 
 namespace hone {
 
-// Progress::end_reason of what could not be done.
-inline constexpr const char* kFailedReason = "failed";
-
-// Works out Job::estimates from its progress.
-void UpdateEstimates(v1::Job& job);
+// What the jobs of one coordinator share.
+struct JobServices {
+  Store& store;
+  Dispatcher& dispatcher;
+  const Planner& planner;
+  const Machines& machines;
+  const Clock& clock;
+};
 
 // A stored job that this coordinator runs, with a thread for each target. Calls may overlap.
-class LiveJob {
+class LiveJob final : private JobHandle {
  public:
-  // Goes on from where `stored` says that the job was.
-  LiveJob(const Environment& env, StoredJob stored);
-  ~LiveJob();
+  // Goes on from where `stored` says that the job was. If it is `cancelled`, it only stores its
+  // end.
+  LiveJob(const JobServices& services, Claims& claims, StoredJob stored, bool cancelled);
+  ~LiveJob() override;
 
   void Cancel();
-  // Stops it, and leaves it in the store for the next leader to go on with.
+  // Stops the job, and leaves it in the store for the next leader to go on with.
   void Suspend();
-  // Waits for its threads. For one thread only.
+  // Waits for the job's threads. Only one thread may call it.
   void Join();
 
+  // Returns the job as it stands, with its totals.
   v1::Job Snapshot() const;
 
-  // The job if its version is not `seen`, which is updated; else nothing, after `timeout`.
-  // Unavailable once it is suspended.
+  // Returns a snapshot if the job's version is not `seen`, and updates `seen`. Returns nothing if
+  // the job does not change within `timeout`, and Unavailable once it is suspended.
   absl::StatusOr<std::optional<v1::Job>> Await(int64_t& seen, absl::Duration timeout);
 
-  // Whether its threads have nothing left to do.
+  // Returns whether the job's threads have nothing left to do.
   bool over() const { return over_; }
 
-  // For the threads of its targets.
-
-  const std::string& id() const { return id_; }
-  const v1::SubmitJobRequest& request() const { return request_; }
-  // Cancelled after Cancel, Aborted after Suspend.
-  absl::Status stop_status() const;
-  // Repeats `step` for as long as the store is away and the job is not suspended.
-  absl::Status Persist(absl::FunctionRef<absl::Status()> step);
-  absl::Status MarkRunning();
-  void Publish(int part, const v1::Progress& progress);
-
  private:
+  struct TargetWork {
+    TargetWork(Dispatcher& dispatcher, const v1::SubmitJobRequest& request)
+        : queue(dispatcher, request.priority(), request.runner()) {}
+
+    WorkQueue queue;
+    std::vector<int> parts;  // These are positions in Job.progress.
+  };
+
+  const std::string& id() const override { return id_; }
+  const v1::SubmitJobRequest& request() const override { return request_; }
+  absl::Status stop_status() const override;
+  absl::Status Persist(absl::FunctionRef<absl::Status()> step) override;
+  v1::Progress progress(int part) const override;
+  void Publish(int part, const v1::Progress& progress) override;
+  absl::Status Save(int part, const v1::Progress& progress) override;
+
   void Run();
   absl::Status RunTargets();
-  void Stop(bool& flag);
+  absl::Status RunTarget(TargetWork& work);
+  absl::Status StartTarget(TargetWork& work);
+  absl::StatusOr<Target> AwaitWorkers(TargetWork& work);
+  absl::Status MarkRunning();
+  void End(const absl::Status& status);
+  void Stop(std::atomic<bool>& flag);
+  // Waits before a write is tried again, and returns false if the job is suspended meanwhile.
+  bool WaitToRetry();
 
-  const Environment& env_;
+  const JobServices& services_;
+  Claims& claims_;
   const std::string id_;
   const v1::SubmitJobRequest request_;
-  std::vector<std::vector<int>> parts_;  // For each target, positions in Job::progress.
-  std::deque<WorkQueue> queues_;         // For each target.
+  std::deque<TargetWork> targets_;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   v1::Job job_;
   int64_t version_ = 1;
-  bool cancelled_ = false;
-  bool suspended_ = false;
+  // These two change under the mutex. Planning polls them without it.
+  std::atomic<bool> cancelled_;
+  std::atomic<bool> suspended_ = false;
 
+  std::atomic<bool> gave_up_on_store_ = false;
   std::atomic<bool> over_ = false;
   std::thread thread_;
 };

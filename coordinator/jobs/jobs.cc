@@ -1,5 +1,6 @@
 #include "coordinator/jobs/jobs.h"
 
+#include <algorithm>
 #include <limits>
 #include <utility>
 
@@ -10,7 +11,8 @@
 #include "common/rpc/messages.h"
 #include "coordinator/jobs/admission.h"
 #include "coordinator/jobs/holder.h"
-#include "coordinator/service/paging.h"
+#include "coordinator/jobs/totals.h"
+#include "coordinator/request/paging.h"
 
 namespace hone {
 namespace {
@@ -20,31 +22,35 @@ constexpr int kTicksPerRound = 10;
 // A private coordinator that is out of sight is taken for dead after this long without a sign.
 constexpr absl::Duration kAbandonedAfter = absl::Minutes(1);
 constexpr absl::Duration kCancelTimeout = absl::Seconds(15);
+// A message has all of a job's tasks, and every trial changes the job. A watcher pauses in
+// proportion to the message's size, or a large model's tuning would take quadratic time.
+constexpr absl::Duration kPauseForEachTask = absl::Milliseconds(1);
 
 }  // namespace
 
 absl::StatusOr<v1::Job> Jobs::Submit(v1::SubmitJobRequest request) {
-  HONE_ASSIGN_OR_RETURN(Admission admitted, AdmitJob(env_, std::move(request)));
+  HONE_ASSIGN_OR_RETURN(Admission admitted, AdmitJob(services_, std::move(request)));
   StoredJob& stored = admitted.job;
   stored.holder = holder_;
   const std::lock_guard lock(start_mutex_);
   if (running() >= kMaxRunningJobs) {
     HONE_ASSIGN_OR_RETURN(const std::optional<std::string> earlier,
-                          env_.store.FindJobId(stored.request.request_id()));
+                          services_.store.FindJobId(stored.request.request_id()));
     if (earlier) return Get(*earlier);
     return absl::ResourceExhaustedError(absl::StrCat(
         kMaxRunningJobs, " jobs are unfinished; wait for some to end, or cancel them"));
   }
-  HONE_ASSIGN_OR_RETURN(const std::string id, env_.store.AddJob(stored, admitted.sources));
+  HONE_ASSIGN_OR_RETURN(const std::string id, services_.store.AddJob(stored, admitted.sources));
   if (id != stored.job.id()) return Get(id);
   v1::Job job = stored.job;
-  Start(std::move(stored));
+  AddTotals(job);
+  Start(std::move(stored), /*cancelled=*/false);
   return job;
 }
 
 absl::StatusOr<v1::Job> Jobs::Get(const std::string& id) {
   if (id.empty()) return absl::InvalidArgumentError("no job id was given");
-  HONE_ASSIGN_OR_RETURN(std::optional<StoredJob> stored, env_.store.FindJob(id));
+  HONE_ASSIGN_OR_RETURN(std::optional<StoredJob> stored, services_.store.FindJob(id));
   if (!stored) return absl::NotFoundError(absl::StrCat("there is no job '", id, "'"));
   return AsItStands(*std::move(stored));
 }
@@ -57,10 +63,11 @@ absl::Status Jobs::Watch(const std::string& id, const Caller<v1::Job>& caller) {
     if (live == nullptr) live = FindLive(id);
     std::optional<v1::Job> job;
     if (live != nullptr) {
-      HONE_ASSIGN_OR_RETURN(job, live->Await(seen, Caller<v1::Job>::kPatience));
+      HONE_ASSIGN_OR_RETURN(job, live->Await(seen, kCallerPollInterval));
     } else {
-      if (!first) absl::SleepFor(Caller<v1::Job>::kPatience);
-      if (env_.dispatcher.stopped()) return absl::UnavailableError("the coordinator is stopping");
+      if (!first) absl::SleepFor(kCallerPollInterval);
+      if (services_.dispatcher.stopped())
+        return absl::UnavailableError("the coordinator is stopping");
       HONE_ASSIGN_OR_RETURN(job, Get(id));
       const std::string before = std::exchange(last_read, job->SerializeAsString());
       if (before == last_read) continue;
@@ -68,18 +75,21 @@ absl::Status Jobs::Watch(const std::string& id, const Caller<v1::Job>& caller) {
     if (!job) continue;
     caller.send(*job);
     if (HasEnded(*job)) return absl::OkStatus();
+    absl::SleepFor(kPauseForEachTask * (job->progress_size() - 1));
   }
   return absl::CancelledError("the caller has gone");
 }
 
 absl::StatusOr<v1::Job> Jobs::Cancel(const std::string& id) {
-  if (const std::shared_ptr<LiveJob> live = FindLive(id)) {
-    live->Cancel();
-  } else {
-    HONE_ASSIGN_OR_RETURN(std::optional<StoredJob> stored, env_.store.FindJob(id));
-    if (!stored || HasEnded(stored->job)) return Get(id);
-    HONE_RETURN_IF_ERROR(env_.store.RequestCancel(id));
+  const std::shared_ptr<LiveJob> live = FindLive(id);
+  if (live == nullptr) {
+    HONE_ASSIGN_OR_RETURN(const std::optional<StoredJob> found, services_.store.FindJob(id));
+    if (!found || HasEnded(found->job)) return Get(id);
   }
+  // The cancel is stored first, so that it holds even if this coordinator dies before the job ends.
+  const absl::Status stored = services_.store.RequestCancel(id);
+  if (live != nullptr) live->Cancel();
+  HONE_RETURN_IF_ERROR(stored);
   v1::Job last;
   const absl::Time deadline = absl::Now() + kCancelTimeout;
   absl::Status status = Watch(id, {.send = [&](const v1::Job& job) { last = job; },
@@ -93,7 +103,7 @@ absl::StatusOr<v1::Job> Jobs::Cancel(const std::string& id) {
 absl::StatusOr<v1::ListJobsResponse> Jobs::List(const v1::ListJobsRequest& request) {
   HONE_ASSIGN_OR_RETURN(const Page page, ReadPage(request, std::numeric_limits<int64_t>::max()));
   HONE_ASSIGN_OR_RETURN(std::vector<StoredJob> jobs,
-                        env_.store.ListJobs(page.token, page.size + 1));
+                        services_.store.ListJobs(page.token, page.size + 1));
   v1::ListJobsResponse response;
   size_t bytes = 0;
   for (int i = 0; i < jobs.size(); ++i) {
@@ -108,8 +118,12 @@ absl::StatusOr<v1::ListJobsResponse> Jobs::List(const v1::ListJobsRequest& reque
 
 absl::Status Jobs::Resume() {
   const std::lock_guard lock(start_mutex_);
-  HONE_ASSIGN_OR_RETURN(std::vector<StoredJob> jobs, env_.store.UnfinishedJobs(holder_));
-  for (StoredJob& stored : jobs) Start(std::move(stored));
+  HONE_ASSIGN_OR_RETURN(std::vector<StoredJob> jobs, services_.store.UnfinishedJobs(holder_));
+  HONE_ASSIGN_OR_RETURN(const auto cancelled, services_.store.CancelRequests(holder_));
+  for (StoredJob& stored : jobs) {
+    const bool is_cancelled = std::ranges::count(cancelled, stored.job.id()) > 0;
+    Start(std::move(stored), is_cancelled);
+  }
   return absl::OkStatus();
 }
 
@@ -122,11 +136,12 @@ absl::Status Jobs::Tick() {
     // A job may have been stored by a commit that seemed to fail.
     if (holder_.empty()) HONE_RETURN_IF_ERROR(Resume());
     if (!holder_.empty() && running() > 0) {
-      HONE_RETURN_IF_ERROR(env_.store.MarkAlive(holder_, env_.clock()));
+      HONE_RETURN_IF_ERROR(services_.store.MarkAlive(holder_, services_.clock()));
     }
   }
   if (running() == 0) return absl::OkStatus();
-  HONE_ASSIGN_OR_RETURN(const std::vector<std::string> ids, env_.store.CancelRequests(holder_));
+  HONE_ASSIGN_OR_RETURN(const std::vector<std::string> ids,
+                        services_.store.CancelRequests(holder_));
   for (const std::string& id : ids) {
     if (const std::shared_ptr<LiveJob> live = FindLive(id)) live->Cancel();
   }
@@ -166,22 +181,22 @@ std::shared_ptr<LiveJob> Jobs::FindLive(const std::string& id) {
   return found == live_.end() ? nullptr : found->second;
 }
 
-void Jobs::Start(StoredJob stored) {
+void Jobs::Start(StoredJob stored, bool cancelled) {
   const std::lock_guard lock(mutex_);
   const std::string id = stored.job.id();
   if (stopped_ || live_.contains(id)) return;
   Log(Severity::kInfo, "job started",
       {{"job", id}, {"workload", stored.job.workload()}, {"owner", stored.job.owner()}});
-  live_.emplace(id, std::make_shared<LiveJob>(env_, std::move(stored)));
+  live_.emplace(id, std::make_shared<LiveJob>(services_, claims_, std::move(stored), cancelled));
 }
 
 v1::Job Jobs::AsItStands(StoredJob stored) {
   v1::Job& job = stored.job;
-  UpdateEstimates(job);
+  AddTotals(job);
   if (HasEnded(job)) return job;
   if (const std::shared_ptr<LiveJob> live = FindLive(job.id())) return live->Snapshot();
   if (!stored.holder.empty() &&
-      (IsKnownDead(stored.holder) || env_.clock() - stored.alive > kAbandonedAfter)) {
+      (IsKnownDead(stored.holder) || services_.clock() - stored.alive > kAbandonedAfter)) {
     job.set_state(v1::JOB_STATE_CANCELLED);
     *job.mutable_error() = ToError(absl::CancelledError("the command that ran it was killed"));
   }

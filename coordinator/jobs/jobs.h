@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "coordinator/jobs/job.h"
-#include "coordinator/request/environment.h"
+#include "coordinator/request/caller.h"
 
 namespace hone {
 
@@ -16,7 +16,8 @@ namespace hone {
 class Jobs {
  public:
   // `holder` is as in StoredJob.
-  Jobs(const Environment& env, std::string holder) : env_(env), holder_(std::move(holder)) {}
+  Jobs(const JobServices& services, std::string holder)
+      : services_(services), holder_(std::move(holder)) {}
 
   absl::StatusOr<v1::Job> Submit(v1::SubmitJobRequest request);
   absl::StatusOr<v1::Job> Get(const std::string& id);
@@ -35,19 +36,20 @@ class Jobs {
   void Stop();
 
   int running();
-  // Those that it runs, from memory.
+  // Returns the jobs that this coordinator runs, without reading the store.
   std::vector<v1::Job> Unfinished();
 
  private:
   std::shared_ptr<LiveJob> FindLive(const std::string& id);
-  void Start(StoredJob stored);
+  void Start(StoredJob stored, bool cancelled);
   v1::Job AsItStands(StoredJob stored);
 
-  const Environment& env_;
+  const JobServices services_;
+  Claims claims_;
   const std::string holder_;
   int64_t ticks_ = 0;
 
-  // Held from reading that a job is unfinished until it is started, and to forget one.
+  // This is held from reading that a job is unfinished until it is started, and to forget a job.
   std::mutex start_mutex_;
   std::mutex mutex_;
   bool stopped_ = false;

@@ -1,2 +1,3 @@
-hone_library(hone_assembly SOURCES assembly.cc
-             DEPS hone_tuning)
+hone_library(hone_assembly
+             SOURCES assembly.cc in_parallel.cc selection.cc
+             DEPS hone_dispatch)

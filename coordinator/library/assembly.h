@@ -1,58 +1,60 @@
 #pragma once
 
-#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "coordinator/dispatch/run_leases.h"
-#include "coordinator/request/choice.h"
-#include "coordinator/request/task_graph.h"
+#include "coordinator/library/selection.h"
 
 namespace hone {
 
-// One request's way from a choice of schedule for each task to their kernels. For one thread.
+// Gets the kernels for one request's selection of schedules. It is for one thread.
 class Assembly {
  public:
-  Assembly(const Environment& env, int priority, KeepWaiting keep_waiting)
-      : env_(env), priority_(priority), keep_waiting_(std::move(keep_waiting)) {}
+  // The selection's origins are updated to say which kernel each task got, and whether it is
+  // checked.
+  Assembly(Store& store, const Planner& planner, Dispatcher& dispatcher, int priority,
+           KeepWaiting keep_waiting, Selection& selection);
 
-  // Comes first. Under `strict`, NotFound names every task that has no record.
-  absl::Status Choose(const v1::KernelRequest& request);
-
-  // The stored kernels, and new ones where there are none.
+  // Returns the kernels and their calls. A stored kernel is used if a present builder has its
+  // compiler. Any other is built, and if a runner fits, is checked and stored.
+  //
+  // FailedPrecondition if a kernel does not compile or fails its check, or if the selection is
+  // strict and a kernel stays unchecked.
   absl::StatusOr<v1::Program> Build();
 
   // Has a builder do `lease` for the whole workload, and returns the report with its result.
   absl::StatusOr<v1::Report> Ask(v1::Lease lease);
 
-  const TaskGraph& graph() const { return graph_; }
-  const v1::Origin& origin(size_t task) const { return parts_[task].origin; }
-
  private:
   struct Part {
     const v1::Task& task;
     const ResolvedWorkload& resolved;
-    Target target;
-    std::optional<StoredRecord> best;
-    Chosen chosen;
-    v1::Origin origin;
+    Selection::Choice& choice;
     std::shared_ptr<const v1::Kernel> kernel;
+    // A runner compares the kernel's whole output with this one's, and this one's with the
+    // interpreter at some points. If it is null, the kernel is its own baseline.
+    std::shared_ptr<const v1::Kernel> baseline;
   };
+  using Parts = std::vector<Part*>;
 
-  absl::Status FindBest(const v1::KernelRequest& request, Part& part) const;
-  absl::Status ChooseFor(Part& part) const;
-  absl::Status Compile(const Target& target);
-  absl::Status Check(Part& part);
-  absl::StatusOr<v1::Record> RunCheck(const Part& part, const Trial& trial);
-  WorkQueue& QueueFor(const Target& target);
+  // The `parts` of these calls all have the target of `queue`.
+  absl::Status BuildFor(WorkQueue& queue, Parts parts);
+  absl::Status BuildBaselines(WorkQueue& queue, Parts parts);
+  absl::Status Check(WorkQueue& queue, const Parts& parts);
 
-  const Environment& env_;
+  absl::Status Conclude(Part& part, v1::Outcome outcome, const std::string& message);
+  absl::Status LeaveUnchecked(Part& part, absl::string_view reason, bool warn) const;
+
+  Store& store_;
+  const Planner& planner_;
+  Dispatcher& dispatcher_;
   const int priority_;
   const KeepWaiting keep_waiting_;
-  TaskGraph graph_;
+  const Selection& selection_;
   std::vector<Part> parts_;
-  std::map<std::string, WorkQueue> queues_;  // By target.
 };
 
 }  // namespace hone

@@ -1,4 +1,6 @@
 find_package(OpenSSL REQUIRED GLOBAL)
 
-hone_library(hone_request SOURCES task_graph.cc choice.cc ids.cc resolved_workload.cc targets.cc
-             DEPS hone_host hone_logging hone_messages hone_model hone_schedule hone_store hone_target hone_dispatch OpenSSL::Crypto)
+hone_library(hone_request
+             SOURCES choice.cc ids.cc planner.cc resolved_workload.cc targets.cc task_graph.cc
+             DEPS hone_host hone_messages hone_model hone_schedule hone_store hone_target
+                  OpenSSL::Crypto)

@@ -2,62 +2,44 @@
 
 #include <optional>
 #include <string>
-#include <vector>
 
-#include "coordinator/request/environment.h"
+#include "coordinator/request/planner.h"
 #include "coordinator/request/resolved_workload.h"
+#include "coordinator/store/store.h"
 
 namespace hone {
 
-// What a request's words for a target, a record and a schedule mean. Schedules come back in
-// canonical names.
-
-// The target of a request that needs no runner: a machine's, else that of a best for this
-// workload (with no key, of any record), else what the text gives. NotFound if it is only "cpu" and
-// nothing says which.
-absl::StatusOr<Target> LookUpTarget(const Environment& env, const std::string& workload_key,
-                                    const std::string& text, const v1::TargetOptions& options);
-
-// The record's target if `choice` is a record and the request names no target, else `text`.
-absl::StatusOr<std::string> TargetOfChoice(const Environment& env, const ResolvedWorkload& resolved,
+// Returns the record's target if `choice` names a record and `text` is empty, and otherwise `text`.
+absl::StatusOr<std::string> TargetOfChoice(Store& store, const ResolvedWorkload& resolved,
                                            const v1::ScheduleChoice& choice,
                                            const std::string& text);
 
-// The best for `target`; with `nearest`, else that of the nearest target whose kernels run on it,
-// with a warning. NotFound lists the near targets.
-absl::StatusOr<StoredRecord> LookUpBest(const Environment& env, const std::string& workload_key,
-                                        const Target& target, bool nearest,
-                                        std::vector<std::string>& warnings);
-
-// Takes its turn on the cores. `user_template` is in the workload's own names.
-absl::StatusOr<std::string> PlanDefault(const Environment& env, const ResolvedWorkload& resolved,
-                                        const Target& target,
-                                        const std::optional<std::string>& user_template = {});
-
-absl::StatusOr<Template> ParseChoice(const v1::ScheduleChoice& choice,
-                                     const ResolvedWorkload& resolved, const Target& target);
-
-struct Chosen {
-  std::string schedule;
-  std::optional<StoredRecord> record;  // If it is this record's, unchanged and on its own target.
+struct ChosenSchedule {
+  std::string schedule;  // In canonical names.
+  // It is set if the schedule is this record's, unchanged and on the record's own target.
+  std::optional<StoredRecord> record;
   bool is_default = false;
 };
 
-// One schedule. A choice that names none starts from `best`, or else from the default.
-absl::StatusOr<Chosen> ChooseSchedule(const Environment& env, const ResolvedWorkload& resolved,
-                                      const Target& target, const v1::ScheduleChoice& choice,
-                                      const std::optional<StoredRecord>& best);
+// Works out what a request's ScheduleChoice means for one workload on one target.
+struct ScheduleChooser {
+  // Returns one schedule. A choice that names none starts from `best`, or else from the default.
+  absl::StatusOr<ChosenSchedule> ChooseSchedule(const v1::ScheduleChoice& choice,
+                                                const std::optional<StoredRecord>& best) const;
 
-// The template to search within, in the workload's own names, if `choice` gives one.
-absl::StatusOr<std::optional<std::string>> ChooseTemplate(const Environment& env,
-                                                          const ResolvedWorkload& resolved,
-                                                          const Target& target,
-                                                          const v1::ScheduleChoice& choice);
+  // Returns the template to search within, in the workload's own names, if `choice` gives one.
+  absl::StatusOr<std::optional<std::string>> ChooseTemplate(const v1::ScheduleChoice& choice) const;
 
-// The fastest stored record whose schedule a search within `user_template` could propose.
-absl::StatusOr<std::optional<StoredRecord>> FastestWithin(const Environment& env,
-                                                          const ResolvedWorkload& resolved,
-                                                          const Target& target,
-                                                          const std::string& user_template);
+  // Returns the fastest stored record whose schedule a search within the template could propose.
+  absl::StatusOr<std::optional<StoredRecord>> FastestWithin(const std::string& user_template) const;
+
+  // Checks that the text of `choice` parses, and has a step for some stage.
+  absl::Status CheckText(const v1::ScheduleChoice& choice) const;
+
+  Store& store;
+  const Planner& planner;
+  const ResolvedWorkload& resolved;
+  const Target& target;
+};
 
 }  // namespace hone

@@ -61,6 +61,7 @@ absl::StatusOr<std::string> ResolvedWorkload::InOwnNames(const std::string& cano
 absl::StatusOr<v1::Record> ResolvedWorkload::Present(v1::Record record) const {
   HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(record.target()));
   HONE_ASSIGN_OR_RETURN(*record.mutable_schedule(), InOwnNames(record.schedule(), target));
+  record.clear_shown_seconds();
   record.set_source(spec.source());
   *record.mutable_params() = spec.params();
   return record;

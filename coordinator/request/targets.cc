@@ -11,6 +11,8 @@
 namespace hone {
 namespace {
 
+constexpr int kMaxNearTargets = 8;
+
 absl::StatusOr<Target> WithOptions(Target target, const v1::TargetOptions& options) {
   if (options.threads() != 0) {
     if (target.device != Device::kCpu) {
@@ -26,27 +28,16 @@ absl::StatusOr<Target> WithOptions(Target target, const v1::TargetOptions& optio
   return ParseTarget(TargetText(target));
 }
 
-}  // namespace
-
-const char* DeviceText(Device device) { return device == Device::kCpu ? "cpu" : "cuda"; }
-
-bool CanTime(const Target& runner, const Target& target) {
-  return SameModel(runner, target) && runner.threads >= target.threads && CanRun(runner, target);
-}
-
-absl::StatusOr<Target> ParseTarget(const std::string& text, const v1::TargetOptions& options) {
+absl::StatusOr<Target> ParseWithOptions(const std::string& text, const v1::TargetOptions& options) {
   HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(text));
   return WithOptions(target, options);
 }
 
-absl::StatusOr<std::optional<Target>> ResolveTarget(const std::string& text,
-                                                    const v1::TargetOptions& options,
-                                                    std::span<const Target> known) {
+// Returns the only one of `known` that a short text, such as "cpu" or "cpu:znver3", describes.
+absl::StatusOr<std::optional<Target>> ResolveAmong(const std::string& text,
+                                                   const v1::TargetOptions& options,
+                                                   const std::vector<Target>& known) {
   const std::string wanted = text.empty() ? "cpu" : text;
-  if (wanted != "cpu" && wanted != "cuda") {
-    HONE_ASSIGN_OR_RETURN(Target target, ParseTarget(wanted, options));
-    if (std::ranges::count(wanted, ':') > 1) return target;
-  }
   std::map<std::string, Target> choices;
   for (Target target : known) {
     const char* device = DeviceText(target.device);
@@ -62,6 +53,7 @@ absl::StatusOr<std::optional<Target>> ResolveTarget(const std::string& text,
   return absl::InvalidArgumentError(message);
 }
 
+// Returns those of `others` that have the device of `target`, nearest first.
 std::vector<Target> NearTargets(const Target& target, std::vector<Target> others) {
   std::erase_if(others, [&](const Target& other) { return other.device != target.device; });
   std::ranges::stable_sort(others, {}, [&](const Target& other) {
@@ -71,6 +63,88 @@ std::vector<Target> NearTargets(const Target& target, std::vector<Target> others
                       other.model != target.model, other.cache != target.cache);
   });
   return others;
+}
+
+// A later release may have stored a target that this one does not know, which is left out.
+std::vector<Target> KnownTargets(const std::vector<std::string>& texts) {
+  std::vector<Target> targets;
+  for (const std::string& text : texts) {
+    if (absl::StatusOr<Target> target = ParseTarget(text); target.ok()) targets.push_back(*target);
+  }
+  return targets;
+}
+
+absl::StatusOr<std::vector<Target>> TargetsWithBest(Store& store, const std::string& key) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<std::string> texts, store.TargetsWithBest(key));
+  return KnownTargets(texts);
+}
+
+absl::StatusOr<std::vector<Target>> AllTargets(Store& store) {
+  HONE_ASSIGN_OR_RETURN(const std::vector<v1::TargetSummary> summaries, store.ListTargets());
+  std::vector<std::string> texts;
+  texts.reserve(summaries.size());
+  for (const v1::TargetSummary& summary : summaries) texts.push_back(summary.target());
+  return KnownTargets(texts);
+}
+
+}  // namespace
+
+absl::StatusOr<std::optional<Target>> Machines::Resolve(const std::string& text,
+                                                        const v1::TargetOptions& options,
+                                                        const std::string& runner) const {
+  if (!text.empty() && text != "cpu" && text != "cuda") {
+    HONE_ASSIGN_OR_RETURN(Target target, ParseWithOptions(text, options));
+    if (std::ranges::count(text, ':') > 1) return target;
+  }
+  if (!host) return ResolveAmong(text, options, runner_targets(runner));
+  return ResolveAmong(text, options, host_gpu ? std::vector{*host, *host_gpu} : std::vector{*host});
+}
+
+absl::StatusOr<Target> LookUpTarget(Store& store, const Machines& machines,
+                                    const std::string& workload_key, const std::string& text,
+                                    const v1::TargetOptions& options) {
+  HONE_ASSIGN_OR_RETURN(std::optional<Target> target, machines.Resolve(text, options));
+  if (target) return *target;
+  HONE_ASSIGN_OR_RETURN(
+      const std::vector<Target> stored,
+      workload_key.empty() ? AllTargets(store) : TargetsWithBest(store, workload_key));
+  HONE_ASSIGN_OR_RETURN(target, ResolveAmong(text, options, stored));
+  if (target) return *target;
+  if (text.find(':') != std::string::npos) return ParseWithOptions(text, options);
+  return absl::NotFoundError(absl::StrCat(
+      "no runner and no record of this workload says which '", text.empty() ? "cpu" : text,
+      "' is meant; name a model, as in cpu:znver3 or cuda:sm_90"));
+}
+
+absl::StatusOr<StoredRecord> LookUpBest(Store& store, const std::string& workload_key,
+                                        const Target& target, bool nearest,
+                                        std::vector<std::string>& warnings) {
+  HONE_ASSIGN_OR_RETURN(std::optional<StoredRecord> best,
+                        store.FindBest(workload_key, TargetText(target)));
+  if (best) return *std::move(best);
+  std::string miss = absl::StrCat("no record of this workload for ", TargetText(target));
+  HONE_ASSIGN_OR_RETURN(std::vector<Target> near, TargetsWithBest(store, workload_key));
+  near = NearTargets(target, std::move(near));
+  if (nearest && !near.empty() && CanRun(target, near[0])) {
+    warnings.push_back(absl::StrCat(miss, "; using the best for ", TargetText(near[0])));
+    return LookUpBest(store, workload_key, near[0], /*nearest=*/false, warnings);
+  }
+  if (!near.empty()) miss += "; near targets that have one (--nearest takes the first that runs):";
+  for (int i = 0; i < near.size() && i < kMaxNearTargets; ++i) {
+    absl::StrAppend(&miss, "\n  ", TargetText(near[i]),
+                    CanRun(target, near[i]) ? "" : " (cannot run there)");
+  }
+  return absl::NotFoundError(miss);
+}
+
+const char* DeviceText(Device device) { return device == Device::kCpu ? "cpu" : "cuda"; }
+
+bool CanCheck(const Target& runner, const Target& target) {
+  return runner.threads >= target.threads && CanRun(runner, target);
+}
+
+bool CanTime(const Target& runner, const Target& target) {
+  return SameModel(runner, target) && CanCheck(runner, target);
 }
 
 }  // namespace hone

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
+#include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
 #include "common/workload/source.h"
@@ -25,7 +26,7 @@ constexpr int kMaxGlobs = 256;
 constexpr size_t kMaxGlobBytes = 1'024;
 constexpr int kNoGlob = -1;
 
-// For each layer, the last of `globs` that matches it.
+// Returns, for each layer, the last of `globs` that matches it.
 absl::StatusOr<std::vector<int>> MatchLayers(const v1::Model& model,
                                              const std::vector<std::string>& globs) {
   const auto too_long = [](const std::string& glob) { return glob.size() > kMaxGlobBytes; };
@@ -45,7 +46,7 @@ absl::StatusOr<std::vector<int>> MatchLayers(const v1::Model& model,
     for (const v1::Model::Layer& layer : model.layers()) names.push_back(layer.name());
     return absl::InvalidArgumentError(absl::StrCat("no layer matches '", globs[glob], "'",
                                                    SuggestName(globs[glob], names),
-                                                   "\n`hone tasks` lists the layers."));
+                                                   "\n`hone tasks --json` lists the layers."));
   }
   return last;
 }
@@ -57,7 +58,8 @@ std::vector<std::string> GlobsOf(const Entries& entries) {
   return globs;
 }
 
-// "f32[56,56,64] * f32[64,64,3,3] -> f32[56,56,64]". Only the largest constant shows.
+// Returns text like "f32[56,56,64] * f32[64,64,3,3] -> f32[56,56,64]". Of the constants, only the
+// largest is shown.
 std::string ShapesText(const Workload& workload) {
   const auto list = [&](const std::vector<TensorId>& ids) {
     return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
@@ -117,7 +119,11 @@ class ModelCutter {
     graph_.title = graph_.spec.name().empty() ? graph_.key.substr(0, 12) : graph_.spec.name();
     HONE_ASSIGN_OR_RETURN(const std::vector<StageLabel> labels, Label(workload));
     HONE_ASSIGN_OR_RETURN(schedule_of_, MatchLayers(model_, GlobsOf(options_.schedules())));
-    for (const ModelCall& call : Partition(workload, labels)) HONE_RETURN_IF_ERROR(Add(call));
+    const std::vector<ModelCall> calls = Partition(workload, labels);
+    for (const ModelCall& call : calls) {
+      HONE_RETURN_IF_ERROR(CheckInterruption());  // An interrupted partition is not to be used.
+      HONE_RETURN_IF_ERROR(Add(call));
+    }
     for (size_t task = 0; task < layers_.size(); ++task) {
       for (const int layer : layers_[task]) {
         graph_.tasks[task].task.add_names(model_.layers(layer).name());
@@ -213,7 +219,7 @@ class ModelCutter {
   std::vector<std::set<int>> layers_;                       // By task.
 };
 
-void Weigh(TaskGraph& graph) {
+void CountCalls(TaskGraph& graph) {
   for (const v1::Program::Call& call : graph.calls) {
     v1::Task& task = graph.tasks[call.task()].task;
     task.set_weight(task.weight() + 1);
@@ -226,7 +232,8 @@ void Weigh(TaskGraph& graph) {
 
 }  // namespace
 
-absl::StatusOr<TaskGraph> TaskGraph::Create(const v1::WorkloadSpec& spec, const std::string& target,
+absl::StatusOr<TaskGraph> TaskGraph::Create(const Planner& planner, const v1::WorkloadSpec& spec,
+                                            const std::string& target,
                                             const v1::ScheduleChoice& choice,
                                             const v1::ModelOptions& options) {
   TaskGraph graph;
@@ -235,23 +242,24 @@ absl::StatusOr<TaskGraph> TaskGraph::Create(const v1::WorkloadSpec& spec, const 
     return absl::InvalidArgumentError("this workload is not a model, and has no layers to choose");
   }
   ModelCutter cutter(target, choice, options, graph);
-  HONE_RETURN_IF_ERROR(graph.is_model() ? cutter.Cut() : AsOneTask(target, choice, graph));
-  Weigh(graph);
+  HONE_RETURN_IF_ERROR(planner.WithinLimit(
+      [&] { return graph.is_model() ? cutter.Cut() : AsOneTask(target, choice, graph); }));
+  CountCalls(graph);
   HONE_RETURN_IF_ERROR(cutter.KeepOnly());
   return graph;
 }
 
 std::vector<absl::StatusOr<Target>> TaskGraph::LookUpTargets(
-    const Environment& env, const v1::TargetOptions& options) const {
+    Store& store, const Machines& machines, const v1::TargetOptions& options) const {
   std::map<std::string, absl::StatusOr<Target>> found;
   for (const auto& [task, resolved] : tasks) {
     const auto [entry, added] = found.try_emplace(task.target());
     if (!added && !absl::IsNotFound(entry->second.status())) continue;
     const absl::StatusOr<std::string> text =
-        TargetOfChoice(env, resolved, task.schedule(), task.target());
-    entry->second = text.ok()
-                        ? LookUpTarget(env, resolved.key, *text, OptionsFor(spec, *text, options))
-                        : text.status();
+        TargetOfChoice(store, resolved, task.schedule(), task.target());
+    entry->second = text.ok() ? LookUpTarget(store, machines, resolved.key, *text,
+                                             OptionsFor(spec, *text, options))
+                              : text.status();
   }
   std::vector<absl::StatusOr<Target>> targets;
   for (const Task& entry : tasks) targets.push_back(found.at(entry.task.target()));
@@ -264,28 +272,13 @@ v1::TargetOptions OptionsFor(const v1::WorkloadSpec& workload, const std::string
   if (options.cache() == v1::CACHE_MODE_UNSPECIFIED && !absl::StrContains(target, ":cache=")) {
     options.set_cache(v1::CACHE_MODE_MODEL);
   }
-  if (target.starts_with("cuda")) options.clear_threads();  // They are for its other layers.
+  if (target.starts_with("cuda")) options.clear_threads();  // Threads are for CPU layers.
   return options;
 }
 
 absl::Status AboutTask(const v1::Task& task, const absl::Status& status) {
   if (status.ok() || task.names().empty()) return status;
   return {status.code(), absl::StrCat("layer '", task.workload().name(), "': ", status.message())};
-}
-
-absl::StatusOr<v1::ListTasksResponse> ListTasks(const Environment& env,
-                                                const v1::ListTasksRequest& request) {
-  HONE_ASSIGN_OR_RETURN(const TaskGraph graph,
-                        TaskGraph::Create(request.workload(), request.target(), request.schedule(),
-                                          request.model_options()));
-  v1::ListTasksResponse response;
-  for (const absl::StatusOr<Target>& target : graph.LookUpTargets(env, request.target_options())) {
-    const v1::Task& known = graph.tasks[response.tasks_size()].task;
-    v1::Task& task = *response.add_tasks() = known;
-    if (!absl::IsNotFound(target.status())) HONE_RETURN_IF_ERROR(target.status());
-    if (target.ok()) task.set_target(TargetText(*target));
-  }
-  return response;
 }
 
 }  // namespace hone

@@ -32,7 +32,8 @@ struct SearchOptions {
 
 // Chooses what to try next for one workload on one target. It keeps nothing that Observe cannot
 // give it again. For one thread at a time; Propose may compute for some tenths of a second, and
-// the other calls are quick.
+// the other calls are quick. A search that was interrupted (see common/base/interruption.h) returns
+// early, and must then be discarded.
 class Search {
  public:
   // InvalidArgument for an unknown strategy or a template with no legal schedule.

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/check.h"
+#include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/plan/plan.h"
 #include "coordinator/space/space.h"
@@ -79,6 +80,7 @@ Point SearchSpace::RandomPoint(int family, Random& random) const {
 }
 
 std::optional<Point> SearchSpace::Move(Point point, int knob, int choice) const {
+  if (!CheckInterruption().ok()) return std::nullopt;
   point.choices[knob] = choice;
   if (ScheduleAt(point).ok()) return point;
   const std::span<const Knob> knobs = families_[point.family].knobs();
@@ -134,6 +136,7 @@ CandidatePtr SearchSpace::MakeCandidate(const Schedule& schedule, std::optional<
 }
 
 CandidatePtr SearchSpace::Evaluate(const Point& point) {
+  if (!CheckInterruption().ok()) return nullptr;
   const absl::StatusOr<Schedule> schedule = ScheduleAt(point);
   if (!schedule.ok()) return nullptr;
   if (recent_.size() >= kMaxRecent) recent_.clear();

@@ -56,7 +56,8 @@ class SearchSpace {
   // it; nothing if none can.
   std::optional<Point> Move(Point point, int knob, int choice) const;
 
-  // Null if the point is illegal. Recent answers are kept.
+  // Returns null if the point is illegal, or if this thread's work is interrupted. Recent answers
+  // are kept.
   CandidatePtr Evaluate(const Point& point);
   absl::Status WhyIllegal(const Point& point) const;
 

@@ -5,9 +5,11 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "coordinator/jobs/totals.h"
 #include "coordinator/request/choice.h"
+#include "coordinator/request/paging.h"
 #include "coordinator/request/resolved_workload.h"
-#include "coordinator/service/paging.h"
+#include "coordinator/request/task_graph.h"
 
 namespace hone {
 namespace {
@@ -46,19 +48,18 @@ class Presenter {
 
 }  // namespace
 
-absl::StatusOr<v1::GetBestResponse> GetBest(const Environment& env,
-                                            const v1::GetBestRequest& request) {
+absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& request) const {
   if (request.top() < 0 || request.top() > kMaxTop) {
     return absl::InvalidArgumentError(absl::StrCat("top must be from 1 to ", kMaxTop));
   }
-  Presenter presenter(env.store);
+  Presenter presenter(store);
   HONE_ASSIGN_OR_RETURN(const std::string key, presenter.Read(request));
   if (key.empty()) return absl::InvalidArgumentError("give a workload or a workload_key");
-  HONE_ASSIGN_OR_RETURN(const Target target,
-                        LookUpTarget(env, key, request.target(), request.target_options()));
+  HONE_ASSIGN_OR_RETURN(const Target target, LookUpTarget(store, machines, key, request.target(),
+                                                          request.target_options()));
   std::vector<std::string> warnings;
   HONE_ASSIGN_OR_RETURN(const StoredRecord best,
-                        LookUpBest(env, key, target, request.nearest(), warnings));
+                        LookUpBest(store, key, target, request.nearest(), warnings));
   v1::GetBestResponse response;
   response.mutable_warnings()->Add(warnings.begin(), warnings.end());
   HONE_ASSIGN_OR_RETURN(*response.add_records(), presenter.Present(best));
@@ -66,11 +67,13 @@ absl::StatusOr<v1::GetBestResponse> GetBest(const Environment& env,
   std::set<std::string> shown = {best.record.schedule()};
   for (int limit = request.top(); response.records_size() < request.top(); limit *= 4) {
     HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> ranking,
-                          env.store.Ranking(key, best.record.target(), limit));
+                          store.Ranking(key, best.record.target(), limit));
     for (const StoredRecord& stored : ranking) {
       if (response.records_size() < request.top() &&
           shown.insert(stored.record.schedule()).second) {
-        HONE_ASSIGN_OR_RETURN(*response.add_records(), presenter.Present(stored));
+        v1::Record& record = *response.add_records();
+        HONE_ASSIGN_OR_RETURN(record, presenter.Present(stored));
+        record.set_shown_seconds(SecondsBeside(record, best.record));
       }
     }
     if (ranking.size() < limit) break;
@@ -78,21 +81,21 @@ absl::StatusOr<v1::GetBestResponse> GetBest(const Environment& env,
   return response;
 }
 
-absl::StatusOr<v1::ListRecordsResponse> ListRecords(const Environment& env,
-                                                    const v1::ListRecordsRequest& request) {
+absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
+    const v1::ListRecordsRequest& request) const {
   HONE_ASSIGN_OR_RETURN(const Page page, ReadPage(request, 0));
-  Presenter presenter(env.store);
+  Presenter presenter(store);
   RecordFilter filter{
       .id = request.record_id(), .job_id = request.job_id(), .after_seq = page.token};
   HONE_ASSIGN_OR_RETURN(filter.workload_key, presenter.Read(request));
   if (!request.target().empty() || request.target_options().ByteSizeLong() > 0) {
-    HONE_ASSIGN_OR_RETURN(
-        const Target target,
-        LookUpTarget(env, filter.workload_key, request.target(), request.target_options()));
+    HONE_ASSIGN_OR_RETURN(const Target target,
+                          LookUpTarget(store, machines, filter.workload_key, request.target(),
+                                       request.target_options()));
     filter.target = TargetText(target);
   }
   HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> records,
-                        env.store.ListRecords(filter, page.size + 1));
+                        store.ListRecords(filter, page.size + 1));
   v1::ListRecordsResponse response;
   size_t bytes = 0;
   for (int i = 0; i < records.size(); ++i) {
@@ -106,22 +109,19 @@ absl::StatusOr<v1::ListRecordsResponse> ListRecords(const Environment& env,
   return response;
 }
 
-absl::StatusOr<v1::Space> GetSpace(const Environment& env, const v1::GetSpaceRequest& request) {
+absl::StatusOr<v1::Space> Catalog::GetSpace(const v1::GetSpaceRequest& request) const {
   HONE_ASSIGN_OR_RETURN(const ResolvedWorkload resolved,
                         ResolvedWorkload::Create(request.workload()));
-  HONE_ASSIGN_OR_RETURN(const Target target, LookUpTarget(env, resolved.key, request.target(),
-                                                          request.target_options()));
-  HONE_ASSIGN_OR_RETURN(const std::optional<std::string> text,
-                        ChooseTemplate(env, resolved, target, request.schedule()));
-  std::optional<Template> given;
-  if (text) {
-    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*text, resolved.workload, target));
-  }
+  HONE_ASSIGN_OR_RETURN(
+      const Target target,
+      LookUpTarget(store, machines, resolved.key, request.target(), request.target_options()));
+  const ScheduleChooser chooser{store, planner, resolved, target};
+  HONE_ASSIGN_OR_RETURN(const auto given, chooser.ChooseTemplate(request.schedule()));
+  HONE_ASSIGN_OR_RETURN(const auto templates, planner.PlanSpace(resolved.workload, target, given));
   v1::Space space;
   space.set_workload_key(resolved.key);
   space.set_target(TargetText(target));
-  for (const Template& part :
-       env.planner.generate_space(resolved.workload, target, given ? &*given : nullptr)) {
+  for (const Template& part : templates) {
     v1::Space::Template& entry = *space.add_templates();
     entry.set_text(part.Text(resolved.workload));
     entry.set_size(part.Size());
@@ -134,6 +134,21 @@ absl::StatusOr<v1::Space> GetSpace(const Environment& env, const v1::GetSpaceReq
     }
   }
   return space;
+}
+
+absl::StatusOr<v1::ListTasksResponse> Catalog::ListTasks(
+    const v1::ListTasksRequest& request) const {
+  HONE_ASSIGN_OR_RETURN(const TaskGraph graph,
+                        TaskGraph::Create(planner, request.workload(), request.target(),
+                                          request.schedule(), request.model_options()));
+  v1::ListTasksResponse response;
+  for (const auto& target : graph.LookUpTargets(store, machines, request.target_options())) {
+    const v1::Task& known = graph.tasks[response.tasks_size()].task;
+    v1::Task& task = *response.add_tasks() = known;
+    if (!absl::IsNotFound(target.status())) HONE_RETURN_IF_ERROR(target.status());
+    if (target.ok()) task.set_target(TargetText(*target));
+  }
+  return response;
 }
 
 }  // namespace hone

@@ -1,10 +1,27 @@
 #include "coordinator/service/coordinator.h"
 
+#include <algorithm>
+
+#include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "coordinator/jobs/holder.h"
 
 namespace hone {
+
+Tenure::Tenure(Store& store, const CoordinatorOptions& options, std::string holder)
+    : store(store),
+      clock(options.clock),
+      dispatcher(
+          {.is_private = options.host.has_value(),
+           .calibrates = !options.host && options.calibration_period > absl::ZeroDuration()}),
+      machines{.host = options.host,
+               .host_gpu = options.host_gpu,
+               .runner_targets = std::bind_front(&Dispatcher::RunnerTargets, &dispatcher)},
+      jobs({store, dispatcher, options.planner, machines, clock}, std::move(holder)),
+      catalog{store, options.planner, machines},
+      downloads{store, dispatcher, options.planner, machines},
+      calibrator(dispatcher, options.planner, clock, options.calibration_period) {}
 
 Coordinator::Coordinator(CoordinatorOptions options, std::unique_ptr<Store> store)
     : options_(std::move(options)), store_(std::move(store)), name_(NewHolder()) {}
@@ -26,6 +43,8 @@ absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Create(CoordinatorOpti
 void Coordinator::Tick() {
   const absl::Status status = tenure_ == nullptr ? StandBy() : Lead();
   if (!status.ok()) Log(Severity::kWarning, "database error", {{"reason", status.message()}});
+  const std::lock_guard lock(mutex_);
+  database_error_ = std::string(status.message());
 }
 
 void Coordinator::Stop() {
@@ -37,8 +56,9 @@ void Coordinator::Stop() {
 
 absl::StatusOr<std::shared_ptr<Tenure>> Coordinator::tenure() const {
   const std::lock_guard lock(mutex_);
-  if (tenure_ == nullptr) return absl::UnavailableError("this coordinator is standing by");
-  return tenure_;
+  if (tenure_ != nullptr) return tenure_;
+  return absl::UnavailableError(absl::StrCat("this coordinator is standing by",
+                                             database_error_.empty() ? "" : ": ", database_error_));
 }
 
 absl::Status Coordinator::StandBy() {
@@ -57,14 +77,17 @@ absl::Status Coordinator::StandBy() {
 
 absl::Status Coordinator::Lead() {
   tenure_->dispatcher.Tick();
+  const absl::Time start = absl::Now();
   absl::Status beat = options_.host ? absl::OkStatus() : store_->Beat();
-  idle_ticks_ = beat.ok() ? 0 : idle_ticks_ + 1;
+  // A beat that waits in vain for the database takes the time of several ticks.
+  const int ticks = std::max(1, static_cast<int>((absl::Now() - start) / Dispatcher::kTick));
+  idle_ticks_ = beat.ok() ? 0 : idle_ticks_ + ticks;
   if (beat.ok()) return tenure_->jobs.Tick();
   if (!absl::IsAborted(beat) && idle_ticks_ < kTakeoverTicks) return beat;
   Log(Severity::kWarning, "standing by", {{"reason", beat.message()}});
   idle_ticks_ = 0;
   SetTenure(nullptr);
-  return absl::OkStatus();
+  return absl::IsAborted(beat) ? absl::OkStatus() : beat;
 }
 
 void Coordinator::SetTenure(std::shared_ptr<Tenure> tenure) {

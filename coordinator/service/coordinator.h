@@ -8,7 +8,8 @@
 #include "absl/time/clock.h"
 #include "coordinator/dispatch/calibrator.h"
 #include "coordinator/jobs/jobs.h"
-#include "coordinator/request/environment.h"
+#include "coordinator/service/catalog.h"
+#include "coordinator/service/downloads.h"
 
 namespace hone {
 
@@ -16,35 +17,26 @@ struct CoordinatorOptions {
   std::string database;
   Planner planner;
   Clock clock = absl::Now;
-  // Makes it private: it serves one command on this machine, joins no election, and runs only the
-  // jobs that were submitted to it.
+  // A host makes the coordinator private: it serves one command on this machine, joins no election,
+  // and runs only the jobs that were submitted to it.
   std::optional<Target> host;
   std::optional<Target> host_gpu;
-  // How often each runner of a cluster is calibrated. With zero, none ever is.
+  // Each runner of a cluster is calibrated this often, and never if this is zero.
   absl::Duration calibration_period;
   StoreObserver* observer = nullptr;
 };
 
 // All that a coordinator holds in memory, from when it starts to lead until it stops.
 struct Tenure {
-  Tenure(Store& store, const CoordinatorOptions& options, std::string holder)
-      : dispatcher(
-            {.is_private = options.host.has_value(),
-             .calibrates = !options.host && options.calibration_period > absl::ZeroDuration()}),
-        env{.store = store,
-            .dispatcher = dispatcher,
-            .claims = claims,
-            .planner = options.planner,
-            .clock = options.clock,
-            .host = options.host,
-            .host_gpu = options.host_gpu},
-        jobs(env, std::move(holder)),
-        calibrator(env, options.calibration_period) {}
+  Tenure(Store& store, const CoordinatorOptions& options, std::string holder);
 
+  Store& store;
+  const Clock& clock;
   Dispatcher dispatcher;
-  Claims claims;
-  const Environment env;
+  const Machines machines;
   Jobs jobs;
+  const Catalog catalog;
+  const Downloads downloads;
   Calibrator calibrator;
 };
 
@@ -59,14 +51,17 @@ class Coordinator {
   static absl::StatusOr<std::unique_ptr<Coordinator>> Create(CoordinatorOptions options);
   ~Coordinator() { Stop(); }
 
-  // Call it every Dispatcher::kTick. This and Stop are for one thread.
+  // Call it every Dispatcher::kTick. This and Stop are for one thread only.
   void Tick();
 
   // Ends the tenure, and lets a standby take over at once.
   void Stop();
 
-  // Unavailable while it stands by. For any thread; let go of it before the coordinator goes.
+  // Returns Unavailable while the coordinator stands by. Any thread may call it, and must let go of
+  // the tenure before the coordinator is destroyed.
   absl::StatusOr<std::shared_ptr<Tenure>> tenure() const;
+
+  Store& store() const { return *store_; }
 
  private:
   Coordinator(CoordinatorOptions options, std::unique_ptr<Store> store);
@@ -80,10 +75,11 @@ class Coordinator {
   const std::string name_;
 
   Leadership seen_;
-  int idle_ticks_ = 0;  // Since the leader's last beat, whoever leads.
+  int idle_ticks_ = 0;  // This counts from the leader's last beat, whoever leads.
 
   mutable std::mutex mutex_;
   std::shared_ptr<Tenure> tenure_;
+  std::string database_error_;  // It is empty if the last tick had none.
 };
 
 }  // namespace hone

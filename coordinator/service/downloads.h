@@ -1,18 +1,24 @@
 #pragma once
 
-#include "coordinator/request/environment.h"
+#include "coordinator/dispatch/dispatcher.h"
+#include "coordinator/request/caller.h"
+#include "coordinator/request/planner.h"
+#include "coordinator/request/targets.h"
 
 namespace hone {
 
-// The calls of hone.v1.Tuning that hand over files. Their work goes ahead of every job's.
+// Answers the calls of hone.v1.Tuning that hand over kernels. Their work goes ahead of every job's.
+struct Downloads {
+  using Client = Caller<v1::Download>;
 
-absl::Status BuildLibrary(const Environment& env, const v1::BuildLibraryRequest& request,
-                          const Caller<v1::Download>& caller);
+  absl::Status BuildLibrary(const v1::BuildLibraryRequest& request, const Client& client) const;
+  absl::Status FetchKernel(const v1::KernelRequest& request, const Client& client) const;
+  absl::Status Show(const v1::ShowRequest& request, const Client& client) const;
 
-absl::Status FetchKernel(const Environment& env, const v1::KernelRequest& request,
-                         const Caller<v1::Download>& caller);
-
-absl::Status Show(const Environment& env, const v1::ShowRequest& request,
-                  const Caller<v1::Download>& caller);
+  Store& store;
+  Dispatcher& dispatcher;
+  const Planner& planner;
+  const Machines& machines;
+};
 
 }  // namespace hone

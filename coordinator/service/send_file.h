@@ -2,11 +2,12 @@
 
 #include <string>
 
-#include "coordinator/request/environment.h"
+#include "coordinator/request/caller.h"
+#include "hone/v1/tuning.pb.h"
 
 namespace hone {
 
-// In chunks that fit a gRPC client's usual limit. An empty file has one.
+// Sends a file in chunks that fit a gRPC client's usual limit. An empty file has one chunk.
 inline void SendFile(const Caller<v1::Download>& caller, const std::string& name,
                      const std::string& data) {
   constexpr size_t kChunkBytes = 1 << 20;

@@ -9,11 +9,10 @@
 #include <optional>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/rpc/channel.h"
-#include "coordinator/request/task_graph.h"
-#include "coordinator/service/catalog.h"
-#include "coordinator/service/downloads.h"
+#include "common/rpc/local_socket.h"
 #include "coordinator/service/importer.h"
 #include "coordinator/service/views/views.h"
 #include "coordinator/service/worker_calls.h"
@@ -24,11 +23,15 @@ namespace {
 
 using Context = grpc::ServerContext;
 
-// What every call passes through.
+// Every call passes through the gate, which checks its token and finds the tenure. The work of a
+// call is interrupted when its caller goes or the coordinator stops.
 class Gate {
  public:
-  Gate(Access access, Coordinator& coordinator)
-      : access_(std::move(access)), coordinator_(coordinator) {}
+  Gate(Access access, Coordinator& coordinator, std::string host, const int& port)
+      : access_(std::move(access)),
+        coordinator_(coordinator),
+        host_(std::move(host)),
+        port_(port) {}
 
   absl::StatusOr<std::string> Identify(const Context& context, AccessRole role) const {
     const auto& headers = context.client_metadata();
@@ -41,6 +44,9 @@ class Gate {
   absl::StatusOr<std::shared_ptr<Tenure>> Admit(const Context& context, AccessRole role) const {
     // A standby says so to everyone, since that is how callers find the leader.
     HONE_ASSIGN_OR_RETURN(std::shared_ptr<Tenure> tenure, coordinator_.tenure());
+    if (access_.own_user_only()) {
+      HONE_RETURN_IF_ERROR(CheckCallerIsOwnUser(context.peer(), host_, port_));
+    }
     HONE_RETURN_IF_ERROR(Identify(context, role).status());
     return tenure;
   }
@@ -48,7 +54,14 @@ class Gate {
   grpc::Status Pass(const Context& context, AccessRole role,
                     absl::FunctionRef<absl::Status(Tenure&)> body) const {
     const absl::StatusOr<std::shared_ptr<Tenure>> tenure = Admit(context, role);
-    const absl::Status status = tenure.ok() ? body(**tenure) : tenure.status();
+    if (!tenure.ok()) return ToGrpc(tenure.status());
+    const auto poll = [&] {
+      if ((*tenure)->dispatcher.stopped())
+        return absl::UnavailableError("the coordinator is stopping");
+      return context.IsCancelled() ? absl::CancelledError("the caller has gone") : absl::OkStatus();
+    };
+    const InterruptionScope scope(poll, InterruptionScope::kCostlyPollInterval);
+    const absl::Status status = body(**tenure);
     return ToGrpc(absl::IsAborted(status) ? absl::UnavailableError(status.message()) : status);
   }
 
@@ -64,6 +77,8 @@ class Gate {
  private:
   const Access access_;
   Coordinator& coordinator_;
+  const std::string host_;
+  const int& port_;  // gRPC sets it before it serves the first call.
 };
 
 template <typename Message>
@@ -113,13 +128,13 @@ class TuningService : public v1::Tuning::Service {
   grpc::Status GetBest(Context* context, const v1::GetBestRequest* request,
                        v1::GetBestResponse* response) override {
     return gate_.Answer(*context, kReader, *response,
-                        [&](Tenure& tenure) { return hone::GetBest(tenure.env, *request); });
+                        [&](Tenure& tenure) { return tenure.catalog.GetBest(*request); });
   }
 
   grpc::Status ListRecords(Context* context, const v1::ListRecordsRequest* request,
                            v1::ListRecordsResponse* response) override {
     return gate_.Answer(*context, kReader, *response,
-                        [&](Tenure& tenure) { return hone::ListRecords(tenure.env, *request); });
+                        [&](Tenure& tenure) { return tenure.catalog.ListRecords(*request); });
   }
 
   grpc::Status ImportRecords(Context* context, grpc::ServerReader<v1::ImportRecordsRequest>* reader,
@@ -134,7 +149,7 @@ class TuningService : public v1::Tuning::Service {
       if (context->IsCancelled()) {
         return absl::CancelledError("the import was cut short, and nothing is stored");
       }
-      HONE_ASSIGN_OR_RETURN(*response, importer.Commit(tenure.env.store));
+      HONE_ASSIGN_OR_RETURN(*response, importer.Commit(tenure.store));
       return absl::OkStatus();
     });
   }
@@ -142,41 +157,41 @@ class TuningService : public v1::Tuning::Service {
   grpc::Status BuildLibrary(Context* context, const v1::BuildLibraryRequest* request,
                             grpc::ServerWriter<v1::Download>* writer) override {
     return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
-      return hone::BuildLibrary(tenure.env, *request, CallerOf(context, writer));
+      return tenure.downloads.BuildLibrary(*request, CallerOf(context, writer));
     });
   }
 
   grpc::Status FetchKernel(Context* context, const v1::KernelRequest* request,
                            grpc::ServerWriter<v1::Download>* writer) override {
     return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
-      return hone::FetchKernel(tenure.env, *request, CallerOf(context, writer));
+      return tenure.downloads.FetchKernel(*request, CallerOf(context, writer));
     });
   }
 
   grpc::Status Show(Context* context, const v1::ShowRequest* request,
                     grpc::ServerWriter<v1::Download>* writer) override {
     return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
-      return hone::Show(tenure.env, *request, CallerOf(context, writer));
+      return tenure.downloads.Show(*request, CallerOf(context, writer));
     });
   }
 
   grpc::Status RenderReport(Context* context, const v1::RenderReportRequest* request,
                             grpc::ServerWriter<v1::Download>* writer) override {
     return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
-      return hone::RenderReport(tenure.env, tenure.jobs, *request, CallerOf(context, writer));
+      return hone::RenderReport(tenure.store, tenure.jobs, *request, CallerOf(context, writer));
     });
   }
 
   grpc::Status GetSpace(Context* context, const v1::GetSpaceRequest* request,
                         v1::Space* space) override {
     return gate_.Answer(*context, kReader, *space,
-                        [&](Tenure& tenure) { return hone::GetSpace(tenure.env, *request); });
+                        [&](Tenure& tenure) { return tenure.catalog.GetSpace(*request); });
   }
 
   grpc::Status ListTasks(Context* context, const v1::ListTasksRequest* request,
                          v1::ListTasksResponse* response) override {
     return gate_.Answer(*context, kReader, *response,
-                        [&](Tenure& tenure) { return hone::ListTasks(tenure.env, *request); });
+                        [&](Tenure& tenure) { return tenure.catalog.ListTasks(*request); });
   }
 
   grpc::Status ListWorkers(Context* context, const v1::ListWorkersRequest* /*request*/,
@@ -192,7 +207,7 @@ class TuningService : public v1::Tuning::Service {
   grpc::Status ListTargets(Context* context, const v1::ListTargetsRequest* /*request*/,
                            v1::ListTargetsResponse* response) override {
     return gate_.Pass(*context, kReader, [&](Tenure& tenure) -> absl::Status {
-      HONE_ASSIGN_OR_RETURN(const auto targets, tenure.env.store.ListTargets());
+      HONE_ASSIGN_OR_RETURN(const auto targets, tenure.store.ListTargets());
       response->mutable_targets()->Add(targets.begin(), targets.end());
       return absl::OkStatus();
     });
@@ -207,8 +222,11 @@ class TuningService : public v1::Tuning::Service {
 
 class GrpcServer : public Server {
  public:
-  GrpcServer(const Access& access, Coordinator& coordinator)
-      : coordinator_(coordinator), gate_(access, coordinator), tuning_(gate_) {}
+  GrpcServer(const std::string& address, const Access& access, Coordinator& coordinator)
+      : coordinator_(coordinator),
+        host_(UnixSocketPath(address) ? address : address.substr(0, address.rfind(':'))),
+        gate_(access, coordinator, host_, port_),
+        tuning_(gate_) {}
 
   ~GrpcServer() override {
     constexpr std::chrono::milliseconds kGrace(300);
@@ -222,12 +240,11 @@ class GrpcServer : public Server {
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
     grpc::SslServerCredentialsOptions tls;
     tls.pem_key_cert_pairs = {{.private_key = access.key(), .cert_chain = access.certificate()}};
-    int port = 0;
     grpc::ServerBuilder builder;
     builder.AddListeningPort(
         address,
         access.secured() ? grpc::SslServerCredentials(tls) : grpc::InsecureServerCredentials(),
-        &port);
+        &port_);
     builder.SetMaxReceiveMessageSize(kMaxMessageBytes);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MIN_RECV_PING_INTERVAL_WITHOUT_DATA_MS,
@@ -245,7 +262,7 @@ class GrpcServer : public Server {
           "cannot listen on ", address, ": it is in use, or is not an address of this machine"));
     }
     workers_->Start();
-    address_ = is_unix ? address : absl::StrCat(address.substr(0, address.rfind(':') + 1), port);
+    address_ = is_unix ? address : absl::StrCat(host_, ":", port_);
     UpdateHealth();
     return absl::OkStatus();
   }
@@ -260,6 +277,8 @@ class GrpcServer : public Server {
 
  private:
   Coordinator& coordinator_;
+  const std::string host_;
+  int port_ = 0;
   const Gate gate_;
   TuningService tuning_;
   std::optional<WorkerCalls> workers_;
@@ -274,7 +293,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(const std::string& address
                                                       Coordinator& coordinator) {
   HONE_ASSIGN_OR_RETURN(const std::vector<std::string> addresses, SplitAddresses(address));
   if (addresses.size() != 1) return absl::InvalidArgumentError("listen on one address only");
-  auto server = std::make_unique<GrpcServer>(access, coordinator);
+  auto server = std::make_unique<GrpcServer>(addresses[0], access, coordinator);
   HONE_RETURN_IF_ERROR(server->Listen(addresses[0], access));
   return server;
 }

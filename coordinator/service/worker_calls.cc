@@ -62,7 +62,7 @@ class WorkerCalls::Call : public WorkerLink {
       return absl::InvalidArgumentError("a worker's first message is Hello");
     }
     HONE_ASSIGN_OR_RETURN(worker_id_,
-                          tenure_->dispatcher.Join(incoming_.hello(), *this, tenure_->env.clock()));
+                          tenure_->dispatcher.Join(incoming_.hello(), *this, tenure_->clock()));
     tenure_->calibrator.Notice(incoming_.hello().info());
     return absl::OkStatus();
   }

@@ -1,2 +1,4 @@
-hone_library(hone_tuning SOURCES claims.cc ledger.cc past_trials.cc pipeline.cc rematches.cc task_tuning.cc tuning.cc
-             DEPS hone_dispatch hone_jobs)
+hone_library(hone_tuning
+             SOURCES claims.cc measure_schedule.cc past_trials.cc pipeline.cc task_search.cc
+                     task_trials.cc tournament.cc tune_tasks.cc
+             DEPS hone_dispatch)

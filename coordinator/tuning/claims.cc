@@ -13,18 +13,22 @@ struct Claims::Board {
 };
 
 Claims::Claimant::Claimant(Claims& claims, const std::string& workload_key,
-                           const std::string& target) {
+                           const std::string& target)
+    : claims_(claims), key_(absl::StrCat(workload_key, " ", target)) {
   const std::lock_guard lock(claims.mutex_);
-  std::erase_if(claims.boards_, [](const auto& entry) { return entry.second.expired(); });
-  std::weak_ptr<Board>& shared = claims.boards_[absl::StrCat(workload_key, " ", target)];
+  std::weak_ptr<Board>& shared = claims.boards_[key_];
   board_ = shared.lock();
   if (board_ == nullptr) shared = board_ = std::make_shared<Board>();
 }
 
 Claims::Claimant::~Claimant() {
-  const std::lock_guard lock(board_->mutex);
-  std::erase_if(board_->holders, [this](const auto& entry) { return entry.second == this; });
-  ++board_->departures;
+  const std::lock_guard claims_lock(claims_.mutex_);
+  // The last claimant must let go of the board under the lock, so that nobody joins it meanwhile.
+  const std::shared_ptr<Board> board = std::move(board_);
+  if (board.use_count() == 1) claims_.boards_.erase(key_);
+  const std::lock_guard lock(board->mutex);
+  std::erase_if(board->holders, [this](const auto& entry) { return entry.second == this; });
+  ++board->departures;
 }
 
 void Claims::Claimant::NoteReading() {

@@ -15,7 +15,8 @@ class Claims {
   struct Board;
 
  public:
-  // One search's claims on one workload and target, which last as long as it does. For one thread.
+  // One search's claims on one workload and target, which last as long as it does. It is for
+  // one thread.
   class Claimant {
    public:
     Claimant(Claims& claims, const std::string& workload_key, const std::string& target);
@@ -25,13 +26,16 @@ class Claims {
 
     // Call it just before reading the store's trials.
     void NoteReading();
-    // Whether a search has ended since then, and so may have left trials that were not read.
+    // Returns whether a search has ended since then, and so may have left trials that were not
+    // read.
     bool Stale() const;
-    // False if another search has claimed it, or if this one is stale.
+    // Claims `schedule`. Returns false if another search has claimed it, or if this one is stale.
     bool Take(const std::string& schedule);
     bool Holds(const std::string& schedule) const;
 
    private:
+    Claims& claims_;
+    const std::string key_;
     std::shared_ptr<Board> board_;
     int64_t departures_seen_ = 0;
   };

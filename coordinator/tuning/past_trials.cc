@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/base/interruption.h"
 #include "common/base/status.h"
 
 namespace hone {
@@ -12,10 +13,12 @@ constexpr int kHintsOfEachKind = 8;
 
 }  // namespace
 
-void Observe(Search& search, const v1::Record& record) {
-  search.Observe(record.schedule(), record.outcome() == v1::OUTCOME_OK
-                                        ? std::optional(RankedSeconds(record))
-                                        : std::nullopt);
+absl::Status Observe(const Planner& planner, Search& search, const v1::Record& record) {
+  const bool good = record.outcome() == v1::OUTCOME_OK;
+  return planner.WithinLimit([&] {
+    search.Observe(record.schedule(), good ? std::optional(RankedSeconds(record)) : std::nullopt);
+    return CheckInterruption();
+  });
 }
 
 double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options) {
@@ -26,7 +29,7 @@ double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options) {
 absl::StatusOr<std::vector<std::string>> PastTrials::Load() {
   HONE_RETURN_IF_ERROR(CatchUp());
   HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> similar,
-                        store_.SimilarBests(resolved_.source, kHintsOfEachKind));
+                        context_.store.SimilarBests(resolved_.source, kHintsOfEachKind));
   std::vector<std::string> hints;
   hints.reserve(outdated_.size() + similar.size());
   for (const v1::Record& record : outdated_) hints.push_back(record.schedule());
@@ -34,12 +37,10 @@ absl::StatusOr<std::vector<std::string>> PastTrials::Load() {
   return hints;
 }
 
-void PastTrials::Teach(Search& search) {
-  for (const v1::Record& record : std::exchange(untaught_, {})) Observe(search, record);
-}
-
-std::vector<std::string> PastTrials::Propose(Search& search, int count) {
-  Teach(search);
+absl::StatusOr<std::vector<std::string>> PastTrials::Propose(Search& search, int count) {
+  for (const v1::Record& record : std::exchange(unobserved_, {})) {
+    HONE_RETURN_IF_ERROR(Observe(context_.planner, search, record));
+  }
   std::vector<std::string> schedules;
   const auto take = [&](const std::string& schedule) {
     if (std::ssize(schedules) == count || !claimant_.Take(schedule)) return false;
@@ -48,8 +49,11 @@ std::vector<std::string> PastTrials::Propose(Search& search, int count) {
   };
   std::erase_if(held_back_, take);
   while (std::ssize(schedules) < count) {
-    const std::vector<std::string> fresh =
-        search.Propose(count - static_cast<int>(schedules.size()));
+    std::vector<std::string> fresh;
+    HONE_RETURN_IF_ERROR(context_.planner.OnIdleCores([&] {
+      fresh = search.Propose(count - static_cast<int>(schedules.size()));
+      return absl::OkStatus();
+    }));
     for (const std::string& schedule : fresh) {
       if (!take(schedule)) held_back_.insert(schedule);
     }
@@ -61,23 +65,24 @@ std::vector<std::string> PastTrials::Propose(Search& search, int count) {
 bool PastTrials::CountsAsTried(const v1::Record& record) const {
   // 0 stands for a worker's own limit, which may be longer or shorter than any other.
   const double then = record.timeout_seconds();
-  const double now = TimeoutSeconds(record.outcome(), limits_);
+  const double now = TimeoutSeconds(record.outcome(), context_.job.request().measure_options());
   return record.compiler() == compiler_ && (now == then || (now > 0 && now < then));
 }
 
 absl::Status PastTrials::CatchUp() {
   claimant_.NoteReading();
   for (;;) {
-    HONE_ASSIGN_OR_RETURN(std::vector<StoredRecord> page, store_.ListRecords(filter_, kPageSize));
+    HONE_ASSIGN_OR_RETURN(std::vector<StoredRecord> page,
+                          context_.store.ListRecords(filter_, kPageSize));
     for (StoredRecord& stored : page) {
       filter_.after_seq = stored.seq;
       v1::Record& record = stored.record;
-      const bool own = record.job_id() == job_id_;
+      const bool own = record.job_id() == context_.job.id();
       if (own && claimant_.Holds(record.schedule())) continue;  // The search has seen it.
       held_back_.erase(record.schedule());
       if (own || CountsAsTried(record)) {
         earlier_trials_ += own ? 0 : 1;
-        untaught_.push_back(std::move(record));
+        unobserved_.push_back(std::move(record));
       } else if (record.outcome() == v1::OUTCOME_OK) {
         outdated_.push_back(std::move(record));
       }

@@ -5,44 +5,42 @@
 #include <string>
 #include <vector>
 
-#include "coordinator/request/environment.h"
 #include "coordinator/request/resolved_workload.h"
+#include "coordinator/tuning/claims.h"
+#include "coordinator/tuning/job_context.h"
 
 namespace hone {
 
-void Observe(Search& search, const v1::Record& record);
+// Tells `search` of a trial's result. That plans the trial's schedule, so it can be interrupted.
+absl::Status Observe(const Planner& planner, Search& search, const v1::Record& record);
 
-// The limit in `options` that `outcome` is the passing of, or else 0.
+// Returns the limit in `options` that a trial with this outcome ran into, or else 0.
 double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options);
 
-// What earlier jobs, and those that run beside it, mean to a job's search of one workload on one
-// target. Trials by `compiler` count as tried, unless they ran out of less time than `limits` give;
-// those by any other are only hints, and are timed again.
+// Brings one task's search the trials of earlier jobs, and of those that run beside it. A trial by
+// the present compiler counts as tried, unless it ran out of less time than this job allows. A
+// trial by any other compiler is only a hint, and is timed again.
 class PastTrials {
  public:
-  PastTrials(const Environment& env, const ResolvedWorkload& resolved, const std::string& target,
-             std::string job_id, std::string compiler, v1::MeasureOptions limits)
-      : store_(env.store),
+  PastTrials(const JobContext& context, Claims& claims, const ResolvedWorkload& resolved)
+      : context_(context),
         resolved_(resolved),
-        job_id_(std::move(job_id)),
-        compiler_(std::move(compiler)),
-        limits_(std::move(limits)),
-        filter_{.workload_key = resolved.key, .target = target},
-        claimant_(env.claims, resolved.key, target) {}
+        compiler_(context.queue.capacity().compiler),
+        filter_{.workload_key = resolved.key, .target = TargetText(context.target)},
+        claimant_(claims, resolved.key, filter_.target) {}
 
   // Reads all trials so far, and returns SearchOptions::hints.
   absl::StatusOr<std::vector<std::string>> Load();
   // Reads those that other searches have stored since. Two tasks of one job may share a workload.
   absl::Status CatchUp();
-  // Passes on what has been read.
-  void Teach(Search& search);
 
-  // Teaches, and then gives up to `count` of the search's proposals that no other is trying.
-  // Call CatchUp first.
-  std::vector<std::string> Propose(Search& search, int count);
-  // Whether proposals were held back that Propose will give if the other ends without them.
+  // Tells `search` what has been read, and returns up to `count` of its proposals that no other
+  // search is trying. Call CatchUp first.
+  absl::StatusOr<std::vector<std::string>> Propose(Search& search, int count);
+  // Returns whether proposals were held back because another search is trying them. Propose gives
+  // them later if that search ends without them.
   bool awaits_others() const { return !held_back_.empty(); }
-  // Whether another search has ended since CatchUp. Propose gives nothing until the next.
+  // Returns whether another search has ended since CatchUp. Propose gives nothing until the next.
   bool stale() const { return claimant_.Stale(); }
 
   int earlier_trials() const { return earlier_trials_; }
@@ -50,16 +48,14 @@ class PastTrials {
  private:
   bool CountsAsTried(const v1::Record& record) const;
 
-  Store& store_;
+  const JobContext& context_;
   const ResolvedWorkload& resolved_;
-  const std::string job_id_;
   const std::string compiler_;
-  const v1::MeasureOptions limits_;
   RecordFilter filter_;
   Claims::Claimant claimant_;
   std::set<std::string> held_back_;
-  std::vector<v1::Record> untaught_;
-  std::vector<v1::Record> outdated_;  // The fastest of other compilers.
+  std::vector<v1::Record> unobserved_;
+  std::vector<v1::Record> outdated_;  // These are the fastest trials by other compilers.
   int earlier_trials_ = 0;
 };
 

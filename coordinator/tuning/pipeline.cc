@@ -3,18 +3,16 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
 #include "common/schedule/schedule.h"
+#include "coordinator/dispatch/batches.h"
 
 namespace hone {
 namespace {
 
-constexpr const char* kBaselineId = "(baseline)";
-// A best is ranked at no less than this share of the least time that any best has taken.
-constexpr double kLeastRankedShare = 0.85;
-constexpr double kLeastGain = 0.999;
+// A runner hands back the rest of a batch after this long, so that other jobs get their turn soon.
+constexpr double kBatchSeconds = 2;
 
 void SetOutcome(v1::Record& record, v1::Outcome outcome, const std::string& message) {
   record.set_outcome(outcome);
@@ -30,63 +28,33 @@ bool TryAgain(Candidate& candidate, const LeaseEvent& event) {
   return false;
 }
 
-void Describe(const std::string& id, const v1::Kernel& kernel, const Target& target,
-              v1::Candidate& message) {
-  message.set_id(id);
-  *message.mutable_kernel() = kernel;
-  if (target.device == Device::kCpu) message.mutable_kernel()->clear_object();
-}
-
 }  // namespace
-
-bool IsCircumstantial(v1::Outcome outcome) {
-  return outcome == v1::OUTCOME_TIMEOUT || outcome == v1::OUTCOME_COMPILE_TIMEOUT ||
-         outcome == v1::OUTCOME_OUT_OF_MEMORY || outcome == v1::OUTCOME_WORKER_LOST;
-}
-
-void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& runner,
-                    v1::Record& record) {
-  SetOutcome(record, measurement.outcome(), measurement.message());
-  record.set_seconds(measurement.seconds());
-  *record.mutable_samples() = measurement.samples();
-  record.set_ratio(measurement.ratio());
-  record.set_reference_id(measurement.reference_id());
-  record.set_disturbed(measurement.disturbed());
-  if (measurement.has_limits()) *record.mutable_limits() = measurement.limits();
-  record.set_runner(runner.name());
-  record.set_driver(runner.driver());
-}
 
 Pipeline::Pipeline(WorkQueue& queue, const ResolvedWorkload& resolved, Target target,
                    Options options)
-    : queue_(queue), resolved_(resolved), target_(std::move(target)), options_(std::move(options)) {
-  BuildBaseline(options_.baseline);
-}
-
-Pipeline::~Pipeline() { queue_.CancelAll(); }
+    : queue_(queue),
+      resolved_(resolved),
+      target_(std::move(target)),
+      options_(std::move(options)) {}
 
 void Pipeline::Add(Candidate candidate) {
+  BuildReferences();
   if (candidate.trial.kernel != nullptr) {
+    candidate.record().set_compiler(CompilerOf(*candidate.trial.kernel, target_));
     ready_.push_back(std::move(candidate));
   } else {
-    SubmitBuild({.part = Part::kCandidate, .candidate = std::move(candidate)});
+    SubmitBuild({.role = Role::kCandidate, .candidate = std::move(candidate)});
   }
 }
 
-void Pipeline::SetIncumbent(const std::optional<StoredRecord>& best,
-                            std::shared_ptr<const v1::Kernel> kernel) {
-  best_id_ = best ? best->record.id() : "";
+void Pipeline::SetIncumbent(const std::optional<Trial>& best) {
   incumbent_.reset();
+  building_incumbent_ = false;
   if (best) {
-    least_seconds_ = std::min(least_seconds_, best->record.seconds());
-    // One that has to be built was never checked here.
-    const v1::Purpose purpose = kernel == nullptr ? v1::PURPOSE_CHECK : v1::PURPOSE_TRIAL;
-    incumbent_ = {.trial = {.stored = *best, .kernel = std::move(kernel)},
-                  .purpose = purpose,
+    // A kernel that has to be built was never checked here.
+    incumbent_ = {.trial = *best,
+                  .purpose = best->kernel == nullptr ? v1::PURPOSE_CHECK : v1::PURPOSE_TRIAL,
                   .is_new = false};
-    if (purpose == v1::PURPOSE_CHECK) {
-      SubmitBuild({.part = Part::kIncumbent, .candidate = *incumbent_});
-    }
   }
   for (auto batch = batches_.begin(); batch != batches_.end();) {
     if (queue_.Withdraw(batch->first)) {
@@ -98,8 +66,7 @@ void Pipeline::SetIncumbent(const std::optional<StoredRecord>& best,
   }
 }
 
-absl::StatusOr<std::vector<Candidate>> Pipeline::Take(std::span<LeaseEvent> events) {
-  HONE_RETURN_IF_ERROR(status_);
+std::vector<Candidate> Pipeline::Take(std::span<LeaseEvent> events) {
   for (LeaseEvent& event : events) {
     if (!builds_.contains(event.lease_id) && !batches_.contains(event.lease_id)) continue;
     const absl::Status error = FromError(event.report.error());
@@ -111,9 +78,14 @@ absl::StatusOr<std::vector<Candidate>> Pipeline::Take(std::span<LeaseEvent> even
       OnBatchEvent(event);
     }
   }
-  // Results come out before an error does.
-  if (ended_.empty()) HONE_RETURN_IF_ERROR(status_);
   return std::exchange(ended_, {});
+}
+
+void Pipeline::Abandon() {
+  builds_.clear();
+  ready_.clear();
+  batches_.clear();
+  building_baseline_ = building_incumbent_ = false;
 }
 
 v1::Lease Pipeline::NewLease() const {
@@ -123,11 +95,18 @@ v1::Lease Pipeline::NewLease() const {
   return lease;
 }
 
-void Pipeline::BuildBaseline(const std::string& schedule) {
-  baseline_ = nullptr;
-  Build build{.part = Part::kBaseline};
-  build.candidate.record().set_schedule(schedule);
-  SubmitBuild(std::move(build));
+// Starts the builds of the baseline and the incumbent, if they are lacking.
+void Pipeline::BuildReferences() {
+  if (baseline_ == nullptr && !std::exchange(building_baseline_, true)) {
+    Build build{.role = Role::kBaseline};
+    build.candidate.record().set_schedule(baseline_is_plain_ ? ScheduleText({}, resolved_.canonical)
+                                                             : options_.baseline);
+    SubmitBuild(std::move(build));
+  }
+  if (incumbent_ && incumbent_->trial.kernel == nullptr &&
+      !std::exchange(building_incumbent_, true)) {
+    SubmitBuild({.role = Role::kIncumbent, .candidate = *incumbent_});
+  }
 }
 
 void Pipeline::SubmitBuild(Build build) {
@@ -136,30 +115,30 @@ void Pipeline::SubmitBuild(Build build) {
   status_.Update(schedule.status());
   if (!schedule.ok()) return;
   v1::Lease lease = NewLease();
-  if (build.part != Part::kCandidate) lease.clear_options();  // A job's limits are for its trials.
+  if (build.role != Role::kCandidate) lease.clear_options();  // A job's limits are for its trials.
   lease.mutable_compile()->set_schedule(*std::move(schedule));
   builds_.emplace(queue_.Submit(std::move(lease)), std::move(build));
 }
 
 void Pipeline::Submit() {
-  if (!status_.ok()) return queue_.Wake();  // For Take to report it.
+  if (!ready_.empty()) BuildReferences();
+  if (!status_.ok()) return queue_.Wake();  // The caller must not wait for events that never come.
   if (baseline_ == nullptr || (incumbent_ && incumbent_->trial.kernel == nullptr)) return;
   while (ready_.size() >= options_.batch_size || (!ready_.empty() && builds_.empty())) {
     Batch batch{.baseline = baseline_, .incumbent = incumbent_};
     v1::Lease lease = NewLease();
     v1::BatchWork& work = *lease.mutable_batch();
     work.set_seed(options_.seed);
-    Describe(kBaselineId, *baseline_, target_, *work.mutable_baseline());
+    work.set_time_limit_seconds(kBatchSeconds);
+    *work.mutable_baseline() = BatchMember(kBaselineId, *baseline_, target_);
     for (; !ready_.empty() && batch.unreported.size() < options_.batch_size; ready_.pop_front()) {
       const Candidate& candidate = batch.unreported.emplace_back(std::move(ready_.front()));
-      v1::Candidate& message = *work.add_candidates();
-      Describe(candidate.record().id(), *candidate.trial.kernel, target_, message);
-      message.set_purpose(candidate.purpose);
+      *work.add_candidates() =
+          BatchMember(candidate.record().id(), *candidate.trial.kernel, target_, candidate.purpose);
     }
     if (incumbent_) {
-      const v1::Record& best = incumbent_->record();
-      Describe(best.id(), *incumbent_->trial.kernel, target_, *work.mutable_incumbent());
-      batch.ranked_seconds[best.id()] = RankedSeconds(best);
+      *work.mutable_incumbent() =
+          BatchMember(incumbent_->record().id(), *incumbent_->trial.kernel, target_);
     }
     batches_.emplace(queue_.Submit(std::move(lease)), std::move(batch));
   }
@@ -190,22 +169,23 @@ void Pipeline::OnBuildEvent(LeaseEvent& event) {
 void Pipeline::OnBuilt(Build build) {
   Candidate& candidate = build.candidate;
   const bool failed = candidate.trial.kernel == nullptr;
-  switch (build.part) {
-    case Part::kCandidate:
+  switch (build.role) {
+    case Role::kCandidate:
       if (failed) {
         ended_.push_back(std::move(candidate));
       } else {
         ready_.push_back(std::move(candidate));
       }
       break;
-    case Part::kBaseline:
+    case Role::kBaseline:
       baseline_ = candidate.trial.kernel;
+      building_baseline_ = false;
       if (failed) OnBaselineFailure(candidate.record().outcome(), candidate.record().message());
       break;
-    case Part::kIncumbent:
+    case Role::kIncumbent:
       if (failed) {
         OnIncumbentFailure(std::move(candidate));
-      } else if (incumbent_ && candidate.record().id() == best_id_) {
+      } else if (incumbent_ && candidate.record().id() == incumbent_->record().id()) {
         incumbent_->trial.kernel = candidate.trial.kernel;
       }
       break;
@@ -219,8 +199,10 @@ void Pipeline::OnBatchEvent(const LeaseEvent& event) {
     OnMeasurement(batch, event.report.measurement(), *event.worker);
   }
   if (!event.report.finished()) return;
+  const bool handed_back = batch.has_result && !event.report.has_error();
   // A runner takes its candidates in order, so only the first that is left can be to blame.
-  if (!batch.unreported.empty() && !batch.excused && !TryAgain(batch.unreported.front(), event)) {
+  if (!batch.unreported.empty() && !handed_back && !batch.baseline_failed &&
+      !TryAgain(batch.unreported.front(), event)) {
     ended_.push_back(std::move(batch.unreported.front()));
     batch.unreported.pop_front();
   }
@@ -236,7 +218,7 @@ void Pipeline::OnMeasurement(Batch& batch, const v1::Measurement& measurement,
   if (found == batch.unreported.end()) {
     if (measurement.outcome() == v1::OUTCOME_OK) return;
     if (id == kBaselineId) {
-      batch.excused = true;
+      batch.baseline_failed = true;
       if (batch.baseline == baseline_) {
         OnBaselineFailure(measurement.outcome(), measurement.message());
       }
@@ -248,24 +230,9 @@ void Pipeline::OnMeasurement(Batch& batch, const v1::Measurement& measurement,
   }
   Candidate& candidate = ended_.emplace_back(std::move(*found));
   batch.unreported.erase(found);
-  v1::Record& record = candidate.record();
-  SetMeasurement(measurement, runner, record);
-  const auto reference = batch.ranked_seconds.find(measurement.reference_id());
-  const bool compared = reference != batch.ranked_seconds.end() && measurement.ratio() > 0;
-  record.set_ranked_seconds(compared ? measurement.ratio() * reference->second
-                                     : measurement.seconds());
-  candidate.trial.beat.reset();
-  if (!measurement.confirmed() || measurement.outcome() != v1::OUTCOME_OK) return;
-  candidate.trial.beat = measurement.reference_id();
-  least_seconds_ = std::min(least_seconds_, measurement.seconds());
-  if (compared) {
-    // Wins in different states of the machine multiply to more than was gained. Unchecked, that
-    // would rank every later trial ahead of every earlier one.
-    const double floor =
-        std::min(kLeastRankedShare * least_seconds_, kLeastGain * reference->second);
-    record.set_ranked_seconds(std::max(record.ranked_seconds(), floor));
-  }
-  batch.ranked_seconds[id] = record.ranked_seconds();
+  batch.has_result = true;
+  SetMeasurement(measurement, runner, candidate.record());
+  candidate.won = measurement.confirmed();
 }
 
 void Pipeline::OnBaselineFailure(v1::Outcome outcome, const std::string& message) {
@@ -279,14 +246,15 @@ void Pipeline::OnBaselineFailure(v1::Outcome outcome, const std::string& message
   }
   Log(Severity::kWarning, "the default schedule failed; checking against the plain one",
       {{"workload", resolved_.Title()}, {"reason", why}});
-  BuildBaseline(ScheduleText({}, resolved_.canonical));
+  baseline_ = nullptr;
+  BuildReferences();
 }
 
 void Pipeline::OnIncumbentFailure(Candidate incumbent) {
   if (incumbent.purpose != v1::PURPOSE_CHECK && IsCircumstantial(incumbent.record().outcome())) {
     return;
   }
-  if (incumbent.record().id() == best_id_) incumbent_.reset();
+  if (incumbent_ && incumbent.record().id() == incumbent_->record().id()) incumbent_.reset();
   ended_.push_back(std::move(incumbent));
 }
 

@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <deque>
-#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,81 +11,71 @@
 
 #include "coordinator/dispatch/dispatcher.h"
 #include "coordinator/request/resolved_workload.h"
-#include "coordinator/store/store.h"
+#include "coordinator/tuning/candidate.h"
 
 namespace hone {
 
-// A schedule on its way to a runner, and then its result.
-struct Candidate {
-  // On the way in, the record has its id and schedule, and the kernel is there if it is built.
-  Trial trial;
-  v1::Purpose purpose = v1::PURPOSE_TRIAL;
-  bool is_new = true;  // Else its record is already stored.
-  int challenges = 0;  // How often it has been sent back to meet a newer best.
-  int attempts = 0;    // Leases that were lost over it.
-
-  v1::Record& record() { return trial.stored.record; }
-  const v1::Record& record() const { return trial.stored.record; }
-};
-
-// Whether a failure may be the machine's or a job's limits', and not the kernel's.
-bool IsCircumstantial(v1::Outcome outcome);
-
-// Copies what a runner found.
-void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& runner,
-                    v1::Record& record);
-
 // Takes candidates through builders and, in batches, through runners. Each comes out exactly once,
-// with an outcome, whichever workers are lost meanwhile. For one thread at a time.
+// with an outcome, whichever workers are lost meanwhile. It is for one thread.
 class Pipeline {
  public:
   struct Options {
-    // What others are checked against. If its kernel fails, the plain schedule takes its place.
+    // Candidates are checked against this schedule's kernel. If that fails, the plain schedule
+    // takes its place.
     std::string baseline;
     v1::MeasureOptions measure;
     uint64_t seed = 0;
     int batch_size = 1;
   };
 
-  // Several may share a queue. When one is destroyed, all of that queue's work is cancelled.
+  // Several pipelines may share a queue.
   Pipeline(WorkQueue& queue, const ResolvedWorkload& resolved, Target target, Options options);
   Pipeline(const Pipeline&) = delete;
   Pipeline& operator=(const Pipeline&) = delete;
-  ~Pipeline();
 
   void Add(Candidate candidate);
 
-  // The best that candidates are to meet from now on; `kernel` may be null. If it proves bad, it
-  // comes out of Take like a candidate that is not new, perhaps more than once.
-  void SetIncumbent(const std::optional<StoredRecord>& best,
-                    std::shared_ptr<const v1::Kernel> kernel);
+  // Sets the best that candidates are to meet from now on, and builds its kernel if it has none. If
+  // it proves bad, it comes out of Take like a candidate that is not new, perhaps more than once.
+  void SetIncumbent(const std::optional<Trial>& best);
 
-  // Gives out the batches that are ready. It comes before each WorkQueue::Wait.
+  // Gives out the batches that are ready. Call it before each WorkQueue::Wait.
   void Submit();
 
   // Uses those of `events` that are about its leases, and returns the candidates that have ended.
-  // Fails with a worker's refusal, and with FailedPrecondition if there is no baseline.
-  absl::StatusOr<std::vector<Candidate>> Take(std::span<LeaseEvent> events);
+  std::vector<Candidate> Take(std::span<LeaseEvent> events);
 
-  // Whether a runner has had a batch.
+  // Forgets all candidates. Call it after WorkQueue::CancelAll.
+  void Abandon();
+
+  // Returns a worker's refusal, or FailedPrecondition if there is no baseline. After either, the
+  // remaining candidates never come out.
+  const absl::Status& status() const { return status_; }
+
+  // Returns whether it has work, or an error, that Submit or Take must attend to.
+  bool busy() const {
+    return !builds_.empty() || !ready_.empty() || !batches_.empty() || !status_.ok();
+  }
+
+  // Returns whether a runner has had a batch.
   bool started() const { return started_; }
 
  private:
-  enum class Part : uint8_t { kCandidate, kBaseline, kIncumbent };
+  enum class Role : uint8_t { kCandidate, kBaseline, kIncumbent };
   struct Build {
-    Part part;
+    Role role;
     Candidate candidate;
   };
   struct Batch {
     std::deque<Candidate> unreported;
     std::shared_ptr<const v1::Kernel> baseline;
     std::optional<Candidate> incumbent;
-    std::map<std::string, double> ranked_seconds;  // Of those that may be a reference.
-    bool excused = false;
+    bool has_result = false;
+    bool baseline_failed = false;
   };
 
   v1::Lease NewLease() const;
-  void BuildBaseline(const std::string& schedule);
+  void BuildReferences();
   void SubmitBuild(Build build);
   void TakeBack(Batch& batch);
 
@@ -103,13 +92,13 @@ class Pipeline {
   const Target target_;
   const Options options_;
 
-  std::shared_ptr<const v1::Kernel> baseline_;  // Null while it is being built.
+  std::shared_ptr<const v1::Kernel> baseline_;  // It is null until it is built.
   bool baseline_is_plain_ = false;
-  std::string best_id_;
   std::optional<Candidate> incumbent_;
-  double least_seconds_ = std::numeric_limits<double>::infinity();  // Of all the bests.
+  bool building_baseline_ = false;
+  bool building_incumbent_ = false;
 
-  std::map<int64_t, Build> builds_;  // By lease, as are the batches.
+  std::map<int64_t, Build> builds_;  // The keys are leases, here and in `batches_`.
   std::deque<Candidate> ready_;
   std::map<int64_t, Batch> batches_;
   std::vector<Candidate> ended_;

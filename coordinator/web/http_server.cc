@@ -24,7 +24,10 @@ HttpRequest RequestOf(MHD_Connection* connection, const char* path) {
     return value == nullptr ? "" : value;
   };
   HttpRequest request{
-      .path = path, .host = header("Host"), .authorization = header("Authorization")};
+      .path = path,
+      .host = header("Host"),
+      .authorization = header("Authorization"),
+      .socket = MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd};
   const auto add = [](void* self, MHD_ValueKind /*kind*/, const char* key, const char* value) {
     static_cast<HttpRequest*>(self)->query[key] = value == nullptr ? "" : value;
     return MHD_YES;

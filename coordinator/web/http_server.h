@@ -17,6 +17,7 @@ struct HttpRequest {
   std::map<std::string, std::string> query;
   std::string host;
   std::string authorization;
+  int socket = -1;
 };
 
 struct HttpResponse {

@@ -5,8 +5,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "common/base/status.h"
+#include "common/rpc/local_socket.h"
+#include "coordinator/page/page.h"
 #include "coordinator/service/views/views.h"
-#include "coordinator/web/page/page.h"
 
 namespace hone {
 namespace {
@@ -92,6 +93,7 @@ absl::StatusOr<HttpResponse> Site::Answer(const HttpRequest& request) {
     return HttpResponse{.type = "text/plain; version=0.0.4; charset=utf-8",
                         .body = metrics_.Text(coordinator_)};
   }
+  if (access_.own_user_only()) HONE_RETURN_IF_ERROR(CheckCallerIsOwnUser(request.socket));
   HONE_ASSIGN_OR_RETURN(std::string view, View(request));
   return HttpResponse{.type = "application/json", .body = std::move(view)};
 }
@@ -104,13 +106,13 @@ absl::StatusOr<std::string> Site::View(const HttpRequest& request) {
   std::map<std::string, std::string> query = request.query;
   const std::lock_guard lock(view_mutex_);
   HONE_ASSIGN_OR_RETURN(const std::shared_ptr<Tenure> tenure, coordinator_.tenure());
-  if (!of_job) return ClusterView(tenure->env, tenure->jobs, query["page"]);
+  if (!of_job) return ClusterView(tenure->dispatcher, tenure->jobs, query["page"]);
   int64_t after = 0;
   if (query.contains("after") && !absl::SimpleAtoi(query["after"], &after)) {
     return absl::InvalidArgumentError("'after' is not a cursor that this coordinator gave");
   }
   HONE_ASSIGN_OR_RETURN(v1::Job job, tenure->jobs.Get(query["id"]));
-  return JobView(tenure->env.store, std::move(job), after, kTrialsPerAnswer);
+  return JobView(tenure->store, std::move(job), after, kTrialsPerAnswer);
 }
 
 }  // namespace hone

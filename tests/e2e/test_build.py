@@ -1,5 +1,7 @@
 """`hone build`, and its libraries in a C program."""
 
+import contextlib
+import sqlite3
 import subprocess
 
 import pytest
@@ -71,3 +73,30 @@ def test_a_library_for_another_cpu_needs_no_runner(hone):
     assert origin["target"].startswith("cpu:skylake-avx512:threads=48")
     assert origin["is_default"]
     assert (hone.folder / "libmatmul.a").exists()
+
+
+@pytest.mark.parametrize("choice", ["nearest", "record"])
+def test_a_strict_build_for_other_threads_is_checked_or_refused(tuned, tmp_path, choice):
+    (best,) = tuned.json("best", *SMALL)
+    chosen = ("--nearest",) if choice == "nearest" else ("--record", best["id"])
+    build = ("build", *SMALL, *chosen, "-o", tmp_path / "out", "--name", "k")
+    header = tmp_path / "out" / "k.h"
+    assert "unchecked" in tuned.refusal(*build, "--threads", 999, "--strict", status=1)
+    assert not header.exists()
+
+    assert not tuned.json(*build, "--threads", 999)[0]["checked"]
+    assert "unchecked" in header.read_text()
+    assert tuned.json(*build, "--threads", 1, "--strict")[0]["checked"]
+    assert "unchecked" not in header.read_text()
+
+
+def test_a_best_from_another_compiler_is_built_and_checked_again(hone):
+    hone("tune", *SMALL, "--trials", 1, "--db", "h.db")
+    build = ("build", *SMALL, "--strict", "--db", "h.db")
+    compiler = hone.json(*build)[0]["kernel"]["compiler"]
+    with contextlib.closing(sqlite3.connect(hone.folder / "h.db")) as database, database:
+        ((kernel,),) = database.execute("SELECT kernel FROM kernels")
+        older = kernel.replace(compiler.encode(), b"x" * len(compiler))
+        database.execute("UPDATE kernels SET kernel = ?", (older,))
+    (origin,) = hone.json(*build)
+    assert (origin["kernel"]["compiler"], origin["checked"]) == (compiler, True)

@@ -7,6 +7,7 @@ import shlex
 import signal
 import subprocess
 
+import pytest
 from harness import BIN, ROOT, SMALL, json_lines, wait_until
 
 
@@ -170,4 +171,17 @@ def test_the_nearest_record_is_built_for_the_threads_that_were_asked_for(tuned):
 
 def test_a_build_says_whether_its_kernel_was_checked(tuned):
     assert "unchecked" not in tuned("build", *SMALL, "-o", "checked").stdout
-    assert "unchecked" in tuned("build", *SMALL, "-o", "checked", "--schedule", "default").stdout
+    default = ("build", *SMALL, "-o", "checked", "--schedule", "default")
+    assert "unchecked" not in tuned(*default).stdout
+    assert "unchecked" in tuned(*default, "--threads", 999).stdout
+
+
+def test_the_gain_is_that_of_the_last_alternation(hone):
+    template = hone.write("t.schedule", "knob F = 1..6\nZ: split j by F")
+    (job,) = hone.json("tune", *SMALL, "--schedule", template, "--trials", 6)
+    (totals,) = job["totals"]
+    assert totals["gain"] == pytest.approx(job["progress"][0]["gain"])
+    assert totals["gain"] > 0
+    assert totals["seconds"] == job["progress"][0]["best"]["seconds"]
+    gains = re.findall(r"([\d.]+)x as fast", hone("watch", job["id"]).stdout)
+    assert gains == [f"{totals['gain']:.2f}"] * (totals["gain"] >= 1.005)

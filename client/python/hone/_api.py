@@ -122,9 +122,9 @@ def load(
     """The best record's kernel, or a whole model, ready to call in this process.
 
     `constants` has a tensor for each `const`, by name; they are copied and packed now. With no
-    record it warns and uses the default schedule, or with `strict` raises NoRecordError. `schedule`
-    (text, a file or "default") or `record` (an id) chooses another kernel. A CUDA kernel is loaded
-    on the device numbered `gpu`.
+    record it warns and uses the default schedule, or with `strict` raises NoRecordError; `strict`
+    also refuses a kernel that no runner can check. `schedule` (text, a file or "default") or
+    `record` (an id) chooses another kernel. A CUDA kernel is loaded on the device numbered `gpu`.
     """
     _requests.check_keywords(options)
     with tempfile.TemporaryDirectory() as folder:
@@ -141,7 +141,7 @@ def load(
             nearest=nearest,
             strict=strict,
         )
-        # A runner checks a kernel that has to be built again, as after an import.
+        # A runner checks every kernel that has to be built.
         with _connect(options, kernel.target, *(place or {}).values(), workers=True) as connection:
             shared_object, origins = _download(connection, kernel)
         _warn(_warnings_of(origins))
@@ -182,6 +182,7 @@ def records(
             while True:
                 page = connection.call("ListRecords", request, v1.ListRecordsResponse)
                 found += page.records
+                _warn(page.warnings)
                 request.page_token = page.next_page_token
                 if not request.page_token:
                     break
@@ -248,7 +249,7 @@ def _warn(messages: Iterable[str]) -> None:
 
 
 def _warnings_of(origins: Sequence[v1.Origin]) -> list[str]:
-    """A model's many tasks get one for all that have the default schedule."""
+    """Gives one warning for all of a model's tasks that have the default schedule."""
     messages: list[str] = []
     untuned = []
     for origin in origins:

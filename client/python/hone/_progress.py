@@ -21,31 +21,18 @@ def _time_text(seconds: float) -> str:
     return f"{seconds / scale:.3g} {unit}"
 
 
-def _used(job: Job) -> float:
-    """The share of its budget that the slowest target has used."""
-    shares = []
-    for target in {progress.target for progress in job.progress}:
-        parts = [progress for progress in job.progress if progress.target == target]
-        trials = sum(part.trials_done for part in parts) / job.trials if job.trials else 0
-        elapsed = max(part.elapsed_seconds for part in parts)
-        shares.append(max(trials, elapsed / job.time_seconds if job.time_seconds else 0))
-    return min([*shares, 1]) if shares else 0
-
-
 def _status(job: Job) -> str:
     parts = [f"{job.trials_done} trials"]
-    if job.estimates:
-        parts += [
-            f"{_time_text(model.seconds)} in {model.timed_tasks} of {model.tasks} tasks"
-            for model in job.estimates
-            if model.timed_tasks
-        ]
-    else:
-        bests = [progress.best.seconds for progress in job.progress if progress.HasField("best")]
-        parts += [f"best {_time_text(best)}" for best in bests]
-    if failed := sum(kind.count for progress in job.progress for kind in progress.failures):
+    for totals in job.totals:
+        if totals.timed_tasks:
+            time = _time_text(totals.seconds)
+            tasks = f"{totals.timed_tasks} of {totals.tasks} tasks"
+            parts.append(f"{time} in {tasks}" if totals.of_model else f"best {time}")
+    if failed := sum(kind.count for totals in job.totals for kind in totals.failures):
         parts.append(f"{failed} failed")
-    missing = {progress.waiting_for for progress in job.progress}
+    if disturbed := sum(totals.disturbed_trials for totals in job.totals):
+        parts.append(f"{disturbed} disturbed")
+    missing = {totals.waiting_for for totals in job.totals}
     return ", ".join(parts + [f"waiting for {worker}" for worker in sorted(missing - {""})])
 
 
@@ -64,7 +51,8 @@ class ProgressBar:
         )
 
     def update(self, job: Job) -> None:
-        self._bar.n = 1 if job.state == JOB_STATE_DONE else _used(job)
+        used = min((totals.budget_used for totals in job.totals), default=0)
+        self._bar.n = 1 if job.state == JOB_STATE_DONE else used
         # A job that waits sends nothing more, so there may be no later chance to draw it.
         self._bar.set_postfix_str(_status(job), refresh=job.trials_done == 0)
         self._bar.update(0)

@@ -8,10 +8,10 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/rpc/applied_steps.h"
+#include "coordinator/page/page.h"
 #include "coordinator/service/send_file.h"
 #include "coordinator/service/views/json.h"
 #include "coordinator/service/views/trial_series.h"
-#include "coordinator/web/page/page.h"
 
 namespace hone {
 namespace {
@@ -27,19 +27,19 @@ void Lighten(v1::Job& job, bool with_steps) {
       progress.mutable_task()->clear_workload();
       progress.mutable_task()->clear_schedule();
     }
-    for (v1::Record* record : {progress.has_best() ? progress.mutable_best() : nullptr,
-                               progress.has_job_best() ? progress.mutable_job_best() : nullptr}) {
-      if (record == nullptr) continue;
-      record->set_schedule(with_steps ? AppliedSteps(*record) : "");
-      record->clear_source();
-      record->clear_samples();
-    }
+    progress.clear_best();
+    progress.clear_job_best();
+    if (!progress.has_shown()) continue;
+    v1::Record& record = *progress.mutable_shown();
+    record.set_schedule(with_steps ? AppliedSteps(record) : "");
+    record.clear_source();
+    record.clear_samples();
   }
 }
 
 }  // namespace
 
-absl::StatusOr<std::string> ClusterView(const Environment& env, Jobs& jobs,
+absl::StatusOr<std::string> ClusterView(const Dispatcher& dispatcher, Jobs& jobs,
                                         const std::string& page_token) {
   v1::ListJobsRequest request;
   request.set_page_size(kJobsPerPage);
@@ -47,7 +47,7 @@ absl::StatusOr<std::string> ClusterView(const Environment& env, Jobs& jobs,
   HONE_ASSIGN_OR_RETURN(v1::ListJobsResponse listed, jobs.List(request));
   for (v1::Job& job : *listed.mutable_jobs()) Lighten(job, /*with_steps=*/false);
   v1::ListWorkersResponse connected;
-  for (v1::Worker& worker : env.dispatcher.ListWorkers()) {
+  for (v1::Worker& worker : dispatcher.ListWorkers()) {
     *connected.add_workers() = std::move(worker);
   }
   return absl::StrFormat(R"({"listed":%s,"connected":%s})", JsonOf(listed), JsonOf(connected));
@@ -74,12 +74,11 @@ absl::StatusOr<std::string> JobView(Store& store, v1::Job job, int64_t after, in
                          more ? "true" : "false");
 }
 
-absl::Status RenderReport(const Environment& env, Jobs& jobs,
-                          const v1::RenderReportRequest& request,
+absl::Status RenderReport(Store& store, Jobs& jobs, const v1::RenderReportRequest& request,
                           const Caller<v1::Download>& caller) {
   HONE_ASSIGN_OR_RETURN(v1::Job job, jobs.Get(request.job_id()));
   HONE_ASSIGN_OR_RETURN(const std::string view,
-                        JobView(env.store, std::move(job), 0, std::numeric_limits<int>::max()));
+                        JobView(store, std::move(job), 0, std::numeric_limits<int>::max()));
   SendFile(caller, "report.html", ReportPage(view));
   return absl::OkStatus();
 }

@@ -4,14 +4,13 @@
 #include <string>
 
 #include "coordinator/jobs/jobs.h"
-#include "coordinator/request/environment.h"
 
 // The JSON that the page draws. It changes with the page, and is no public interface.
 
 namespace hone {
 
 // {"listed": a ListJobsResponse, "connected": a ListWorkersResponse}
-absl::StatusOr<std::string> ClusterView(const Environment& env, Jobs& jobs,
+absl::StatusOr<std::string> ClusterView(const Dispatcher& dispatcher, Jobs& jobs,
                                         const std::string& page_token);
 
 // {"job": a Job, "series": TrialSeries, "cursor": text, "more": whether `limit` left trials out}
@@ -21,8 +20,7 @@ absl::StatusOr<std::string> ClusterView(const Environment& env, Jobs& jobs,
 absl::StatusOr<std::string> JobView(Store& store, v1::Job job, int64_t after, int limit);
 
 // The call of hone.v1.Tuning: the page with all of a job's view in it.
-absl::Status RenderReport(const Environment& env, Jobs& jobs,
-                          const v1::RenderReportRequest& request,
+absl::Status RenderReport(Store& store, Jobs& jobs, const v1::RenderReportRequest& request,
                           const Caller<v1::Download>& caller);
 
 }  // namespace hone

@@ -67,8 +67,8 @@ Match MatchOf(const std::vector<v1::WorkerInfo>& infos, Demand demand = {}) {
 }
 
 TEST(MatchingTest, AnotherNvrtcIsAnotherCompilerOnlyForAGpu) {
-  EXPECT_EQ(MatchOf({CudaBuilder(12090)}).staff.compiler, "fake 1, NVRTC 12.9");
-  EXPECT_EQ(MatchOf({CudaBuilder(12090)}, {.target = Must(ParseTarget(kZen))}).staff.compiler,
+  EXPECT_EQ(MatchOf({CudaBuilder(12090)}).capacity.compiler, "fake 1, NVRTC 12.9");
+  EXPECT_EQ(MatchOf({CudaBuilder(12090)}, {.target = Must(ParseTarget(kZen))}).capacity.compiler,
             "fake 1");
 }
 

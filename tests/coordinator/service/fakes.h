@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "common/rpc/worker_session.h"
-#include "coordinator/request/environment.h"
+#include "coordinator/request/planner.h"
 
 namespace hone {
 

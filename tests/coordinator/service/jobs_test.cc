@@ -274,6 +274,81 @@ TEST_F(ServiceTest, ATrialThatRanOutOfTimeIsTriedAgainOnlyWithMore) {
   EXPECT_THAT(node_->Knobs(), ElementsAre(1, 2, 2, 3, 3, 4));
 }
 
+// Its kernels reach the runner in the order of their proposal.
+v1::WorkerInfo OneSlotBuilder() {
+  v1::WorkerInfo info = BuilderInfo();
+  info.set_slots(1);
+  return info;
+}
+
+// Reports every trial as a disturbed win over the one before, but compares truthfully.
+absl::Status FlatteringRunner(const v1::Lease& lease, Reporter& reporter) {
+  if (lease.batch().candidates(0).purpose() == v1::PURPOSE_COMPARE) {
+    return FakeRunner()(lease, reporter);
+  }
+  std::string best = lease.batch().incumbent().id();
+  for (const v1::Candidate& candidate : lease.batch().candidates()) {
+    v1::Report report;
+    v1::Measurement& measurement = *report.mutable_measurement();
+    measurement.set_candidate_id(candidate.id());
+    measurement.set_outcome(v1::OUTCOME_OK);
+    measurement.set_seconds(best.empty() ? 1 : 0.05);
+    measurement.set_ratio(best.empty() ? 0 : 0.5);
+    measurement.set_reference_id(std::exchange(best, candidate.id()));
+    measurement.set_confirmed(true);
+    measurement.set_disturbed(true);
+    reporter.Send(report);
+  }
+  return absl::OkStatus();
+}
+
+TEST_F(ServiceTest, TheGainComesFromALastAlternationAndDisturbanceIsCounted) {
+  Join(OneSlotBuilder(), FakeBuilder());
+  Join(RunnerInfo(kZen), FlatteringRunner);
+  const v1::Job job = node_->Run(Trials(5));
+  EXPECT_DOUBLE_EQ(job.totals(0).gain(), 20.0 / 16);
+  EXPECT_EQ(job.totals(0).disturbed_trials(), 5);
+  EXPECT_EQ(job.trials_done(), 5);
+  EXPECT_EQ(node_->Run(Trials(5)).totals(0).gain(), 0);
+}
+
+TEST_F(ServiceTest, AFirstKernelThatWinsTheLastAlternationIsTheBestAgain) {
+  Join(OneSlotBuilder(), FakeBuilder());
+  Join(RunnerInfo(kZen), FlatteringRunner);
+  v1::SubmitJobRequest request = Trials(5);
+  request.mutable_schedule()->set_text("knob F = 30..39\nY: split i by F");
+  const v1::Job job = node_->Run(request);
+  EXPECT_EQ(KnobOf(job.progress(0).shown().schedule()), 30);
+  EXPECT_EQ(job.totals(0).gain(), 1);
+}
+
+TEST_F(ServiceTest, AHigherPriorityGetsTheRunnerWhenABatchRunsOutOfTime) {
+  Join(BuilderInfo(), FakeBuilder());
+  std::vector<std::string> served;
+  std::atomic<bool> started = false;
+  const std::shared_ptr<Tenure> tenure = Must(node_->coordinator->tenure());
+  Join(RunnerInfo(kZen), [&](v1::Lease lease, Reporter& reporter) {
+    EXPECT_GT(lease.batch().time_limit_seconds(), 0);
+    served.push_back(lease.workload().params().at("N"));
+    if (!started.exchange(true)) {
+      Eventually([&] { return tenure->dispatcher.counts().waiting_batches > 0; });
+    }
+    auto& candidates = *lease.mutable_batch()->mutable_candidates();
+    candidates.DeleteSubrange(1, candidates.size() - 1);
+    return FakeRunner()(lease, reporter);
+  });
+  const std::string slow = node_->Submit(Trials(12));
+  Eventually([&] { return started.load(); });
+  v1::SubmitJobRequest urgent = Trials(1);
+  *urgent.mutable_workload() = Doubling("Y", 2000);
+  urgent.set_priority(1);
+  node_->Run(urgent);
+  EXPECT_THAT(node_->Watch(slow).progress(0).failures(), IsEmpty());
+  workers_.clear();
+  EXPECT_EQ(served.at(1), "2000");
+  EXPECT_THAT(node_->Records(), SizeIs(13));
+}
+
 TEST_F(ServiceTest, AnErrorTooLongToTravelShowsThatItWasCut) {
   v1::GetJobRequest request;
   request.set_job_id(std::string(10'000, 'x'));

@@ -46,6 +46,24 @@ TEST_F(ServiceTest, AModelIsOneJobWhoseTrialsGoWhereItsTimeIs) {
   EXPECT_GT(job.estimates(0).first_seconds(), job.estimates(0).seconds());
 }
 
+TEST_F(ServiceTest, AWatcherOfALargeModelIsNotSentEveryTaskForEveryTrial) {
+  constexpr int kTasks = 200;
+  v1::WorkloadSpec model;
+  for (int i = 1; i <= kTasks; ++i) {
+    absl::StrAppend(model.mutable_source(), "input X", i, ": f32[", i + 1, "]\noutput Y", i,
+                    "[i:", i + 1, "] = X", i, "[i] * 2\n");
+  }
+  model.mutable_model();
+  JoinBoth();
+  int messages = 0;
+  const absl::Time start = absl::Now();
+  const v1::Job job = node_->Watch(node_->Submit(ModelTrials(model, kTasks)),
+                                   [&](const v1::Job& now) { return ++messages, HasEnded(now); });
+  EXPECT_EQ(job.totals(0).timed_tasks(), kTasks);
+  // However slow the machine, a watcher gets about one task a millisecond at most.
+  EXPECT_LE((messages - 3) * (kTasks - 1), absl::ToInt64Milliseconds(absl::Now() - start));
+}
+
 TEST_F(ServiceTest, TasksThatNoModelHasTunedComeFirst) {
   JoinBoth();
   node_->Run(ModelTrials(Chain(2), 10));

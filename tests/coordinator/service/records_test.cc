@@ -218,6 +218,24 @@ LeaseHandler DriftingRunner(int first_knob, int last_knob) {
   };
 }
 
+TEST_F(ServiceTest, ARunnerUpIsShownOnTheScaleOfTheBest) {
+  Join(BuilderInfo(), FakeBuilder());
+  Join(RunnerInfo(kZen), FakeRunner());
+  node_->Run(Trials(1));
+  v1::Record late = node_->Records().at(0);
+  late.set_id("late");
+  late.set_schedule("knob F = 9\nY: split i by F");
+  late.set_confirmed(false);
+  late.set_seconds(10 * late.seconds());  // The machine was slow when it was timed.
+  late.set_ranked_seconds(1.5 * late.ranked_seconds());
+  ASSERT_THAT(node_->Import({late}), IsOk());
+  v1::GetBestRequest request;
+  *request.mutable_workload() = Doubling();
+  request.set_top(2);
+  const v1::GetBestResponse top = Must(node_->Call(&Stub::GetBest, request));
+  EXPECT_DOUBLE_EQ(top.records().at(1).shown_seconds(), 1.5 * top.records(0).seconds());
+}
+
 TEST_F(ServiceTest, AFormerBestComesBackAfterWinsThatGainedNothing) {
   Join(BuilderInfo(), FakeBuilder());
   Join(RunnerInfo(kZen), DriftingRunner(25, 48));

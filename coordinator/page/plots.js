@@ -15,9 +15,9 @@ function logRange(values) {
 }
 
 // `steps` is from fastestSoFar. `span` is the times of the first and the last trial.
-function bestTimePlot(subject, steps, span, scale) {
+function bestTimePlot(subject, steps, span) {
   if (steps.length === 0) return null;
-  const rows = steps.map(([time, sum]) => [time - span.first, sum * scale, sum * scale]);
+  const rows = steps.map(([time, sum]) => [time - span.first, sum, sum]);
   rows.push([Math.max(span.last - span.first, 1e-3), rows[rows.length - 1][1], null]);
   return {
     subject,

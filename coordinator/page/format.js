@@ -2,7 +2,7 @@
 
 /* global badge */
 /* exported numberText, countText, percentText, secondsText, clockText, rateText, dateText,
-   stateBadge, hasEnded */
+   shortTarget, stateBadge, hasEnded */
 
 function numberText(number) {
   return number.toLocaleString("en-US", { maximumSignificantDigits: number < 1000 ? 3 : 21 });
@@ -16,18 +16,18 @@ function percentText(share) {
   return `${(100 * share).toFixed(share < 0.095 ? 1 : 0)}%`;
 }
 
-// In the largest of `units`, a list of [size, name], that leaves at least 1.
+// Uses the largest of `units`, a list of [size, name], that leaves at least 1.
 function scaledText(value, units) {
   const [size, name] = units.find(([s]) => value >= 0.9995 * s) || units[units.length - 1];
   return `${Number((value / size).toPrecision(3))} ${name}`;
 }
 
-// The time of a call.
+// Formats the time of a call.
 function secondsText(seconds) {
   return scaledText(seconds, [[1, "s"], [1e-3, "ms"], [1e-6, "µs"], [1e-9, "ns"]]);
 }
 
-// Time spent tuning.
+// Formats the time spent tuning.
 function clockText(seconds) {
   if (seconds < 60) return `${numberText(seconds)} s`;
   const whole = Math.round(seconds);
@@ -43,6 +43,10 @@ function rateText(perSecond, unit = "FLOP") {
 
 function dateText(timestamp) {
   return new Date(timestamp).toLocaleString([], { dateStyle: "medium", timeStyle: "short" });
+}
+
+function shortTarget(target) {
+  return target.replace(/:features=[^:]*/, "");
 }
 
 function stateBadge(job) {

@@ -1,15 +1,15 @@
 // A job's trials, and what follows from them.
 
-/* exported Trials, rankedSeconds, shownRecord, failuresByKind, fastestSoFar */
+/* exported Trials, failuresByKind, fastestSoFar */
 
-// All that the views of one job have brought so far.
+// Holds all that the views of one job have brought so far.
 class Trials {
   constructor() {
     this.series = new Map();
   }
 
-  // Of one of the job's `progress`. A trial is {time, seconds, failure}: when it was stored, in
-  // seconds since 1970; its ranked time, or 0; and its kind of failure, or "".
+  // Returns the series of one of the job's `progress`. A trial is {time, seconds, failure}: when it
+  // was stored, in seconds since 1970; its ranked time, or 0; and its kind of failure, or "".
   of({ workload_key: key, target }) {
     const name = `${key} ${target}`;
     if (!this.series.has(name)) this.series.set(name, { trials: [], failures: [] });
@@ -33,16 +33,6 @@ class Trials {
   }
 }
 
-function rankedSeconds(record) {
-  return record.ranked_seconds || record.seconds;
-}
-
-// A measurement's result, or a search's best, whichever job found that. Undefined if it has none.
-function shownRecord(job, part) {
-  const record = job.kind === "JOB_KIND_MEASURE" ? part.job_best : part.best || part.job_best;
-  return record && record.outcome === "OUTCOME_OK" ? record : undefined;
-}
-
 // Merges the `failures` of some series into [{name, count, messages: [[text, count]]}], with the
 // commonest first.
 function failuresByKind(lists) {
@@ -60,19 +50,24 @@ function failuresByKind(lists) {
     .sort((a, b) => b.count - a.count);
 }
 
-// [[time, seconds]] for each fall of the sum of weight times fastest time, over `tasks`, a list of
-// {trials, weight, earlier}. `earlier` is the time that the job started from, or Infinity. The sum
-// starts once each task that ever has a time has one.
-function fastestSoFar(tasks, origin) {
+// Returns [[time, seconds]] for each fall of the time of a run of `tasks`, starting once each has a
+// time. A task's line goes down to its shown record and no further, since a trial that seemed
+// faster still was not confirmed. So the last point is the job's total.
+function fastestSoFar(tasks, span, scale) {
   const gains = [];
-  tasks.forEach(({ trials, weight, earlier }, task) => {
-    let fastest = earlier;
-    if (earlier < Infinity) gains.push({ time: origin, task, cost: weight * earlier });
-    for (const { time, seconds } of trials) {
-      if (seconds <= 0 || seconds >= fastest) continue;
+  tasks.filter(({ record }) => record).forEach(({ trials, calls, record, isEarlier }, task) => {
+    let fastest = Infinity;
+    const fallTo = (time, seconds) => {
+      if (seconds >= fastest) return;
       fastest = seconds;
-      gains.push({ time, task, cost: weight * seconds });
+      gains.push({ time, task, cost: calls * seconds });
+    };
+    const least = record.shown_seconds;
+    if (isEarlier) fallTo(span.first, least);
+    for (const { time, seconds } of trials) {
+      if (seconds > 0) fallTo(time, Math.max(scale * seconds, least));
     }
+    fallTo(span.last, least);
   });
   const timed = new Set(gains.map((gain) => gain.task)).size;
   const costs = new Map();

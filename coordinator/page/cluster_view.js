@@ -1,29 +1,20 @@
 // The dashboard's first page: jobs, runners and builders.
 
 /* global element, link, badge, table, twoLines, Card, numberText, secondsText, dateText,
-   stateBadge, hasEnded, shownRecord */
+   stateBadge, hasEnded, shortTarget */
 /* exported ClusterView */
 
-function shortTarget(target) {
-  const text = target.replace(/:features=[^:]*/, "");
-  return Object.assign(element("span.short", text), { title: target });
+function targetCell(target) {
+  return Object.assign(element("span.short", shortTarget(target)), { title: target });
 }
 
-// One line for each target.
-function resultLines(job) {
-  const results = job.estimates.length > 0
-    ? job.estimates
-    : job.progress.map((part) => ({ ...shownRecord(job, part), target: part.target }));
-  const lines = (text) => element("div", ...results.map((result) => element("div", text(result))));
-  return {
-    targets: lines(({ target }) => shortTarget(target)),
-    times: lines(({ seconds }) => (seconds > 0 ? secondsText(seconds) : "–")),
-  };
+function lineForEachTarget(job, text) {
+  return element("div", ...job.totals.map((totals) => element("div", text(totals))));
 }
 
 function jobNote(job) {
   if (job.error) return job.error.message;
-  const waiting = job.progress.find((part) => part.waiting_for);
+  const waiting = job.totals.find((totals) => totals.waiting_for);
   return waiting && !hasEnded(job) && `waiting for ${waiting.waiting_for}`;
 }
 
@@ -31,8 +22,9 @@ const JOB_COLUMNS = [
   ["Job", "short", (job) => element("code", link({ job: job.id }, job.id))],
   ["Workload", "text", (job) => twoLines(link({ job: job.id }, job.workload), jobNote(job))],
   ["State", "short", stateBadge],
-  ["Target", "text", (job) => resultLines(job).targets],
-  ["Best", "number", (job) => resultLines(job).times],
+  ["Target", "text", (job) => lineForEachTarget(job, ({ target }) => targetCell(target))],
+  ["Best", "number", (job) => lineForEachTarget(job,
+    ({ seconds }) => (seconds > 0 ? secondsText(seconds) : "–"))],
   ["Trials", "number", (job) => numberText(job.trials_done)],
   ["Owner", "name", (job) => job.owner],
   ["Submitted", "short", (job) => dateText(job.create_time)],
@@ -55,7 +47,7 @@ function workerColumns(title, describe) {
 }
 
 const RUNNER_COLUMNS = workerColumns("Target",
-  (info) => twoLines(shortTarget(info.target), info.description));
+  (info) => twoLines(targetCell(info.target), info.description));
 const BUILDER_COLUMNS = workerColumns("Compiles for",
   (info) => twoLines(info.devices.join(", "), info.compiler));
 

@@ -1,4 +1,4 @@
-#include "coordinator/web/page/page.h"
+#include "coordinator/page/page.h"
 
 #include <openssl/sha.h>
 

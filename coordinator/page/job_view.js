@@ -1,7 +1,7 @@
 // One job: a report, and a page of the dashboard.
 
 /* global element, button, table, twoLines, Slot, Card, Chart, numberText, countText, percentText,
-   secondsText, clockText, rateText, dateText, stateBadge, hasEnded, rankedSeconds, shownRecord,
+   secondsText, clockText, rateText, dateText, stateBadge, hasEnded, shortTarget,
    failuresByKind, fastestSoFar, bestTimePlot, trialsPlot, roofline, rooflinePlot */
 /* exported JobView */
 
@@ -31,20 +31,17 @@ function taskName({ names }) {
 // A job's work for one target. Its `tasks` are in the order of their cost; a job that tunes no
 // model has one.
 class TargetWork {
-  constructor(job, trials, target) {
-    this.job = job;
-    this.target = target;
+  constructor(job, trials, totals) {
+    Object.assign(this, { job, totals, target: totals.target, isModel: totals.of_model });
     this.tasks = job.progress.flatMap((part, index) => {
-      if (part.target !== target) return [];
-      const record = shownRecord(job, part);
-      const weight = part.task ? part.task.weight : 1;
+      if (part.target !== totals.target) return [];
+      const record = part.shown;
+      const calls = part.task ? part.task.weight : 1;
       const name = part.task ? taskName(part.task) : "best kernel";
-      const cost = record ? weight * rankedSeconds(record) : 0;
-      const earlier = record && record.job_id !== job.id ? rankedSeconds(record) : Infinity;
-      return [{ index, part, record, weight, name, cost, earlier, ...trials.of(part) }];
+      const cost = record ? calls * record.shown_seconds : 0;
+      const isEarlier = Boolean(record) && record.job_id !== job.id;
+      return [{ index, part, record, calls, name, cost, isEarlier, ...trials.of(part) }];
     }).sort((a, b) => b.cost - a.cost);
-    this.isModel = Boolean(this.tasks[0].part.task);
-    this.cost = this.sum((task) => task.cost);
     this.span = { first: Infinity, last: -Infinity };
     for (const task of this.tasks) {
       for (const { time } of task.trials) {
@@ -53,57 +50,40 @@ class TargetWork {
       }
     }
     if (this.span.first === Infinity) this.span = { first: 0, last: 0 };
-    // Ranked times are right in their ratios. This makes the best's the time that was measured.
-    // A model's estimate is a sum of ranked times as they are.
-    this.scale = this.isModel || !(this.cost > 0) ? 1 : this.tasks[0].record.seconds / this.cost;
-  }
-
-  sum(term) {
-    return this.tasks.reduce((total, task) => total + term(task), 0);
+    // Trials come with their ranked times. This puts them on the scale of the shown record.
+    const { record } = this.tasks[0];
+    this.scale = record ? record.shown_seconds / (record.ranked_seconds || record.seconds) : 1;
   }
 }
 
-function speedTiles(work) {
-  const { job, tasks, isModel } = work;
-  const timed = tasks.filter((task) => task.record);
+function speedTiles({ job, totals, tasks, isModel }) {
   const measures = job.kind === "JOB_KIND_MEASURE";
   const title = isModel ? "Estimated time" : measures ? "Time" : "Best time";
-  if (timed.length === 0) return [tile(title, "–", "no timed kernel")];
-  const seconds = work.cost * work.scale;
-  let note = tasks[0].earlier < Infinity ? "a call; found by another job" : "a call";
-  if (isModel) note = `a run, in ${timed.length} of ${countText(tasks.length, "task")}`;
-  const operations = work.sum((task) => (task.record ? task.weight * task.record.operations : 0));
+  if (totals.timed_tasks === 0) return [tile(title, "–", "no timed kernel")];
+  let note = tasks[0].isEarlier ? "a call; found by another job" : "a call";
+  if (isModel) note = `a run, in ${totals.timed_tasks} of ${countText(totals.tasks, "task")}`;
   const place = isModel ? null : roofline(tasks[0].record);
-  // After earlier jobs, this one's first trial is an arbitrary schedule and no baseline.
-  const firsts = timed.map(({ part, trials }) =>
-    part.earlier_trials === 0 && trials.find((trial) => trial.seconds > 0));
-  const first = firsts.every(Boolean)
-    && work.scale * timed.reduce((sum, task, i) => sum + task.weight * firsts[i].seconds, 0);
   return [
-    tile(title, secondsText(seconds), note),
-    operations > 0 && tile("Rate", rateText(operations / seconds),
+    tile(title, secondsText(totals.seconds), note),
+    totals.operations > 0 && tile("Rate", rateText(totals.operations / totals.seconds),
       place && `${percentText(place.share)} of the ${place.bound} limit`),
-    first && !measures && tile("Gain", `${(first / seconds).toFixed(2)}×`,
-      `from ${secondsText(first)} at first`),
+    totals.gain > 0 && tile("Gain", `${totals.gain.toFixed(2)}×`,
+      `over the first trial${totals.gain_disturbed ? "; disturbed" : ""}`),
   ];
 }
 
-function effortTiles(work) {
-  const { job, tasks } = work;
-  const failed = work.sum(({ part }) => part.failures.reduce((n, kind) => n + kind.count, 0));
-  const earlier = work.sum(({ part }) => part.earlier_trials);
+function effortTiles({ job, totals }) {
+  const failed = totals.failures.reduce((n, kind) => n + kind.count, 0);
   const notes = [
     job.trials > 0 && !hasEnded(job) && `of ${numberText(job.trials)}`,
     `${failed > 0 ? numberText(failed) : "none"} failed`,
-    earlier > 0 && `after ${numberText(earlier)} earlier`,
+    totals.disturbed_trials > 0 && `${numberText(totals.disturbed_trials)} disturbed`,
+    totals.earlier_trials > 0 && `after ${numberText(totals.earlier_trials)} earlier`,
   ];
-  const elapsed = Math.max(...tasks.map(({ part }) => part.elapsed_seconds));
-  const reasons = new Set(tasks.map(({ part }) => part.end_reason));
   const budget = job.time_seconds > 0 && `of ${clockText(job.time_seconds)}`;
   return [
-    tile("Trials", numberText(work.sum(({ part }) => part.trials_done)),
-      notes.filter(Boolean).join(", ")),
-    tile("Tuning time", clockText(elapsed), (reasons.size === 1 && [...reasons][0]) || budget),
+    tile("Trials", numberText(totals.trials_done), notes.filter(Boolean).join(", ")),
+    tile("Tuning time", clockText(totals.elapsed_seconds), totals.end_reason || budget),
   ];
 }
 
@@ -149,13 +129,14 @@ class JobView {
   }
 
   redraw() {
-    const targets = [...new Set(this.job.progress.map((part) => part.target))];
-    const target = targets.includes(this.chosen.target) ? this.chosen.target : targets[0];
-    const work = new TargetWork(this.job, this.trials, target);
+    const { totals } = this.job;
+    const chosen = totals.find((sum) => sum.target === this.chosen.target) || totals[0];
+    const work = new TargetWork(this.job, this.trials, chosen);
+    const { target } = work;
     const task = work.tasks.find(({ index }) => index === this.chosen.task) || work.tasks[0];
     const of = work.isModel ? ` of ${task.name}` : "";
     document.title = `${this.job.workload} · hone`;
-    this.showHeading(targets, target);
+    this.showHeading(totals.map((sum) => sum.target), target);
     this.tiles.show(...speedTiles(work), ...effortTiles(work));
     this.showBestTime(work);
     this.showRoofline(work, task, of);
@@ -170,13 +151,14 @@ class JobView {
   showHeading(targets, chosen) {
     const { job } = this;
     const facts = [`job ${job.id}`, job.owner, dateText(job.create_time)];
-    if (targets.length === 1) facts.push(chosen);
-    const missing = new Set(job.progress.map((part) => part.waiting_for).filter(Boolean));
+    if (targets.length === 1) facts.push(shortTarget(chosen));
+    const missing = new Set(job.totals.map((sum) => sum.waiting_for).filter(Boolean));
     this.heading.show(
       element("h1", job.workload, stateBadge(job)),
       element("p.muted", facts.filter(Boolean).join(" · ")),
-      targets.length > 1 && element("nav", ...targets.map((target) =>
-        button(target, target === chosen, () => this.choose({ target })))),
+      targets.length > 1 && element("nav", ...targets.map((target) => Object.assign(
+        button(shortTarget(target), target === chosen, () => this.choose({ target })),
+        { title: target, ariaLabel: target }))),
       job.error && job.error.message && element("p.notice.bad", job.error.message),
       ...(hasEnded(job) ? [] : [...missing]).map((worker) =>
         element("p.notice.warn", `Waiting for ${worker}`)));
@@ -187,8 +169,8 @@ class JobView {
     const caption = isModel
       ? "The sum of its tasks' fastest trials, against tuning time."
       : "The fastest trial against tuning time, corrected for the machine's drift.";
-    const steps = fastestSoFar(tasks, span.first);
-    const plot = bestTimePlot(`${title} on ${target}`, steps, span, scale);
+    const steps = fastestSoFar(tasks, span, scale);
+    const plot = bestTimePlot(`${title} on ${target}`, steps, span);
     this.bestTime.draw(title, caption, plot, "No timed trials");
   }
 
@@ -204,7 +186,7 @@ class JobView {
       rooflinePlot(`Roofline${of} on ${target}`, place(chosen), others), ifEmpty);
   }
 
-  showTasks({ tasks, cost, isModel }, chosen) {
+  showTasks({ tasks, totals, isModel }, chosen) {
     this.tasks.element.hidden = !isModel;
     if (!isModel) return;
     const name = ({ name: text, index, part }) => {
@@ -220,12 +202,12 @@ class JobView {
     const timed = (cell) => (task) => (task.cost > 0 ? cell(task) : "–");
     const columns = [
       ["Task", "text", name],
-      ["Calls", "number", (task) => numberText(task.weight)],
-      ["A call", "number", timed((task) => secondsText(task.cost / task.weight))],
-      ["Rate", "number", timed(({ record }) => rateText(record.operations / record.seconds))],
+      ["Calls", "number", (task) => numberText(task.calls)],
+      ["A call", "number", timed(({ record }) => secondsText(record.shown_seconds))],
+      ["Rate", "number", timed(({ record }) => rateText(record.operations / record.shown_seconds))],
       ["Trials", "number", (task) => numberText(task.part.trials_done)],
       ["In all", "number", timed((task) => secondsText(task.cost))],
-      ["Share", "number", timed((task) => percentText(task.cost / cost))],
+      ["Share", "number", timed((task) => percentText(task.cost / totals.seconds))],
       ["", "short", timed(bar)],
     ];
     this.tasks.show("Time by task", "Choose a task to see its roofline, trials and schedule.",

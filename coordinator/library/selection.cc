@@ -1,0 +1,95 @@
+#include "coordinator/library/selection.h"
+
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "common/base/status.h"
+#include "common/rpc/messages.h"
+#include "coordinator/library/in_parallel.h"
+
+namespace hone {
+namespace {
+
+// Looks up the best, unless the task names another schedule. If `nearest` takes another target's
+// best, the choice moves to that target, but keeps the threads that were asked for.
+absl::Status StartFromBest(Store& store, const v1::KernelRequest& request, const v1::Task& task,
+                           Selection::Choice& choice) {
+  if (task.schedule().from_case() != v1::ScheduleChoice::FROM_NOT_SET) return absl::OkStatus();
+  std::vector<std::string> warnings;
+  absl::StatusOr<StoredRecord> best =
+      LookUpBest(store, task.workload_key(), choice.target, request.nearest(), warnings);
+  choice.origin.mutable_warnings()->Add(warnings.begin(), warnings.end());
+  if (absl::IsNotFound(best.status()) && !request.strict()) {
+    choice.origin.add_warnings(
+        absl::StrCat("using the default schedule, as there is ", best.status().message()));
+    return absl::OkStatus();
+  }
+  HONE_ASSIGN_OR_RETURN(choice.record, std::move(best));
+  const int threads = choice.target.threads;
+  HONE_ASSIGN_OR_RETURN(choice.target, ParseTarget(choice.record->record.target()));
+  if (request.target_options().threads() > 0) choice.target.threads = threads;
+  return absl::OkStatus();
+}
+
+// A template stands for the fastest record within it, if there is one.
+absl::Status Choose(const ScheduleChooser& chooser, v1::ScheduleChoice asked,
+                    Selection::Choice& choice) {
+  if (asked.has_text() && asked.knobs().empty()) {
+    HONE_RETURN_IF_ERROR(chooser.CheckText(asked));
+    HONE_ASSIGN_OR_RETURN(choice.record, chooser.FastestWithin(asked.text()));
+    if (choice.record) asked.Clear();
+  }
+  HONE_ASSIGN_OR_RETURN(static_cast<ChosenSchedule&>(choice),
+                        chooser.ChooseSchedule(asked, choice.record));
+  const ResolvedWorkload& resolved = chooser.resolved;
+  v1::Origin& origin = choice.origin;
+  origin.set_target(TargetText(choice.target));
+  *origin.mutable_signature() =
+      SignatureOf(resolved.workload, choice.target.device != Device::kCpu);
+  origin.set_is_default(choice.is_default);
+  HONE_ASSIGN_OR_RETURN(*origin.mutable_schedule(),
+                        resolved.InOwnNames(choice.schedule, choice.target));
+  if (choice.record) {
+    HONE_ASSIGN_OR_RETURN(*origin.mutable_record(), resolved.Present(choice.record->record));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner,
+                                            const Machines& machines,
+                                            const v1::KernelRequest& request) {
+  if (!request.model_options().only().empty()) {
+    return absl::InvalidArgumentError("a whole model needs all of its tasks, not only some");
+  }
+  HONE_ASSIGN_OR_RETURN(TaskGraph graph,
+                        TaskGraph::Create(planner, request.workload(), request.target(),
+                                          request.schedule(), request.model_options()));
+  std::vector<Choice> choices;
+  std::vector<std::string> misses;
+  for (const absl::StatusOr<Target>& target :
+       graph.LookUpTargets(store, machines, request.target_options())) {
+    const v1::Task& task = graph.tasks[choices.size()].task;
+    HONE_ASSIGN_OR_RETURN(choices.emplace_back().target, target);
+    const absl::Status found = StartFromBest(store, request, task, choices.back());
+    if (!absl::IsNotFound(found)) HONE_RETURN_IF_ERROR(found);
+    if (!found.ok()) misses.emplace_back(AboutTask(task, found).message());
+  }
+  if (!misses.empty()) {
+    const std::string heading = absl::StrCat("no record for ", misses.size(), " of the model's ",
+                                             choices.size(), " tasks:\n");
+    return absl::NotFoundError((graph.is_model() ? heading : "") + absl::StrJoin(misses, "\n"));
+  }
+  HONE_RETURN_IF_ERROR(InParallel(choices.size(), [&](size_t i) {
+    const auto& [task, resolved] = graph.tasks[i];
+    Choice& choice = choices[i];
+    if (graph.is_model()) {
+      (*choice.origin.mutable_task() = task).set_target(TargetText(choice.target));
+    }
+    return AboutTask(task,
+                     Choose({store, planner, resolved, choice.target}, task.schedule(), choice));
+  }));
+  return Selection{std::move(graph), std::move(choices), request.strict()};
+}
+
+}  // namespace hone

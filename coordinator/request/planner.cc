@@ -1,0 +1,74 @@
+#include "coordinator/request/planner.h"
+
+#include <ctime>
+
+#include "absl/strings/str_cat.h"
+#include "common/base/interruption.h"
+#include "common/base/status.h"
+#include "common/host/core_lock.h"
+
+namespace hone {
+namespace {
+
+absl::Duration ThreadTime() {
+  timespec time = {};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return absl::DurationFromTimespec(time);
+}
+
+}  // namespace
+
+absl::Status Planner::WithinLimit(absl::FunctionRef<absl::Status()> step) const {
+  const auto poll = [this, deadline = ThreadTime() + time_limit] {
+    if (ThreadTime() < deadline) return absl::OkStatus();
+    return absl::InvalidArgumentError(
+        absl::StrCat("planning this workload takes more than the limit of ",
+                     absl::ToDoubleSeconds(time_limit), " s; split it into smaller workloads"));
+  };
+  const InterruptionScope scope(poll, InterruptionScope::kCostlyPollInterval);
+  const absl::Status status = step();
+  return scope.status().ok() ? status : scope.status();
+}
+
+absl::Status Planner::OnIdleCores(absl::FunctionRef<absl::Status()> step) const {
+  return WithinLimit([&] {
+    const CoreLock lock = CoreLock::ForWork();
+    HONE_RETURN_IF_ERROR(CheckInterruption());
+    return step();
+  });
+}
+
+absl::StatusOr<std::string> Planner::PlanDefault(
+    const Workload& workload, const Target& target,
+    const std::optional<std::string>& user_template) const {
+  absl::StatusOr<std::string> schedule;
+  HONE_RETURN_IF_ERROR(OnIdleCores(
+      [&] { return (schedule = default_schedule(workload, target, user_template)).status(); }));
+  return schedule;
+}
+
+absl::StatusOr<std::vector<Template>> Planner::PlanSpace(
+    const Workload& workload, const Target& target,
+    const std::optional<std::string>& user_template) const {
+  std::optional<Template> given;
+  if (user_template) {
+    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*user_template, workload, target));
+  }
+  std::vector<Template> space;
+  HONE_RETURN_IF_ERROR(OnIdleCores([&] {
+    space = generate_space(workload, target, given ? &*given : nullptr);
+    return absl::OkStatus();
+  }));
+  return space;
+}
+
+absl::StatusOr<std::unique_ptr<Search>> Planner::PlanSearch(const Workload& workload,
+                                                            const Target& target,
+                                                            const SearchOptions& options) const {
+  absl::StatusOr<std::unique_ptr<Search>> search;
+  HONE_RETURN_IF_ERROR(
+      OnIdleCores([&] { return (search = create_search(workload, target, options)).status(); }));
+  return search;
+}
+
+}  // namespace hone

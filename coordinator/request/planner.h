@@ -1,0 +1,53 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/time/time.h"
+#include "common/schedule/template.h"
+#include "coordinator/search/search.h"
+
+namespace hone {
+
+// The source of all schedules. The program fills it with DefaultSchedule, Search::Create and
+// GenerateSpace; tests put stand-ins there.
+struct Planner {
+  // Runs one step of planning, which stops early if it passes `time_limit` (InvalidArgument) or if
+  // this thread's work is interrupted. After an error, discard whatever the step computed.
+  absl::Status WithinLimit(absl::FunctionRef<absl::Status()> step) const;
+
+  // Does the same while it holds the host's core lock, so that no timing is disturbed.
+  absl::Status OnIdleCores(absl::FunctionRef<absl::Status()> step) const;
+
+  // Returns the default schedule, or the estimate's favourite within `user_template`. The template
+  // is in the workload's own names, and the result is in canonical names.
+  absl::StatusOr<std::string> PlanDefault(
+      const Workload& workload, const Target& target,
+      const std::optional<std::string>& user_template = {}) const;
+
+  // Returns the templates that a search would go through.
+  absl::StatusOr<std::vector<Template>> PlanSpace(
+      const Workload& workload, const Target& target,
+      const std::optional<std::string>& user_template) const;
+
+  absl::StatusOr<std::unique_ptr<Search>> PlanSearch(const Workload& workload, const Target& target,
+                                                     const SearchOptions& options) const;
+
+  std::function<absl::StatusOr<std::string>(const Workload&, const Target&,
+                                            const std::optional<std::string>& user_template)>
+      default_schedule;
+  std::function<absl::StatusOr<std::unique_ptr<Search>>(const Workload&, const Target&,
+                                                        const SearchOptions&)>
+      create_search;
+  std::function<std::vector<Template>(const Workload&, const Target&, const Template* given)>
+      generate_space;
+
+  // This counts the planning thread's processor time, so a busy machine fails no request.
+  absl::Duration time_limit = absl::Minutes(1);
+};
+
+}  // namespace hone

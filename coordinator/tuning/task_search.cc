@@ -1,0 +1,147 @@
+#include "coordinator/tuning/task_search.h"
+
+#include <algorithm>
+
+#include "common/base/status.h"
+#include "coordinator/dispatch/batches.h"
+#include "coordinator/request/choice.h"
+#include "coordinator/request/task_graph.h"
+
+namespace hone {
+namespace {
+
+// With no budget of trials, a task is given up when it has had this many and none was good.
+constexpr int kHopelessTrials = 64;
+
+}  // namespace
+
+absl::Status TaskSearch::Open() {
+  const v1::WorkloadSpec& spec =
+      progress_.has_task() ? progress_.task().workload() : context_.job.request().workload();
+  HONE_ASSIGN_OR_RETURN(resolved_, ResolvedWorkload::Create(spec));
+  HONE_RETURN_IF_ERROR(context_.job.Persist([&] { return ReadPast(); }));
+  // A template's fault is best told at once, and an interrupted task may owe a confirmation.
+  return search_options_.user_template || progress_.trials_done() > 0 ? Start() : absl::OkStatus();
+}
+
+absl::Status TaskSearch::ReadPast() {
+  const v1::SubmitJobRequest& request = context_.job.request();
+  const ScheduleChooser chooser{context_.store, context_.planner, resolved_, context_.target};
+  search_options_ = {.strategy = request.search(), .seed = request.seed()};
+  HONE_ASSIGN_OR_RETURN(search_options_.user_template,
+                        chooser.ChooseTemplate(progress_.has_task() ? progress_.task().schedule()
+                                                                    : request.schedule()));
+  past_ = std::make_unique<PastTrials>(context_, claims_, resolved_);
+  HONE_ASSIGN_OR_RETURN(search_options_.hints, past_->Load());
+  progress_.set_earlier_trials(past_->earlier_trials());
+  HONE_ASSIGN_OR_RETURN(const auto best,
+                        context_.store.FindBest(resolved_.key, progress_.target()));
+  if (best) {
+    HONE_ASSIGN_OR_RETURN(*progress_.mutable_best(), resolved_.Present(best->record));
+  }
+  if (!search_options_.user_template || progress_.has_job_best()) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const auto earlier, chooser.FastestWithin(*search_options_.user_template));
+  if (earlier) {
+    HONE_ASSIGN_OR_RETURN(*progress_.mutable_job_best(), resolved_.Present(earlier->record));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TaskSearch::Start() {
+  HONE_ASSIGN_OR_RETURN(trials_, TaskTrials::Start(context_, resolved_, progress_,
+                                                   {.part = part_, .batch_size = batch_size_}));
+  HONE_ASSIGN_OR_RETURN(
+      search_, context_.planner.PlanSearch(resolved_.workload, context_.target, search_options_));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<int> TaskSearch::Propose(int count) {
+  if (trials_ == nullptr) HONE_RETURN_IF_ERROR(Start());
+  HONE_RETURN_IF_ERROR(context_.job.Persist([&] { return past_->CatchUp(); }));
+  HONE_RETURN_IF_ERROR(trials_->Refresh());
+  HONE_ASSIGN_OR_RETURN(std::vector<std::string> schedules, past_->Propose(*search_, count));
+  // What was held back may be free now, and no event will say so.
+  if (past_->stale()) context_.queue.Wake();
+  // While results are still to come, the search may yet find more.
+  const bool found_nothing = schedules.empty() && !past_->awaits_others();
+  exhausted_ = found_nothing && in_flight() == 0;
+  if (found_nothing) trials_at_empty_proposal_ = progress_.trials_done();
+  if (!schedules.empty()) trials_->Rematch();
+  for (std::string& schedule : schedules) HONE_RETURN_IF_ERROR(trials_->Try(std::move(schedule)));
+  return static_cast<int>(schedules.size());
+}
+
+absl::StatusOr<bool> TaskSearch::Absorb(std::span<LeaseEvent> events) {
+  const std::string former_best = progress_.best().id();
+  HONE_ASSIGN_OR_RETURN(const std::vector<Candidate> results, trials_->Absorb(events));
+  if (progress_.best().id() != former_best) trials_at_last_gain_ = progress_.trials_done();
+  for (const Candidate& result : results) {
+    if (!result.is_new && IsCircumstantial(result.record().outcome())) continue;
+    HONE_RETURN_IF_ERROR(Observe(context_.planner, *search_, result.record()));
+  }
+  if (const absl::Status refusal = trials_->pipeline().status(); !refusal.ok()) {
+    HONE_RETURN_IF_ERROR(Fail(refusal));
+  }
+  return !results.empty();
+}
+
+const char* TaskSearch::ReasonToStop() const {
+  const v1::SubmitJobRequest& request = context_.job.request();
+  if (exhausted_) return "the space is used up";
+  if (request.trials() > 0) return nullptr;
+  if (progress_.first_seconds() == 0 && progress_.trials_done() >= kHopelessTrials) {
+    return kFailedReason;
+  }
+  const bool converged = request.time_seconds() == 0 && search_ && search_->Converged();
+  return converged ? "gains have stopped" : nullptr;
+}
+
+bool TaskSearch::WantsTrials() const {
+  return !ended() && ReasonToStop() == nullptr &&
+         progress_.trials_done() != trials_at_empty_proposal_;
+}
+
+bool TaskSearch::LacksTime() const {
+  const bool timed =
+      search_options_.user_template ? progress_.has_job_best() : progress_.has_best();
+  return !timed && progress_.trials_done() < kHopelessTrials;
+}
+
+TaskStanding TaskSearch::Standing() const {
+  const v1::Record& best = progress_.best();
+  const v1::Limits& limits = best.limits();
+  TaskStanding standing{
+      .weight = progress_.task().weight(),
+      .seconds = RankedSeconds(best),
+      .trials = progress_.earlier_trials() + progress_.trials_done() + in_flight(),
+      .trials_since_gain = progress_.trials_done() - trials_at_last_gain_};
+  if (limits.operations_per_second() > 0 && limits.bytes_per_second() > 0) {
+    standing.limit_seconds = std::max(best.operations() / limits.operations_per_second(),
+                                      limits.bytes() / limits.bytes_per_second());
+  }
+  return standing;
+}
+
+absl::Status TaskSearch::End(const std::string& reason) {
+  if (const absl::Status good = RequireGoodTrial(progress_); !good.ok()) return Fail(good);
+  if (search_ != nullptr) {
+    HONE_RETURN_IF_ERROR(context_.planner.OnIdleCores([&] {
+      progress_.set_cost_model_accuracy(search_->ModelAccuracy().value_or(0));
+      return absl::OkStatus();
+    }));
+  }
+  progress_.set_end_reason(reason);
+  progress_.clear_waiting_for();
+  return Save();
+}
+
+absl::Status TaskSearch::Fail(const absl::Status& why) {
+  failure_ = AboutTask(progress_.task(), why);
+  trials_.reset();
+  past_.reset();  // Another task of the job may be waiting for the schedules that this has claimed.
+  progress_.set_end_reason(kFailedReason);
+  progress_.clear_waiting_for();
+  return Save();
+}
+
+}  // namespace hone
