@@ -41,6 +41,7 @@ FUNCTIONS = [
     ("Elu", {}, lambda x: below_zero(x, np.expm1(x))),
     ("Erf", {}, erf),
     ("Exp", {}, np.exp),
+    ("Expm1", {}, np.expm1),
     ("Gelu", {}, lambda x: x / 2 * erfc(-x / 2**0.5)),
     (
         "Gelu",
@@ -51,6 +52,7 @@ FUNCTIONS = [
     ("HardSwish", {}, lambda x: x * (np.clip(x + 3, 0, 6) / 6)),
     ("LeakyRelu", {"alpha": 0.375}, lambda x: below_zero(x, 0.375 * x)),
     ("Log", {}, np.log),
+    ("Log1p", {}, np.log1p),
     ("Mish", {}, lambda x: np.where(x < -40, gated(x, x), x * np.tanh(softplus(x)))),
     ("Reciprocal", {}, np.reciprocal),
     ("Selu", {}, lambda x: SELU_GAMMA * below_zero(x, SELU_ALPHA * np.expm1(x))),
@@ -91,7 +93,7 @@ def test_each_function_keeps_its_relative_precision_over_its_whole_range(
 ):
     x = whole_range(dtype)
     nodes = [helper.make_node(op, ["x"], [f"y{n}"], **a) for n, (op, a, _) in enumerate(FUNCTIONS)]
-    model = make_model(nodes, [declare("x", x)], [node.output[0] for node in nodes], opset=24)
+    model = make_model(nodes, [declare("x", x)], [node.output[0] for node in nodes], opset=29)
     for (op, _, function), y in zip(FUNCTIONS, run_model(hone, model, {"x": x}), strict=True):
         expected = function(x.astype(np.float64)).astype(dtype)
         rtol = of_gelu if op == "Gelu" else tolerance

@@ -129,11 +129,12 @@ void GroupNormalization(Node& node) {
 
 void MeanVarianceNormalization(Node& node) {
   const Value& x = node.In(0);
-  const Moments moments(node.program, x,
-                        NormalAxes(node.Ints("axes").value_or(Shape{0, 2, 3}), x.rank()));
+  const std::vector<int> axes = NormalAxes(node.Ints("axes").value_or(Shape{0, 2, 3}), x.rank());
+  const Moments moments(node.program, x, axes.empty() ? AxisRun(0, x.rank()) : axes);
   node.Set(node.program.Compute(
-      x.shape, absl::Substitute("$0 / (sqrt($1 / $2) + 1e-9)", moments.centred(),
-                                moments.squares(moments.over.result_at), moments.count)));
+      x.shape, absl::Substitute("$0 / (sqrt($1 / $2) + $3)", moments.centred(),
+                                moments.squares(moments.over.result_at), moments.count,
+                                Number(node.Real("epsilon", 1e-9)))));
 }
 
 void LpNormalization(Node& node) {

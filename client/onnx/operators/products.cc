@@ -21,15 +21,20 @@ void MatMul(Node& node) {
   }));
 }
 
+// Since opset 29 the left operand may have any rank, and transA swaps its last two axes.
 Product GemmProduct(Node& node, const Value& a, const Value& b, const std::string& /*fill*/) {
-  const int a_rows = node.Int("transA", 0) != 0 ? 1 : 0;
+  const int a_terms = a.rank() - (node.Int("transA", 0) != 0 && a.rank() > 1 ? 2 : 1);
   const int b_columns = node.Int("transB", 0) != 0 ? 0 : 1;
-  Require(a.rank() == 2 && b.rank() == 2 && a.shape[1 - a_rows] == b.shape[1 - b_columns],
+  Require(a.rank() > 0 && b.rank() == 2 && a.shape[a_terms] == b.shape[1 - b_columns],
           "the shapes $0 and $1 do not multiply", Show(a.shape), Show(b.shape));
-  Product product = {&a, &b, {a.shape[a_rows], b.shape[b_columns]}};
-  product.left_at = product.right_at = Indices(2, product.terms.Add(a.shape[1 - a_rows]));
-  product.left_at[a_rows] = OwnAxes(2)[0];
-  product.right_at[b_columns] = OwnAxes(2)[1];
+  Product product = {&a, &b, a.shape};
+  product.shape.erase(product.shape.begin() + a_terms);
+  product.shape.push_back(b.shape[b_columns]);
+  const std::string term = product.terms.Add(a.shape[a_terms]);
+  product.left_at = OwnAxes(a.rank() - 1);
+  product.left_at.insert(product.left_at.begin() + a_terms, term);
+  product.right_at = Indices(2, term);
+  product.right_at[b_columns] = OwnAxes(a.rank()).back();
   return product;
 }
 
