@@ -102,9 +102,11 @@ absl::StatusOr<v1::Job> Jobs::Cancel(const std::string& id) {
 
 absl::StatusOr<v1::ListJobsResponse> Jobs::List(const v1::ListJobsRequest& request) {
   HONE_ASSIGN_OR_RETURN(const Page page, ReadPage(request, std::numeric_limits<int64_t>::max()));
+  std::vector<std::string> skipped;
   HONE_ASSIGN_OR_RETURN(std::vector<StoredJob> jobs,
-                        services_.store.ListJobs(page.token, page.size + 1));
+                        services_.store.ListJobs(page.token, page.size + 1, &skipped));
   v1::ListJobsResponse response;
+  response.mutable_warnings()->Add(skipped.begin(), skipped.end());
   size_t bytes = 0;
   for (int i = 0; i < jobs.size(); ++i) {
     if (i == page.size || bytes > kPageBytes) {

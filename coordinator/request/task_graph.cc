@@ -173,6 +173,24 @@ class ModelCutter {
         labels[id->second] = {.layer = layer, .place = place};
       }
     }
+    for (const v1::Model::IndexCheck& check : model_.index_checks()) {
+      const auto id = ids.find(check.stage());
+      const Tensor* stage = id == ids.end() ? nullptr : &workload.tensors[id->second];
+      if (stage == nullptr || stage->role != Role::kIntermediate || stage->type != Type::kI64 ||
+          stage->rank() != 0) {
+        return absl::InvalidArgumentError(absl::StrCat(
+            "an index check names '", check.stage(), "', which is no intermediate of type i64[]"));
+      }
+      labels[id->second].kept = true;
+    }
+    const size_t arguments =
+        workload.tensors.size() - workload.WithRole(Role::kIntermediate).size();
+    if (!model_.argument_names().empty() &&
+        model_.argument_names().size() != static_cast<int>(arguments)) {
+      return absl::InvalidArgumentError(absl::StrCat("the model has ", arguments,
+                                                     " inputs, constants and outputs, and names ",
+                                                     model_.argument_names_size()));
+    }
     return labels;
   }
 

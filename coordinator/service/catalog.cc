@@ -94,17 +94,25 @@ absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
                                        request.target_options()));
     filter.target = TargetText(target);
   }
+  std::vector<std::string> skipped;
   HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> records,
-                        store.ListRecords(filter, page.size + 1));
+                        store.ListRecords(filter, page.size + 1, &skipped));
   v1::ListRecordsResponse response;
+  response.mutable_warnings()->Add(skipped.begin(), skipped.end());
   size_t bytes = 0;
   for (int i = 0; i < records.size(); ++i) {
     if (i == page.size || bytes > kPageBytes) {
       response.set_next_page_token(absl::StrCat(records[i - 1].seq));
       break;
     }
-    HONE_ASSIGN_OR_RETURN(*response.add_records(), presenter.Present(records[i]));
-    bytes += response.records(i).ByteSizeLong();
+    absl::StatusOr<v1::Record> record = presenter.Present(records[i]);
+    if (absl::IsDataLoss(record.status())) {
+      response.add_warnings(absl::StrCat("record ", records[i].record.id(),
+                                         " is left out: ", record.status().message()));
+      continue;
+    }
+    HONE_RETURN_IF_ERROR(record.status());
+    bytes += (*response.add_records() = *std::move(record)).ByteSizeLong();
   }
   return response;
 }

@@ -139,18 +139,10 @@ class TuningService : public v1::Tuning::Service {
 
   grpc::Status ImportRecords(Context* context, grpc::ServerReader<v1::ImportRecordsRequest>* reader,
                              v1::ImportRecordsResponse* response) override {
-    return gate_.Pass(*context, kSubmitter, [&](Tenure& tenure) -> absl::Status {
-      Importer importer;
-      for (v1::ImportRecordsRequest request; reader->Read(&request);) {
-        for (v1::Record& record : *request.mutable_records()) {
-          HONE_RETURN_IF_ERROR(importer.Add(std::move(record)));
-        }
-      }
-      if (context->IsCancelled()) {
-        return absl::CancelledError("the import was cut short, and nothing is stored");
-      }
-      HONE_ASSIGN_OR_RETURN(*response, importer.Commit(tenure.store));
-      return absl::OkStatus();
+    return gate_.Answer(*context, kSubmitter, *response, [&](Tenure& tenure) {
+      return hone::ImportRecords(
+          tenure.store, [&](v1::ImportRecordsRequest& request) { return reader->Read(&request); },
+          [&] { return context->IsCancelled(); });
     });
   }
 

@@ -68,7 +68,8 @@ def tune(
         request_id=uuid.uuid4().hex,
         owner=_user(),
     )
-    with _connect(options, *targets, *(place or {}).values(), workers=True) as connection:
+    placed = (place or {}).values()
+    with _connect(options, *targets, *placed, workers=True, missing_db="create") as connection:
         job = _follow(connection, request, progress)
     if job.state == v1.JOB_STATE_DONE:
         return job
@@ -169,7 +170,7 @@ def records(
     target = _target(workload, target) or ("cpu" if changes.ByteSize() else "")
     spec = None if workload is None else _requests.resolve(workload, options).spec
     found: list[Record] = []
-    with _connect(options, target) as connection:
+    with _connect(options, target, missing_db="refuse") as connection:
         requests = [v1.ListRecordsRequest(workload=spec, target=target, target_options=changes)]
         if spec and spec.HasField("model"):
             query = v1.ListTasksRequest(workload=spec, target=target, target_options=changes)
@@ -210,9 +211,9 @@ def tasks(
 
 
 def _connect(
-    options: Options, *targets: str | None, workers: bool = False
+    options: Options, *targets: str | None, workers: bool = False, missing_db: str = "empty"
 ) -> contextlib.AbstractContextManager[Connection]:
-    flags = [f"--target={target or 'cpu'}" for target in targets]
+    flags = [f"--target={target or 'cpu'}" for target in targets] + [f"--missing-db={missing_db}"]
     return connect(options.get("server"), options.get("db"), flags + ["--workers"] * workers)
 
 
