@@ -12,6 +12,7 @@
 #include "common/index/facts.h"
 #include "common/workload/integer_range.h"
 #include "common/workload/nodes.h"
+#include "common/workload/to_index.h"
 
 // Three methods, from the cheapest. Intervals settle most unguarded reads. The index algebra adds
 // what guards say about sums of axes. Bisecting the axes settles the rest, or finds a point at
@@ -168,26 +169,7 @@ class Algebra {
     if (node.op == Op::kCast || node.op == Op::kSelect) return std::nullopt;
     const std::optional<Index> a = Convert(node.operands[0]);
     const std::optional<Index> b = node.operands.size() > 1 ? Convert(node.operands[1]) : a;
-    if (!a || !b) return std::nullopt;
-    if (node.op == Op::kAdd) return *a + *b;
-    if (node.op == Op::kSub) return *a - *b;
-    if (node.op == Op::kMin) return Min(*a, *b);
-    if (node.op == Op::kMax) return Max(*a, *b);
-    if (node.op == Op::kNegate) return *a * -1;
-    if (node.op == Op::kAbs) return Max(*a, *a * -1);
-    if (node.op == Op::kMul && a->terms().empty()) return *b * a->constant();
-    return b->terms().empty() ? ApplyConstant(node.op, *a, b->constant()) : std::nullopt;
-  }
-
-  static std::optional<Index> ApplyConstant(Op op, const Index& a, int64_t b) {
-    const bool shifts = b >= 0 && b < 58;
-    if (op == Op::kMul) return a * b;
-    if (op == Op::kFloorDiv && b != 0) return FloorDiv(a, b);
-    if (op == Op::kFloorMod && b != 0) return FloorMod(a, b);
-    if (op == Op::kShiftLeft && shifts) return a * (int64_t{1} << b);
-    if (op == Op::kShiftRight && shifts) return FloorDiv(a, int64_t{1} << b);
-    if (op == Op::kAnd && b > 0 && (b & (b + 1)) == 0) return FloorMod(a, b + 1);
-    return std::nullopt;
+    return a && b ? ApplyToIndices(node.op, *a, *b) : std::nullopt;
   }
 
   Cases Narrow(Cases cases, const Condition& condition) {
@@ -214,8 +196,7 @@ class Algebra {
     const std::optional<Index> b = Convert(node.operands[1]);
     if (!a || !b) return cases;
     if (node.op == Op::kLess || node.op == Op::kLessEqual) {
-      const Condition condition =
-          node.op == Op::kLess ? Condition::Below(*a, *b) : Condition::AtMost(*a, *b);
+      const Condition condition = CompareIndices(node.op, *a, *b)[0];
       return Narrow(std::move(cases), holds ? condition : condition.Negated());
     }
     if (holds == (node.op == Op::kEqual)) {

@@ -6,6 +6,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "common/workload/nodes.h"
+#include "common/workload/to_index.h"
 
 namespace hone::model {
 namespace {

@@ -1,16 +1,13 @@
 #include "coordinator/model/reads.h"
 
 #include <algorithm>
-#include <cstdlib>
 
-#include "common/base/check.h"
 #include "common/plan/inliner.h"
 #include "common/workload/nodes.h"
+#include "common/workload/to_index.h"
 
 namespace hone::model {
 namespace {
-
-using AtomKind = Index::Atom::Kind;
 
 bool IsOfAxesAlone(const Expr& expr) {
   return !SummaryOf(expr).has_read && !SummaryOf(expr).has_float;
@@ -57,26 +54,6 @@ Expr WithOperands(const Expr& expr, std::vector<Expr> operands) {
     return MakeRead(expr->id, expr->type, std::move(operands));
   if (expr->op == Op::kCast) return MakeCast(operands[0], expr->type);
   return MakeOperation(expr->op, std::move(operands));
-}
-
-Expr WholeNumber(int64_t value) { return MakeConstant(Scalar{Type::kI64, value}); }
-
-Expr Apply(Op op, const Expr& a, const Expr& b) { return MakeOperation(op, std::vector{a, b}); }
-
-Expr AtomExpr(const Index::Atom& atom) {
-  switch (atom.kind) {
-    case AtomKind::kVar:
-      return MakeAxis(atom.var);
-    case AtomKind::kDiv:
-      return Apply(Op::kFloorDiv, ToExpr(*atom.left), WholeNumber(atom.divisor));
-    case AtomKind::kMod:
-      return Apply(Op::kFloorMod, ToExpr(*atom.left), WholeNumber(atom.divisor));
-    case AtomKind::kMin:
-      return Apply(Op::kMin, ToExpr(*atom.left), ToExpr(*atom.right));
-    case AtomKind::kMax:
-      return Apply(Op::kMax, ToExpr(*atom.left), ToExpr(*atom.right));
-  }
-  HONE_UNREACHABLE();
 }
 
 }  // namespace
@@ -157,21 +134,6 @@ Expr SubstituteAxes(const Expr& expr, std::span<const Index> values, std::span<c
     return WithOperands(part, std::move(operands));
   };
   return walk(walk, expr);
-}
-
-Expr ToExpr(const Index& index) {
-  Expr sum;
-  int64_t constant = index.constant();
-  for (const auto& [atom, coefficient] : index.terms()) {
-    Expr term = AtomExpr(atom);
-    if (std::abs(coefficient) != 1)
-      term = Apply(Op::kMul, term, WholeNumber(std::abs(coefficient)));
-    if (!sum && coefficient < 0) sum = WholeNumber(std::exchange(constant, 0));
-    sum = sum ? Apply(coefficient < 0 ? Op::kSub : Op::kAdd, sum, term) : term;
-  }
-  if (!sum) return WholeNumber(constant);
-  if (constant == 0) return sum;
-  return Apply(constant < 0 ? Op::kSub : Op::kAdd, sum, WholeNumber(std::abs(constant)));
 }
 
 bool UsesAxis(const ExprNode& node, Var axis) {

@@ -42,7 +42,6 @@ Expr RewriteReads(const Stage& stage, absl::FunctionRef<Expr(const Read&)> rewri
 // that the values are made of.
 Expr SubstituteAxes(const Expr& expr, std::span<const Index> values, std::span<const Axis> axes);
 
-Expr ToExpr(const Index& index);
 bool UsesAxis(const ExprNode& node, Var axis);
 
 // The quotients and remainders in an index.

@@ -7,6 +7,7 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/interruption.h"
 #include "common/reference/interpreter.h"
 #include "common/workload/parse.h"
 #include "coordinator/model/budget.h"
@@ -250,6 +251,32 @@ TEST(Partition, ALongChainIsCutIntoTasksThatTheLanguageTakes) {
     absl::StrAppend(&source, i == 1100 ? "output T" : "T", i, "[i:2] = T", i - 1, "[1 - i] + 1\n");
   }
   EXPECT_THAT(TasksOf(source), SizeIs(testing::Gt(1)));
+}
+
+TEST(Partition, StopsAtWhicheverCheckIsInterrupted) {
+  const Workload model = Must(ParseModelWorkload(kResidualBlock));
+  for (int allowed = 0;; ++allowed) {
+    int polls = 0;
+    const auto poll = [&] { return polls++ < allowed ? absl::OkStatus() : absl::CancelledError(); };
+    const InterruptionScope scope(poll);
+    const size_t calls = Cut(model).size();
+    if (!scope.status().ok()) continue;
+    EXPECT_EQ(calls, 3);
+    EXPECT_GT(polls, std::ssize(model.tensors));
+    break;
+  }
+}
+
+TEST(Partition, AKeptStageIsComputedAndNumberedAfterTheOutputs) {
+  const Workload model = Must(ParseModelWorkload(R"(
+input Ids: i64[4]
+Largest[] = max[k:4](Ids[k])
+output Out[i:4] = Ids[i] + 1
+)"));
+  const std::vector<ModelCall> calls = Partition(model, {{{}, {.kept = true}, {}}});
+  ASSERT_THAT(calls, SizeIs(2));
+  EXPECT_THAT(calls[0].tensors, ElementsAre(0, 2));
+  EXPECT_THAT(calls[1].tensors, ElementsAre(0, 1));
 }
 
 TEST(LikelyGain, GrowsWithTimeInTheModelAndHeadroomAndFallsWithTrials) {

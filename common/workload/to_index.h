@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "common/index/index.h"
+#include "common/workload/expr.h"
+
+// Conversions between the language's integer expressions and the index algebra.
+
+namespace hone {
+
+// Returns the result of an i64 operation, or nothing if the algebra cannot express it, as with a
+// product of two variables. An operation with one operand ignores `b`. The caller makes sure that
+// the result's coefficients fit in 64 bits.
+std::optional<Index> ApplyToIndices(Op op, const Index& a, const Index& b);
+
+// Returns the conditions that all hold exactly when the comparison does. `op` is kLess, kLessEqual
+// or kEqual.
+std::vector<Condition> CompareIndices(Op op, const Index& a, const Index& b);
+
+// Returns `index` as an i64 expression, in which each variable is the axis with the same number.
+Expr ToExpr(const Index& index);
+
+}  // namespace hone
