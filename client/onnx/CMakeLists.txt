@@ -2,8 +2,8 @@ find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
 hone_library(hone_onnx
-             SOURCES dimensions.cc graph.cc import.cc model_file.cc node.cc order.cc program.cc
-                     shapes.cc stages.cc
+             SOURCES dimensions.cc graph.cc import.cc model_file.cc node.cc order.cc
+                     shapes.cc stages.cc workload_writer.cc
                      operators/elementwise.cc operators/indexing.cc operators/layout.cc
                      operators/normalisation.cc operators/onnx_runtime.cc operators/products.cc
                      operators/quantisation.cc operators/reductions.cc operators/resize.cc

@@ -66,7 +66,7 @@ AttributeViews AttributesOf(const NodeRecord& node, const Scope& scope) {
 class GraphImporter {
  public:
   GraphImporter(const ModelFile& file, const DimensionValues& dimensions, Storage& storage)
-      : file_(file), dimensions_(file.graph, dimensions), program_(storage) {}
+      : file_(file), dimensions_(file.graph, dimensions), writer_(storage) {}
 
   ImportedModel Import() && {
     Require(!file_.graph.outputs.empty(), "the model has no outputs");
@@ -77,8 +77,8 @@ class GraphImporter {
     }
     const std::vector<Operand> results = Run(file_.graph, scope);
     for (size_t i = 0; i < results.size(); ++i) AddOutput(file_.graph.outputs[i], results[i]);
-    for (const Value* value : exposed_) program_.Expose(*value);
-    program_.Finish(model_);
+    for (const Value* value : exposed_) writer_.Expose(*value);
+    writer_.Finish(model_);
     return std::move(model_);
   }
 
@@ -86,7 +86,7 @@ class GraphImporter {
   void AddInitializers(const Graph& graph, Scope& scope) {
     for (const StoredTensor& tensor : graph.initializers) {
       try {
-        scope.names[tensor.name] = {{&program_.Stored(tensor), tensor.type.boolean()}};
+        scope.names[tensor.name] = {{&writer_.Stored(tensor), tensor.type.boolean()}};
       } catch (const NotSupported& refusal) {
         scope.names[tensor.name] = {.obstacle = refusal.what()};
       }
@@ -97,7 +97,7 @@ class GraphImporter {
     const std::string name = Printable(input.name);
     Scope::Entry& entry = scope.names[input.name];
     try {
-      const Value& value = program_.Input(input.type, dimensions_.ShapeOf(input).value_or(Shape()));
+      const Value& value = writer_.Input(input.type, dimensions_.ShapeOf(input).value_or(Shape()));
       entry.operand = {&value, input.type.boolean()};
       if (!value.known()) model_.inputs.push_back({name, value.id, input.type.boolean()});
     } catch (const NotSupported& refusal) {
@@ -113,7 +113,7 @@ class GraphImporter {
       Support(result.sequence == nullptr, "it is a sequence");
       Support(result.value != nullptr || !model_.unsupported.empty(), "hone lacks its type");
       if (result.value == nullptr || stand_ins_.contains(result.value)) return;
-      const Value& value = program_.AddOutput(*result.value, result.type(), name);
+      const Value& value = writer_.AddOutput(*result.value, result.type(), name);
       model_.outputs.push_back({name, value.id, result.boolean});
     } catch (const NotSupported& refusal) {
       model_.unsupported.push_back({name, "output", refusal.what()});
@@ -186,10 +186,10 @@ class GraphImporter {
     if (blocked) return {};
 
     Require(file_.opset > 0, "the model names no version of ONNX's operators");
-    Node view(program_, file_.opset, inputs, AttributesOf(node, scope), node.outputs.size());
+    Node view(writer_, file_.opset, inputs, AttributesOf(node, scope), node.outputs.size());
     if (op_type == "If") return Branch(view, scope);
     if (op_type == "Loop") return Unroll(view, name, scope);
-    program_.BeginLayer(name, op_type.substr(op_type.rfind('.') + 1));
+    writer_.BeginLayer(name, op_type.substr(op_type.rfind('.') + 1));
     Operators().at(op_type)(view);
     std::vector<Operand> results = std::move(view).Finish();
     for (size_t i = 0; i < results.size(); ++i) {
@@ -223,7 +223,7 @@ class GraphImporter {
     const int64_t count = node.Has(0) ? node.Integer(0) : INT64_MAX;
     std::vector<Operand> state(node.output_count() + 1);
     state[0] =
-        node.Has(1) ? node.OperandOf(1) : Operand{&program_.Integers({}, {1}, Type::kU8), true};
+        node.Has(1) ? node.OperandOf(1) : Operand{&writer_.Integers({}, {1}, Type::kU8), true};
     for (int i = 0; i < carried; ++i) state[1 + i] = node.OperandOf(2 + i);
     std::vector<Sequence> stacks(node.output_count() - carried);
     for (int64_t iteration = 0; iteration < count; ++iteration) {
@@ -237,7 +237,7 @@ class GraphImporter {
       Scope inner = {&scope, scope.depth + 1, absl::StrCat(name, "/", iteration, "/"),
                      scope.arguments};
       AddInitializers(body, inner);
-      inner.names[body.inputs[0].name] = {{&program_.Integers({}, {iteration})}};
+      inner.names[body.inputs[0].name] = {{&writer_.Integers({}, {iteration})}};
       for (int i = 0; i <= carried; ++i) inner.names[body.inputs[1 + i].name] = {state[i]};
       const size_t unsupported = model_.unsupported.size();
       state = Run(body, inner);
@@ -247,11 +247,11 @@ class GraphImporter {
         stacks[i].push_back(state[1 + carried + i].value);
       }
     }
-    program_.BeginLayer(name, "Loop");
+    writer_.BeginLayer(name, "Loop");
     for (size_t i = 0; i < stacks.size(); ++i) {
       Support(!stacks[i].empty(), "it never runs, so an output has no shape");
       Operand& result = state[1 + carried + i];
-      result = {&Stacked(program_, stacks[i], 0), result.boolean, result.type()};
+      result = {&Stacked(writer_, stacks[i], 0), result.boolean, result.type()};
     }
     return Part(state, 1);
   }
@@ -292,19 +292,19 @@ class GraphImporter {
     if (const auto declared = scope.declarations.find(name); declared != scope.declarations.end()) {
       const std::optional<Shape> shape = dimensions_.ShapeOf(*declared->second);
       if (shape && shape->size() <= kMaxRank && declared->second->type.held_as()) {
-        return &program_.Input(declared->second->type, *shape);
+        return &writer_.Input(declared->second->type, *shape);
       }
     }
     if (!node.domain.empty() || std::ranges::count(kShapeKeeping, node.op_type) == 0)
       return nullptr;
     const Scope::Entry* first = node.inputs.empty() ? nullptr : scope.Find(node.inputs[0]);
     if (first == nullptr || first->operand.value == nullptr) return nullptr;
-    return &program_.InputLike(*first->operand.value);
+    return &writer_.InputLike(*first->operand.value);
   }
 
   const ModelFile& file_;
   const Dimensions dimensions_;
-  Program program_;
+  WorkloadWriter writer_;
   ImportedModel model_;
   std::vector<const Value*> exposed_;
   std::set<const Value*> stand_ins_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "client/onnx/graph.h"
 #include "client/onnx/model_file.h"
 #include "client/onnx/refusal.h"
@@ -64,8 +65,14 @@ absl::StatusOr<ImportedModel> ImportOnnxBytes(std::string_view bytes, std::strin
 std::string DescribeUnsupported(const std::vector<UnsupportedNode>& nodes) {
   std::string text = absl::StrCat("the model has ", nodes.size(), " unsupported node",
                                   nodes.size() == 1 ? ":" : "s:");
-  for (const UnsupportedNode& node : nodes) {
-    absl::StrAppend(&text, "\n  '", node.name, "' (", node.op_type, "): ", node.reason);
+  constexpr size_t kMostNamed = 3;
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> names;
+  for (const UnsupportedNode& node : nodes) names[{node.op_type, node.reason}].push_back(node.name);
+  for (const auto& [cause, all] : names) {
+    absl::StrAppend(
+        &text, "\n  ", cause.first, ": ", cause.second, " ('",
+        absl::StrJoin(importer::Part(all, 0, kMostNamed), "', '"), "'",
+        all.size() > kMostNamed ? absl::StrCat(" and ", all.size() - kMostNamed, " more)") : ")");
   }
   return text;
 }

@@ -87,7 +87,7 @@ absl::StatusOr<ImportedModel> ImportOnnxBytes(std::string_view bytes, std::strin
                                               const std::string& folder = "",
                                               const DimensionValues& dimensions = {});
 
-// A message that lists all of them, one a line.
+// Returns a message with one line for each operator and reason, which names the first few nodes.
 std::string DescribeUnsupported(const std::vector<UnsupportedNode>& nodes);
 
 // The operators that can be imported, sorted.

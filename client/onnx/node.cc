@@ -5,9 +5,9 @@
 
 namespace hone::importer {
 
-Node::Node(Program& target, int64_t opset, std::vector<Operand> inputs, AttributeViews attributes,
-           size_t outputs)
-    : program(target),
+Node::Node(WorkloadWriter& target, int64_t opset, std::vector<Operand> inputs,
+           AttributeViews attributes, size_t outputs)
+    : writer(target),
       opset_(opset),
       inputs_(std::move(inputs)),
       attributes_(std::move(attributes)),
@@ -45,7 +45,7 @@ const Value& Node::In(int input, int least_rank) {
 std::vector<Scalar> Node::Known(int input) {
   const Value& value = In(input);
   Support(value.known(), "input $0 must be a constant, or follow from shapes alone", input);
-  program.CountEntries(value.elements());
+  writer.CountEntries(value.elements());
   std::vector<Scalar> elements(value.elements());
   for (int64_t i = 0; i < std::ssize(elements); ++i) elements[i] = value.Element(i);
   return elements;
@@ -126,7 +126,7 @@ Operand Node::Delegate(const std::string& op_type, std::vector<Operand> inputs,
 
 Operand Node::Delegate(const Operator& lower, std::vector<Operand> inputs,
                        AttributeViews attributes) {
-  Node part(program, opset_, std::move(inputs), std::move(attributes), 1);
+  Node part(writer, opset_, std::move(inputs), std::move(attributes), 1);
   lower(part);
   return std::move(part).Finish()[0];
 }

@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "client/onnx/model_file.h"
-#include "client/onnx/program.h"
 #include "client/onnx/refusal.h"
+#include "client/onnx/workload_writer.h"
 
 namespace hone::importer {
 
@@ -50,10 +50,10 @@ using Operator = std::function<void(Node&)>;
 // input or an attribute that the operator does not know is refused, and never computed wrongly.
 class Node {
  public:
-  Node(Program& target, int64_t opset, std::vector<Operand> inputs, AttributeViews attributes,
-       size_t outputs);
+  Node(WorkloadWriter& target, int64_t opset, std::vector<Operand> inputs,
+       AttributeViews attributes, size_t outputs);
 
-  Program& program;
+  WorkloadWriter& writer;
 
   int64_t opset() const { return opset_; }
   int input_count() const { return static_cast<int>(inputs_.size()); }

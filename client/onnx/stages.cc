@@ -39,17 +39,17 @@ const Value& JoinInSteps(Sequence parts, absl::FunctionRef<const Value&(const Se
   return join(parts);
 }
 
-const Value& Converted(Program& program, const Value& x, Type type) {
-  return x.type == type || x.stored == type ? x : program.Compute(x.shape, Cast(type, x()));
+const Value& Converted(WorkloadWriter& writer, const Value& x, Type type) {
+  return x.type == type || x.stored == type ? x : writer.Compute(x.shape, Cast(type, x()));
 }
 
 // Runs of axes with equal numbers of elements are matched, so that an index is made only from the
 // axes that bear on it.
-const Value& Reshaped(Program& program, const Value& x, const Shape& shape) {
+const Value& Reshaped(WorkloadWriter& writer, const Value& x, const Shape& shape) {
   Require(Elements(shape) == x.elements(), "the shape $0 cannot become $1", Show(x.shape),
           Show(shape));
   if (shape == x.shape) return x;
-  if (x.uniform) return program.Uniform(shape, *x.uniform);
+  if (x.uniform) return writer.Uniform(shape, *x.uniform);
   const Indices own = OwnAxes(shape.size());
   Indices at;
   size_t begin = 0;
@@ -61,10 +61,10 @@ const Value& Reshaped(Program& program, const Value& x, const Shape& shape) {
     at = Joined(at, Unflatten(Flatten(Part(own, begin, end), Part(shape, begin, end)), run));
     begin = end;
   }
-  return program.Compute(shape, x(at));
+  return writer.Compute(shape, x(at));
 }
 
-const Value& Transposed(Program& program, const Value& x, const std::vector<int>& order) {
+const Value& Transposed(WorkloadWriter& writer, const Value& x, const std::vector<int>& order) {
   Require(order.size() == x.shape.size(), "it orders $0 axes of $1", order.size(), x.rank());
   const Indices own = OwnAxes(order.size());
   Shape shape;
@@ -73,10 +73,10 @@ const Value& Transposed(Program& program, const Value& x, const std::vector<int>
     at[axis] = own[shape.size()];
     shape.push_back(x.shape[axis]);
   }
-  return program.Compute(shape, x(at));
+  return writer.Compute(shape, x(at));
 }
 
-const Value& Concatenated(Program& program, const Sequence& parts, int axis) {
+const Value& Concatenated(WorkloadWriter& writer, const Sequence& parts, int axis) {
   Shape whole = parts[0]->shape;
   whole[axis] = 0;
   for (const Value* part : parts) {
@@ -98,20 +98,20 @@ const Value& Concatenated(Program& program, const Sequence& parts, int axis) {
       if (part->shape[axis] > 0) pieces.push_back({shape[axis], (*part)(at)});
       shape[axis] += part->shape[axis];
     }
-    return pieces.empty() ? *some[0] : program.Compute(shape, ChoosePiece(pieces, own[axis]));
+    return pieces.empty() ? *some[0] : writer.Compute(shape, ChoosePiece(pieces, own[axis]));
   });
 }
 
-const Value& Stacked(Program& program, Sequence parts, int new_axis) {
+const Value& Stacked(WorkloadWriter& writer, Sequence parts, int new_axis) {
   for (const Value*& part : parts) {
     const Shape& shape = part->shape;
-    part = &Reshaped(program, *part,
+    part = &Reshaped(writer, *part,
                      Joined(Joined(Part(shape, 0, new_axis), {1}), Part(shape, new_axis)));
   }
-  return Concatenated(program, parts, new_axis);
+  return Concatenated(writer, parts, new_axis);
 }
 
-Sequence SplitAlong(Program& program, const Value& x, int axis, const Shape& sizes) {
+Sequence SplitAlong(WorkloadWriter& writer, const Value& x, int axis, const Shape& sizes) {
   const auto fits = [&](int64_t size) { return size >= 0 && size <= x.shape[axis]; };
   Require(std::ranges::all_of(sizes, fits) &&
               std::accumulate(sizes.begin(), sizes.end(), absl::int128{0}) == x.shape[axis],
@@ -123,13 +123,13 @@ Sequence SplitAlong(Program& program, const Value& x, int axis, const Shape& siz
     shape[axis] = size;
     Indices at = OwnAxes(shape.size());
     at[axis] = size > 0 ? Plus(at[axis], begin) : "0";
-    parts.push_back(&program.Compute(shape, x(at)));
+    parts.push_back(&writer.Compute(shape, x(at)));
     begin += size;
   }
   return parts;
 }
 
-const Value& Padded(Program& program, const Value& x, const std::vector<Placement>& places,
+const Value& Padded(WorkloadWriter& writer, const Value& x, const std::vector<Placement>& places,
                     const std::string& fill) {
   Shape shape = x.shape;
   Indices at = OwnAxes(shape.size());
@@ -144,34 +144,34 @@ const Value& Padded(Program& program, const Value& x, const std::vector<Placemen
     at[axis] = Quotient(at[axis], place.step);
     shape[axis++] = place.extent;
   }
-  if (guards.empty()) return program.Compute(shape, x(at));
-  return program.Compute(
+  if (guards.empty()) return writer.Compute(shape, x(at));
+  return writer.Compute(
       shape, absl::StrCat(x(at), " if ", absl::StrJoin(guards, " and "), " else ", fill));
 }
 
-const Value& Softmax(Program& program, const Value& x, const std::vector<int>& axes) {
+const Value& Softmax(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes) {
   const Reduction row(x.shape, axes);
-  const Value& peak = program.Reduce(Op::kMax, row.shape, row.terms, x(row.source_at));
+  const Value& peak = writer.Reduce(Op::kMax, row.shape, row.terms, x(row.source_at));
   const Value& exp =
-      program.Compute(x.shape, absl::Substitute("exp($0 - $1)", x(), peak(row.result_at)));
-  const Value& total = program.Reduce(Op::kAdd, row.shape, row.terms, exp(row.source_at));
-  return program.Compute(x.shape, exp() + " / " + total(row.result_at));
+      writer.Compute(x.shape, absl::Substitute("exp($0 - $1)", x(), peak(row.result_at)));
+  const Value& total = writer.Reduce(Op::kAdd, row.shape, row.terms, exp(row.source_at));
+  return writer.Compute(x.shape, exp() + " / " + total(row.result_at));
 }
 
-const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int axis, bool keep_axis,
-                            bool last) {
+const Value& PlaceOfExtreme(WorkloadWriter& writer, const Value& x, Op extreme, int axis,
+                            bool keep_axis, bool last) {
   const Reduction row(x.shape, {axis}, keep_axis);
-  const Value& peak = program.Reduce(extreme, row.shape, row.terms, x(row.source_at));
+  const Value& peak = writer.Reduce(extreme, row.shape, row.terms, x(row.source_at));
   // A NaN is the extreme wherever there is one, as in NumPy.
-  return program.Reduce(
+  return writer.Reduce(
       last ? Op::kMax : Op::kMin, row.shape, row.terms,
       absl::Substitute("i64($0) if $1 == $2 or $1 != $1 else $3", row.source_at[axis],
                        x(row.source_at), peak(), last ? 0 : x.shape[axis]));
 }
 
-std::string WrappedIndex(Program& program, const Value& indices, const Indices& at, int64_t extent,
-                         std::optional<int64_t> coordinate) {
-  program.CheckIndices(indices, -extent, extent, coordinate);
+std::string WrappedIndex(WorkloadWriter& writer, const Value& indices, const Indices& at,
+                         int64_t extent, std::optional<int64_t> coordinate) {
+  writer.CheckIndices(indices, -extent, extent, coordinate);
   if (indices.elements() == 0) return "0";
   constexpr int64_t kMostSearched = 4096;
   const int64_t step = coordinate ? indices.shape.back() : 1;
@@ -184,8 +184,8 @@ std::string WrappedIndex(Program& program, const Value& indices, const Indices& 
                   : indices(at);
 }
 
-const Value& Product::Sum(Program& program) const {
-  return program.Reduce(Op::kAdd, shape, terms, (*left)(left_at) + " * " + (*right)(right_at));
+const Value& Product::Sum(WorkloadWriter& writer) const {
+  return writer.Reduce(Op::kAdd, shape, terms, (*left)(left_at) + " * " + (*right)(right_at));
 }
 
 Product MatrixProduct(const Value& left, const Value& right) {

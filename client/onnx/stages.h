@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "client/onnx/program.h"
+#include "client/onnx/workload_writer.h"
 
 // Stages that several families of operators write.
 
@@ -15,12 +15,12 @@ namespace hone::importer {
 // of its reads, so many parts are joined a few at a time.
 const Value& JoinInSteps(Sequence parts, absl::FunctionRef<const Value&(const Sequence&)> join);
 
-const Value& Converted(Program& program, const Value& x, Type type);
-const Value& Reshaped(Program& program, const Value& x, const Shape& shape);
-const Value& Transposed(Program& program, const Value& x, const std::vector<int>& order);
-const Value& Concatenated(Program& program, const Sequence& parts, int axis);
-const Value& Stacked(Program& program, Sequence parts, int new_axis);
-Sequence SplitAlong(Program& program, const Value& x, int axis, const Shape& sizes);
+const Value& Converted(WorkloadWriter& writer, const Value& x, Type type);
+const Value& Reshaped(WorkloadWriter& writer, const Value& x, const Shape& shape);
+const Value& Transposed(WorkloadWriter& writer, const Value& x, const std::vector<int>& order);
+const Value& Concatenated(WorkloadWriter& writer, const Sequence& parts, int axis);
+const Value& Stacked(WorkloadWriter& writer, Sequence parts, int new_axis);
+Sequence SplitAlong(WorkloadWriter& writer, const Value& x, int axis, const Shape& sizes);
 
 // Where an axis of a tensor lies in a larger or a smaller one.
 struct Placement {
@@ -30,19 +30,20 @@ struct Placement {
 };
 
 // `x` with `fill` around it, and between its elements. `places` are for its last axes.
-const Value& Padded(Program& program, const Value& x, const std::vector<Placement>& places,
+const Value& Padded(WorkloadWriter& writer, const Value& x, const std::vector<Placement>& places,
                     const std::string& fill);
 
-const Value& Softmax(Program& program, const Value& x, const std::vector<int>& axes);
+const Value& Softmax(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes);
 
 // The place, along `axis`, of the first or last element that is the largest (Op::kMax) or least.
-const Value& PlaceOfExtreme(Program& program, const Value& x, Op extreme, int axis, bool keep_axis,
-                            bool last);
+const Value& PlaceOfExtreme(WorkloadWriter& writer, const Value& x, Op extreme, int axis,
+                            bool keep_axis, bool last);
 
 // Returns the index, for an axis of this extent, that an element of `indices` stands for: a
-// negative one counts from the end. It has all of them checked, as Program::CheckIndices describes.
-std::string WrappedIndex(Program& program, const Value& indices, const Indices& at, int64_t extent,
-                         std::optional<int64_t> coordinate = std::nullopt);
+// negative one counts from the end. It has all of them checked, as WorkloadWriter::CheckIndices
+// describes.
+std::string WrappedIndex(WorkloadWriter& writer, const Value& indices, const Indices& at,
+                         int64_t extent, std::optional<int64_t> coordinate = std::nullopt);
 
 // A sum of products of two tensors, before its types and zero points are chosen.
 struct Product {
@@ -53,7 +54,7 @@ struct Product {
   Indices left_at;
   Indices right_at;
 
-  const Value& Sum(Program& program) const;
+  const Value& Sum(WorkloadWriter& writer) const;
 };
 
 // NumPy's matmul.

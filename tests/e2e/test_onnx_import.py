@@ -185,7 +185,7 @@ def test_functions_and_known_branches_are_inlined(hone):
     """)
     [y] = run_model(hone, model, {"x": np.float32([-8, -16, 0, 2])}, "n=4")
     assert y.tolist() == [-1, -2, 0, 2]
-    assert "'c' (Atan): hone lacks this operator" in hone.refusal(
+    assert "Atan: hone lacks this operator ('c')" in hone.refusal(
         "build", "model.onnx", "n=2", "-o", "out"
     )
 
@@ -362,3 +362,30 @@ def test_external_weights_are_read_from_the_models_folder(hone):
 def test_weights_that_cannot_be_used_are_refused(hone, location, cause):
     save_with_weights_at(hone, location.format(folder=hone.folder))
     assert cause in hone.refusal("tasks", "models/m.onnx")
+
+
+def test_thousands_of_tensors_are_split_and_joined(hone):
+    x, count = Draw(0).data(4200, 2), 4200
+    parts = [f"p{n}" for n in range(count)]
+    nodes = [
+        helper.make_node("Split", ["x"], parts, num_outputs=count),
+        helper.make_node("Concat", parts[::-1], ["joined"], axis=0),
+        helper.make_node("Max", parts[:130], ["largest"]),
+    ]
+    model = make_model(nodes, [declare("x", x)], ["joined", "largest"], opset=18)
+    joined, largest = run_model(hone, model, {"x": x})
+    np.testing.assert_array_equal(joined, x[::-1])
+    np.testing.assert_array_equal(largest, x[:130].max(0, keepdims=True))
+
+
+@pytest.mark.parametrize("kind", ["shuffle", "reflect", "edge"])
+def test_a_long_chain_of_copies_is_built(hone, kind):
+    x, nodes = Draw(0).data(5, 6), []
+    for n in range(40):
+        if kind == "shuffle":
+            nodes.append(helper.make_node("Transpose", [f"t{n}"], [f"u{n}"]))
+            nodes.append(helper.make_node("Reshape", [f"u{n}", "shape"], [f"t{n + 1}"]))
+        else:
+            nodes.append(helper.make_node("Pad", [f"t{n}", "pads"], [f"t{n + 1}"], mode=kind))
+    constants = {"shape": [5, 6], "pads": [0, 1, 0, 1]}
+    check_layers(hone, [(make_model(nodes, [declare("t0", x)], ["t40"], constants), {"t0": x})])

@@ -87,7 +87,7 @@ Shape CommonShape(Node& node, int inputs) {
 const Value& Apply(Node& node, const std::string& text) {
   const int inputs = text.find("$1") == std::string::npos ? 1 : 2;
   const Shape shape = CommonShape(node, inputs);
-  return node.program.Compute(
+  return node.writer.Compute(
       shape, absl::StrReplaceAll(text, {{"$0", node.In(0).In(shape)},
                                         {"$1", node.In(inputs - 1).In(shape)},
                                         {"$T", std::string(TypeName(node.In(0).type))}}));
@@ -113,7 +113,7 @@ void Combine(Node& node, const char* symbol, double neutral, bool commutes) {
   const Shape shape = CommonShape(node, 2);
   for (int side = 0; side < (commutes ? 2 : 1); ++side) {
     if (IsNumber(node.In(1 - side), neutral) && node.In(0).type == node.In(1).type) {
-      return node.Set(node.program.Compute(shape, node.In(side).In(shape)));
+      return node.Set(node.writer.Compute(shape, node.In(side).In(shape)));
     }
   }
   node.Set(Apply(node, absl::StrCat("$0 ", symbol, " $1")));
@@ -143,7 +143,7 @@ void Mod(Node& node) {
   }
   const Value& rest = Apply(node, "fmod($0, $1)");
   if (cut) return node.Set(rest);
-  node.Set(node.program.Compute(
+  node.Set(node.writer.Compute(
       rest.shape,
       absl::Substitute(
           "abs($0) * (-1 if $1 < 0 else 1) if $0 == 0 else $0 if ($0 < 0) == ($1 < 0) else $0 + $1",
@@ -154,8 +154,8 @@ void Mod(Node& node) {
 // tail exp(t) underflows before that product does, so x is multiplied by its square root twice.
 const Value& Gated(Node& node, const std::string& t) {
   const Value& gate = Apply(node, t);
-  const Value& root = node.program.Compute(gate.shape, "exp(-0.5 * abs(" + gate() + "))");
-  return node.program.Compute(
+  const Value& root = node.writer.Compute(gate.shape, "exp(-0.5 * abs(" + gate() + "))");
+  return node.writer.Compute(
       gate.shape, absl::Substitute("($0 * $2 * $2 if $1 < 0 else $0) / (1 + $2 * $2)", node.In(0)(),
                                    gate(), root()));
 }
@@ -167,14 +167,14 @@ const Value& Swish(Node& node) {
 
 void SwiGlu(Node& node) {
   const Shape shape = CommonShape(node, 2);
-  node.Set(node.program.Compute(shape, Swish(node).In(shape) + " * " + node.In(1).In(shape)));
+  node.Set(node.writer.Compute(shape, Swish(node).In(shape) + " * " + node.In(1).In(shape)));
 }
 
 // With e = exp(x), tanh(softplus(x)) is e (e + 2) / (e (e + 2) + 2). As in Gated, x is multiplied
 // by the square root of e twice.
 void Mish(Node& node) {
   const Value& root = Apply(node, "exp(0.5 * min($0, 20))");
-  node.Set(node.program.Compute(
+  node.Set(node.writer.Compute(
       root.shape,
       absl::Substitute("$0 if $0 > 20 else $0 * $1 * ($1 * ($2 + 2) / ($2 * ($2 + 2) + 2))",
                        node.In(0)(), root(), root() + " * " + root())));
@@ -200,8 +200,7 @@ void Pow(Node& node) {
   const Shape shape = CommonShape(node, 2);
   for (const auto& [exponent, text] : kPowers) {
     if (IsNumber(node.In(1), exponent) && (IsFloat(x.type) || exponent >= 1)) {
-      return node.Set(
-          node.program.Compute(shape, absl::StrReplaceAll(text, {{"$0", x.In(shape)}})));
+      return node.Set(node.writer.Compute(shape, absl::StrReplaceAll(text, {{"$0", x.In(shape)}})));
     }
   }
   const bool alike = IsFloat(x.type) && x.type == node.In(1).type;
@@ -233,14 +232,14 @@ void Clip(Node& node) {
   };
   limit(1, "min", "max");
   limit(2, "max", "min");
-  node.Set(node.program.Compute(x.shape, text));
+  node.Set(node.writer.Compute(x.shape, text));
 }
 
 void Where(Node& node) {
   const Shape shape = CommonShape(node, 3);
   const std::string text = absl::Substitute("$1 if $0 != 0 else $2", node.In(0).In(shape),
                                             node.In(1).In(shape), node.In(2).In(shape));
-  node.Set(Operand{&node.program.Compute(shape, text), node.OperandOf(1).boolean});
+  node.Set(Operand{&node.writer.Compute(shape, text), node.OperandOf(1).boolean});
 }
 
 // Joins any number of values. `form` has $0 for their reads, which have `separator` between them.
@@ -250,7 +249,7 @@ const Value& Variadic(Node& node, const Sequence& values, const char* form, cons
     if (parts.size() == 1) return *parts[0];
     std::vector<std::string> reads;
     for (const Value* part : parts) reads.push_back(part->In(shape));
-    return node.program.Compute(
+    return node.writer.Compute(
         shape, absl::Substitute(absl::string_view(form), absl::StrJoin(reads, separator)));
   });
 }
@@ -264,15 +263,15 @@ void Mean(Node& node) {
   const std::string by_count = absl::StrCat(" / ", node.input_count());
   Sequence values = node.AllInputs();
   const Value& sum = SumOf(node, values);
-  for (const Value*& x : values) x = &node.program.Compute(x->shape, (*x)() + by_count);
-  node.Set(node.program.Compute(sum.shape, absl::Substitute("$0$1 if abs($0) < inf else $2", sum(),
-                                                            by_count, SumOf(node, values)())));
+  for (const Value*& x : values) x = &node.writer.Compute(x->shape, (*x)() + by_count);
+  node.Set(node.writer.Compute(sum.shape, absl::Substitute("$0$1 if abs($0) < inf else $2", sum(),
+                                                           by_count, SumOf(node, values)())));
 }
 
 void CastTo(Node& node, Type type, bool boolean) {
   node.Ignore({"saturate", "round_mode"});  // They are for 8-bit floats.
   if (boolean && !node.OperandOf(0).boolean) return SetCondition(node, "$0 != 0");
-  node.Set({&Converted(node.program, node.In(0), type), boolean, type});
+  node.Set({&Converted(node.writer, node.In(0), type), boolean, type});
 }
 
 void CastOperator(Node& node) {
@@ -291,7 +290,7 @@ void Dropout(Node& node) {
   Support(!training || (node.Has(1) && node.In(1).IsAll(0)), "hone lacks training mode");
   node.Set(node.In(0));
   if (node.opset() < 10) return;
-  node.Set(Operand{&node.program.Uniform(node.In(0).shape, {Type::kU8, 1}), true}, 1);
+  node.Set(Operand{&node.writer.Uniform(node.In(0).shape, {Type::kU8, 1}), true}, 1);
 }
 
 }  // namespace

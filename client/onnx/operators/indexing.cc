@@ -17,8 +17,8 @@ void Gather(Node& node) {
   const Indices own = OwnAxes(shape.size());
   Indices at = Part(own, 0, axis);
   at.push_back(
-      WrappedIndex(node.program, indices, Part(own, axis, axis + indices.rank()), x.shape[axis]));
-  node.Set(node.program.Compute(shape, x(Joined(at, Part(own, axis + indices.rank())))));
+      WrappedIndex(node.writer, indices, Part(own, axis, axis + indices.rank()), x.shape[axis]));
+  node.Set(node.writer.Compute(shape, x(Joined(at, Part(own, axis + indices.rank())))));
 }
 
 void GatherElements(Node& node) {
@@ -27,19 +27,19 @@ void GatherElements(Node& node) {
   Require(indices.rank() == x.rank(), "its inputs differ in rank");
   const int axis = NormalAxis(node.Int("axis", 0), x.rank());
   Indices at = OwnAxes(x.rank());
-  at[axis] = WrappedIndex(node.program, indices, at, x.shape[axis]);
-  node.Set(node.program.Compute(indices.shape, x(at)));
+  at[axis] = WrappedIndex(node.writer, indices, at, x.shape[axis]);
+  node.Set(node.writer.Compute(indices.shape, x(at)));
 }
 
 // The coordinates, in the axes of `x` from `first` on, that `indices` holds at `at`.
-Indices Coordinates(Program& program, const Value& indices, const Indices& at, const Value& x,
+Indices Coordinates(WorkloadWriter& writer, const Value& indices, const Indices& at, const Value& x,
                     int64_t first) {
   const int64_t depth = indices.shape.back();
   Require(depth <= x.rank() - first, "its indices have too many coordinates");
   Indices coordinates;
   for (int64_t i = 0; i < depth; ++i) {
     coordinates.push_back(
-        WrappedIndex(program, indices, Joined(at, {absl::StrCat(i)}), x.shape[first + i], i));
+        WrappedIndex(writer, indices, Joined(at, {absl::StrCat(i)}), x.shape[first + i], i));
   }
   return coordinates;
 }
@@ -51,9 +51,9 @@ void GatherND(Node& node) {
   Require(batch >= 0 && batch < indices.rank(), "batch_dims is out of range");
   const Shape outer = Part(indices.shape, 0, indices.rank() - 1);
   const Indices at =
-      Joined(OwnAxes(batch), Coordinates(node.program, indices, OwnAxes(outer.size()), x, batch));
+      Joined(OwnAxes(batch), Coordinates(node.writer, indices, OwnAxes(outer.size()), x, batch));
   const Shape shape = Joined(outer, Part(x.shape, at.size()));
-  node.Set(node.program.Compute(shape, x(Joined(at, Part(OwnAxes(shape.size()), outer.size())))));
+  node.Set(node.writer.Compute(shape, x(Joined(at, Part(OwnAxes(shape.size()), outer.size())))));
 }
 
 // The language has no scatter, so each element looks through the updates for those that name it.
@@ -67,15 +67,15 @@ struct Scatter {
 };
 
 void SetScattered(Node& node, const Scatter& scatter) {
-  Program& program = node.program;
+  WorkloadWriter& writer = node.writer;
   const Value& x = node.In(0);
   if (node.In(2).elements() == 0) return node.Set(x);
   const std::string reduction = node.Text("reduction", "none");
   if (reduction == "none") {
     const Value& choice =
-        program.Reduce(Op::kMax, scatter.choice_shape, scatter.terms,
-                       absl::Substitute("i64($0) if $1 else -1", scatter.place, scatter.lands));
-    return node.Set(program.Compute(
+        writer.Reduce(Op::kMax, scatter.choice_shape, scatter.terms,
+                      absl::Substitute("i64($0) if $1 else -1", scatter.place, scatter.lands));
+    return node.Set(writer.Compute(
         x.shape,
         absl::Substitute("$0 if $1 >= 0 else $2", scatter.update(choice()), choice(), x())));
   }
@@ -83,10 +83,10 @@ void SetScattered(Node& node, const Scatter& scatter) {
           "hone lacks reduction='$0'", reduction);
   const Op op = reduction == "add" ? Op::kAdd : reduction == "max" ? Op::kMax : Op::kMin;
   const Value& updates =
-      program.Reduce(op, x.shape, scatter.terms,
-                     absl::Substitute("$0 if $1 else $2", scatter.update(scatter.place),
-                                      scatter.lands, Literal(IdentityOf(op, x.type))));
-  node.Set(program.Compute(
+      writer.Reduce(op, x.shape, scatter.terms,
+                    absl::Substitute("$0 if $1 else $2", scatter.update(scatter.place),
+                                     scatter.lands, Literal(IdentityOf(op, x.type))));
+  node.Set(writer.Compute(
       x.shape, op == Op::kAdd ? x() + " + " + updates()
                               : absl::Substitute("$0($1, $2)", reduction, x(), updates())));
 }
@@ -99,12 +99,12 @@ void ScatterND(Node& node) {
   const Shape inner = Part(x.shape, depth);
   Require(node.In(2).shape == Joined(outer, inner), "its updates do not have the shape $0",
           Show(Joined(outer, inner)));
-  const Value& indices = Reshaped(node.program, given, {Elements(outer), depth});
-  const Value& updates = Reshaped(node.program, node.In(2), Joined({Elements(outer)}, inner));
+  const Value& indices = Reshaped(node.writer, given, {Elements(outer), depth});
+  const Value& updates = Reshaped(node.writer, node.In(2), Joined({Elements(outer)}, inner));
   const Indices own = OwnAxes(x.rank());
   Scatter scatter = {.lands = "0 == 0", .choice_shape = Part(x.shape, 0, depth)};
   scatter.place = scatter.terms.Add(Elements(outer));
-  const Indices coordinates = Coordinates(node.program, indices, {scatter.place}, x, 0);
+  const Indices coordinates = Coordinates(node.writer, indices, {scatter.place}, x, 0);
   for (int64_t i = 0; i < depth; ++i) {
     absl::StrAppend(&scatter.lands, " and ", coordinates[i], " == ", own[i]);
   }
@@ -133,7 +133,7 @@ void ScatterElements(Node& node) {
     at[other] = absl::Substitute("min($0, $1)", own[other], indices.shape[other] - 1);
   }
   at[axis] = scatter.place;
-  absl::StrAppend(&scatter.lands, WrappedIndex(node.program, indices, at, x.shape[axis]),
+  absl::StrAppend(&scatter.lands, WrappedIndex(node.writer, indices, at, x.shape[axis]),
                   " == ", own[axis]);
   scatter.update = [&](const std::string& place) {
     at[axis] = place;
@@ -156,7 +156,7 @@ void OneHot(Node& node) {
   const std::string text = absl::Substitute("$0 if $1 == $2 or $1 + $3 == $2 else $4",
                                             values({"1"}), index, own[axis], depth, values({"0"}));
   const Operand& like = node.OperandOf(2);
-  node.Set({&node.program.Compute(shape, text), like.boolean, like.type()});
+  node.Set({&node.writer.Compute(shape, text), like.boolean, like.type()});
 }
 
 }  // namespace

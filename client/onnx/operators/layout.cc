@@ -12,7 +12,7 @@ namespace hone::importer {
 namespace {
 
 void SetShape(Node& node, const Shape& shape) {
-  node.Set(Reshaped(node.program, node.In(0), shape));
+  node.Set(Reshaped(node.writer, node.In(0), shape));
 }
 
 void Reshape(Node& node) {
@@ -66,13 +66,13 @@ void Transpose(Node& node) {
   std::vector<int> order = AxisRun(0, x.rank());
   std::ranges::reverse(order);
   if (const auto given = node.Ints("perm")) order = NormalAxes(*given, x.rank());
-  node.Set(Transposed(node.program, x, order));
+  node.Set(Transposed(node.writer, x, order));
 }
 
 void Expand(Node& node) {
   const Value& x = node.In(0);
   const Shape shape = BroadcastShapes(x.shape, node.Integers(1));
-  node.Set(node.program.Compute(shape, x.In(shape)));
+  node.Set(node.writer.Compute(shape, x.In(shape)));
 }
 
 void Tile(Node& node) {
@@ -84,7 +84,7 @@ void Tile(Node& node) {
     if (shape[axis] != 1) at[axis] = Remainder(at[axis], x.shape[axis]);
     shape[axis] = Elements({shape[axis], x.shape[axis]});
   }
-  node.Set(node.program.Compute(shape, x(at)));
+  node.Set(node.writer.Compute(shape, x(at)));
 }
 
 // The axes that an optional list names, or else the first `count`.
@@ -118,7 +118,7 @@ void Slice(Node& node) {
     shape[axes[i]] = std::max<int64_t>(count, 0);
     at[axes[i]] = count > 0 ? Plus(Times(at[axes[i]], step), first) : "0";
   }
-  node.Set(node.program.Compute(shape, x(at)));
+  node.Set(node.writer.Compute(shape, x(at)));
 }
 
 void Split(Node& node) {
@@ -130,13 +130,13 @@ void Split(Node& node) {
   sizes.back() = x.shape[axis] - (count - 1) * sizes[0];
   sizes = node.Ints("split", 1).value_or(sizes);
   Require(std::ssize(sizes) == count, "it has $0 sizes for $1 outputs", sizes.size(), count);
-  const Sequence parts = SplitAlong(node.program, x, axis, sizes);
+  const Sequence parts = SplitAlong(node.writer, x, axis, sizes);
   for (int i = 0; i < count; ++i) node.Set(*parts[i], i);
 }
 
 void Concat(Node& node) {
   const int axis = NormalAxis(node.Int("axis"), node.In(0).rank());
-  node.Set(Concatenated(node.program, node.AllInputs(), axis));
+  node.Set(Concatenated(node.writer, node.AllInputs(), axis));
 }
 
 // The element of an axis that stands at `index`, which may lie outside it.
@@ -169,9 +169,9 @@ void Pad(Node& node) {
                                ? Along(node.In(2), -1, x.shape)
                                : Literal(FromReal(node.Real("value", 0), x.type));
   const std::string mode = node.Text("mode", "constant");
-  if (mode == "constant") return node.Set(Padded(node.program, x, padded, fill));
+  if (mode == "constant") return node.Set(Padded(node.writer, x, padded, fill));
 
-  const Value& kept = Padded(node.program, x, cropped, fill);
+  const Value& kept = Padded(node.writer, x, cropped, fill);
   Shape shape = kept.shape;
   Indices at = OwnAxes(shape.size());
   for (const int axis : axes) {
@@ -180,13 +180,13 @@ void Pad(Node& node) {
         BorderIndex(mode, Plus(at[axis], cropped[axis].offset - padded[axis].offset), shape[axis]);
     shape[axis] = padded[axis].extent;
   }
-  node.Set(node.program.Compute(shape, kept(at)));
+  node.Set(node.writer.Compute(shape, kept(at)));
 }
 
 // Reshapes, transposes, and reshapes again.
 void Rearrange(Node& node, const Shape& parts, const std::vector<int>& order, const Shape& shape) {
-  const Value& moved = Transposed(node.program, Reshaped(node.program, node.In(0), parts), order);
-  node.Set(Reshaped(node.program, moved, shape));
+  const Value& moved = Transposed(node.writer, Reshaped(node.writer, node.In(0), parts), order);
+  node.Set(Reshaped(node.writer, moved, shape));
 }
 
 struct Blocks {
@@ -221,7 +221,7 @@ void SpaceToDepth(Node& node) {
 void Trilu(Node& node) {
   const Value& x = node.In(0, 2);
   const Indices own = OwnAxes(x.rank());
-  node.Set(node.program.Compute(
+  node.Set(node.writer.Compute(
       x.shape, absl::Substitute("$0 if $1 - $2 $3 $4 else 0", x(), own.back(), own[x.rank() - 2],
                                 node.Int("upper", 1) != 0 ? ">=" : "<=",
                                 node.Has(1) ? Along(node.In(1), -1, x.shape) : "0")));

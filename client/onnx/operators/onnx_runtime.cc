@@ -18,7 +18,7 @@ Operand Dequantise(Node& node, int first, int64_t axis = 1) {
 // The input `scale` and the one after it are the result's scale and zero point.
 void SetQuantised(Node& node, const Operand& result, int scale, Type type) {
   const Operand zero =
-      node.Has(scale + 1) ? node.OperandOf(scale + 1) : Operand{&node.program.Uniform({}, {type})};
+      node.Has(scale + 1) ? node.OperandOf(scale + 1) : Operand{&node.writer.Uniform({}, {type})};
   node.Set(node.Delegate("QuantizeLinear", {result, node.OperandOf(scale), zero}, {}));
 }
 
@@ -53,7 +53,7 @@ void QGemm(Node& node) {
   std::vector<Operand> operands = {Dequantise(node, 0), Dequantise(node, 3, columns)};
   if (node.Has(6)) {
     const Shape& shape = node.In(6).shape;
-    operands.push_back({&node.program.Compute(
+    operands.push_back({&node.writer.Compute(
         shape, absl::Substitute("f32($0) * $1 * $2 * $3", node.In(6)(), node.In(1).In(shape),
                                 node.In(4).In(shape), Number(node.Real("alpha", 1))))});
   }

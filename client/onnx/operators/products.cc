@@ -43,9 +43,9 @@ void Gemm(Node& node) {
   std::string text = Scaled(sum(), node.Real("alpha", 1), sum.type);
   const double beta = node.Real("beta", 1);
   if (node.Has(2) && beta != 0) {
-    text += " + " + Scaled(node.program.AsWeights(node.In(2)).In(sum.shape), beta, sum.type);
+    text += " + " + Scaled(node.writer.AsWeights(node.In(2)).In(sum.shape), beta, sum.type);
   }
-  node.Set(node.program.Compute(sum.shape, text));
+  node.Set(node.writer.Compute(sum.shape, text));
 }
 
 // A tensor, and the equation's axis for each of its own.
@@ -55,7 +55,7 @@ struct Factor {
 };
 
 // Multiplies `factors`, and sums over all axes but `kept`.
-Factor Contract(Program& program, const Einsum& einsum, const std::vector<Factor>& factors,
+Factor Contract(WorkloadWriter& writer, const Einsum& einsum, const std::vector<Factor>& factors,
                 const std::vector<int>& kept) {
   std::map<int, std::string> indices = {{Einsum::kBroadcast, "0"}};
   const Indices own = OwnAxes(kept.size());
@@ -74,7 +74,7 @@ Factor Contract(Program& program, const Einsum& einsum, const std::vector<Factor
     }
     reads.push_back((*factor.value)(at));
   }
-  return {&program.Reduce(Op::kAdd, shape, terms, absl::StrJoin(reads, " * ")), kept};
+  return {&writer.Reduce(Op::kAdd, shape, terms, absl::StrJoin(reads, " * ")), kept};
 }
 
 // Operands are multiplied two at a time, from the left.
@@ -100,12 +100,12 @@ void EinsumOperator(Node& node) {
         const bool needed = axis != Einsum::kBroadcast && uses[axis] > 0;
         if (needed && std::ranges::count(kept, axis) == 0) kept.push_back(axis);
       }
-      factors = {Contract(node.program, *einsum, factors, kept)};
+      factors = {Contract(node.writer, *einsum, factors, kept)};
     }
     factors.push_back({&node.In(i), einsum->operands[i]});
     count_uses(einsum->operands[i], -1);
   }
-  node.Set(*Contract(node.program, *einsum, factors, einsum->output).value);
+  node.Set(*Contract(node.writer, *einsum, factors, einsum->output).value);
 }
 
 }  // namespace

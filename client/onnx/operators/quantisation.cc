@@ -17,7 +17,7 @@ constexpr char kScaleRange[] = "0.005..0.02";
 // Null for one that is left out or all zero.
 const Value* ZeroPoint(Node& node, int input) {
   if (!node.Has(input) || node.In(input).IsAll(0)) return nullptr;
-  return &node.program.AsWeights(node.In(input));
+  return &node.writer.AsWeights(node.In(input));
 }
 
 // Reads a scale or a zero point that is for all of a tensor, for each index of an axis, or for
@@ -46,30 +46,30 @@ std::string Quantised(Type type, const std::string& scaled, const std::string& z
 void QuantizeLinear(Node& node) {
   node.Ignore({"saturate"});  // It is for 8-bit floats.
   const Value& x = node.In(0);
-  const Value& scale = node.program.AsWeights(node.In(1), kScaleRange);
+  const Value& scale = node.writer.AsWeights(node.In(1), kScaleRange);
   const ElementType wanted = {node.Int("output_dtype", 0)};
   const ElementType precision = {node.Int("precision", 0)};
   Type type = wanted.code == 0 ? Type::kU8 : wanted.Supported();
   if (node.Has(2)) type = node.In(2).type;
   const Type division = precision.code == 0 ? scale.type : precision.Supported();
-  const Value& quotient = node.program.Compute(
+  const Value& quotient = node.writer.Compute(
       x.shape, Cast(division, x()) + " / " + Cast(division, ReadParameter(node, scale)));
   const Value* zero = ZeroPoint(node, 2);
   node.Set(
-      node.program.Compute(x.shape, Quantised(type, Cast(Type::kF32, quotient()),
-                                              zero == nullptr ? "" : ReadParameter(node, *zero))));
+      node.writer.Compute(x.shape, Quantised(type, Cast(Type::kF32, quotient()),
+                                             zero == nullptr ? "" : ReadParameter(node, *zero))));
 }
 
 void DequantizeLinear(Node& node) {
   const Value& x = node.In(0);
-  const Value& scale = node.program.AsWeights(node.In(1), kScaleRange);
+  const Value& scale = node.writer.AsWeights(node.In(1), kScaleRange);
   const Value* zero = ZeroPoint(node, 2);
   const ElementType wanted = {node.Int("output_dtype", 0)};
   std::string text = Cast(Type::kI32, x());
   if (zero != nullptr) text += " - " + Cast(Type::kI32, ReadParameter(node, *zero));
   text = Cast(Type::kF32, text) + " * " + Cast(Type::kF32, ReadParameter(node, scale));
   const Type type = wanted.code == 0 ? node.OperandOf(1).type() : wanted.Supported();
-  Operand result = {.value = &node.program.Compute(x.shape, Cast(ComputeType(type), text)),
+  Operand result = {.value = &node.writer.Compute(x.shape, Cast(ComputeType(type), text)),
                     .declared = type};
   const bool alike = zero == nullptr || zero->elements() == scale.elements();
   if (SizeOf(x.type) == 1 && alike && node.Int("block_size", 0) == 0) {
@@ -80,23 +80,23 @@ void DequantizeLinear(Node& node) {
 }
 
 void DynamicQuantizeLinear(Node& node) {
-  Program& program = node.program;
+  WorkloadWriter& writer = node.writer;
   const Value& x = node.In(0);
   const Reduction all(x.shape, AxisRun(0, x.rank()));
   const std::string low =
-      "min(" + program.Reduce(Op::kMin, {}, all.terms, x(all.source_at))() + ", 0)";
+      "min(" + writer.Reduce(Op::kMin, {}, all.terms, x(all.source_at))() + ", 0)";
   const std::string high =
-      "max(" + program.Reduce(Op::kMax, {}, all.terms, x(all.source_at))() + ", 0)";
+      "max(" + writer.Reduce(Op::kMax, {}, all.terms, x(all.source_at))() + ", 0)";
   const Value& scale =
-      program.Compute({}, absl::Substitute("1 if $0 == $1 else ($1 - $0) / 255", low, high));
-  const Value& zero = program.Compute({}, Quantised(Type::kU8, "-" + low + " / " + scale(), ""));
-  node.Set(program.Compute(x.shape, Quantised(Type::kU8, x() + " / " + scale(), zero())));
+      writer.Compute({}, absl::Substitute("1 if $0 == $1 else ($1 - $0) / 255", low, high));
+  const Value& zero = writer.Compute({}, Quantised(Type::kU8, "-" + low + " / " + scale(), ""));
+  node.Set(writer.Compute(x.shape, Quantised(Type::kU8, x() + " / " + scale(), zero())));
   node.Set(scale, 1);
   node.Set(zero, 2);
 }
 
 // The sum of one operand's terms, over only those axes of the product that it varies with.
-std::string SumOfOperand(Program& program, const Product& product, const Value& operand,
+std::string SumOfOperand(WorkloadWriter& writer, const Product& product, const Value& operand,
                          const Indices& at) {
   Shape shape = product.shape;
   const Indices own = OwnAxes(shape.size());
@@ -106,29 +106,29 @@ std::string SumOfOperand(Program& program, const Product& product, const Value& 
     };
     if (std::ranges::none_of(at, uses)) shape[axis] = 1;
   }
-  return program.Reduce(Op::kAdd, shape, product.terms, Cast(Type::kI32, operand(at)))
+  return writer.Reduce(Op::kAdd, shape, product.terms, Cast(Type::kI32, operand(at)))
       .In(product.shape);
 }
 
 // The text of the product less its zero points, which broadcast to its shape and may be null. They
 // are taken out of the sum, which then has the form of workloads/dense_int8.hone.
-std::string IntegerProduct(Program& program, const Product& product, const Value* left_zero,
+std::string IntegerProduct(WorkloadWriter& writer, const Product& product, const Value* left_zero,
                            const Value* right_zero) {
   const auto widened = [&](const Value& zero) { return Cast(Type::kI32, zero.In(product.shape)); };
   std::string corrections;
   if (right_zero != nullptr) {
     absl::StrAppend(&corrections, " - ", widened(*right_zero), " * ",
-                    SumOfOperand(program, product, *product.left, product.left_at));
+                    SumOfOperand(writer, product, *product.left, product.left_at));
   }
   if (left_zero != nullptr) {
-    std::string sum = SumOfOperand(program, product, *product.right, product.right_at);
+    std::string sum = SumOfOperand(writer, product, *product.right, product.right_at);
     if (right_zero != nullptr)
       absl::StrAppend(&sum, " - ", product.terms.count(), " * ", widened(*right_zero));
     absl::StrAppend(&corrections, " - ", widened(*left_zero), " * (", sum, ")");
   }
   const std::string term = Cast(Type::kI32, (*product.left)(product.left_at)) + " * " +
                            Cast(Type::kI32, (*product.right)(product.right_at));
-  return program.Reduce(Op::kAdd, product.shape, product.terms, term)() + corrections;
+  return writer.Reduce(Op::kAdd, product.shape, product.terms, term)() + corrections;
 }
 
 // A product whose parameters, each one number or one for each row or column, broadcast to it.
@@ -140,23 +140,23 @@ struct QuantisedProduct {
   std::string Text(Node& node, int left_input, int right_input) const {
     const Value* left_zero = ZeroPoint(node, left_input);
     const Value* right_zero = ZeroPoint(node, right_input);
-    return IntegerProduct(node.program, product, left_zero == nullptr ? nullptr : &left(*left_zero),
+    return IntegerProduct(node.writer, product, left_zero == nullptr ? nullptr : &left(*left_zero),
                           right_zero == nullptr ? nullptr : &right(*right_zero));
   }
 };
 
 // Gives a vector `ones` more axes, and a single number none at all.
-std::function<const Value&(const Value&)> FollowedBy(Program& program, int ones) {
-  return [&program, ones](const Value& parameter) -> const Value& {
-    if (parameter.elements() == 1) return Reshaped(program, parameter, {});
+std::function<const Value&(const Value&)> FollowedBy(WorkloadWriter& writer, int ones) {
+  return [&writer, ones](const Value& parameter) -> const Value& {
+    if (parameter.elements() == 1) return Reshaped(writer, parameter, {});
     if (parameter.rank() > 1) return parameter;
-    return Reshaped(program, parameter, Joined(parameter.shape, Shape(ones, 1)));
+    return Reshaped(writer, parameter, Joined(parameter.shape, Shape(ones, 1)));
   };
 }
 
 QuantisedProduct QuantisedMatrices(Node& node, int right) {
   return {MatrixProduct(node.In(0), node.In(right)),
-          FollowedBy(node.program, node.In(right).rank() > 1 ? 1 : 0), FollowedBy(node.program, 0)};
+          FollowedBy(node.writer, node.In(right).rank() > 1 ? 1 : 0), FollowedBy(node.writer, 0)};
 }
 
 // The padding stands for a real zero.
@@ -164,11 +164,11 @@ QuantisedProduct QuantisedConvolution(Node& node, int filter, int input_zero) {
   const Value* zero = ZeroPoint(node, input_zero);
   return {
       Convolution(node, node.In(0), node.In(filter), zero == nullptr ? "0" : Along(*zero, -1, {})),
-      FollowedBy(node.program, 0), FollowedBy(node.program, node.In(0).rank() - 2)};
+      FollowedBy(node.writer, 0), FollowedBy(node.writer, node.In(0).rank() - 2)};
 }
 
 void SetIntegers(Node& node, const QuantisedProduct& quantised) {
-  node.Set(node.program.Compute(quantised.product.shape, quantised.Text(node, 2, 3)));
+  node.Set(node.writer.Compute(quantised.product.shape, quantised.Text(node, 2, 3)));
 }
 
 // What tuning draws a factor from, so that it brings a sum of random bytes to about `size`.
@@ -180,26 +180,26 @@ std::string FactorRange(const Product& product, double size) {
 
 // The inputs are each operand with its scale and zero point, the result's two, and maybe a bias.
 void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias) {
-  Program& program = node.program;
+  WorkloadWriter& writer = node.writer;
   const Shape& shape = quantised.product.shape;
-  const Value& left = quantised.left(program.AsWeights(node.In(1)));
-  const Value& right = quantised.right(program.AsWeights(node.In(4)));
+  const Value& left = quantised.left(writer.AsWeights(node.In(1)));
+  const Value& right = quantised.right(writer.AsWeights(node.In(4)));
   const Shape factors = BroadcastShapes(left.shape, right.shape);
   const Value& factor =
-      program.Compute(factors, absl::Substitute("f32($0) * f32($1) / f32($2)", left.In(factors),
-                                                right.In(factors), Along(node.In(6), -1, {})));
-  const Value& weights = program.AsWeights(factor, FactorRange(quantised.product, 128));
+      writer.Compute(factors, absl::Substitute("f32($0) * f32($1) / f32($2)", left.In(factors),
+                                               right.In(factors), Along(node.In(6), -1, {})));
+  const Value& weights = writer.AsWeights(factor, FactorRange(quantised.product, 128));
 
   std::string text = quantised.Text(node, 2, 5);
-  if (has_bias) text += " + " + Along(program.AsWeights(node.In(8), "-1000..1000"), 1, shape);
+  if (has_bias) text += " + " + Along(writer.AsWeights(node.In(8), "-1000..1000"), 1, shape);
   const Value* zero = ZeroPoint(node, 7);
-  node.Set(program.Compute(
+  node.Set(writer.Compute(
       shape, Quantised(node.In(7).type, Cast(Type::kF32, text) + " * " + weights.In(shape),
                        zero == nullptr ? "" : Along(*zero, -1, {}))));
 }
 
 // Null if the right scales run along a reduced axis, or the sum might not fit 32 bits.
-const Value* DequantisedProduct(Program& program, const Dequantisation& left,
+const Value* DequantisedProduct(WorkloadWriter& writer, const Dequantisation& left,
                                 const Dequantisation& right, Type type, const ProductForm& form) {
   constexpr int64_t kMostTerms = 1 << 15;
   const Product product =
@@ -213,17 +213,17 @@ const Value* DequantisedProduct(Program& program, const Dequantisation& left,
     columns = Joined(right.scale->shape, Shape(own.end() - axis - 1, 1));
   }
   const auto shaped = [&](const Value* parameter, const Shape& shape) {
-    return parameter == nullptr ? nullptr : &Reshaped(program, *parameter, shape);
+    return parameter == nullptr ? nullptr : &Reshaped(writer, *parameter, shape);
   };
   const Value& factor =
-      program.Compute(columns, absl::Substitute("f32($0) * f32($1)", Along(*left.scale, -1, {}),
-                                                (*shaped(right.scale, columns))()));
+      writer.Compute(columns, absl::Substitute("f32($0) * f32($1)", Along(*left.scale, -1, {}),
+                                               (*shaped(right.scale, columns))()));
   const std::string sum =
-      IntegerProduct(program, product, shaped(left.zero, {}), shaped(right.zero, columns));
-  return &program.Compute(
+      IntegerProduct(writer, product, shaped(left.zero, {}), shaped(right.zero, columns));
+  return &writer.Compute(
       product.shape,
       Cast(type, Cast(Type::kF32, sum) + " * " +
-                     program.AsWeights(factor, FactorRange(product, 1)).In(product.shape)));
+                     writer.AsWeights(factor, FactorRange(product, 1)).In(product.shape)));
 }
 
 }  // namespace
@@ -232,10 +232,10 @@ const Value& MultiplyInputs(Node& node, const ProductForm& form) {
   const std::optional<Dequantisation>& left = node.OperandOf(0).dequantised;
   const std::optional<Dequantisation>& right = node.OperandOf(1).dequantised;
   if (left && right && left->axis < 0) {
-    const Value* sum = DequantisedProduct(node.program, *left, *right, node.In(0).type, form);
+    const Value* sum = DequantisedProduct(node.writer, *left, *right, node.In(0).type, form);
     if (sum != nullptr) return *sum;
   }
-  return form(node.In(0), node.In(1), "0").Sum(node.program);
+  return form(node.In(0), node.In(1), "0").Sum(node.writer);
 }
 
 OperatorTable QuantisationOperators() {

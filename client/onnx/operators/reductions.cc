@@ -43,65 +43,64 @@ Reduction ReductionOf(Node& node) {
 
 // A sum of integers can overflow where their mean does not, so quotients and remainders by their
 // number are summed apart. The mean is cut toward zero.
-const Value& MeanOfIntegers(Program& program, const Value& x, const Reduction& over) {
+const Value& MeanOfIntegers(WorkloadWriter& writer, const Value& x, const Reduction& over) {
   const int64_t count = std::max<int64_t>(over.terms.count(), 1);
   const auto sum = [&](const char* symbol) {
-    return program.Reduce(Op::kAdd, over.shape, over.terms,
-                          absl::StrCat(Cast(Type::kI64, x(over.source_at)), symbol, count))();
+    return writer.Reduce(Op::kAdd, over.shape, over.terms,
+                         absl::StrCat(Cast(Type::kI64, x(over.source_at)), symbol, count))();
   };
   const std::string rest = sum(" % ");
   const std::string floor = absl::StrCat(sum(" // "), " + ", rest, " // ", count);
-  return program.Compute(
+  return writer.Compute(
       over.shape,
       Cast(x.type, absl::Substitute("$0 + i64($0 < 0 and $1 % $2 != 0)", floor, rest, count)));
 }
 
 void ReduceBy(Node& node, const ReductionRule& rule, const Reduction& over) {
-  Program& program = node.program;
+  WorkloadWriter& writer = node.writer;
   const Value& x = node.In(0);
   if (node.OperandOf(0).boolean && over.terms.count() == 0) {
-    return node.Set(program.Uniform(over.shape, {Type::kU8, rule.op == Op::kMin ? 1 : 0}));
+    return node.Set(writer.Uniform(over.shape, {Type::kU8, rule.op == Op::kMin ? 1 : 0}));
   }
   if (IsInteger(x.type) && std::string_view(rule.op_type) == kMean.op_type) {
-    return node.Set(MeanOfIntegers(program, x, over));
+    return node.Set(MeanOfIntegers(writer, x, over));
   }
   const std::string element =
       Cast(IsInteger(x.type) && rule.fractional ? Type::kF64 : x.type, x(over.source_at));
-  const Value& reduced = program.Reduce(rule.op, over.shape, over.terms,
-                                        absl::StrReplaceAll(rule.term, {{"$0", element}}));
+  const Value& reduced = writer.Reduce(rule.op, over.shape, over.terms,
+                                       absl::StrReplaceAll(rule.term, {{"$0", element}}));
   const std::string result = absl::StrReplaceAll(
       rule.result, {{"$0", reduced()}, {"$N", std::to_string(over.terms.count())}});
-  node.Set(program.Compute(over.shape, Cast(x.type, result)));
+  node.Set(writer.Compute(over.shape, Cast(x.type, result)));
 }
 
 // Returns the largest element of each row, and the logarithm of the sum of exponentials relative to
 // it. The terms that are 1 are counted apart, because a sum with them would lose the small ones.
-std::pair<const Value&, const Value&> LogOfExponentials(Program& program, const Value& x,
+std::pair<const Value&, const Value&> LogOfExponentials(WorkloadWriter& writer, const Value& x,
                                                         const Reduction& over) {
-  const Value& largest = program.Reduce(Op::kMax, over.shape, over.terms, x(over.source_at));
+  const Value& largest = writer.Reduce(Op::kMax, over.shape, over.terms, x(over.source_at));
   const Value& peak =
-      program.Compute(over.shape, absl::Substitute("$0 if abs($0) < inf else 0", largest()));
+      writer.Compute(over.shape, absl::Substitute("$0 if abs($0) < inf else 0", largest()));
   const auto sum = [&](const char* term) {
-    return program.Reduce(Op::kAdd, over.shape, over.terms,
-                          absl::Substitute(absl::string_view(term), x(over.source_at), peak()))();
+    return writer.Reduce(Op::kAdd, over.shape, over.terms,
+                         absl::Substitute(absl::string_view(term), x(over.source_at), peak()))();
   };
   const std::string others = sum("0 if $0 == $1 else exp($0 - $1)");
   const std::string ones = Cast(x.type, sum("i32($0 == $1)") + " - 1");
-  return {peak, program.Compute(over.shape, absl::StrCat("log1p(", others, " + ", ones, ")"))};
+  return {peak, writer.Compute(over.shape, absl::StrCat("log1p(", others, " + ", ones, ")"))};
 }
 
 void ReduceLogSumExp(Node& node) {
   const Reduction over = ReductionOf(node);
-  const auto [peak, log] = LogOfExponentials(node.program, node.In(0), over);
-  node.Set(node.program.Compute(over.shape, log() + " + " + peak()));
+  const auto [peak, log] = LogOfExponentials(node.writer, node.In(0), over);
+  node.Set(node.writer.Compute(over.shape, log() + " + " + peak()));
 }
 
 // The language reduces by no product, so halves are multiplied until one element is left.
 void ReduceProd(Node& node) {
   const Reduction over = ReductionOf(node);
   const Value* x = &node.In(0);
-  if (x->elements() == 0)
-    return node.Set(node.program.Uniform(over.shape, FromInteger(1, x->type)));
+  if (x->elements() == 0) return node.Set(node.writer.Uniform(over.shape, FromInteger(1, x->type)));
   const Indices own = OwnAxes(x->rank());
   for (const int axis : over.axes) {
     while (x->shape[axis] > 1) {
@@ -109,16 +108,16 @@ void ReduceProd(Node& node) {
       shape[axis] = (shape[axis] + 1) / 2;
       Indices other = own;
       other[axis] = Plus(own[axis], shape[axis]);
-      x = &node.program.Compute(shape, absl::Substitute("$0 * ($1 if $2 < $3 else 1)", (*x)(own),
-                                                        (*x)(other), other[axis], x->shape[axis]));
+      x = &node.writer.Compute(shape, absl::Substitute("$0 * ($1 if $2 < $3 else 1)", (*x)(own),
+                                                       (*x)(other), other[axis], x->shape[axis]));
     }
   }
-  node.Set(Reshaped(node.program, *x, over.shape));
+  node.Set(Reshaped(node.writer, *x, over.shape));
 }
 
 void ArgExtreme(Node& node, Op extreme) {
   const Value& x = node.In(0);
-  node.Set(PlaceOfExtreme(node.program, x, extreme, NormalAxis(node.Int("axis", 0), x.rank()),
+  node.Set(PlaceOfExtreme(node.writer, x, extreme, NormalAxis(node.Int("axis", 0), x.rank()),
                           node.Int("keepdims", 1) != 0, node.Int("select_last_index", 0) != 0));
 }
 
@@ -130,10 +129,10 @@ void CumSum(Node& node) {
   Indices at = own;
   at[axis] = terms.Add(x.shape[axis]);
   node.Set(
-      node.program.Reduce(Op::kAdd, x.shape, terms,
-                          absl::Substitute("$0 if $1 $2$3 $4 else 0", x(at), at[axis],
-                                           node.Int("reverse", 0) != 0 ? ">" : "<",
-                                           node.Int("exclusive", 0) != 0 ? "" : "=", own[axis])));
+      node.writer.Reduce(Op::kAdd, x.shape, terms,
+                         absl::Substitute("$0 if $1 $2$3 $4 else 0", x(at), at[axis],
+                                          node.Int("reverse", 0) != 0 ? ">" : "<",
+                                          node.Int("exclusive", 0) != 0 ? "" : "=", own[axis])));
 }
 
 // Before opset 13, a row is all the axes from `axis` on.
@@ -144,13 +143,13 @@ std::vector<int> RowAxes(Node& node) {
   return AxisRun(axis, flattens ? rank : axis + 1);
 }
 
-void SoftmaxOperator(Node& node) { node.Set(Softmax(node.program, node.In(0), RowAxes(node))); }
+void SoftmaxOperator(Node& node) { node.Set(Softmax(node.writer, node.In(0), RowAxes(node))); }
 
 void LogSoftmax(Node& node) {
   const Value& x = node.In(0);
   const Reduction row(x.shape, RowAxes(node));
-  const auto [peak, log] = LogOfExponentials(node.program, x, row);
-  node.Set(node.program.Compute(
+  const auto [peak, log] = LogOfExponentials(node.writer, x, row);
+  node.Set(node.writer.Compute(
       x.shape, absl::Substitute("$0 - $1 - $2", x(), peak(row.result_at), log(row.result_at))));
 }
 
@@ -161,10 +160,10 @@ void Hardmax(Node& node) {
   const Shape rows =
       Joined(Joined(Part(shape, 0, axis), {Elements(Part(shape, axis, axes.back() + 1))}),
              Part(shape, axes.back() + 1));
-  const Value& x = Reshaped(node.program, node.In(0), rows);
-  const Value& place = PlaceOfExtreme(node.program, x, Op::kMax, axis, true, false);
+  const Value& x = Reshaped(node.writer, node.In(0), rows);
+  const Value& place = PlaceOfExtreme(node.writer, x, Op::kMax, axis, true, false);
   const std::string text = Cast(x.type, place.In(rows) + " == " + OwnAxes(rows.size())[axis]);
-  node.Set(Reshaped(node.program, node.program.Compute(rows, text), shape));
+  node.Set(Reshaped(node.writer, node.writer.Compute(rows, text), shape));
 }
 
 void GlobalPool(Node& node, const ReductionRule& rule) {

@@ -53,11 +53,11 @@ class Resizer {
           axis.exact_output == static_cast<double>(axis.input))
         continue;
       Require(axis.input > 0, "it resizes an empty axis");
-      node_.program.CountEntries(axis.output);
+      node_.writer.CountEntries(axis.output);
       Shape shape = x->shape;
       shape[axis.axis] = axis.output;
       const std::string text = mode_ == "nearest" ? Nearest(*x, axis) : Interpolated(*x, axis);
-      x = &node_.program.Compute(shape, crops_ ? Extrapolated(text, axis, x->type) : text);
+      x = &node_.writer.Compute(shape, crops_ ? Extrapolated(text, axis, x->type) : text);
     }
     node_.Set(*x);
   }
@@ -174,7 +174,7 @@ class Resizer {
     Indices at = OwnAxes(x.rank());
     std::string& index = at[axis.axis];
     index = regular ? Quotient(index, repeats)
-                    : node_.program.Integers({axis.output}, elements)({index});
+                    : node_.writer.Integers({axis.output}, elements)({index});
     return x(at);
   }
 
@@ -192,7 +192,7 @@ class Resizer {
     const auto reach = static_cast<int64_t>(std::ceil((mode_ == "linear" ? 1 : 2) / shrink));
     const int64_t taps = 2 * reach;
     Support(taps <= kMostTaps, "its filter has $0 taps, and the limit is $1", taps, kMostTaps);
-    node_.program.CountEntries(taps * axis.output);
+    node_.writer.CountEntries(taps * axis.output);
     Shape elements;
     std::vector<Scalar> weights;
     for (int64_t i = 0; i < axis.output; ++i) {
@@ -207,8 +207,8 @@ class Resizer {
       }
       for (int64_t tap = 0; tap < taps; ++tap) weights[i * taps + tap].real /= total;
     }
-    const Value& element = node_.program.Integers({axis.output, taps}, elements);
-    const Value& weight = node_.program.Constant({axis.output, taps}, weights, x.type);
+    const Value& element = node_.writer.Integers({axis.output, taps}, elements);
+    const Value& weight = node_.writer.Constant({axis.output, taps}, weights, x.type);
     std::vector<std::string> terms;
     for (int64_t tap = 0; tap < taps; ++tap) {
       Indices at = OwnAxes(x.rank());

@@ -17,7 +17,7 @@ const Sequence& SequenceOf(Node& node) {
 
 // `like` is an input that has the type of the items.
 void SetSequence(Node& node, Sequence items, int like) {
-  node.program.CountEntries(std::ssize(items));
+  node.writer.CountEntries(std::ssize(items));
   node.Set(Operand{.boolean = node.Has(like) && node.OperandOf(like).boolean,
                    .sequence = std::make_shared<Sequence>(std::move(items))});
 }
@@ -50,7 +50,7 @@ void SequenceAt(Node& node) {
 }
 
 void SequenceLength(Node& node) {
-  node.Set(node.program.Integers({}, {std::ssize(SequenceOf(node))}));
+  node.Set(node.writer.Integers({}, {std::ssize(SequenceOf(node))}));
 }
 
 void SplitToSequence(Node& node) {
@@ -63,14 +63,14 @@ void SplitToSequence(Node& node) {
   } else {
     const int64_t size = node.Has(1) ? node.Integer(1) : 1;
     Require(size > 0, "it splits into parts of $0", size);
-    node.program.CountEntries(extent / size);
+    node.writer.CountEntries(extent / size);
     sizes.assign(extent / size, size);
     if (extent % size > 0) sizes.push_back(extent % size);
   }
-  Sequence items = SplitAlong(node.program, x, axis, sizes);
+  Sequence items = SplitAlong(node.writer, x, axis, sizes);
   if (node.Int("keepdims", 1) == 0 && !node.Has(1)) {
     const Shape shape = Joined(Part(x.shape, 0, axis), Part(x.shape, axis + 1));
-    for (const Value*& item : items) item = &Reshaped(node.program, *item, shape);
+    for (const Value*& item : items) item = &Reshaped(node.writer, *item, shape);
   }
   SetSequence(node, std::move(items), 0);
 }
@@ -80,7 +80,7 @@ void ConcatFromSequence(Node& node) {
   Require(!items.empty(), "its sequence is empty");
   const bool stacks = node.Int("new_axis", 0) != 0;
   const int axis = NormalAxis(node.Int("axis"), items[0]->rank() + (stacks ? 1 : 0));
-  node.Set(stacks ? Stacked(node.program, items, axis) : Concatenated(node.program, items, axis));
+  node.Set(stacks ? Stacked(node.writer, items, axis) : Concatenated(node.writer, items, axis));
 }
 
 }  // namespace

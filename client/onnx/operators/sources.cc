@@ -10,32 +10,31 @@ namespace hone::importer {
 namespace {
 
 void Constant(Node& node) {
-  Program& program = node.program;
+  WorkloadWriter& writer = node.writer;
   if (const Attribute* value = node.Find("value"); value != nullptr && value->tensor) {
-    return node.Set(Operand{&program.Stored(*value->tensor), value->tensor->type.boolean()});
+    return node.Set(Operand{&writer.Stored(*value->tensor), value->tensor->type.boolean()});
   }
   if (node.Find("value_int") != nullptr)
-    return node.Set(program.Integers({}, {node.Int("value_int")}));
+    return node.Set(writer.Integers({}, {node.Int("value_int")}));
   if (const auto list = node.Ints("value_ints")) {
-    return node.Set(program.Integers({std::ssize(*list)}, *list));
+    return node.Set(writer.Integers({std::ssize(*list)}, *list));
   }
   if (node.Find("value_float") != nullptr) {
-    return node.Set(program.Uniform({}, FromReal(node.Real("value_float", 0), Type::kF32)));
+    return node.Set(writer.Uniform({}, FromReal(node.Real("value_float", 0), Type::kF32)));
   }
   const Attribute* list = node.Find("value_floats");
   Support(list != nullptr, "hone has only dense constants of numbers");
   std::vector<Scalar> elements;
   for (const float real : list->reals) elements.push_back(FromReal(real, Type::kF32));
-  node.Set(program.Constant({std::ssize(elements)}, elements, Type::kF32));
+  node.Set(writer.Constant({std::ssize(elements)}, elements, Type::kF32));
 }
 
 void ConstantOfShape(Node& node) {
   const Attribute* value = node.Find("value");
-  if (value == nullptr) return node.Set(node.program.Uniform(node.Integers(0), {Type::kF32}));
+  if (value == nullptr) return node.Set(node.writer.Uniform(node.Integers(0), {Type::kF32}));
   Require(value->tensor && Elements(value->tensor->shape) == 1, "its value is not one number");
-  const Scalar element = node.program.Stored(*value->tensor).Element(0);
-  node.Set(
-      Operand{&node.program.Uniform(node.Integers(0), element), value->tensor->type.boolean()});
+  const Scalar element = node.writer.Stored(*value->tensor).Element(0);
+  node.Set(Operand{&node.writer.Uniform(node.Integers(0), element), value->tensor->type.boolean()});
 }
 
 void ShapeOperator(Node& node) {
@@ -45,7 +44,7 @@ void ShapeOperator(Node& node) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
   const Shape part = Part(shape, bound(node.Int("start", 0)), bound(node.Int("end", rank)));
-  node.Set(node.program.Integers({std::ssize(part)}, part));
+  node.Set(node.writer.Integers({std::ssize(part)}, part));
 }
 
 void Range(Node& node) {
@@ -60,7 +59,7 @@ void Range(Node& node) {
   Require(numbers[2] != 0 && count <= kMaxElements, "its range has more than 2^40 elements");
   const std::string text = absl::Substitute("$0 + $1 * $2", Along(node.In(0), -1, {}),
                                             OwnAxes(1)[0], Along(node.In(2), -1, {}));
-  node.Set(node.program.Compute({static_cast<int64_t>(std::max(count, 0.0))}, Cast(type, text)));
+  node.Set(node.writer.Compute({static_cast<int64_t>(std::max(count, 0.0))}, Cast(type, text)));
 }
 
 void EyeLike(Node& node) {
@@ -70,7 +69,7 @@ void EyeLike(Node& node) {
   const Indices own = OwnAxes(2);
   const std::string text = absl::Substitute("$1 - $0 == $2", own[0], own[1], node.Int("k", 0));
   const Type type = to.code == 0 ? node.OperandOf(0).type() : to.Supported();
-  node.Set({&node.program.Compute(x.shape, Cast(type, text)),
+  node.Set({&node.writer.Compute(x.shape, Cast(type, text)),
             to.code == 0 ? node.OperandOf(0).boolean : to.boolean(), type});
 }
 
@@ -83,7 +82,7 @@ OperatorTable SourceOperators() {
       {"EyeLike", EyeLike},
       {"Range", Range},
       {"Shape", ShapeOperator},
-      {"Size", [](Node& node) { node.Set(node.program.Integers({}, {node.In(0).elements()})); }},
+      {"Size", [](Node& node) { node.Set(node.writer.Integers({}, {node.In(0).elements()})); }},
   };
 }
 

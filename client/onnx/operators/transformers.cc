@@ -18,14 +18,14 @@ const Value& ByHeads(Node& node, int input, const char* heads_attribute) {
   Require(x.rank() == 3 && heads > 0, "input $0 needs rank 4, or rank 3 and $1", input,
           heads_attribute);
   const Shape split = {x.shape[0], x.shape[1], heads, x.shape[2] / heads};
-  return Transposed(node.program, Reshaped(node.program, x, split), {0, 2, 1, 3});
+  return Transposed(node.writer, Reshaped(node.writer, x, split), {0, 2, 1, 3});
 }
 
 // Undoes that for the result.
 void SetFromHeads(Node& node, const Value& y) {
   if (node.In(0).rank() == 4) return node.Set(y);
   const Shape joined = {y.shape[0], y.shape[2], y.shape[1] * y.shape[3]};
-  node.Set(Reshaped(node.program, Transposed(node.program, y, {0, 2, 1, 3}), joined));
+  node.Set(Reshaped(node.writer, Transposed(node.writer, y, {0, 2, 1, 3}), joined));
 }
 
 // Attention's inputs, after the queries, keys and values.
@@ -37,7 +37,7 @@ constexpr int kLengthsInput = 6;
 const Value& WithPast(Node& node, int input) {
   const Value* all = &ByHeads(node, input, "kv_num_heads");
   const int past = kPastKeysInput + input - 1;
-  if (node.Has(past)) all = &Concatenated(node.program, {&node.In(past, 4), all}, 2);
+  if (node.Has(past)) all = &Concatenated(node.writer, {&node.In(past, 4), all}, 2);
   node.Set({.value = all, .declared = node.OperandOf(input).type()}, input);
   return *all;
 }
@@ -71,18 +71,19 @@ const Value& Masked(Node& node, const Value& scores) {
     const Value& given = node.In(kMaskInput, 1);
     const bool pads = node.opset() >= 24 && given.shape.back() < scores.shape[3];
     const Value& whole =
-        pads ? Padded(node.program, given, {{scores.shape[3]}}, boolean ? "0" : "-inf") : given;
+        pads ? Padded(node.writer, given, {{scores.shape[3]}}, boolean ? "0" : "-inf") : given;
     const std::string mask = whole.In(scores.shape);
     if (boolean) conditions.push_back(mask + " != 0");
     if (!boolean) text += " + " + Cast(scores.type, mask);
   }
   if (!conditions.empty())
     absl::StrAppend(&text, " if ", absl::StrJoin(conditions, " and "), " else -inf");
-  return node.program.Compute(scores.shape, text);
+  return node.writer.Compute(scores.shape, text);
 }
 
 // Each head of `left` times its group's head of `right`, which is transposed if `by_rows`.
-const Value& HeadProduct(Program& program, const Value& left, const Value& right, bool by_rows) {
+const Value& HeadProduct(WorkloadWriter& writer, const Value& left, const Value& right,
+                         bool by_rows) {
   Require(right.elements() > 0 && left.shape[0] == right.shape[0] && left.shape[1] > 0 &&
               left.shape[1] % right.shape[1] == 0 && left.shape[3] == right.shape[by_rows ? 3 : 2],
           "the shapes $0 and $1 do not multiply", Show(left.shape), Show(right.shape));
@@ -92,29 +93,29 @@ const Value& HeadProduct(Program& program, const Value& left, const Value& right
   product.right_at[1] = Quotient(own[1], left.shape[1] / right.shape[1]);
   product.right_at[2] = own[3];
   product.left_at[3] = product.right_at[by_rows ? 3 : 2] = product.terms.Add(left.shape[3]);
-  return product.Sum(program);
+  return product.Sum(writer);
 }
 
 void Attention(Node& node) {
   node.Ignore({"softmax_precision"});  // It is always f32 or better.
-  Program& program = node.program;
+  WorkloadWriter& writer = node.writer;
   const Value& queries = ByHeads(node, 0, "q_num_heads");
-  const Value& products = HeadProduct(program, queries, WithPast(node, 1), true);
+  const Value& products = HeadProduct(writer, queries, WithPast(node, 1), true);
   const Shape& shape = products.shape;
   const double scale = node.Real("scale", 1 / std::sqrt(static_cast<double>(queries.shape[3])));
-  const Value& scores = program.Compute(shape, products() + " * " + Number(scale));
+  const Value& scores = writer.Compute(shape, products() + " * " + Number(scale));
   const double cap = node.Real("softcap", 0);
-  const Value& capped = program.Compute(
+  const Value& capped = writer.Compute(
       shape, cap > 0 ? absl::Substitute("tanh($0 / $1) * $1", scores(), Number(cap)) : scores());
   const Value& masked = Masked(node, capped);
-  const Value* weights = &Softmax(program, masked, {3});
+  const Value* weights = &Softmax(writer, masked, {3});
   if (node.Has(kMaskInput) || node.Has(kLengthsInput) || node.Int("left_window_size", -1) >= 0) {
     // A query that sees no key gives zeros.
-    weights = &program.Compute(shape,
-                               absl::Substitute("0 if $0 == -inf else $1", masked(), (*weights)()));
+    weights =
+        &writer.Compute(shape, absl::Substitute("0 if $0 == -inf else $1", masked(), (*weights)()));
   }
-  SetFromHeads(node, HeadProduct(program, *weights,
-                                 Converted(program, WithPast(node, 2), weights->type), false));
+  SetFromHeads(node, HeadProduct(writer, *weights,
+                                 Converted(writer, WithPast(node, 2), weights->type), false));
 
   const Value* steps[] = {&scores, &capped, &masked, weights};
   const int64_t shown = node.Int("qk_matmul_output_mode", 0);
@@ -138,7 +139,7 @@ void RotaryEmbedding(Node& node) {
     const Value& places = node.Has(3) ? node.In(3, 2) : table;
     Indices at = {places.shape[0] == 1 ? "0" : own[0], own[2]};
     if (node.Has(3)) {
-      node.program.CheckIndices(places, 0, table.shape[0]);
+      node.writer.CheckIndices(places, 0, table.shape[0]);
       at = {places(at)};
     }
     at.push_back(interleaved ? Quotient(i, 2) : Remainder(i, half));
@@ -149,7 +150,7 @@ void RotaryEmbedding(Node& node) {
   };
   const std::string leads = interleaved ? i + " % 2 == 0" : absl::StrCat(i, " < ", half);
   SetFromHeads(
-      node, node.program.Compute(
+      node, node.writer.Compute(
                 x.shape,
                 absl::Substitute("$0 * $1 + (-$2 if $3 else $4) * $5 if $6 < $7 else $0", x(),
                                  angle(1), partner(1), leads, partner(-1), angle(2), i, turned)));

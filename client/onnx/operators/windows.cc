@@ -81,7 +81,7 @@ std::vector<Window> SlidingWindows(Node& node, const Value& x, const Shape& size
 
 // A padded tensor, and where a stage with the windows' outputs reads it.
 struct Sweep {
-  Sweep(Program& program, const Value& x, const std::vector<Window>& windows,
+  Sweep(WorkloadWriter& writer, const Value& x, const std::vector<Window>& windows,
         const std::string& fill)
       : shape(Part(x.shape, 0, 2)), at(OwnAxes(x.rank())) {
     std::vector<Placement> places;
@@ -93,7 +93,7 @@ struct Sweep {
       index = Plus(Times(index, w.stride), Times(taps.back(), w.dilation));
       shape.push_back(w.output);
     }
-    padded = &Padded(program, x, places, fill);
+    padded = &Padded(writer, x, places, fill);
   }
 
   Shape shape;
@@ -119,8 +119,8 @@ std::string GroupStart(int64_t groups, int64_t inputs, int64_t outputs) {
 
 void SetWithBias(Node& node, const Value& sum) {
   if (!node.Has(2)) return node.Set(sum);
-  const Value& bias = node.program.AsWeights(node.In(2));
-  node.Set(node.program.Compute(sum.shape, sum() + " + " + Along(bias, 1, sum.shape)));
+  const Value& bias = node.writer.AsWeights(node.In(2));
+  node.Set(node.writer.Compute(sum.shape, sum() + " + " + Along(bias, 1, sum.shape)));
 }
 
 void Conv(Node& node) {
@@ -169,11 +169,11 @@ void ConvTranspose(Node& node) {
     product.right_at[axis] = absl::StrCat(w.size - 1, " - ", tap);
     product.shape.push_back(w.output);
   }
-  product.left = &Padded(node.program, x, places, "0");
+  product.left = &Padded(node.writer, x, places, "0");
   product.left_at[1] = Plus(GroupStart(groups, inputs, outputs), product.terms.Add(inputs));
   product.right_at[0] = product.left_at[1];
   if (groups > 1) product.right_at[1] = Remainder(own[1], outputs);
-  SetWithBias(node, product.Sum(node.program));
+  SetWithBias(node, product.Sum(node.writer));
 }
 
 std::vector<Window> PoolWindows(Node& node) {
@@ -191,7 +191,7 @@ const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const
     at[2 + i] = Plus(at[2 + i], -windows[i].before);
     absl::StrAppend(&inside, " and 0 <= ", at[2 + i], " < ", windows[i].input);
   }
-  const Value& first = node.program.Reduce(
+  const Value& first = node.writer.Reduce(
       Op::kMin, sweep.shape, sweep.terms,
       absl::Substitute("i64($0) if ($1 == $2 or $1 != $1)$3 else $4", Flatten(at, x.shape),
                        (*sweep.padded)(sweep.at), peak(), inside, x.elements()));
@@ -200,16 +200,16 @@ const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const
   Shape mirrored = x.shape;
   std::reverse(place.begin() + 2, place.end());
   std::reverse(mirrored.begin() + 2, mirrored.end());
-  return node.program.Compute(sweep.shape, Cast(Type::kI64, Flatten(place, mirrored)));
+  return node.writer.Compute(sweep.shape, Cast(Type::kI64, Flatten(place, mirrored)));
 }
 
 void MaxPool(Node& node) {
   node.Ignore({"storage_order"});
   const Value& x = node.In(0);
   const std::vector<Window> windows = PoolWindows(node);
-  const Sweep sweep(node.program, x, windows, Literal(IdentityOf(Op::kMax, x.type)));
+  const Sweep sweep(node.writer, x, windows, Literal(IdentityOf(Op::kMax, x.type)));
   const Value& peak =
-      node.program.Reduce(Op::kMax, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
+      node.writer.Reduce(Op::kMax, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
   node.Set(peak);
   if (node.output_count() > 1) node.Set(PlacesOfPeaks(node, windows, sweep, peak), 1);
 }
@@ -234,17 +234,17 @@ const Value& WindowCounts(Node& node, const std::vector<Window>& windows, bool w
                                 end - 1, start, w.dilation, w.size - 1, begin);
     }
   }
-  return node.program.Compute(shape, Cast(node.In(0).type, text));
+  return node.writer.Compute(shape, Cast(node.In(0).type, text));
 }
 
 void LpPool(Node& node) {
-  const Sweep sweep(node.program, node.In(0), PoolWindows(node), "0");
+  const Sweep sweep(node.writer, node.In(0), PoolWindows(node), "0");
   const int64_t p = node.Int("p", 2);
-  const Value& sum = node.program.Reduce(
+  const Value& sum = node.writer.Reduce(
       Op::kAdd, sweep.shape, sweep.terms,
       absl::Substitute(absl::string_view(p == 2 ? "$0 * $0" : "pow(abs($0), $1)"),
                        (*sweep.padded)(sweep.at), p));
-  node.Set(node.program.Compute(
+  node.Set(node.writer.Compute(
       sum.shape,
       absl::Substitute(absl::string_view(p == 2 ? "sqrt($0)" : "pow($0, 1 / $1)"), sum(), p)));
 }
@@ -257,7 +257,7 @@ Product Convolution(Node& node, const Value& x, const Value& filter, const std::
   const int64_t inputs = filter.shape[1];
   Require(inputs == x.shape[1] / groups, "the weights $0 do not fit the input $1 in $2 groups",
           Show(filter.shape), Show(x.shape), groups);
-  const Sweep sweep(node.program, x, SlidingWindows(node, x, Part(filter.shape, 2), false), fill);
+  const Sweep sweep(node.writer, x, SlidingWindows(node, x, Part(filter.shape, 2), false), fill);
   Product product = {sweep.padded, &filter, sweep.shape, sweep.terms, sweep.at};
   const std::string channel = product.terms.Add(inputs);
   product.shape[1] = filter.shape[0];
@@ -269,10 +269,10 @@ Product Convolution(Node& node, const Value& x, const Value& filter, const std::
 void AveragePool(Node& node, bool whole_windows) {
   const Value& x = node.In(0);
   const std::vector<Window> windows = PoolWindows(node);
-  const Sweep sweep(node.program, x, windows, "0");
+  const Sweep sweep(node.writer, x, windows, "0");
   const Value& sum =
-      node.program.Reduce(Op::kAdd, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
-  node.Set(node.program.Compute(
+      node.writer.Reduce(Op::kAdd, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
+  node.Set(node.writer.Compute(
       sum.shape, sum() + " / " + WindowCounts(node, windows, whole_windows).In(sum.shape)));
 }
 

@@ -157,11 +157,30 @@ TEST_F(OnnxImportTest, UnsupportedNodesAreAllListedAndTheRestIsKept) {
       })")));
   EXPECT_EQ(DescribeUnsupported(model.unsupported),
             "the model has 3 unsupported nodes:\n"
-            "  'angle' (Atan): hone lacks this operator\n"
-            "  'odd' (Relu): hone lacks its attribute 'novel'\n"
-            "  'y' (NonZero): hone lacks this operator");
+            "  Atan: hone lacks this operator ('angle')\n"
+            "  NonZero: hone lacks this operator ('y')\n"
+            "  Relu: hone lacks its attribute 'novel' ('odd')");
   EXPECT_THAT(model.layers,
               ElementsAre(Field(&ModelLayer::name, "before"), Field(&ModelLayer::name, "after")));
+}
+
+TEST_F(OnnxImportTest, UnsupportedNodesOfOneOperatorShareALine) {
+  std::string graph = "g (float[4] t0) => (float[] t200) {";
+  for (int i = 0; i < 200; ++i) absl::StrAppend(&graph, " t", i + 1, " = Atan(t", i, ")");
+  EXPECT_EQ(DescribeUnsupported(Must(Import(Model(graph + "}"))).unsupported),
+            "the model has 200 unsupported nodes:\n"
+            "  Atan: hone lacks this operator ('t1', 't2', 't3' and 197 more)");
+}
+
+TEST_F(OnnxImportTest, MovedHalvesStayHalvesAndArithmeticOnThemIsF32) {
+  const ImportedModel model = Must(Import(Model(R"(g (float16[2, 2] x) => (float16[] y) {
+        t = Transpose(x)
+        p = MatMul(x, t)
+        y = Sqrt(p)
+      })")));
+  std::vector<Type> types;
+  for (const Tensor& tensor : model.workload.tensors) types.push_back(tensor.type);
+  EXPECT_THAT(types, ElementsAre(Type::kF16, Type::kF16, Type::kF32, Type::kF32, Type::kF16));
 }
 
 TEST_F(OnnxImportTest, DimensionsAreNamedWithHowToBindThem) {

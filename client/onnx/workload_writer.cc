@@ -1,4 +1,4 @@
-#include "client/onnx/program.h"
+#include "client/onnx/workload_writer.h"
 
 #include <algorithm>
 #include <cmath>
@@ -117,12 +117,12 @@ Scalar IdentityOf(Op reduction, Type type) {
   return FromReal(reduction == Op::kMax ? -kInfinity : kInfinity, type);
 }
 
-void Program::BeginLayer(const std::string& name, const std::string& op_type) {
+void WorkloadWriter::BeginLayer(const std::string& name, const std::string& op_type) {
   layer_ = static_cast<int>(layers_.size());
   layers_.push_back({name, op_type});
 }
 
-Value& Program::Add(const char* prefix, Role role, Type type, const Shape& shape) {
+Value& WorkloadWriter::Add(const char* prefix, Role role, Type type, const Shape& shape) {
   Require(values_.size() < kMaxValues, "the model is past the limit of $0 tensors", kMaxValues);
   Support(shape.size() <= kMaxRank, "rank $0 is past the limit of $1", shape.size(), kMaxRank);
   Elements(shape);
@@ -136,7 +136,7 @@ Value& Program::Add(const char* prefix, Role role, Type type, const Shape& shape
   return values_.back();
 }
 
-Value& Program::AddConstant(Type type, const Shape& shape, std::string_view bytes) {
+Value& WorkloadWriter::AddConstant(Type type, const Shape& shape, std::string_view bytes) {
   Value& value = Add("Const", Role::kConst, type, shape);
   value.bytes = bytes;
   if (value.elements() == 0) value.uniform = FromInteger(0, type);
@@ -144,7 +144,7 @@ Value& Program::AddConstant(Type type, const Shape& shape, std::string_view byte
   return value;
 }
 
-Value& Program::AddStage(Type type, const Shape& shape, const std::string& definition) {
+Value& WorkloadWriter::AddStage(Type type, const Shape& shape, const std::string& definition) {
   Require(++stages_ <= kMaxModelStages, "the model is past the limit of $0 stages",
           kMaxModelStages);
   Value& value = Add(layers_[layer_].op_type.c_str(), Role::kIntermediate, type, shape);
@@ -154,18 +154,18 @@ Value& Program::AddStage(Type type, const Shape& shape, const std::string& defin
   return value;
 }
 
-const Value& Program::Input(ElementType type, const Shape& shape) {
+const Value& WorkloadWriter::Input(ElementType type, const Shape& shape) {
   if (Elements(shape) == 0) return AddConstant(type.Supported(), shape, "");
   Value& value = Add("Input", Role::kInput, type.Supported(), shape);
   if (type.boolean()) value.range = "0..1";
   return value;
 }
 
-const Value& Program::InputLike(const Value& value) {
+const Value& WorkloadWriter::InputLike(const Value& value) {
   return value.elements() == 0 ? value : Add("Input", Role::kInput, value.stored, value.shape);
 }
 
-const Value& Program::Stored(const StoredTensor& tensor) {
+const Value& WorkloadWriter::Stored(const StoredTensor& tensor) {
   Value& value = AddConstant(tensor.type.Supported(), tensor.shape, tensor.bytes);
   value.initializer = Printable(tensor.name);
   if (tensor.type.boolean()) value.range = "0..1";
@@ -173,7 +173,8 @@ const Value& Program::Stored(const StoredTensor& tensor) {
   return value;
 }
 
-const Value& Program::Constant(const Shape& shape, const std::vector<Scalar>& elements, Type type) {
+const Value& WorkloadWriter::Constant(const Shape& shape, const std::vector<Scalar>& elements,
+                                      Type type) {
   std::string& bytes = storage_.buffers.emplace_back(elements.size() * SizeOf(type), '\0');
   for (int64_t i = 0; i < std::ssize(elements); ++i) {
     StoreScalar(bytes.data(), i, CastScalar(elements[i], type));
@@ -181,22 +182,22 @@ const Value& Program::Constant(const Shape& shape, const std::vector<Scalar>& el
   return AddConstant(type, shape, bytes);
 }
 
-const Value& Program::Integers(const Shape& shape, const std::vector<int64_t>& elements,
-                               Type type) {
+const Value& WorkloadWriter::Integers(const Shape& shape, const std::vector<int64_t>& elements,
+                                      Type type) {
   std::vector<Scalar> scalars;
   scalars.reserve(elements.size());
   for (const int64_t element : elements) scalars.push_back({Type::kI64, element});
   return Constant(shape, scalars, type);
 }
 
-const Value& Program::Uniform(const Shape& shape, const Scalar& element) {
+const Value& WorkloadWriter::Uniform(const Shape& shape, const Scalar& element) {
   if (Elements(shape) == 1) return Constant(shape, {element}, element.type);
   Value& value = AddConstant(element.type, shape, "");
   value.uniform = element;
   return value;
 }
 
-const Value& Program::AsWeights(const Value& value, const std::string& range) {
+const Value& WorkloadWriter::AsWeights(const Value& value, const std::string& range) {
   if (value.bytes.empty()) return value;
   Value& copy = AddConstant(value.stored, value.shape, value.bytes);
   copy.uniform.reset();
@@ -206,12 +207,12 @@ const Value& Program::AsWeights(const Value& value, const std::string& range) {
   return copy;
 }
 
-const Value& Program::Compute(const Shape& shape, const std::string& body) {
+const Value& WorkloadWriter::Compute(const Shape& shape, const std::string& body) {
   return Define(shape, body, 1);
 }
 
-const Value& Program::Reduce(Op reduction, const Shape& shape, const Terms& terms,
-                             const std::string& body) {
+const Value& WorkloadWriter::Reduce(Op reduction, const Shape& shape, const Terms& terms,
+                                    const std::string& body) {
   if (terms.count() == 1) return Compute(shape, body);
   if (terms.count() == 0) {
     // The body reads only empty tensors, which are literals.
@@ -222,7 +223,8 @@ const Value& Program::Reduce(Op reduction, const Shape& shape, const Terms& term
                 terms.count());
 }
 
-const Value& Program::Define(const Shape& shape, const std::string& definition, int64_t terms) {
+const Value& WorkloadWriter::Define(const Shape& shape, const std::string& definition,
+                                    int64_t terms) {
   const std::vector<int> sources = SourcesIn(definition);
   std::string source;
   for (const int id : sources) source += DeclareArgument("input", values_[id]);
@@ -259,7 +261,7 @@ const Value& Program::Define(const Shape& shape, const std::string& definition, 
   return AddStage(result.type, shape, printed);
 }
 
-bool Program::ShouldFold(const std::vector<int>& sources, double points, size_t text_bytes) {
+bool WorkloadWriter::ShouldFold(const std::vector<int>& sources, double points, size_t text_bytes) {
   if (!std::ranges::all_of(sources, [&](int id) { return values_[id].known(); })) return false;
   if (points <= kAlwaysFoldedPoints) return true;
   constexpr double kPlainTextBytes = 64;
@@ -269,7 +271,7 @@ bool Program::ShouldFold(const std::vector<int>& sources, double points, size_t 
   return true;
 }
 
-const Value& Program::Fold(const Workload& workload, const std::vector<int>& sources) {
+const Value& WorkloadWriter::Fold(const Workload& workload, const std::vector<int>& sources) {
   std::vector<const void*> data;
   bool weights = false;
   for (const int id : sources) {
@@ -293,13 +295,13 @@ const Value& Program::Fold(const Workload& workload, const std::vector<int>& sou
   return value;
 }
 
-void Program::CountEntries(int64_t entries) {
+void WorkloadWriter::CountEntries(int64_t entries) {
   entries_ += entries;
   Require(entries_ <= 1 << 23, "the model's lists and tables are past the limit of 2^23 entries");
 }
 
-void Program::CheckIndices(const Value& indices, int64_t lowest, int64_t extent,
-                           std::optional<int64_t> coordinate) {
+void WorkloadWriter::CheckIndices(const Value& indices, int64_t lowest, int64_t extent,
+                                  std::optional<int64_t> coordinate) {
   Require(IsInteger(indices.type), "its indices are not integers");
   if (indices.elements() == 0) return;
   Require(extent > 0, "it indexes an axis that has no elements");
@@ -332,7 +334,7 @@ void Program::CheckIndices(const Value& indices, int64_t lowest, int64_t extent,
   layer_ = node;
 }
 
-const Value& Program::AddOutput(const Value& value, Type type, const std::string& label) {
+const Value& WorkloadWriter::AddOutput(const Value& value, Type type, const std::string& label) {
   Support(value.elements() > 0, "its shape $0 has no elements", Show(value.shape));
   const bool is_stage = value.role == Role::kIntermediate;
   if (is_stage && value.stored == type && value.id > last_output_) {
@@ -349,11 +351,11 @@ const Value& Program::AddOutput(const Value& value, Type type, const std::string
   return values_[last_output_];
 }
 
-void Program::Expose(const Value& value) {
+void WorkloadWriter::Expose(const Value& value) {
   if (value.role == Role::kIntermediate) values_[value.id].role = Role::kOutput;
 }
 
-void Program::Finish(ImportedModel& model) const {
+void WorkloadWriter::Finish(ImportedModel& model) const {
   std::vector<bool> live(values_.size());
   for (const IndexCheck& check : checks_) live[check.stage] = true;
   bool has_output = false;

@@ -64,10 +64,10 @@ Scalar IdentityOf(Op reduction, Type type);
 // All arithmetic on f16 and bf16 runs in f32, and its results stay f32. Only inputs, constants,
 // outputs, casts and stages that just move such elements are stored in 16 bits.
 //
-// Values live as long as the program.
-class Program {
+// Values live as long as the writer.
+class WorkloadWriter {
  public:
-  explicit Program(Storage& storage) : storage_(storage) {}
+  explicit WorkloadWriter(Storage& storage) : storage_(storage) {}
 
   // The stages from here on belong to this node.
   void BeginLayer(const std::string& name, const std::string& op_type);
