@@ -32,11 +32,12 @@ void DescribeModel(const v1::Model& model, const std::vector<TensorId>& argument
   }
 }
 
-// The tensors of `whole` keep their ids, and those between calls follow them.
+// Turns a message into a Program. The tensors of `whole` keep their ids, and those that pass
+// between calls follow them.
 absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model& model,
                                     const Workload& whole) {
   Program program{.tensors = whole.tensors};
-  std::vector<TensorId> ids;  // By the numbers that calls use.
+  std::vector<TensorId> ids;  // This maps the numbers that calls use to ids.
   for (TensorId id = 0; id < std::ssize(whole.tensors); ++id) {
     if (whole.tensors[id].role != Role::kIntermediate) ids.push_back(id);
   }

@@ -17,7 +17,7 @@
 namespace hone {
 namespace {
 
-// Time is counted in these, so that a spell during which the builder is frozen does not count.
+// Time is counted in ticks, so that time during which the builder is frozen does not count.
 constexpr absl::Duration kTick = absl::Milliseconds(50);
 constexpr off_t kKeptOutputBytes = 4096;
 
@@ -31,7 +31,7 @@ struct Supervisor::Child {
     return resident * getpagesize();
   }
 
-  // What it printed last, in ASCII, as the end of a message.
+  // Returns what the child printed last, in ASCII, to end a message with.
   std::string LastWords() const {
     std::string text(kKeptOutputBytes, '\0');
     const off_t start = std::max<off_t>(0, lseek(output.get(), 0, SEEK_END) - kKeptOutputBytes);

@@ -16,7 +16,8 @@ namespace hone {
 
 struct BuildLimits {
   absl::Duration time = absl::Seconds(60);
-  int64_t memory_bytes = int64_t{4} << 30;  // Resident. A child left with a quarter is replaced.
+  // This limits resident memory. A child that keeps a quarter of it after a request is replaced.
+  int64_t memory_bytes = int64_t{4} << 30;
 };
 
 // Runs requests in long-lived children that answer each message with one message, so that a
@@ -30,10 +31,10 @@ class Supervisor {
   // Starts a child now, so that it loads while the caller does something else.
   absl::Status Prestart();
 
-  // The child's answer. If the request is at fault: DeadlineExceeded, ResourceExhausted, or Aborted
-  // if it killed two children in a row, each with the end of what the child printed. Cancelled once
-  // `cancelled` says so; Unavailable if no child can be started. `time_limit` can only
-  // shorten the supervisor's own.
+  // Returns the child's answer. If the request is at fault, the error is DeadlineExceeded,
+  // ResourceExhausted, or Aborted when it killed two children in a row, and ends with what the
+  // child printed last. The error is Cancelled once `cancelled` returns true, and Unavailable if no
+  // child can be started. `time_limit` can only shorten the supervisor's own.
   absl::StatusOr<std::string> Ask(std::string_view request, absl::FunctionRef<bool()> cancelled,
                                   absl::Duration time_limit = absl::InfiniteDuration());
 

@@ -20,14 +20,14 @@
 
 namespace hone {
 
-extern const char kCompilerSourceHash[];  // Written by source_hash.cmake.
+extern const char kCompilerSourceHash[];  // source_hash.cmake writes this.
 
 namespace {
 
-// The last few workloads, parsed. A job sends the same one thousands of times.
+// Keeps the last few workloads parsed, since a job sends the same one thousands of times.
 class WorkloadCache {
  public:
-  // Valid until the next call.
+  // The result is valid until the next call.
   absl::StatusOr<const Workload*> Get(const v1::WorkloadSpec& spec) {
     Key key = {spec.source(), {spec.params().begin(), spec.params().end()}};
     if (const auto found = std::ranges::find(entries_, key, &Entry::first);
@@ -46,7 +46,7 @@ class WorkloadCache {
   using Entry = std::pair<Key, Workload>;
   static constexpr size_t kCapacity = 64;
 
-  std::list<Entry> entries_;  // The latest first.
+  std::list<Entry> entries_;  // The latest comes first.
 };
 
 absl::StatusOr<Schedule> ReadSchedule(const std::string& text, const Workload& workload,
@@ -116,7 +116,8 @@ absl::Status Do(const v1::Lease& lease, WorkloadCache& workloads, v1::Report& re
   }
 }
 
-// Whether a failure is the build's result. Any other is refused, or is tried again.
+// Returns whether a failure is to be stored as the build's result. Any other failure is passed to
+// the user, or the build is tried again.
 bool IsBuildsOwn(const absl::Status& failure, const v1::Lease& lease) {
   if (absl::IsUnavailable(failure) || absl::IsFailedPrecondition(failure)) return false;
   return lease.has_compile() || absl::IsDeadlineExceeded(failure) ||

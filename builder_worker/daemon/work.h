@@ -8,14 +8,16 @@
 
 namespace hone {
 
-// Names all that decides a kernel's code beside its workload, schedule and target.
+// Returns text that identifies all that decides a kernel's code, apart from its workload, schedule
+// and target.
 std::string CompilerName();
 
-// The daemon's side of a lease: has a child do it, in its turn on the cores, and reports the
-// result.
+// Has a child do a lease's work, and reports the result. It holds the host's core lock meanwhile,
+// so that no timing is disturbed.
 absl::Status Delegate(const v1::Lease& lease, Supervisor& supervisor, Reporter& reporter);
 
-// A child's side: answers each Lease from its parent with a Report, until the parent is gone.
+// This is the child's main loop. It answers each Lease from its parent with a Report, until the
+// parent is gone.
 void ServeParent();
 
 }  // namespace hone

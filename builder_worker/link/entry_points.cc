@@ -130,7 +130,7 @@ class EntryWriter {
     Begin("_error", pointer_, {});
     builder_.CreateRet(builder_.CreateThreadLocalAddress(message));
 
-    // No other module can take this one's place.
+    // This copy is internal, so that no other library's symbol can take its place.
     llvm::Function* address = Begin("_error_address", pointer_, {});
     address->setLinkage(llvm::GlobalValue::InternalLinkage);
     builder_.CreateRet(builder_.CreateThreadLocalAddress(message));
@@ -217,8 +217,9 @@ class EntryWriter {
     return List(copies);
   }
 
-  // The largest first: a call's constants are held twice while it is prepared, and the memory of
-  // those that follow is not in use yet.
+  // Lists the calls with the largest constants first, which lowers the peak of memory. A call's
+  // constants are held twice while it is prepared, when the memory of later calls is not in use
+  // yet.
   Constant* PrepareOrder() {
     std::vector<int> order(program_.calls.size());
     std::iota(order.begin(), order.end(), 0);
@@ -281,7 +282,7 @@ class EntryWriter {
 
   Types Pointers(size_t count) const { return Types(count, pointer_); }
 
-  // Ends the function in hand with a call to the runtime.
+  // Ends the function that is being written with a call to the runtime.
   void Return(const char* symbol, llvm::ArrayRef<llvm::Value*> arguments) {
     Types types;
     for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
@@ -306,7 +307,8 @@ class EntryWriter {
   const MemoryPlan gpu_ = PlanMemory(program_, Device::kCuda);
   const std::vector<TensorId> constants_ = program_.Constants();
   const std::vector<TensorId> arguments_ = program_.Arguments();
-  std::map<TensorId, int64_t> positions_;  // Of each tensor in one of those two lists.
+  // This is where each tensor is in one of those two lists.
+  std::map<TensorId, int64_t> positions_;
   llvm::Module& module_;
   llvm::IRBuilder<> builder_;
   llvm::Type* pointer_;

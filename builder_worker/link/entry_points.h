@@ -7,8 +7,8 @@
 
 namespace hone {
 
-// The ELF object that defines the functions of NAME.h. It refers to the runtime and to each call's
-// kernel, and runs on any x86-64 CPU, so that it can say when the kernels cannot.
+// Returns the ELF object that defines the functions of NAME.h. It refers to the runtime and to each
+// call's kernel. It runs on any x86-64 CPU, so that it can say when the kernels cannot.
 absl::StatusOr<std::string> CompileEntryPoints(const Program& program, const std::string& name);
 
 }  // namespace hone

@@ -85,7 +85,8 @@ constexpr char kOnGpu[] =
  * other tensor. It queues its work on `stream`, a CUstream or cudaStream_t that may be NULL or under
  * capture, and does not wait. One handle's work must not overlap itself on two streams.)";
 
-// Keywords of C and C++, the usual macros that are not in capitals, and our own parameters.
+// These are the keywords of C and C++, the usual macros that are not in capitals, and our own
+// parameters.
 constexpr char kTakenWords[] =
     " I alignas alignof and and_eq asm auto bitand bitor bool break case catch char class co_await"
     " co_return co_yield compl complex concept const const_cast consteval constexpr constinit"
@@ -100,7 +101,7 @@ constexpr char kTakenWords[] =
     " typename typeof typeof_unqual union unix unsigned using virtual void volatile while xor "
     "xor_eq ";
 
-// One line that can neither end a comment nor splice the next line to itself.
+// Returns `text` as one line that can neither end a comment nor splice the next line to itself.
 std::string CommentText(std::string_view text) {
   std::string safe;
   for (char c : text) {
@@ -112,7 +113,8 @@ std::string CommentText(std::string_view text) {
   return safe;
 }
 
-// Whether `name` is an ordinary identifier in any program that is likely to include the header.
+// Returns whether `name` is an ordinary identifier in any program that is likely to include the
+// header.
 bool CanNameParameter(std::string_view name) {
   const bool like_a_macro = name.size() > 2 && std::ranges::none_of(name, absl::ascii_islower);
   return IsIdentifier(name) && !like_a_macro && !name.starts_with('_') && !name.ends_with("_t") &&

@@ -7,10 +7,10 @@
 
 namespace hone {
 
-// Whether `name` is spelled as a C identifier, in ASCII.
+// Returns whether `name` is spelled as a C identifier, in ASCII.
 bool IsIdentifier(std::string_view name);
 
-// Text for the header's comments.
+// Holds text for the header's comments.
 struct HeaderNotes {
   std::string warning;  // It goes at the top.
   std::string details;  // It goes at the end, after the prototypes.

@@ -5,8 +5,8 @@
 
 namespace hone {
 
-// A program of CUDA kernels alone as one kernel, which makes all of its launches. The kernel's
-// TensorIds are positions in Program::tensors, and the intermediates lie in its scratch.
+// Joins a program that has only CUDA kernels into one kernel, which makes all of its launches. That
+// kernel's TensorIds are positions in Program::tensors, and the intermediates lie in its scratch.
 absl::StatusOr<KernelObject> JoinCudaKernels(const Program& program);
 
 }  // namespace hone

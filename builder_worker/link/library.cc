@@ -19,7 +19,7 @@
 namespace hone {
 namespace {
 
-constexpr size_t kLongestName = 200;  // Leaves room within a file name's 255 bytes.
+constexpr size_t kLongestName = 200;  // This leaves room within a file name's 255 bytes.
 
 absl::Status CheckName(const std::string& name) {
   if (name.size() > kLongestName) {
@@ -60,8 +60,8 @@ absl::Status CheckGpuKernels(const Program& program) {
   return absl::OkStatus();
 }
 
-// Gives each distinct kernel symbols that belong to this library. Two libraries from different
-// releases may otherwise hold different code, with different needs for scratch, under one symbol.
+// Renames each distinct kernel's symbols after this library. Otherwise two libraries from different
+// releases could hold different code, with different needs for scratch, under one symbol.
 absl::StatusOr<std::vector<ArchiveMember>> AdoptKernels(Program& program, const std::string& name) {
   std::vector<ArchiveMember> members;
   std::map<std::string, std::string> adopted;

@@ -64,7 +64,8 @@ absl::StatusOr<std::string> RunLinker(std::vector<std::string> arguments,
   });
   std::string messages;
   llvm::raw_string_ostream stream(messages);
-  llvm::CrashRecoveryContext::Enable();  // Or a fatal error of lld's would end the process.
+  // Without this, a fatal error in lld would end the process.
+  llvm::CrashRecoveryContext::Enable();
   const lld::Result result = lld::lldMain(argv, stream, stream, {{lld::Gnu, &lld::elf::link}});
   llvm::CrashRecoveryContext::Disable();
   to_us = Descriptor();

@@ -12,7 +12,7 @@ namespace hone {
 
 struct LinkOptions {
   std::string soname;
-  // The libraries that the loader is to find undefined symbols in. They need not be on this host.
+  // The loader is to find undefined symbols in these libraries. They need not be on this host.
   std::vector<std::string> needed = {"libm.so.6", "libc.so.6"};
 };
 
@@ -27,10 +27,11 @@ struct ArchiveMember {
   std::string object;
 };
 
-// The bytes of a static library, with its symbol index.
+// Returns the bytes of a static library, with its symbol index.
 absl::StatusOr<std::string> MakeArchive(std::span<const ArchiveMember> members);
 
-// The same code, with the symbols that are keys of `names` renamed and hidden from other modules.
+// Returns the same object, with the symbols that are keys of `names` renamed and hidden from other
+// modules.
 absl::StatusOr<std::string> WithPrivateSymbols(std::string_view object,
                                                const std::map<std::string, std::string>& names);
 

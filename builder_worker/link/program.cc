@@ -19,11 +19,11 @@ void AppendWithRole(const Program& program, Role role, std::vector<TensorId>& id
   }
 }
 
-// The calls that use a tensor. Unless it is an input or a const, the first of them writes it.
+// Records which calls use a tensor. Unless it is an input or a const, the first of them writes it.
 struct TensorUses {
   std::optional<int> first;
   std::optional<int> first_on_gpu;
-  std::array<std::optional<int>, 2> last;  // By Device.
+  std::array<std::optional<int>, 2> last;  // This has an entry for each Device.
 
   std::optional<int> LastOn(Device device) const { return last[static_cast<size_t>(device)]; }
 };
@@ -48,7 +48,7 @@ std::vector<TensorUses> FindUses(const Program& program) {
   return all;
 }
 
-// All that a call's prepared constants depend on.
+// Returns all that a call's prepared constants depend on.
 std::vector<int> KernelAndConstants(const Program& program, int step) {
   std::vector<int> ids = {program.calls[step].kernel};
   for (const std::optional<TensorId>& id : program.calls[step].tensors) {

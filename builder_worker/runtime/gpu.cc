@@ -167,7 +167,8 @@ class CudaGpu final : public LibraryGpu {
       const cu::Result result = images()[i].Load(driver_, *image);
       if (driver_.Check(result, "load the kernels", cause)) continue;
       if (result == cu::Result::kOutOfMemory) return complaint.Say("%.500s", cause.text);
-      // A later GPU of a generation may give a block less than an earlier one: sm_86 than sm_80.
+      // A later GPU of a generation may give a block less shared memory than an earlier one. sm_86
+      // gives less than sm_80.
       if (const int64_t bytes = LargestSharedBytes(*image);
           result == cu::Result::kInvalidValue && bytes > kUnaskedSharedBytes) {
         return complaint.Say(

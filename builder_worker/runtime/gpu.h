@@ -7,22 +7,23 @@
 
 namespace hone {
 
-// A handle's part of a GPU: a context, its library's kernels in it, and a stream. Only libraries
-// with CUDA kernels hold the implementation. All else is called between Enter and Leave.
+// Holds what a handle has on a GPU: a context, its library's kernels in that context, and a stream.
+// Only libraries with CUDA kernels contain the implementation. Call the other methods between Enter
+// and Leave.
 class LibraryGpu {
  public:
   // Makes the context current, on top of the thread's.
   virtual bool Enter(Complaint& complaint) = 0;
   virtual void Leave() = 0;
 
-  // Waits for all of the context's work, and ends this object. It enters by itself.
+  // Waits for all of the context's work, and destroys this object. It needs no Enter.
   virtual void Close() = 0;
 
   virtual char* constants() const = 0;
   virtual char* arena() const = 0;
   virtual void* stream() const = 0;
 
-  // Null on failure. Free waits for the stream, and takes null too.
+  // Allocate returns null on failure. Free waits for the stream, and takes null too.
   virtual char* Allocate(int64_t bytes, Complaint& complaint) = 0;
   virtual void Free(char* memory) = 0;
 
@@ -36,7 +37,7 @@ class LibraryGpu {
   virtual bool Fetch(void* to, const char* from, int64_t bytes, void* stream,
                      Complaint& complaint) = 0;
 
-  // Whether work on this stream goes into a graph in place of running.
+  // Returns whether work on this stream goes into a graph in place of running.
   virtual bool IsCapturing(void* stream) = 0;
 
   // Waits for the handle's stream.

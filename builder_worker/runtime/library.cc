@@ -51,10 +51,10 @@ double SecondsNow() {
   return static_cast<double>(now.tv_sec) + (1e-9 * static_cast<double>(now.tv_nsec));
 }
 
-// The room that a tensor takes where several lie in a row.
+// Returns the bytes that a tensor takes where several lie in a row.
 int64_t RoomFor(const TableTensor& tensor) { return RoundUp(tensor.bytes, kCudaAlignment); }
 
-// Where `create` finds the constants: one of the two.
+// `create` finds the constants in one of these two places, and the other is null.
 struct ConstantSource {
   const void* const* given;
   const WeightsFile* file;
@@ -139,7 +139,7 @@ class LibraryHandle {
     return true;
   }
 
-  // `seconds`, unless it is null, gets each call's.
+  // Unless `seconds` is null, it receives each call's time.
   bool RunOnHost(void* const* arguments, double* seconds, Complaint& complaint) {
     if (!CheckPointers(table_.arguments, arguments, 1, complaint)) return false;
     const bool done = table_.takes_device_pointers != 0 ? RunOnCopies(arguments, seconds, complaint)
@@ -153,7 +153,8 @@ class LibraryHandle {
   explicit LibraryHandle(const LibraryTable& table) : table_(table) {}
 
   void** copied_arguments() { return reinterpret_cast<void**>(this + 1); }
-  void** tensors() { return copied_arguments() + table_.arguments.count; }  // Of any one call.
+  // This has room for the tensors of any one call.
+  void** tensors() { return copied_arguments() + table_.arguments.count; }
   bool OnGpu(const TableCall& call) const { return table_.kernels[call.kernel].image != nullptr; }
   bool EndsChecks(const TableCall& call) const {
     return &call - table_.calls.begin() == table_.last_check_call;
@@ -184,7 +185,7 @@ class LibraryHandle {
     });
   }
 
-  // Null for a constant, and for an argument if there are none.
+  // Returns null for a constant, and for an argument if `arguments` is null.
   char* Address(const TableBinding& binding, void* const* arguments) const {
     if (binding.place == Place::kArena) return arena_ + binding.position;
     if (binding.place == Place::kGpuArena) return gpu_->arena() + binding.position;

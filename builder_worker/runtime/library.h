@@ -23,30 +23,31 @@ struct TableList {
   const T& operator[](int64_t i) const { return items[i]; }
 };
 
-// A tensor that the caller gives.
+// Describes a tensor that the caller gives.
 struct TableTensor {
   const char* name;
   int64_t bytes;
-  int64_t file_offset;  // Of a constant's checksum in the weights file.
+  int64_t file_offset;  // A constant's checksum lies here in the weights file.
 };
 
-// Where one of a kernel's tensors lies.
+// Says where one of a kernel's tensors lies.
 struct TableBinding {
   // NOLINTNEXTLINE(performance-enum-size)
   enum class Place : int64_t { kNowhere, kConstant, kArgument, kArena, kGpuArena };
 
   Place place;
-  int64_t position;  // Among the constants or the arguments, or the offset in that arena.
+  // This is a position among the constants or the arguments, or an offset in the arena.
+  int64_t position;
 };
 
-// Between the GPU's arena and the host.
+// Describes a copy between the GPU's arena and the host.
 struct TableCopy {
   TableBinding from;
   TableBinding to;
   int64_t bytes;
 };
 
-// It has either the two functions or an image.
+// A CPU's kernel has the two functions, and a GPU's has an image.
 struct TableKernel {
   KernelFunction prepare;
   KernelFunction run;
@@ -57,13 +58,13 @@ struct TableCall {
   const char* layer;
   int64_t kernel;
   int64_t constants_offset;
-  int64_t scratch_offset;  // In its device's arena.
+  int64_t scratch_offset;  // This is an offset in the arena of the call's device.
   TableList<TableBinding> tensors;
   TableList<TableCopy> before;
   TableList<TableCopy> after;
 };
 
-// As in Program::IndexCheck.
+// The fields mean what they do in Program::IndexCheck.
 struct TableIndexCheck {
   TableBinding index;  // It is in an arena.
   int64_t lowest;
@@ -71,7 +72,7 @@ struct TableIndexCheck {
   const char* node;
 };
 
-// As in CpuFeature.
+// The fields mean what they do in CpuFeature.
 struct TableFeature {
   int64_t leaf;
   int64_t subleaf;
@@ -90,7 +91,7 @@ class LibraryGpu;
 struct LibraryTable;
 
 struct TableGpu {
-  // Null for a library that has no CUDA kernels, and then no code for them either.
+  // It is null for a library that has no CUDA kernels, which then needs no code for them either.
   LibraryGpu* (*open)(const LibraryTable* table, Complaint* complaint);
   const char* model;
   int64_t least_capability;
@@ -100,7 +101,7 @@ struct TableGpu {
 };
 
 struct LibraryTable {
-  Complaint* (*error)();  // This thread's.
+  Complaint* (*error)();  // It returns this thread's last error.
   const char* name;
   int64_t threads;
   int64_t takes_device_pointers;
@@ -109,19 +110,19 @@ struct LibraryTable {
   TableList<TableFeature> features;
   TableList<TableKernel> kernels;
   TableList<TableCall> calls;
-  TableList<int64_t> prepare_order;  // Of the calls.
+  TableList<int64_t> prepare_order;  // These are positions in `calls`.
   TableList<TableTensor> constants;
   TableList<TableTensor> arguments;
-  int64_t input_count;  // Of the arguments; the rest are outputs.
+  int64_t input_count;  // This many arguments are inputs, and the rest are outputs.
   const char* weights_key;
   int64_t weights_bytes;
   TableList<TableIndexCheck> index_checks;
-  int64_t last_check_call;  // The last call that computes an index for them, or -1 if none does.
+  int64_t last_check_call;  // The checks can be made after this call. It is -1 if there are none.
 };
 
 class LibraryHandle;
 
-// The functions of NAME.h.
+// The functions of NAME.h call these.
 HONE_RUNTIME_API LibraryHandle* HoneV3Create(const LibraryTable* table,
                                              const void* const* constants);
 HONE_RUNTIME_API LibraryHandle* HoneV3CreateFromFile(const LibraryTable* table, const char* path);

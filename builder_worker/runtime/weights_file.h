@@ -4,7 +4,7 @@
 
 namespace hone {
 
-// A library's weights file, read one tensor at a time.
+// Reads a library's weights file, one tensor at a time.
 class WeightsFile {
  public:
   WeightsFile() = default;
@@ -12,14 +12,16 @@ class WeightsFile {
   WeightsFile& operator=(const WeightsFile&) = delete;
   ~WeightsFile();
 
-  // Fails unless it is a whole file, and written for this library's model. `path` must last.
+  // Fails unless the file is whole, and was written for this library's model. `path` must outlive
+  // this object.
   bool Open(const LibraryTable& table, const char* path, Complaint& complaint);
 
-  // Fails too if the tensor is not what was written.
+  // Fails if the tensor cannot be read, or does not match its checksum.
   bool Read(const TableTensor& tensor, char* to, Complaint& complaint) const;
 
  private:
-  // How many bytes it read, which is fewer only at the file's end; -1 on failure.
+  // Returns how many bytes it read, which is fewer than `bytes` only at the file's end, or -1 on
+  // failure.
   int64_t ReadAt(int64_t offset, void* to, int64_t bytes, Complaint& complaint) const;
 
   const char* path_ = nullptr;

@@ -29,7 +29,7 @@ std::vector<std::string> SymbolicNames(const Declaration& declaration) {
   return names;
 }
 
-// As a word for the shell.
+// Returns NAME=1, quoted as the shell needs it.
 std::string ExampleBinding(const std::string& name) {
   const auto plain = [](char c) { return absl::ascii_isalnum(c) || c == '_' || c == '.'; };
   if (std::ranges::all_of(name, plain)) return name + "=1";

@@ -10,8 +10,8 @@
 
 namespace hone::importer {
 
-// The extents of a model's symbolic dimensions. One that has no name is called after its tensor and
-// its axis, as in `image.0`.
+// Holds the extents of a model's symbolic dimensions. A dimension that has no name is called after
+// its tensor and its axis, as in `image.0`.
 class Dimensions {
  public:
   // Refuses a value that is no extent, a name that the graph lacks, and inputs left without a

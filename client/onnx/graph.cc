@@ -16,7 +16,8 @@ namespace {
 constexpr int kMaxNesting = 32;
 constexpr int64_t kMaxIterations = 1024;
 
-// Operators that hone lacks, but whose result has the type and shape of their first input.
+// hone lacks these operators, but knows that their result has the type and shape of their first
+// input.
 constexpr const char* kShapeKeeping[] = {
     "Acos", "Asin", "Atan", "CumProd", "ReverseSequence", "TensorScatter"};
 
@@ -24,16 +25,17 @@ std::string FullType(const NodeRecord& node) {
   return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
 }
 
-// The names of one graph, or of one call of a function.
+// Holds the names that one graph, or one call of a function, defines.
 struct Scope {
-  const Scope* outer = nullptr;  // That of the graph around a branch.
+  // A branch or a loop's body also sees the names of the graph around it.
+  const Scope* outer = nullptr;
   int depth = 0;
-  std::string prefix;        // Of its layers' names.
-  AttributeViews arguments;  // The attributes of the call.
+  std::string prefix;        // The names of this scope's layers start with this.
+  AttributeViews arguments;  // These are the attributes that a function was called with.
 
   struct Entry {
     Operand operand;
-    std::string obstacle;  // Why no node can read it.
+    std::string obstacle;  // If no node can read the value, this says why.
     bool left_out = false;
   };
   std::map<std::string, Entry> names;
@@ -138,7 +140,8 @@ class GraphImporter {
     return results;
   }
 
-  // Functions that each call the next several times are short to write, and vast to inline.
+  // Counts work against a limit. Functions that each call the next several times are short to
+  // write, but vast once they are inlined.
   void Spend(size_t items) {
     inlined_ += items;
     Require(inlined_ <= 8 * kMaxNodes,
@@ -165,7 +168,7 @@ class GraphImporter {
     }
   }
 
-  // Nothing if the node reads something whose shape is unknown.
+  // Returns a node's outputs, or nothing if it reads something whose shape is unknown.
   std::vector<Operand> Evaluate(const NodeRecord& node, const std::string& name,
                                 const NeededNodes& needed, const Scope& scope) {
     const auto function = file_.functions.find({node.domain, node.op_type, node.overload});
@@ -209,8 +212,9 @@ class GraphImporter {
     return Run(*branch->graph, inner);
   }
 
-  // The body takes the iteration's number, the condition and the carried values. It gives the
-  // condition, the carried values, and parts of the stacked outputs.
+  // Writes out each iteration of a Loop. The body takes the iteration's number, the condition and
+  // the carried values. It gives the condition, the carried values, and parts of the stacked
+  // outputs.
   std::vector<Operand> Unroll(Node& node, const std::string& name, const Scope& scope) {
     const Attribute* attribute = node.Find("body");
     const int carried = node.input_count() - 2;
@@ -272,7 +276,8 @@ class GraphImporter {
     return Run(body, inner);
   }
 
-  // Cuts a node out: what it reads stays in the workload, and what it makes are further inputs.
+  // Cuts an unsupported node out. Its inputs become outputs of the workload, and its outputs become
+  // inputs.
   std::vector<Operand> StandIn(const NodeRecord& node, const Scope& scope) {
     for (const std::string& name : NamesReadBy(node)) {
       const Scope::Entry* entry = scope.Find(name);

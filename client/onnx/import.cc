@@ -45,7 +45,8 @@ absl::StatusOr<ImportedModel> ImportOnnx(const std::string& path,
   auto storage = std::make_shared<importer::Storage>();
   HONE_ASSIGN_OR_RETURN(storage->files[""], MapFile(path));
   const std::string_view bytes = storage->files[""].bytes();
-  // A model that is itself a link, as in a download cache, has two folders.
+  // A model that is a symbolic link, as in a download cache, may have weights beside the link or
+  // beside the file.
   std::error_code error;
   std::vector<fs::path> folders;
   AddFolder(fs::absolute(path, error).parent_path(), folders);

@@ -28,7 +28,8 @@ struct TypeRow {
   std::optional<Type> type;
 };
 
-// By ONNX's number. Older releases of its library lack the later names.
+// A row's position is ONNX's number for the type. Older releases of ONNX's library lack the later
+// names.
 constexpr TypeRow kElementTypes[] = {{"undefined"},
                                      {"float", Type::kF32},
                                      {"uint8", Type::kU8},
@@ -57,8 +58,8 @@ constexpr TypeRow kElementTypes[] = {{"undefined"},
                                      {"uint2"},
                                      {"int2"}};
 
-// Parses all of a message but one of its fields, whose values it returns in place. Protocol Buffers
-// would copy them, and they hold the weights.
+// Parses a message except for one field, and returns views of that field's values. The field holds
+// the weights, which Protocol Buffers would copy.
 std::vector<std::string_view> ParseExcept(int field, std::string_view bytes,
                                           google::protobuf::MessageLite& message) {
   google::protobuf::io::CodedInputStream input(reinterpret_cast<const uint8_t*>(bytes.data()),
@@ -104,7 +105,7 @@ std::string LastOf(const std::vector<std::string>& values) {
   return values.empty() ? "" : values.back();
 }
 
-// The low `size` bytes of each number.
+// Returns the low `size` bytes of each number, one after another.
 template <typename Numbers>
 std::string Packed(const Numbers& numbers, size_t size) {
   std::string bytes(numbers.size() * size, '\0');
@@ -262,7 +263,7 @@ class FileReader {
     return node;
   }
 
-  // Protocol Buffers limits how deep graphs nest.
+  // This recurses, but only as deep as Protocol Buffers lets messages nest.
   Graph ReadGraph(const onnx::GraphProto& proto) {
     Graph graph;
     for (const auto& node : proto.node()) graph.nodes.push_back(ReadNode(node));

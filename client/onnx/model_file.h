@@ -15,18 +15,19 @@
 #include "common/files/files.h"
 #include "common/workload/type.h"
 
-// What an .onnx file says, without ONNX's own types.
+// These structures hold what an .onnx file says, so that the rest of the importer needs none of
+// ONNX's own types.
 
 namespace hone::importer {
 
 inline constexpr size_t kMaxNodes = size_t{1} << 17;
 
-// One of ONNX's element types, by its number there.
+// Names one of ONNX's element types by its number.
 struct ElementType {
   int64_t code = 0;
 
-  std::optional<Type> held_as() const;  // Nothing for a type that hone lacks.
-  Type Supported() const;               // Refuses those.
+  std::optional<Type> held_as() const;  // Returns nothing for a type that hone lacks.
+  Type Supported() const;               // Throws NotSupported for such a type.
   bool boolean() const;
 };
 
@@ -34,11 +35,11 @@ struct StoredTensor {
   std::string name;
   ElementType type;
   Shape shape;
-  std::string_view bytes;  // Of the right size, if hone has the type.
+  std::string_view bytes;  // Its size fits the shape, if hone has the type.
 };
 
 struct Dimension {
-  int64_t extent;  // Negative where it is symbolic or unknown.
+  int64_t extent;  // It is negative if the dimension is symbolic or unknown.
   std::string name;
 };
 
@@ -50,9 +51,10 @@ struct Declaration {
 
 struct Graph;
 
-// A single number is held as a list of one.
+// An attribute that is a single number is held as a list of one.
 struct Attribute {
-  std::string reference;  // In a function: the caller's attribute that stands in its place.
+  // Inside a function, this names the caller's attribute that supplies the value.
+  std::string reference;
   std::vector<int64_t> integers;
   std::vector<float> reals;
   std::string text;
@@ -63,9 +65,9 @@ using Attributes = std::map<std::string, Attribute>;
 
 struct NodeRecord {
   std::string name;
-  std::string domain;  // Empty for ONNX's own.
+  std::string domain;  // It is empty for ONNX's own operators.
   std::string op_type;
-  std::vector<std::string> inputs;  // An empty name is one left out.
+  std::vector<std::string> inputs;  // An optional input that is left out has an empty name.
   std::vector<std::string> outputs;
   Attributes attributes;
   std::string overload;  // It chooses among the functions that share a domain and a name.
@@ -84,7 +86,7 @@ struct Function {
   Attributes defaults;
 };
 
-// The memory that tensors' bytes lie in.
+// Owns the memory that tensors' bytes lie in.
 struct Storage {
   std::map<std::filesystem::path, Mapping> files;
   std::deque<std::string> buffers;
@@ -93,15 +95,16 @@ struct Storage {
 struct ModelFile {
   int64_t opset = 0;
   Graph graph;
-  std::map<std::array<std::string, 3>, Function> functions;  // By domain, name and overload.
+  // A function's key is its domain, its name and its overload.
+  std::map<std::array<std::string, 3>, Function> functions;
 };
 
-// External weights are looked for in the first of `folders`, and must lie in one of them once links
-// are followed. Tensors point into `bytes` or `storage`.
+// Parses a model. External weights are looked for in the first of `folders`, and must lie in one of
+// them once links are followed. The tensors point into `bytes` or `storage`.
 ModelFile ReadModelFile(std::string_view bytes, const std::vector<std::filesystem::path>& folders,
                         Storage& storage);
 
-// A name from the file as valid UTF-8 with no control characters, cut to a sane length.
+// Returns a name from the file as valid UTF-8 with no control characters, cut to 1,024 bytes.
 std::string Printable(std::string name);
 
 }  // namespace hone::importer

@@ -14,31 +14,32 @@
 
 namespace hone::importer {
 
-// How DequantizeLinear made floats of 8-bit integers.
+// Records how DequantizeLinear made floats from 8-bit integers.
 struct Dequantisation {
   const Value* integers;
   const Value* scale;
-  const Value* zero;  // Null for 0.
-  int axis;           // That the scale and the zero point run along, or -1 for single numbers.
+  const Value* zero;  // It is null if the zero point is 0.
+  // The scale and the zero point run along this axis. It is -1 if they are single numbers.
+  int axis;
 };
 
 using AttributeViews = std::map<std::string, const Attribute*>;
 
-// What a name in the graph stands for.
+// An operand is what a name in the graph stands for: a tensor, or a sequence of them.
 struct Operand {
   const Value* value = nullptr;
   bool boolean = false;
-  // The type that the model gives it. That may be f16 or bf16 although the value is computed and
-  // kept in f32. Node::Set fills it in.
+  // This is the type that the model gives the operand. It may be f16 or bf16 although the value is
+  // computed and kept in f32. Node::Set fills it in.
   std::optional<Type> declared;
 
   std::optional<Dequantisation> dequantised;
 
-  std::shared_ptr<const Sequence> sequence;  // In place of a value.
+  std::shared_ptr<const Sequence> sequence;  // A sequence has this and no `value`.
 
   Type type() const { return declared ? *declared : value->stored; }
 
-  // False for one that is left out, or whose shape is unknown.
+  // Returns false for an input that is left out, or whose shape is unknown.
   bool present() const { return value != nullptr || sequence != nullptr; }
 };
 
@@ -46,8 +47,8 @@ struct Operand {
 class Node;
 using Operator = std::function<void(Node&)>;
 
-// A node as its operator sees it. It notes what the operator looks at, so that a node with an
-// input or an attribute that the operator does not know is refused, and never computed wrongly.
+// Gives an operator its node's inputs and attributes. It notes which of them the operator looks at,
+// so that a node with one that the operator does not know is refused, and never computed wrongly.
 class Node {
  public:
   Node(WorkloadWriter& target, int64_t opset, std::vector<Operand> inputs,
@@ -66,7 +67,7 @@ class Node {
   Operand Optional(int input) { return Has(input) ? OperandOf(input) : Operand(); }
   Sequence AllInputs();
 
-  // The elements of an input that must be known on import.
+  // These return the elements of an input, and refuse the node unless they are known on import.
   std::vector<int64_t> Integers(int input);
   std::vector<double> Reals(int input);
   int64_t Integer(int input);
@@ -76,12 +77,12 @@ class Node {
   double Real(const std::string& name, double otherwise);
   std::string Text(const std::string& name, const std::string& otherwise);
   std::optional<std::vector<int64_t>> Ints(const std::string& name);
-  // A list that older opsets give as an attribute, and newer ones as an input.
+  // Returns a list that older opsets give as an attribute, and newer ones as an input.
   std::optional<std::vector<int64_t>> Ints(const std::string& name, int input);
-  // For attributes that make no difference here.
+  // Accepts attributes that make no difference to hone's result.
   void Ignore(std::initializer_list<const char*> names);
 
-  // Those that have not been looked at, for another operator.
+  // Returns the attributes that have not been looked at, so that Delegate can pass them on.
   AttributeViews TakeAttributes();
 
   // Writes another operator's stages as a part of this node, and gives its first output.
@@ -90,12 +91,12 @@ class Node {
   Operand Delegate(const Operator& lower, std::vector<Operand> inputs, AttributeViews attributes);
 
   // Sets an output, or does nothing if the node lacks it. A u8 value is boolean if the first input
-  // is. Unless the operand says otherwise, an f32 value is declared as the first input that is read
-  // as f32 is.
+  // is. An f32 value is declared as f16, bf16 or f32 to match the first input of such a type,
+  // unless the operand has a declared type already.
   void Set(const Value& value, int output = 0);
   void Set(Operand operand, int output = 0);
 
-  // The outputs, once the operator has run.
+  // Returns the outputs, once the operator has run.
   std::vector<Operand> Finish() &&;
 
  private:
@@ -111,7 +112,8 @@ class Node {
 
 using OperatorTable = std::map<std::string, Operator>;
 
-// All of the families below. An operator of another domain than ONNX's has that before its name.
+// Returns all the families below as one table. An operator that is not ONNX's own has its domain
+// before its name.
 const OperatorTable& Operators();
 
 OperatorTable ElementwiseOperators();

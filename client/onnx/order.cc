@@ -9,7 +9,7 @@
 namespace hone::importer {
 namespace {
 
-// What a branch or a loop's body reads from around it.
+// Returns the names that a branch or a loop's body reads from the graph around it.
 std::vector<std::string> OuterNamesReadBy(const Graph& graph) {
   std::vector<std::string> names;
   std::set<std::string> own;
@@ -57,7 +57,8 @@ NeededNodes FindNeededNodes(const Graph& graph) {
   }
 
   NeededNodes needed;
-  std::map<size_t, int> awaited;  // For each needed node, how many of its reads are not yet made.
+  // For each needed node, this counts the inputs that are not yet computed.
+  std::map<size_t, int> awaited;
   std::vector<std::vector<size_t>> readers(graph.nodes.size());
   std::vector<std::string> pending;
   for (const Declaration& output : graph.outputs) pending.push_back(output.name);

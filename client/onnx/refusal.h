@@ -20,7 +20,8 @@ struct NotSupported : std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-// `format` is as for absl::Substitute.
+// Unless `holds`, Require throws BadModel and Support throws NotSupported. `format` is as for
+// absl::Substitute.
 template <typename... Args>
 void Require(bool holds, const char* format, const Args&... args) {
   if (!holds) throw BadModel(absl::Substitute(absl::string_view(format), args...));

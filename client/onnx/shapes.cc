@@ -10,7 +10,7 @@
 namespace hone::importer {
 namespace {
 
-// One letter each, so that a schedule can number the parts of a split loop.
+// An axis has one letter, so that a schedule can number the parts of a split loop.
 constexpr char kOwnLetters[kMaxRank + 1] = "abcdefghijlm";
 constexpr char kReducedLetters[kMaxRank + 1] = "kpqrstuvwxyz";
 
@@ -21,7 +21,8 @@ std::string Bracketed(const std::string& index) {
 }  // namespace
 
 int64_t Elements(const Shape& shape) {
-  int64_t elements = 1;  // Zeros aside, so that no part of an empty shape overflows either.
+  // The product leaves zeros out, so that no part of an empty shape overflows either.
+  int64_t elements = 1;
   for (const int64_t extent : shape) {
     if (extent < 0) throw BadModel("the shape " + Show(shape) + " has a negative extent");
     if (extent > kMaxElements / elements) {

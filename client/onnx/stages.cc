@@ -17,7 +17,8 @@ struct Piece {
   std::string read;
 };
 
-// A balanced choice, since the language limits nesting.
+// Returns the text that reads the piece which `index` falls in. The choices form a balanced tree,
+// since the language limits nesting.
 std::string ChoosePiece(std::span<const Piece> pieces, const std::string& index) {
   if (pieces.size() == 1) return pieces[0].read;
   const size_t half = pieces.size() / 2;

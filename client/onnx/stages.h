@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "client/onnx/workload_writer.h"
 
-// Stages that several families of operators write.
+// Several families of operators write these stages.
 
 namespace hone::importer {
 
@@ -22,20 +22,21 @@ const Value& Concatenated(WorkloadWriter& writer, const Sequence& parts, int axi
 const Value& Stacked(WorkloadWriter& writer, Sequence parts, int new_axis);
 Sequence SplitAlong(WorkloadWriter& writer, const Value& x, int axis, const Shape& sizes);
 
-// Where an axis of a tensor lies in a larger or a smaller one.
+// Says where an axis of a tensor lies in a larger or a smaller one.
 struct Placement {
-  int64_t extent;      // Of the result.
-  int64_t offset = 0;  // Of the first element; a negative one cuts elements off.
+  int64_t extent;      // This is the result's extent.
+  int64_t offset = 0;  // The first element goes here. A negative offset cuts elements off.
   int64_t step = 1;
 };
 
-// `x` with `fill` around it, and between its elements. `places` are for its last axes.
+// Returns `x` with `fill` around it and between its elements. `places` are for its last axes.
 const Value& Padded(WorkloadWriter& writer, const Value& x, const std::vector<Placement>& places,
                     const std::string& fill);
 
 const Value& Softmax(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes);
 
-// The place, along `axis`, of the first or last element that is the largest (Op::kMax) or least.
+// Returns the position along `axis` of the first or last element that is the largest (Op::kMax) or
+// the least (Op::kMin).
 const Value& PlaceOfExtreme(WorkloadWriter& writer, const Value& x, Op extreme, int axis,
                             bool keep_axis, bool last);
 
@@ -45,7 +46,7 @@ const Value& PlaceOfExtreme(WorkloadWriter& writer, const Value& x, Op extreme, 
 std::string WrappedIndex(WorkloadWriter& writer, const Value& indices, const Indices& at,
                          int64_t extent, std::optional<int64_t> coordinate = std::nullopt);
 
-// A sum of products of two tensors, before its types and zero points are chosen.
+// Describes a sum of products of two tensors, before its types and zero points are chosen.
 struct Product {
   const Value* left;
   const Value* right;
@@ -57,16 +58,17 @@ struct Product {
   const Value& Sum(WorkloadWriter& writer) const;
 };
 
-// NumPy's matmul.
+// Multiplies as NumPy's matmul does.
 Product MatrixProduct(const Value& left, const Value& right);
 
 class Node;
 
-// With the strides, padding, dilations and groups that the node's attributes give.
+// Convolves with the strides, padding, dilations and groups that the node's attributes give.
 Product Convolution(Node& node, const Value& x, const Value& filter, const std::string& fill);
 
-// The sum of the product that `form` makes of a node's first two inputs, and of the text to pad the
-// first with. Where DequantizeLinear made both, it multiplies their integers instead.
+// Returns the sum of the product that `form` makes of a node's first two inputs. `fill` is the text
+// to pad the first with. If DequantizeLinear made both inputs, their integers are multiplied
+// instead.
 using ProductForm = std::function<Product(const Value&, const Value&, const std::string& fill)>;
 const Value& MultiplyInputs(Node& node, const ProductForm& form);
 
@@ -74,7 +76,7 @@ const Value& MultiplyInputs(Node& node, const ProductForm& form);
 // window that ceil_mode lets reach past the padding.
 void AveragePool(Node& node, bool whole_windows);
 
-// The text that reads a vector, or a single number, along `axis` of a stage of this shape.
+// Returns the text that reads a vector, or a single number, along `axis` of a stage of this shape.
 std::string Along(const Value& vector, int axis, const Shape& stage);
 
 }  // namespace hone::importer

@@ -24,7 +24,7 @@ constexpr double kMostFoldedPoints = 1 << 14;
 constexpr double kAlwaysFoldedPoints = kMaxRank * 2;
 constexpr double kMostFoldedWork = 1 << 22;
 
-// Of all that is written, folded and unused stages included.
+// These limits count all that is written, folded and unused stages included.
 constexpr size_t kMaxValues = 4 * kMaxNodes;
 constexpr size_t kMaxTextBytes = size_t{4} * kMaxModelSourceMib << 20;
 
@@ -42,7 +42,8 @@ std::string DeclareStage(const std::string& name, const Shape& shape,
   return absl::StrCat(name, "[", absl::StrJoin(axes, ", "), "] = ", definition, "\n");
 }
 
-// The values that a text reads, each once. A name ends in '_' and its id; nothing else has a '_'.
+// Returns the ids of the values that a text reads, each once. A name ends in '_' and its id, and
+// nothing else in the text has a '_'.
 std::vector<int> SourcesIn(const std::string& text) {
   std::vector<int> ids;
   for (size_t at = text.find('_'); at != std::string::npos; at = text.find('_', at + 1)) {
@@ -53,22 +54,23 @@ std::vector<int> SourcesIn(const std::string& text) {
   return ids;
 }
 
-// The parser's message, without the place in a source that the user never sees.
+// Returns the parser's message without its line and column, which are in a source that the user
+// never sees.
 std::string ReasonOf(const absl::Status& status) {
   std::string reason(status.message());
   reason.erase(0, reason.find(": ") + 2);
   return reason.substr(0, reason.find_first_of(";\n"));
 }
 
-// The last stage's right-hand side, once the parser has folded what is constant in it.
+// Returns the last stage's right-hand side, in which the parser has folded what is constant.
 std::string PrintDefinition(const Workload& workload) {
   const std::string source = PrintWorkload(workload);
   const size_t equals = source.find("] = ", source.find("output "));
   return std::string(absl::StripTrailingAsciiWhitespace(source.substr(equals + 4)));
 }
 
-// Whether every value of an f32 expression is an element of a tensor of the type `narrow`, or a
-// number that this type holds exactly.
+// Returns whether every value of an f32 expression is an element of a tensor of the type `narrow`,
+// or a number that this type holds exactly.
 bool OnlyMoves(const ExprNode& node, Type narrow) {
   if (node.Is(Op::kSelect)) {
     return OnlyMoves(*node.operands[1], narrow) && OnlyMoves(*node.operands[2], narrow);
@@ -381,7 +383,7 @@ void WorkloadWriter::Finish(ImportedModel& model) const {
         {value.initializer.empty() ? value.name : value.initializer, next++, value.bytes});
     model.source += DeclareArgument("const", value);
   }
-  std::map<int, size_t> positions;  // Of each layer in the model's list.
+  std::map<int, size_t> positions;  // This is where each layer is in the model's list.
   for (const Value& value : values_) {
     if (!live[value.id] || value.definition.empty()) continue;
     const auto [position, is_new] = positions.try_emplace(value.layer, model.layers.size());

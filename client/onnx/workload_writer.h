@@ -15,32 +15,38 @@
 
 namespace hone::importer {
 
-// A tensor of the workload that is being written. One with no elements counts as a constant.
+// A value is a tensor of the workload that is being written. One with no elements counts as a
+// constant.
 struct Value {
   int id;
-  std::string name;  // In the source; it holds nothing of the model's text.
+  std::string name;  // The source calls it this. The name holds nothing of the model's text.
   Role role;
-  Type type;    // The type that reading it gives, which is never f16 or bf16.
-  Type stored;  // The type of its elements in memory. It differs only by being f16 or bf16.
+  Type type;  // A read gives this type, which is never f16 or bf16.
+  // Its elements have this type in memory. It differs from `type` only by being f16 or bf16.
+  Type stored;
   Shape shape;
-  std::string range;  // "0..1", or nothing.
+  std::string range;  // Tuning draws its data from this range, such as "0..1", if it has one.
 
-  std::optional<Scalar> uniform;  // A constant whose elements are all this, and which reads as it.
-  std::string initializer;        // The name that the model gives a constant, if any.
-  std::string_view bytes;         // A constant's elements, unless it is uniform and has several.
-  bool weights = false;           // It is, or is folded from, data that a like layer has otherwise.
+  // If a constant's elements are all the same, it is read as this literal.
+  std::optional<Scalar> uniform;
+  std::string initializer;  // The model gives a constant this name, if any.
+  std::string_view bytes;  // These are a constant's elements, unless it is uniform and has several.
+  // This says that it is, or is folded from, trained data, in which otherwise equal layers differ.
+  // Such a tensor is not made a literal merely because its elements are equal.
+  bool weights = false;
 
-  std::string definition;  // A stage's right-hand side.
+  std::string definition;  // This is a stage's right-hand side.
   std::vector<int> sources;
   int layer = 0;
 
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t elements() const { return Elements(shape); }
   bool known() const { return role == Role::kConst; }
-  Scalar Element(int64_t position) const;  // Of a known value.
-  bool IsAll(double number) const;         // Whether it is known, and has no other element.
+  Scalar Element(int64_t position) const;  // The value must be known.
+  bool IsAll(double number) const;  // Returns whether it is known and each element is `number`.
 
-  // The text that reads it: at `at`, in a stage of its own shape, or broadcast to a stage's shape.
+  // These return the text that reads it at `at`, in a stage of its own shape, or broadcast to a
+  // stage's shape.
   std::string operator()(const Indices& at) const;
   std::string operator()() const { return (*this)(OwnAxes(shape.size())); }
   std::string In(const Shape& stage) const { return (*this)(BroadcastIndices(shape, stage)); }
@@ -48,13 +54,14 @@ struct Value {
 
 using Sequence = std::vector<const Value*>;
 
-// The text of a number that takes the type of what it meets, and of one that has its own.
+// These return the text of a number. A Number takes the type of what it meets, and a Literal has
+// its own.
 std::string Number(double number);
 std::string Literal(const Scalar& value);
 
 std::string Cast(Type type, const std::string& text);
 
-// What a sum, max or min of no terms gives.
+// Returns what a sum, max or min of no terms gives.
 Scalar IdentityOf(Op reduction, Type type);
 
 // Collects the tensors of a model's workload. Each stage is checked as it is defined, by the
@@ -80,11 +87,12 @@ class WorkloadWriter {
                         Type type = Type::kI64);
   const Value& Uniform(const Shape& shape, const Scalar& element);
 
-  // The same elements, but never as a literal, so that layers which differ only in them are equal.
-  // Tuning draws them from `range`, if there is one.
+  // Returns the same elements as a constant that is never read as a literal, so that layers which
+  // differ only in them are one task. Tuning draws them from `range`, if there is one.
   const Value& AsWeights(const Value& value, const std::string& range = "");
 
-  // A stage whose `body` is in terms of OwnAxes. One that changes nothing gives its source.
+  // These define a stage whose `body` is in terms of OwnAxes. If the stage would change nothing,
+  // they return its source.
   const Value& Compute(const Shape& shape, const std::string& body);
   const Value& Reduce(Op reduction, const Shape& shape, const Terms& terms,
                       const std::string& body);
@@ -120,8 +128,8 @@ class WorkloadWriter {
   Storage& storage_;
   std::deque<Value> values_;
   std::vector<ModelLayer> layers_;
-  int layer_ = 0;  // The position in `layers_` of the one that new stages belong to.
-  std::vector<IndexCheck> checks_;  // Their stages are the ids of values.
+  int layer_ = 0;                   // New stages belong to this one of `layers_`.
+  std::vector<IndexCheck> checks_;  // Until Finish, a check's stage is the id of a value.
   std::set<std::tuple<int, int64_t, int64_t, std::optional<int64_t>>> checked_;
   int last_output_ = -1;
   int stages_ = 0;

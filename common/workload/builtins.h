@@ -7,19 +7,19 @@
 
 namespace hone {
 
-// A file of workloads/, compiled in.
+// A built-in workload is a file of workloads/ that is compiled into the programs.
 struct BuiltinWorkload {
-  std::string_view name;  // The file's, without folder or extension: "conv2d", "row_max".
+  std::string_view name;  // This is the file's name without folder or extension, such as "conv2d".
   std::string_view source;
 
-  // The comment on the first line.
+  // Returns the comment on the first line.
   std::string_view description() const;
 };
 
-// All of them, sorted by name.
+// Returns all of them, sorted by name.
 std::span<const BuiltinWorkload> BuiltinWorkloads();
 
-// InvalidArgument, with the nearest name, if there is none.
+// Returns InvalidArgument, which suggests the nearest name, if there is none of this name.
 absl::StatusOr<BuiltinWorkload> FindBuiltinWorkload(std::string_view name);
 
 }  // namespace hone

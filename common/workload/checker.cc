@@ -183,7 +183,8 @@ absl::StatusOr<Term> ExpressionChecker::CheckRead(const Syntax& syntax) {
     const int64_t extent = tensor.shape[indices.size()];
     const Summary& summary = SummaryOf(index.expr);
     site.indices.push_back(index.expr);
-    // A schedule may change how floats round, so no proof is enough for an index made from them.
+    // Float functions may differ in their last bits between devices, so no proof is enough for an
+    // index that is made from floats.
     indices.push_back(summary.has_read || summary.has_float ? Clamp(index.expr, extent)
                                                             : index.expr);
   }

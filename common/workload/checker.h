@@ -18,9 +18,9 @@ namespace hone {
 // A sum of up to this many terms is added from the left; a longer one is added as a tree.
 inline constexpr size_t kLongestLinearChain = 64;
 
-// What a name stands for: a tensor, or else the number that a parameter or an axis is.
+// A symbol is what a name stands for: a tensor, or else the number that a parameter or an axis is.
 struct Symbol {
-  size_t offset;  // Of its definition.
+  size_t offset;  // The name is defined here in the source.
   std::optional<TensorId> tensor;
   std::optional<Term> number;
 };
@@ -35,10 +35,10 @@ class ExpressionChecker {
 
   absl::StatusOr<Term> Check(const Syntax& syntax);
 
-  // For an expression that will not be evaluated, unless `reachable`.
+  // Checks an expression that will be evaluated only if `reachable` is set.
   absl::StatusOr<Term> CheckBranch(const Syntax& syntax, bool reachable);
 
-  // The reads met so far.
+  // Returns the reads that have been checked so far.
   const ReadSites& reads() const { return reads_; }
 
  private:
@@ -52,7 +52,7 @@ class ExpressionChecker {
   absl::StatusOr<Term> CheckComparison(const Syntax& syntax);
   absl::StatusOr<Term> CheckConditional(const Syntax& syntax);
 
-  // A term, and the operator before it.
+  // A link of a chain is a term and the operator before it.
   struct Link {
     Op op;
     size_t offset;

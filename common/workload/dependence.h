@@ -7,16 +7,17 @@
 
 namespace hone {
 
-// Visits the reads of a stage's own body from the left, and a shared one once.
+// Visits the reads of a stage's own body from left to right. A shared read is visited once.
 void ForEachRead(const Stage& stage, absl::FunctionRef<void(const Expr&)> visit);
 
-// The tensors that a stage's own body reads, in the order of their first reads.
+// Returns the tensors that a stage's own body reads, in the order of their first reads.
 std::vector<TensorId> SourcesOf(const Stage& stage);
 
-// By TensorId, whether a tensor is a const or an intermediate that depends on nothing else.
+// Returns, by TensorId, whether each tensor is a const or an intermediate that depends only on
+// consts.
 std::vector<bool> ConstantTensors(const Workload& workload);
 
-// By TensorId, whether a tensor is an output or one depends on it.
+// Returns, by TensorId, whether each tensor is an output or an output depends on it.
 std::vector<bool> NeededTensors(const Workload& workload);
 
 }  // namespace hone

@@ -10,18 +10,18 @@
 
 namespace hone {
 
-// The operations of the language. Operands have one type, which is also the result's, except where
-// noted. Only kCast and kSelect see f16 or bf16.
+// These are the operations of the language. Operands have one type, which is also the result's,
+// except where noted. Only kCast and kSelect see f16 or bf16.
 enum class Op : uint8_t {
-  kCast,    // From any type, kBool included, to any but kBool.
-  kSelect,  // A kBool, the value if it holds, the value if not.
+  kCast,    // It converts from any type, kBool included, to any but kBool.
+  kSelect,  // Its operands are a kBool, the value if that holds, and the value if not.
   kAdd,
   kSub,
   kMul,
-  kDiv,       // Floats.
-  kFloorDiv,  // Integers; by zero gives 0.
+  kDiv,       // It takes floats.
+  kFloorDiv,  // This and kFloorMod take integers, and give 0 for a divisor of 0.
   kFloorMod,
-  kAnd,  // Bitwise on integers, logical on kBool; so are the next three.
+  kAnd,  // This and the next three are bitwise on integers, and logical on kBool.
   kOr,
   kXor,
   kNot,
@@ -35,7 +35,7 @@ enum class Op : uint8_t {
   kMax,
   kNegate,
   kAbs,
-  kExp,  // From here on, floats.
+  kExp,  // This and all after it take floats.
   kExpm1,
   kLog,
   kLog1p,
@@ -52,7 +52,8 @@ enum class Op : uint8_t {
   kRound,
 };
 
-// As the language spells it: "+", "<=", "exp". A cast is "cast" and a selection "if".
+// Returns an operation as the language spells it: "+", "<=", "exp". A cast is "cast" and a
+// selection "if".
 std::string_view OpName(Op op);
 
 bool IsComparison(Op op);
@@ -60,13 +61,16 @@ bool IsComparison(Op op);
 struct ExprNode;
 using Expr = std::shared_ptr<const ExprNode>;
 
-// A checked expression: parameters are filled in, constants folded and every conversion is a kCast.
-// Nodes may be shared. Arithmetic on axes alone, in an index or a comparison, is i64.
+// This is a node of a checked expression, in which parameters are filled in, constants are folded
+// and every conversion is a kCast. Nodes may be shared. Arithmetic on axes alone, in an index or a
+// comparison, is i64.
 struct ExprNode {
   enum class Kind : uint8_t {
-    kConstant,  // `integer` (kBool too) or `real`, by type; already rounded to that type.
-    kAxis,      // Stage::axes[id], as an i64.
-    kRead,  // Workload::tensors[id]. Operands are i64; one that reads a tensor is clamped already.
+    kConstant,  // The value is in `real` for a float and otherwise in `integer`, and fits its type.
+    kAxis,      // It is the value of Stage::axes[id], as an i64.
+    // It reads Workload::tensors[id]. The operands are i64 indices, and one that reads a tensor is
+    // clamped already.
+    kRead,
     kOperation,
   };
 
@@ -81,7 +85,7 @@ struct ExprNode {
   bool Is(Op operation) const { return kind == Kind::kOperation && op == operation; }
 };
 
-// Text that two expressions share exactly when they have the same structure.
+// Returns text that two expressions share exactly when they have the same structure.
 std::string StructureOf(const ExprNode& node);
 
 }  // namespace hone

@@ -14,9 +14,9 @@
 #include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
 
-// Three methods, from the cheapest. Intervals settle most unguarded reads. The index algebra adds
-// what guards say about sums of axes. Bisecting the axes settles the rest, or finds a point at
-// which the read fails.
+// The proof tries three methods, the cheapest first. Intervals settle most unguarded reads. The
+// index algebra adds what guards say about sums of axes. Bisecting the axes settles the rest, or
+// finds a point at which the read fails.
 
 namespace hone {
 namespace {
@@ -27,10 +27,10 @@ struct Guard {
   bool holds;
 };
 
-// A range for each axis of a stage.
+// A box has a range for each axis of a stage.
 using Box = std::vector<IntegerRange>;
 
-// A set of axes, one bit each.
+// A set of axes has one bit for each.
 using AxisSet = uint32_t;
 
 bool IsAboutData(const Expr& comparison) {
@@ -76,7 +76,7 @@ class Intervals {
     return ApplyToRanges(node.op, operand_type, first, second);
   }
 
-  // The value, if each axis in `node` has just one.
+  // Returns the value of `node`, if each axis in it has just one value.
   std::optional<Scalar> AtPoint(const ExprNode& node, AxisSet& open) const {
     --steps_left_;
     if (IsConstant(node)) return ValueOf(node);
@@ -106,7 +106,7 @@ class Algebra {
  public:
   Algebra(const Box& box, int64_t& steps_left) : box_(box), steps_left_(steps_left) {}
 
-  // Nothing if the guards never all hold.
+  // Returns a range that holds the index wherever the guards hold, or nothing if they never all do.
   std::optional<IntegerRange> Bound(const Expr& index, std::span<const Guard> guards) {
     Cases cases(1);
     for (const Guard& guard : guards)
@@ -117,12 +117,12 @@ class Algebra {
   }
 
  private:
-  // One of these holds.
+  // At least one of the cases holds.
   using Cases = std::vector<Facts>;
   static constexpr size_t kMaxCases = 32;
   static constexpr int64_t kStepsPerCondition = 16;
 
-  // Small enough for the algebra's 64-bit coefficients.
+  // Values in this range are small enough for the algebra's 64-bit coefficients.
   static constexpr IntegerRange kModest = {-(int64_t{1} << 60), int64_t{1} << 60};
 
   // Makes `bound` hold each value that `index` has in these cases.
@@ -184,7 +184,8 @@ class Algebra {
     return narrowed;
   }
 
-  // Past the limit, what was known before the split has to do.
+  // Returns both lists of cases. If that would be too many, it returns `before`, the cases that
+  // were split.
   static Cases Either(Cases first, const Cases& second, const Cases& before) {
     if (first.size() + second.size() > kMaxCases) return before;
     first.insert(first.end(), second.begin(), second.end());
@@ -230,8 +231,8 @@ class Algebra {
 
   const Box& box_;
   int64_t& steps_left_;
-  std::map<std::string, Var> vars_;  // By structure.
-  std::vector<Range> ranges_;        // By variable.
+  std::map<std::string, Var> vars_;  // The key is the expression's structure.
+  std::vector<Range> ranges_;        // This has each variable's range.
 };
 
 // Searches for a point at which the guards may hold and an index is out of range.
@@ -273,7 +274,7 @@ class Bisection {
     return Outcome::kInRange;
   }
 
-  // After kOutOfRange: "it is 8 at i = 7, j = 0".
+  // Once Search has returned kOutOfRange, returns text such as "; it is 8 at i = 7, j = 0".
   std::string DescribeFailure(const std::vector<Axis>& axes) const {
     std::vector<std::string> point;
     for (size_t axis = 0; axis < axes.size(); ++axis) {

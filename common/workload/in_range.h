@@ -12,10 +12,10 @@
 
 namespace hone {
 
-// A read as the author wrote it.
+// Records a read as the author wrote it.
 struct ReadSite {
   const Syntax* syntax;
-  std::vector<Expr> indices;  // Before any clamp.
+  std::vector<Expr> indices;  // These are not clamped yet.
 };
 using ReadSites = std::map<Expr, ReadSite>;
 
@@ -30,7 +30,7 @@ class RangeProver {
 
  private:
   Source source_;
-  int64_t steps_left_ = int64_t{1} << 26;  // For all stages together: about a second.
+  int64_t steps_left_ = int64_t{1} << 26;  // All stages share this, about a second of work.
 };
 
 }  // namespace hone

@@ -11,7 +11,8 @@ namespace {
 
 constexpr int64_t kNoAxis = std::numeric_limits<int64_t>::max();
 
-// `extent` is that of the axis which the value of `node` goes to index.
+// Lowers `shortest` for each tensor that `node` uses as an index. The value of `node` itself
+// indexes an axis of `extent`, unless that is kNoAxis.
 void FindUses(const Workload& workload, const ExprNode& node, int64_t extent,
               std::vector<int64_t>& shortest) {
   if (!IsInteger(node.type)) extent = kNoAxis;

@@ -11,7 +11,8 @@ namespace {
 
 __extension__ using Wide = __int128;
 
-// The hull of unwrapped results, wrapped; the whole type if they do not wrap alike.
+// Returns the range that spans these results once they are wrapped to the type. If they do not all
+// wrap by the same amount, that is the whole type.
 IntegerRange Spanning(std::initializer_list<Wide> values, Type type) {
   const auto [low, high] = std::minmax(values);
   const IntegerRange wrapped = {WrapInteger(static_cast<int64_t>(low), type),
@@ -44,7 +45,8 @@ IntegerRange Remainder(IntegerRange a, IntegerRange b, Type type) {
   return {b.low < 0 ? b.low + 1 : 0, a.low >= 0 ? std::min(a.high, high) : high};
 }
 
-// The bits in which the values of a range may differ, and all below them.
+// Returns a mask of the bits in which the values of a range may differ, and of all the bits below
+// them.
 uint64_t VaryingBits(IntegerRange range) {
   const auto differing = static_cast<uint64_t>(range.low ^ range.high);
   return differing == 0 ? 0 : ~uint64_t{0} >> std::countl_zero(differing);

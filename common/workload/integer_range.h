@@ -6,7 +6,7 @@
 
 namespace hone {
 
-// The values that an integer or a condition may have, ends included.
+// Holds the values that an integer or a condition may have, ends included.
 struct IntegerRange {
   int64_t low;
   int64_t high;
@@ -19,7 +19,8 @@ struct IntegerRange {
 
 IntegerRange Hull(const IntegerRange& a, const IntegerRange& b);
 
-// These hold every result of ApplyToIntegers and of WrapInteger, and are exact on points.
+// These return a range that holds every result of ApplyToIntegers, or of WrapInteger. They are
+// exact for ranges of one value.
 IntegerRange ApplyToRanges(Op op, Type type, IntegerRange a, IntegerRange b);
 IntegerRange WrapRange(IntegerRange range, Type type);
 

@@ -36,7 +36,7 @@ size_t SymbolLength(std::string_view text) {
   return std::string_view("()[],:;.=+-*/%&|^<>@").find(text[0]) == std::string_view::npos ? 0 : 1;
 }
 
-// The token that starts at `offset`; its text is empty if none does.
+// Returns the token that starts at `offset`. Its text is empty if none does.
 Token TokenAt(std::string_view source, size_t offset) {
   const std::string_view rest = source.substr(offset);
   if (absl::ascii_isdigit(rest[0]) ||

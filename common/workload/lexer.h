@@ -12,10 +12,10 @@ namespace hone {
 
 struct Token {
   enum class Kind : uint8_t {
-    kName,     // Keywords too.
-    kNumber,   // Starts like a number; may yet be a malformed one.
-    kSymbol,   // One of ( ) [ ] , : ; . .. @ = + - * ** / // % & | ^ << >> < <= > >= == !=
-    kNewline,  // Ends each line that has tokens, unless a bracket is open; the last line too.
+    kName,     // Keywords are names too.
+    kNumber,   // It starts like a number, but may be malformed.
+    kSymbol,   // It is one of ( ) [ ] , : ; . .. @ = + - * ** / // % & | ^ << >> < <= > >= == !=
+    kNewline,  // It ends each line that has tokens, the last included, unless a bracket is open.
     kEnd,
   };
 
@@ -24,8 +24,8 @@ struct Token {
   size_t offset;
 };
 
-// The tokens of a text, and a position in them. Comments, blank lines, a byte-order mark and any
-// style of line ending are dealt with here.
+// Holds the tokens of a text, and a position in them. Comments, blank lines, a byte-order mark and
+// any style of line ending are dealt with here.
 class TokenStream {
  public:
   // Refuses a text past the limit, stray characters and unmatched brackets.
@@ -37,7 +37,7 @@ class TokenStream {
   const Token& Peek(size_t ahead = 0) const;
   const Token& Next();
 
-  // Where the token last taken ends.
+  // Returns the offset at which the last token taken ends.
   size_t TakenEnd() const;
 
   // Takes the next token if it is this symbol or word.
@@ -47,7 +47,7 @@ class TokenStream {
   // Takes the next token, which must be of that kind. `what` is as for Expected.
   absl::StatusOr<Token> Expect(Token::Kind kind, std::string_view what);
 
-  // An error at the next token: "expected <what>, found ...".
+  // Returns an error at the next token: "expected <what>, found ...".
   absl::Status Expected(std::string_view what) const;
 
  private:

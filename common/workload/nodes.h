@@ -8,32 +8,34 @@
 
 namespace hone {
 
-// The checker's factories for expressions. They fold constants, and take operands that they made.
+// These make expressions, and fold constants as they do. Their operands must have been made by them
+// too.
 Expr MakeConstant(const Scalar& value);
 Expr MakeAxis(int axis);
 Expr MakeRead(int tensor, Type type, std::vector<Expr> indices);
 Expr MakeCast(const Expr& value, Type type);
 Expr MakeOperation(Op op, std::vector<Expr> operands);
 
-// kAnd or kOr of conditions. Where `first` may guard a read in `second`, this is a kSelect.
+// Makes the kAnd or kOr of two conditions. Where `first` may guard a read in `second`, the result
+// is a kSelect.
 Expr MakeShortCircuit(Op op, const Expr& first, const Expr& second);
 
 bool IsConstant(const ExprNode& node);
 Scalar ValueOf(const ExprNode& constant);
 
-// What an expression holds, anywhere in it.
+// Says what an expression holds, anywhere in it.
 struct Summary {
   int depth = 1;
-  int64_t nodes = 1;  // Counting a shared one each time it is met.
+  int64_t nodes = 1;  // A shared node counts each time that it is met.
   bool has_read = false;
   bool has_float = false;
-  bool has_guard = false;  // A comparison that reads no tensor.
+  bool has_guard = false;  // A guard is a comparison that reads no tensor.
 };
 
-// The most Summary::nodes of one expression, and of all of a workload's together.
+// This limits Summary::nodes for one expression, and for all of a workload's together.
 inline constexpr int64_t kMaxExprNodes = int64_t{1} << 22;
 
-// Only for an expression made by the factories above.
+// The expression must have been made by the functions above.
 const Summary& SummaryOf(const Expr& expr);
 
 }  // namespace hone

@@ -33,9 +33,9 @@ bool AtKeyword(const TokenStream& tokens, std::string_view keyword, size_t ahead
   return tokens.Peek(ahead).text == keyword && tokens.Peek(ahead + 1).text != "[";
 }
 
-// What has to be known of later statements before the first is read.
+// Holds what has to be known of later statements before the first is read.
 struct Outline {
-  int arguments = 0;  // Inputs and constants, which are numbered before all stages.
+  int arguments = 0;  // This counts inputs and constants, which are numbered before all stages.
   std::vector<std::string> params;
 };
 
@@ -138,7 +138,8 @@ class StatementParser {
     return name;
   }
 
-  // " (M = 3, N = 5)", for the parameters in an expression whose value is refused.
+  // Returns text such as " (M = 3, N = 5)" for the parameters in an expression whose value is
+  // refused.
   std::string ShowParams(const Syntax& syntax) const {
     std::vector<std::string_view> names;
     CollectNames(syntax, names);
@@ -210,7 +211,8 @@ class StatementParser {
                                            ValueOf(*extent.expr).ToString(), ShowParams(syntax)));
   }
 
-  // Reads `[M, N]`, or with `axes` `[i:M, j:N]`, whose axes it appends and brings into scope.
+  // Reads a shape such as `[M, N]`. If `axes` is given, it reads `[i:M, j:N]`, appends those axes
+  // and brings them into scope.
   absl::StatusOr<std::vector<int64_t>> ParseShape(std::vector<Axis>* axes) {
     const size_t offset = tokens_.Peek().offset;
     HONE_RETURN_IF_ERROR(tokens_.Expect("["));

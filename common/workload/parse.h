@@ -18,7 +18,7 @@ absl::StatusOr<Workload> ParseWorkload(std::string_view source,
 inline constexpr int kMaxModelStages = 32768;
 inline constexpr int kMaxModelSourceMib = 3;
 
-// The same for a whole model, which has these larger limits.
+// Parses a whole model, which has the larger limits above.
 absl::StatusOr<Workload> ParseModelWorkload(std::string_view source,
                                             std::string_view file_name = "<model>");
 

@@ -19,8 +19,8 @@ namespace {
 struct Printed {
   std::string text;
   Binding binding = Binding::kAtom;
-  bool typed = true;  // If not, it would take the type of what it meets.
-  size_t chain = 1;   // How many operands its outermost run of operators has.
+  bool typed = true;  // Untyped text would take the type of what it meets.
+  size_t chain = 1;   // Its outermost run of operators has this many operands.
 
   std::string Within(Binding least) const { return binding < least ? "(" + text + ")" : text; }
 };
@@ -46,7 +46,7 @@ bool DependsOnData(const ExprNode& node) {
          std::ranges::any_of(node.operands, [](const Expr& part) { return DependsOnData(*part); });
 }
 
-// The parser puts the clamp back.
+// Returns an index without the clamp that the parser added, and will add again.
 const ExprNode& WithoutClamp(const ExprNode& index) {
   const bool clamped =
       index.Is(Op::kMin) && index.operands[0]->Is(Op::kMax) && DependsOnData(index);
@@ -79,7 +79,8 @@ class StagePrinter {
  public:
   StagePrinter(const Workload& workload, const Stage& stage) : workload_(workload), stage_(stage) {}
 
-  // The expression as a value of `type`: its own, or f16 or bf16 for arithmetic on those.
+  // Prints an expression as a value of `type`. That is its own type, or f16 or bf16 for arithmetic
+  // on those.
   Printed Print(const ExprNode& node, Type type) const {
     if (IsConstant(node)) return PrintConstant(node);
     if (node.kind == ExprNode::Kind::kAxis)
@@ -97,7 +98,8 @@ class StagePrinter {
           Binding::kConditional, chosen.typed || otherwise.typed};
     }
     if (IsComparison(node.op)) type = first.type;
-    // Untyped arithmetic would run in 64 bits, and that on floats is left so only where it must be.
+    // Untyped arithmetic would be parsed as 64-bit, so it gets a cast unless it is i64 or is to
+    // take the type f16 or bf16.
     const bool may_stay_untyped = type == Type::kI64 || type != first.type;
     Printed left = Print(first, type);
     if (node.operands.size() == 1)

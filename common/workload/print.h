@@ -6,9 +6,9 @@
 
 namespace hone {
 
-// Source text, with parameters filled in, that parses to a workload with the same key and names.
-// It has casts that the source did not, so no name may hide a type, and an expression near the
-// limit on nesting may pass it.
+// Returns source text, with parameters filled in, that parses to a workload with the same key and
+// names. The text has casts that the original did not. So no tensor may have a type's name, and an
+// expression that is near the limit on nesting may pass it.
 std::string PrintWorkload(const Workload& workload);
 
 }  // namespace hone

@@ -54,8 +54,8 @@ uint16_t EncodeHalf(double value) {
   return static_cast<uint16_t>(std::signbit(value) ? bits | 0x8000 : bits);
 }
 
-// An f64 that rounds to any narrower float as `value` itself would: bits that do not fit are
-// gathered in the last one that does.
+// Returns an f64 that rounds to any narrower float as `value` itself would. The bits that do not
+// fit are gathered in the last one that does.
 double RoundToOdd(int64_t value) {
   const uint64_t magnitude = value < 0 ? -static_cast<uint64_t>(value) : value;
   if (magnitude >> 53 == 0) return static_cast<double>(value);
@@ -70,7 +70,7 @@ bool Compare(Op op, T a, T b) {
   return (a == b) == (op == Op::kEqual);
 }
 
-// The result before it is wrapped to the type.
+// Returns the result before it is wrapped to the type.
 uint64_t ApplyModulo64(Op op, Type type, int64_t a, int64_t b) {
   const auto x = static_cast<uint64_t>(a);
   const auto y = static_cast<uint64_t>(b);

@@ -10,7 +10,7 @@
 namespace hone {
 namespace {
 
-// How much of a long line a message shows on each side of the caret.
+// A message shows this much of a long line on each side of the caret.
 constexpr size_t kContextBytes = 100;
 
 bool ContinuesCharacter(char byte) { return (static_cast<unsigned char>(byte) & 0xc0) == 0x80; }
@@ -19,7 +19,7 @@ size_t CountCharacters(std::string_view text) {
   return text.size() - std::ranges::count_if(text, ContinuesCharacter);
 }
 
-// The length of the UTF-8 character that starts `text`, or 0 if it is not a printable one.
+// Returns the length of the UTF-8 character that starts `text`, or 0 if it is not a printable one.
 size_t PrintableLength(std::string_view text) {
   const auto lead = static_cast<unsigned char>(text[0]);
   if (lead < 0x80) return absl::ascii_isprint(lead) ? 1 : 0;

@@ -14,7 +14,7 @@ class ExpressionParser {
  public:
   explicit ExpressionParser(TokenStream& tokens) : tokens_(tokens) {}
 
-  // An expression whose operators all bind at least as tightly as `loosest`.
+  // Parses an expression whose operators all bind at least as tightly as `loosest`.
   absl::StatusOr<Syntax> Parse(Binding loosest) {
     HONE_ASSIGN_OR_RETURN(Syntax left, ParseUnary(loosest));
     while (true) {

@@ -11,7 +11,7 @@
 
 namespace hone {
 
-// How tightly an operator holds its operands, from the loosest.
+// Says how tightly an operator holds its operands. The loosest comes first.
 enum class Binding : uint8_t {
   kConditional,
   kOr,
@@ -32,11 +32,12 @@ inline Binding Tighter(Binding binding) {
   return static_cast<Binding>(static_cast<int>(binding) + 1);
 }
 
-// Nothing unless `symbol` stands between two operands.
+// Returns the binding of an operator that stands between two operands, and nothing for any other
+// symbol.
 std::optional<Binding> BindingOf(std::string_view symbol);
 
-// An expression as written. It nests at most 200 brackets deep: a run of operators that bind alike
-// is one node, however long.
+// Holds an expression as it was written. It nests at most 200 brackets deep, and a run of operators
+// that bind alike is one node, however long.
 struct Syntax {
   enum class Kind : uint8_t {
     kNumber,       // `token`, which may be `inf`.
@@ -45,7 +46,7 @@ struct Syntax {
     kSubscript,    // `token`[operands...]
     kUnary,        // `token` is -, + or not.
     kChain,        // operands[0] operators[0] operands[1] ..., taken from the left.
-    kComparison,   // The same, for a < b <= c.
+    kComparison,   // It is a chain such as a < b <= c.
     kConditional,  // operands[0] if operands[1] else operands[2]
   };
 
@@ -53,7 +54,7 @@ struct Syntax {
   Token token;
   std::vector<Syntax> operands;
   std::vector<Token> operators;
-  size_t begin = 0;  // Offsets in the source.
+  size_t begin = 0;  // These are offsets in the source.
   size_t end = 0;
 };
 
@@ -61,10 +62,10 @@ struct Syntax {
 absl::StatusOr<Syntax> ParseExpression(TokenStream& tokens,
                                        Binding loosest = Binding::kConditional);
 
-// Whether the next tokens are the start of `name[axis:`.
+// Returns whether the next tokens are the start of `name[axis:`.
 bool AtReduction(const TokenStream& tokens);
 
-// Words that expressions give a meaning, which therefore cannot be names.
+// Returns whether a word has a meaning in expressions, and so cannot be a name.
 bool IsReservedWord(std::string_view word);
 
 }  // namespace hone

@@ -6,7 +6,7 @@
 #include "common/index/index.h"
 #include "common/workload/expr.h"
 
-// Conversions between the language's integer expressions and the index algebra.
+// These functions convert between the language's integer expressions and the index algebra.
 
 namespace hone {
 

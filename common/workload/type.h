@@ -16,17 +16,19 @@ inline constexpr Type kTensorTypes[] = {Type::kF16, Type::kBF16, Type::kF32, Typ
 std::string_view TypeName(Type type);
 std::optional<Type> TypeNamed(std::string_view name);
 
-int SizeOf(Type type);  // In bytes.
+int SizeOf(Type type);  // Returns an element's size in bytes.
 constexpr bool IsFloat(Type type) {
   return type == Type::kF16 || type == Type::kBF16 || type == Type::kF32 || type == Type::kF64;
 }
 bool IsInteger(Type type);
 bool IsSignedInteger(Type type);
 
-// The type that arithmetic on `type` runs in: f32 for f16 and bf16, otherwise itself.
+// Returns the type that arithmetic on `type` runs in: f32 for f16 and bf16, and otherwise `type`
+// itself.
 Type ComputeType(Type type);
 
-// Whether every value of `narrow` is also a value of `wide`, and both are floats or both integers.
+// Returns whether every value of `narrow` is also a value of `wide`, and both are floats or both
+// integers.
 bool Holds(Type wide, Type narrow);
 
 }  // namespace hone

@@ -15,7 +15,8 @@ namespace {
 
 using Form = Term::Form;
 
-// Everything that walks an expression may recurse, and need not notice shared nodes.
+// The limits keep expressions small enough that code which walks one may recurse, and need not
+// notice shared nodes.
 constexpr int kMaxDepth = 1024;
 
 std::string Name(Type type) { return std::string(TypeName(type)); }
@@ -38,7 +39,7 @@ Expr Retype(const Expr& expr, Type type) {
   return MakeOperation(expr->op, std::move(operands));
 }
 
-// Moves an untyped number to a later form; any other stays as it is.
+// Moves an untyped number on to `form`, unless it has that form or a later one already.
 void Promote(Term& term, Form form) {
   if (term.form >= form) return;
   term = {form, Type::kF64, Retype(term.expr, Type::kF64), term.offset};
@@ -232,7 +233,7 @@ absl::Status Typing::Unify(Term& a, Term& b, size_t offset) const {
                       Name(b.type), Name(SizeOf(a.type) < SizeOf(b.type) ? b.type : a.type)));
 }
 
-// Looks at the literals that reach the result whole, so not at those under `%` or `>>`.
+// Checks the literals that reach the result whole, which those under `%` or `>>` do not.
 absl::Status Typing::CheckLiteralsFit(const ExprNode& node, Type type, size_t offset) const {
   if (IsConstant(node) && node.type != Type::kBool && reachable &&
       WrapInteger(node.integer, type) != node.integer) {

@@ -11,34 +11,35 @@
 
 namespace hone {
 
-// An expression on its way through the checker.
+// A term is an expression on its way through the checker.
 struct Term {
   // Literals, parameters, axes and what is computed from them alone take the type of what they
   // meet. Until then they are held as i64 or f64.
   enum class Form : uint8_t {
     kInteger,   // Alone, it is i32.
-    kQuotient,  // Integers under `/`. Alone, it is an error.
+    kQuotient,  // It divides integers with `/`. Alone, it is an error.
     kReal,      // Alone, it is f32.
     kTyped,
   };
 
   Form form;
-  Type type;      // As the author sees it, so f16 for arithmetic on f16.
-  Expr expr;      // Of ComputeType(type).
-  size_t offset;  // Where a message about it points.
+  Type type;      // This is the type as the author sees it, so it is f16 for arithmetic on f16.
+  Expr expr;      // Its type is ComputeType(type).
+  size_t offset;  // A message about the term points here.
 
-  // For messages: "f32", "an integer", "a condition".
+  // Returns text for messages, such as "f32", "an integer" or "a condition".
   std::string DescribeType() const;
 };
 
-// The language's rules for types. An `offset` is that of the operator or function.
+// Applies the language's rules for types. An `offset` is that of the operator or function in the
+// source.
 class Typing {
  public:
   explicit Typing(Source source) : source_(source) {}
 
   absl::StatusOr<Term> Literal(std::string_view text, bool negated, size_t offset) const;
 
-  // Any Op but kCast and kSelect. kNot takes only a condition.
+  // These take any Op but kCast and kSelect. kNot takes only a condition.
   absl::StatusOr<Term> Unary(Op op, Term operand, size_t offset) const;
   absl::StatusOr<Term> Binary(Op op, Term left, Term right, size_t offset) const;
 
@@ -46,10 +47,10 @@ class Typing {
                               size_t offset) const;
   absl::StatusOr<Term> Cast(Term operand, Type type, size_t offset) const;
 
-  // The number, as `type`, as if it had met a tensor of that type.
+  // Gives an untyped number the type that it would take from a tensor of `type`.
   absl::StatusOr<Term> Meet(Term term, Type type) const;
 
-  // The number, with the type that it has when it meets nothing.
+  // Gives an untyped number the type that it has when it meets nothing.
   absl::StatusOr<Term> Settle(Term term) const;
 
   absl::Status CheckCondition(const Term& term) const;

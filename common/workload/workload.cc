@@ -80,7 +80,7 @@ Workload WithCanonicalNames(const Workload& workload) {
     Tensor& tensor = renamed.tensors[id];
     tensor.name = absl::StrCat("T", id);
     if (!tensor.stage) continue;
-    // One letter each, so that a digit after it can number the parts of a split loop.
+    // An axis has one letter, so that a digit after it can number the parts of a split loop.
     char letter = 'a';
     for (Axis& axis : tensor.stage->axes) axis.name = letter++;
   }

@@ -10,7 +10,7 @@
 
 namespace hone {
 
-// A position in Workload::tensors.
+// A tensor's id is its position in Workload::tensors.
 using TensorId = int;
 
 enum class Role : uint8_t { kInput, kConst, kIntermediate, kOutput };
@@ -20,15 +20,16 @@ struct Axis {
   int64_t extent;
 };
 
-// How a computed tensor is defined.
+// A stage is the definition of a computed tensor.
 struct Stage {
-  std::vector<Axis> axes;       // The tensor's own axes, then the reduced ones.
-  std::optional<Op> reduction;  // kAdd, kMax or kMin.
-  // An element, or one term of its reduction. Its type is ComputeType of the tensor's.
+  std::vector<Axis> axes;       // The tensor's own axes come first, and then the reduced ones.
+  std::optional<Op> reduction;  // It is kAdd, kMax or kMin.
+  // This computes an element, or one term of its reduction. Its type is ComputeType of the
+  // tensor's.
   Expr body;
 };
 
-// The values that tuning draws a tensor's data from, ends included.
+// Tuning draws a tensor's data from this range, ends included.
 struct DataRange {
   double low;
   double high;
@@ -39,8 +40,8 @@ struct Tensor {
   Role role;
   Type type;
   std::vector<int64_t> shape;
-  std::optional<DataRange> range;  // Stated, or implied by use as an index.
-  std::optional<Stage> stage;      // Present for kIntermediate and kOutput.
+  std::optional<DataRange> range;  // It is stated, or implied by use as an index.
+  std::optional<Stage> stage;      // Intermediates and outputs have one.
 
   int rank() const { return static_cast<int>(shape.size()); }
   int64_t elements() const;
@@ -49,29 +50,29 @@ struct Tensor {
 
 struct Param {
   std::string name;
-  std::string value;  // As the language would spell it.
+  std::string value;  // It is spelled as in the language.
 };
 
-// A checked workload. Every read is in range wherever its guards hold.
+// A workload has passed all checks, so every read is in range wherever its guards hold.
 struct Workload {
-  // Inputs and constants in the order written, then the stages in the order written.
+  // Inputs and constants come first, and then the stages, each in the order written.
   std::vector<Tensor> tensors;
-  std::vector<Param> params;  // With their final values. No part of the structure.
+  std::vector<Param> params;  // They have their final values, and are no part of the structure.
 
   std::vector<TensorId> WithRole(Role role) const;
 };
 
-// The same workload with names made from positions (tensors T0, T1; axes a, b) and no `params`.
+// Returns the workload with names made from positions (tensors T0, T1; axes a, b) and no `params`.
 // Workloads with one key give equal results.
 Workload WithCanonicalNames(const Workload& workload);
 
-// A hash of the structure, in hexadecimal; the same in every release.
+// Returns a hash of the structure, in hexadecimal. It is the same in every release.
 std::string WorkloadKey(const Workload& workload);
 
-// The arithmetic operations of one call, a multiply-add counting two.
+// Returns the number of arithmetic operations in one call. A multiply-add counts as two.
 double CountOperations(const Workload& workload);
 
-// Those, and the operations of the stages that are constant or that no output needs.
+// Returns that number, plus the operations of the stages that are constant or that no output needs.
 double CountAllOperations(const Workload& workload);
 
 }  // namespace hone

@@ -14,7 +14,8 @@
 namespace hone::model {
 namespace {
 
-// Whether reading `axis` and the next as one would save its readers divisions.
+// Returns whether reading `axis` and the next as one axis would save the tensor's readers
+// divisions.
 bool GainsByMerging(const Graph& task, TensorId id, int axis) {
   const Index merged = Index::Of(axis) * task[id].shape[axis + 1] + Index::Of(axis + 1);
   int gain = 0;
@@ -30,7 +31,8 @@ bool GainsByMerging(const Graph& task, TensorId id, int axis) {
   return gain > 0;
 }
 
-// Gives what comes before the task's reductions the shape that it is read in.
+// Merges the axes of the tensors that come before the task's reductions, where they are read as
+// one.
 void MergeAxes(Graph& task) {
   std::vector<bool> after_reduction(task.size());
   for (TensorId id = 0; id < task.size(); ++id) {
@@ -46,7 +48,8 @@ void MergeAxes(Graph& task) {
   }
 }
 
-// Takes a division out of a reduction's inner loops, or out of the way of an epilogue.
+// Splits one axis of a stage, if that takes a division out of a reduction's inner loops or lets the
+// stage be an epilogue. Returns whether it did.
 bool SplitAxis(Graph& task, TensorId id) {
   const Node& node = task[id];
   for (const Read& read : node.reads) {
@@ -62,7 +65,7 @@ bool SplitAxis(Graph& task, TensorId id) {
   return false;
 }
 
-// The reduced axis along which the first activation lies goes last.
+// Orders a stage's reduced axes so that the last runs along the memory of its first activation.
 void OrderReducedAxes(Graph& task, TensorId id) {
   const Node& node = task[id];
   const auto read = std::ranges::find_if(
@@ -89,7 +92,8 @@ const char* KindOf(const Graph& task, TensorId id) {
   return task.Reuses(id) && node.reads.size() > 1 ? "Dot" : "Sum";
 }
 
-// A product is Dot[i, j] = sum[k](X * W) in every model, so that one schedule serves many layers.
+// Names tensors and axes by their structure. A product is Dot[i, j] = sum[k](X * W) in every model,
+// so that one schedule serves many layers.
 Workload WithPlainNames(const Graph& task) {
   constexpr std::string_view kOwnAxes = "mnabcdefghij";
   constexpr std::string_view kReducedAxes = "rstuvwxyzpq";

@@ -11,7 +11,7 @@
 namespace hone::model {
 namespace {
 
-constexpr int kMostAxes = 12;  // The language's limit.
+constexpr int kMostAxes = 12;  // This is the language's limit.
 
 std::vector<Index> AxisIndices(int count) {
   std::vector<Index> indices;
@@ -62,7 +62,8 @@ std::vector<TensorId> Graph::PostOrder(std::span<const TensorId> roots,
                                        absl::FunctionRef<bool(TensorId)> enter) const {
   std::vector<TensorId> order;
   absl::flat_hash_set<TensorId> seen;
-  std::vector<std::pair<TensorId, size_t>> path;  // Each with the next of its reads to follow.
+  // Each tensor on the path has the position of the next read to follow.
+  std::vector<std::pair<TensorId, size_t>> path;
   for (const TensorId root : roots) {
     if (seen.insert(root).second) path.emplace_back(root, 0);
     while (!path.empty()) {

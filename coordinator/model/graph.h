@@ -13,55 +13,57 @@
 namespace hone::model {
 
 struct Node : Tensor {
-  std::set<int> layers;  // As in ModelCall, as are the next two.
+  std::set<int> layers;  // `layers`, `views` and `place` mean what they do in ModelCall.
   std::set<int> views;
   int place = 0;
 
   // The graph keeps the rest up to date.
-  bool constant = false;  // A const, or an intermediate that is made of nothing else.
+  bool constant = false;  // It is a const, or an intermediate that is made only of consts.
   std::vector<Read> reads;
   std::set<TensorId> readers;
 
   bool reduces() const { return stage && stage->reduction; }
   int axis_count() const { return stage ? static_cast<int>(stage->axes.size()) : rank(); }
-  double points() const;  // Its elements, times the terms of each.
+  double points() const;  // Returns its elements times the terms of each.
 };
 
-// A workload that is being rewritten. A stage may read one with a higher id. An intermediate that
-// has lost its last reader is dead, and reads nothing.
+// Holds a workload while it is rewritten. A stage may read one with a higher id. An intermediate
+// that has lost its last reader is dead, and reads nothing.
 class Graph {
  public:
   Graph(const Workload& workload, std::span<const StageLabel> labels = {});
 
   int size() const { return static_cast<int>(nodes_.size()); }
-  // Valid until the next Detach.
+  // The reference is valid until the next Detach.
   Node& operator[](TensorId id) { return nodes_[id]; }
   const Node& operator[](TensorId id) const { return nodes_[id]; }
 
-  // The stages that are not dead, each after those that it reads and otherwise by id.
+  // Returns the stages that are not dead. Each comes after those that it reads, and otherwise they
+  // are in the order of their ids.
   std::vector<TensorId> Stages() const;
-  // `roots` and what they read, depth first, each after what it reads. It looks behind a tensor
-  // only if `enter` holds for it.
+  // Returns `roots` and all that they read, depth first, each after what it reads. It follows a
+  // tensor's reads only if `enter` holds for that tensor.
   std::vector<TensorId> PostOrder(std::span<const TensorId> roots,
                                   absl::FunctionRef<bool(TensorId)> enter) const;
 
-  // Whether a stage is a reduction that uses what it reads several times, as products,
+  // Returns whether a stage is a reduction that uses what it reads several times, as products,
   // convolutions and overlapping windows do.
   bool Reuses(TensorId id) const;
-  // Whether it is a sum over at least two reads, none of them of a constant.
+  // Returns whether a stage is a sum over at least two reads, none of them of a constant.
   bool MultipliesActivations(TensorId id) const;
-  // Whether the language will accept the reads of a stage that has been rewritten.
+  // Returns whether the language will accept the reads of a stage that has been rewritten.
   bool ProvesReads(const Stage& stage) const;
 
   void SetBody(TensorId id, Expr body);
 
-  // Moves a stage's computation to a new intermediate, which it returns and of which it becomes a
-  // copy.
+  // Moves a stage's computation to a new intermediate, and returns that. The stage becomes a copy
+  // of it.
   TensorId Detach(TensorId id);
 
-  // These three change a tensor's axes, and its readers with them. The last two keep its elements
-  // where they lie, and do nothing if that would leave a read without a proof.
-  // `order` lists the axes to keep, the reduced ones last. Any other has one element.
+  // These three change a tensor's axes, and rewrite its readers to match. Permute's `order` lists
+  // the axes to keep, the reduced ones last, and any other axis must have one element. The other
+  // two leave the elements where they lie, and return false and do nothing if a read could then not
+  // be proved in range.
   void Permute(TensorId id, std::span<const int> order);
   bool Split(TensorId id, AxisSplit split);
   bool MergeWithNext(TensorId id, int axis);
@@ -69,8 +71,8 @@ class Graph {
  private:
   struct NewAxes {
     std::vector<Axis> axes;
-    std::vector<Index> old_axes;  // In terms of the new ones.
-    std::vector<Index> position;  // The new indices of an element, in terms of its old ones.
+    std::vector<Index> old_axes;  // Each is written in terms of the new axes.
+    std::vector<Index> position;  // These are an element's new indices, in terms of its old ones.
   };
 
   std::vector<Axis> AxesOf(TensorId id) const;
@@ -81,7 +83,7 @@ class Graph {
   std::vector<Node> nodes_;
 };
 
-// A read of `id` at this position.
+// Returns a read of `id` at this position.
 Expr ReadAt(const Graph& graph, TensorId id, std::span<const Index> position);
 
 }  // namespace hone::model

@@ -1,6 +1,7 @@
-// Each reduction starts a group or extends a cluster of rows. A stage that reduces nothing joins
-// the latest group that it reads element by element; else the one group that reads it; else it
-// starts its own.
+// This pass decides which stages share a kernel. Each reduction starts a group, or joins one that
+// works on the same rows. A stage that reduces nothing joins the latest group that it reads element
+// by element. Failing that, it joins the group that reads it, if there is only one, or else starts
+// its own.
 
 #include <algorithm>
 #include <functional>
@@ -18,17 +19,18 @@ constexpr size_t kMostGroupStages = 48;
 constexpr size_t kMostGroupReads = 128;
 constexpr int kNoGroup = -1;
 
-struct Cluster {
+struct StageGroup {
   std::vector<TensorId> stages;
   int place;
-  int rank;          // It depends only on groups of a lower one.
-  size_t reads = 0;  // The number of reads in all of its stages.
+  int rank;          // A group depends only on groups of a lower rank.
+  size_t reads = 0;  // This counts the reads of all its stages.
   bool read_outside = false;
 
-  double extent = 0;  // The elements that its last loops go through.
-  // It is a product of activations, whose result can go on a block of rows at a time.
+  double extent = 0;  // Its last loops go through this many elements.
+  // This says that it starts with a product of activations, as attention does, whose result can be
+  // used a block of rows at a time.
   bool makes_scores = false;
-  std::optional<std::vector<int64_t>> rows;  // The shape of its reductions along rows.
+  std::optional<std::vector<int64_t>> rows;  // Its reductions along rows have this shape.
 };
 
 class Grouper {
@@ -59,13 +61,13 @@ class Grouper {
            groups_[group].place == graph_[id].place;
   }
 
-  // The rank of the last group that a tensor depends on.
+  // Returns the rank of the last group that a tensor depends on.
   int Latest(TensorId id) const {
     return group_of_[id] == kNoGroup ? latest_[id] : groups_[group_of_[id]].rank;
   }
 
-  // Whether `id` only feeds reductions of rows, as squares do, from something that is stored
-  // anyway.
+  // Returns whether `id` is read only by reductions along rows, as the squares in a variance are,
+  // and reads only tensors that are stored anyway.
   bool OnlyFeedsRows(TensorId id) const {
     const Node& node = graph_[id];
     const auto folds = [&](TensorId reader) {
@@ -79,8 +81,8 @@ class Grouper {
            std::ranges::all_of(node.reads, stored);
   }
 
-  // Whether a reduction only goes through an operand of a product with weights, as the sums for a
-  // quantised product's zero points do.
+  // Returns whether a reduction only goes through an operand of a product with weights, as the sums
+  // for a quantised product's zero points do.
   bool ServesProduct(TensorId id) const {
     const Node& node = graph_[id];
     if (!node.reduces() || node.reads.size() != 1 || node.role == Role::kOutput) return false;
@@ -95,34 +97,35 @@ class Grouper {
   }
 
   bool Suits(int group, TensorId id) const {
-    const Cluster& cluster = groups_[group];
+    const StageGroup& state = groups_[group];
     const Node& node = graph_[id];
     bool reads_whole = false;
     for (const Read& read : node.reads) {
       if (group_of_[read.tensor()] != group) continue;
       if (read.guarded || !read.Position()) return false;
-      reads_whole |= static_cast<double>(graph_[read.tensor()].elements()) == cluster.extent;
+      reads_whole |= static_cast<double>(graph_[read.tensor()].elements()) == state.extent;
     }
     if (!node.reduces()) {
-      if (cluster.rows) return node.points() <= cluster.extent;
-      return reads_whole && node.points() == cluster.extent &&
-             (cluster.makes_scores || !OnlyFeedsRows(id));
+      if (state.rows) return node.points() <= state.extent;
+      return reads_whole && node.points() == state.extent &&
+             (state.makes_scores || !OnlyFeedsRows(id));
     }
     if (graph_.Reuses(id)) {
-      return cluster.makes_scores && reads_whole && graph_.MultipliesActivations(id);
+      return state.makes_scores && reads_whole && graph_.MultipliesActivations(id);
     }
-    return node.points() == cluster.extent &&
-           (cluster.rows ? cluster.rows == node.shape : cluster.makes_scores);
+    return node.points() == state.extent &&
+           (state.rows ? state.rows == node.shape : state.makes_scores);
   }
 
-  // Whether `id` can join without making the group depend on itself. It may move the group last.
+  // Returns whether `id` can join without making the group depend on itself. It may give the group
+  // the highest rank to allow that.
   bool MakeWay(int group, TensorId id) {
-    Cluster& cluster = groups_[group];
+    StageGroup& state = groups_[group];
     const bool in_order = std::ranges::all_of(graph_[id].reads, [&](const Read& read) {
-      return group_of_[read.tensor()] == group || Latest(read.tensor()) < cluster.rank;
+      return group_of_[read.tensor()] == group || Latest(read.tensor()) < state.rank;
     });
-    if (!in_order && !cluster.read_outside) cluster.rank = next_rank_++;
-    return in_order || !cluster.read_outside;
+    if (!in_order && !state.read_outside) state.rank = next_rank_++;
+    return in_order || !state.read_outside;
   }
 
   void FollowSources(TensorId id) {
@@ -146,14 +149,14 @@ class Grouper {
     for (const Read& read : node.reads) latest_[id] = std::max(latest_[id], Latest(read.tensor()));
     if (!node.reduces() || waits_for_readers) return;
 
-    Cluster& cluster = groups_[group_of_[id]];
+    StageGroup& state = groups_[group_of_[id]];
     if (graph_.Reuses(id)) {
-      cluster.extent = static_cast<double>(node.elements());
-      cluster.makes_scores = host == sources.end() && graph_.MultipliesActivations(id);
-      cluster.rows.reset();
+      state.extent = static_cast<double>(node.elements());
+      state.makes_scores = host == sources.end() && graph_.MultipliesActivations(id);
+      state.rows.reset();
     } else {
-      cluster.extent = node.points();
-      cluster.rows = node.shape;
+      state.extent = node.points();
+      state.rows = node.shape;
     }
   }
 
@@ -177,7 +180,8 @@ class Grouper {
     groups_[group].reads += graph_[id].reads.size();
   }
 
-  // As near to the model's own order as what they read allows, which keeps lifetimes short.
+  // Returns the groups as near to the model's own order as their reads allow, which keeps tensors'
+  // lifetimes short.
   std::vector<std::vector<TensorId>> InCallOrder() const {
     std::vector<std::set<int>> sources(groups_.size());
     for (const TensorId id : stages_) {
@@ -204,7 +208,7 @@ class Grouper {
   std::vector<TensorId> stages_;
   std::vector<int> group_of_;
   std::vector<int> latest_;
-  std::vector<Cluster> groups_;
+  std::vector<StageGroup> groups_;
   int next_rank_ = 0;
 };
 

@@ -19,7 +19,8 @@ std::vector<int> SameOrder(const Node& node) {
   return order;
 }
 
-// How many steps of its variable an index that is one digit of it stays the same for.
+// For an index that is one digit of a variable, returns how many steps of the variable it takes to
+// change. That is 16 for `i // 16 % 4`.
 int64_t Significance(const Index& index) {
   if (index.terms().size() != 1 || index.terms()[0].atom.divisor == 0) return 1;
   const Index::Atom& atom = index.terms()[0].atom;
@@ -55,7 +56,7 @@ class LayoutChooser {
  private:
   bool IsWeight(const Read& read) const { return graph_[read.tensor()].constant; }
 
-  // Whether only `reader` cares how this tensor lies.
+  // Returns whether only `reader` depends on this tensor's layout.
   bool IsPrivate(TensorId id, TensorId reader) const {
     const Node& node = graph_[id];
     return node.role == Role::kIntermediate && !node.constant && node.readers.size() == 1 &&
@@ -67,7 +68,8 @@ class LayoutChooser {
                                [&](const Read& read) { return IsWeight(read) && read.Uses(axis); });
   }
 
-  // The axis of a product's result along which its weights vary, unless a window slides along it.
+  // Returns the axis of a product's result along which its weights vary, unless a window slides
+  // along it.
   std::optional<Var> ChannelAxis(TensorId id) const {
     const Node& node = graph_[id];
     if (!node.reduces() || !graph_.Reuses(id)) return std::nullopt;
@@ -96,7 +98,8 @@ class LayoutChooser {
     graph_.Permute(id, order);
   }
 
-  // A stage between the model's input and its first product, such as a padding, does the transpose.
+  // Puts the channels of a product's operand last, if that is a stage such as a padding of the
+  // model's input. That stage then does the transpose.
   void TransposeInput(TensorId id, const Read& read) {
     const Node& source = graph_[read.tensor()];
     if (!IsPrivate(read.tensor(), id) || source.reduces() || settled_.contains(read.tensor()))
@@ -110,8 +113,9 @@ class LayoutChooser {
     }
   }
 
-  // Where a reduction reads several axes as one, as after attention's heads, has their producer
-  // store them side by side, if its own rows stay whole.
+  // Where a reduction reads several axes as one, as the product after attention reads the heads,
+  // this has their producer store them side by side. It does so only if the producer's last axis
+  // stays last.
   void JoinDigits(TensorId id, const Read& read) {
     const TensorId source = read.tensor();
     const std::optional<std::vector<Index>> position = read.Position();
@@ -132,7 +136,8 @@ class LayoutChooser {
     graph_.Permute(source, order);
   }
 
-  // The read whose tensor's order a stage takes; null if it reads only constants.
+  // Returns the read whose tensor's layout a stage should follow, or null if it reads only
+  // constants.
   const Read* Lead(TensorId id) const {
     const Node& node = graph_[id];
     const auto claim = [&](const Read& read) {
@@ -147,7 +152,8 @@ class LayoutChooser {
     return lead == node.reads.end() || IsWeight(*lead) ? nullptr : &*lead;
   }
 
-  // Splits the axes of a stage that reads its lead shuffled, so that it can lie as that does.
+  // Splits the axes of a stage whose Lead divides them, so that the stage can have the same layout
+  // as that tensor.
   void SplitToFollow(TensorId id) {
     while (const Read* lead = Lead(id)) {
       const Node& source = graph_[lead->tensor()];
@@ -177,7 +183,8 @@ class LayoutChooser {
     graph_.Permute(id, order);
   }
 
-  // A product's columns are best those along which an operand lies.
+  // Makes the last axis of a product one along which an operand is contiguous, which suits vectors
+  // best.
   void FollowContiguousOperand(TensorId id) {
     const Node& node = graph_[id];
     for (Var axis = node.rank(); axis-- > 0;) {
@@ -189,7 +196,8 @@ class LayoutChooser {
   }
 
   Graph& graph_;
-  std::set<TensorId> settled_;  // Whose order comes from a product's, and not from an input's.
+  // The layout of these tensors comes from a product's, and not from an input's.
+  std::set<TensorId> settled_;
 };
 
 }  // namespace

@@ -11,7 +11,8 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
   model::Graph graph(model, labels);
   model::DropUnitAxes(graph);
   model::InlineCopies(graph);
-  model::ChooseLayouts(graph);  // Before grouping, since it may add a copy after a product.
+  // This comes before grouping, since it may add a copy after a product.
+  model::ChooseLayouts(graph);
 
   std::map<TensorId, int> numbers;
   const auto number = [&](TensorId id) {

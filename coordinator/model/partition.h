@@ -9,24 +9,26 @@
 
 namespace hone {
 
-// What the partitioner is told of one of a model's tensors.
+// Holds what the partitioner is told of one of a model's tensors.
 struct StageLabel {
-  int layer = -1;  // Only passed on. It is -1 for a tensor that is in no layer.
-  int place = 0;   // Stages with different places are in different calls.
-  // Whether this intermediate is to be stored as an output is, even if nothing reads it.
+  // The partitioner only passes this on. It is -1 for a tensor that is in no layer.
+  int layer = -1;
+  int place = 0;  // Stages with different places are in different calls.
+  // A kept intermediate is computed and stored as an output is, even if nothing reads it.
   bool kept = false;
 };
 
-// One kernel's part of a model.
+// A call is the part of a model that one kernel computes.
 struct ModelCall {
-  // A workload. Its names come from its structure, so equal parts have equal text.
+  // This is a workload. Its names come from its structure, so equal parts have equal text.
   std::string source;
   // For each of its inputs, constants and outputs, in order, the number of a tensor of that type
   // and size. The model's own inputs, constants and outputs are numbered from 0, and then its kept
   // stages. Higher numbers, in the order of first use, are tensors that pass between calls.
   std::vector<int> tensors;
-  std::set<int> layers;  // That it computes.
-  std::set<int> views;   // Layers that cost it nothing: index maps, and work on constants alone.
+  std::set<int> layers;  // The call computes these layers.
+  // These layers cost it nothing, as they only change indices or work on constants.
+  std::set<int> views;
   int place = 0;
 };
 

@@ -6,7 +6,8 @@
 #include "coordinator/model/graph.h"
 #include "coordinator/model/partition.h"
 
-// The steps of Partition. None changes where an element of an input, a const or an output lies.
+// These are the steps of Partition. None changes where an element of an input, a const or an output
+// lies.
 
 namespace hone::model {
 
@@ -20,11 +21,11 @@ void InlineCopies(Graph& graph);
 // other stages follow what they read.
 void ChooseLayouts(Graph& graph);
 
-// The stages of each kernel, in the order of the calls. Constant stages are in none.
+// Returns the stages of each kernel, in the order of the calls. Constant stages are in no group.
 std::vector<std::vector<TensorId>> GroupStages(const Graph& graph);
 
-// A group, with the constant stages that it needs, as a workload in the form that the generated
-// space serves best. The call's tensors are the graph's ids.
+// Writes a group, with the constant stages that it needs, as a workload in the form that the
+// generated space serves best. The call's tensors are the graph's ids.
 ModelCall Extract(const Graph& graph, std::span<const TensorId> group);
 
 }  // namespace hone::model

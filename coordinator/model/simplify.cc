@@ -1,4 +1,4 @@
-// The passes that take stages and axes away.
+// These passes take stages and axes away.
 
 #include <algorithm>
 #include <optional>

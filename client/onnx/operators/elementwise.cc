@@ -1,4 +1,5 @@
-// Operators whose every element comes from the like elements of their inputs, with broadcasting.
+// These operators compute each element from the elements at the same position of their inputs, with
+// broadcasting.
 
 #include <cmath>
 #include <utility>
@@ -16,11 +17,11 @@ namespace {
 struct Formula {
   const char* op_type;
   const char* text;
-  std::pair<const char*, double> attributes[2] = {};  // With their defaults.
+  std::pair<const char*, double> attributes[2] = {};  // Each attribute has a name and a default.
 };
 
-// Each keeps its relative precision over its whole range. None takes the difference of nearly equal
-// numbers, and none overflows on the way to a finite result.
+// Each formula keeps its relative precision over its whole range. None takes the difference of
+// nearly equal numbers, and none overflows on the way to a finite result.
 constexpr Formula kArithmetic[] = {
     {"Abs", "abs($0)"},
     {"Acosh",
@@ -83,7 +84,7 @@ Shape CommonShape(Node& node, int inputs) {
   return shape;
 }
 
-// A stage from a formula's text.
+// Writes a stage from a formula's text.
 const Value& Apply(Node& node, const std::string& text) {
   const int inputs = text.find("$1") == std::string::npos ? 1 : 2;
   const Shape shape = CommonShape(node, inputs);
@@ -108,7 +109,8 @@ void SetCondition(Node& node, const std::string& text) {
 
 bool IsNumber(const Value& value, double number) { return value.uniform && value.IsAll(number); }
 
-// Exporters leave many sums with 0 and products with 1, as from a mask that hides nothing.
+// Writes a binary operation, unless one operand is `neutral`. Exporters leave many sums with 0 and
+// products with 1, as from a mask that hides nothing.
 void Combine(Node& node, const char* symbol, double neutral, bool commutes) {
   const Shape shape = CommonShape(node, 2);
   for (int side = 0; side < (commutes ? 2 : 1); ++side) {
@@ -269,7 +271,7 @@ void Mean(Node& node) {
 }
 
 void CastTo(Node& node, Type type, bool boolean) {
-  node.Ignore({"saturate", "round_mode"});  // They are for 8-bit floats.
+  node.Ignore({"saturate", "round_mode"});  // These are for 8-bit floats.
   if (boolean && !node.OperandOf(0).boolean) return SetCondition(node, "$0 != 0");
   node.Set({&Converted(node.writer, node.In(0), type), boolean, type});
 }
@@ -280,7 +282,7 @@ void CastOperator(Node& node) {
 }
 
 void CastLike(Node& node) {
-  node.In(1);  // It refuses a sequence.
+  node.In(1);  // This refuses a sequence.
   CastTo(node, node.OperandOf(1).type(), node.OperandOf(1).boolean);
 }
 

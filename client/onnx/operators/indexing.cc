@@ -1,4 +1,4 @@
-// Operators that move elements to places that a tensor gives.
+// These operators move elements to or from positions that a tensor gives.
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -31,7 +31,7 @@ void GatherElements(Node& node) {
   node.Set(node.writer.Compute(indices.shape, x(at)));
 }
 
-// The coordinates, in the axes of `x` from `first` on, that `indices` holds at `at`.
+// Returns the point that `indices` holds at `at`, as indices for the axes of `x` from `first` on.
 Indices Coordinates(WorkloadWriter& writer, const Value& indices, const Indices& at, const Value& x,
                     int64_t first) {
   const int64_t depth = indices.shape.back();
@@ -56,13 +56,14 @@ void GatherND(Node& node) {
   node.Set(node.writer.Compute(shape, x(Joined(at, Part(OwnAxes(shape.size()), outer.size())))));
 }
 
-// The language has no scatter, so each element looks through the updates for those that name it.
-// `lands` says whether the term does, and `place` is the term's number.
+// The language has no scatter, so each element of the result looks through all the updates for
+// those that name it. `place` is the number of an update, and `lands` is the condition that it
+// names this element.
 struct Scatter {
   Terms terms;
   std::string lands;
   std::string place;
-  Shape choice_shape;  // The axes of the result that `lands` depends on.
+  Shape choice_shape;  // `lands` depends on only these axes of the result.
   std::function<std::string(const std::string& place)> update;
 };
 

@@ -1,4 +1,4 @@
-// Operators that move elements to places that are known on import.
+// These operators move elements to positions that are known on import.
 
 #include <algorithm>
 #include <numeric>
@@ -87,7 +87,7 @@ void Tile(Node& node) {
   node.Set(node.writer.Compute(shape, x(at)));
 }
 
-// The axes that an optional list names, or else the first `count`.
+// Returns the axes that an optional list names, or else the first `count` axes.
 std::vector<int> AxesOrFirst(const std::optional<Shape>& given, size_t count, int rank) {
   Shape first(count);
   std::iota(first.begin(), first.end(), 0);
@@ -139,7 +139,8 @@ void Concat(Node& node) {
   node.Set(Concatenated(node.writer, node.AllInputs(), axis));
 }
 
-// The element of an axis that stands at `index`, which may lie outside it.
+// Returns the element of an axis that a padding mode puts at `index`, which may lie outside the
+// axis.
 std::string BorderIndex(const std::string& mode, const std::string& index, int64_t extent) {
   Require(extent > 0, "it pads an empty axis with its own elements");
   if (extent == 1) return "0";
@@ -183,7 +184,7 @@ void Pad(Node& node) {
   node.Set(node.writer.Compute(shape, kept(at)));
 }
 
-// Reshapes, transposes, and reshapes again.
+// Reshapes the input to `parts`, transposes it, and reshapes it to `shape`.
 void Rearrange(Node& node, const Shape& parts, const std::vector<int>& order, const Shape& shape) {
   const Value& moved = Transposed(node.writer, Reshaped(node.writer, node.In(0), parts), order);
   node.Set(Reshaped(node.writer, moved, shape));
@@ -191,7 +192,7 @@ void Rearrange(Node& node, const Shape& parts, const std::vector<int>& order, co
 
 struct Blocks {
   int64_t n, c, h, w, size;
-  bool channels_first;  // Within the depth, a block's pixels are innermost.
+  bool channels_first;  // This says that a block's pixels are the innermost part of the depth.
 };
 
 Blocks BlocksOf(Node& node) {

@@ -1,4 +1,4 @@
-// Operators that scale a tensor by its own statistics, or by stored ones.
+// These operators scale a tensor by its own statistics, or by stored ones.
 
 #include <algorithm>
 
@@ -15,7 +15,7 @@ const Value& SumOfSquares(WorkloadWriter& writer, const Value& x, const Reductio
                        absl::Substitute("$0 * $0", x(over.source_at)));
 }
 
-// The stages of workloads/layer_norm.hone, but for the last.
+// Writes the stages for a mean and a variance, in the form that workloads/layer_norm.hone has.
 struct Moments {
   Moments(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes)
       : over(x.shape, axes),
@@ -37,7 +37,8 @@ struct Moments {
   const Value& squares;
 };
 
-// Inputs 1 and 2 are a scale and a shift for each channel.
+// Sets the output to `normalised` times input 1 plus input 2, which each have an element for each
+// channel.
 void SetScaledByChannel(Node& node, const Shape& shape, const std::string& normalised) {
   node.Set(node.writer.Compute(
       shape, absl::Substitute("$0 * $1 + $2", normalised, Along(node.In(1), 1, shape),

@@ -1,4 +1,4 @@
-// Operators of ONNX Runtime's own that its quantiser writes. Each is a standard operator between
+// ONNX Runtime's quantiser writes these operators of its own. Each is a standard operator between
 // DequantizeLinear and QuantizeLinear.
 
 #include "client/onnx/node.h"
@@ -7,7 +7,7 @@
 namespace hone::importer {
 namespace {
 
-// `first` and the two inputs after it are integers, their scale and their zero point.
+// Input `first` and the two after it are the integers, their scale and their zero point.
 Operand Dequantise(Node& node, int first, int64_t axis = 1) {
   const Attribute along = {.integers = {axis}};
   return node.Delegate("DequantizeLinear",
@@ -22,7 +22,7 @@ void SetQuantised(Node& node, const Operand& result, int scale, Type type) {
   node.Set(node.Delegate("QuantizeLinear", {result, node.OperandOf(scale), zero}, {}));
 }
 
-// Each of `count` operands is three inputs.
+// Applies `lower` to `count` operands, each of which is given as three inputs.
 void QuantisedForm(Node& node, const Operator& lower, int count) {
   Support(node.Int("channels_last", 0) == 0, "hone lacks channels_last=1");
   std::vector<Operand> operands(count);

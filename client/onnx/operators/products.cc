@@ -1,4 +1,4 @@
-// Matrix products.
+// These operators are matrix products.
 
 #include <algorithm>
 
@@ -48,7 +48,7 @@ void Gemm(Node& node) {
   node.Set(node.writer.Compute(sum.shape, text));
 }
 
-// A tensor, and the equation's axis for each of its own.
+// A factor is a tensor, with the equation's axis for each of its own axes.
 struct Factor {
   const Value* value;
   std::vector<int> axes;

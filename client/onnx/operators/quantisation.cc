@@ -1,4 +1,4 @@
-// Quantisation, and products of 8-bit integers.
+// These operators quantise, and multiply 8-bit integers.
 
 #include <algorithm>
 #include <cmath>
@@ -11,10 +11,10 @@
 namespace hone::importer {
 namespace {
 
-// What tuning draws scales from, so that data of about 1 spreads over the integers.
+// Tuning draws scales from this range, so that data of about 1 spreads over the integers.
 constexpr char kScaleRange[] = "0.005..0.02";
 
-// Null for one that is left out or all zero.
+// Returns a zero point, or null if it is left out or all zero.
 const Value* ZeroPoint(Node& node, int input) {
   if (!node.Has(input) || node.In(input).IsAll(0)) return nullptr;
   return &node.writer.AsWeights(node.In(input));
@@ -37,7 +37,7 @@ std::string ReadParameter(Node& node, const Value& parameter) {
   return parameter(at);
 }
 
-// The cast saturates. `zero` may be empty.
+// Returns the text that rounds `scaled`, adds the zero point and saturates. `zero` may be empty.
 std::string Quantised(Type type, const std::string& scaled, const std::string& zero) {
   return Cast(type, absl::StrCat("round(", scaled, ")",
                                  zero.empty() ? "" : " + " + Cast(Type::kF32, zero)));
@@ -95,7 +95,8 @@ void DynamicQuantizeLinear(Node& node) {
   node.Set(zero, 2);
 }
 
-// The sum of one operand's terms, over only those axes of the product that it varies with.
+// Returns the text of the sum of one operand's terms. The sum has only those axes of the product
+// that the operand varies with.
 std::string SumOfOperand(WorkloadWriter& writer, const Product& product, const Value& operand,
                          const Indices& at) {
   Shape shape = product.shape;
@@ -110,8 +111,9 @@ std::string SumOfOperand(WorkloadWriter& writer, const Product& product, const V
       .In(product.shape);
 }
 
-// The text of the product less its zero points, which broadcast to its shape and may be null. They
-// are taken out of the sum, which then has the form of workloads/dense_int8.hone.
+// Returns the text of the product of two operands, each less its zero point. The zero points
+// broadcast to the product's shape, and may be null. They are taken out of the sum, which then has
+// the form of workloads/dense_int8.hone.
 std::string IntegerProduct(WorkloadWriter& writer, const Product& product, const Value* left_zero,
                            const Value* right_zero) {
   const auto widened = [&](const Value& zero) { return Cast(Type::kI32, zero.In(product.shape)); };
@@ -131,7 +133,8 @@ std::string IntegerProduct(WorkloadWriter& writer, const Product& product, const
   return writer.Reduce(Op::kAdd, product.shape, product.terms, term)() + corrections;
 }
 
-// A product whose parameters, each one number or one for each row or column, broadcast to it.
+// `left` and `right` reshape a scale or a zero point of that operand so that it broadcasts to the
+// product.
 struct QuantisedProduct {
   Product product;
   std::function<const Value&(const Value&)> left;
@@ -145,7 +148,8 @@ struct QuantisedProduct {
   }
 };
 
-// Gives a vector `ones` more axes, and a single number none at all.
+// Returns a function that gives a vector `ones` more axes of one element, and makes a single number
+// a scalar.
 std::function<const Value&(const Value&)> FollowedBy(WorkloadWriter& writer, int ones) {
   return [&writer, ones](const Value& parameter) -> const Value& {
     if (parameter.elements() == 1) return Reshaped(writer, parameter, {});
@@ -159,7 +163,7 @@ QuantisedProduct QuantisedMatrices(Node& node, int right) {
           FollowedBy(node.writer, node.In(right).rank() > 1 ? 1 : 0), FollowedBy(node.writer, 0)};
 }
 
-// The padding stands for a real zero.
+// The input is padded with its zero point, which stands for a real zero.
 QuantisedProduct QuantisedConvolution(Node& node, int filter, int input_zero) {
   const Value* zero = ZeroPoint(node, input_zero);
   return {
@@ -171,14 +175,16 @@ void SetIntegers(Node& node, const QuantisedProduct& quantised) {
   node.Set(node.writer.Compute(quantised.product.shape, quantised.Text(node, 2, 3)));
 }
 
-// What tuning draws a factor from, so that it brings a sum of random bytes to about `size`.
+// Returns the range that tuning draws a factor from. It brings a sum of random bytes to about
+// `size`.
 std::string FactorRange(const Product& product, double size) {
   const double usual =
       size / (128 * 128 * std::sqrt(static_cast<double>(product.terms.count() + 1)));
   return Number(usual / 4) + ".." + Number(usual);
 }
 
-// The inputs are each operand with its scale and zero point, the result's two, and maybe a bias.
+// The node's inputs are each operand with its scale and zero point, then the result's scale and
+// zero point, and maybe a bias.
 void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias) {
   WorkloadWriter& writer = node.writer;
   const Shape& shape = quantised.product.shape;
@@ -198,7 +204,8 @@ void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias
                        zero == nullptr ? "" : Along(*zero, -1, {}))));
 }
 
-// Null if the right scales run along a reduced axis, or the sum might not fit 32 bits.
+// Multiplies the integers behind two dequantised operands, and scales the sum. Returns null if the
+// right operand's scales run along a reduced axis, or if the sum might not fit 32 bits.
 const Value* DequantisedProduct(WorkloadWriter& writer, const Dequantisation& left,
                                 const Dequantisation& right, Type type, const ProductForm& form) {
   constexpr int64_t kMostTerms = 1 << 15;

@@ -1,4 +1,4 @@
-// Operators that reduce whole axes.
+// These operators reduce whole axes.
 
 #include <algorithm>
 #include <string_view>
@@ -12,13 +12,15 @@
 namespace hone::importer {
 namespace {
 
-// $0 is an element in `term`, and the reduced terms in `result`. $N is their number.
+// In `term`, $0 is an element. In `result`, $0 is the reduction of the terms and $N is their
+// number.
 struct ReductionRule {
   const char* op_type;
   Op op;
   const char* term = "$0";
   const char* result = "$0";
-  bool fractional = false;  // Whether it works in f64 for integers, whose terms could overflow.
+  // If this is set, integers are reduced in f64, where their terms cannot overflow.
+  bool fractional = false;
 };
 
 constexpr ReductionRule kMean = {"ReduceMean", Op::kAdd, "$0", "$0 / $N"};
@@ -96,7 +98,8 @@ void ReduceLogSumExp(Node& node) {
   node.Set(node.writer.Compute(over.shape, log() + " + " + peak()));
 }
 
-// The language reduces by no product, so halves are multiplied until one element is left.
+// The language has no reduction by product, so the two halves of an axis are multiplied until one
+// element is left.
 void ReduceProd(Node& node) {
   const Reduction over = ReductionOf(node);
   const Value* x = &node.In(0);
@@ -135,7 +138,7 @@ void CumSum(Node& node) {
                                           node.Int("exclusive", 0) != 0 ? "" : "=", own[axis])));
 }
 
-// Before opset 13, a row is all the axes from `axis` on.
+// Returns the axes of a softmax's row. Before opset 13, a row is all the axes from `axis` on.
 std::vector<int> RowAxes(Node& node) {
   const int rank = node.In(0).rank();
   const bool flattens = node.opset() < 13;

@@ -1,5 +1,5 @@
-// Resize, an axis at a time. Which elements each result is made from, and their weights, are worked
-// out on import.
+// Resize works on one axis at a time. Import works out which elements each result is made from, and
+// their weights.
 
 #include <algorithm>
 #include <cmath>
@@ -19,7 +19,7 @@ struct ResizedAxis {
   int axis;
   int64_t input;
   int64_t output = 0;
-  double exact_output = 0;  // The input's extent times the scale, before it is rounded.
+  double exact_output = 0;  // This is the input's extent times the scale, before it is rounded.
   double crop_begin = 0;
   double crop_end = 1;
 };
@@ -96,7 +96,8 @@ class Resizer {
       const double extent = static_cast<double>(axes[i].input) * scales[i];
       Require(scales[i] > 0 && extent <= kMaxElements, "it has a scale of $0", scales[i]);
       axes[i].exact_output = extent;
-      axes[i].output = static_cast<int64_t>(static_cast<float>(extent));  // As ONNX infers it.
+      // ONNX's shape inference rounds in the same way.
+      axes[i].output = static_cast<int64_t>(static_cast<float>(extent));
     }
   }
 
@@ -123,7 +124,7 @@ class Resizer {
     }
   }
 
-  // Where in the input a result is sampled.
+  // Returns the position in the input at which a result is sampled.
   double Position(const ResizedAxis& axis, int64_t result) const {
     const auto x = static_cast<double>(result);
     const auto input = static_cast<double>(axis.input);

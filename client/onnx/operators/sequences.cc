@@ -1,5 +1,5 @@
-// Lists of tensors, whose lengths and positions are known on import. They leave no trace at run
-// time.
+// These operators work on lists of tensors, whose lengths and positions are known on import. The
+// lists leave no trace at run time.
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-// Operators that make a tensor from attributes and shapes.
+// These operators make a tensor from attributes and shapes.
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-// The parts of a transformer that newer opsets have as single operators.
+// These are the parts of a transformer that newer opsets have as single operators.
 
 #include <cmath>
 
@@ -10,7 +10,8 @@
 namespace hone::importer {
 namespace {
 
-// An input as [batch, heads, length, size], which it is already if it has rank 4.
+// Returns an input with the shape [batch, heads, length, size], which it has already if its rank is
+// 4.
 const Value& ByHeads(Node& node, int input, const char* heads_attribute) {
   const Value& x = node.In(input);
   const int64_t heads = node.Int(heads_attribute, 0);
@@ -21,19 +22,20 @@ const Value& ByHeads(Node& node, int input, const char* heads_attribute) {
   return Transposed(node.writer, Reshaped(node.writer, x, split), {0, 2, 1, 3});
 }
 
-// Undoes that for the result.
+// Sets the output to `y`, with its heads joined again if ByHeads split them.
 void SetFromHeads(Node& node, const Value& y) {
   if (node.In(0).rank() == 4) return node.Set(y);
   const Shape joined = {y.shape[0], y.shape[2], y.shape[1] * y.shape[3]};
   node.Set(Reshaped(node.writer, Transposed(node.writer, y, {0, 2, 1, 3}), joined));
 }
 
-// Attention's inputs, after the queries, keys and values.
+// These are the positions of Attention's inputs after the queries, keys and values.
 constexpr int kMaskInput = 3;
 constexpr int kPastKeysInput = 4;
 constexpr int kLengthsInput = 6;
 
-// The keys (input 1) or the values (2), after those of the cache. They are also the like output.
+// Returns the keys (input 1) or the values (input 2) with those of the cache before them, and sets
+// the output of the same number to that.
 const Value& WithPast(Node& node, int input) {
   const Value* all = &ByHeads(node, input, "kv_num_heads");
   const int past = kPastKeysInput + input - 1;
@@ -42,7 +44,7 @@ const Value& WithPast(Node& node, int input) {
   return *all;
 }
 
-// The conditions, on their positions, under which a query sees a key.
+// Returns the conditions on their positions under which a query sees a key.
 std::vector<std::string> Visibility(Node& node, const Shape& scores) {
   const Indices own = OwnAxes(4);
   std::vector<std::string> conditions;
@@ -81,7 +83,8 @@ const Value& Masked(Node& node, const Value& scores) {
   return node.writer.Compute(scores.shape, text);
 }
 
-// Each head of `left` times its group's head of `right`, which is transposed if `by_rows`.
+// Multiplies each head of `left` by its group's head of `right`, which is transposed if `by_rows`
+// is set.
 const Value& HeadProduct(WorkloadWriter& writer, const Value& left, const Value& right,
                          bool by_rows) {
   Require(right.elements() > 0 && left.shape[0] == right.shape[0] && left.shape[1] > 0 &&

@@ -1,4 +1,4 @@
-// Convolutions and pooling.
+// These operators are convolutions and poolings.
 
 #include <algorithm>
 
@@ -10,12 +10,12 @@
 namespace hone::importer {
 namespace {
 
-// How a window moves along one spatial axis.
+// Describes how a window moves along one spatial axis.
 struct Window {
   int64_t size;
   int64_t stride;
   int64_t dilation;
-  int64_t before;  // Padding.
+  int64_t before;  // This and `after` are the padding.
   int64_t after;
   int64_t input;
   int64_t output = 0;
@@ -23,7 +23,8 @@ struct Window {
   int64_t span() const { return (size - 1) * dilation + 1; }
 };
 
-// With these within 2^22, no arithmetic on them and extents overflows.
+// Returns a list of sizes or steps. Each is at most 2^22, so that no arithmetic on them and extents
+// overflows.
 Shape WindowAttribute(Node& node, const char* name, const Shape& otherwise, int64_t least) {
   constexpr int64_t kLargestStep = 1 << 22;
   Shape values = node.Ints(name).value_or(otherwise);
@@ -34,7 +35,8 @@ Shape WindowAttribute(Node& node, const char* name, const Shape& otherwise, int6
   return values;
 }
 
-// Without their outputs. `sizes` are zeros where the attribute must give them.
+// Returns the windows, with `output` still unset. `sizes` are zeros where kernel_shape must give
+// them.
 std::vector<Window> ReadWindows(Node& node, const Value& x, const Shape& sizes) {
   const size_t count = sizes.size();
   const Shape kernel = WindowAttribute(node, "kernel_shape", sizes, 1);
@@ -79,7 +81,7 @@ std::vector<Window> SlidingWindows(Node& node, const Value& x, const Shape& size
   return windows;
 }
 
-// A padded tensor, and where a stage with the windows' outputs reads it.
+// Pads a tensor, and works out where a stage with an element for each window reads it.
 struct Sweep {
   Sweep(WorkloadWriter& writer, const Value& x, const std::vector<Window>& windows,
         const std::string& fill)
@@ -112,7 +114,7 @@ int64_t GroupsOf(Node& node, const Value& x, const Value& filter) {
   return groups;
 }
 
-// The first input channel of the group that the stage's own channel is in.
+// Returns the first input channel of the group that the stage's own channel is in.
 std::string GroupStart(int64_t groups, int64_t inputs, int64_t outputs) {
   return groups == 1 ? "0" : Times(Quotient(OwnAxes(2)[1], outputs), inputs);
 }
@@ -148,8 +150,8 @@ std::vector<Window> TransposedWindows(Node& node, const Value& x, const Shape& s
   return windows;
 }
 
-// As in workloads/conv2d_transpose.hone: a convolution of the spread input with the mirrored
-// filter.
+// This convolves the input, spread out by the stride, with the mirrored filter, as
+// workloads/conv2d_transpose.hone does.
 void ConvTranspose(Node& node) {
   const Value& x = node.In(0);
   const Value& filter = node.In(1);
@@ -181,7 +183,8 @@ std::vector<Window> PoolWindows(Node& node) {
   return SlidingWindows(node, x, Shape(x.rank() - 2, 0), node.Int("ceil_mode", 0) != 0);
 }
 
-// The row-major position in the input of each window's first largest element, or first NaN.
+// Returns the row-major position in the input of each window's first largest element, or of its
+// first NaN.
 const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const Sweep& sweep,
                            const Value& peak) {
   const Value& x = node.In(0);
@@ -214,7 +217,7 @@ void MaxPool(Node& node) {
   if (node.output_count() > 1) node.Set(PlacesOfPeaks(node, windows, sweep, peak), 1);
 }
 
-// How many elements each window averages.
+// Returns how many elements each window averages.
 const Value& WindowCounts(Node& node, const std::vector<Window>& windows, bool whole_windows) {
   const bool with_padding = node.Int("count_include_pad", 0) != 0;
   const Indices own = OwnAxes(windows.size());
