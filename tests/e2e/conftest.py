@@ -1,6 +1,7 @@
 """Fixtures for tests of whole programs, which are found in $HONE_BIN or build/bin."""
 
 import importlib
+import os
 import shutil
 import signal
 import subprocess
@@ -23,6 +24,20 @@ def pytest_configure():
 def hone(tmp_path):
     """The command with private services, run in `tmp_path` on an empty database."""
     return Hone(tmp_path)
+
+
+@pytest.fixture
+def other_user():
+    """The command as the user `nobody`, in a folder that all users may write."""
+    if os.geteuid() != 0:
+        pytest.skip("only root can start a process as another user")
+    with tempfile.TemporaryDirectory() as folder:
+        hone = Hone(folder)
+        hone.user = "nobody"
+        hone.bin = shutil.copytree(BIN, hone.folder / "bin")
+        for path in (hone.folder, hone.temporary):
+            path.chmod(0o777)
+        yield hone
 
 
 @pytest.fixture

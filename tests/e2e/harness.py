@@ -35,6 +35,9 @@ class Hone:
 
     def __init__(self, folder, server=None):
         self.folder = Path(folder)
+        self.bin = BIN
+        self.user = None
+        self.prefix = []  # A program that starts the command.
         self.temporary = self.folder / "tmp"
         self.temporary.mkdir(parents=True, exist_ok=True)
         self.env = {k: v for k, v in os.environ.items() if k not in ("HONE_SERVER", "HONE_DB")}
@@ -47,9 +50,10 @@ class Hone:
     def __call__(self, *args, status=0, stdin=""):
         """Runs a command to its end. Fails unless it exits with `status`; None accepts any."""
         result = subprocess.run(
-            [BIN / "hone", *map(str, args)],
+            [*self.prefix, self.bin / "hone", *map(str, args)],
             cwd=self.folder,
             env=self.env,
+            user=self.user,
             input=stdin,
             capture_output=True,
             text=True,
@@ -70,12 +74,13 @@ class Hone:
         """What a command that must fail says."""
         return self(*args, status=status, stdin=stdin).stderr
 
-    def start(self, *args):
+    def start(self, *args, program="hone"):
         """Starts a command in a session of its own, whose id is the process's."""
         return subprocess.Popen(
-            [BIN / "hone", *map(str, args)],
+            [*self.prefix, self.bin / program, *map(str, args)],
             cwd=self.folder,
             env=self.env,
+            user=self.user,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,

@@ -1,9 +1,13 @@
 """Moving records with `hone records --json` and `hone import`."""
 
+import contextlib
 import json
+import signal
+import sqlite3
+from pathlib import Path
 
 import pytest
-from harness import SMALL, json_lines
+from harness import SMALL, json_lines, wait_until
 
 SAVED_AGAIN = {
     "as it is": lambda text: text,
@@ -86,3 +90,54 @@ def test_an_export_of_a_later_release_opens_with_a_warning(hone, export):
     warnings = hone("import", "-", stdin="\n".join(map(json.dumps, later))).stderr
     assert warnings.count("joules") == 1
     assert hone("records", "--json").stdout == export
+
+
+def write_copies(hone, export, count, last=""):
+    """Writes an export with `count` records of 4 KB each, and then `last`."""
+    record = json_lines(export)[0] | {"message": "x" * 3000}
+    lines = (json.dumps(record | {"id": f"r{n}"}) for n in range(count))
+    return hone.write("many.json", "\n".join([*lines, last]))
+
+
+def stored_rows(database, table):
+    with contextlib.closing(sqlite3.connect(database)) as connection:
+        return connection.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+
+
+@pytest.mark.parametrize("last", ['{"id": "a"}', '{"id": '])
+def test_a_bad_last_record_of_a_large_import_leaves_nothing(hone, export, last):
+    file = write_copies(hone, export, 1000, last)
+    assert "many.json:1001: " in hone.refusal("import", file, "--db", "h.db")
+    for table in ("records", "imports", "import_parts"):
+        assert stored_rows(hone.folder / "h.db", table) == 0
+
+
+def test_a_large_import_takes_little_memory_and_lets_others_write(empty_cluster, export):
+    hone, count = empty_cluster.hone, 20_000
+
+    def peak_megabytes(process):
+        status = Path(f"/proc/{process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) / 1000
+
+    before = peak_megabytes(empty_cluster.coordinator)
+    importing = hone.start("import", write_copies(hone, export, count), "--json")
+    wait_until(lambda: stored_rows(empty_cluster.database, "records"), "records are stored")
+    with contextlib.closing(sqlite3.connect(empty_cluster.database, timeout=60)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        assert stored_rows(empty_cluster.database, "records") < count
+        assert peak_megabytes(importing) < 60
+    assert json_lines(importing.communicate()[0])[0]["imported"] == count
+    assert peak_megabytes(empty_cluster.coordinator) - before < 40
+
+
+@pytest.mark.parametrize(("table", "kept"), [("import_parts", 0), ("records", 10_000)])
+def test_an_import_whose_coordinator_is_killed_is_stored_whole_or_not_at_all(
+    empty_cluster, export, table, kept
+):
+    hone, database = empty_cluster.hone, empty_cluster.database
+    importing = hone.start("import", write_copies(hone, export, 10_000))
+    wait_until(lambda: stored_rows(database, table), "the import is under way")
+    empty_cluster.coordinator.send_signal(signal.SIGKILL)
+    importing.communicate()
+    assert sum(target["records"] for target in hone.json("targets", "--db", database)) == kept
+    assert stored_rows(database, "import_parts") == 0
