@@ -48,7 +48,22 @@ check_kubernetes() {
 
 check_slurm() { shellcheck slurm/workers.sh; }
 
-for part in compose systemd kubernetes slurm; do
+# A real Prometheus on loopback, with no coordinator to scrape, must raise the alert for that.
+check_prometheus() {
+  local address=127.0.0.1:${HONE_PROMETHEUS_PORT:-19090}
+  echo "{global: {evaluation_interval: 1s}, rule_files: ['$PWD/prometheus/alerts.yaml']}" \
+    >"$scratch/prometheus.yaml"
+  prometheus --config.file "$scratch/prometheus.yaml" --storage.tsdb.path "$scratch/series" \
+    --web.listen-address "$address" 2>"$scratch/prometheus.log" &
+  for _ in {1..60}; do
+    sleep 1
+    [[ $(curl --silent --noproxy '*' "$address/api/v1/alerts") == *HoneNoLeader* ]] && return
+  done
+  tail "$scratch/prometheus.log" >&2
+  return 1
+}
+
+for part in compose systemd kubernetes slurm prometheus; do
   "check_$part"
   echo "$part: accepted"
 done

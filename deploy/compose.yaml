@@ -43,7 +43,8 @@ services:
       postgres:
         condition: service_healthy
     environment:
-      HONE_DB: postgresql://hone@postgres/hone
+      # This connection stays on the project's own network, within one host.
+      HONE_DB: postgresql://hone@postgres/hone?sslmode=disable
       PGPASSWORD: ${PGPASSWORD}
     secrets: [server.crt, server.key, tokens]
     volumes: ["/dev/shm:/dev/shm"]

@@ -45,8 +45,7 @@ void WarnOf(const Options& options, const std::vector<v1::Origin>& origins) {
                        CommandLine("tune", options)));
 }
 
-absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const LoadedWorkload& loaded,
-                                        const std::string& name) {
+absl::StatusOr<v1::BuildLibraryRequest> LibraryRequest(const Options& options, const LoadedWorkload& loaded, const std::string& name) {
   v1::BuildLibraryRequest request;
   v1::KernelRequest& kernel = *request.mutable_kernel();
   HONE_RETURN_IF_ERROR(SetWorkloadAndChoices(options, loaded, kernel));
@@ -54,6 +53,10 @@ absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const LoadedWork
   kernel.set_nearest(options.nearest);
   kernel.set_strict(options.strict);
   request.set_name(name);
+  return request;
+}
+
+absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const v1::BuildLibraryRequest& request) {
   // The coordinator has the kernel checked only if a runner has joined by the time that it is
   // asked.
   HONE_ASSIGN_OR_RETURN(
@@ -158,7 +161,8 @@ void PrintLayerTimes(const Options& options, const std::vector<LayerTime>& times
 absl::Status BuildCommand(const Options& options) {
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
   const std::string name = LibraryName(options);
-  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, loaded, name));
+  HONE_ASSIGN_OR_RETURN(const auto request, LibraryRequest(options, loaded, name));
+  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, request));
 
   std::error_code error;
   std::filesystem::create_directories(options.folder, error);
@@ -189,11 +193,12 @@ absl::Status BuildCommand(const Options& options) {
 absl::Status RunCommand(const Options& options) {
   const std::string name = "workload";
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
+  HONE_ASSIGN_OR_RETURN(const auto request, LibraryRequest(options, loaded, name));
   HONE_ASSIGN_OR_RETURN(const LibraryCall call,
                         LibraryCall::Prepare(AsUsersNameIt(loaded), options.inputs, options.outputs,
                                              WeightsOf(loaded)));
   HONE_RETURN_IF_ERROR(LocalGpuFor(options).status());
-  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, loaded, name));
+  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, request));
   HONE_ASSIGN_OR_RETURN(const std::string_view shared_object,
                         FileOf(library, "lib" + name + ".so"));
   std::vector<LayerTime> times;

@@ -38,6 +38,8 @@ spec:
           image: hone
           command:
             [hone-coordinator, --listen=0.0.0.0:7070, --http=0.0.0.0:7071, --credentials=/keys]
+          env:
+            - {name: PGSSLROOTCERT, value: /database/ca.crt}
           envFrom:
             - secretRef: {name: hone-database}
           # Not /readyz: a standby that was never ready would stop a rolling update.
@@ -52,7 +54,10 @@ spec:
             requests: {cpu: "2", memory: 1Gi}
           volumeMounts:
             - {name: keys, mountPath: /keys, readOnly: true}
+            - {name: database-ca, mountPath: /database, readOnly: true}
       volumes:
+        - name: database-ca
+          configMap: {name: hone-database-ca, optional: true}
         - name: keys
           secret:
             secretName: hone-keys

@@ -73,9 +73,13 @@ def test_a_stalled_server_hangs_no_call_probe_or_sigterm(hone, start, postgres, 
 
     (stopped, _, _), (_, server, site) = start_leader("stopped"), start_leader("kept")
     with stall(postgres):
-        wait_until(lambda: stall is frozen or postgres.sql(
-            "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
-        ), "commits wait")
+        wait_until(
+            lambda: (
+                stall is frozen
+                or postgres.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+            ),
+            "commits wait",
+        )
         calls = [hone.start("tune", *SMALL, "--detach", "--server", server) for _ in range(4)]
         stopped.terminate()
         assert stopped.wait(PATIENCE_SECONDS) == 0

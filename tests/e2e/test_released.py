@@ -39,7 +39,7 @@ def target_of(export, cache):
 
 def assert_holds_all_of(records, export):
     """A later release may add fields to a record."""
-    assert [{name: new[name] for name in export[0]} for new in records] == export
+    assert [{k: new[k] for k in old} for new, old in zip(records, export, strict=True)] == export
 
 
 def random(*shape):
