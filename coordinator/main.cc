@@ -3,9 +3,11 @@
 #include <sys/stat.h>
 
 #include <CLI/CLI.hpp>
+#include <condition_variable>
 #include <cstdio>
 #include <cstdlib>
 #include <semaphore>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
@@ -17,6 +19,7 @@
 #include "coordinator/search/search.h"
 #include "coordinator/service/access.h"
 #include "coordinator/service/coordinator.h"
+#include "coordinator/service/importer.h"
 #include "coordinator/service/server.h"
 #include "coordinator/space/space.h"
 #include "coordinator/web/metrics.h"
@@ -59,6 +62,25 @@ absl::StatusOr<Access> ChooseAccess(const Flags& flags) {
   return Access();
 }
 
+// Finishes the imports that other coordinators left halfway, if this one leads.
+void FinishImports(const Coordinator& coordinator, const std::stop_token& stop = {}) {
+  if (!coordinator.tenure().ok()) return;
+  const absl::Status status = FinishAbandonedImports(coordinator.store(), stop);
+  if (!status.ok())
+    Log(Severity::kWarning, "cannot finish imports", {{"reason", status.message()}});
+}
+
+void KeepFinishingImports(const std::stop_token& stop, const Coordinator& coordinator) {
+  constexpr std::chrono::seconds kPeriod(5);
+  std::mutex mutex;
+  std::unique_lock lock(mutex);
+  std::condition_variable_any never;
+  while (!stop.stop_requested()) {
+    FinishImports(coordinator, stop);
+    never.wait_for(lock, stop, kPeriod, [] { return false; });
+  }
+}
+
 absl::Status Serve(const Flags& flags) {
   std::binary_semaphore stop(0);
   const StopSignals signals([&stop] { stop.release(); });
@@ -86,6 +108,14 @@ absl::Status Serve(const Flags& flags) {
   const std::unique_ptr<Metrics> metrics = flags.http ? Metrics::Create() : nullptr;
   options.observer = metrics.get();
   HONE_ASSIGN_OR_RETURN(const auto coordinator, Coordinator::Create(std::move(options)));
+  // A command must not see half of an import. A cluster's leader cannot pause its heartbeat for
+  // that.
+  std::jthread importer;
+  if (flags.is_private) {
+    FinishImports(*coordinator);
+  } else {
+    importer = std::jthread(KeepFinishingImports, std::cref(*coordinator));
+  }
   std::unique_ptr<Site> site;
   if (flags.http) {
     HONE_ASSIGN_OR_RETURN(site, Site::Start(*flags.http, access, *coordinator, *metrics));
@@ -100,6 +130,7 @@ absl::Status Serve(const Flags& flags) {
     server->UpdateHealth();
   }
   Log(Severity::kInfo, "stopping");
+  importer.request_stop();
   coordinator->Stop();
   return absl::OkStatus();
 }

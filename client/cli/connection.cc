@@ -113,8 +113,12 @@ class Connection::Body {
   template <typename Request, typename Response>
   absl::Status Pages(UnaryMethod<Request, Response> method, Request request, auto each) {
     request.set_page_size(kPageSize);
+    std::set<std::string> warned;
     do {
       HONE_ASSIGN_OR_RETURN(const Response page, Unary(method, request));
+      for (const std::string& warning : page.warnings()) {
+        if (warned.insert(warning).second) Warn(warning);
+      }
       each(page);
       request.set_page_token(page.next_page_token());
     } while (!request.page_token().empty());

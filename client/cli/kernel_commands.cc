@@ -45,7 +45,9 @@ void WarnOf(const Options& options, const std::vector<v1::Origin>& origins) {
                        CommandLine("tune", options)));
 }
 
-absl::StatusOr<v1::BuildLibraryRequest> LibraryRequest(const Options& options, const LoadedWorkload& loaded, const std::string& name) {
+absl::StatusOr<v1::BuildLibraryRequest> LibraryRequest(const Options& options,
+                                                       const LoadedWorkload& loaded,
+                                                       const std::string& name) {
   v1::BuildLibraryRequest request;
   v1::KernelRequest& kernel = *request.mutable_kernel();
   HONE_RETURN_IF_ERROR(SetWorkloadAndChoices(options, loaded, kernel));
@@ -56,7 +58,8 @@ absl::StatusOr<v1::BuildLibraryRequest> LibraryRequest(const Options& options, c
   return request;
 }
 
-absl::StatusOr<Downloaded> FetchLibrary(const Options& options, const v1::BuildLibraryRequest& request) {
+absl::StatusOr<Downloaded> FetchLibrary(const Options& options,
+                                        const v1::BuildLibraryRequest& request) {
   // The coordinator has the kernel checked only if a runner has joined by the time that it is
   // asked.
   HONE_ASSIGN_OR_RETURN(
