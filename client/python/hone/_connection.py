@@ -77,7 +77,13 @@ def _read_secret(path: str | os.PathLike[str]) -> str:
     return "\n".join(text.splitlines())
 
 
-def _credentials(cluster: Cluster) -> grpc.ChannelCredentials | None:
+@dataclass(frozen=True)
+class _Tls:
+    credentials: grpc.ChannelCredentials
+    token: str = field(repr=False)
+
+
+def _tls_of(cluster: Cluster) -> _Tls | None:
     token = cluster.token
     if token is None:
         file = os.environ.get("HONE_TOKEN_FILE")
@@ -92,10 +98,7 @@ def _credentials(cluster: Cluster) -> grpc.ChannelCredentials | None:
                 "a token is only sent over TLS; give the cluster's certificate, or set HONE_TLS_CA"
             )
         return None
-    tls = grpc.ssl_channel_credentials(_read_secret(certificate).encode())
-    if not token:
-        return tls
-    return grpc.composite_channel_credentials(tls, grpc.access_token_call_credentials(token))
+    return _Tls(grpc.ssl_channel_credentials(_read_secret(certificate).encode()), token)
 
 
 def _addresses(text: str) -> list[str]:
@@ -114,11 +117,11 @@ def _addresses(text: str) -> list[str]:
 class _Channel:
     """A channel to one coordinator. With `own_user_only`, `address` is one on this machine."""
 
-    def __init__(
-        self, address: str, tls: grpc.ChannelCredentials | None = None, own_user_only: bool = False
-    ) -> None:
+    def __init__(self, address: str, tls: _Tls | None = None, own_user_only: bool = False) -> None:
         self._address = address
         self._own_user_only = own_user_only
+        # grpc's own call credentials need the GIL when they are freed, which can block a fork.
+        self._headers = [("authorization", f"Bearer {tls.token}")] if tls and tls.token else []
         if address.startswith("unix:"):
             names = ("grpc.default_authority", "grpc.ssl_target_name_override")
             target, options = address, [*_OPTIONS, *((name, "localhost") for name in names)]
@@ -127,7 +130,7 @@ class _Channel:
         if tls is None:
             self._channel = grpc.insecure_channel(target, options)
         else:
-            self._channel = grpc.secure_channel(target, tls, options)
+            self._channel = grpc.secure_channel(target, tls.credentials, options)
 
     def close(self) -> None:
         self._channel.close()
@@ -141,7 +144,7 @@ class _Channel:
         self._check_owner()
         start: Any = self._channel.unary_stream(_SERVICE + method)
         try:
-            yield from start(request.SerializeToString(), timeout=timeout)
+            yield from start(request.SerializeToString(), timeout=timeout, metadata=self._headers)
         except grpc.RpcError as error:
             is_late = timeout is not None and error.code() == grpc.StatusCode.DEADLINE_EXCEEDED
             kind = errors.UnavailableError if is_late else _ERRORS.get(error.code())
@@ -155,7 +158,7 @@ class _Channel:
 
 def _find_leader(cluster: Cluster) -> _Channel:
     """A standby answers a trivial call with UNAVAILABLE. Any other answer comes from a leader."""
-    tls = _credentials(cluster)
+    tls = _tls_of(cluster)
     trusts_all = tls is not None or cluster.insecure or os.environ.get("HONE_INSECURE") == "1"
     failures = []
     refusal = None
