@@ -68,7 +68,7 @@ Verdict Judge(std::span<const Pair> pairs, bool last) {
   const double errors = lead / (noise * std::sqrt(count));
 
   const double errors_to_lose =
-      kErrorsToLoseAtFirst * std::max(0.0, 1 - (count / kPairsOfPatience));
+      kErrorsToLoseAtFirst * std::max(0.0, 1 - (static_cast<double>(pairs.size()) / kPairsOfPatience));
 
   if (last) return errors >= kErrorsToWinAtLast ? Verdict::kWinner : Verdict::kNoBetter;
   if (count >= kFewestPairsToWin && (evidence >= kEvidenceToWin || errors >= kErrorsToWin)) {
