@@ -17,25 +17,25 @@ from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from kit import (
+from support import (
     HERE,
-    Bench,
-    Built,
     CheckError,
     Json,
+    Launcher,
+    Library,
     Row,
     UnavailableError,
     hold_driver_open,
     read_rows,
 )
 
-# A name, and what checks it and returns a remark.
+# Each item of a step is a name, and a function that checks it and returns a remark.
 Items = Iterator[tuple[str, Callable[[], str]]]
 
 LAYER_NORM = Row("layer_norm", ("layer_norm", "M=4096", "N=1024"))
 CONVOLUTION = ("conv2d", "N=8", "H=56", "W=56", "CI=64", "CO=64", "R=3", "S=1", "P=1")
-# Each with its seconds of tuning, and the share of PyTorch's speed that is the goal.
-RACES = [
+# Each row has its seconds of tuning, and the share of PyTorch's speed that is the goal.
+COMPARISONS = [
     (Row("matmul", ("matmul", "M=4096", "N=4096", "K=4096")), 60, 0.9),
     (Row("matmul_f16", ("matmul_f16",)), 60, 0.55),
     (Row("softmax", ("softmax", "M=4096", "N=1024")), 20, 1.0),
@@ -50,27 +50,27 @@ SANITIZED = [
 ]
 
 
-def script(name: str, *arguments: str, built: Built) -> list[str]:
-    where = (str(built.folder), built.name, json.dumps(built.signature))
+def script(name: str, *arguments: str, library: Library) -> list[str]:
+    where = (str(library.folder), library.name, json.dumps(library.signature))
     return [sys.executable, str(HERE / name), *arguments, *where]
 
 
 class Check:
-    def __init__(self, bench: Bench, rows: list[Row], trials: int) -> None:
-        self.bench = bench
+    def __init__(self, launcher: Launcher, rows: list[Row], trials: int) -> None:
+        self.launcher = launcher
         self.rows = rows
         self.trials = trials
         self.best: dict[Row, Json] = {}
 
     def output_of(self, *command: str | Path) -> str:
-        result = self.bench.run(*command)
+        result = self.launcher.run(*command)
         if result.returncode != 0:
             raise CheckError((result.stdout + result.stderr).strip()[-3000:])
         return result.stdout.strip()
 
     def time_flag(self, share: float, most_seconds: float) -> tuple[str, str]:
         """Limits a tuning to a share of the time left, so that later items get their turn."""
-        return "--time", f"{max(min(share * self.bench.seconds_left(), most_seconds), 1):.0f}s"
+        return "--time", f"{max(min(share * self.launcher.seconds_left(), most_seconds), 1):.0f}s"
 
     def faults(self) -> Items:
         def catch() -> str:
@@ -83,7 +83,7 @@ class Check:
             # A third of the time is kept for the steps after this one.
             rows_left = len(self.rows) - self.rows.index(row)
             limit = self.time_flag(1 / (rows_left + len(self.rows) / 2), 120)
-            progress = self.bench.tune(row, "--trials", str(self.trials), *limit)
+            progress = self.launcher.tune(row, "--trials", str(self.trials), *limit)
             best = self.best[row] = progress["best"]
             return f"{progress['trials_done']} trials, the best {best['seconds'] * 1e6:.1f} us"
 
@@ -91,12 +91,14 @@ class Check:
             yield row.name, partial(tune, row)
 
     def timing(self) -> Items:
-        """Of the longest kernels, since a plain loop of short ones times the host."""
+        """Checks the longest kernels, since a plain loop of short ones times the host."""
 
         def compare(row: Row) -> str:
-            record = self.bench.hone("measure", row)
+            record = self.launcher.hone("measure", row)
             reported = record["seconds"]
-            direct = float(self.output_of(*script("direct.py", built=self.bench.build(row)), "0.3"))
+            direct = float(
+                self.output_of(*script("direct.py", library=self.launcher.build(row)), "0.3")
+            )
             remark = f"reported {reported * 1e6:.1f} us, measured directly {direct * 1e6:.1f} us"
             if "emulated=1" in record["target"]:
                 raise UnavailableError(f"an emulated GPU has no speed ({remark})")
@@ -109,13 +111,13 @@ class Check:
             yield row.name, partial(compare, row)
 
     def sanitizer(self) -> Items:
-        build = cache(self.bench.build)
+        build = cache(self.launcher.build)
 
         def sanitize(row: Row, tool: str) -> str:
             program = shutil.which("compute-sanitizer")
             if program is None:
                 raise UnavailableError("compute-sanitizer is not in PATH")
-            call = script("direct.py", built=build(row))
+            call = script("direct.py", library=build(row))
             try:
                 self.output_of(program, "--tool", tool, "--error-exitcode", "1", *call, "0")
             except CheckError as error:
@@ -131,26 +133,28 @@ class Check:
     @cached_property
     def has_torch(self) -> bool:
         probe = "import torch; assert torch.cuda.is_available()"
-        return self.bench.run(sys.executable, "-c", probe).returncode == 0
+        return self.launcher.run(sys.executable, "-c", probe).returncode == 0
 
     def require_torch(self) -> None:
         if not self.has_torch:
             raise UnavailableError("this Python has no PyTorch that sees a GPU")
 
     def pytorch(self) -> Items:
-        def share(row: Row) -> str:
+        def interoperate(row: Row) -> str:
             self.require_torch()
-            built = self.bench.build(row)
-            return self.output_of(*script("with_torch.py", "share", row.name, built=built))
+            library = self.launcher.build(row)
+            return self.output_of(
+                *script("with_torch.py", "interoperate", row.name, library=library)
+            )
 
-        yield LAYER_NORM.name, partial(share, LAYER_NORM)
+        yield LAYER_NORM.name, partial(interoperate, LAYER_NORM)
 
     def speed(self) -> Items:
-        def race(row: Row, seconds: int, goal: float | None) -> str:
+        def benchmark(row: Row, seconds: int, goal: float | None) -> str:
             self.require_torch()
             limit = self.time_flag(1 / 4, seconds)
-            trials = self.bench.tune(row, *limit)["trials_done"]
-            call = script("with_torch.py", "race", row.name, built=self.bench.build(row))
+            trials = self.launcher.tune(row, *limit)["trials_done"]
+            call = script("with_torch.py", "benchmark", row.name, library=self.launcher.build(row))
             ours, theirs = json.loads(self.output_of(*call))
             remark = (
                 f"{theirs / ours:.2f} of PyTorch's speed ({ours * 1e6:.1f} us against "
@@ -160,8 +164,8 @@ class Check:
                 return remark
             return f"{remark}; {'meets' if theirs / ours >= goal else 'BELOW'} the goal of {goal}"
 
-        for row, seconds, goal in RACES:
-            yield row.name, partial(race, row, seconds, goal)
+        for row, seconds, goal in COMPARISONS:
+            yield row.name, partial(benchmark, row, seconds, goal)
 
 
 PARTS = {"speed": ["speed", "pytorch"], "correctness": ["workloads", "timing", "sanitizer"]}
@@ -196,7 +200,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary:
         folder = (options.keep or Path(temporary)).resolve()
         folder.mkdir(parents=True, exist_ok=True)
-        check = Check(Bench(folder, start + options.seconds), rows, options.trials)
+        check = Check(Launcher(folder, start + options.seconds), rows, options.trials)
         for step in sorted(set(chosen), key=STEPS.index):
             for name, action in getattr(check, step)():
                 try:

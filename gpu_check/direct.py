@@ -13,10 +13,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from kit import Built, CheckError, Handle, pointers, random_bytes
+from support import CheckError, Handle, Library, pointers, random_bytes
 
 
-def seconds_per_call(built: Built, seconds: float) -> float:
+def seconds_per_call(library: Library, seconds: float) -> float:
     driver = ctypes.CDLL("libcuda.so.1")
 
     def call(name: str, *arguments: Any) -> None:
@@ -30,15 +30,17 @@ def seconds_per_call(built: Built, seconds: float) -> float:
     call("cuCtxPushCurrent_v2", context)
 
     addresses = []
-    for tensor in built.signature["inputs"] + built.signature["outputs"]:
+    for tensor in library.signature["inputs"] + library.signature["outputs"]:
         data, address = random_bytes(tensor), ctypes.c_void_p()
         call("cuMemAlloc_v2", ctypes.byref(address), ctypes.c_size_t(len(data)))
         call("cuMemcpyHtoDAsync_v2", address, data, ctypes.c_size_t(len(data)), None)
         call("cuCtxSynchronize")
         addresses.append(address.value or 0)
     arguments = pointers(addresses)
-    constants = [ctypes.create_string_buffer(random_bytes(t)) for t in built.signature["constants"]]
-    handle = Handle(built, [ctypes.addressof(constant) for constant in constants])
+    constants = [
+        ctypes.create_string_buffer(random_bytes(t)) for t in library.signature["constants"]
+    ]
+    handle = Handle(library, [ctypes.addressof(constant) for constant in constants])
 
     calls = 1
     while True:
@@ -55,4 +57,4 @@ def seconds_per_call(built: Built, seconds: float) -> float:
 
 if __name__ == "__main__":
     folder, name, signature, duration = sys.argv[1:]
-    print(seconds_per_call(Built(Path(folder), name, json.loads(signature)), float(duration)))
+    print(seconds_per_call(Library(Path(folder), name, json.loads(signature)), float(duration)))

@@ -7,7 +7,7 @@
 #include "common/base/status.h"
 #include "gpu_check/planted.h"
 #include "runner_agent/cuda/cuda_backend.h"
-#include "runner_agent/sandbox/child.h"
+#include "runner_agent/sandbox_main.h"
 
 namespace hone {
 namespace {

@@ -43,7 +43,7 @@ __global__ void hangs(float* x, float* w, float* s, float* y) { for (;;) ((volat
 }
 )";
 
-Entrant PlantedEntrant(const std::string& module, const std::string& name) {
+BatchEntry PlantedEntry(const std::string& module, const std::string& name) {
   using enum CudaPointer::Place;
   const bool of_prepare = name == "packs_too_much";
   const CudaLaunchSpec prepare = {.name = of_prepare ? name : "pack",
@@ -53,7 +53,7 @@ Entrant PlantedEntrant(const std::string& module, const std::string& name) {
                         .block = {name == "too_many_threads" ? 2000U : 100U, 1, 1},
                         .pointers = {{kTensor, 1}, {kConstants, 0}, {kScratch, 0}, {kTensor, 2}}};
   if (name == "wide") run.shared_bytes = 60 << 10;
-  // With every check, whether or not it is faster.
+  // Only the strictest checks catch "loses_nan", and a trial gets those only if it wins.
   return {name,
           std::make_shared<Kernel>(
               Kernel{name, WriteCudaImage({module}, {&prepare, 1}, {&run, 1}), 400, 400}),
@@ -94,9 +94,9 @@ absl::StatusOr<Batch> PlantedBatch(const Target& target, const std::vector<std::
     HONE_ASSIGN_OR_RETURN(cuda::Compiled compiled, cuda::CompileSource(module, target));
     module = std::move(compiled.cubin);
   }
-  Batch batch = {.target = target, .baseline = PlantedEntrant(module, "plain")};
+  Batch batch = {.target = target, .baseline = PlantedEntry(module, "plain")};
   HONE_ASSIGN_OR_RETURN(batch.workload, ParseWorkload(kPlantedWorkload));
-  for (const std::string& name : names) batch.candidates.push_back(PlantedEntrant(module, name));
+  for (const std::string& name : names) batch.candidates.push_back(PlantedEntry(module, name));
   return batch;
 }
 

@@ -1,6 +1,6 @@
-"""The steps that need PyTorch: sharing its context, streams and graphs, and racing its kernels.
+"""Runs a built library in PyTorch's context, streams and graphs, or times it beside PyTorch.
 
-usage: with_torch.py share|race CASE FOLDER NAME SIGNATURE
+usage: with_torch.py interoperate|benchmark CASE FOLDER NAME SIGNATURE
 
 Each runs in a process of its own, so that no runner finds PyTorch on the GPU. It prints a line.
 """
@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from kit import Built, CheckError, Handle, pointers
+from support import CheckError, Handle, Library, pointers
 from torch.nn import functional
 
 TYPES = {"f16": torch.float16, "f32": torch.float32}
@@ -53,18 +53,18 @@ def replay_seconds(graph: Any) -> float:
 
 
 class Pair:
-    """A built library and PyTorch's kernel, on the same tensors."""
+    """Calls a built library and PyTorch's kernel on the same tensors."""
 
-    def __init__(self, case: str, built: Built) -> None:
+    def __init__(self, case: str, library: Library) -> None:
         def draw(group: str) -> list[Any]:
             return [
                 torch.randn([int(n) for n in t["shape"]], dtype=TYPES[t["type"]], device="cuda")
-                for t in built.signature[group]
+                for t in library.signature[group]
             ]
 
         self.inputs, constants, (self.output,) = map(draw, ("inputs", "constants", "outputs"))
         on_host = [constant.cpu() for constant in constants]
-        self.handle = Handle(built, [constant.data_ptr() for constant in on_host])
+        self.handle = Handle(library, [constant.data_ptr() for constant in on_host])
         self.arguments = pointers([t.data_ptr() for t in (*self.inputs, self.output)])
         self.theirs = REFERENCES[case](*self.inputs, *constants)
 
@@ -73,7 +73,7 @@ class Pair:
 
     def compare(self, call: Callable[[], Any], how: str) -> None:
         """Gives fresh inputs to `call`, with no waiting on either side of it."""
-        torch.cuda._sleep(20_000_000)  # So that work on another stream would come too early.
+        torch.cuda._sleep(20_000_000)  # Work on another stream would then come too early.
         for tensor in self.inputs:
             tensor.normal_()
         self.output.fill_(float("nan"))
@@ -83,7 +83,7 @@ class Pair:
         if not error < (2e-3 if self.output.dtype == torch.float16 else 1e-5):
             raise CheckError(f"{how}, the output differs from PyTorch's by {error:.2g} of its norm")
 
-    def share(self) -> str:
+    def interoperate(self) -> str:
         self.compare(self.ours, "on the default stream")
         with torch.cuda.stream(torch.cuda.Stream()):
             self.compare(self.ours, "on another stream")
@@ -92,8 +92,8 @@ class Pair:
             self.compare(graph.replay, "replayed from a graph")
         return "right on PyTorch's default stream, on another, and in its graph"
 
-    def race(self) -> str:
-        self.compare(self.ours, "before the race")
+    def benchmark(self) -> str:
+        self.compare(self.ours, "before the benchmark")
         calls = 20
         graphs = [captured(call, calls) for call in (self.ours, self.theirs)]
         rounds = [[replay_seconds(graph) / calls for graph in graphs] for _ in range(15)]
@@ -106,8 +106,8 @@ def main() -> None:
     torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = False
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    pair = Pair(case, Built(Path(folder), name, json.loads(signature)))
-    print(pair.share() if step == "share" else pair.race())
+    pair = Pair(case, Library(Path(folder), name, json.loads(signature)))
+    print(pair.interoperate() if step == "interoperate" else pair.benchmark())
     pair.handle.close()
 
 

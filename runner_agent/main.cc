@@ -19,7 +19,7 @@
 #include "common/rpc/logging.h"
 #include "runner_agent/cpu/cpu_backend.h"
 #include "runner_agent/cuda/cuda_backend.h"
-#include "runner_agent/sandbox/child.h"
+#include "runner_agent/sandbox_main.h"
 #include "runner_agent/service.h"
 
 namespace hone {
@@ -38,7 +38,7 @@ std::string NameOfGpu(std::string name, int ordinal) {
   return absl::StrCat(name, "-cuda", ordinal);
 }
 
-// A GPU that cannot be used does not keep the others from work.
+// Leaves out a GPU that cannot be used, and fails only if none can.
 absl::Status AddAllGpus(const std::string& name, Devices& devices) {
   HONE_ASSIGN_OR_RETURN(const int count, CountLocalGpus());
   for (int ordinal = 0; ordinal < count; ++ordinal) {

@@ -7,23 +7,23 @@
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
-#include "runner_agent/failure.h"
-#include "runner_agent/turn.h"
-#include "runner_agent/unchecked.h"
+#include "runner_agent/device/failure.h"
+#include "runner_agent/device_lock.h"
+#include "runner_agent/whole_model.h"
 
 namespace hone {
 namespace {
 
-constexpr size_t kMostWorkbenches = 8;
+constexpr size_t kMostEvaluators = 8;
 
-// No trial starts later in a turn than this. Each hand-over waits for the builds in hand, and
-// results wait for the hand-over, since sending them would wake the coordinator.
-constexpr absl::Duration kTurnLength = absl::Milliseconds(500);
+// After this long the runner starts no further trial, and releases the device so that builds can
+// run. Results are sent only then, since sending them would wake the coordinator during a timing.
+constexpr absl::Duration kLockHoldTime = absl::Milliseconds(500);
 
 std::string KeyOf(const Batch& batch) {
   std::string key =
       absl::StrCat(WorkloadKey(batch.workload), " ", TargetText(batch.target), " ", batch.seed);
-  // Messages name the tensors.
+  // The key includes the tensors' names, since an evaluator's messages use them.
   for (const Tensor& tensor : batch.workload.tensors) absl::StrAppend(&key, " ", tensor.name);
   return key;
 }
@@ -38,56 +38,57 @@ int64_t ArgumentBytes(const Workload& workload) {
   return bytes;
 }
 
-struct Runner::Progress {
-  std::span<const Entrant> left;
-  Entrant incumbent;
+struct Runner::BatchState {
+  std::span<const BatchEntry> left;
+  BatchEntry incumbent;
   absl::Time deadline;
   std::vector<TrialResult> unsent;
 
-  // Makes a result of a kernel's failure. Returns any other error.
-  absl::Status Blame(const Entrant& entrant, const absl::Status& status) {
+  // Queues a kernel's failure as its result, and returns any other error.
+  absl::Status RecordFailure(const BatchEntry& entry, const absl::Status& status) {
     if (!FailureOf(status)) return status;
-    unsent.push_back({.id = entrant.id, .timing = status});
+    unsent.push_back({.id = entry.id, .timing = status});
     return absl::OkStatus();
   }
 };
 
 Runner::Runner(std::unique_ptr<Backend> backend)
-    : backend_(std::move(backend)), janitor_([this] {
+    : backend_(std::move(backend)), evictor_([this] {
         while (!ended_.WaitForNotificationWithTimeout(absl::Seconds(30))) {
           const std::scoped_lock lock(mutex_);
           if (std::exchange(used_lately_, false)) continue;
-          kept_.clear();
+          cache_.clear();
           limits_.clear();
         }
       }) {}
 
 Runner::~Runner() {
   ended_.Notify();
-  janitor_.join();
+  evictor_.join();
 }
 
-absl::StatusOr<Workbench*> Runner::WorkbenchFor(const Batch& batch) {
+absl::StatusOr<Evaluator*> Runner::EvaluatorFor(const Batch& batch) {
   std::string key = KeyOf(batch);
-  if (const auto found = std::ranges::find(kept_, key, &Kept::key); found != kept_.end()) {
-    kept_.splice(kept_.begin(), kept_, found);
-    return kept_.front().workbench.get();
+  if (const auto found = std::ranges::find(cache_, key, &CachedEvaluator::key);
+      found != cache_.end()) {
+    cache_.splice(cache_.begin(), cache_, found);
+    return cache_.front().evaluator.get();
   }
-  const int64_t needed = Workbench::BytesFor(batch.workload, *batch.baseline.kernel);
-  // Half is left, for candidates that need more than the baseline and for everybody else.
-  while (!kept_.empty() &&
-         (kept_.size() >= kMostWorkbenches || 2 * needed > backend_->AvailableBytes())) {
-    kept_.pop_back();
+  const int64_t needed = Evaluator::BytesFor(batch.workload, *batch.baseline.kernel);
+  // Half of the memory is left for other programs, and for candidates larger than the baseline.
+  while (!cache_.empty() &&
+         (cache_.size() >= kMostEvaluators || 2 * needed > backend_->AvailableBytes())) {
+    cache_.pop_back();
   }
   if (const int64_t available = backend_->AvailableBytes(); needed > available) {
     return absl::InvalidArgumentError(TooLargeText("measuring this workload", needed, available) +
                                       "; use smaller sizes, or free some memory");
   }
-  const Turn turn(CoreLock::ForWork(backend_->cores(), patience_));
-  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Workbench> workbench,
-                        Workbench::Create(*backend_, batch.workload, batch.target, batch.seed));
-  kept_.push_front({std::move(key), std::move(workbench)});
-  return kept_.front().workbench.get();
+  const DeviceLock device_lock(CoreLock::ForWork(backend_->cores(), lock_timeout_));
+  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Evaluator> evaluator,
+                        Evaluator::Create(*backend_, batch.workload, batch.target, batch.seed));
+  cache_.push_front({std::move(key), std::move(evaluator)});
+  return cache_.front().evaluator.get();
 }
 
 const DeviceLimits& Runner::LimitsFor(const Batch& batch) {
@@ -97,52 +98,52 @@ const DeviceLimits& Runner::LimitsFor(const Batch& batch) {
   return entry->second;
 }
 
-absl::Status Runner::TakeTurn(const Batch& batch, Workbench& workbench, Progress& progress) {
-  const Turn turn = Turn::ToTime(*backend_, patience_);
-  const absl::Cleanup rest = [&] { workbench.Rest(); };
-  // Whoever was frozen a moment ago probably still is.
-  patience_ = turn.Disturbed() ? absl::Seconds(1) : CoreLock::kPatience;
+absl::Status Runner::RunWhileLocked(const Batch& batch, Evaluator& evaluator, BatchState& state) {
+  const DeviceLock device_lock = DeviceLock::ForTiming(*backend_, lock_timeout_);
+  const absl::Cleanup rest = [&] { evaluator.Rest(); };
+  // A process that was frozen a moment ago probably still is, so the next wait is short.
+  lock_timeout_ = device_lock.Disturbed() ? absl::Seconds(1) : CoreLock::kTimeout;
 
-  absl::Status baseline = workbench.SetBaseline(batch.baseline.kernel);
+  absl::Status baseline = evaluator.SetBaseline(batch.baseline.kernel);
   if (baseline.ok()) {
-    const absl::Status status = workbench.SetIncumbent(progress.incumbent.kernel, batch.options);
-    HONE_RETURN_IF_ERROR(progress.Blame(progress.incumbent, status));
-    if (!status.ok()) progress.incumbent = {};
+    const absl::Status status = evaluator.SetIncumbent(state.incumbent.kernel, batch.options);
+    HONE_RETURN_IF_ERROR(state.RecordFailure(state.incumbent, status));
+    if (!status.ok()) state.incumbent = {};
   }
-  while (baseline.ok() && !progress.left.empty()) {
+  while (baseline.ok() && !state.left.empty()) {
     if (batch.options.cancelled()) return absl::CancelledError();
-    const Entrant& candidate = progress.left.front();
-    progress.left = progress.left.subspan(1);
+    const BatchEntry& candidate = state.left.front();
+    state.left = state.left.subspan(1);
     absl::StatusOr<Timing> timing =
-        workbench.Try(candidate.kernel, candidate.purpose, batch.options, retiming_budget_);
+        evaluator.Try(candidate.kernel, candidate.purpose, batch.options, retiming_budget_);
     if (timing.ok()) {
-      timing->disturbed |= turn.Disturbed();
-      progress.unsent.push_back({.id = candidate.id,
-                                 .timing = timing,
-                                 .reference_id = timing->ratio > 0 ? progress.incumbent.id : ""});
-      if (timing->wins) progress.incumbent = candidate;
+      timing->disturbed |= device_lock.Disturbed();
+      state.unsent.push_back({.id = candidate.id,
+                              .timing = timing,
+                              .reference_id = timing->ratio > 0 ? state.incumbent.id : ""});
+      if (timing->wins) state.incumbent = candidate;
       if (timing->wins || candidate.purpose == Purpose::kMeasure) {
-        workbench.Rest();
-        progress.unsent.back().limits = LimitsFor(batch);
+        evaluator.Rest();
+        state.unsent.back().limits = LimitsFor(batch);
       }
     }
-    HONE_RETURN_IF_ERROR(progress.Blame(candidate, timing.status()));
-    baseline = workbench.BaselineStatus();
-    if (absl::Now() > progress.deadline) progress.left = {};
-    if (turn.Age() > kTurnLength) break;
+    HONE_RETURN_IF_ERROR(state.RecordFailure(candidate, timing.status()));
+    baseline = evaluator.BaselineStatus();
+    if (absl::Now() > state.deadline) state.left = {};
+    if (device_lock.Age() > kLockHoldTime) break;
   }
-  if (!baseline.ok()) progress.left = {};
-  return progress.Blame(batch.baseline, baseline);
+  if (!baseline.ok()) state.left = {};
+  return state.RecordFailure(batch.baseline, baseline);
 }
 
-absl::StatusOr<TrialResult> Runner::RunUnchecked(const Batch& batch) {
-  kept_.clear();
-  const Turn turn = Turn::ToTime(*backend_, patience_);
-  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<Sandbox> sandbox, OpenUnchecked(*backend_, batch));
+absl::StatusOr<TrialResult> Runner::RunWholeModel(const Batch& batch) {
+  cache_.clear();
+  const DeviceLock device_lock = DeviceLock::ForTiming(*backend_, lock_timeout_);
+  HONE_ASSIGN_OR_RETURN(const std::unique_ptr<Sandbox> sandbox, OpenWholeModel(*backend_, batch));
   TrialResult result = {.id = batch.candidates.front().id,
-                        .timing = TimeUnchecked(*sandbox, batch, retiming_budget_)};
+                        .timing = TimeWholeModel(*sandbox, batch, retiming_budget_)};
   if (!FailureOf(result.timing.status())) HONE_RETURN_IF_ERROR(result.timing.status());
-  if (result.timing.ok()) result.timing->disturbed |= turn.Disturbed();
+  if (result.timing.ok()) result.timing->disturbed |= device_lock.Disturbed();
   sandbox->Rest();
   result.limits = LimitsFor(batch);
   return result;
@@ -151,19 +152,19 @@ absl::StatusOr<TrialResult> Runner::RunUnchecked(const Batch& batch) {
 absl::Status Runner::Run(const Batch& batch, const Report& report) {
   const std::scoped_lock lock(mutex_);
   used_lately_ = true;
-  if (batch.unchecked) {
-    const absl::StatusOr<TrialResult> result = RunUnchecked(batch);
+  if (batch.is_whole_model) {
+    const absl::StatusOr<TrialResult> result = RunWholeModel(batch);
     if (result.ok()) report(*result);
     return absl::IsCancelled(result.status()) ? absl::OkStatus() : result.status();
   }
-  Progress progress = {.left = batch.candidates,
-                       .incumbent = batch.incumbent,
-                       .deadline = absl::Now() + batch.time_limit};
-  HONE_ASSIGN_OR_RETURN(Workbench* const workbench, WorkbenchFor(batch));
+  BatchState state = {.left = batch.candidates,
+                      .incumbent = batch.incumbent,
+                      .deadline = absl::Now() + batch.time_limit};
+  HONE_ASSIGN_OR_RETURN(Evaluator* const evaluator, EvaluatorFor(batch));
   absl::Status status;
-  while (status.ok() && !progress.left.empty()) {
-    status = TakeTurn(batch, *workbench, progress);
-    for (const TrialResult& result : std::exchange(progress.unsent, {})) report(result);
+  while (status.ok() && !state.left.empty()) {
+    status = RunWhileLocked(batch, *evaluator, state);
+    for (const TrialResult& result : std::exchange(state.unsent, {})) report(result);
   }
   return absl::IsCancelled(status) ? absl::OkStatus() : status;
 }

@@ -15,42 +15,42 @@
 #include "absl/status/statusor.h"
 #include "absl/synchronization/notification.h"
 #include "common/host/core_lock.h"
-#include "runner_agent/backend.h"
-#include "runner_agent/workbench.h"
+#include "runner_agent/device/backend.h"
+#include "runner_agent/evaluator.h"
 
 namespace hone {
 
-struct Entrant {
+struct BatchEntry {
   std::string id;
-  KernelPtr kernel;  // Null for an incumbent that there is not.
+  KernelPtr kernel;  // This is null in a batch's incumbent if there is none.
   Purpose purpose = Purpose::kTrial;
 };
 
-// Kernels of one workload.
+// A batch is a list of kernels of one workload, to be checked and timed in order.
 struct Batch {
   Workload workload;
   Target target;
   uint64_t seed = 0;
   TrialOptions options;
-  Entrant baseline;
-  Entrant incumbent;
-  std::vector<Entrant> candidates;
+  BatchEntry baseline;
+  BatchEntry incumbent;
+  std::vector<BatchEntry> candidates;
   // Once the batch has taken this long, no candidate but its first is started.
   absl::Duration time_limit = absl::InfiniteDuration();
-  bool unchecked = false;  // It is one candidate, a whole model, which is only timed.
+  bool is_whole_model = false;  // If so, its one candidate is only timed.
 };
 
-// Of a workload's inputs, constants and outputs.
+// Returns the total size of a workload's inputs, constants and outputs.
 int64_t ArgumentBytes(const Workload& workload);
 
 struct TrialResult {
   std::string id;
   absl::StatusOr<Timing> timing;       // An error is a KernelFailure.
-  std::string reference_id;            // What Timing::ratio refers to.
-  std::optional<DeviceLimits> limits;  // For a winner, and for Purpose::kMeasure.
+  std::string reference_id;            // Timing::ratio is relative to this kernel.
+  std::optional<DeviceLimits> limits;  // These are set for a winner, and for Purpose::kMeasure.
 };
 
-// Does batches on one device, taking turns with the host's other work. It keeps the workbenches of
+// Runs batches on one device, taking turns with the host's other work. It keeps the evaluators of
 // the last few workloads until memory is short or it has been idle for a minute.
 class Runner {
  public:
@@ -59,34 +59,34 @@ class Runner {
   explicit Runner(std::unique_ptr<Backend> backend);
   ~Runner();
 
-  // Reports each candidate in order, between turns. An incumbent that fails is reported and
-  // dropped; a baseline that fails is reported and ends the batch. Cancellation ends it with OK,
-  // and nothing is reported of the trial in hand. InvalidArgument if the workload is too large for
+  // Reports each candidate in order. An incumbent that fails is reported and dropped; a baseline
+  // that fails is reported and ends the batch. Cancellation ends the batch with OK, and the
+  // unfinished trial is not reported. Returns InvalidArgument if the workload is too large for
   // memory or has no usable test data.
   absl::Status Run(const Batch& batch, const Report& report);
 
  private:
-  struct Kept {
+  struct CachedEvaluator {
     std::string key;
-    std::unique_ptr<Workbench> workbench;
+    std::unique_ptr<Evaluator> evaluator;
   };
-  struct Progress;
+  struct BatchState;
 
-  absl::StatusOr<Workbench*> WorkbenchFor(const Batch& batch);
-  absl::Status TakeTurn(const Batch& batch, Workbench& workbench, Progress& progress);
-  absl::StatusOr<TrialResult> RunUnchecked(const Batch& batch);
+  absl::StatusOr<Evaluator*> EvaluatorFor(const Batch& batch);
+  absl::Status RunWhileLocked(const Batch& batch, Evaluator& evaluator, BatchState& state);
+  absl::StatusOr<TrialResult> RunWholeModel(const Batch& batch);
   const DeviceLimits& LimitsFor(const Batch& batch);
 
   std::unique_ptr<Backend> backend_;
-  std::mutex mutex_;      // Held throughout a batch.
-  std::list<Kept> kept_;  // The last used first.
-  // By target, and by the power of two that the arguments' size rounds down to.
+  std::mutex mutex_;                  // It is held throughout a batch.
+  std::list<CachedEvaluator> cache_;  // The most recently used comes first.
+  // The key is the target, and the arguments' size rounded down to a power of two.
   std::map<std::pair<std::string, uint64_t>, DeviceLimits> limits_;
   RetimingBudget retiming_budget_;
   bool used_lately_ = false;
-  absl::Duration patience_ = CoreLock::kPatience;
+  absl::Duration lock_timeout_ = CoreLock::kTimeout;
   absl::Notification ended_;
-  std::thread janitor_;
+  std::thread evictor_;
 };
 
 }  // namespace hone

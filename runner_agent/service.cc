@@ -5,9 +5,9 @@
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
 #include "common/rpc/worker_session.h"
-#include "runner_agent/failure.h"
+#include "runner_agent/device/failure.h"
 #include "runner_agent/runner.h"
-#include "runner_agent/timing/verdict.h"
+#include "runner_agent/timing/sequential_test.h"
 
 namespace hone {
 namespace {
@@ -18,7 +18,7 @@ Purpose PurposeOf(v1::Purpose purpose) {
   return purpose == v1::PURPOSE_CHECK ? Purpose::kCheck : Purpose::kTrial;
 }
 
-Entrant EntrantOf(const v1::Candidate& candidate) {
+BatchEntry EntryOf(const v1::Candidate& candidate) {
   const v1::Kernel& kernel = candidate.kernel();
   const std::string& code =
       kernel.shared_object().empty() ? kernel.object() : kernel.shared_object();
@@ -35,14 +35,14 @@ absl::StatusOr<Batch> BatchOf(const v1::Lease& lease) {
                  .options = {.repeats = lease.options().repeats(),
                              .min_seconds = lease.options().min_seconds(),
                              .call_limit = absl::Seconds(lease.options().run_timeout_seconds())},
-                 .baseline = EntrantOf(work.baseline())};
+                 .baseline = EntryOf(work.baseline())};
   HONE_ASSIGN_OR_RETURN(batch.workload, ResolveWorkload(lease.workload()));
   HONE_ASSIGN_OR_RETURN(batch.target, ParseTarget(lease.target()));
   if (work.time_limit_seconds() > 0) batch.time_limit = absl::Seconds(work.time_limit_seconds());
-  if (work.has_incumbent()) batch.incumbent = EntrantOf(work.incumbent());
+  if (work.has_incumbent()) batch.incumbent = EntryOf(work.incumbent());
   for (const v1::Candidate& candidate : work.candidates()) {
-    batch.candidates.push_back(EntrantOf(candidate));
-    batch.unchecked = candidate.purpose() == v1::PURPOSE_TIME;
+    batch.candidates.push_back(EntryOf(candidate));
+    batch.is_whole_model = candidate.purpose() == v1::PURPOSE_TIME;
   }
   return batch;
 }

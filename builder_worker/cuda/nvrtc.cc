@@ -19,7 +19,7 @@
 namespace hone::cuda {
 namespace {
 
-// The part of nvrtc.h that is used here.
+// These repeat the part of nvrtc.h that is used here.
 using Handle = struct OpaqueProgram*;
 constexpr int kSuccess = 0;
 constexpr int kInvalidOption = 5;
@@ -175,7 +175,7 @@ absl::StatusOr<Nvrtc> Load() {
       absl::StrJoin(reasons, "; "), ")"));
 }
 
-// From lines such as
+// Reads lines such as
 //   ptxas info    : Function properties for NAME
 //       0 bytes stack frame, 8 bytes spill stores, 8 bytes spill loads
 //   ptxas info    : Used 168 registers, used 1 barriers
@@ -220,7 +220,7 @@ absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& 
   const std::string architecture = "--gpu-architecture=" + target.model;
   std::vector<const char*> options = {architecture.c_str(), "--std=c++17", "--disable-warnings",
                                       "--ptxas-options=-v"};
-  // The cache would start the driver on a builder, and fill the disk with candidates.
+  // NVRTC's cache would start the driver on a builder, and fill the disk with candidates.
   HONE_ASSIGN_OR_RETURN(const NvrtcInfo info, DescribeNvrtc());
   if (info.version >= kFirstVersionWithCache) options.push_back("--no-cache");
   result = nvrtc.compile(program, static_cast<int>(options.size()), options.data());

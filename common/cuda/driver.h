@@ -5,9 +5,9 @@
 
 #include "common/runtime/complaint.h"
 
-// The part of NVIDIA's driver API that hone uses, so that it builds without a CUDA toolkit and runs
-// without a driver. Built libraries hold this code, so it uses libc alone. A device pointer is a
-// `char*`, never to be dereferenced.
+// This file declares the part of NVIDIA's driver API that hone uses, so that hone builds without a
+// CUDA toolkit and runs without a driver. Built libraries hold this code, so it uses libc alone. A
+// device pointer is a `char*`, which must never be dereferenced.
 namespace hone::cu {
 
 // NOLINTBEGIN(performance-enum-size)
@@ -45,18 +45,18 @@ enum class Access : int { kRead = 1, kReadWrite = 3 };
 // NOLINTEND(performance-enum-size)
 
 inline constexpr int kExclusiveProcessMode = 3;
-inline constexpr int kMostDynamicSharedBytes = 8;  // An attribute of a function.
+inline constexpr int kMostDynamicSharedBytes = 8;  // This is an attribute of a function.
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr int kThreadLocalCapture = 1;
 inline constexpr int kMinimumGranularity = 0;
 
 struct Location {
-  int type = 1;  // A device.
+  int type = 1;  // This is CU_MEM_LOCATION_TYPE_DEVICE.
   int device;
 };
 
 struct AllocationProperties {
-  int type = 1;  // Pinned.
+  int type = 1;  // This is CU_MEM_ALLOCATION_TYPE_PINNED.
   int handle_types = 0;
   Location location;
   void* windows_only = nullptr;
@@ -81,7 +81,7 @@ using Event = struct EventState*;
 using Graph = struct GraphState*;
 using GraphExec = struct GraphExecState*;
 
-// Each function's name after "cu", the suffix of its symbol, and its parameters.
+// Each row gives a function's name after "cu", the suffix of its symbol, and its parameters.
 #define HONE_CUDA_FUNCTIONS(F)                                                                  \
   F(Init, , unsigned flags)                                                                     \
   F(DriverGetVersion, , int* version)                                                           \
@@ -145,17 +145,18 @@ struct Driver {
   // says what to install or change.
   bool Open(Complaint& complaint);
 
-  // Whether `result` is success. If not, the complaint is "cannot <doing>: <the driver's words>".
+  // Returns whether `result` is success. If not, the message is "cannot <doing>: <the driver's
+  // words>".
   bool Check(Result result, const char* doing, Complaint& complaint) const;
 
-  // 90 for sm_90.
+  // Gives 90 for sm_90.
   Result GetCapability(int* capability, int device) const;
 
 #define HONE_MEMBER(name, suffix, ...) Result (*name)(__VA_ARGS__);
   HONE_CUDA_FUNCTIONS(HONE_MEMBER)
 #undef HONE_MEMBER
 
-  int version;    // The newest CUDA that it supports, as 1000 * major + 10 * minor.
+  int version;    // This is the newest CUDA that it supports, as 1000 * major + 10 * minor.
   bool emulated;  // It is hone's test driver, which has no GPU and runs CUDA source on the host.
 };
 

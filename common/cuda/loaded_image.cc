@@ -6,7 +6,7 @@
 namespace hone::cu {
 namespace {
 
-// Over all launches of one function, since the limit belongs to the function.
+// Returns the most over all launches of one function, since the limit belongs to the function.
 int MostSharedBytes(const CudaImage& image, const CudaLaunch& of) {
   int64_t most = 0;
   for (const CudaLaunch& launch : image.launches()) {

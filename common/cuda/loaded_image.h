@@ -6,23 +6,23 @@
 
 namespace hone::cu {
 
-// A CUDA kernel in a context, for a runner and a built library alike. That context must be current
-// in every call. All zeros is one with nothing loaded.
+// Holds a CUDA kernel that is loaded in a context, for a runner and a built library alike. That
+// context must be current in every call. An object of all zeros has nothing loaded.
 class LoadedImage {
  public:
   // Both arguments must last until Unload, which must follow even a failure.
   Result Load(const Driver& driver, const CudaImage& image);
   void Unload();
 
-  // The kernel's two functions, with device pointers in `call`. Each queues its launches and does
-  // nothing else, so the stream may be one that is being captured.
+  // These are the kernel's two functions, and take device pointers in `call`. Each queues its
+  // launches and does nothing else, so the stream may be one that is being captured.
   Result Prepare(const KernelCall& call, Stream stream) const;
   Result Run(const KernelCall& call, Stream stream) const;
 
  private:
-  // For one launch.
+  // There is one entry for each launch.
   struct Entry {
-    Module module;  // If it is the first launch from that module.
+    Module module;  // Only the first launch from a module has this set.
     Function function;
   };
 

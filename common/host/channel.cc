@@ -15,7 +15,7 @@
 namespace hone {
 namespace {
 
-// A longer one can only come from a peer whose memory is corrupt.
+// A longer message can only come from a peer whose memory is corrupt.
 constexpr uint64_t kMaxMessageBytes = uint64_t{1} << 31;
 
 // Sends (POLLOUT) or receives (POLLIN) all of `bytes`.

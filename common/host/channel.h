@@ -10,7 +10,7 @@
 
 namespace hone {
 
-// Whole messages over a stream socket. One thread may send while another receives.
+// Sends whole messages over a stream socket. One thread may send while another receives.
 //
 // Both calls return Unavailable if the other end is closed and DeadlineExceeded past the deadline.
 // After an error a long message may be cut in two, and the channel is then of no further use. One

@@ -19,12 +19,12 @@
 namespace hone {
 namespace {
 
-// What the forked child needs, made beforehand because it may not allocate.
+// Holds what the forked child needs. It is made beforehand, because the child may not allocate.
 struct Launch {
   const ChildOptions& options;
   std::vector<char*> argv;
-  std::vector<int> descriptors;  // To become kChannelDescriptor and those after it.
-  int errors;                    // Takes errno if the program cannot be executed.
+  std::vector<int> descriptors;  // These become kChannelDescriptor and those after it.
+  int errors;                    // The child writes errno here if the program cannot be executed.
   pid_t parent = getpid();
 };
 
@@ -36,7 +36,8 @@ struct Launch {
     dup2(*launch.options.output, STDOUT_FILENO);
     dup2(*launch.options.output, STDERR_FILENO);
   }
-  // Out of the way first, since one descriptor's number may be another's destination.
+  // The descriptors are first moved out of the way, since one's number may be another's
+  // destination.
   const int end = kChannelDescriptor + static_cast<int>(launch.descriptors.size());
   const int errors = fcntl(launch.errors, F_DUPFD_CLOEXEC, end);
   for (int& fd : launch.descriptors) fd = fcntl(fd, F_DUPFD_CLOEXEC, end);
@@ -68,8 +69,9 @@ struct ChildProcess::State {
   ExitStatus status;
   absl::Notification forked;
   absl::Notification ended;
-  // The parent-death signal comes when the forking thread ends, so one lives as long as the child.
-  std::thread guardian;
+  // The parent-death signal comes when the forking thread ends, so that thread lives as long as the
+  // child.
+  std::thread forking_thread;
 
   void Guard(Launch& launch) {
     sigset_t all;
@@ -106,7 +108,7 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const ChildOpt
     }
     launch.argv.push_back(nullptr);
     for (const int fd : options.descriptors) launch.descriptors.push_back(fd);
-    state->guardian = std::thread(&State::Guard, state.get(), std::ref(launch));
+    state->forking_thread = std::thread(&State::Guard, state.get(), std::ref(launch));
     state->forked.WaitForNotification();
   }
   int error = state->fork_error;
@@ -121,7 +123,7 @@ ChildProcess::ChildProcess(std::unique_ptr<State> state) : state_(std::move(stat
 
 ChildProcess::~ChildProcess() {
   Signal(SIGKILL);
-  state_->guardian.join();
+  state_->forking_thread.join();
   if (pid() > 0) waitpid(pid(), nullptr, 0);
 }
 

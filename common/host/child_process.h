@@ -13,29 +13,29 @@
 
 namespace hone {
 
-// The descriptor on which a child finds its channel. ChildOptions::descriptors follow it.
+// A child finds its channel on this descriptor. ChildOptions::descriptors follow it.
 inline constexpr int kChannelDescriptor = 3;
 
 struct ChildOptions {
   std::string program = "/proc/self/exe";
-  std::vector<std::string> arguments;  // All of argv, the name first.
+  std::vector<std::string> arguments;  // This is all of argv, the name first.
   // 0 starts a process group that the child leads; a leader's pid joins that group.
   std::optional<pid_t> process_group;
-  // Where the child's standard output and error go. By default, where this process's do.
+  // The child's standard output and error go here, or by default where this process's go.
   std::optional<int> output;
   std::vector<int> descriptors;  // The child gets no others, apart from the standard three.
 };
 
 struct ExitStatus {
   int code = 0;
-  int signal = 0;  // What killed it, or 0 if it exited.
+  int signal = 0;  // This signal killed it, unless it is 0.
 
-  std::string Text() const;  // "exited with status 1", "was killed by SIGSEGV".
+  std::string Text() const;  // Returns "exited with status 1" or "was killed by SIGSEGV", say.
 };
 
-// A running program with a channel to it. It is killed when this object is destroyed and when this
-// process dies, however it dies; the thread that started it may end at any time. It starts with no
-// signal blocked. Signal may be called from any thread, the rest from one at a time.
+// Owns a running program and a channel to it. The child is killed when this object is destroyed,
+// and when this process dies in any way; the thread that started it may end at any time. It starts
+// with no signal blocked. Signal may be called from any thread, the rest from one at a time.
 class ChildProcess {
  public:
   // Fails with the cause if the program cannot be executed.
@@ -48,10 +48,10 @@ class ChildProcess {
   pid_t pid() const;
   Channel& channel();
 
-  // Harmless once the child has ended.
+  // This is harmless once the child has ended.
   void Signal(int signal) const;
 
-  // How the child ended, or nothing if it still runs at the deadline.
+  // Returns how the child ended, or nothing if it still runs at the deadline.
   std::optional<ExitStatus> Wait(absl::Time deadline = absl::InfiniteFuture()) const;
 
   // Kills the child if it has not ended after `grace`, and says how it ended.
@@ -64,7 +64,7 @@ class ChildProcess {
   std::unique_ptr<State> state_;
 };
 
-// In a child, its end of the channel. Call it once.
+// Returns a child's own end of the channel. The child must call it only once.
 Channel ChannelToParent();
 
 }  // namespace hone

@@ -25,18 +25,20 @@ namespace {
 // Each core has one byte in each region. Locks are taken in this order, and by ascending core
 // within a region, which rules out deadlock.
 enum class Region : uint8_t {
-  kTimerQueue,  // Held by the next timer, so that the present one cannot go twice.
-  kTimer,       // Held by the one timer that may close the gate.
-  kGate,        // Shared by work that waits for the core; closed by a timer that waits for it.
+  kTimerQueue,  // The next timer holds this, so that the present one cannot go twice in a row.
+  kTimer,       // Only the timer that holds this may close the gate.
+  // Work shares this while it waits for the core, and a waiting timer locks it to hold off new
+  // work.
+  kGate,
   kCore,
-  kIntruder,  // Shared by those who gave up waiting.
+  kUnlocked,  // Those who timed out, and use the core without its lock, share this.
 };
 constexpr off_t kRegionBytes = 1 << 16;
 
 // No announcement is believed for longer than this.
 constexpr absl::Duration kLongestWait = absl::Hours(1);
 
-// The time since boot, which all processes agree on.
+// Returns the time since boot, which all processes agree on.
 absl::Duration Uptime() {
   return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
 }
@@ -74,8 +76,8 @@ absl::Duration AnnouncedUptime(int file, const Cores& cores) {
   return absl::Nanoseconds(latest);
 }
 
-// While it lives, interrupts the calling thread's blocking calls at intervals. A blocking lock has
-// no time limit of its own, and polling would delay every hand-over.
+// While it lives, this interrupts the calling thread's blocking calls at intervals. A blocking lock
+// has no time limit of its own, and polling would delay every hand-over.
 class Interrupter {
  public:
   explicit Interrupter(absl::Duration interval) {
@@ -105,8 +107,8 @@ class Interrupter {
 // Takes and drops regions' locks on a set of cores, under one bound on all the waiting.
 class Waiter {
  public:
-  Waiter(int file, const Cores& cores, absl::Duration patience)
-      : file_(file), cores_(cores), patience_(patience) {}
+  Waiter(int file, const Cores& cores, absl::Duration timeout)
+      : file_(file), cores_(cores), timeout_(timeout) {}
 
   bool Set(Region region, int16_t type) {
     return std::ranges::all_of(RunsOf(cores_),
@@ -117,25 +119,25 @@ class Waiter {
   bool Set(struct flock range) {
     if (fcntl(file_, F_OFD_SETLK, &range) == 0) return true;
     if (!interrupter_) {
-      interrupter_.emplace(std::clamp(patience_, absl::Milliseconds(1), absl::Seconds(1)));
+      interrupter_.emplace(std::clamp(timeout_, absl::Milliseconds(1), absl::Seconds(1)));
     }
     while (fcntl(file_, F_OFD_SETLKW, &range) != 0) {
       if (errno != EINTR || !CheckInterruption().ok()) return false;
       const absl::Duration announced =
           std::min(AnnouncedUptime(file_, cores_), start_ + kLongestWait);
-      if (Uptime() >= std::max(start_ + patience_, announced)) return false;
+      if (Uptime() >= std::max(start_ + timeout_, announced)) return false;
     }
     return true;
   }
 
   int file_;
   const Cores& cores_;
-  absl::Duration patience_;
+  absl::Duration timeout_;
   absl::Duration start_ = Uptime();
   std::optional<Interrupter> interrupter_;
 };
 
-// Closing the file would not do: a child between fork and exec shares its locks.
+// Closing the file would not release the locks, since a child between fork and exec shares them.
 void UnlockAll(int file) {
   struct flock all = {.l_type = F_UNLCK, .l_whence = SEEK_SET};
   fcntl(file, F_OFD_SETLK, &all);
@@ -151,18 +153,18 @@ absl::Status CoreLock::CheckFile() {
                    "; set HONE_LOCK_DIR to a folder that can be written"));
 }
 
-CoreLock CoreLock::ForWork(Cores cores, absl::Duration patience) {
-  return {std::move(cores), patience, /*timing=*/false};
+CoreLock CoreLock::ForWork(Cores cores, absl::Duration timeout) {
+  return {std::move(cores), timeout, /*timing=*/false};
 }
 
-CoreLock CoreLock::ForTiming(Cores cores, absl::Duration patience) {
-  return {std::move(cores), patience, /*timing=*/true};
+CoreLock CoreLock::ForTiming(Cores cores, absl::Duration timeout) {
+  return {std::move(cores), timeout, /*timing=*/true};
 }
 
-CoreLock::CoreLock(Cores cores, absl::Duration patience, bool timing)
+CoreLock::CoreLock(Cores cores, absl::Duration timeout, bool timing)
     : cores_(std::move(cores)), file_(OpenLockFile(LockFilePath())) {
   if (!file_.valid()) return;
-  Waiter waiter(file_.get(), cores_, patience);
+  Waiter waiter(file_.get(), cores_, timeout);
   const int16_t type = timing ? F_WRLCK : F_RDLCK;
   const bool next =
       !timing || (waiter.Set(Region::kTimerQueue, F_WRLCK) && waiter.Set(Region::kTimer, F_WRLCK) &&
@@ -171,7 +173,7 @@ CoreLock::CoreLock(Cores cores, absl::Duration patience, bool timing)
           waiter.Set(Region::kGate, F_UNLCK);
   if (!held_) {
     UnlockAll(file_.get());
-    waiter.Set(Region::kIntruder, F_RDLCK);
+    waiter.Set(Region::kUnlocked, F_RDLCK);
   }
 }
 
@@ -189,7 +191,7 @@ void CoreLock::Announce(absl::Duration duration) {
 
 bool CoreLock::Undisturbed() const {
   return held_ && std::ranges::all_of(RunsOf(cores_), [&](CoreRun run) {
-           struct flock range = RangeOf(Region::kIntruder, run, F_WRLCK);
+           struct flock range = RangeOf(Region::kUnlocked, run, F_WRLCK);
            return fcntl(file_.get(), F_OFD_GETLK, &range) == 0 && range.l_type == F_UNLCK;
          });
 }

@@ -15,7 +15,7 @@
 namespace hone {
 namespace {
 
-constexpr int kMaxCores = 8192;  // The most that Linux can be configured for.
+constexpr int kMaxCores = 8192;  // Linux cannot be configured for more.
 using Mask = std::array<cpu_set_t, kMaxCores / CPU_SETSIZE>;
 
 }  // namespace

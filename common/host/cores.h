@@ -8,21 +8,21 @@
 
 namespace hone {
 
-// Logical CPUs by the operating system's numbers, ascending.
+// Lists logical CPUs by the operating system's numbers, in ascending order.
 using Cores = std::vector<int>;
 
-// The calling thread's affinity mask.
+// Returns the calling thread's affinity mask.
 Cores AllowedCores();
 
-// Reads a list such as "0-3,8". InvalidArgument if it is malformed.
+// Reads a list such as "0-3,8". Returns InvalidArgument if it is malformed.
 absl::StatusOr<Cores> ParseCores(std::string_view text);
 std::string CoresText(const Cores& cores);
 
 // Confines the calling thread, and the threads and processes that it starts later, to `cores`.
-// InvalidArgument unless it may use them all.
+// Returns InvalidArgument unless the thread may use them all.
 absl::Status PinToCores(const Cores& cores);
 
-// The runs of consecutive numbers in `cores`.
+// RunsOf cuts a list of cores into runs of consecutive numbers.
 struct CoreRun {
   int first;
   int count;

@@ -6,7 +6,7 @@
 
 namespace hone {
 
-// Owns a file descriptor. A negative one is none.
+// Owns a file descriptor, or nothing if the descriptor is negative.
 class Descriptor {
  public:
   Descriptor() = default;

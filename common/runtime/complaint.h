@@ -5,9 +5,9 @@
 
 namespace hone {
 
-// Why something failed, in code that may use libc alone and allocate nothing.
+// Holds an error message, for code that may use libc alone and allocate nothing.
 struct Complaint {
-  // Returns false, which is what a function that takes a Complaint returns when it fails.
+  // Sets the message and returns false, so that a failing function can return the result.
   [[gnu::format(printf, 2, 3)]] bool Say(const char* format, ...) {
     va_list values;
     va_start(values, format);

@@ -12,7 +12,7 @@
 namespace hone {
 namespace {
 
-// The start of a small file, or nothing if it cannot be read.
+// Holds the start of a small file, or an empty string if the file cannot be read.
 struct FileText {
   FileText(const char* mount, const char* group, const char* name) {
     char path[PATH_MAX];
@@ -27,7 +27,8 @@ struct FileText {
   char text[4096] = "";
 };
 
-// 0 for "max" and "-1". Not strtol, which new C libraries rename to what old ones lack.
+// Returns 0 for "max" and "-1". It avoids strtol, which new C libraries rename to a symbol that old
+// ones lack.
 int64_t LeadingNumber(const char* text) {
   int64_t number = 0;
   for (; *text >= '0' && *text <= '9'; ++text) number = number * 10 + (*text - '0');
@@ -51,13 +52,13 @@ int64_t QuotaOfVersion2(const char* group) {
   return CoresOfQuota(limit.text, space != nullptr ? space + 1 : "");
 }
 
-// The least quota of this process's groups and their ancestors. In a container only the last of
-// those may be visible, as the root.
+// Returns the least quota of this process's cgroups and their ancestors. In a container only the
+// innermost may be visible, as the root.
 int64_t QuotaCores() {
   FileText groups("/proc/self", "", "cgroup");
   int64_t cores = INT32_MAX;
   for (char* lines = groups.text; lines != nullptr;) {
-    char* group = strsep(&lines, "\n");  // ID:CONTROLLERS:PATH
+    char* group = strsep(&lines, "\n");  // A line is ID:CONTROLLERS:PATH.
     strsep(&group, ":");
     char* controllers = strsep(&group, ":");
     if (group == nullptr) continue;

@@ -7,7 +7,7 @@ namespace {
 
 constexpr int64_t kPage = 4096;
 constexpr int64_t kHugePage = 2 << 20;
-// From here on, small pages overflow the first TLB and collide at random in the L2 cache.
+// From this size on, small pages overflow the first TLB and collide at random in the L2 cache.
 constexpr int64_t kLeastHugeBytes = 256 << 10;
 
 int64_t PageFor(int64_t bytes) { return bytes >= kLeastHugeBytes ? kHugePage : kPage; }
@@ -25,7 +25,7 @@ HONE_RUNTIME_DEFINITION void* HoneV1Allocate(int64_t bytes) {
   void* mapping = mmap(nullptr, reserved, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (mapping == MAP_FAILED) return nullptr;
 
-  // Keep the aligned part and a page on each side of it.
+  // Only the aligned part is kept, with a guard page on each side.
   const int64_t offset = page - reinterpret_cast<intptr_t>(mapping) % page;
   char* memory = static_cast<char*>(mapping) + offset;
   if (offset > kPage) munmap(mapping, offset - kPage);

@@ -27,7 +27,7 @@ constexpr int kPausesPerYield = 1024;
 constexpr int64_t kIdleSpinNanoseconds = 1'000'000;
 constexpr int64_t kWaitSpinNanoseconds = 10'000'000;
 
-// Its address tells this copy of the runtime from the others.
+// This variable's address also tells this copy of the runtime from the others.
 bool started_threads = false;
 
 int64_t Nanoseconds() {
@@ -36,9 +36,10 @@ int64_t Nanoseconds() {
   return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
-// Spins until `done`, and says so, or gives up once `patient` says no to the nanoseconds spent.
-template <typename Done, typename Patient>
-bool Spin(Done done, Patient patient) {
+// Spins until `done` holds, and returns true. Returns false once `keep_spinning`, which is given
+// the nanoseconds spent, says no.
+template <typename Done, typename KeepSpinning>
+bool Spin(Done done, KeepSpinning keep_spinning) {
   for (int64_t start = 0;; sched_yield()) {
     for (int i = 0; i < kPausesPerYield; ++i) {
       if (done()) return true;
@@ -46,16 +47,16 @@ bool Spin(Done done, Patient patient) {
     }
     const int64_t now = Nanoseconds();
     if (start == 0) start = now;
-    if (!patient(now - start)) return false;
+    if (!keep_spinning(now - start)) return false;
   }
 }
 
-// Naps in the end, since a yield gives nothing to a thread of lower priority.
+// Spins at first and then sleeps, since a yield gives nothing to a thread of lower priority.
 template <typename Done>
 void WaitUntil(Done done) {
   if (Spin(done, [](int64_t spent) { return spent < kWaitSpinNanoseconds; })) return;
-  const timespec nap = {.tv_sec = 0, .tv_nsec = 20'000};
-  while (!done()) clock_nanosleep(CLOCK_MONOTONIC, 0, &nap, nullptr);
+  const timespec pause = {.tv_sec = 0, .tv_nsec = 20'000};
+  while (!done()) clock_nanosleep(CLOCK_MONOTONIC, 0, &pause, nullptr);
 }
 
 bool TryHold(Pool& pool) {
@@ -96,7 +97,7 @@ void LeaveSharedCore(Pool& pool, int lane) {
 
 uint32_t AlarmBit(int lane) { return 1U << (lane % 32); }
 
-void Doze(Pool& pool, int index) {
+void SleepUntilPosted(Pool& pool, int index) {
   Pool::Lane& lane = pool.lanes[index];
   const uint32_t alarm = pool.alarm.load();
   pool.core[index].store(0, kRelaxed);
@@ -146,7 +147,7 @@ void* Serve(void* own_lane) {
                                return spent < kIdleSpinNanoseconds && !pool.resting.load(kRelaxed);
                              });
     if (!called) {
-      Doze(pool, index);
+      SleepUntilPosted(pool, index);
     } else if (Claim(lane, Progress::kRunning)) {
       if (_mm_getcsr() != lane.job.float_mode) _mm_setcsr(lane.job.float_mode);
       RunLane(lane.job, index);

@@ -7,7 +7,7 @@
 
 namespace hone {
 
-// The state that all copies of the runtime in a process share. All zeros is a pool with no threads,
+// All copies of the runtime in a process share this state. All zeros is a pool with no threads,
 // which is what the child of a fork sees. Changing this layout or its protocol needs a new
 // HONE_POOL_VERSION.
 #define HONE_POOL_VERSION 1
@@ -35,24 +35,26 @@ struct Pool {
     std::atomic<Sleep> sleep;
     Job job;
     pthread_t thread;
-    const void* module;  // The copy of the runtime whose code the thread runs.
+    const void* module;  // The thread runs the code of this copy of the runtime.
   };
 
-  // The thread that may post jobs and start or stop threads, or 0. It guards the next two.
+  // Only this thread, unless it is 0, may post jobs, start or stop threads, and use the next two
+  // fields.
   alignas(kLinePair) std::atomic<pthread_t> holder;
   int32_t threads;
-  int32_t most_workers;  // That threads were started for, even if there were fewer cores.
+  int32_t most_workers;  // Threads were started for this many, as far as there were cores.
 
-  alignas(kLinePair) std::atomic<uint32_t> alarm;  // The futex that all threads sleep on.
+  alignas(kLinePair) std::atomic<uint32_t> alarm;  // All threads sleep on this futex.
   std::atomic<bool> resting;
-  std::atomic<int16_t> core[kMaxLanes];  // One more than where each lane last ran; 0 if asleep.
+  // Each entry is 1 more than the core where a lane last ran, or 0 if the lane is asleep.
+  std::atomic<int16_t> core[kMaxLanes];
 
   Lane lanes[kMaxLanes];
 };
 
 #pragma GCC visibility push(hidden)
 
-// The process's pool, made on first use; null if there is no memory for it.
+// Returns the process's pool, which is made on first use, or null if there is no memory for it.
 extern "C" Pool* HoneV1FindPool();
 
 #pragma GCC visibility pop

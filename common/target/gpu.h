@@ -12,25 +12,26 @@ inline constexpr int kMaxBlockThreads = 1024;
 inline constexpr int64_t kMaxBlocks = (int64_t{1} << 31) - 1;
 inline constexpr int kMaxThreadRegisters = 255;
 inline constexpr int kMultiprocessorRegisters = 1 << 16;
-inline constexpr int kWidestAccessBytes = 16;  // Of one thread's load or store.
+// One thread loads or stores at most this much at once.
+inline constexpr int kWidestAccessBytes = 16;
 
-// A GPU, as far as its target tells.
+// Describes a GPU, as far as its target does.
 struct Gpu {
   int capability;
-  // Limits. A block's shared memory is what it may opt in to.
+  // These are limits. A block must opt in to get all of its shared memory.
   int block_shared_kib;
   int multiprocessor_shared_kib;
-  int resident_threads;  // On one multiprocessor, as the next is.
+  int resident_threads;  // This and the next are for one multiprocessor.
   int resident_blocks;
-  // Sizes and speeds, of a typical card where the target does not say.
+  // These sizes and speeds are those of a typical card, where the target does not give them.
   int multiprocessors;
   int l2_mib;
-  double memory_bytes_per_cycle;  // All from here on are for each multiprocessor.
+  double memory_bytes_per_cycle;  // The fields from here on are for each multiprocessor.
   int f32_lanes;
   int f64_lanes;
-  int f16_products_per_cycle;  // By mma.sync, with f32 accumulators.
+  int f16_products_per_cycle;  // This is the rate of mma.sync with f32 accumulators.
 
-  // Whether it copies from global to shared memory without going through registers.
+  // Returns whether it copies from global to shared memory without going through registers.
   bool CopiesAsynchronously() const { return capability >= 80; }
 };
 

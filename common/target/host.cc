@@ -10,7 +10,7 @@
 namespace hone {
 namespace {
 
-// In the order of CpuidRegister; zeros for a leaf that this CPU lacks.
+// Returns the registers in the order of CpuidRegister, or zeros for a leaf that this CPU lacks.
 std::array<uint32_t, 4> Cpuid(uint32_t leaf, uint32_t subleaf) {
   std::array<uint32_t, 4> words{};
   auto& [eax, ebx, ecx, edx] = words;
@@ -18,7 +18,7 @@ std::array<uint32_t, 4> Cpuid(uint32_t leaf, uint32_t subleaf) {
   return words;
 }
 
-// The registers that the operating system saves when it switches threads.
+// Returns the mask of the registers that the operating system saves when it switches threads.
 uint32_t SavedState() {
   if ((Cpuid(1, 0)[2] & bit_OSXSAVE) == 0) return 0;
   uint32_t low = 0;

@@ -8,11 +8,11 @@ namespace hone {
 
 enum class CpuidRegister : uint8_t { kEax, kEbx, kEcx, kEdx };
 
-// An instruction set that kernels may use. A host has it if CPUID sets its bit and, unless
-// `saved_state` is 0, CPUID reports OSXSAVE and XCR0 has every bit of `saved_state`.
+// Describes an instruction set that kernels may use. A host has it if CPUID sets its bit and,
+// unless `saved_state` is 0, CPUID reports OSXSAVE and XCR0 has every bit of `saved_state`.
 struct CpuFeature {
-  std::string_view name;     // LLVM's.
-  std::string_view extends;  // A feature that stands earlier in the table, or empty.
+  std::string_view name;     // This is LLVM's name.
+  std::string_view extends;  // This names an earlier feature of the table, or is empty.
   uint32_t leaf;
   uint32_t subleaf;
   CpuidRegister word;
@@ -22,15 +22,16 @@ struct CpuFeature {
 std::span<const CpuFeature> CpuFeatures();
 
 struct CpuModel {
-  std::string_view name;      // LLVM's.
-  std::string_view features;  // The usual ones, joined by '+'; those that they extend go unsaid.
+  std::string_view name;  // This is LLVM's name.
+  // The model's usual features are joined by '+', without those that they extend.
+  std::string_view features;
   int l1_kib;
   int l2_kib;
   int l3_mib;
 };
 std::span<const CpuModel> CpuModels();
 
-// The model with this CPUID vendor, family and model number; empty if it is not in the table.
+// Returns the model with this CPUID vendor, family and model number, or "" if the table lacks it.
 std::string_view CpuModelName(std::string_view vendor, int family, int model);
 
 }  // namespace hone

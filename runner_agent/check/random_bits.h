@@ -4,7 +4,8 @@
 
 namespace hone {
 
-// SplitMix64. Test data is gigabytes at times, and the standard engines take four times as long.
+// Generates SplitMix64. Test data can be gigabytes, and the standard engines take four times as
+// long.
 class RandomBits {
  public:
   explicit RandomBits(uint64_t seed) : state_(seed) {}
@@ -16,14 +17,14 @@ class RandomBits {
     return bits ^ (bits >> 31);
   }
 
-  // From `low` to `high`, ends included.
+  // Returns a number from `low` to `high`, ends included.
   int64_t Between(int64_t low, int64_t high) {
     const uint64_t count = static_cast<uint64_t>(high) - static_cast<uint64_t>(low) + 1;
     return static_cast<int64_t>(static_cast<uint64_t>(low) +
                                 (count == 0 ? Next() : Next() % count));
   }
 
-  // From 0 up to 1.
+  // Returns a number that is at least 0 and below 1.
   double Fraction() { return static_cast<double>(Next() >> 11) * 0x1p-53; }
 
  private:

@@ -11,7 +11,7 @@
 namespace hone {
 namespace {
 
-// The terms of the workload's longest reduction.
+// Returns the number of terms in the workload's longest reduction.
 double MostTerms(const Workload& workload) {
   double most = 1;
   for (const Tensor& tensor : workload.tensors) {
@@ -67,7 +67,7 @@ class Distribution {
       : type_(tensor.type), reals_(tensor.range.value_or(recipe.reals)) {
     DataRange range = tensor.range.value_or(recipe.integers);
     if (IsFloat(type_)) {
-      // The whole numbers of the recipe, moved as far as it takes to reach the tensor's range.
+      // The recipe's whole numbers are shifted as far as it takes to reach the tensor's range.
       range = {std::ceil(range.low), std::floor(range.high)};
       const double shift = std::min(std::max(0.0, range.low - 1), range.high + 1);
       range = {std::max(range.low, recipe.integers.low + shift),
@@ -103,7 +103,8 @@ class Distribution {
   double zeros_ = 0;
 };
 
-// The elements after these are random picks from them, which is ten times as quick as drawing.
+// Only this many elements are drawn. The rest are random picks from that palette, which is ten
+// times as quick.
 constexpr int kPaletteBits = 14;
 constexpr int64_t kPaletteSize = 1 << kPaletteBits;
 
@@ -150,7 +151,7 @@ void AddExtremes(const Tensor& tensor, double share, RandomBits& random, void* d
   const int64_t elements = tensor.elements();
   const auto count = static_cast<int64_t>(std::ceil(share * static_cast<double>(elements)));
   for (int64_t i = 0; i < count; ++i) {
-    // An integer type makes of these 0 and its two ends.
+    // An integer type turns these three into 0 and its two ends.
     StoreScalar(data, random.Between(0, elements - 1),
                 FromReal(kExtremes[i % kExtremes.size()], tensor.type));
   }

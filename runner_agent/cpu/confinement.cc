@@ -21,7 +21,7 @@
 namespace hone::sandbox {
 namespace {
 
-int code_file = -1;  // What the next openat gives, during OpenSharedObject.
+int code_file = -1;  // During OpenSharedObject, the next openat returns this descriptor.
 
 void OnCrash(int signal, siginfo_t* info, void* context) {
   constexpr greg_t kPageFault = 14;
@@ -37,7 +37,8 @@ void OnCrash(int signal, siginfo_t* info, void* context) {
   Fail(Failure::kCrash, message.data());
 }
 
-// A trapped call is never made. The loader's two that name a path get their answers here.
+// Handles a system call that the filter has trapped, and which is therefore never made. The dynamic
+// loader's openat and newfstatat are emulated, and any other is a fault.
 void OnSyscall(int /*signal*/, siginfo_t* info, void* context) {
   greg_t* registers = static_cast<ucontext_t*>(context)->uc_mcontext.gregs;
   const auto first = static_cast<int>(registers[REG_RDI]);
@@ -55,7 +56,7 @@ void OnSyscall(int /*signal*/, siginfo_t* info, void* context) {
 }
 
 void InstallHandlers() {
-  static std::array<char, 1 << 17> spare_stack;  // For a stack overflow.
+  static std::array<char, 1 << 17> spare_stack;  // The handlers run here after a stack overflow.
   const stack_t stack = {.ss_sp = spare_stack.data(), .ss_size = spare_stack.size()};
   sigaltstack(&stack, nullptr);
   struct sigaction action = {};
@@ -73,8 +74,8 @@ void InstallFilter() {
   HONE_CHECK(filter != nullptr);
   HONE_CHECK(seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) == 0);
   HONE_CHECK(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS) == 0);
-  // Or Linux before 5.16 would turn speculative store bypass off, and kernels would time slower
-  // here than in a user's program.
+  // Without this, Linux before 5.16 would turn speculative store bypass off, and kernels would be
+  // slower here than in a user's program.
   seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
 
   const auto allow = [&](std::initializer_list<int> calls) {
@@ -91,7 +92,7 @@ void InstallFilter() {
          SYS_gettimeofday, SYS_clock_nanosleep, SYS_restart_syscall, SYS_ppoll, SYS_getrusage});
   allow({SYS_getpid, SYS_gettid, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_sigaltstack,
          SYS_exit_group});
-  // For loading. The only files to be had are the ones that this process makes in memory.
+  // Loading needs these. The process can open no files but those that it makes in memory.
   allow({SYS_memfd_create, SYS_pwrite64, SYS_read, SYS_pread64, SYS_fstat, SYS_close});
   allow_on(0, {SYS_sched_setaffinity});
   allow_on(getpid(), {SYS_tgkill});
@@ -115,7 +116,7 @@ void* OpenSharedObject(std::string_view code) {
   if (pwrite(code_file, code.data(), code.size(), 0) != std::ssize(code)) {
     Fail(Failure::kOutOfMemory, "there is no memory for the kernel's code");
   }
-  // The path is never opened, but the loader gives an earlier library for a path that it knows.
+  // The path is never opened, but must be new: for a known path the loader returns the old library.
   static int64_t opened = 0;
   return dlopen(("/kernel-" + std::to_string(++opened)).c_str(), RTLD_NOW | RTLD_LOCAL);
 }

@@ -2,15 +2,16 @@
 
 #include <string_view>
 
-// The walls of a child that runs CPU kernels: its system call filter, and the handlers that say
-// what a kernel did wrong. All of this is state of the process.
+// These confine a child that runs CPU kernels, with a system call filter and with signal handlers
+// that report what a kernel did wrong. They affect the whole process.
 namespace hone::sandbox {
 
-// Closes every descriptor but the channel, and from now on ends the process, with a fault, on a bad
-// access or on a system call that computing does not need. For all threads.
+// Closes the standard streams and the memory file. From then on, a bad access or a system call that
+// computing does not need ends the process with a fault, on whichever thread it happens.
 void Confine();
 
-// dlopen of a shared object held in memory, under the filter. Null on failure; see dlerror.
+// Does dlopen's job under the filter, for a shared object in memory. If it returns null, dlerror
+// says why.
 void* OpenSharedObject(std::string_view code);
 
 }  // namespace hone::sandbox

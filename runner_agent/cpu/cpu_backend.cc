@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "runner_agent/cpu/limits.h"
-#include "runner_agent/host_resources.h"
+#include "runner_agent/device/host_resources.h"
 #include "runner_agent/sandbox/parent.h"
 
 namespace hone {
@@ -46,7 +46,7 @@ class CpuBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Sandbox>> Open(const Workload& workload,
                                                 const Target& target) const override {
     if (target.threads > target_.threads || !CanRun(target_, target)) return CannotServe(target);
-    return OpenSandbox(workload, target, site_);
+    return OpenSandbox(workload, target, group_);
   }
 
  private:
@@ -72,7 +72,7 @@ class CpuBackend final : public Backend {
   Cores cores_ = AllowedCores();
   double withheld_seconds_ = 0;
   absl::Time withheld_read_at_;
-  mutable SandboxSite site_ = {
+  mutable SandboxGroup group_ = {
       .watch = [this](int threads, auto timing) { return WithheldShare(threads, timing); }};
 };
 

@@ -31,7 +31,8 @@ double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
 }
 
-// Memory on either side of a buffer that lies in the same pages, where no guard page can be.
+// A red zone is memory beside a buffer and in the same pages, where no guard page can be. It holds
+// a pattern that a stray write changes.
 struct RedZone {
   char* begin;
   char* end;
@@ -57,7 +58,7 @@ __attribute__((target("clflushopt"))) void EvictFromCaches(const Region& region)
   _mm_mfence();
 }
 
-// A kernel's constants or scratch, allocated as a built library allocates them.
+// Holds a kernel's constants or scratch, allocated as a built library allocates them.
 class OwnMemory {
  public:
   void Resize(int64_t bytes) {
@@ -110,16 +111,17 @@ struct LoadedKernel {
   OwnMemory constants;
   OwnMemory scratch;
   std::optional<DataSet> prepared_for;
-  int32_t threads = 1;  // How many its last run used.
+  int32_t threads = 1;  // Its last run used this many.
 };
 
-// One data set as this process has it mapped.
+// Holds the addresses of one data set in this process.
 struct MappedSet {
-  // By TensorId. Each function gets null for the tensors that it must not use.
+  // These two are indexed by TensorId. Each function gets null for the tensors that it must not
+  // use.
   std::vector<void*> for_prepare;
   std::vector<void*> for_run;
-  std::vector<Region> regions;      // Of all arguments.
-  std::vector<Region> run_regions;  // Of the inputs and outputs.
+  std::vector<Region> regions;      // These cover all arguments.
+  std::vector<Region> run_regions;  // These cover the inputs and outputs.
   std::vector<std::span<char>> outputs;
   std::vector<RedZone> red_zones;
 };
@@ -152,7 +154,7 @@ class CpuDevice final : public ChildDevice {
     };
     kernel.prepare = function("_prepare");
     kernel.run = function("_run");
-    Enter(Phase::kOurs);
+    Enter(Phase::kSandbox);
     kernel.constants.Resize(source.constant_bytes);
     kernel.scratch.Resize(source.scratch_bytes);
     kernel.prepared_for.reset();
@@ -229,7 +231,7 @@ class CpuDevice final : public ChildDevice {
     return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), CountingParallelFor};
   }
 
-  // Makes `kernel` ready to run on `set`, and faults near its memory known by name.
+  // Prepares `kernel` to run on `set`, and names its memory for the messages of faults.
   void Select(LoadedKernel& kernel, DataSet set, uint8_t poison = 0) {
     regions_ = Mapped(set).regions;
     regions_.push_back(kernel.constants.region("its constants"));
@@ -245,7 +247,7 @@ class CpuDevice final : public ChildDevice {
     const KernelCall call = CallOn(kernel, Mapped(set).for_prepare);
     Enter(Phase::kPrepare);
     kernel.prepare(&call);
-    Enter(Phase::kOurs);
+    Enter(Phase::kSandbox);
     kernel.constants.red_zone().Verify();
     kernel.constants.Protect(PROT_READ);
     kernel.prepared_for = set;
@@ -260,7 +262,7 @@ class CpuDevice final : public ChildDevice {
     HoneV1ParallelFor([](void*, int32_t) {}, nullptr, setup_.threads);
   }
 
-  // The seconds that `calls` calls take together.
+  // Returns the seconds that `calls` calls take together.
   double Run(LoadedKernel& kernel, DataSet set, int64_t calls) {
     const KernelCall call = CallOn(kernel, Mapped(set).for_run);
     most_workers_asked_for = 1;
@@ -268,12 +270,12 @@ class CpuDevice final : public ChildDevice {
     const double start = Now();
     for (int64_t i = 0; i < calls; ++i) kernel.run(&call);
     const double seconds = Now() - start;
-    Enter(Phase::kOurs);
+    Enter(Phase::kSandbox);
     kernel.threads = most_workers_asked_for;
     return seconds;
   }
 
-  // Takes out of the caches what the cache mode wants cold. Returns whether there is any.
+  // Flushes from the caches whatever the cache mode wants cold. Returns whether there was anything.
   bool Evict(const LoadedKernel& kernel) const {
     const Region constants = kernel.constants.region("");
     if (setup_.cache == CacheMode::kWarm) return false;
@@ -284,8 +286,8 @@ class CpuDevice final : public ChildDevice {
     return true;
   }
 
-  // Calls a kernel for about `duration`. Warm calls come in a few growing loops, so that even
-  // the shortest are not timed together with the clock.
+  // Calls a kernel for about `duration`. Warm calls come in a few growing loops, so that reading
+  // the clock adds nothing to the time of short ones.
   CallsTime RunFor(LoadedKernel& kernel, double duration) {
     const double end = Now() + duration;
     double seconds = 0;

@@ -2,13 +2,12 @@
 
 #include <memory>
 
-#include "runner_agent/sandbox/device.h"
-#include "runner_agent/sandbox/protocol.h"
+#include "runner_agent/sandbox/child.h"
 
 namespace hone::sandbox {
 
-// Its kernels are shared objects, which run in this process; it confines the process first. The
-// arguments must outlive it.
+// Confines this process, and returns a device that runs shared objects in it. The arguments must
+// outlive the device.
 std::unique_ptr<ChildDevice> OpenCpuDevice(const Setup& setup, std::span<const Argument> arguments);
 
 }  // namespace hone::sandbox

@@ -15,7 +15,7 @@
 namespace hone {
 namespace {
 
-constexpr int kChains = 12;  // More than the FMA units' number times their latency.
+constexpr int kChains = 12;  // This exceeds the number of FMA units times their latency.
 constexpr int64_t kChainSteps = 100'000;
 constexpr int64_t kBytesAtOnce = 512;
 constexpr int64_t kBytesOfARound = 16 << 20;
@@ -70,7 +70,7 @@ void OnThreads(int threads, ThreadWork work) {
       threads);
 }
 
-// The least, since a limit is what the machine does when nothing is in its way.
+// Returns the least time of several rounds, since a peak is reached only when nothing interferes.
 double LeastSeconds(int threads, ThreadWork work) {
   double least = std::numeric_limits<double>::infinity();
   const absl::Time end = absl::Now() + absl::Milliseconds(10);
@@ -88,7 +88,7 @@ double BytesPerSecond(const LimitLoops& loops, int threads, int64_t bytes) {
   char* const memory = static_cast<char*>(HoneV1Allocate(total));
   if (memory == nullptr) return 0;
   const absl::Cleanup release = [&] { HoneV1Free(memory, total); };
-  // Pages that were never written are all one page.
+  // The memory is written first, since pages that were never written all map to one page of zeros.
   OnThreads(threads, [&](int thread) { std::memset(memory + (thread * share), 1, share); });
   const int64_t passes = CeilDiv(kBytesOfARound, share);
   return static_cast<double>(passes * total) / LeastSeconds(threads, [&](int thread) {

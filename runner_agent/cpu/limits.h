@@ -3,11 +3,11 @@
 #include <cstdint>
 
 #include "common/target/target.h"
-#include "runner_agent/backend.h"
+#include "runner_agent/device/backend.h"
 
 namespace hone {
 
-// Backend::Limits for this machine's CPU, found by timing loops that do nothing else.
+// Measures Backend::Limits for this machine's CPU, by timing loops that do nothing else.
 DeviceLimits MeasureCpuLimits(const Target& target, int64_t bytes);
 
 }  // namespace hone

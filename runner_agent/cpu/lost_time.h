@@ -17,7 +17,7 @@ namespace hone::sandbox {
 class LostTimeMeter {
  public:
   struct Loss {
-    double most_seconds = 0;  // Of any one thread.
+    double most_seconds = 0;  // This is the largest loss of any one thread.
     double mean_seconds = 0;
   };
 
@@ -30,8 +30,8 @@ class LostTimeMeter {
 
  private:
   struct Reading {
-    double lag_seconds;     // The wall clock less the thread's CPU clock.
-    double queued_seconds;  // The time that the thread has waited in a run queue.
+    double lag_seconds;     // This is the wall clock less the thread's CPU clock.
+    double queued_seconds;  // The thread has waited this long in a run queue.
   };
 
   struct Thread {
@@ -43,7 +43,7 @@ class LostTimeMeter {
 
   int64_t CountSleeps() const;
 
-  std::vector<Thread> threads_;  // By lane.
+  std::vector<Thread> threads_;  // They are in the order of the pool's lanes.
   std::vector<Reading> at_start_;
   int64_t sleeps_at_start_ = 0;
 };

@@ -11,7 +11,7 @@
 #include "common/cuda/local_gpu.h"
 #include "common/target/gpu.h"
 #include "runner_agent/cuda/nvml.h"
-#include "runner_agent/host_resources.h"
+#include "runner_agent/device/host_resources.h"
 #include "runner_agent/sandbox/parent.h"
 
 namespace hone {
@@ -23,7 +23,8 @@ constexpr size_t kMostContexts = 4;
 
 constexpr double kClockTolerance = 0.1;
 
-// Making a context shows that children will be able to. This process keeps none.
+// Returns the GPU's free memory. It makes a context for that, which also shows that children will
+// be able to, and releases it again.
 absl::StatusOr<int64_t> ProbeFreeBytes(const cu::Driver& driver, const LocalGpu& gpu) {
   const std::string doing = absl::StrCat("use cuda:", gpu.ordinal, " (", gpu.name, ")");
   cu::Context context = nullptr;
@@ -70,14 +71,14 @@ class CudaBackend final : public Backend {
                            cuda_version_ / 1000, cuda_version_ % 1000 / 10);
   }
 
-  // Test data lies on both sides.
+  // Test data is held both on the host and on the GPU, so it must fit in each.
   int64_t AvailableBytes() const override {
     const std::optional<int64_t> free = nvml_.FreeBytes();
     const int64_t on_gpu = free ? std::max(*free - kContextBytes, *free / 2) : free_at_start_;
     return std::min(on_gpu, AvailableHostBytes());
   }
 
-  // From the data sheet, which has no figure for the L2 cache.
+  // The limits come from the GPU's clocks and sizes, which say nothing of the L2 cache's speed.
   DeviceLimits Limits(const Target& target, int64_t bytes) const override {
     const bool cached = target.cache != CacheMode::kCold && bytes < gpu_.l2_bytes;
     return {.operations_per_second =
@@ -88,7 +89,7 @@ class CudaBackend final : public Backend {
   absl::StatusOr<std::unique_ptr<Sandbox>> Open(const Workload& workload,
                                                 const Target& target) const override {
     if (!CanRun(gpu_.target, target)) return CannotServe(target);
-    return OpenSandbox(workload, target, site_);
+    return OpenSandbox(workload, target, group_);
   }
 
  private:
@@ -96,7 +97,7 @@ class CudaBackend final : public Backend {
     const double change = std::abs(static_cast<double>(after.megahertz) - before.megahertz);
     const bool clock_held = change <= kClockTolerance * after.megahertz || after.power_capped;
     return clock_held && !before.slowed && !after.slowed &&
-           std::max(before.processes, after.processes) <= site_.with_children.size();
+           std::max(before.processes, after.processes) <= group_.with_children.size();
   }
 
   // NVML does not say how much time was lost, so any disturbance counts as all of it.
@@ -111,7 +112,7 @@ class CudaBackend final : public Backend {
   int64_t free_at_start_;
   Cores cores_ = AllowedCores();
   Nvml nvml_{gpu_.bus_id, gpu_.uuid};
-  mutable SandboxSite site_ = {
+  mutable SandboxGroup group_ = {
       .gpu = gpu_.ordinal,
       .most_children = gpu_.exclusive ? 1 : kMostContexts,
       .watch = [this](int, auto timing) { return DisturbedShare(timing); }};

@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "runner_agent/backend.h"
+#include "runner_agent/device/backend.h"
 
 namespace hone {
 
-// One of this machine's GPUs, in any cache mode. InvalidArgument, saying what to install or change,
-// if it cannot be used. The program must call ServeIfSandboxChild.
+// Returns a backend for one of this machine's GPUs, or an InvalidArgument that says what to install
+// or change. The program must call ServeIfSandboxChild.
 absl::StatusOr<std::unique_ptr<Backend>> MakeCudaBackend(int ordinal);
 
 }  // namespace hone

@@ -45,14 +45,15 @@ struct GpuKernel {
   GpuBuffer constants;
   GpuBuffer scratch;
   std::optional<DataSet> prepared_for;
-  double call_seconds = 0;  // Of its last single call, if it has had one.
+  double call_seconds = 0;  // Its last single call took this long, if it has had one.
   std::optional<GraphTimer> timer;
 };
 
-// One data set in the GPU's memory.
+// Holds one data set in the GPU's memory.
 struct GpuSet {
-  std::vector<GpuBuffer> buffers;  // One for each Argument.
-  // By TensorId. Each function gets null for the tensors that it must not use.
+  std::vector<GpuBuffer> buffers;  // There is one for each Argument.
+  // These two are indexed by TensorId. Each function gets null for the tensors that it must not
+  // use.
   std::vector<void*> for_prepare;
   std::vector<void*> for_run;
 };
@@ -80,7 +81,7 @@ class CudaDevice final : public ChildDevice {
       Fail(Failure::kLoad, "the kernel is no CUDA image that this release reads");
     }
     const cu::Driver& driver = session_.driver();
-    session_.MustForKernel(
+    session_.CheckKernelCall(
         kernel.loaded.Load(driver, *kernel.image),
         absl::StrCat("load the kernel on a driver for CUDA ", driver.version / 1000).c_str());
     Resize(kernel.constants, source.constant_bytes);
@@ -106,9 +107,9 @@ class CudaDevice final : public ChildDevice {
     kernel.call_seconds = session_.Time([&] { QueueCall(kernel, set); });
     VerifyRedZones(kernel, set);
     ForEach(Role::kOutput, set, [&](const Argument& argument, const GpuBuffer& output) {
-      session_.Must(session_.driver().MemcpyDtoHAsync(OnHost(argument, set), output.data,
-                                                      output.bytes, session_.stream()),
-                    "copy from the GPU");
+      session_.Check(session_.driver().MemcpyDtoHAsync(OnHost(argument, set), output.data,
+                                                       output.bytes, session_.stream()),
+                     "copy from the GPU");
     });
     session_.Wait();
     return {kernel.call_seconds, kernel.call_seconds};
@@ -143,10 +144,10 @@ class CudaDevice final : public ChildDevice {
   std::shared_ptr<GuardedMemory> MapFor(const char* what, int64_t bytes) const {
     std::shared_ptr<GuardedMemory> memory = GuardedMemory::Map(session_, bytes);
     if (memory != nullptr) return memory;
-    GiveUp(absl::StatusCode::kInvalidArgument,
-           absl::StrCat("the GPU (", session_.gpu().name, ") is out of memory for ", what, ", ",
-                        bytes, " bytes; use smaller sizes, or end other programs on it")
-               .c_str());
+    FailSandbox(absl::StatusCode::kInvalidArgument,
+                absl::StrCat("the GPU (", session_.gpu().name, ") is out of memory for ", what,
+                             ", ", bytes, " bytes; use smaller sizes, or end other programs on it")
+                    .c_str());
   }
 
   void Resize(GpuBuffer& buffer, int64_t bytes) const {
@@ -175,7 +176,8 @@ class CudaDevice final : public ChildDevice {
     const Argument& argument = arguments_[index];
     std::shared_ptr<GuardedMemory> memory = outputs_[index];
     if (memory == nullptr) memory = MapFor(argument.name.data(), argument.bytes + kCudaAlignment);
-    // As an allocator would put it, up against the guard, and with the least alignment allowed.
+    // The first set lies where an allocator would put it, the second ends at the guard, and the
+    // third has the least alignment allowed.
     const std::array<char*, kDataSets.size()> starts = {
         memory->begin() + kCudaAlignment,
         memory->end() - RoundUp(argument.bytes, kCudaTensorAlignment),
@@ -185,15 +187,15 @@ class CudaDevice final : public ChildDevice {
       outputs_[index] = memory;
       return buffer;
     }
-    buffer.FillRedZone(session_, 0xff);  // NaNs, so that a read of them shows in the result.
-    session_.Must(session_.driver().MemcpyHtoDAsync(buffer.data, OnHost(argument, set),
-                                                    buffer.bytes, session_.stream()),
-                  "copy to the GPU");
+    buffer.FillRedZone(session_, 0xff);  // These are NaNs, so a stray read shows in the result.
+    session_.Check(session_.driver().MemcpyHtoDAsync(buffer.data, OnHost(argument, set),
+                                                     buffer.bytes, session_.stream()),
+                   "copy to the GPU");
     memory->Allow(cu::Access::kRead);
     return buffer;
   }
 
-  // A set goes to the GPU when it is first used.
+  // Returns a set's buffers, and copies the set to the GPU when it is first used.
   const GpuSet& OnGpu(DataSet which) {
     GpuSet& set = sets_[static_cast<size_t>(which)];
     if (!set.buffers.empty()) return set;
@@ -218,11 +220,12 @@ class CudaDevice final : public ChildDevice {
   }
 
   void QueueCall(const GpuKernel& kernel, DataSet set) {
-    session_.MustForKernel(kernel.loaded.Run(CallOn(kernel, OnGpu(set).for_run), session_.stream()),
-                           "launch the kernel");
+    session_.CheckKernelCall(
+        kernel.loaded.Run(CallOn(kernel, OnGpu(set).for_run), session_.stream()),
+        "launch the kernel");
   }
 
-  // Makes `kernel` ready to run on `set`, and writes to its red zones known by name.
+  // Prepares `kernel` to run on `set`, and names its memory for the messages of faults.
   void Select(GpuKernel& kernel, DataSet set, uint8_t poison = 0) {
     regions_ = {{"its constants", kernel.constants.data, kernel.constants.bytes},
                 {"its scratch", kernel.scratch.data, kernel.scratch.bytes}};
@@ -239,9 +242,9 @@ class CudaDevice final : public ChildDevice {
     }
     const KernelCall call = CallOn(kernel, OnGpu(set).for_prepare);
     Enter(Phase::kPrepare);
-    session_.MustForKernel(kernel.loaded.Prepare(call, session_.stream()), "launch the kernel");
+    session_.CheckKernelCall(kernel.loaded.Prepare(call, session_.stream()), "launch the kernel");
     session_.Wait();
-    Enter(Phase::kOurs);
+    Enter(Phase::kSandbox);
     if (kernel.image->prepare_count > 0) kernel.constants.VerifyRedZone(session_);
     kernel.constants.memory->Allow(cu::Access::kRead);
     kernel.prepared_for = set;
@@ -275,17 +278,18 @@ class CudaDevice final : public ChildDevice {
     if (setup_.cache != CacheMode::kModel) return;
     ForEach(Role::kInput, DataSet::kRandom, [&](const Argument&, const GpuBuffer& input) {
       if (input.bytes > session_.gpu().l2_bytes) return;
-      session_.Must(session_.driver().MemcpyDtoDAsync(flush_.data, input.data, input.bytes,
-                                                      session_.stream()),
-                    "copy within the GPU");
+      session_.Check(session_.driver().MemcpyDtoDAsync(flush_.data, input.data, input.bytes,
+                                                       session_.stream()),
+                     "copy within the GPU");
     });
   }
 
   Setup setup_;
   std::span<const Argument> arguments_;
   CudaSession session_;
-  std::map<int64_t, char*> host_pages_;                  // By their offset in the memory file.
-  std::vector<std::shared_ptr<GuardedMemory>> outputs_;  // By Argument. The sets share them.
+  std::map<int64_t, char*> host_pages_;  // The key is an offset in the memory file.
+  // These are indexed by Argument, and all data sets share them.
+  std::vector<std::shared_ptr<GuardedMemory>> outputs_;
   std::array<GpuSet, kDataSets.size()> sets_;
   std::array<GpuKernel, 2> kernels_;
   GpuBuffer flush_;

@@ -2,13 +2,12 @@
 
 #include <memory>
 
-#include "runner_agent/sandbox/device.h"
-#include "runner_agent/sandbox/protocol.h"
+#include "runner_agent/sandbox/child.h"
 
 namespace hone::sandbox {
 
-// Its kernels are CUDA images, which run on copies of the arguments in the GPU's memory. It makes a
-// context, and then confines the process. The arguments must outlive it.
+// Makes a CUDA context, confines this process, and returns a device that runs CUDA images on copies
+// of the arguments in the GPU's memory. The arguments must outlive the device.
 std::unique_ptr<ChildDevice> OpenCudaDevice(const Setup& setup,
                                             std::span<const Argument> arguments);
 

@@ -10,17 +10,18 @@
 namespace hone::sandbox {
 namespace {
 
-// A graph is this long, or half of it, so that the gap between two is a small share of one.
+// A graph holds calls for up to this long, so that the gap between two graphs is a small share.
 constexpr double kGraphSeconds = 200e-6;
 constexpr int64_t kMostGraphLaunches = 256;
 
-// Beside a call this long, the wait of an idle GPU for its first graph does not count.
+// Beside a call this long, the time that an idle GPU waits for its first graph is negligible.
 constexpr double kLongGpuCallSeconds = 2e-3;
 
 // A graph of cold calls has this many, unless they are long. Each flush takes tens of microseconds.
 constexpr double kMostColdCalls = 16;
 
-// Between two signs of life.
+// The child queues no more work than this at once, since the parent takes a long silence for a
+// hang.
 constexpr double kLongestBatchSeconds = 10e-3;
 
 }  // namespace
@@ -34,7 +35,7 @@ GraphTimer::GraphTimer(const CudaSession& session, std::function<void()> queue_c
 
 GraphTimer::~GraphTimer() {
   for (const cu::GraphExec graph : owned_) {
-    session_.Must(session_.driver().GraphExecDestroy(graph), "free a graph");
+    session_.Check(session_.driver().GraphExecDestroy(graph), "free a graph");
   }
 }
 
@@ -52,21 +53,21 @@ cu::GraphExec GraphTimer::GraphOf(int64_t calls) {
 
 cu::GraphExec GraphTimer::Capture(int64_t times, absl::FunctionRef<void()> queue) {
   const cu::Driver& driver = session_.driver();
-  const auto must = [&](cu::Result result) { session_.Must(result, "make a graph"); };
-  must(driver.StreamBeginCapture(session_.stream(), cu::kThreadLocalCapture));
+  const auto check = [&](cu::Result result) { session_.Check(result, "make a graph"); };
+  check(driver.StreamBeginCapture(session_.stream(), cu::kThreadLocalCapture));
   for (int64_t i = 0; i < times; ++i) queue();
   cu::Graph graph = nullptr;
-  must(driver.StreamEndCapture(session_.stream(), &graph));
+  check(driver.StreamEndCapture(session_.stream(), &graph));
   cu::GraphExec& executable = owned_.emplace_back();
-  must(driver.GraphInstantiateWithFlags(&executable, graph, 0));
-  must(driver.GraphDestroy(graph));
-  // The first launch also carries it to the GPU.
+  check(driver.GraphInstantiateWithFlags(&executable, graph, 0));
+  check(driver.GraphDestroy(graph));
+  // The first launch also uploads the graph, so it must not be a timed one.
   if (call_seconds_ < kLongGpuCallSeconds) session_.Time([&] { Launch(executable); });
   return executable;
 }
 
 void GraphTimer::Launch(cu::GraphExec graph) const {
-  session_.Must(session_.driver().GraphLaunch(graph, session_.stream()), "launch a graph");
+  session_.Check(session_.driver().GraphLaunch(graph, session_.stream()), "launch a graph");
 }
 
 double GraphTimer::Warm(double warm_up_seconds, double seconds) {
@@ -78,14 +79,14 @@ double GraphTimer::Warm(double warm_up_seconds, double seconds) {
     const cu::GraphExec graph = GraphOf(per_graph);
     const double wanted = std::min(seconds - spent, kLongestBatchSeconds) / call_seconds_;
     const double graphs = std::max(std::ceil(wanted / static_cast<double>(per_graph)), 1.0);
-    // It warms the caches, and keeps the GPU busy while the rest is queued.
+    // An untimed launch warms the caches, and keeps the GPU busy while the rest is queued.
     if (call_seconds_ < kLongGpuCallSeconds) Launch(graph);
     const double batch = session_.Time([&] {
       for (int i = 0; i < graphs; ++i) Launch(graph);
     });
     const double batch_calls = graphs * static_cast<double>(per_graph);
     call_seconds_ = batch / batch_calls;
-    if (CallsPerGraph() > 2 * per_graph) continue;  // The graphs were too short to go by.
+    if (CallsPerGraph() > 2 * per_graph) continue;  // The graphs were too short to be accurate.
     spent += batch;
     calls += batch_calls;
   }

@@ -12,15 +12,15 @@ namespace hone::sandbox {
 // out of the time.
 class GraphTimer {
  public:
-  // `queue_call` queues one call, of `launches` launches; one took about `seconds`.
+  // `queue_call` queues one call, which has `launches` launches and takes about `seconds`.
   GraphTimer(const CudaSession& session, std::function<void()> queue_call, int64_t launches,
              double seconds);
   GraphTimer(const GraphTimer&) = delete;
   GraphTimer& operator=(const GraphTimer&) = delete;
   ~GraphTimer();
 
-  // Seconds per call, of calls back to back for about `seconds`, after as many as `warm_up_seconds`
-  // take.
+  // Returns the seconds per call of calls that run back to back for about `seconds`, after a
+  // warm-up.
   double Warm(double warm_up_seconds, double seconds);
 
   // Returns the seconds per call of calls that each follow a flush of the cache, which `flush`
@@ -45,7 +45,7 @@ class GraphTimer {
   std::function<void()> queue_call_;
   int64_t launches_;
   double call_seconds_;
-  std::map<int64_t, cu::GraphExec> graphs_;  // By their calls.
+  std::map<int64_t, cu::GraphExec> graphs_;  // The key is a graph's number of calls.
   ColdGraphs cold_;
   std::vector<cu::GraphExec> owned_;
 };

@@ -7,10 +7,10 @@
 
 namespace hone::sandbox {
 
-// Whole pages of a GPU's memory, with unmapped addresses on each side.
+// Owns whole pages of a GPU's memory, with unmapped addresses on each side.
 class GuardedMemory {
  public:
-  // Room for at least `bytes`, to read and write. Null if the GPU has none.
+  // Maps at least `bytes` for reading and writing. Returns null if the GPU has no room.
   static std::unique_ptr<GuardedMemory> Map(const CudaSession& session, int64_t bytes);
 
   GuardedMemory(const GuardedMemory&) = delete;
@@ -20,10 +20,10 @@ class GuardedMemory {
   char* begin() const { return begin_; }
   char* end() const { return begin_ + size_; }
 
-  // Whether Map would give as many pages for `bytes`.
+  // Returns whether Map would give the same number of pages for `bytes`.
   bool Suits(int64_t bytes) const;
 
-  // Waits for the stream first.
+  // Waits for the stream, and then changes the protection of the pages.
   void Allow(cu::Access access) const;
 
  private:
@@ -36,13 +36,13 @@ class GuardedMemory {
   int64_t size_;
 };
 
-// A tensor, or a kernel's constants or scratch. The rest of its pages is a red zone.
+// Holds a tensor, or a kernel's constants or scratch. The rest of its pages is a red zone.
 struct GpuBuffer {
-  // These queue their work.
+  // These two only queue their work.
   void Fill(const CudaSession& session, uint8_t value) const;
   void FillRedZone(const CudaSession& session, uint8_t value) const;
 
-  // For one that was filled with kRedZoneFill.
+  // Fails the kernel unless the red zone is still filled with kRedZoneFill.
   void VerifyRedZone(const CudaSession& session) const;
 
   std::shared_ptr<GuardedMemory> memory;

@@ -5,13 +5,14 @@
 namespace hone {
 namespace {
 
-// The part of nvml.h that is used here.
+// These repeat the part of nvml.h that is used here.
 constexpr int kNvmlSuccess = 0;
 constexpr int kInsufficientSize = 7;
 constexpr int kFunctionNotFound = 13;
 constexpr int kMultiprocessorClock = 1;
 constexpr uint64_t kPowerCap = 0x4;
-// The hardware's slowdown, the software's and the hardware's for heat, and the power brake.
+// The bits are the hardware's slowdown, thermal slowdowns by software and hardware, and the power
+// brake.
 constexpr uint64_t kSlowdowns = 0x8 | 0x20 | 0x40 | 0x80;
 
 struct NvmlMemory {
@@ -60,14 +61,14 @@ Nvml::State Nvml::Read() const {
   Call("nvmlDeviceGetClockInfo", whole_gpu_, kMultiprocessorClock, &state.megahertz);
 
   uint64_t reasons = 0;
-  // It was renamed in release 535.
+  // Release 535 renamed this function.
   if (Call("nvmlDeviceGetCurrentClocksEventReasons", whole_gpu_, &reasons) == kFunctionNotFound) {
     Call("nvmlDeviceGetCurrentClocksThrottleReasons", whole_gpu_, &reasons);
   }
   state.power_capped = (reasons & kPowerCap) != 0;
   state.slowed = (reasons & kSlowdowns) != 0;
 
-  // Only their number is of use: in a container, their ids are not the ones that it sees.
+  // Only the number of processes is of use, since a container sees other ids than NVML's.
   unsigned processes = 0;
   void* no_list = nullptr;
   if (Call("nvmlDeviceGetComputeRunningProcesses_v3", device_, &processes, no_list) ==

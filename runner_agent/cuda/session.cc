@@ -12,14 +12,14 @@ namespace hone::sandbox {
 namespace {
 
 template <typename T>
-T OrGiveUp(absl::StatusOr<T> value) {
+T ValueOrFail(absl::StatusOr<T> value) {
   if (value.ok()) return *std::move(value);
-  GiveUp(absl::StatusCode::kUnavailable, std::string(value.status().message()).c_str());
+  FailSandbox(absl::StatusCode::kUnavailable, std::string(value.status().message()).c_str());
 }
 
 struct KernelFault {
   Failure failure;
-  const char* deed;
+  const char* description;
 };
 
 std::optional<KernelFault> FaultOf(cu::Result result) {
@@ -46,42 +46,43 @@ std::optional<KernelFault> FaultOf(cu::Result result) {
 }  // namespace
 
 CudaSession::CudaSession(int ordinal)
-    : driver_(OrGiveUp(CudaDriver())), gpu_(OrGiveUp(FindLocalGpu(ordinal))) {
+    : driver_(ValueOrFail(CudaDriver())), gpu_(ValueOrFail(FindLocalGpu(ordinal))) {
   cu::Context context = nullptr;
-  Must(driver_->DevicePrimaryCtxRetain(&context, gpu_.device), "make a CUDA context");
-  Must(driver_->CtxPushCurrent(context), "use the CUDA context");
-  Must(driver_->StreamCreate(&stream_, cu::kNonBlockingStream), "make a stream");
-  for (cu::Event* event : {&start_, &end_}) Must(driver_->EventCreate(event, 0), "make an event");
+  Check(driver_->DevicePrimaryCtxRetain(&context, gpu_.device), "make a CUDA context");
+  Check(driver_->CtxPushCurrent(context), "use the CUDA context");
+  Check(driver_->StreamCreate(&stream_, cu::kNonBlockingStream), "make a stream");
+  for (cu::Event* event : {&start_, &end_}) Check(driver_->EventCreate(event, 0), "make an event");
 }
 
-void CudaSession::Must(cu::Result result, const char* doing) const {
+void CudaSession::Check(cu::Result result, const char* doing) const {
   Complaint complaint;
   if (driver_->Check(result, doing, complaint)) return;
   const std::optional<KernelFault> fault = FaultOf(result);
-  if (!fault) GiveUp(absl::StatusCode::kUnavailable, complaint.text);
+  if (!fault) FailSandbox(absl::StatusCode::kUnavailable, complaint.text);
   const char* name = "";
   driver_->GetErrorName(result, &name);
-  Fail(fault->failure, absl::StrCat("the kernel ", fault->deed, " (", name, ")").c_str());
+  Fail(fault->failure, absl::StrCat("the kernel ", fault->description, " (", name, ")").c_str());
 }
 
-void CudaSession::MustForKernel(cu::Result result, const char* doing) const {
+void CudaSession::CheckKernelCall(cu::Result result, const char* doing) const {
   Complaint complaint;
-  if (FaultOf(result) || driver_->Check(result, doing, complaint)) return Must(result, doing);
+  if (FaultOf(result) || driver_->Check(result, doing, complaint)) return Check(result, doing);
   Fail(result == cu::Result::kOutOfMemory ? Failure::kOutOfMemory : Failure::kLoad, complaint.text);
 }
 
-void CudaSession::Wait() const { Must(driver_->StreamSynchronize(stream_), "wait for the GPU"); }
+void CudaSession::Wait() const { Check(driver_->StreamSynchronize(stream_), "wait for the GPU"); }
 
 double CudaSession::Time(absl::FunctionRef<void()> queue) const {
-  constexpr double kLeastSeconds = 1e-7;  // Below the events' resolution. Times are divided by.
+  // Callers divide by the result, so a time below the events' resolution is rounded up to this.
+  constexpr double kLeastSeconds = 1e-7;
   Enter(Phase::kRun);
-  Must(driver_->EventRecord(start_, stream_), "record an event");
+  Check(driver_->EventRecord(start_, stream_), "record an event");
   queue();
-  Must(driver_->EventRecord(end_, stream_), "record an event");
-  Must(driver_->EventSynchronize(end_), "wait for the GPU");
-  Enter(Phase::kOurs);
+  Check(driver_->EventRecord(end_, stream_), "record an event");
+  Check(driver_->EventSynchronize(end_), "wait for the GPU");
+  Enter(Phase::kSandbox);
   float milliseconds = 0;
-  Must(driver_->EventElapsedTime(&milliseconds, start_, end_), "read an event");
+  Check(driver_->EventElapsedTime(&milliseconds, start_, end_), "read an event");
   return std::max(1e-3 * milliseconds, kLeastSeconds);
 }
 

@@ -5,8 +5,8 @@
 
 namespace hone::sandbox {
 
-// A child's context on a GPU, and its one stream. They last as long as the process, which a failed
-// call ends: most of a kernel's faults leave a context of no further use.
+// Holds a child's context on a GPU, and its one stream. A failed driver call ends the process,
+// since most of a kernel's faults leave a context unusable.
 class CudaSession {
  public:
   explicit CudaSession(int ordinal);
@@ -15,14 +15,15 @@ class CudaSession {
   const LocalGpu& gpu() const { return gpu_; }
   cu::Stream stream() const { return stream_; }
 
-  // Any call may report an earlier launch's fault, and then the kernel gets the blame. It gets it
-  // for other errors too where the call was about the kernel itself.
-  void Must(cu::Result result, const char* doing) const;
-  void MustForKernel(cu::Result result, const char* doing) const;
+  // Both end the process unless `result` is success. Any call may report an earlier launch's fault,
+  // which is blamed on the kernel. CheckKernelCall is for calls that load or launch the kernel, and
+  // blames it for all other errors too.
+  void Check(cu::Result result, const char* doing) const;
+  void CheckKernelCall(cu::Result result, const char* doing) const;
 
   void Wait() const;
 
-  // The seconds that the GPU takes for what `queue` puts in the stream.
+  // Returns the seconds that the GPU takes for the work that `queue` puts in the stream.
   double Time(absl::FunctionRef<void()> queue) const;
 
  private:

@@ -9,8 +9,6 @@
 #include <utility>
 
 #include "common/base/check.h"
-#include "runner_agent/cpu/cpu_device.h"
-#include "runner_agent/cuda/cuda_device.h"
 #include "runner_agent/sandbox/fault.h"
 #include "runner_agent/sandbox/protocol.h"
 
@@ -23,7 +21,7 @@ std::string Receive(Channel& channel) {
   return *std::move(message);
 }
 
-std::vector<Sample> Answer(Channel& channel, ChildDevice& device) {
+std::vector<Sample> Handle(Channel& channel, ChildDevice& device) {
   const Request request = Decode<Request>(Receive(channel)).front();
   switch (request.kind) {
     case Request::Kind::kLoad:
@@ -44,8 +42,10 @@ std::vector<Sample> Answer(Channel& channel, ChildDevice& device) {
   HONE_UNREACHABLE();
 }
 
-[[noreturn]] void Serve() {
-  // A signal to the whole process group is for the runner, which lets the trial in hand finish.
+}  // namespace
+
+void ServeParent(DeviceFactory open_device) {
+  // A signal to the whole process group is meant for the runner, which lets the trial finish.
   for (const int stop : {SIGINT, SIGTERM}) HONE_CHECK(std::signal(stop, SIG_IGN) != SIG_ERR);
   const rlimit no_core_dump = {0, 0};
   setrlimit(RLIMIT_CORE, &no_core_dump);
@@ -54,15 +54,11 @@ std::vector<Sample> Answer(Channel& channel, ChildDevice& device) {
   Channel channel = ChannelToParent();
   const Setup setup = Decode<Setup>(Receive(channel)).front();
   const std::vector<Argument> arguments = Decode<Argument>(Receive(channel));
-  const std::unique_ptr<ChildDevice> device = setup.device == Device::kCpu
-                                                  ? OpenCpuDevice(setup, arguments)
-                                                  : OpenCudaDevice(setup, arguments);
+  const std::unique_ptr<ChildDevice> device = open_device(setup, arguments);
   std::vector<Sample> samples;  // The first answer says that this child is ready.
-  while (channel.Send(Encode<Sample>(samples)).ok()) samples = Answer(channel, *device);
+  while (channel.Send(Encode<Sample>(samples)).ok()) samples = Handle(channel, *device);
   _exit(0);
 }
-
-}  // namespace
 
 char* MapBetweenGuards(int64_t offset, int64_t bytes, int protection) {
   void* guards = mmap(nullptr, bytes + (2 * kGuardBytes), PROT_NONE,
@@ -75,11 +71,3 @@ char* MapBetweenGuards(int64_t offset, int64_t bytes, int protection) {
 }
 
 }  // namespace hone::sandbox
-
-namespace hone {
-
-void ServeIfSandboxChild(int argc, const char* const* argv) {
-  if (argc == 2 && argv[1] == sandbox::kChildFlag) sandbox::Serve();
-}
-
-}  // namespace hone

@@ -34,7 +34,7 @@ void NameRegions(std::span<const Region> regions) { named_regions = regions; }
 
 void Fail(Failure failure, const char* message) { End(absl::StatusCode::kOk, failure, message); }
 
-void GiveUp(absl::StatusCode code, const char* message) { End(code, {}, message); }
+void FailSandbox(absl::StatusCode code, const char* message) { End(code, {}, message); }
 
 void FailOnAccess(const char* address, bool write) {
   const auto offset_in = [&](const Region& region) {

@@ -24,10 +24,11 @@ using sandbox::kPageBytes;
 using sandbox::Phase;
 using sandbox::Request;
 
-// Where in a page malloc puts a large block. A kernel that is fast on this is fast on better.
+// malloc puts a large block this far into a page. A kernel that is fast at this alignment is fast
+// at better ones.
 constexpr int64_t kMallocOffset = 16;
 
-// For the child's own work, which is at worst to fill all of the machine's memory.
+// This limits the child's own work, which is at worst to fill all of the machine's memory.
 constexpr absl::Duration kOwnWorkLimit = absl::Minutes(20);
 
 struct Layout {
@@ -56,9 +57,9 @@ Layout LayOut(const Workload& workload) {
 
 class ParentSandbox final : public Sandbox {
  public:
-  ParentSandbox(SandboxSite& site, sandbox::Setup setup, Layout layout, Descriptor file,
+  ParentSandbox(SandboxGroup& group, sandbox::Setup setup, Layout layout, Descriptor file,
                 char* memory)
-      : site_(site),
+      : group_(group),
         setup_(setup),
         layout_(std::move(layout)),
         file_(std::move(file)),
@@ -74,7 +75,7 @@ class ParentSandbox final : public Sandbox {
     char* data = DataOf(argument, set);
     inputs_changed_[static_cast<size_t>(set)] = true;
     madvise(pages, argument.page_bytes, MADV_POPULATE_WRITE);
-    // NaNs all round, so that a read outside the tensor shows in the result.
+    // NaNs surround the tensor, so that a read outside it shows in the result.
     std::fill(pages, data, '\xff');
     std::fill(data + argument.bytes, pages + argument.page_bytes, '\xff');
     return data;
@@ -100,7 +101,7 @@ class ParentSandbox final : public Sandbox {
         .set = set,
         .poison = poison,
         .inputs_changed = std::exchange(inputs_changed_[static_cast<size_t>(set)], false)};
-    HONE_ASSIGN_OR_RETURN(const std::vector<Sample> samples, Ask(request, {}, limit));
+    HONE_ASSIGN_OR_RETURN(const std::vector<Sample> samples, Send(request, {}, limit));
     return samples.front();
   }
 
@@ -108,8 +109,8 @@ class ParentSandbox final : public Sandbox {
                                            absl::Duration limit) override {
     for (const Burst& burst : bursts) HONE_RETURN_IF_ERROR(Load(burst.slot, limit));
     absl::StatusOr<std::vector<Sample>> samples;
-    const double lost_share = site_.watch(setup_.threads, [&] {
-      samples = Ask({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit);
+    const double lost_share = group_.watch(setup_.threads, [&] {
+      samples = Send({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit);
     });
     HONE_RETURN_IF_ERROR(samples.status());
     for (Sample& sample : *samples) {
@@ -119,8 +120,8 @@ class ParentSandbox final : public Sandbox {
   }
 
   void Rest() override {
-    // A child that fails to answer is killed, which rests it too.
-    if (child_) Ask({.kind = Request::Kind::kRest}, {}, kOwnWorkLimit).IgnoreError();
+    // A child that fails to answer is killed, which frees the cores too.
+    if (child_) Send({.kind = Request::Kind::kRest}, {}, kOwnWorkLimit).IgnoreError();
   }
 
  private:
@@ -141,14 +142,14 @@ class ParentSandbox final : public Sandbox {
   sandbox::Control& control() const { return *reinterpret_cast<sandbox::Control*>(memory_); }
 
   absl::Status StartChild() {
-    if (site_.with_children.size() >= site_.most_children) {
-      static_cast<ParentSandbox*>(site_.with_children.front())->DropChild();
+    if (group_.with_children.size() >= group_.most_children) {
+      static_cast<ParentSandbox*>(group_.with_children.front())->DropChild();
     }
     new (memory_) sandbox::Control{};
     HONE_ASSIGN_OR_RETURN(
         child_, ChildProcess::Start({.arguments = {"hone-runner", std::string(sandbox::kChildFlag)},
                                      .descriptors = {file_.get()}}));
-    site_.with_children.push_back(this);
+    group_.with_children.push_back(this);
     const absl::Status ready =
         Exchange({Encode<sandbox::Setup>({&setup_, 1}), Encode<Argument>(layout_.arguments)},
                  kOwnWorkLimit)
@@ -163,23 +164,24 @@ class ParentSandbox final : public Sandbox {
     if (assignment.loaded) return absl::OkStatus();
     const Kernel& kernel = *assignment.kernel;
     assignment.loaded = true;
-    return Ask({.kind = Request::Kind::kLoad,
-                .slot = slot,
-                .constant_bytes = kernel.constant_bytes,
-                .scratch_bytes = kernel.scratch_bytes},
-               {kernel.symbol, kernel.code}, limit)
+    return Send({.kind = Request::Kind::kLoad,
+                 .slot = slot,
+                 .constant_bytes = kernel.constant_bytes,
+                 .scratch_bytes = kernel.scratch_bytes},
+                {kernel.symbol, kernel.code}, limit)
         .status();
   }
 
-  absl::StatusOr<std::vector<Sample>> Ask(const Request& request,
-                                          std::vector<std::string_view> messages,
-                                          absl::Duration limit) {
+  absl::StatusOr<std::vector<Sample>> Send(const Request& request,
+                                           std::vector<std::string_view> messages,
+                                           absl::Duration limit) {
     messages.insert(messages.begin(), Encode<Request>({&request, 1}));
     return Exchange(messages, limit);
   }
 
-  // Time is counted in slices that ran out with the child at one step, not by the clock: a runner
-  // that was frozen for a while must not take that for a kernel's hang.
+  // Sends a request and waits for its answer. A hang is measured in waits that ended with the child
+  // at the same step, not by the clock: a runner that was itself frozen for a while must not take
+  // that for a kernel's hang.
   absl::StatusOr<std::vector<Sample>> Exchange(const std::vector<std::string_view>& messages,
                                                absl::Duration limit) {
     for (const std::string_view message : messages) {
@@ -199,7 +201,7 @@ class ParentSandbox final : public Sandbox {
       const absl::Duration allowed = LimitIn(phase, limit);
       if (stalled < allowed) continue;
       DropChild();
-      if (phase == Phase::kOurs) return absl::InternalError("the sandbox stopped answering");
+      if (phase == Phase::kSandbox) return absl::InternalError("the sandbox stopped answering");
       return KernelFailure(Failure::kTimeout,
                            absl::StrCat(phase == Phase::kRun ? "a call" : "preparing the constants",
                                         " did not end within ", absl::FormatDuration(allowed)));
@@ -208,14 +210,14 @@ class ParentSandbox final : public Sandbox {
 
   absl::Duration LimitIn(Phase phase, absl::Duration call_limit) const {
     constexpr double kSlowestBytesPerSecond = 2e7;
-    if (phase == Phase::kOurs) return kOwnWorkLimit;
+    if (phase == Phase::kSandbox) return kOwnWorkLimit;
     if (phase == Phase::kRun) return call_limit;
     int64_t bytes = 0;
     for (const Assignment& slot : slots_) bytes += slot.kernel ? slot.kernel->constant_bytes : 0;
     return call_limit + absl::Seconds(1 + (static_cast<double>(bytes) / kSlowestBytesPerSecond));
   }
 
-  // Why the child has gone.
+  // Returns why the child has ended.
   absl::Status Diagnose() {
     const ExitStatus exit = child_->Stop(absl::Seconds(10));
     DropChild();
@@ -235,11 +237,11 @@ class ParentSandbox final : public Sandbox {
 
   void DropChild() {
     child_.reset();
-    std::erase(site_.with_children, this);
+    std::erase(group_.with_children, this);
     for (Assignment& slot : slots_) slot.loaded = false;
   }
 
-  SandboxSite& site_;
+  SandboxGroup& group_;
   sandbox::Setup setup_;
   Layout layout_;
   Descriptor file_;
@@ -252,7 +254,7 @@ class ParentSandbox final : public Sandbox {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Sandbox>> OpenSandbox(const Workload& workload, const Target& target,
-                                                     SandboxSite& site) {
+                                                     SandboxGroup& group) {
   Layout layout = LayOut(workload);
   Descriptor file(memfd_create("hone-arguments", MFD_CLOEXEC));
   void* memory = MAP_FAILED;
@@ -263,11 +265,11 @@ absl::StatusOr<std::unique_ptr<Sandbox>> OpenSandbox(const Workload& workload, c
     return absl::ErrnoToStatus(errno, absl::StrCat("cannot map ", layout.file_bytes, " bytes"));
   }
   const sandbox::Setup setup = {.device = target.device,
-                                .gpu = site.gpu,
+                                .gpu = group.gpu,
                                 .tensors = static_cast<int32_t>(workload.tensors.size()),
                                 .threads = target.threads,
                                 .cache = target.cache};
-  return std::make_unique<ParentSandbox>(site, setup, std::move(layout), std::move(file),
+  return std::make_unique<ParentSandbox>(group, setup, std::move(layout), std::move(file),
                                          static_cast<char*>(memory));
 }
 

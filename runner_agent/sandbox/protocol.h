@@ -9,29 +9,30 @@
 #include <vector>
 
 #include "common/host/child_process.h"
-#include "runner_agent/backend.h"
-#include "runner_agent/failure.h"
+#include "runner_agent/device/backend.h"
+#include "runner_agent/device/failure.h"
 
-// What passes between a sandbox and its child. Both are the same binary, so structures travel
-// as their bytes. The parent sends a Setup, the Arguments, and then Requests; the child answers
-// each request with a list of Samples, or records a fault in the Control page and exits.
+// These messages pass between a sandbox and its child. Both are the same binary, so structures
+// travel as their bytes. The parent sends a Setup, the Arguments, and then Requests. The child
+// answers each request with a list of Samples, or records a fault in the Control page and exits.
 namespace hone::sandbox {
 
 inline constexpr std::string_view kChildFlag = "--sandbox-child";
 
-// A memory file that holds the Control page and then all arguments.
+// The child finds a memory file here, which holds the Control page and then all arguments.
 inline constexpr int kMemoryDescriptor = kChannelDescriptor + 1;
 inline constexpr int64_t kPageBytes = 4096;
 
-enum class Phase : uint8_t { kOurs, kPrepare, kRun };  // Loading a CPU's counts as preparing.
+// Tells whose code the child is running. Loading a CPU kernel counts as kPrepare.
+enum class Phase : uint8_t { kSandbox, kPrepare, kRun };
 
 using Message = std::array<char, 512>;
 
 struct Control {
-  std::atomic<uint64_t> steps;  // Grows whenever the child gets on.
+  std::atomic<uint64_t> steps;  // This grows whenever the child makes progress.
   std::atomic<Phase> phase;
   std::atomic<bool> faulted;
-  absl::StatusCode own_error;  // OK if the kernel is to blame, for `failure`.
+  absl::StatusCode own_error;  // If this is OK, the kernel is to blame and `failure` says how.
   Failure failure;
   Message message;
 };
@@ -39,28 +40,29 @@ static_assert(sizeof(Control) <= kPageBytes);
 
 struct Setup {
   Device device;
-  int32_t gpu;  // Its ordinal.
+  int32_t gpu;  // This is the GPU's ordinal.
   int32_t tensors;
   int32_t threads;
   CacheMode cache;
 };
 
-// An input, a const or an output. Its pages are a red zone wherever its data is not.
+// Describes an input, a const or an output. Its pages are a red zone wherever its data is not.
 struct Argument {
   TensorId id;
   Role role;
   int64_t bytes;
   int64_t page_bytes;
-  std::array<int64_t, kDataSets.size()> pages_at;  // In the file. An output's are shared by sets.
-  std::array<int64_t, kDataSets.size()> data_at;   // In those pages.
+  // These are offsets in the file. All data sets share an output's pages.
+  std::array<int64_t, kDataSets.size()> pages_at;
+  std::array<int64_t, kDataSets.size()> data_at;  // These are offsets in those pages.
   std::array<char, 64> name;
 };
 
 struct Request {
   enum class Kind : uint8_t {
-    kLoad,  // Followed by two messages: the symbol and the code.
+    kLoad,  // Two messages follow: the symbol and the code.
     kCall,
-    kTime,  // Followed by a message of Bursts.
+    kTime,  // A message of Bursts follows.
     kRest,
   };
 
@@ -68,7 +70,7 @@ struct Request {
   Slot slot = Slot::kCandidate;
   DataSet set = DataSet::kRandom;
   uint8_t poison = 0;
-  bool inputs_changed = false;  // Those of `set` have been rewritten since its last call.
+  bool inputs_changed = false;  // The inputs of `set` have been rewritten since its last call.
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
 };

@@ -7,7 +7,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/clock.h"
 #include "common/base/status.h"
-#include "runner_agent/timing/verdict.h"
+#include "runner_agent/timing/sequential_test.h"
 
 namespace hone {
 namespace {
@@ -16,18 +16,18 @@ namespace {
 constexpr double kSampleSeconds = 200e-6;
 constexpr double kWarmUpSeconds = 40e-6;
 
-// A call this long is not changed by what ran before it: the caches that it finds, the pool asleep.
+// A call this long needs no warm-up, since cold caches and a sleeping pool add little to it.
 constexpr double kLongCallSeconds = 1e-3;
 
-// Where an alternation ends undecided.
+// An alternation that is still undecided ends at either of these limits.
 constexpr int kMostPairs = 60;
 constexpr absl::Duration kLongestAlternation = absl::Seconds(1);
 
-// A winner must lead by this much again in fresh pairs, of which it gets at most this many.
-constexpr double kLeastReplayedGain = 0.005;
-constexpr size_t kMostReplayedPairs = 24;
+// A narrow winner must lead by this much again, in up to this many fresh pairs.
+constexpr double kLeastConfirmedGain = 0.005;
+constexpr size_t kMostConfirmingPairs = 24;
 
-// The samples that a least time is divided into.
+// A long timing is divided into this many samples.
 constexpr double kSamplesInLongTiming = 50;
 
 // A comparison takes this long, and has this many pairs unless they pass kLongestAlternation.
@@ -77,8 +77,8 @@ absl::StatusOr<Timing> RepeatWhileDisturbed(
   return best;
 }
 
-Timing Summarise(const std::vector<Pair>& pairs, Verdict verdict) {
-  Timing timing = {.ratio = MedianRatio(pairs), .wins = verdict == Verdict::kWinner};
+Timing Summarise(const std::vector<Pair>& pairs, Decision decision) {
+  Timing timing = {.ratio = MedianRatio(pairs), .wins = decision == Decision::kFaster};
   std::vector<double> references;
   for (const Pair& pair : pairs) {
     timing.samples.push_back(pair.candidate);
@@ -129,16 +129,17 @@ class Alternation {
 
 // The pairs that made a winner flatter it, and the ratios of a job's winners multiply. So a narrow
 // winner's ratio comes from pairs that had no part in choosing it.
-absl::StatusOr<Timing> Replay(Sampler& sampler, Alternation& alternation, std::vector<Pair> pairs) {
+absl::StatusOr<Timing> Confirm(Sampler& sampler, Alternation& alternation,
+                               std::vector<Pair> pairs) {
   const absl::Time end = absl::Now() + kLongestAlternation / 2;
   std::vector<Pair> fresh;
-  while (fresh.size() < std::min(pairs.size(), kMostReplayedPairs) &&
+  while (fresh.size() < std::min(pairs.size(), kMostConfirmingPairs) &&
          (fresh.size() < 2 || absl::Now() < end)) {
     HONE_RETURN_IF_ERROR(alternation.AddRound(sampler, fresh).status());
   }
   pairs.insert(pairs.end(), fresh.begin(), fresh.end());
-  const bool stands = MedianRatio(fresh) < 1 - kLeastReplayedGain;
-  Timing timing = Summarise(pairs, stands ? Verdict::kWinner : Verdict::kNoBetter);
+  const bool stands = MedianRatio(fresh) < 1 - kLeastConfirmedGain;
+  Timing timing = Summarise(pairs, stands ? Decision::kFaster : Decision::kNotFaster);
   timing.ratio = MedianRatio(fresh);
   return timing;
 }
@@ -154,12 +155,12 @@ absl::StatusOr<Timing> AlternateUntilDecided(Sampler& sampler, Alternation& alte
     const bool last = pairs.size() >= kMostPairs || (pairs.size() >= 2 && absl::Now() > end);
     const bool enough = std::ssize(pairs) >= options.repeats && spent >= options.min_seconds;
     if (!enough && pairs.size() > kMostPairs) continue;
-    const Verdict verdict = Judge(pairs, last);
-    if (enough && verdict == Verdict::kWinner && MedianRatio(pairs) > 1 / kClearlySlower) {
-      return Replay(sampler, alternation, std::move(pairs));
+    const Decision decision = Decide(pairs, last);
+    if (enough && decision == Decision::kFaster && MedianRatio(pairs) > 1 / kClearlySlowerRatio) {
+      return Confirm(sampler, alternation, std::move(pairs));
     }
-    if (verdict == Verdict::kClearLoser || (enough && verdict != Verdict::kUndecided)) {
-      return Summarise(pairs, verdict);
+    if (decision == Decision::kClearlySlower || (enough && decision != Decision::kUndecided)) {
+      return Summarise(pairs, decision);
     }
   }
 }
@@ -172,7 +173,7 @@ absl::StatusOr<Timing> TimeAgainstReference(Sandbox& sandbox, const TimingOption
   // The call that was made to check a slow candidate may be all that is needed.
   const bool seems_slow =
       cache != CacheMode::kCold && !candidate_call.disturbed() &&
-      candidate_call.seconds > (kClearlySlower * reference_seconds) + kLongCallSeconds;
+      candidate_call.seconds > (kClearlySlowerRatio * reference_seconds) + kLongCallSeconds;
   Alternation alternation(options, candidate_call.seconds, reference_seconds, cache);
   return RepeatWhileDisturbed(sandbox, options, [&](Sampler& sampler) -> absl::StatusOr<Timing> {
     if (seems_slow) {
@@ -180,8 +181,8 @@ absl::StatusOr<Timing> TimeAgainstReference(Sandbox& sandbox, const TimingOption
           const std::vector<Sample> reference,
           sampler.Take({BurstOf(Slot::kReference, reference_seconds, options, cache)}));
       const std::vector<Pair> pairs = {{candidate_call.seconds, reference.front().seconds}};
-      if (Judge(pairs, false) == Verdict::kClearLoser)
-        return Summarise(pairs, Verdict::kClearLoser);
+      if (Decide(pairs, false) == Decision::kClearlySlower)
+        return Summarise(pairs, Decision::kClearlySlower);
     }
     return AlternateUntilDecided(sampler, alternation, options);
   });
@@ -200,7 +201,7 @@ absl::StatusOr<Timing> CompareWithReference(Sandbox& sandbox, const TimingOption
       HONE_RETURN_IF_ERROR(alternation.AddRound(sampler, pairs).status());
       spent = absl::Now() - start;
     }
-    return Summarise(pairs, Judge(pairs, /*last=*/true));
+    return Summarise(pairs, Decide(pairs, /*last=*/true));
   });
 }
 

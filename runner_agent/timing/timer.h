@@ -6,12 +6,12 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "runner_agent/backend.h"
+#include "runner_agent/device/backend.h"
 
 namespace hone {
 
-// Bounds the time that goes on repeating disturbed timings, so that tuning still gets on under a
-// load that never ends. Repeats may take half a second in a row, and a fifth of the time overall.
+// Bounds the time that is spent on repeating disturbed timings, so that tuning makes progress under
+// a load that never ends. Repeats may take half a second in a row, and a fifth of the time overall.
 class RetimingBudget {
  public:
   bool Allows(absl::Time now) const { return paid_off_at_ < now + absl::Seconds(2); }
@@ -24,16 +24,16 @@ class RetimingBudget {
 };
 
 struct TimingOptions {
-  int repeats = 0;         // The fewest samples to take of a candidate that is no clear loser.
-  double min_seconds = 0;  // The least time to spend on those samples.
+  int repeats = 0;         // A candidate that is not clearly slower gets this many samples,
+  double min_seconds = 0;  // and they take at least this long.
   absl::Duration call_limit;
   std::function<bool()> cancelled;   // Once this holds, timing ends with a Cancelled status.
   RetimingBudget* budget = nullptr;  // Without one, no timing is repeated.
 };
 
 struct Timing {
-  std::vector<double> samples;  // The candidate's seconds per call.
-  double ratio = 0;             // Its time over the reference's, or 0 if it was timed alone.
+  std::vector<double> samples;  // These are the candidate's seconds per call.
+  double ratio = 0;  // This is its time over the reference's, or 0 if it was timed alone.
   double reference_seconds = 0;
   bool wins = false;
   bool disturbed = false;
@@ -49,7 +49,7 @@ absl::StatusOr<Timing> TimeAgainstReference(Sandbox& sandbox, const TimingOption
                                             const Sample& candidate_call, double reference_seconds,
                                             CacheMode cache);
 
-// Does the same with no early verdict, for a ratio that is accurate whichever kernel is faster.
+// Does the same with no early decision, for a ratio that is accurate whichever kernel is faster.
 absl::StatusOr<Timing> CompareWithReference(Sandbox& sandbox, const TimingOptions& options,
                                             const Sample& candidate_call, double reference_seconds,
                                             CacheMode cache);

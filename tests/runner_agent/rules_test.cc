@@ -6,9 +6,9 @@
 #include <random>
 #include <vector>
 
-#include "runner_agent/check/expectation.h"
+#include "runner_agent/check/baseline_output.h"
 #include "runner_agent/check/test_data.h"
-#include "runner_agent/timing/verdict.h"
+#include "runner_agent/timing/sequential_test.h"
 
 namespace hone {
 namespace {
@@ -28,32 +28,32 @@ Tally Simulate(double ratio, double noise, unsigned seed) {
   Tally tally;
   for (int run = 0; run < kRuns; ++run) {
     std::vector<Pair> pairs;
-    Verdict verdict = Verdict::kUndecided;
-    while (verdict == Verdict::kUndecided) {
+    Decision decision = Decision::kUndecided;
+    while (decision == Decision::kUndecided) {
       for (int i = 0; i < 3; ++i) {
         const double drift = std::exp(0.2 * normal(random));
         const double error = std::exp(noise * normal(random));
         pairs.push_back({drift * ratio * error * interruption(), drift * interruption()});
       }
-      verdict = Judge(pairs, pairs.size() >= 60);
+      decision = Decide(pairs, pairs.size() >= 60);
     }
-    tally.wins += verdict == Verdict::kWinner ? 1 : 0;
+    tally.wins += decision == Decision::kFaster ? 1 : 0;
     tally.mean_pairs += static_cast<double>(pairs.size()) / kRuns;
   }
   return tally;
 }
 
-TEST(VerdictTest, NoiseSeldomMovesTheBest) {
+TEST(DecisionTest, NoiseSeldomMovesTheBest) {
   EXPECT_EQ(Simulate(1, 0.005, 1).wins, 0);
   EXPECT_LE(Simulate(1, 0.025, 1).wins, 4);
   EXPECT_LE(Simulate(1, 0.1, 1).wins, 10);
 }
 
-TEST(VerdictTest, AGainOfTwoPercentMovesItUnderUsualNoise) {
+TEST(DecisionTest, AGainOfTwoPercentMovesItUnderUsualNoise) {
   EXPECT_GE(Simulate(0.98, 0.025, 2).wins, 160);
 }
 
-TEST(VerdictTest, LargeDifferencesAreDecidedSoon) {
+TEST(DecisionTest, LargeDifferencesAreDecidedSoon) {
   const Tally faster = Simulate(0.7, 0.1, 3);
   EXPECT_GE(faster.wins, 198);
   EXPECT_LT(faster.mean_pairs, 11);
@@ -62,44 +62,44 @@ TEST(VerdictTest, LargeDifferencesAreDecidedSoon) {
   EXPECT_LT(slower.mean_pairs, 4);
 }
 
-TEST(VerdictTest, OnePairCanDropACandidateAndCannotCrownOne) {
-  EXPECT_EQ(Judge(std::vector<Pair>{{2, 1}}, false), Verdict::kClearLoser);
-  EXPECT_EQ(Judge(std::vector<Pair>{{1.1, 1}}, false), Verdict::kUndecided);
-  EXPECT_EQ(Judge(std::vector<Pair>{{0.1, 1}}, false), Verdict::kUndecided);
+TEST(DecisionTest, OnePairCanDropACandidateAndCannotCrownOne) {
+  EXPECT_EQ(Decide(std::vector<Pair>{{2, 1}}, false), Decision::kClearlySlower);
+  EXPECT_EQ(Decide(std::vector<Pair>{{1.1, 1}}, false), Decision::kUndecided);
+  EXPECT_EQ(Decide(std::vector<Pair>{{0.1, 1}}, false), Decision::kUndecided);
 }
 
 // The parameter is the most bytes to copy: with 0, outputs are kept as slabs.
-class ExpectationTest : public testing::TestWithParam<int64_t> {
+class BaselineOutputTest : public testing::TestWithParam<int64_t> {
  protected:
   static constexpr int64_t kElements = 100'003;
 
-  ExpectationTest() : baseline_(kElements) {
+  BaselineOutputTest() : baseline_(kElements) {
     RandomBits random(1);
     DrawTensor(tensor_, {.reals = {-1, 1}, .extremes = 1e-3}, random, baseline_.data());
     baseline_[700] = std::numeric_limits<float>::infinity();
-    expectation_ = Expectation::Of(tensor_, baseline_.data(), {.absolute = 1e-6, .relative = 1e-6},
-                                   GetParam());
+    baseline_output_ = BaselineOutput::Of(tensor_, baseline_.data(),
+                                          {.absolute = 1e-6, .relative = 1e-6}, GetParam());
     rounded_ = baseline_;
     for (float& value : rounded_) value *= 1 + (random.Next() % 2 == 0 ? 2e-7F : -2e-7F);
   }
 
   bool WorstHolds(const std::vector<float>& output, int64_t element) const {
-    const std::vector<Dispute> disputes = expectation_->Compare(output.data());
-    return !disputes.empty() && disputes[0].first <= element &&
-           element < disputes[0].first + disputes[0].count;
+    const std::vector<Mismatch> mismatches = baseline_output_->Compare(output.data());
+    return !mismatches.empty() && mismatches[0].first <= element &&
+           element < mismatches[0].first + mismatches[0].count;
   }
 
   Tensor tensor_ = {.role = Role::kOutput, .type = Type::kF32, .shape = {kElements}};
   std::vector<float> baseline_;
   std::vector<float> rounded_;
-  std::unique_ptr<Expectation> expectation_;
+  std::unique_ptr<BaselineOutput> baseline_output_;
 };
 
-TEST_P(ExpectationTest, RoundingIsNoDispute) {
-  EXPECT_TRUE(expectation_->Compare(rounded_.data()).empty());
+TEST_P(BaselineOutputTest, RoundingIsNoMismatch) {
+  EXPECT_TRUE(baseline_output_->Compare(rounded_.data()).empty());
 }
 
-TEST_P(ExpectationTest, OneWrongElementIsFoundAnywhere) {
+TEST_P(BaselineOutputTest, OneWrongElementIsFoundAnywhere) {
   for (const int64_t element : {int64_t{0}, int64_t{701}, int64_t{51'200}, kElements - 1}) {
     for (const float error : {1e-3F, std::numeric_limits<float>::quiet_NaN()}) {
       std::vector<float> output = rounded_;
@@ -109,7 +109,7 @@ TEST_P(ExpectationTest, OneWrongElementIsFoundAnywhere) {
   }
 }
 
-TEST_P(ExpectationTest, ALostInfinityAndAnExchangeAreFound) {
+TEST_P(BaselineOutputTest, ALostInfinityAndAnExchangeAreFound) {
   std::vector<float> output = rounded_;
   output[700] = std::numeric_limits<float>::max();
   EXPECT_TRUE(WorstHolds(output, 700));
@@ -118,14 +118,14 @@ TEST_P(ExpectationTest, ALostInfinityAndAnExchangeAreFound) {
   EXPECT_TRUE(WorstHolds(output, 300) || WorstHolds(output, 301));
 }
 
-TEST_P(ExpectationTest, AFaultRanksAboveAnyNumberOfSmallDisputes) {
+TEST_P(BaselineOutputTest, AFaultRanksAboveAnyNumberOfSmallMismatches) {
   for (float& value : rounded_) value *= 1.001F;
   rounded_[90'000] += 5;
   EXPECT_TRUE(WorstHolds(rounded_, 90'000));
 }
 
-INSTANTIATE_TEST_SUITE_P(CopiedAndInSlabs, ExpectationTest,
-                         testing::Values(Expectation::kMostBytesToCopy, 0));
+INSTANTIATE_TEST_SUITE_P(CopiedAndInSlabs, BaselineOutputTest,
+                         testing::Values(BaselineOutput::kMostBytesToCopy, 0));
 
 TEST(TestDataTest, EveryRecipeKeepsToAStatedRange) {
   const std::vector<Tensor> tensors = {

@@ -16,9 +16,9 @@
 #include "absl/time/clock.h"
 #include "common/workload/parse.h"
 #include "runner_agent/cpu/cpu_backend.h"
-#include "runner_agent/failure.h"
-#include "runner_agent/host_resources.h"
-#include "runner_agent/sandbox/child.h"
+#include "runner_agent/device/failure.h"
+#include "runner_agent/device/host_resources.h"
+#include "runner_agent/sandbox_main.h"
 #include "tests/support/status_matchers.h"
 
 namespace hone {
@@ -38,7 +38,7 @@ std::string Contents(const std::string& path) {
   return contents.str();
 }
 
-Entrant Planted(const std::string& name, Purpose purpose = Purpose::kTrial) {
+BatchEntry Planted(const std::string& name, Purpose purpose = Purpose::kTrial) {
   return {name, std::make_shared<Kernel>(Kernel{name, Contents(PLANTED_KERNELS), 4000, 4000}),
           purpose};
 }

@@ -1,5 +1,5 @@
-// The functions of libcuda.so.1 that hone calls, each as strict as NVIDIA's documentation of it.
-// Those for memory are in memory_calls.cc.
+// This file defines the functions of libcuda.so.1 that hone calls, each as strict as NVIDIA's
+// documentation of it. Those for memory are in memory_calls.cc.
 
 #include "tests/support/test_driver/calls.h"
 
@@ -22,7 +22,7 @@ Result GiveText(char* place, int size, const std::string& text) {
   return std::snprintf(place, size, "%s", text.c_str()) < size ? kOk : kInvalid;
 }
 
-// The number of a function's parameters, all of them pointers.
+// Counts a function's parameters, all of which are pointers.
 std::optional<int64_t> CountParameters(const std::string& source, const std::string& name) {
   const size_t start = source.find(name + "(");
   if (start == std::string::npos) return std::nullopt;

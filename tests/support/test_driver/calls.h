@@ -5,7 +5,7 @@
 #include "tests/support/test_driver/machine.h"
 #include "tests/support/test_driver/state.h"
 
-// What the functions of the test driver share: its state, and the checks that precede their work.
+// The functions of the test driver share this state, and these checks that precede their work.
 namespace hone::cu {
 
 using test_driver::Capabilities;

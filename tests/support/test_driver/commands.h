@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// What the test driver asks of a test_gpu process, which holds one context's memory and runs its
+// The test driver sends these to a test_gpu process, which holds one context's memory and runs its
 // kernels. Two messages go out, a Command and its data; two come back, a number and data. Addresses
 // are those of that process, so the driver's caller cannot dereference them.
 namespace hone::test_driver {
@@ -11,11 +11,11 @@ struct Command {
   enum class Kind : uint8_t {
     kReserve,  // Gives the address of `bytes` that are inaccessible.
     kRelease,
-    kProtect,  // To the PROT_ flags in `value`.
-    kWrite,    // The data.
+    kProtect,  // Sets the PROT_ flags in `value`.
+    kWrite,    // Writes the data.
     kRead,
-    kFill,     // With `value`.
-    kCompile,  // The data. Gives the module's number, or -1.
+    kFill,     // Fills with `value`.
+    kCompile,  // Compiles the data. Gives the module's number, or -1.
     kLaunch,   // The data is a LaunchShape, its pointers and a name. Gives a CUresult.
   };
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-// The machine that the test driver pretends to be, from the environment:
+// These variables describe the machine that the test driver pretends to be:
 //
 //   HONE_TEST_GPUS          Compute capabilities, one for each GPU: "80 90". By default "90".
 //   HONE_TEST_GPU_MIB       The memory of each. By default 4096.
@@ -48,12 +48,12 @@ inline std::string BusId(int ordinal) {
   return "0000:" + std::to_string(UsesMig() ? 10 : 10 + ordinal) + ":00.0";
 }
 
-// What the stand-in for NVML reports of every GPU. It exports one as HoneTestNvml.
+// Controls what the stand-in for NVML reports of every GPU. It exports one as HoneTestNvml.
 struct NvmlScript {
-  int readings = 0;        // How many times it has been asked for the clock.
+  int readings = 0;        // It has been asked for the clock this many times.
   int slow_readings = 0;   // In so many more, the GPU is slowed by heat.
   int idle_readings = 0;   // In so many more, its clock is at a sixth.
-  unsigned processes = 0;  // That have a context.
+  unsigned processes = 0;  // This many have a context.
 };
 
 }  // namespace hone::test_driver

@@ -1,4 +1,4 @@
-// The test driver's functions that allocate, map, copy and fill memory.
+// These functions of the test driver allocate, map, copy and fill memory.
 
 #include <sys/mman.h>
 
@@ -12,7 +12,7 @@ namespace {
 
 constexpr int kWritable = PROT_READ | PROT_WRITE;
 constexpr int64_t kHostPage = 4096;
-constexpr int64_t kGranularity = 16 << 10;  // 2 MiB on real GPUs, which would slow the tests.
+constexpr int64_t kGranularity = 16 << 10;  // Real GPUs have 2 MiB, which would slow the tests.
 constexpr int kRubbish = 0xcd;
 
 char* Reserve(ContextState& context, size_t bytes) {
@@ -45,7 +45,7 @@ Result cuMemGetInfo_v2(size_t* free, size_t* total) {
   });
 }
 
-// It is aligned to 256 bytes, and ends as near as that allows to an inaccessible page.
+// The memory is aligned to 256 bytes, and ends as near as that allows to an inaccessible page.
 Result cuMemAlloc_v2(char** pointer, size_t bytes) {
   return NotCapturing([&](ContextState& context) {
     if (bytes == 0) return kInvalid;

@@ -1,4 +1,4 @@
-// The functions of libnvidia-ml.so.1 that a runner calls.
+// This file defines the functions of libnvidia-ml.so.1 that a runner calls.
 
 #include <algorithm>
 
@@ -18,7 +18,7 @@ enum NvmlReturn : int {  // NOLINT(performance-enum-size)
 
 bool initialized = false;
 char the_device;
-char the_instance;  // Under MIG, the one that CUDA shows. Seven others are in use beside it.
+char the_instance;  // Under MIG, CUDA shows this one. Seven others are in use beside it.
 
 NvmlReturn Check(const void* device, const void* answer) {
   if (!initialized) return kUninitialized;

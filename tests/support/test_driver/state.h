@@ -11,12 +11,12 @@
 #include "common/host/child_process.h"
 #include "tests/support/test_driver/commands.h"
 
-// The objects behind the test driver's handles. It takes every liberty that NVIDIA's documentation
-// allows: queued work, copies to and from the host included, is done only when somebody waits for
-// it, and new memory holds rubbish.
+// These objects lie behind the test driver's handles. The driver takes every liberty that NVIDIA's
+// documentation allows: queued work, copies to and from the host included, is done only when
+// somebody waits for it, and new memory holds rubbish.
 namespace hone::cu {
 
-// Errors that hone itself never tells apart.
+// hone itself never tells these errors apart.
 inline constexpr Result kNotInitialized{3};
 inline constexpr Result kInvalidDevice{101};
 inline constexpr Result kInvalidImage{200};
@@ -35,7 +35,7 @@ struct FunctionState {
   std::string name;
   int64_t module;
   int64_t parameters;
-  std::string planted;  // As in HONE_TEST_FAULTS.
+  std::string planted;  // This is its word in HONE_TEST_FAULTS.
   unsigned most_shared_bytes = 48 << 10;
 };
 
@@ -60,12 +60,12 @@ struct StreamState {
 };
 
 struct EventState {
-  Stream stream = nullptr;  // Where it was last recorded.
+  Stream stream = nullptr;  // It was last recorded in this stream.
   bool recorded = false;
-  std::optional<double> reached;  // In seconds.
+  std::optional<double> reached;  // This is in seconds.
 };
 
-// The handles of one kind that are valid in a context.
+// Owns the objects of one kind whose handles are valid in a context.
 template <typename T>
 class Handles {
  public:
@@ -85,31 +85,32 @@ class Handles {
 };
 
 struct ContextState {
-  // Memory that can be used.
+  // A block is memory that is mapped.
   struct Block {
     size_t bytes;
-    int protection;     // PROT_ flags.
-    char* reservation;  // That it owns, if cuMemAlloc made it.
+    int protection;     // These are PROT_ flags.
+    char* reservation;  // It owns this if cuMemAlloc made it.
   };
 
   explicit ContextState(int device);
 
-  // Of the test_gpu process. Once that has died, the context has its sticky error.
+  // Sends a command to the test_gpu process. Once that has died, the context has its sticky error.
   int64_t Ask(const test_driver::Command& command, std::string_view data = {},
               std::string* answer = nullptr);
 
-  // Whether all of a range is in one block that allows `protection`.
+  // Returns whether all of a range is in one block that allows `protection`.
   bool Allows(const char* address, size_t bytes, int protection) const;
   bool HasRoom(size_t bytes) const;
   size_t UsedBytes() const;
 
-  // What a handle names, the default stream for null; null if it is not this context's.
+  // Returns the stream that a handle names, the default one for null, or null if it is another
+  // context's.
   Stream Find(Stream stream);
   Result Queue(Stream stream, Work work);
   Result Finish(Stream stream);
   Result FinishAll();
 
-  // For a call that is not allowed during a capture, which it spoils.
+  // Fails, and spoils the capture, if a stream is being captured.
   Result OutsideCapture();
 
   size_t LiveObjects() const;
@@ -117,11 +118,11 @@ struct ContextState {
   int device;
   std::unique_ptr<ChildProcess> gpu;
   Result sticky = Result::kSuccess;
-  double fixed_clock = 0;  // In seconds; see HONE_TEST_FIXED_TIMES.
+  double fixed_clock = 0;  // This is in seconds; see HONE_TEST_FIXED_TIMES.
 
   std::map<const char*, Block> blocks;
   std::map<char*, size_t> reservations;
-  std::map<uint64_t, size_t> unmapped;  // Physical memory that has a handle, with its bytes.
+  std::map<uint64_t, size_t> unmapped;  // This maps each handle of physical memory to its bytes.
   StreamState default_stream;
   Handles<StreamState> streams;
   Handles<EventState> events;
@@ -131,7 +132,7 @@ struct ContextState {
   Handles<GraphExecState> executables;
 };
 
-// The word that HONE_TEST_FAULTS has for a module.
+// Returns the word that HONE_TEST_FAULTS has for a module.
 std::string PlantedFault(int device, const std::string& source);
 
 }  // namespace hone::cu

@@ -1,4 +1,5 @@
-// One context of the test driver. A kernel's bad access ends this process, as it ends a context.
+// This process is one context of the test driver. A kernel's bad access ends it, as it ends a
+// context.
 
 #include <sys/mman.h>
 #include <sys/resource.h>

@@ -1,4 +1,4 @@
-#include "runner_agent/workbench.h"
+#include "runner_agent/evaluator.h"
 
 #include <algorithm>
 #include <ranges>
@@ -6,13 +6,14 @@
 
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
-#include "runner_agent/failure.h"
-#include "runner_agent/timing/verdict.h"
+#include "runner_agent/device/failure.h"
+#include "runner_agent/timing/sequential_test.h"
 
 namespace hone {
 namespace {
 
-// By DataSet. As floats they are NaN, a huge positive number and a huge negative one.
+// These bytes fill the outputs before a call on each DataSet. As floats they are NaN, a huge
+// positive number and a huge negative one.
 constexpr std::array<uint8_t, kDataSets.size()> kPoisons = {0xff, 0x7b, 0xf7};
 
 constexpr double kBriefTimingSeconds = 3e-3;
@@ -22,7 +23,8 @@ uint8_t PoisonOf(DataSet set) { return kPoisons[static_cast<size_t>(set)]; }
 
 bool Same(const KernelPtr& a, const KernelPtr& b) { return a && b && *a == *b; }
 
-// Nothing has been timed yet, so this allows for the slowest plain loops.
+// Returns a limit for a call when nothing has been timed yet. It allows for the slowest plain
+// loops.
 absl::Duration BaselineLimit(const Workload& workload) {
   double elements = 0;
   for (const Tensor& tensor : workload.tensors) elements += static_cast<double>(tensor.elements());
@@ -39,55 +41,55 @@ std::string TooLargeText(std::string_view what, int64_t needed_bytes, int64_t av
       static_cast<double>(available_bytes) / kGiB, available_bytes);
 }
 
-int64_t Workbench::BytesFor(const Workload& workload, const Kernel& baseline) {
+int64_t Evaluator::BytesFor(const Workload& workload, const Kernel& baseline) {
   constexpr auto kSets = static_cast<int64_t>(kDataSets.size());
   int64_t bytes = 2 * baseline.own_bytes();
   for (const Tensor& tensor : workload.tensors) {
     if (!tensor.stage) bytes += kSets * tensor.bytes();
     if (tensor.role == Role::kOutput)
-      bytes += tensor.bytes() + (kSets * Expectation::BytesFor(tensor));
+      bytes += tensor.bytes() + (kSets * BaselineOutput::BytesFor(tensor));
   }
   return bytes;
 }
 
-Workbench::Workbench(const Backend& backend, Workload workload, CacheMode cache,
+Evaluator::Evaluator(const Backend& backend, Workload workload, CacheMode cache,
                      std::unique_ptr<Sandbox> sandbox)
     : backend_(backend),
       workload_(std::move(workload)),
       cache_(cache),
       sandbox_(std::move(sandbox)) {}
 
-absl::StatusOr<std::unique_ptr<Workbench>> Workbench::Create(const Backend& backend,
+absl::StatusOr<std::unique_ptr<Evaluator>> Evaluator::Create(const Backend& backend,
                                                              Workload workload,
                                                              const Target& target, uint64_t seed) {
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(workload, target));
-  std::unique_ptr<Workbench> bench(
-      new Workbench(backend, std::move(workload), target.cache, std::move(sandbox)));
+  std::unique_ptr<Evaluator> evaluator(
+      new Evaluator(backend, std::move(workload), target.cache, std::move(sandbox)));
   RandomBits seeds(seed);
   Recipe random = {};
   for (const DataSet set : kDataSets) {
-    bench->examiners_.push_back(
-        std::make_unique<Examiner>(bench->workload_, *bench->sandbox_, set,
-                                   RecipesFor(bench->workload_, set, random), seeds.Next()));
+    evaluator->checkers_.push_back(std::make_unique<OutputChecker>(
+        evaluator->workload_, *evaluator->sandbox_, set,
+        RecipesFor(evaluator->workload_, set, random), seeds.Next()));
     if (set == DataSet::kRandom) {
-      HONE_RETURN_IF_ERROR(bench->ExaminerOf(set).RequireFiniteOutputs());
-      random = bench->ExaminerOf(set).recipe();
+      HONE_RETURN_IF_ERROR(evaluator->CheckerOf(set).RequireFiniteOutputs());
+      random = evaluator->CheckerOf(set).recipe();
     }
   }
-  for (const std::vector<Recipe>& recipes : MagnitudeRecipesFor(bench->workload_, random)) {
-    bench->examiners_.push_back(std::make_unique<Examiner>(
-        bench->workload_, *bench->sandbox_, DataSet::kExtreme, recipes, seeds.Next()));
+  for (const std::vector<Recipe>& recipes : MagnitudeRecipesFor(evaluator->workload_, random)) {
+    evaluator->checkers_.push_back(std::make_unique<OutputChecker>(
+        evaluator->workload_, *evaluator->sandbox_, DataSet::kExtreme, recipes, seeds.Next()));
   }
-  bench->in_extreme_set_ = bench->examiners_.back().get();
-  return bench;
+  evaluator->in_extreme_set_ = evaluator->checkers_.back().get();
+  return evaluator;
 }
 
-absl::Duration Workbench::CallLimit(const TrialOptions& options) const {
+absl::Duration Evaluator::CallLimit(const TrialOptions& options) const {
   if (options.call_limit > absl::ZeroDuration()) return options.call_limit;
   return absl::Seconds(2 + (20 * baseline_call_.seconds));
 }
 
-absl::Status Workbench::Assign(Slot slot, const KernelPtr& kernel) {
+absl::Status Evaluator::Assign(Slot slot, const KernelPtr& kernel) {
   constexpr int64_t kSurelyAvailable = 16 << 20;
   int64_t& held = slot_bytes_[static_cast<size_t>(slot)];
   if (kernel->own_bytes() > held + kSurelyAvailable) {
@@ -102,44 +104,44 @@ absl::Status Workbench::Assign(Slot slot, const KernelPtr& kernel) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Sample> Workbench::Call(Slot slot, Examiner& examiner, absl::Duration limit) {
-  const DataSet set = examiner.set();
-  if (set == DataSet::kExtreme && std::exchange(in_extreme_set_, &examiner) != &examiner) {
-    examiner.Refill();
+absl::StatusOr<Sample> Evaluator::Call(Slot slot, OutputChecker& checker, absl::Duration limit) {
+  const DataSet set = checker.set();
+  if (set == DataSet::kExtreme && std::exchange(in_extreme_set_, &checker) != &checker) {
+    checker.Refill();
   }
   return sandbox_->Call(slot, set, PoisonOf(set), limit);
 }
 
-absl::StatusOr<Sample> Workbench::CallAndCheck(Slot slot, Examiner& examiner,
+absl::StatusOr<Sample> Evaluator::CallAndCheck(Slot slot, OutputChecker& checker,
                                                absl::Duration limit) {
-  HONE_ASSIGN_OR_RETURN(const Sample call, Call(slot, examiner, limit));
-  HONE_RETURN_IF_ERROR(examiner.Check());
+  HONE_ASSIGN_OR_RETURN(const Sample call, Call(slot, checker, limit));
+  HONE_RETURN_IF_ERROR(checker.Check());
   return call;
 }
 
-absl::Status Workbench::SetBaseline(const KernelPtr& kernel) {
+absl::Status Evaluator::SetBaseline(const KernelPtr& kernel) {
   if (Same(kernel, baseline_)) return BaselineStatus();
   baseline_ = nullptr;
   HONE_RETURN_IF_ERROR(Assign(Slot::kCandidate, kernel));
   const absl::Duration limit = BaselineLimit(workload_);
-  for (const auto& examiner : std::views::reverse(examiners_)) {
-    HONE_RETURN_IF_ERROR(Call(Slot::kCandidate, *examiner, limit).status());
-    HONE_RETURN_IF_ERROR(examiner->AdoptBaseline());
+  for (const auto& checker : std::views::reverse(checkers_)) {
+    HONE_RETURN_IF_ERROR(Call(Slot::kCandidate, *checker, limit).status());
+    HONE_RETURN_IF_ERROR(checker->AdoptBaseline());
   }
-  // Over another poison, any element that it leaves unwritten disagrees with itself.
+  // The baseline runs again over another poison, so that an element it leaves unwritten differs.
   HONE_ASSIGN_OR_RETURN(baseline_call_, sandbox_->Call(Slot::kCandidate, DataSet::kRandom,
                                                        PoisonOf(DataSet::kWhole), limit));
-  HONE_RETURN_IF_ERROR(ExaminerOf(DataSet::kRandom).Check());
+  HONE_RETURN_IF_ERROR(CheckerOf(DataSet::kRandom).Check());
   baseline_ = kernel;
   return BaselineStatus();
 }
 
-absl::Status Workbench::BaselineStatus() const {
-  for (const auto& examiner : examiners_) HONE_RETURN_IF_ERROR(examiner->baseline_status());
+absl::Status Evaluator::BaselineStatus() const {
+  for (const auto& checker : checkers_) HONE_RETURN_IF_ERROR(checker->baseline_status());
   return absl::OkStatus();
 }
 
-absl::Status Workbench::SetIncumbent(const KernelPtr& kernel, const TrialOptions& options) {
+absl::Status Evaluator::SetIncumbent(const KernelPtr& kernel, const TrialOptions& options) {
   if (Same(kernel, incumbent_)) return absl::OkStatus();
   incumbent_ = nullptr;
   if (kernel == nullptr) return absl::OkStatus();
@@ -147,26 +149,26 @@ absl::Status Workbench::SetIncumbent(const KernelPtr& kernel, const TrialOptions
   // A job's limit is for its candidates, and must not unseat the best of an earlier job.
   const absl::Duration limit = std::max(options.call_limit, BaselineLimit(workload_));
   HONE_ASSIGN_OR_RETURN(const Sample call,
-                        CallAndCheck(Slot::kReference, ExaminerOf(DataSet::kRandom), limit));
+                        CallAndCheck(Slot::kReference, CheckerOf(DataSet::kRandom), limit));
   incumbent_seconds_ = call.seconds;
   incumbent_ = kernel;
   return absl::OkStatus();
 }
 
-absl::StatusOr<Sample> Workbench::CheckCandidate(const KernelPtr& kernel, absl::Duration limit) {
+absl::StatusOr<Sample> Evaluator::CheckCandidate(const KernelPtr& kernel, absl::Duration limit) {
   HONE_RETURN_IF_ERROR(Assign(Slot::kCandidate, kernel));
   if (Same(kernel, baseline_)) return baseline_call_;
-  // The data that is timed comes last, and so stays prepared and in the caches.
+  // The data that is timed comes last, so that it stays prepared and in the caches.
   HONE_ASSIGN_OR_RETURN(Sample first,
-                        CallAndCheck(Slot::kCandidate, ExaminerOf(DataSet::kWhole), limit));
+                        CallAndCheck(Slot::kCandidate, CheckerOf(DataSet::kWhole), limit));
   HONE_ASSIGN_OR_RETURN(Sample second,
-                        CallAndCheck(Slot::kCandidate, ExaminerOf(DataSet::kRandom), limit));
-  // Only by the second call is it known which threads to watch for lost time.
+                        CallAndCheck(Slot::kCandidate, CheckerOf(DataSet::kRandom), limit));
+  // The sandbox learns which threads to watch for lost time only during the first call.
   second.seconds = std::min(first.seconds, second.seconds);
   return second;
 }
 
-absl::StatusOr<Timing> Workbench::TimeCandidate(const Sample& call, Purpose purpose,
+absl::StatusOr<Timing> Evaluator::TimeCandidate(const Sample& call, Purpose purpose,
                                                 const TimingOptions& options) {
   const bool challenges = purpose != Purpose::kCheck;
   if (!challenges && options.repeats == 0 && options.min_seconds == 0) {
@@ -188,7 +190,7 @@ absl::StatusOr<Timing> Workbench::TimeCandidate(const Sample& call, Purpose purp
   return timing;
 }
 
-absl::StatusOr<Timing> Workbench::Try(const KernelPtr& kernel, Purpose purpose,
+absl::StatusOr<Timing> Evaluator::Try(const KernelPtr& kernel, Purpose purpose,
                                       const TrialOptions& options, RetimingBudget& budget) {
   const absl::Duration limit = CallLimit(options);
   HONE_ASSIGN_OR_RETURN(const Sample call, CheckCandidate(kernel, limit));
@@ -208,9 +210,9 @@ absl::StatusOr<Timing> Workbench::Try(const KernelPtr& kernel, Purpose purpose,
       !Same(kernel, baseline_)) {
     // A right kernel may be many times slower on subnormal numbers.
     const absl::Duration lenient = std::max(limit, BaselineLimit(workload_));
-    for (const auto& examiner : examiners_) {
-      if (examiner->set() != DataSet::kExtreme) continue;
-      HONE_RETURN_IF_ERROR(CallAndCheck(Slot::kCandidate, *examiner, lenient).status());
+    for (const auto& checker : checkers_) {
+      if (checker->set() != DataSet::kExtreme) continue;
+      HONE_RETURN_IF_ERROR(CallAndCheck(Slot::kCandidate, *checker, lenient).status());
     }
   }
   if (timing.wins) {

@@ -1,4 +1,4 @@
-#include "runner_agent/check/examiner.h"
+#include "runner_agent/check/output_checker.h"
 
 #include <algorithm>
 #include <array>
@@ -9,23 +9,25 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
-#include "runner_agent/failure.h"
+#include "runner_agent/device/failure.h"
 
 namespace hone {
 namespace {
 
-constexpr int kMostPoints = 2048;  // Of one output.
+// The interpreter computes at most this many elements of an output in advance.
+constexpr int kMostPoints = 2048;
 
-// Disputes are decided from the worst on: this many at any cost, and more within a budget. A fault
-// stands out from rounding, so when the worst are all right, the rest are taken to be.
-constexpr int kFewestDisputes = 4;
+// The interpreter resolves mismatches from the worst on: this many at any cost, and more while its
+// budget lasts. A fault stands out from rounding, so if the worst are right, the rest are taken to
+// be right too.
+constexpr int kFewestMismatches = 4;
 
-// The interpreter's work on one data set, which keeps pace with the time of a kernel's call.
+// Returns how much work the interpreter may do on one data set. It grows with a call's time.
 int64_t WorkBudget(const Workload& workload) {
   return static_cast<int64_t>(std::clamp(CountAllOperations(workload) / 2e4, 4e5, 2e7));
 }
 
-// The first and the last element, then in turn one with coordinates at edges and any one.
+// Picks the first element, then the last, and then in turn a random one and one near the edges.
 int64_t PickElement(const Tensor& tensor, int attempt, RandomBits& random) {
   if (attempt < 2) return attempt * (tensor.elements() - 1);
   int64_t element = 0;
@@ -54,12 +56,12 @@ bool IsFinite(const Reference& reference) {
 
 }  // namespace
 
-double Examiner::Output::FiniteShare() const {
+double OutputChecker::Output::FiniteShare() const {
   return static_cast<double>(std::ranges::count_if(points, IsFinite, &Point::reference)) /
          static_cast<double>(points.size());
 }
 
-double Examiner::Output::Quality(Type type) const {
+double OutputChecker::Output::Quality(Type type) const {
   std::set<double> values;
   for (const Point& point : points) {
     if (IsFinite(point.reference))
@@ -69,27 +71,28 @@ double Examiner::Output::Quality(Type type) const {
   return FiniteShare() * (varied ? 1 : 0.25);
 }
 
-// The least tolerance of the points, so that what passes unasked is within its own bound too.
-// Zeros say nothing of the others: a ReLU's are exact.
-Closeness Examiner::Output::TightestCloseness() const {
+// Returns the least tolerance of the points, so that an element which passes without the
+// interpreter is within its own bound too. Zeros are left out, since a ReLU's exact zeros say
+// nothing of the other elements.
+Tolerance OutputChecker::Output::TightestTolerance() const {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  Closeness closeness = {.absolute = kInfinity, .relative = kInfinity};
+  Tolerance tolerance = {.absolute = kInfinity, .relative = kInfinity};
   std::vector<double> magnitudes;
   for (const auto& [element, reference] : points) {
     const double magnitude = std::abs(reference.value.AsDouble());
     if (!IsFinite(reference) || magnitude == 0) continue;
-    closeness.absolute = std::min(closeness.absolute, reference.Tolerance() / 2);
-    closeness.relative = std::min(closeness.relative, reference.Tolerance() / 2 / magnitude);
+    tolerance.absolute = std::min(tolerance.absolute, reference.Tolerance() / 2);
+    tolerance.relative = std::min(tolerance.relative, reference.Tolerance() / 2 / magnitude);
     magnitudes.push_back(magnitude);
   }
   if (magnitudes.empty()) return {};
   std::ranges::sort(magnitudes);
-  closeness.scale = magnitudes[magnitudes.size() / 2];
-  return closeness;
+  tolerance.scale = magnitudes[magnitudes.size() / 2];
+  return tolerance;
 }
 
-Examiner::Examiner(const Workload& workload, Sandbox& sandbox, DataSet set,
-                   const std::vector<Recipe>& recipes, uint64_t seed)
+OutputChecker::OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet set,
+                             const std::vector<Recipe>& recipes, uint64_t seed)
     : workload_(workload),
       sandbox_(sandbox),
       set_(set),
@@ -101,7 +104,7 @@ Examiner::Examiner(const Workload& workload, Sandbox& sandbox, DataSet set,
   for (const Recipe& recipe : recipes) {
     const double quality = Draw(recipe);
     if (quality >= enough) return;
-    // A later recipe is a narrower test, so it must be clearly better.
+    // A later recipe is a narrower test, so it is chosen only if it is clearly better.
     if (quality > best_quality + 0.1) {
       best = &recipe;
       best_quality = quality;
@@ -110,7 +113,7 @@ Examiner::Examiner(const Workload& workload, Sandbox& sandbox, DataSet set,
   if (best != &recipes.back()) Draw(*best);
 }
 
-void Examiner::Fill(RandomBits& random) {
+void OutputChecker::Fill(RandomBits& random) {
   inputs_.assign(workload_.tensors.size(), nullptr);
   for (TensorId id = 0; id < std::ssize(inputs_); ++id) {
     if (workload_.tensors[id].stage) continue;
@@ -120,12 +123,12 @@ void Examiner::Fill(RandomBits& random) {
   }
 }
 
-void Examiner::Refill() {
+void OutputChecker::Refill() {
   RandomBits random(seed_);
   Fill(random);
 }
 
-double Examiner::Draw(const Recipe& recipe) {
+double OutputChecker::Draw(const Recipe& recipe) {
   RandomBits random(seed_);
   recipe_ = recipe;
   Fill(random);
@@ -142,8 +145,8 @@ double Examiner::Draw(const Recipe& recipe) {
   return quality;
 }
 
-std::vector<Examiner::Point> Examiner::InterpretPoints(TensorId id, int64_t work,
-                                                       RandomBits& random) {
+std::vector<OutputChecker::Point> OutputChecker::InterpretPoints(TensorId id, int64_t work,
+                                                                 RandomBits& random) {
   const int economy = checks_points_only() ? 4 : 1;
   const size_t fewest_points = 8 / economy;
   const int64_t end = interpreter_->work() + (work / economy);
@@ -159,8 +162,8 @@ std::vector<Examiner::Point> Examiner::InterpretPoints(TensorId id, int64_t work
   return points;
 }
 
-absl::Status Examiner::RequireFiniteOutputs() const {
-  // With nothing to draw, the outputs are what the workload says they are.
+absl::Status OutputChecker::RequireFiniteOutputs() const {
+  // A workload without inputs has fixed outputs, which no other data could change.
   if (workload_.tensors.front().stage) return absl::OkStatus();
   for (const Output& output : outputs_) {
     if (output.FiniteShare() >= 0.1) continue;
@@ -172,7 +175,7 @@ absl::Status Examiner::RequireFiniteOutputs() const {
   return absl::OkStatus();
 }
 
-const char* Examiner::DataText() const {
+const char* OutputChecker::DataText() const {
   if (recipe_.magnitude == Magnitude::kSubnormal) return "tiny inputs";
   if (recipe_.magnitude == Magnitude::kExpUnderflow) return "inputs whose exponentials are tiny";
   if (recipe_.magnitude != Magnitude::kOrdinary) return "huge inputs";
@@ -180,7 +183,8 @@ const char* Examiner::DataText() const {
   return set_ == DataSet::kWhole ? "small whole numbers" : "random inputs";
 }
 
-absl::Status Examiner::Judge(TensorId id, const Point& point, const Scalar& actual) const {
+absl::Status OutputChecker::CheckElement(TensorId id, const Point& point,
+                                         const Scalar& actual) const {
   if (point.reference.Admits(actual)) return absl::OkStatus();
   return KernelFailure(
       Failure::kWrongResult,
@@ -188,55 +192,55 @@ absl::Status Examiner::Judge(TensorId id, const Point& point, const Scalar& actu
                    " is ", actual.ToString(), " and should be ", point.reference.ToString()));
 }
 
-absl::Status Examiner::CheckPoints() const {
+absl::Status OutputChecker::CheckPoints() const {
   for (const Output& output : outputs_) {
     const Type type = workload_.tensors[output.id].type;
     const void* data = sandbox_.Output(set_, output.id);
     for (const Point& point : output.points) {
-      HONE_RETURN_IF_ERROR(Judge(output.id, point, LoadScalar(data, type, point.element)));
+      HONE_RETURN_IF_ERROR(CheckElement(output.id, point, LoadScalar(data, type, point.element)));
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Examiner::AdoptBaseline() {
+absl::Status OutputChecker::AdoptBaseline() {
   baseline_status_ = absl::OkStatus();
   HONE_RETURN_IF_ERROR(CheckPoints());
   if (checks_points_only()) return absl::OkStatus();
   for (Output& output : outputs_) {
-    output.expectation.reset();
-    output.expectation = Expectation::Of(
-        workload_.tensors[output.id], sandbox_.Output(set_, output.id), output.TightestCloseness());
+    output.baseline.reset();
+    output.baseline = BaselineOutput::Of(
+        workload_.tensors[output.id], sandbox_.Output(set_, output.id), output.TightestTolerance());
   }
   return absl::OkStatus();
 }
 
-absl::Status Examiner::Check() {
+absl::Status OutputChecker::Check() {
   if (checks_points_only()) return CheckPoints();
-  // The interpreter remembers what it has computed, which must not grow with the trials.
+  // The interpreter remembers what it has computed, and that memory must not grow with the trials.
   if (interpreter_->work() > 16 * std::max(work_budget_, work_of_points_)) {
     interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
   }
   for (const Output& output : outputs_) {
     const int64_t end = interpreter_->work() + (work_budget_ / 8);
     int decided = 0;
-    for (const Dispute& dispute : output.expectation->Compare(sandbox_.Output(set_, output.id))) {
-      if (decided++ >= kFewestDisputes && interpreter_->work() > end) break;
-      HONE_RETURN_IF_ERROR(Decide(output, dispute));
+    for (const Mismatch& mismatch : output.baseline->Compare(sandbox_.Output(set_, output.id))) {
+      if (decided++ >= kFewestMismatches && interpreter_->work() > end) break;
+      HONE_RETURN_IF_ERROR(ResolveMismatch(output, mismatch));
     }
   }
   return absl::OkStatus();
 }
 
-absl::Status Examiner::Decide(const Output& output, const Dispute& dispute) {
+absl::Status OutputChecker::ResolveMismatch(const Output& output, const Mismatch& mismatch) {
   const void* data = sandbox_.Output(set_, output.id);
   const Type type = workload_.tensors[output.id].type;
-  for (int64_t element = dispute.first; element < dispute.first + dispute.count; ++element) {
+  for (int64_t element = mismatch.first; element < mismatch.first + mismatch.count; ++element) {
     const Point point = {element, interpreter_->At(output.id, element)};
-    if (const std::optional<Scalar> baseline = output.expectation->At(element)) {
-      baseline_status_.Update(Judge(output.id, point, *baseline));
+    if (const std::optional<Scalar> baseline = output.baseline->At(element)) {
+      baseline_status_.Update(CheckElement(output.id, point, *baseline));
     }
-    HONE_RETURN_IF_ERROR(Judge(output.id, point, LoadScalar(data, type, element)));
+    HONE_RETURN_IF_ERROR(CheckElement(output.id, point, LoadScalar(data, type, element)));
   }
   return absl::OkStatus();
 }

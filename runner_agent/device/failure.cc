@@ -1,4 +1,4 @@
-#include "runner_agent/failure.h"
+#include "runner_agent/device/failure.h"
 
 #include <string>
 

@@ -1,4 +1,4 @@
-#include "runner_agent/check/expectation.h"
+#include "runner_agent/check/baseline_output.h"
 
 #include <algorithm>
 #include <array>
@@ -16,34 +16,34 @@ namespace {
 
 constexpr int kSlabElements = 256;
 
-// Keeps the worst of any number of disputes.
-class WorstDisputes {
+// Keeps the worst of any number of mismatches.
+class WorstMismatches {
  public:
-  void Add(Dispute dispute) {
-    if (std::isnan(dispute.severity)) dispute.severity = std::numeric_limits<double>::infinity();
-    if (dispute.severity <= mildest_kept_) return;
-    disputes_.push_back(dispute);
-    if (disputes_.size() == 4 * Expectation::kMostDisputes) Trim();
+  void Add(Mismatch mismatch) {
+    if (std::isnan(mismatch.severity)) mismatch.severity = std::numeric_limits<double>::infinity();
+    if (mismatch.severity <= mildest_kept_) return;
+    mismatches_.push_back(mismatch);
+    if (mismatches_.size() == 4 * BaselineOutput::kMostMismatches) Trim();
   }
 
-  std::vector<Dispute> Take() && {
+  std::vector<Mismatch> Take() && {
     Trim();
-    return std::move(disputes_);
+    return std::move(mismatches_);
   }
 
  private:
   void Trim() {
-    std::ranges::stable_sort(disputes_, std::greater(), &Dispute::severity);
-    if (disputes_.size() < Expectation::kMostDisputes) return;
-    disputes_.resize(Expectation::kMostDisputes);
-    mildest_kept_ = disputes_.back().severity;
+    std::ranges::stable_sort(mismatches_, std::greater(), &Mismatch::severity);
+    if (mismatches_.size() < BaselineOutput::kMostMismatches) return;
+    mismatches_.resize(BaselineOutput::kMostMismatches);
+    mildest_kept_ = mismatches_.back().severity;
   }
 
-  std::vector<Dispute> disputes_;
+  std::vector<Mismatch> mismatches_;
   double mildest_kept_ = -1;
 };
 
-// A run of a tensor's elements.
+// A slab is a run of up to kSlabElements consecutive elements of a tensor.
 struct Slab {
   Type type;
   const char* data;
@@ -61,7 +61,7 @@ Slab SlabAt(Type type, const void* data, int64_t elements, int64_t first) {
           static_cast<int>(std::min<int64_t>(kSlabElements, elements - first))};
 }
 
-// Has no branches, so that loops over it become vector code. Nothing is close to an infinity.
+// This has no branches, so that loops over it become vector code. Nothing is close to an infinity.
 template <typename T>
 int IsClose(T actual, T expected, T absolute, T relative) {
   return int{actual == expected} | (int{std::isnan(actual)} & int{std::isnan(expected)}) |
@@ -69,9 +69,9 @@ int IsClose(T actual, T expected, T absolute, T relative) {
 }
 
 template <typename T>
-bool AllClose(const Slab& actual, const Slab& expected, const Closeness& closeness) {
-  const auto absolute = static_cast<T>(closeness.absolute);
-  const auto relative = static_cast<T>(closeness.relative);
+bool AllClose(const Slab& actual, const Slab& expected, const Tolerance& tolerance) {
+  const auto absolute = static_cast<T>(tolerance.absolute);
+  const auto relative = static_cast<T>(tolerance.relative);
   int close = 0;
   for (int i = 0; i < actual.count; ++i) {
     close += IsClose(actual.As<T>()[i], expected.As<T>()[i], absolute, relative);
@@ -79,22 +79,22 @@ bool AllClose(const Slab& actual, const Slab& expected, const Closeness& closene
   return close == actual.count;
 }
 
-class CopiedOutput final : public Expectation {
+class CopiedOutput final : public BaselineOutput {
  public:
-  CopiedOutput(const Tensor& tensor, const void* data, Closeness closeness)
+  CopiedOutput(const Tensor& tensor, const void* data, Tolerance tolerance)
       : type_(tensor.type),
         elements_(tensor.elements()),
-        closeness_(closeness),
+        tolerance_(tolerance),
         copy_(static_cast<const char*>(data), static_cast<const char*>(data) + tensor.bytes()) {}
 
-  std::vector<Dispute> Compare(const void* data) const override {
-    WorstDisputes worst;
+  std::vector<Mismatch> Compare(const void* data) const override {
+    WorstMismatches worst;
     for (int64_t first = 0; first < elements_; first += kSlabElements) {
       const Slab actual = SlabAt(type_, data, elements_, first);
       const Slab expected = SlabAt(type_, copy_.data(), elements_, first);
       if (actual.bytes() == expected.bytes() ||
-          (type_ == Type::kF32 && AllClose<float>(actual, expected, closeness_)) ||
-          (type_ == Type::kF64 && AllClose<double>(actual, expected, closeness_))) {
+          (type_ == Type::kF32 && AllClose<float>(actual, expected, tolerance_)) ||
+          (type_ == Type::kF64 && AllClose<double>(actual, expected, tolerance_))) {
         continue;
       }
       AddElements(actual, expected, first, worst);
@@ -108,24 +108,24 @@ class CopiedOutput final : public Expectation {
 
  private:
   void AddElements(const Slab& actual, const Slab& expected, int64_t first,
-                   WorstDisputes& worst) const {
+                   WorstMismatches& worst) const {
     const int64_t size = SizeOf(type_);
     for (int i = 0; i < actual.count; ++i) {
       if (std::memcmp(actual.data + (i * size), expected.data + (i * size), size) == 0) continue;
       const double a = LoadScalar(actual.data, type_, i).AsDouble();
       const double b = LoadScalar(expected.data, type_, i).AsDouble();
-      if (IsFloat(type_) && IsClose(a, b, closeness_.absolute, closeness_.relative) != 0) continue;
-      worst.Add({first + i, 1, std::abs(a - b) / (std::abs(b) + closeness_.scale)});
+      if (IsFloat(type_) && IsClose(a, b, tolerance_.absolute, tolerance_.relative) != 0) continue;
+      worst.Add({first + i, 1, std::abs(a - b) / (std::abs(b) + tolerance_.scale)});
     }
   }
 
   Type type_;
   int64_t elements_;
-  Closeness closeness_;
+  Tolerance tolerance_;
   std::vector<char> copy_;
 };
 
-// Weights differ by position, so that exchanged elements change the sum.
+// The weights differ by position, so that exchanging two elements changes the sum.
 struct WeightedSum {
   double sum = 0;
   double magnitude = 0;
@@ -133,7 +133,8 @@ struct WeightedSum {
 
 constexpr double WeightAt(int i) { return 1 + (static_cast<double>(i) / kSlabElements); }
 
-// NaN and each infinity stand for a large number of their own, and so hide no other element.
+// Replaces NaN and each infinity by a large number of its own, so that they do not hide the other
+// elements of a sum.
 template <typename T>
 T Finite(T value, T scale) {
   const T large = std::copysign(61 * scale, value);
@@ -153,7 +154,7 @@ WeightedSum SumOf(const Slab& slab, double scale) {
       values[i] = Finite(LoadScalar(slab.data, slab.type, i).AsDouble(), scale);
     }
   }
-  // Halving adds up in an order that vector code can keep.
+  // Adding halves to each other is an order that vector code can keep.
   constexpr int kHalf = kSlabElements / 2;
   std::array<double, kHalf> sums;
   std::array<double, kHalf> magnitudes;
@@ -177,32 +178,32 @@ struct SlabSummary {
   double sum;
 };
 
-class SummarisedOutput final : public Expectation {
+class SummarisedOutput final : public BaselineOutput {
  public:
-  SummarisedOutput(const Tensor& tensor, const void* data, Closeness closeness)
-      : type_(tensor.type), elements_(tensor.elements()), closeness_(closeness) {
+  SummarisedOutput(const Tensor& tensor, const void* data, Tolerance tolerance)
+      : type_(tensor.type), elements_(tensor.elements()), tolerance_(tolerance) {
     slabs_.reserve(CeilDiv(elements_, kSlabElements));
     for (int64_t first = 0; first < elements_; first += kSlabElements) {
       const Slab slab = SlabAt(type_, data, elements_, first);
-      slabs_.push_back({HashOf(slab), SumOf(slab, closeness_.scale).sum});
+      slabs_.push_back({HashOf(slab), SumOf(slab, tolerance_.scale).sum});
     }
   }
 
-  std::vector<Dispute> Compare(const void* data) const override {
-    WorstDisputes worst;
+  std::vector<Mismatch> Compare(const void* data) const override {
+    WorstMismatches worst;
     for (int64_t first = 0; first < elements_; first += kSlabElements) {
       const Slab slab = SlabAt(type_, data, elements_, first);
       const SlabSummary& expected = slabs_[first / kSlabElements];
       if (HashOf(slab) == expected.hash) continue;
-      const WeightedSum actual = SumOf(slab, closeness_.scale);
+      const WeightedSum actual = SumOf(slab, tolerance_.scale);
       const double difference = std::abs(actual.sum - expected.sum);
-      // Rounding errors have either sign, and so add up as the root of their number.
+      // Rounding errors have either sign, so their sum grows as the square root of their number.
       const double close =
-          ((closeness_.absolute * slab.count) + (closeness_.relative * actual.magnitude)) /
+          ((tolerance_.absolute * slab.count) + (tolerance_.relative * actual.magnitude)) /
           std::sqrt(slab.count);
       if (IsFloat(type_) && difference <= close) continue;
       worst.Add(
-          {first, slab.count, difference / (actual.magnitude + (closeness_.scale * slab.count))});
+          {first, slab.count, difference / (actual.magnitude + (tolerance_.scale * slab.count))});
     }
     return std::move(worst).Take();
   }
@@ -214,21 +215,22 @@ class SummarisedOutput final : public Expectation {
 
   Type type_;
   int64_t elements_;
-  Closeness closeness_;
+  Tolerance tolerance_;
   std::vector<SlabSummary> slabs_;
 };
 
 }  // namespace
 
-std::unique_ptr<Expectation> Expectation::Of(const Tensor& tensor, const void* data,
-                                             Closeness closeness, int64_t most_bytes_to_copy) {
+std::unique_ptr<BaselineOutput> BaselineOutput::Of(const Tensor& tensor, const void* data,
+                                                   Tolerance tolerance,
+                                                   int64_t most_bytes_to_copy) {
   if (tensor.bytes() <= most_bytes_to_copy) {
-    return std::make_unique<CopiedOutput>(tensor, data, closeness);
+    return std::make_unique<CopiedOutput>(tensor, data, tolerance);
   }
-  return std::make_unique<SummarisedOutput>(tensor, data, closeness);
+  return std::make_unique<SummarisedOutput>(tensor, data, tolerance);
 }
 
-int64_t Expectation::BytesFor(const Tensor& tensor) {
+int64_t BaselineOutput::BytesFor(const Tensor& tensor) {
   if (tensor.bytes() <= kMostBytesToCopy) return tensor.bytes();
   return CeilDiv(tensor.elements(), kSlabElements) * int64_t{sizeof(SlabSummary)};
 }

@@ -1,4 +1,4 @@
-#include "runner_agent/timing/verdict.h"
+#include "runner_agent/timing/sequential_test.h"
 
 #include <algorithm>
 #include <cmath>
@@ -6,12 +6,12 @@
 namespace hone {
 namespace {
 
-// All of these are in logarithms of the ratio, so about shares of the time.
+// The test works on logarithms of the ratio, so 0.02 is about 2% of the time.
 constexpr double kGain = 0.02;
 constexpr double kUsualNoise = 0.03;
-constexpr double kUsualNoiseWeight = 3;  // In pairs.
+constexpr double kUsualNoiseWeight = 3;  // The usual noise weighs as much as this many pairs.
 
-// Wald's bounds for a false winner in 1 of 200 tests, and a missed one in 1 of 12.
+// These are Wald's bounds for a false winner in 1 of 200 tests, and a missed one in 1 of 12.
 constexpr double kEvidenceToWin = 5.2;
 constexpr double kEvidenceToLose = -2.5;
 
@@ -22,7 +22,7 @@ constexpr double kErrorsToWinAtLast = 2;
 // On a noisy machine, waiting for proof that a candidate is no better would take most of the time.
 // So the bound for losing rises, until after this many pairs any lack of a lead is enough.
 constexpr double kErrorsToLoseAtFirst = -2;
-constexpr double kPairsOfPatience = 24;
+constexpr double kPairsUntilNoLeadLoses = 24;
 
 constexpr int kFewestPairsToWin = 7;
 constexpr int kFewestPairsToLose = 2;
@@ -46,21 +46,22 @@ double Median(std::vector<double> values) {
 
 double MedianRatio(std::span<const Pair> pairs) { return std::exp(Median(LogRatios(pairs))); }
 
-Verdict Judge(std::span<const Pair> pairs, bool last) {
+Decision Decide(std::span<const Pair> pairs, bool last) {
   const std::vector<double> ratios = LogRatios(pairs);
-  if (std::ranges::min(ratios) > std::log(kClearlySlower)) return Verdict::kClearLoser;
+  if (std::ranges::min(ratios) > std::log(kClearlySlowerRatio)) return Decision::kClearlySlower;
 
   const auto count = static_cast<double>(ratios.size());
   const double median = Median(ratios);
   std::vector<double> deviations = ratios;
   for (double& deviation : deviations) deviation = std::abs(deviation - median);
-  const double spread = 1.4826 * Median(deviations);  // Of a normal distribution, its deviation.
+  // The factor turns a median absolute deviation into a normal distribution's standard deviation.
+  const double spread = 1.4826 * Median(deviations);
   const double variance =
       ((kUsualNoiseWeight * kUsualNoise * kUsualNoise) + ((count - 1) * spread * spread)) /
       (kUsualNoiseWeight + count - 1);
   const double noise = std::sqrt(variance);
 
-  double lead = 0;  // Summed over the pairs, beyond the midpoint of the two hypotheses.
+  double lead = 0;  // This sums each pair's lead over the midpoint of the two hypotheses.
   for (const double ratio : ratios) {
     lead -= std::clamp(ratio, median - (1.5 * noise), median + (1.5 * noise)) + (kGain / 2);
   }
@@ -68,16 +69,17 @@ Verdict Judge(std::span<const Pair> pairs, bool last) {
   const double errors = lead / (noise * std::sqrt(count));
 
   const double errors_to_lose =
-      kErrorsToLoseAtFirst * std::max(0.0, 1 - (static_cast<double>(pairs.size()) / kPairsOfPatience));
+      kErrorsToLoseAtFirst *
+      std::max(0.0, 1 - (static_cast<double>(pairs.size()) / kPairsUntilNoLeadLoses));
 
-  if (last) return errors >= kErrorsToWinAtLast ? Verdict::kWinner : Verdict::kNoBetter;
+  if (last) return errors >= kErrorsToWinAtLast ? Decision::kFaster : Decision::kNotFaster;
   if (count >= kFewestPairsToWin && (evidence >= kEvidenceToWin || errors >= kErrorsToWin)) {
-    return Verdict::kWinner;
+    return Decision::kFaster;
   }
   if (count >= kFewestPairsToLose && (evidence <= kEvidenceToLose || errors <= errors_to_lose)) {
-    return Verdict::kNoBetter;
+    return Decision::kNotFaster;
   }
-  return Verdict::kUndecided;
+  return Decision::kUndecided;
 }
 
 }  // namespace hone

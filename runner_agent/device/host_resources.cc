@@ -1,4 +1,4 @@
-#include "runner_agent/host_resources.h"
+#include "runner_agent/device/host_resources.h"
 
 #include <unistd.h>
 
@@ -15,7 +15,7 @@ namespace {
 
 constexpr int64_t kUnlimited = std::numeric_limits<int64_t>::max();
 
-// The number that follows the word `key` in a file, or that starts it if `key` is empty.
+// Returns the number that follows the word `key` in a file, or that starts it if `key` is empty.
 int64_t NumberIn(const std::string& path, const std::string& key, int64_t otherwise) {
   std::ifstream file(path);
   std::string word;

@@ -1,4 +1,4 @@
-"""The hone command, and the libraries that it builds, as the check's steps use them."""
+"""Runs the hone command, and calls the libraries that it builds, for the check's steps."""
 
 import contextlib
 import ctypes
@@ -44,7 +44,7 @@ def hold_driver_open() -> None:
 @dataclass(frozen=True)
 class Row:
     name: str
-    arguments: tuple[str, ...]  # A workload and its parameters.
+    arguments: tuple[str, ...]  # These name a workload and its parameters.
 
 
 def read_rows(path: Path) -> list[Row]:
@@ -55,12 +55,12 @@ def read_rows(path: Path) -> list[Row]:
     ]
 
 
-class Bench:
+class Launcher:
     """Runs programs until a deadline, and hone on the first GPU with a database in `folder`."""
 
     def __init__(self, folder: Path, deadline: float) -> None:
         self.folder = folder
-        self.deadline = deadline  # On the clock of time.monotonic.
+        self.deadline = deadline  # It is on the clock of time.monotonic.
 
     def seconds_left(self) -> float:
         return self.deadline - time.monotonic()
@@ -85,7 +85,7 @@ class Bench:
         return subprocess.CompletedProcess(command, process.returncode, output, errors)
 
     def hone(self, command: str, row: Row, *flags: str) -> Json:
-        """The last object that a command prints."""
+        """Returns the last object that a command prints."""
         result = self.run(
             HERE.parents[2] / "bin" / "hone",
             *(command, *row.arguments, *flags),
@@ -97,22 +97,22 @@ class Bench:
         return answer
 
     def tune(self, row: Row, *flags: str) -> Json:
-        """The job's progress. A candidate may fail to compile, and in no other way."""
+        """Returns the job's progress. A candidate may fail to compile, and in no other way."""
         progress: Json = self.hone("tune", row, "--seed", "1", *flags)["progress"][0]
         faults = [f for f in progress["failures"] if f["outcome"] != "OUTCOME_COMPILE_ERROR"]
         if faults:
             raise CheckError(f"candidates failed: {faults}")
         return progress
 
-    def build(self, row: Row) -> "Built":
+    def build(self, row: Row) -> "Library":
         # The loader would give an earlier library for a path that it knows.
         name = f"kernel{len(list(self.folder.glob('libkernel*.so')))}"
         origin = self.hone("build", row, "-o", str(self.folder), "--name", name)
-        return Built(self.folder, name, origin["signature"])
+        return Library(self.folder, name, origin["signature"])
 
 
 @dataclass(frozen=True)
-class Built:
+class Library:
     folder: Path
     name: str
     signature: Json
@@ -123,11 +123,11 @@ def pointers(addresses: Sequence[int]) -> "ctypes.Array[ctypes.c_void_p]":
 
 
 class Handle:
-    """A handle of a built library, made in the current context from constants on the host."""
+    """Owns a handle of a built library, made in the current context from constants on the host."""
 
-    def __init__(self, built: Built, constants: Sequence[int]) -> None:
-        self._library = ctypes.CDLL(str(built.folder / f"lib{built.name}.so"))
-        self._name = built.name
+    def __init__(self, library: Library, constants: Sequence[int]) -> None:
+        self._shared_object = ctypes.CDLL(str(library.folder / f"lib{library.name}.so"))
+        self._name = library.name
         self._run = self._function("run_with", ctypes.c_int)
         self._handle = ctypes.c_void_p(
             self._function("create_from", ctypes.c_void_p)(pointers(constants))
@@ -141,7 +141,7 @@ class Handle:
         self._function("destroy", None)(self._handle)
 
     def _function(self, suffix: str, result: Any) -> Any:
-        function = self._library[f"{self._name}_{suffix}"]
+        function = self._shared_object[f"{self._name}_{suffix}"]
         function.restype = result
         return function
 
@@ -151,7 +151,7 @@ class Handle:
 
 
 def random_bytes(tensor: Json) -> bytes:
-    """Data for one of a signature's tensors. Wide integers may be indices, so they are zeros."""
+    """Draws one of a signature's tensors. Wide integers may be indices, so they are zeros."""
     kind = tensor["type"]
     count = math.prod(map(int, tensor["shape"]))
     block = min(count, 4099)

@@ -9,22 +9,24 @@
 
 namespace hone {
 
-// The ways in which a kernel can be at fault.
+// A kernel can be at fault in these ways.
 enum class Failure : uint8_t {
   kLoad,
   kCrash,
   kTimeout,
-  kOutOfBounds,  // A write to an input included.
+  kOutOfBounds,  // This includes a write to an input.
   kWrongResult,
   kForbiddenSyscall,
   kOutOfMemory,
 };
 
-// A status that blames the kernel, and so is a trial's outcome. Any other error is the runner's.
+// Makes a status that blames the kernel, and so is a trial's outcome. Any other error is the
+// runner's own.
 absl::Status KernelFailure(Failure failure, std::string_view message);
 std::optional<Failure> FailureOf(const absl::Status& status);
 
-// A sandbox stops a call only some time after its limit, so a timing has to be held to it too.
+// Returns Failure::kTimeout if `seconds` passes `limit`. A sandbox stops a call only some time
+// after its limit, so a call that ends in between has to be caught here.
 absl::Status CheckCallTime(double seconds, absl::Duration limit);
 
 }  // namespace hone

@@ -7,36 +7,37 @@
 #include "absl/synchronization/notification.h"
 #include "absl/time/clock.h"
 #include "common/host/core_lock.h"
-#include "runner_agent/backend.h"
+#include "runner_agent/device/backend.h"
 
 namespace hone {
 
-// Holds a core lock for work of any length: others wait for as long as this process shows life.
-class Turn {
+// Holds a device for work of any length. A heartbeat tells those who wait that this process is not
+// frozen, so that they do not time out.
+class DeviceLock {
  public:
-  explicit Turn(CoreLock lock, std::optional<CoreLock> second = std::nullopt)
+  explicit DeviceLock(CoreLock lock, std::optional<CoreLock> second = std::nullopt)
       : lock_(std::move(lock)),
         second_(std::move(second)),
         undisturbed_at_start_(lock_.Undisturbed()),
-        announcer_([this] {
+        heartbeat_([this] {
           while (!ended_.WaitForNotificationWithTimeout(absl::Milliseconds(500))) {
             lock_.Announce(absl::Seconds(5));
             if (second_) second_->Announce(absl::Seconds(5));
           }
         }) {}
 
-  // A GPU is held alone, and the cores that check its outputs are shared like a builder's. Nobody
-  // asks for a GPU while holding cores, so the two locks cannot deadlock.
-  static Turn ToTime(const Backend& backend, absl::Duration patience) {
+  // Locks the cores of a CPU exclusively. A GPU is locked exclusively, while the cores that check
+  // its outputs are shared. Nobody asks for a GPU while holding cores, so this cannot deadlock.
+  static DeviceLock ForTiming(const Backend& backend, absl::Duration timeout) {
     const std::optional<int> own = backend.own_lock();
-    if (!own) return Turn(CoreLock::ForTiming(backend.cores(), patience));
-    CoreLock device = CoreLock::ForTiming({*own}, patience);
-    return Turn(std::move(device), CoreLock::ForWork(backend.cores(), patience));
+    if (!own) return DeviceLock(CoreLock::ForTiming(backend.cores(), timeout));
+    CoreLock device = CoreLock::ForTiming({*own}, timeout);
+    return DeviceLock(std::move(device), CoreLock::ForWork(backend.cores(), timeout));
   }
 
-  ~Turn() {
+  ~DeviceLock() {
     ended_.Notify();
-    announcer_.join();
+    heartbeat_.join();
   }
 
   bool Disturbed() const { return !undisturbed_at_start_ || !lock_.Undisturbed(); }
@@ -48,7 +49,7 @@ class Turn {
   bool undisturbed_at_start_;
   absl::Time start_ = absl::Now();
   absl::Notification ended_;
-  std::thread announcer_;
+  std::thread heartbeat_;
 };
 
 }  // namespace hone

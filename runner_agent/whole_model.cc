@@ -1,17 +1,17 @@
-#include "runner_agent/unchecked.h"
+#include "runner_agent/whole_model.h"
 
 #include <cmath>
 
 #include "common/base/status.h"
 #include "runner_agent/check/test_data.h"
-#include "runner_agent/failure.h"
-#include "runner_agent/timing/verdict.h"
+#include "runner_agent/device/failure.h"
+#include "runner_agent/timing/sequential_test.h"
 
 namespace hone {
 namespace {
 
-// Weights that keep activations near 1 from layer to layer, so that none becomes subnormal and
-// slow.
+// Draws weights that keep activations near 1 from layer to layer, so that none becomes subnormal
+// and slow.
 Recipe UsualRecipe(const Tensor& tensor) {
   const bool mixes = tensor.role == Role::kConst && tensor.rank() > 1;
   const int64_t terms = mixes ? tensor.elements() / tensor.shape[0] : 1;
@@ -21,14 +21,15 @@ Recipe UsualRecipe(const Tensor& tensor) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Sandbox>> OpenUnchecked(const Backend& backend, const Batch& batch) {
+absl::StatusOr<std::unique_ptr<Sandbox>> OpenWholeModel(const Backend& backend,
+                                                        const Batch& batch) {
   const KernelPtr& kernel = batch.candidates.front().kernel;
   const int64_t needed = ArgumentBytes(batch.workload) + kernel->own_bytes();
   if (const int64_t available = backend.AvailableBytes(); needed > available) {
     return absl::InvalidArgumentError(TooLargeText("timing this model", needed, available));
   }
   Target target = batch.target;
-  // That mode imitates a whole model's run, and this is one.
+  // CacheMode::kModel imitates the caches of a whole model's run, and this run needs no imitation.
   if (target.cache == CacheMode::kModel) target.cache = CacheMode::kWarm;
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(batch.workload, target));
   RandomBits random(batch.seed);
@@ -41,7 +42,8 @@ absl::StatusOr<std::unique_ptr<Sandbox>> OpenUnchecked(const Backend& backend, c
   return sandbox;
 }
 
-absl::StatusOr<Timing> TimeUnchecked(Sandbox& sandbox, const Batch& batch, RetimingBudget& budget) {
+absl::StatusOr<Timing> TimeWholeModel(Sandbox& sandbox, const Batch& batch,
+                                      RetimingBudget& budget) {
   constexpr double kSeconds = 1;
   constexpr double kSlowestOperationsPerSecond = 1e7;
   const TrialOptions& options = batch.options;

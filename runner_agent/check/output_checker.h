@@ -1,0 +1,87 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "common/reference/interpreter.h"
+#include "runner_agent/check/baseline_output.h"
+#include "runner_agent/check/random_bits.h"
+#include "runner_agent/check/test_data.h"
+#include "runner_agent/device/backend.h"
+
+namespace hone {
+
+// Checks kernels' outputs on one set of test data. The interpreter checks the baseline at a sample
+// of points, at the edges and at random. Every other kernel's whole output is compared with the
+// baseline's, and the interpreter decides where they disagree. So only the interpreter ever fails a
+// kernel.
+//
+// A fault that only huge or tiny numbers show affects many elements. On such data every kernel is
+// therefore checked at the points alone, which needs no memory for the baseline's outputs.
+class OutputChecker {
+ public:
+  // Fills the sandbox's inputs of `set`. It uses the first of `recipes` that makes most outputs
+  // finite and varied, or the best if none does. The workload and the sandbox must outlive it.
+  OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet set,
+                const std::vector<Recipe>& recipes, uint64_t seed);
+
+  const Recipe& recipe() const { return recipe_; }
+
+  DataSet set() const { return set_; }
+
+  // Fills the inputs again with the same data, after another checker has used its set.
+  void Refill();
+
+  // Returns InvalidArgument, which asks the user for a range, if an output is hardly ever finite.
+  absl::Status RequireFiniteOutputs() const;
+
+  // Both check the outputs of the sandbox's last call, and return Failure::kWrongResult with an
+  // element that is wrong. AdoptBaseline also keeps those outputs, and must come before Check.
+  absl::Status AdoptBaseline();
+  absl::Status Check();
+
+  // This becomes an error once a mismatch has shown that the baseline is the wrong one.
+  const absl::Status& baseline_status() const { return baseline_status_; }
+
+ private:
+  struct Point {
+    int64_t element;
+    Reference reference;
+  };
+
+  struct Output {
+    TensorId id;
+    std::vector<Point> points;
+    std::unique_ptr<BaselineOutput> baseline;
+
+    double FiniteShare() const;
+    double Quality(Type type) const;
+    Tolerance TightestTolerance() const;
+  };
+
+  // Draws the inputs, and returns how finite and varied the worst output is, from 0 to 1.
+  double Draw(const Recipe& recipe);
+  void Fill(RandomBits& random);
+  bool checks_points_only() const { return recipe_.magnitude != Magnitude::kOrdinary; }
+  absl::Status CheckPoints() const;
+  const char* DataText() const;
+  std::vector<Point> InterpretPoints(TensorId id, int64_t work, RandomBits& random);
+  absl::Status ResolveMismatch(const Output& output, const Mismatch& mismatch);
+  absl::Status CheckElement(TensorId id, const Point& point, const Scalar& actual) const;
+
+  const Workload& workload_;
+  Sandbox& sandbox_;
+  DataSet set_;
+  uint64_t seed_;
+  int64_t work_budget_;
+  int64_t work_of_points_ = 0;  // This passes the budget if single elements are costly.
+  Recipe recipe_;
+  std::vector<const void*> inputs_;
+  std::unique_ptr<Interpreter> interpreter_;
+  std::vector<Output> outputs_;
+  absl::Status baseline_status_;
+};
+
+}  // namespace hone

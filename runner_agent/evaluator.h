@@ -1,0 +1,93 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "runner_agent/check/output_checker.h"
+#include "runner_agent/device/backend.h"
+#include "runner_agent/timing/timer.h"
+
+namespace hone {
+
+enum class Purpose : uint8_t {
+  kTrial,    // The kernel is timed briefly, and gets the strictest checks only if it wins.
+  kMeasure,  // It gets all checks, and a long and steady timing.
+  kCheck,    // It gets all checks, cannot win, and is timed only if the options ask for that.
+  kCompare,  // It is a trial whose alternation with the incumbent has no early decision.
+};
+
+// A field that is zero leaves the choice to the runner.
+struct TrialOptions {
+  int repeats = 0;
+  double min_seconds = 0;
+  absl::Duration call_limit;
+  std::function<bool()> cancelled = [] { return false; };
+};
+
+// Checks and times kernels of one workload on one target. It keeps what their trials share: the
+// test data, the outputs of the baseline (the default schedule's kernel) and the incumbent (the
+// fastest kernel so far). A KernelFailure is that kernel's outcome, and the evaluator stays usable.
+// The caller must hold the device for all calls but Create.
+class Evaluator {
+ public:
+  // Returns the memory that an evaluator needs, with two kernels like `baseline`.
+  static int64_t BytesFor(const Workload& workload, const Kernel& baseline);
+
+  // Draws the test data. Returns InvalidArgument if no data gives finite outputs.
+  static absl::StatusOr<std::unique_ptr<Evaluator>> Create(const Backend& backend,
+                                                           Workload workload, const Target& target,
+                                                           uint64_t seed);
+
+  // Checks the kernel that the others are compared with. It must succeed before the calls below.
+  absl::Status SetBaseline(const KernelPtr& kernel);
+
+  // Returns an error once the baseline has been found wrong, which another kernel's trial can do.
+  absl::Status BaselineStatus() const;
+
+  // Checks the kernel that the others are timed against. If it is null or fails, there is none.
+  absl::Status SetIncumbent(const KernelPtr& kernel, const TrialOptions& options);
+
+  // Checks and times a kernel. One that `wins` has passed all checks and beaten any incumbent, and
+  // is the incumbent from then on.
+  absl::StatusOr<Timing> Try(const KernelPtr& kernel, Purpose purpose, const TrialOptions& options,
+                             RetimingBudget& budget);
+
+  void Rest() { sandbox_->Rest(); }
+
+ private:
+  Evaluator(const Backend& backend, Workload workload, CacheMode cache,
+            std::unique_ptr<Sandbox> sandbox);
+
+  OutputChecker& CheckerOf(DataSet set) { return *checkers_[static_cast<size_t>(set)]; }
+  absl::Duration CallLimit(const TrialOptions& options) const;
+  absl::Status Assign(Slot slot, const KernelPtr& kernel);
+  // Calls a kernel on a checker's data.
+  absl::StatusOr<Sample> Call(Slot slot, OutputChecker& checker, absl::Duration limit);
+  absl::StatusOr<Sample> CallAndCheck(Slot slot, OutputChecker& checker, absl::Duration limit);
+  absl::StatusOr<Sample> CheckCandidate(const KernelPtr& kernel, absl::Duration limit);
+  absl::StatusOr<Timing> TimeCandidate(const Sample& call, Purpose purpose,
+                                       const TimingOptions& options);
+
+  const Backend& backend_;
+  Workload workload_;
+  CacheMode cache_;
+  std::unique_ptr<Sandbox> sandbox_;
+  // There is one for each DataSet, and then those of huge and tiny data, which use kExtreme too.
+  std::vector<std::unique_ptr<OutputChecker>> checkers_;
+  const OutputChecker* in_extreme_set_ = nullptr;  // That set now holds this checker's data.
+  std::array<int64_t, 2> slot_bytes_ = {};
+  KernelPtr baseline_;
+  Sample baseline_call_ = {};
+  KernelPtr incumbent_;
+  double incumbent_seconds_ = 0;
+};
+
+// Returns the message that refuses `what`, which needs more memory than there is.
+std::string TooLargeText(std::string_view what, int64_t needed_bytes, int64_t available_bytes);
+
+}  // namespace hone
