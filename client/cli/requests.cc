@@ -64,6 +64,19 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
     entry.set_name(layer.name);
     for (const TensorId stage : layer.stages) entry.add_stages(model.workload.tensors[stage].name);
   }
+  for (const IndexCheck& check : model.index_checks) {
+    v1::Model::IndexCheck& entry = *spec.mutable_model()->add_index_checks();
+    entry.set_stage(model.workload.tensors[check.stage].name);
+    entry.set_lowest(check.lowest);
+    entry.set_extent(check.extent);
+    entry.set_node(check.node);
+  }
+  if (model.unsupported.empty()) {
+    auto& names = *spec.mutable_model()->mutable_argument_names();
+    for (const ModelArgument& input : model.inputs) *names.Add() = input.name;
+    for (const ModelConstant& constant : model.constants) *names.Add() = constant.name;
+    for (const ModelArgument& output : model.outputs) *names.Add() = output.name;
+  }
   return LoadedWorkload{std::move(spec), model.workload, std::move(model)};
 }
 

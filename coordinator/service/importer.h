@@ -20,22 +20,4 @@ absl::StatusOr<v1::ImportRecordsResponse> ImportRecords(
 // whole, and any other leaves nothing.
 absl::Status FinishAbandonedImports(Store& store, const std::stop_token& stop = {});
 
-// server.cc is about to call ImportRecords in place of this.
-class Importer {
- public:
-  absl::Status Add(v1::Record record) {
-    *all_.add_records() = std::move(record);
-    return absl::OkStatus();
-  }
-  absl::StatusOr<v1::ImportRecordsResponse> Commit(Store& store) {
-    const auto read = [this](v1::ImportRecordsRequest& next) {
-      return (next = std::exchange(all_, {})).records_size() > 0;
-    };
-    return ImportRecords(store, read, [] { return false; });
-  }
-
- private:
-  v1::ImportRecordsRequest all_;
-};
-
 }  // namespace hone
