@@ -46,7 +46,7 @@ def by_hand(hone, instruction, depth):
 
 
 @pytest.mark.parametrize(
-    ("make", "weights"), [(convolutional, [1] * 6), (encoder, [1, 3, 1, 1, 1])]
+    ("make", "weights"), [(convolutional, [1] * 6), (encoder, [1, 1, 3, 1, 1, 1])]
 )
 def test_an_untuned_model_agrees_with_onnx_runtime(hone, make, weights):
     graph = make(hone)
@@ -54,7 +54,8 @@ def test_an_untuned_model_agrees_with_onnx_runtime(hone, make, weights):
     tasks = hone.json("tasks", MODEL)
     assert [task["weight"] for task in tasks] == weights
     assert sum(task["share"] for task in tasks) == pytest.approx(1)
-    assert {name for task in tasks for name in task["names"]} == {n.name for n in graph.nodes}
+    names = {name.removesuffix("/index_check") for task in tasks for name in task["names"]}
+    assert names == {node.name for node in graph.nodes}
 
 
 def test_a_layer_that_is_applied_again_is_right_each_time(hone):
