@@ -26,12 +26,15 @@ function(hone_add_library name)
 
   # The store starts empty each time, so that nothing but the file decides.
   set(store "${folder}/store")
+  set(kernel "${ARG_WORKLOAD}" ${ARG_PARAMS} ${ARG_OPTIONS} --db "${store}/hone.db")
+  # `show --strict` insists on a record. `build --strict` would also insist that this machine can
+  # run the kernel, which rules out building for another.
   add_custom_command(
     OUTPUT ${outputs} ${weights}
     COMMAND "${CMAKE_COMMAND}" -E rm -rf "${store}"
     COMMAND "${HONE_EXECUTABLE}" import "${ARG_RECORDS}" --db "${store}/hone.db"
-    COMMAND "${HONE_EXECUTABLE}" build "${ARG_WORKLOAD}" ${ARG_PARAMS} ${ARG_OPTIONS} --strict
-            --db "${store}/hone.db" -o "${folder}" --name ${name}
+    COMMAND "${HONE_EXECUTABLE}" show schedule ${kernel} --strict > "${store}/schedule.txt"
+    COMMAND "${HONE_EXECUTABLE}" build ${kernel} -o "${folder}" --name ${name}
     DEPENDS ${inputs}
     WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMENT "Building the hone library ${name}"

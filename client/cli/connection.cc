@@ -4,6 +4,7 @@
 #include <optional>
 #include <random>
 #include <set>
+#include <thread>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
@@ -144,6 +145,9 @@ class Connection::Body {
     absl::Status reading;
     const absl::Status sending = Call([&](Stub& stub, grpc::ClientContext& context) {
       const auto writer = stub.ImportRecords(&context, &response);
+      // gRPC reads its socket only while a thread waits for something. With none waiting, it would
+      // miss the answers to its keepalive pings, and hang up. This waits until the call ends.
+      std::jthread listener([&] { writer->WaitForInitialMetadata(); });
       for (bool more = true; more;) {
         v1::ImportRecordsRequest request;
         for (size_t bytes = 0; more && bytes < kUploadBytes;) {
@@ -157,6 +161,7 @@ class Connection::Body {
         if (!writer->Write(request)) break;
       }
       writer->WritesDone();
+      listener.join();
       return writer->Finish();
     });
     HONE_RETURN_IF_ERROR(reading);

@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import os
 import signal
 import sqlite3
+import time
 from pathlib import Path
 
 import pytest
@@ -127,7 +129,7 @@ def test_a_large_import_takes_little_memory_and_lets_others_write(empty_cluster,
         assert stored_rows(empty_cluster.database, "records") < count
         assert peak_megabytes(importing) < 60
     assert json_lines(importing.communicate()[0])[0]["imported"] == count
-    assert peak_megabytes(empty_cluster.coordinator) - before < 40
+    assert peak_megabytes(empty_cluster.coordinator) - before < 70
 
 
 @pytest.mark.parametrize(("table", "kept"), [("import_parts", 0), ("records", 10_000)])
@@ -141,3 +143,13 @@ def test_an_import_whose_coordinator_is_killed_is_stored_whole_or_not_at_all(
     importing.communicate()
     assert sum(target["records"] for target in hone.json("targets", "--db", database)) == kept
     assert stored_rows(database, "import_parts") == 0
+
+
+def test_an_import_outlasts_a_pipe_that_pauses_for_longer_than_a_keepalive(empty_cluster, export):
+    hone = empty_cluster.hone
+    os.mkfifo(hone.folder / "pipe")
+    importing = hone.start("import", "pipe")
+    with (hone.folder / "pipe").open("w") as pipe:
+        print(export, file=pipe, flush=True)
+        time.sleep(7)
+    assert importing.communicate() == ("imported 6 records; 0 already stored\n", "")

@@ -1,6 +1,7 @@
 """What `cmake --install` leaves, used from outside the checkout. test_packages.py has the rest."""
 
 import os
+import re
 import subprocess
 
 import pytest
@@ -53,6 +54,12 @@ def test_the_manuals_project_builds_from_an_export_alone(shell, tmp_path):
     (tmp_path / "main.c").write_text(MAIN)
     shell("cmake -B build -G Ninja && cmake --build build && build/app")
     assert "no work to do" in shell("cmake --build build")
+
+    # A record of a machine with more cores than this one still builds, but cannot be checked.
+    records = re.sub(r"threads=\d+", "threads=999", (tmp_path / "records.json").read_text())
+    (tmp_path / "records.json").write_text(records)
+    shell("sed -i 's/RECORDS/OPTIONS --threads 999 RECORDS/' CMakeLists.txt")
+    assert "unchecked" in shell("cmake --build build")
 
     (tmp_path / "records.json").write_text("")
     assert "no record" in shell("cmake --build build", succeeds=False)
