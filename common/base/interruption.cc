@@ -10,7 +10,7 @@ thread_local InterruptionScope* innermost_scope = nullptr;
 }  // namespace
 
 InterruptionScope::InterruptionScope(absl::FunctionRef<absl::Status()> poll,
-                                     std::chrono::milliseconds interval)
+                                     std::chrono::microseconds interval)
     : poll_(poll), interval_(interval), outer_(std::exchange(innermost_scope, this)) {}
 
 InterruptionScope::~InterruptionScope() { innermost_scope = outer_; }

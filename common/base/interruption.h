@@ -23,7 +23,7 @@ class InterruptionScope {
   // `poll` must outlive the scope. It is asked at most once in each `interval`; with no interval,
   // it must be cheap enough to call in an inner loop.
   explicit InterruptionScope(absl::FunctionRef<absl::Status()> poll,
-                             std::chrono::milliseconds interval = {});
+                             std::chrono::microseconds interval = {});
   ~InterruptionScope();
   InterruptionScope(const InterruptionScope&) = delete;
   InterruptionScope& operator=(const InterruptionScope&) = delete;
@@ -37,7 +37,7 @@ class InterruptionScope {
   absl::Status Check();
 
   absl::FunctionRef<absl::Status()> poll_;
-  std::chrono::milliseconds interval_;
+  std::chrono::microseconds interval_;
   std::chrono::steady_clock::time_point next_poll_;
   InterruptionScope* outer_;
   absl::Status status_;

@@ -24,7 +24,10 @@ namespace {
 constexpr std::chrono::milliseconds kStoreRetryPeriod(250);
 // A command with a private coordinator waits this long for its database, and then fails.
 constexpr absl::Duration kPrivateStorePatience = absl::Seconds(20);
-constexpr int kSearchNiceness = 10;
+constexpr int kSearchNiceness = 7;
+// Linux may leave even a low-priority thread on its core until the next clock tick, 4 ms away, and
+// a look-up waits for a core several times. So a cluster's searches offer their cores this often.
+constexpr std::chrono::microseconds kYieldPeriod(400);
 
 }  // namespace
 
@@ -183,8 +186,11 @@ absl::StatusOr<Target> LiveJob::AwaitWorkers(TargetWork& work) {
 }
 
 absl::Status LiveJob::StartTarget(TargetWork& work) {
-  const auto poll = [this] { return stop_status(); };
-  const InterruptionScope scope(poll);
+  const auto poll = [this] {
+    if (!services_.machines.is_private()) std::this_thread::yield();
+    return stop_status();
+  };
+  const InterruptionScope scope(poll, kYieldPeriod);
   HONE_ASSIGN_OR_RETURN(Target target, AwaitWorkers(work));
   HONE_RETURN_IF_ERROR(MarkRunning());
   const JobContext context{.job = *this,

@@ -12,7 +12,7 @@ double LikelyGain(const TaskStanding& task) {
   constexpr double kHalvingTrials = 24;
   const double headroom =
       std::clamp(1 - (task.limit_seconds / task.seconds), kLeastHeadroom, kMostHeadroom);
-  return task.weight * task.seconds * headroom /
+  return task.calls * task.seconds * headroom /
          (1 + ((task.trials + task.trials_since_gain) / kHalvingTrials));
 }
 

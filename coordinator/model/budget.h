@@ -4,7 +4,7 @@ namespace hone {
 
 // What is known of one task of a job when its next trials are given out.
 struct TaskStanding {
-  int weight = 1;
+  int calls = 1;
   double seconds = 0;        // Of its best.
   double limit_seconds = 0;  // The least that its device could take; 0 if that is unknown.
   int trials = 0;            // Of any job, those under way included.

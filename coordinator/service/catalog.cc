@@ -1,6 +1,5 @@
 #include "coordinator/service/catalog.h"
 
-#include <map>
 #include <set>
 
 #include "absl/strings/str_cat.h"
@@ -15,64 +14,65 @@ namespace hone {
 namespace {
 
 constexpr int kMaxTop = 1'000;
+constexpr size_t kMaxCachedSourceBytes = 1 << 20;
 
-// Shows records in the names of a request's workload, or else each in those of its own source.
-class Presenter {
- public:
-  explicit Presenter(Store& store) : store_(store) {}
-
-  // Returns the key that the request asks for, if any.
-  template <typename Request>
-  absl::StatusOr<std::string> Read(const Request& request) {
-    if (!request.has_workload()) return request.workload_key();
-    HONE_ASSIGN_OR_RETURN(asked_, ResolvedWorkload::Create(request.workload()));
-    return asked_->key;
-  }
-
-  absl::StatusOr<v1::Record> Present(const StoredRecord& stored) {
-    if (asked_) return asked_->Present(stored.record);
-    auto known = sources_.find(stored.source_id);
-    if (known == sources_.end()) {
-      HONE_ASSIGN_OR_RETURN(const v1::WorkloadSpec spec, store_.ReadSource(stored.source_id));
-      HONE_ASSIGN_OR_RETURN(ResolvedWorkload resolved, ResolvedWorkload::Create(spec));
-      known = sources_.emplace(stored.source_id, std::move(resolved)).first;
-    }
-    return known->second.Present(stored.record);
-  }
-
- private:
-  Store& store_;
-  std::optional<ResolvedWorkload> asked_;
-  std::map<std::string, ResolvedWorkload> sources_;
-};
+template <typename Request>
+absl::StatusOr<std::optional<ResolvedWorkload>> AskedWorkload(const Request& request) {
+  if (!request.has_workload()) return std::nullopt;
+  HONE_ASSIGN_OR_RETURN(ResolvedWorkload asked, ResolvedWorkload::Create(request.workload()));
+  return asked;
+}
 
 }  // namespace
 
-absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& request) const {
+absl::StatusOr<v1::Record> Catalog::Present(const StoredRecord& stored,
+                                            const std::optional<ResolvedWorkload>& asked) {
+  if (asked) return asked->Present(stored.record);
+  std::unique_lock lock(mutex_);
+  const auto known = sources_.find(stored.source_id);
+  std::shared_ptr<const ResolvedWorkload> source =
+      known == sources_.end() ? nullptr : known->second;
+  lock.unlock();
+  if (source == nullptr) {
+    HONE_ASSIGN_OR_RETURN(const v1::WorkloadSpec spec, store_.ReadSource(stored.source_id));
+    HONE_ASSIGN_OR_RETURN(ResolvedWorkload resolved, ResolvedWorkload::Create(spec));
+    source = std::make_shared<const ResolvedWorkload>(std::move(resolved));
+    const std::lock_guard insertion_lock(mutex_);
+    if (source_bytes_ > kMaxCachedSourceBytes) {
+      sources_.clear();
+      source_bytes_ = 0;
+    }
+    sources_.emplace(stored.source_id, source);
+    source_bytes_ += spec.ByteSizeLong();
+  }
+  return source->Present(stored.record);
+}
+
+absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& request) {
   if (request.top() < 0 || request.top() > kMaxTop) {
     return absl::InvalidArgumentError(absl::StrCat("top must be from 1 to ", kMaxTop));
   }
-  Presenter presenter(store);
-  HONE_ASSIGN_OR_RETURN(const std::string key, presenter.Read(request));
+  HONE_ASSIGN_OR_RETURN(const auto asked, AskedWorkload(request));
+  const std::string& key = asked ? asked->key : request.workload_key();
   if (key.empty()) return absl::InvalidArgumentError("give a workload or a workload_key");
-  HONE_ASSIGN_OR_RETURN(const Target target, LookUpTarget(store, machines, key, request.target(),
+  HONE_ASSIGN_OR_RETURN(const Target target, LookUpTarget(store_, machines_, key, request.target(),
                                                           request.target_options()));
   std::vector<std::string> warnings;
   HONE_ASSIGN_OR_RETURN(const StoredRecord best,
-                        LookUpBest(store, key, target, request.nearest(), warnings));
+                        LookUpBest(store_, key, target, request.nearest(), warnings));
   v1::GetBestResponse response;
   response.mutable_warnings()->Add(warnings.begin(), warnings.end());
-  HONE_ASSIGN_OR_RETURN(*response.add_records(), presenter.Present(best));
+  HONE_ASSIGN_OR_RETURN(*response.add_records(), Present(best, asked));
   // A schedule that was measured again has several records.
   std::set<std::string> shown = {best.record.schedule()};
   for (int limit = request.top(); response.records_size() < request.top(); limit *= 4) {
     HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> ranking,
-                          store.Ranking(key, best.record.target(), limit));
+                          store_.Ranking(key, best.record.target(), limit));
     for (const StoredRecord& stored : ranking) {
       if (response.records_size() < request.top() &&
           shown.insert(stored.record.schedule()).second) {
         v1::Record& record = *response.add_records();
-        HONE_ASSIGN_OR_RETURN(record, presenter.Present(stored));
+        HONE_ASSIGN_OR_RETURN(record, Present(stored, asked));
         record.set_shown_seconds(SecondsBeside(record, best.record));
       }
     }
@@ -82,21 +82,21 @@ absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& r
 }
 
 absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
-    const v1::ListRecordsRequest& request) const {
+    const v1::ListRecordsRequest& request) {
   HONE_ASSIGN_OR_RETURN(const Page page, ReadPage(request, 0));
-  Presenter presenter(store);
+  HONE_ASSIGN_OR_RETURN(const auto asked, AskedWorkload(request));
   RecordFilter filter{
       .id = request.record_id(), .job_id = request.job_id(), .after_seq = page.token};
-  HONE_ASSIGN_OR_RETURN(filter.workload_key, presenter.Read(request));
+  filter.workload_key = asked ? asked->key : request.workload_key();
   if (!request.target().empty() || request.target_options().ByteSizeLong() > 0) {
     HONE_ASSIGN_OR_RETURN(const Target target,
-                          LookUpTarget(store, machines, filter.workload_key, request.target(),
+                          LookUpTarget(store_, machines_, filter.workload_key, request.target(),
                                        request.target_options()));
     filter.target = TargetText(target);
   }
   std::vector<std::string> skipped;
   HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> records,
-                        store.ListRecords(filter, page.size + 1, &skipped));
+                        store_.ListRecords(filter, page.size + 1, &skipped));
   v1::ListRecordsResponse response;
   response.mutable_warnings()->Add(skipped.begin(), skipped.end());
   size_t bytes = 0;
@@ -105,7 +105,7 @@ absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
       response.set_next_page_token(absl::StrCat(records[i - 1].seq));
       break;
     }
-    absl::StatusOr<v1::Record> record = presenter.Present(records[i]);
+    absl::StatusOr<v1::Record> record = Present(records[i], asked);
     if (absl::IsDataLoss(record.status())) {
       response.add_warnings(absl::StrCat("record ", records[i].record.id(),
                                          " is left out: ", record.status().message()));
@@ -117,15 +117,15 @@ absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
   return response;
 }
 
-absl::StatusOr<v1::Space> Catalog::GetSpace(const v1::GetSpaceRequest& request) const {
+absl::StatusOr<v1::Space> Catalog::GetSpace(const v1::GetSpaceRequest& request) {
   HONE_ASSIGN_OR_RETURN(const ResolvedWorkload resolved,
                         ResolvedWorkload::Create(request.workload()));
   HONE_ASSIGN_OR_RETURN(
       const Target target,
-      LookUpTarget(store, machines, resolved.key, request.target(), request.target_options()));
-  const ScheduleChooser chooser{store, planner, resolved, target};
+      LookUpTarget(store_, machines_, resolved.key, request.target(), request.target_options()));
+  const ScheduleChooser chooser{store_, planner_, resolved, target};
   HONE_ASSIGN_OR_RETURN(const auto given, chooser.ChooseTemplate(request.schedule()));
-  HONE_ASSIGN_OR_RETURN(const auto templates, planner.PlanSpace(resolved.workload, target, given));
+  HONE_ASSIGN_OR_RETURN(const auto templates, planner_.PlanSpace(resolved.workload, target, given));
   v1::Space space;
   space.set_workload_key(resolved.key);
   space.set_target(TargetText(target));
@@ -144,13 +144,12 @@ absl::StatusOr<v1::Space> Catalog::GetSpace(const v1::GetSpaceRequest& request) 
   return space;
 }
 
-absl::StatusOr<v1::ListTasksResponse> Catalog::ListTasks(
-    const v1::ListTasksRequest& request) const {
+absl::StatusOr<v1::ListTasksResponse> Catalog::ListTasks(const v1::ListTasksRequest& request) {
   HONE_ASSIGN_OR_RETURN(const TaskGraph graph,
-                        TaskGraph::Create(planner, request.workload(), request.target(),
+                        TaskGraph::Create(planner_, request.workload(), request.target(),
                                           request.schedule(), request.model_options()));
   v1::ListTasksResponse response;
-  for (const auto& target : graph.LookUpTargets(store, machines, request.target_options())) {
+  for (const auto& target : graph.LookUpTargets(store_, machines_, request.target_options())) {
     const v1::Task& known = graph.tasks[response.tasks_size()].task;
     v1::Task& task = *response.add_tasks() = known;
     if (!absl::IsNotFound(target.status())) HONE_RETURN_IF_ERROR(target.status());

@@ -9,7 +9,8 @@
 
 namespace hone {
 
-Tenure::Tenure(Store& store, const CoordinatorOptions& options, std::string holder)
+Tenure::Tenure(Store& store, Store& lookup_store, const CoordinatorOptions& options,
+               std::string holder)
     : store(store),
       clock(options.clock),
       dispatcher(
@@ -19,19 +20,27 @@ Tenure::Tenure(Store& store, const CoordinatorOptions& options, std::string hold
                .host_gpu = options.host_gpu,
                .runner_targets = std::bind_front(&Dispatcher::RunnerTargets, &dispatcher)},
       jobs({store, dispatcher, options.planner, machines, clock}, std::move(holder)),
-      catalog{store, options.planner, machines},
+      catalog(lookup_store, options.planner, machines),
       downloads{store, dispatcher, options.planner, machines},
       calibrator(dispatcher, options.planner, clock, options.calibration_period) {}
 
-Coordinator::Coordinator(CoordinatorOptions options, std::unique_ptr<Store> store)
-    : options_(std::move(options)), store_(std::move(store)), name_(NewHolder()) {}
+Coordinator::Coordinator(CoordinatorOptions options, std::shared_ptr<Store> store,
+                         std::shared_ptr<Store> lookup_store)
+    : options_(std::move(options)),
+      store_(std::move(store)),
+      lookup_store_(std::move(lookup_store)),
+      name_(NewHolder()) {}
 
 absl::StatusOr<std::unique_ptr<Coordinator>> Coordinator::Create(CoordinatorOptions options) {
-  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Store> store,
+  HONE_ASSIGN_OR_RETURN(const std::shared_ptr<Store> store,
                         Store::Open(options.database, options.observer));
-  std::unique_ptr<Coordinator> self(new Coordinator(std::move(options), std::move(store)));
+  std::shared_ptr<Store> lookup_store = store;
+  if (!options.host) {
+    HONE_ASSIGN_OR_RETURN(lookup_store, Store::Open(options.database));
+  }
+  std::unique_ptr<Coordinator> self(new Coordinator(std::move(options), store, lookup_store));
   if (self->options_.host) {
-    self->SetTenure(std::make_shared<Tenure>(*self->store_, self->options_, self->name_));
+    self->SetTenure(std::make_shared<Tenure>(*store, *lookup_store, self->options_, self->name_));
     return self;
   }
   HONE_RETURN_IF_ERROR(self->StandBy());
@@ -71,7 +80,7 @@ absl::Status Coordinator::StandBy() {
   if (!won) return absl::OkStatus();
   Log(Severity::kInfo, "leading", {{"epoch", now.epoch + 1}});
   idle_ticks_ = 0;
-  SetTenure(std::make_shared<Tenure>(*store_, options_, ""));
+  SetTenure(std::make_shared<Tenure>(*store_, *lookup_store_, options_, ""));
   return tenure_->jobs.Resume();
 }
 

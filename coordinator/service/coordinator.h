@@ -28,14 +28,14 @@ struct CoordinatorOptions {
 
 // All that a coordinator holds in memory, from when it starts to lead until it stops.
 struct Tenure {
-  Tenure(Store& store, const CoordinatorOptions& options, std::string holder);
+  Tenure(Store& store, Store& lookup_store, const CoordinatorOptions& options, std::string holder);
 
   Store& store;
   const Clock& clock;
   Dispatcher dispatcher;
   const Machines machines;
   Jobs jobs;
-  const Catalog catalog;
+  Catalog catalog;
   const Downloads downloads;
   Calibrator calibrator;
 };
@@ -64,14 +64,17 @@ class Coordinator {
   Store& store() const { return *store_; }
 
  private:
-  Coordinator(CoordinatorOptions options, std::unique_ptr<Store> store);
+  Coordinator(CoordinatorOptions options, std::shared_ptr<Store> store,
+              std::shared_ptr<Store> lookup_store);
 
   absl::Status StandBy();
   absl::Status Lead();
   void SetTenure(std::shared_ptr<Tenure> tenure);
 
   const CoordinatorOptions options_;
-  const std::unique_ptr<Store> store_;
+  const std::shared_ptr<Store> store_;
+  // In a cluster, look-ups have connections of their own, so that they never queue behind jobs.
+  const std::shared_ptr<Store> lookup_store_;
   const std::string name_;
 
   Leadership seen_;

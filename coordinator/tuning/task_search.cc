@@ -111,7 +111,7 @@ TaskStanding TaskSearch::Standing() const {
   const v1::Record& best = progress_.best();
   const v1::Limits& limits = best.limits();
   TaskStanding standing{
-      .weight = progress_.task().weight(),
+      .calls = progress_.task().weight(),
       .seconds = RankedSeconds(best),
       .trials = progress_.earlier_trials() + progress_.trials_done() + in_flight(),
       .trials_since_gain = progress_.trials_done() - trials_at_last_gain_};

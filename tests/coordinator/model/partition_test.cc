@@ -280,13 +280,13 @@ output Out[i:4] = Ids[i] + 1
 }
 
 TEST(LikelyGain, GrowsWithTimeInTheModelAndHeadroomAndFallsWithTrials) {
-  const TaskStanding task{.weight = 2, .seconds = 1e-3, .limit_seconds = 7e-4, .trials = 24};
+  const TaskStanding task{.calls = 2, .seconds = 1e-3, .limit_seconds = 7e-4, .trials = 24};
   const auto with = [&](auto member, auto value) {
     TaskStanding changed = task;
     changed.*member = value;
     return LikelyGain(changed) / LikelyGain(task);
   };
-  EXPECT_DOUBLE_EQ(with(&TaskStanding::weight, 6), 3);
+  EXPECT_DOUBLE_EQ(with(&TaskStanding::calls, 6), 3);
   EXPECT_LT(with(&TaskStanding::limit_seconds, 9e-4), 1);
   EXPECT_GT(with(&TaskStanding::limit_seconds, 2e-3), 0);
   EXPECT_LT(with(&TaskStanding::trials, 48), 1);
