@@ -121,9 +121,9 @@ class EntryWriter {
          Word(last_check_call)}));
   }
 
-  // Returns the function that gives this thread's Complaint, whose address is that of its text.
+  // Returns the function that gives this thread's ErrorMessage, whose address is that of its text.
   llvm::Function* WriteError() {
-    llvm::Type* type = llvm::ArrayType::get(builder_.getInt8Ty(), sizeof(Complaint));
+    llvm::Type* type = llvm::ArrayType::get(builder_.getInt8Ty(), sizeof(ErrorMessage));
     auto* message = new llvm::GlobalVariable(
         module_, type, /*isConstant=*/false, llvm::GlobalValue::InternalLinkage,
         Constant::getNullValue(type), "error", nullptr, llvm::GlobalValue::GeneralDynamicTLSModel);

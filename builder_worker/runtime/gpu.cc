@@ -27,20 +27,20 @@ class CudaGpu final : public LibraryGpu {
     std::uninitialized_value_construct_n(images(), table.kernels.count);
   }
 
-  bool Open(Complaint& complaint) {
-    if (!driver_.Open(complaint) || !FindContext(complaint) || !Enter(complaint)) return false;
+  bool Open(ErrorMessage& error) {
+    if (!driver_.Open(error) || !FindContext(error) || !Enter(error)) return false;
     const TableMemory& memory = table_.gpu.memory;
-    const bool opened = CheckDevice(complaint) && LoadKernels(complaint) &&
+    const bool opened = CheckDevice(error) && LoadKernels(error) &&
                         driver_.Check(driver_.StreamCreate(&stream_, cu::kNonBlockingStream),
-                                      "make a CUDA stream", complaint) &&
-                        (constants_ = Allocate(memory.constant_bytes, complaint)) != nullptr &&
-                        (arena_ = Allocate(memory.arena_bytes, complaint)) != nullptr;
+                                      "make a CUDA stream", error) &&
+                        (constants_ = Allocate(memory.constant_bytes, error)) != nullptr &&
+                        (arena_ = Allocate(memory.arena_bytes, error)) != nullptr;
     Leave();
     return opened;
   }
 
   void Close() override {
-    if (Complaint ignored; context_ != nullptr && Enter(ignored)) {
+    if (ErrorMessage ignored; context_ != nullptr && Enter(ignored)) {
       if (stream_ != nullptr) {
         driver_.CtxSynchronize();
         Free(arena_);
@@ -54,9 +54,8 @@ class CudaGpu final : public LibraryGpu {
     std::free(this);
   }
 
-  bool Enter(Complaint& complaint) override {
-    return driver_.Check(driver_.CtxPushCurrent(context_), "use the handle's CUDA context",
-                         complaint);
+  bool Enter(ErrorMessage& error) override {
+    return driver_.Check(driver_.CtxPushCurrent(context_), "use the handle's CUDA context", error);
   }
 
   void Leave() override {
@@ -68,15 +67,15 @@ class CudaGpu final : public LibraryGpu {
   char* arena() const override { return arena_; }
   void* stream() const override { return stream_; }
 
-  char* Allocate(int64_t bytes, Complaint& complaint) override {
+  char* Allocate(int64_t bytes, ErrorMessage& error) override {
     char* memory = nullptr;
     const cu::Result result = driver_.MemAlloc(&memory, std::max<int64_t>(bytes, 1));
-    if (driver_.Check(result, "allocate the GPU's memory", complaint)) return memory;
+    if (driver_.Check(result, "allocate the GPU's memory", error)) return memory;
     size_t free = 0;
     size_t total = 0;
     if (result == cu::Result::kOutOfMemory &&
         driver_.MemGetInfo(&free, &total) == cu::Result::kSuccess) {
-      complaint.Say(
+      error.Set(
           "the GPU is out of memory: %ld more bytes are needed, and %zu of its %zu are free; free "
           "some, or use a larger GPU",
           bytes, free, total);
@@ -90,31 +89,31 @@ class CudaGpu final : public LibraryGpu {
     driver_.MemFree(memory);
   }
 
-  bool Upload(char* to, const void* from, int64_t bytes, Complaint& complaint) override {
+  bool Upload(char* to, const void* from, int64_t bytes, ErrorMessage& error) override {
     return driver_.Check(driver_.MemcpyHtoDAsync(to, from, bytes, stream_), "copy to the GPU",
-                         complaint);
+                         error);
   }
 
-  bool Download(void* to, const char* from, int64_t bytes, Complaint& complaint) override {
+  bool Download(void* to, const char* from, int64_t bytes, ErrorMessage& error) override {
     return driver_.Check(driver_.MemcpyDtoHAsync(to, from, bytes, stream_), "copy from the GPU",
-                         complaint);
+                         error);
   }
 
-  bool Prepare(int64_t kernel, const KernelCall& call, Complaint& complaint) override {
-    return driver_.Check(images()[kernel].Prepare(call, stream_), "launch a kernel", complaint);
+  bool Prepare(int64_t kernel, const KernelCall& call, ErrorMessage& error) override {
+    return driver_.Check(images()[kernel].Prepare(call, stream_), "launch a kernel", error);
   }
 
-  bool Run(int64_t kernel, const KernelCall& call, void* stream, Complaint& complaint) override {
+  bool Run(int64_t kernel, const KernelCall& call, void* stream, ErrorMessage& error) override {
     return driver_.Check(images()[kernel].Run(call, static_cast<cu::Stream>(stream)),
-                         "launch a kernel", complaint);
+                         "launch a kernel", error);
   }
 
   bool Fetch(void* to, const char* from, int64_t bytes, void* stream,
-             Complaint& complaint) override {
+             ErrorMessage& error) override {
     const auto queue = static_cast<cu::Stream>(stream);
     return driver_.Check(driver_.MemcpyDtoHAsync(to, from, bytes, queue), "copy from the GPU",
-                         complaint) &&
-           driver_.Check(driver_.StreamSynchronize(queue), "finish the GPU's work", complaint);
+                         error) &&
+           driver_.Check(driver_.StreamSynchronize(queue), "finish the GPU's work", error);
   }
 
   bool IsCapturing(void* stream) override {
@@ -123,16 +122,16 @@ class CudaGpu final : public LibraryGpu {
     return status != 0;
   }
 
-  bool Wait(Complaint& complaint) override {
-    return driver_.Check(driver_.StreamSynchronize(stream_), "finish the GPU's work", complaint);
+  bool Wait(ErrorMessage& error) override {
+    return driver_.Check(driver_.StreamSynchronize(stream_), "finish the GPU's work", error);
   }
 
  private:
   cu::LoadedImage* images() { return reinterpret_cast<cu::LoadedImage*>(this + 1); }
 
-  bool FindContext(Complaint& complaint) {
+  bool FindContext(ErrorMessage& error) {
     const auto check = [&](cu::Result result) {
-      return driver_.Check(result, "get a CUDA context", complaint);
+      return driver_.Check(result, "get a CUDA context", error);
     };
     if (!check(driver_.CtxGetCurrent(&context_))) return false;
     if (context_ != nullptr) return check(driver_.CtxGetDevice(&device_));
@@ -141,42 +140,41 @@ class CudaGpu final : public LibraryGpu {
     return holds_primary_;
   }
 
-  bool CheckDevice(Complaint& complaint) {
+  bool CheckDevice(ErrorMessage& error) {
     const TableGpu& wanted = table_.gpu;
     if ((wanted.emulated != 0) != driver_.emulated) {
       const char* const kinds[] = {"a real GPU", "an emulated GPU"};
-      return complaint.Say("lib%s was built for %s, and this is %s", table_.name,
-                           kinds[wanted.emulated], kinds[1 - wanted.emulated]);
+      return error.Set("lib%s was built for %s, and this is %s", table_.name,
+                       kinds[wanted.emulated], kinds[1 - wanted.emulated]);
     }
-    if (!driver_.Check(driver_.GetCapability(&capability_, device_), "ask about the GPU",
-                       complaint)) {
+    if (!driver_.Check(driver_.GetCapability(&capability_, device_), "ask about the GPU", error)) {
       return false;
     }
     return (capability_ >= wanted.least_capability && capability_ <= wanted.most_capability) ||
-           complaint.Say(
+           error.Set(
                "lib%s was built for %s, and this GPU is sm_%d; build it again with --target "
                "cuda:sm_%d",
                table_.name, wanted.model, capability_, capability_);
   }
 
-  bool LoadKernels(Complaint& complaint) {
+  bool LoadKernels(ErrorMessage& error) {
     for (int64_t i = 0; i < table_.kernels.count; ++i) {
       const CudaImage* image = table_.kernels[i].image;
       if (image == nullptr) continue;
-      Complaint cause;
+      ErrorMessage cause;
       const cu::Result result = images()[i].Load(driver_, *image);
       if (driver_.Check(result, "load the kernels", cause)) continue;
-      if (result == cu::Result::kOutOfMemory) return complaint.Say("%.500s", cause.text);
+      if (result == cu::Result::kOutOfMemory) return error.Set("%.500s", cause.text);
       // A later GPU of a generation may give a block less shared memory than an earlier one. sm_86
       // gives less than sm_80.
       if (const int64_t bytes = LargestSharedBytes(*image);
           result == cu::Result::kInvalidValue && bytes > kUnaskedSharedBytes) {
-        return complaint.Say(
+        return error.Set(
             "lib%s was built for %s and needs %ld bytes of shared memory in a block, more than "
             "this GPU has; build it again with --target cuda:sm_%d",
             table_.name, table_.gpu.model, bytes, capability_);
       }
-      return complaint.Say(
+      return error.Set(
           "%.500s; this driver supports CUDA %d, so if a later one compiled lib%s, update the "
           "driver or build the library again with NVRTC %d",
           cause.text, driver_.version / 1000, table_.name, driver_.version / 1000);
@@ -197,14 +195,14 @@ class CudaGpu final : public LibraryGpu {
 
 }  // namespace
 
-HONE_RUNTIME_DEFINITION LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, Complaint* complaint) {
+HONE_RUNTIME_DEFINITION LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, ErrorMessage* error) {
   void* memory = std::malloc(sizeof(CudaGpu) + (table->kernels.count * sizeof(cu::LoadedImage)));
   if (memory == nullptr) {
-    complaint->Say("out of memory");
+    error->Set("out of memory");
     return nullptr;
   }
   auto* gpu = new (memory) CudaGpu(*table);
-  if (gpu->Open(*complaint)) return gpu;
+  if (gpu->Open(*error)) return gpu;
   gpu->Close();
   return nullptr;
 }

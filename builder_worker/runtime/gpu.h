@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "common/kernel/abi.h"
-#include "common/runtime/complaint.h"
+#include "common/runtime/error_message.h"
 
 namespace hone {
 
@@ -13,7 +13,7 @@ namespace hone {
 class LibraryGpu {
  public:
   // Makes the context current, on top of the thread's.
-  virtual bool Enter(Complaint& complaint) = 0;
+  virtual bool Enter(ErrorMessage& error) = 0;
   virtual void Leave() = 0;
 
   // Waits for all of the context's work, and destroys this object. It needs no Enter.
@@ -24,24 +24,24 @@ class LibraryGpu {
   virtual void* stream() const = 0;
 
   // Allocate returns null on failure. Free waits for the stream, and takes null too.
-  virtual char* Allocate(int64_t bytes, Complaint& complaint) = 0;
+  virtual char* Allocate(int64_t bytes, ErrorMessage& error) = 0;
   virtual void Free(char* memory) = 0;
 
   // These queue work: Run on any stream, and the others on the handle's.
-  virtual bool Upload(char* to, const void* from, int64_t bytes, Complaint& complaint) = 0;
-  virtual bool Download(void* to, const char* from, int64_t bytes, Complaint& complaint) = 0;
-  virtual bool Prepare(int64_t kernel, const KernelCall& call, Complaint& complaint) = 0;
-  virtual bool Run(int64_t kernel, const KernelCall& call, void* stream, Complaint& complaint) = 0;
+  virtual bool Upload(char* to, const void* from, int64_t bytes, ErrorMessage& error) = 0;
+  virtual bool Download(void* to, const char* from, int64_t bytes, ErrorMessage& error) = 0;
+  virtual bool Prepare(int64_t kernel, const KernelCall& call, ErrorMessage& error) = 0;
+  virtual bool Run(int64_t kernel, const KernelCall& call, void* stream, ErrorMessage& error) = 0;
 
   // Waits for the work on any stream, and then copies these bytes to the host.
   virtual bool Fetch(void* to, const char* from, int64_t bytes, void* stream,
-                     Complaint& complaint) = 0;
+                     ErrorMessage& error) = 0;
 
   // Returns whether work on this stream goes into a graph in place of running.
   virtual bool IsCapturing(void* stream) = 0;
 
   // Waits for the handle's stream.
-  virtual bool Wait(Complaint& complaint) = 0;
+  virtual bool Wait(ErrorMessage& error) = 0;
 
  protected:
   ~LibraryGpu() = default;

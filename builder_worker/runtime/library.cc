@@ -32,14 +32,14 @@ bool HostHas(const TableFeature& feature) {
 }
 
 bool CheckPointers(const TableList<TableTensor>& tensors, const void* const* pointers,
-                   int64_t alignment, Complaint& complaint) {
+                   int64_t alignment, ErrorMessage& error) {
   for (int64_t i = 0; i < tensors.count; ++i) {
     if (pointers == nullptr || pointers[i] == nullptr) {
-      return complaint.Say("the pointer to '%s' is null", tensors[i].name);
+      return error.Set("the pointer to '%s' is null", tensors[i].name);
     }
     if ((reinterpret_cast<intptr_t>(pointers[i]) & (alignment - 1)) != 0) {
-      return complaint.Say("the pointer to '%s' is not aligned to %ld bytes", tensors[i].name,
-                           alignment);
+      return error.Set("the pointer to '%s' is not aligned to %ld bytes", tensors[i].name,
+                       alignment);
     }
   }
   return true;
@@ -66,10 +66,10 @@ struct ConstantSource {
 class LibraryHandle {
  public:
   static LibraryHandle* Create(const LibraryTable& table, ConstantSource source,
-                               Complaint& complaint) {
+                               ErrorMessage& error) {
     for (const TableFeature& feature : table.features) {
       if (HostHas(feature)) continue;
-      complaint.Say("%s", feature.complaint);
+      error.Set("%s", feature.error);
       return nullptr;
     }
     int64_t most = 0;
@@ -77,11 +77,11 @@ class LibraryHandle {
     void* memory =
         std::malloc(sizeof(LibraryHandle) + ((table.arguments.count + most) * sizeof(void*)));
     if (memory == nullptr) {
-      complaint.Say("out of memory");
+      error.Set("out of memory");
       return nullptr;
     }
     auto* handle = new (memory) LibraryHandle(table);
-    if (handle->Open(source, complaint)) return handle;
+    if (handle->Open(source, error)) return handle;
     handle->Destroy();
     return nullptr;
   }
@@ -95,58 +95,58 @@ class LibraryHandle {
 
   // Does `work` as the handle's one user, and gives the status of a public function.
   static int Use(const LibraryTable& table, LibraryHandle* handle, const auto& work) {
-    Complaint complaint;
+    ErrorMessage error;
     bool done = false;
     if (handle == nullptr) {
-      complaint.Say("the kernel handle is null");
+      error.Set("the kernel handle is null");
     } else if (&handle->table_ != &table) {
-      complaint.Say("the kernel handle was created by another library");
+      error.Set("the kernel handle was created by another library");
     } else if (handle->running_.exchange(true, std::memory_order_acquire)) {
-      complaint.Say("the kernel handle is running on another thread; create one for each thread");
+      error.Set("the kernel handle is running on another thread; create one for each thread");
     } else {
-      done = handle->InContext(complaint, [&] { return work(complaint); });
+      done = handle->InContext(error, [&] { return work(error); });
       handle->running_.store(false, std::memory_order_release);
     }
-    if (!done) *table.error() = complaint;
+    if (!done) *table.error() = error;
     return done ? 0 : 1;
   }
 
-  bool RunOnGpu(void* const* arguments, void* stream, Complaint& complaint) {
-    if (!CheckPointers(table_.arguments, arguments, kCudaTensorAlignment, complaint)) return false;
+  bool RunOnGpu(void* const* arguments, void* stream, ErrorMessage& error) {
+    if (!CheckPointers(table_.arguments, arguments, kCudaTensorAlignment, error)) return false;
     return std::ranges::all_of(table_.calls, [&](const TableCall& call) {
-      if (!gpu_->Run(call.kernel, Bind(call, arguments), stream, complaint)) return false;
+      if (!gpu_->Run(call.kernel, Bind(call, arguments), stream, error)) return false;
       // Under capture nothing has run yet, so the caller checks after each launch of the graph.
-      return !EndsChecks(call) || gpu_->IsCapturing(stream) || CheckIndices(stream, complaint);
+      return !EndsChecks(call) || gpu_->IsCapturing(stream) || CheckIndices(stream, error);
     });
   }
 
   // Fails if the latest run met an index that is out of range. The kernels clamp such an index, so
   // it does no harm before this.
-  bool CheckIndices(void* stream, Complaint& complaint) {
+  bool CheckIndices(void* stream, ErrorMessage& error) {
     for (const TableIndexCheck& check : table_.index_checks) {
       const char* address = Address(check.index, nullptr);
       int64_t index = 0;
       if (check.index.place == Place::kArena) {
         std::memcpy(&index, address, sizeof(index));
-      } else if (!gpu_->Fetch(&index, address, sizeof(index), stream, complaint)) {
+      } else if (!gpu_->Fetch(&index, address, sizeof(index), stream, error)) {
         return false;
       }
       if (index < check.lowest || index >= check.extent) {
-        return complaint.Say("%.900s: the index %ld is out of range for an axis of %ld", check.node,
-                             index, check.extent);
+        return error.Set("%.900s: the index %ld is out of range for an axis of %ld", check.node,
+                         index, check.extent);
       }
     }
     return true;
   }
 
   // Unless `seconds` is null, it receives each call's time.
-  bool RunOnHost(void* const* arguments, double* seconds, Complaint& complaint) {
-    if (!CheckPointers(table_.arguments, arguments, 1, complaint)) return false;
-    const bool done = table_.takes_device_pointers != 0 ? RunOnCopies(arguments, seconds, complaint)
-                                                        : RunCalls(arguments, seconds, complaint);
+  bool RunOnHost(void* const* arguments, double* seconds, ErrorMessage& error) {
+    if (!CheckPointers(table_.arguments, arguments, 1, error)) return false;
+    const bool done = table_.takes_device_pointers != 0 ? RunOnCopies(arguments, seconds, error)
+                                                        : RunCalls(arguments, seconds, error);
     // Even after a failure, the GPU must not touch the caller's memory later.
-    Complaint second;
-    return Wait(done ? complaint : second) && done;
+    ErrorMessage second;
+    return Wait(done ? error : second) && done;
   }
 
  private:
@@ -160,27 +160,27 @@ class LibraryHandle {
     return &call - table_.calls.begin() == table_.last_check_call;
   }
 
-  bool InContext(Complaint& complaint, const auto& work) {
+  bool InContext(ErrorMessage& error, const auto& work) {
     if (gpu_ == nullptr) return work();
-    if (!gpu_->Enter(complaint)) return false;
+    if (!gpu_->Enter(error)) return false;
     const bool done = work();
     gpu_->Leave();
     return done;
   }
 
-  bool Open(ConstantSource source, Complaint& complaint) {
+  bool Open(ConstantSource source, ErrorMessage& error) {
     constants_ = static_cast<char*>(HoneV1Allocate(table_.memory.constant_bytes));
     arena_ = static_cast<char*>(HoneV1Allocate(table_.memory.arena_bytes));
     if (constants_ == nullptr || arena_ == nullptr) {
-      return complaint.Say("out of memory for the kernel's constants and scratch");
+      return error.Set("out of memory for the kernel's constants and scratch");
     }
-    if (table_.gpu.open != nullptr && (gpu_ = table_.gpu.open(&table_, &complaint)) == nullptr) {
+    if (table_.gpu.open != nullptr && (gpu_ = table_.gpu.open(&table_, &error)) == nullptr) {
       return false;
     }
     HoneV1ReserveThreads(static_cast<int32_t>(table_.threads));
-    return InContext(complaint, [&] {
+    return InContext(error, [&] {
       return std::ranges::all_of(table_.prepare_order, [&](int64_t call) {
-        return Prepare(table_.calls[call], source, complaint);
+        return Prepare(table_.calls[call], source, error);
       });
     });
   }
@@ -204,25 +204,25 @@ class LibraryHandle {
   }
 
   // Only one call's constants are held at a time, as they come from the file or go to the GPU.
-  bool Prepare(const TableCall& call, ConstantSource source, Complaint& complaint) {
+  bool Prepare(const TableCall& call, ConstantSource source, ErrorMessage& error) {
     int64_t bytes = 0;
     for (const TableBinding& binding : call.tensors) {
       if (binding.place == Place::kConstant) bytes += RoomFor(table_.constants[binding.position]);
     }
     char* read = nullptr;
     if (source.file != nullptr && (read = static_cast<char*>(HoneV1Allocate(bytes))) == nullptr) {
-      return complaint.Say("out of memory for reading the weights");
+      return error.Set("out of memory for reading the weights");
     }
     char* uploaded = nullptr;
-    const bool done = (!OnGpu(call) || (uploaded = gpu_->Allocate(bytes, complaint)) != nullptr) &&
-                      PrepareIn(call, source, read, uploaded, complaint);
+    const bool done = (!OnGpu(call) || (uploaded = gpu_->Allocate(bytes, error)) != nullptr) &&
+                      PrepareIn(call, source, read, uploaded, error);
     if (uploaded != nullptr) gpu_->Free(uploaded);
     HoneV1Free(read, bytes);
     return done;
   }
 
   bool PrepareIn(const TableCall& call, ConstantSource source, char* read, char* uploaded,
-                 Complaint& complaint) {
+                 ErrorMessage& error) {
     const KernelCall bound = Bind(call, nullptr);
     int64_t offset = 0;
     for (int64_t i = 0; i < call.tensors.count; ++i) {
@@ -230,76 +230,75 @@ class LibraryHandle {
       if (place != Place::kConstant) continue;
       const TableTensor& tensor = table_.constants[position];
       void* data = read != nullptr ? read + offset : const_cast<void*>(source.given[position]);
-      if (read != nullptr && !source.file->Read(tensor, read + offset, complaint)) return false;
+      if (read != nullptr && !source.file->Read(tensor, read + offset, error)) return false;
       if (uploaded != nullptr) {
-        if (!gpu_->Upload(uploaded + offset, data, tensor.bytes, complaint)) return false;
+        if (!gpu_->Upload(uploaded + offset, data, tensor.bytes, error)) return false;
         data = uploaded + offset;
       }
       tensors()[i] = data;
       offset += RoomFor(tensor);
     }
-    if (OnGpu(call)) return gpu_->Prepare(call.kernel, bound, complaint) && gpu_->Wait(complaint);
+    if (OnGpu(call)) return gpu_->Prepare(call.kernel, bound, error) && gpu_->Wait(error);
     table_.kernels[call.kernel].prepare(&bound);
     return true;
   }
 
-  bool Wait(Complaint& complaint) { return gpu_ == nullptr || gpu_->Wait(complaint); }
+  bool Wait(ErrorMessage& error) { return gpu_ == nullptr || gpu_->Wait(error); }
 
-  bool Copy(const TableList<TableCopy>& copies, void* const* arguments, Complaint& complaint) {
+  bool Copy(const TableList<TableCopy>& copies, void* const* arguments, ErrorMessage& error) {
     return std::ranges::all_of(copies, [&](const TableCopy& copy) {
       char* to = Address(copy.to, arguments);
       const char* from = Address(copy.from, arguments);
-      return copy.to.place == Place::kGpuArena ? gpu_->Upload(to, from, copy.bytes, complaint)
-                                               : gpu_->Download(to, from, copy.bytes, complaint);
+      return copy.to.place == Place::kGpuArena ? gpu_->Upload(to, from, copy.bytes, error)
+                                               : gpu_->Download(to, from, copy.bytes, error);
     });
   }
 
   // The host computes only while the GPU is idle, so no copy is ever overtaken.
-  bool RunCall(const TableCall& call, void* const* arguments, Complaint& complaint) {
+  bool RunCall(const TableCall& call, void* const* arguments, ErrorMessage& error) {
     const KernelCall bound = Bind(call, arguments);
-    if (OnGpu(call)) return gpu_->Run(call.kernel, bound, gpu_->stream(), complaint);
-    if (!Wait(complaint)) return false;
+    if (OnGpu(call)) return gpu_->Run(call.kernel, bound, gpu_->stream(), error);
+    if (!Wait(error)) return false;
     table_.kernels[call.kernel].run(&bound);
     return true;
   }
 
-  bool RunCalls(void* const* arguments, double* seconds, Complaint& complaint) {
+  bool RunCalls(void* const* arguments, double* seconds, ErrorMessage& error) {
     for (const TableCall& call : table_.calls) {
       const double start = seconds != nullptr ? SecondsNow() : 0;
-      if (!Copy(call.before, arguments, complaint) || !RunCall(call, arguments, complaint) ||
-          !Copy(call.after, arguments, complaint)) {
+      if (!Copy(call.before, arguments, error) || !RunCall(call, arguments, error) ||
+          !Copy(call.after, arguments, error)) {
         return false;
       }
-      if (EndsChecks(call) &&
-          !CheckIndices(gpu_ == nullptr ? nullptr : gpu_->stream(), complaint)) {
+      if (EndsChecks(call) && !CheckIndices(gpu_ == nullptr ? nullptr : gpu_->stream(), error)) {
         return false;
       }
       if (seconds == nullptr) continue;
-      if (!Wait(complaint)) return false;
+      if (!Wait(error)) return false;
       *seconds++ = SecondsNow() - start;
     }
     return true;
   }
 
   // Runs a GPU's library on copies of host arguments.
-  bool RunOnCopies(void* const* arguments, double* seconds, Complaint& complaint) {
+  bool RunOnCopies(void* const* arguments, double* seconds, ErrorMessage& error) {
     const TableList<TableTensor>& all = table_.arguments;
     int64_t bytes = 0;
     for (const TableTensor& tensor : all) bytes += RoomFor(tensor);
-    char* const memory = gpu_->Allocate(bytes, complaint);
+    char* const memory = gpu_->Allocate(bytes, error);
     if (memory == nullptr) return false;
     void** const copies = copied_arguments();
     char* next = memory;
     bool done = true;
     for (int64_t i = 0; i < all.count && done; next += RoomFor(all[i++])) {
       copies[i] = next;
-      if (i < table_.input_count) done = gpu_->Upload(next, arguments[i], all[i].bytes, complaint);
+      if (i < table_.input_count) done = gpu_->Upload(next, arguments[i], all[i].bytes, error);
     }
-    done = done && Wait(complaint) && RunCalls(copies, seconds, complaint);
+    done = done && Wait(error) && RunCalls(copies, seconds, error);
     for (int64_t i = table_.input_count; i < all.count && done; ++i) {
-      done = gpu_->Download(arguments[i], static_cast<char*>(copies[i]), all[i].bytes, complaint);
+      done = gpu_->Download(arguments[i], static_cast<char*>(copies[i]), all[i].bytes, error);
     }
-    done = done && Wait(complaint);
+    done = done && Wait(error);
     gpu_->Free(memory);
     return done;
   }
@@ -313,45 +312,44 @@ class LibraryHandle {
 
 HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3Create(const LibraryTable* table,
                                                     const void* const* constants) {
-  Complaint complaint;
-  LibraryHandle* handle = CheckPointers(table->constants, constants, 1, complaint)
-                              ? LibraryHandle::Create(*table, {.given = constants}, complaint)
+  ErrorMessage error;
+  LibraryHandle* handle = CheckPointers(table->constants, constants, 1, error)
+                              ? LibraryHandle::Create(*table, {.given = constants}, error)
                               : nullptr;
-  if (handle == nullptr) *table->error() = complaint;
+  if (handle == nullptr) *table->error() = error;
   return handle;
 }
 
 HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3CreateFromFile(const LibraryTable* table,
                                                             const char* path) {
-  Complaint complaint;
+  ErrorMessage error;
   WeightsFile file;
-  LibraryHandle* handle = file.Open(*table, path, complaint)
-                              ? LibraryHandle::Create(*table, {.file = &file}, complaint)
+  LibraryHandle* handle = file.Open(*table, path, error)
+                              ? LibraryHandle::Create(*table, {.file = &file}, error)
                               : nullptr;
-  if (handle == nullptr) *table->error() = complaint;
+  if (handle == nullptr) *table->error() = error;
   return handle;
 }
 
 HONE_RUNTIME_DEFINITION int HoneV3Run(const LibraryTable* table, LibraryHandle* handle,
                                       void* const* arguments, void* stream) {
-  return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
-    return table->takes_device_pointers != 0 ? handle->RunOnGpu(arguments, stream, complaint)
-                                             : handle->RunOnHost(arguments, nullptr, complaint);
+  return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
+    return table->takes_device_pointers != 0 ? handle->RunOnGpu(arguments, stream, error)
+                                             : handle->RunOnHost(arguments, nullptr, error);
   });
 }
 
 HONE_RUNTIME_DEFINITION int HoneV3RunOnHost(const LibraryTable* table, LibraryHandle* handle,
                                             void* const* arguments, double* seconds) {
-  return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
-    return handle->RunOnHost(arguments, seconds, complaint);
+  return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
+    return handle->RunOnHost(arguments, seconds, error);
   });
 }
 
 HONE_RUNTIME_DEFINITION int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle* handle,
                                                void* stream) {
-  return LibraryHandle::Use(*table, handle, [&](Complaint& complaint) {
-    return handle->CheckIndices(stream, complaint);
-  });
+  return LibraryHandle::Use(
+      *table, handle, [&](ErrorMessage& error) { return handle->CheckIndices(stream, error); });
 }
 
 HONE_RUNTIME_DEFINITION const char* HoneV3LayerName(const LibraryTable* table, int layer) {

@@ -4,7 +4,7 @@
 
 #include "common/kernel/abi.h"
 #include "common/kernel/cuda_image.h"
-#include "common/runtime/complaint.h"
+#include "common/runtime/error_message.h"
 #include "common/runtime/runtime.h"
 
 // A built library is its kernels, this runtime, and one generated object with a LibraryTable and
@@ -79,7 +79,7 @@ struct TableFeature {
   int64_t word;
   int64_t bit;
   int64_t saved_state;
-  const char* complaint;
+  const char* error;
 };
 
 struct TableMemory {
@@ -92,7 +92,7 @@ struct LibraryTable;
 
 struct TableGpu {
   // It is null for a library that has no CUDA kernels, which then needs no code for them either.
-  LibraryGpu* (*open)(const LibraryTable* table, Complaint* complaint);
+  LibraryGpu* (*open)(const LibraryTable* table, ErrorMessage* error);
   const char* model;
   int64_t least_capability;
   int64_t most_capability;
@@ -101,7 +101,7 @@ struct TableGpu {
 };
 
 struct LibraryTable {
-  Complaint* (*error)();  // It returns this thread's last error.
+  ErrorMessage* (*error)();  // It returns this thread's last error.
   const char* name;
   int64_t threads;
   int64_t takes_device_pointers;
@@ -135,6 +135,6 @@ HONE_RUNTIME_API int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle
 HONE_RUNTIME_API const char* HoneV3LayerName(const LibraryTable* table, int layer);
 HONE_RUNTIME_API void HoneV3Destroy(LibraryHandle* handle);
 
-HONE_RUNTIME_API LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, Complaint* complaint);
+HONE_RUNTIME_API LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, ErrorMessage* error);
 
 }  // namespace hone

@@ -8,67 +8,66 @@ namespace {
 constexpr int kOldestVersion = 12000;
 
 template <typename Pointer>
-bool Find(void* library, const char* symbol, Pointer& function, Complaint& complaint) {
+bool Find(void* library, const char* symbol, Pointer& function, ErrorMessage& error) {
   function = reinterpret_cast<Pointer>(dlsym(library, symbol));
   return function != nullptr ||
-         complaint.Say("libcuda.so.1 lacks %s; install NVIDIA's driver, release 525 or later",
-                       symbol);
+         error.Set("libcuda.so.1 lacks %s; install NVIDIA's driver, release 525 or later", symbol);
 }
 
-bool Initialise(const Driver& driver, Complaint& complaint) {
+bool Initialise(const Driver& driver, ErrorMessage& error) {
   switch (const Result result = driver.Init(0)) {
     case Result::kNoDevice:
-      return complaint.Say(
+      return error.Set(
           "NVIDIA's driver finds no GPU; see that nvidia-smi lists one, that CUDA_VISIBLE_DEVICES "
           "does not hide it, and that a container or a batch job was given one");
     case Result::kSystemDriverMismatch:
-      return complaint.Say(
+      return error.Set(
           "libcuda.so.1 and NVIDIA's kernel module are of different releases; if the driver was "
           "just updated, restart the machine");
     default:
-      return driver.Check(result, "start NVIDIA's driver", complaint);
+      return driver.Check(result, "start NVIDIA's driver", error);
   }
 }
 
 }  // namespace
 
-bool Driver::Open(Complaint& complaint) {
+bool Driver::Open(ErrorMessage& error) {
   void* library = dlopen("libcuda.so.1", RTLD_NOW);
   if (library == nullptr) {
-    return complaint.Say(
+    return error.Set(
         "there is no NVIDIA driver here (%s); install release 525 or later, or give the container "
         "the host's",
         dlerror());
   }
   emulated = dlsym(library, "HoneTestDriver") != nullptr;
 
-  if (!Find(library, "cuDriverGetVersion", DriverGetVersion, complaint)) return false;
+  if (!Find(library, "cuDriverGetVersion", DriverGetVersion, error)) return false;
   version = 0;
   if (DriverGetVersion(&version) == Result::kStubLibrary) {
-    return complaint.Say(
+    return error.Set(
         "libcuda.so.1 is the CUDA toolkit's stub, not a driver; take its 'stubs' folder out of "
         "LD_LIBRARY_PATH, or install NVIDIA's driver");
   }
   if (version < kOldestVersion) {
-    return complaint.Say(
+    return error.Set(
         "NVIDIA's driver is too old: it supports CUDA %d.%d, and 12.0 is needed; install release "
         "525 or later",
         version / 1000, version % 1000 / 10);
   }
-#define HONE_FIND(name, suffix, ...) Find(library, "cu" #name #suffix, name, complaint)&&
-  return HONE_CUDA_FUNCTIONS(HONE_FIND) Initialise(*this, complaint);
+#define HONE_FIND(name, suffix, ...) Find(library, "cu" #name #suffix, name, error)&&
+  return HONE_CUDA_FUNCTIONS(HONE_FIND) Initialise(*this, error);
 #undef HONE_FIND
 }
 
-bool Driver::Check(Result result, const char* doing, Complaint& complaint) const {
+bool Driver::Check(Result result, const char* doing, ErrorMessage& error) const {
   if (result == Result::kSuccess) return true;
   const char* name = nullptr;
   const char* text = nullptr;
   if (GetErrorName(result, &name) != Result::kSuccess ||
       GetErrorString(result, &text) != Result::kSuccess) {
-    return complaint.Say("cannot %s: CUDA error %d", doing, static_cast<int>(result));
+    return error.Set("cannot %s: CUDA error %d", doing, static_cast<int>(result));
   }
-  return complaint.Say("cannot %s: %s (%s)", doing, text, name);
+  return error.Set("cannot %s: %s (%s)", doing, text, name);
 }
 
 Result Driver::GetCapability(int* capability, int device) const {

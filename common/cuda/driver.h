@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "common/runtime/complaint.h"
+#include "common/runtime/error_message.h"
 
 // This file declares the part of NVIDIA's driver API that hone uses, so that hone builds without a
 // CUDA toolkit and runs without a driver. Built libraries hold this code, so it uses libc alone. A
@@ -141,13 +141,13 @@ using GraphExec = struct GraphExecState*;
   F(EventElapsedTime, , float* milliseconds, Event start, Event end)
 
 struct Driver {
-  // Loads and initialises the driver, which then stays loaded. It makes no context. The complaint
+  // Loads and initialises the driver, which then stays loaded. It makes no context. The error
   // says what to install or change.
-  bool Open(Complaint& complaint);
+  bool Open(ErrorMessage& error);
 
   // Returns whether `result` is success. If not, the message is "cannot <doing>: <the driver's
   // words>".
-  bool Check(Result result, const char* doing, Complaint& complaint) const;
+  bool Check(Result result, const char* doing, ErrorMessage& error) const;
 
   // Gives 90 for sm_90.
   Result GetCapability(int* capability, int device) const;

@@ -8,19 +8,19 @@ namespace hone {
 absl::StatusOr<const cu::Driver*> CudaDriver() {
   static const auto* const kDriver = [] {
     static cu::Driver driver;
-    Complaint complaint;
+    ErrorMessage error;
     using Answer = absl::StatusOr<const cu::Driver*>;
-    return driver.Open(complaint) ? new Answer(&driver)
-                                  : new Answer(absl::InvalidArgumentError(complaint.text));
+    return driver.Open(error) ? new Answer(&driver)
+                              : new Answer(absl::InvalidArgumentError(error.text));
   }();
   return *kDriver;
 }
 
 absl::Status CudaStatus(cu::Result result, const std::string& doing) {
   HONE_ASSIGN_OR_RETURN(const cu::Driver* driver, CudaDriver());
-  Complaint complaint;
-  if (driver->Check(result, doing.c_str(), complaint)) return absl::OkStatus();
-  return absl::InvalidArgumentError(complaint.text);
+  ErrorMessage error;
+  if (driver->Check(result, doing.c_str(), error)) return absl::OkStatus();
+  return absl::InvalidArgumentError(error.text);
 }
 
 absl::StatusOr<int> CountLocalGpus() {

@@ -55,19 +55,19 @@ CudaSession::CudaSession(int ordinal)
 }
 
 void CudaSession::Check(cu::Result result, const char* doing) const {
-  Complaint complaint;
-  if (driver_->Check(result, doing, complaint)) return;
+  ErrorMessage error;
+  if (driver_->Check(result, doing, error)) return;
   const std::optional<KernelFault> fault = FaultOf(result);
-  if (!fault) FailSandbox(absl::StatusCode::kUnavailable, complaint.text);
+  if (!fault) FailSandbox(absl::StatusCode::kUnavailable, error.text);
   const char* name = "";
   driver_->GetErrorName(result, &name);
   Fail(fault->failure, absl::StrCat("the kernel ", fault->description, " (", name, ")").c_str());
 }
 
 void CudaSession::CheckKernelCall(cu::Result result, const char* doing) const {
-  Complaint complaint;
-  if (FaultOf(result) || driver_->Check(result, doing, complaint)) return Check(result, doing);
-  Fail(result == cu::Result::kOutOfMemory ? Failure::kOutOfMemory : Failure::kLoad, complaint.text);
+  ErrorMessage error;
+  if (FaultOf(result) || driver_->Check(result, doing, error)) return Check(result, doing);
+  Fail(result == cu::Result::kOutOfMemory ? Failure::kOutOfMemory : Failure::kLoad, error.text);
 }
 
 void CudaSession::Wait() const { Check(driver_->StreamSynchronize(stream_), "wait for the GPU"); }

@@ -26,17 +26,17 @@ constexpr LibraryTable kTable = {.name = "model",
 void Fuzz(std::string_view input) {
   const MemoryFile file(input);
   const std::string path = file.path();
-  Complaint complaint = {};
+  ErrorMessage error = {};
   WeightsFile weights;
-  bool accepted = weights.Open(kTable, path.c_str(), complaint);
+  bool accepted = weights.Open(kTable, path.c_str(), error);
   for (const TableTensor& tensor : {kWeight, kBias}) {
     std::vector<char> bytes(tensor.bytes);
-    accepted = accepted && weights.Read(tensor, bytes.data(), complaint);
+    accepted = accepted && weights.Read(tensor, bytes.data(), error);
     if (!accepted) break;
     HONE_CHECK(
         std::ranges::equal(bytes, input.substr(tensor.file_offset + kChecksumBytes, tensor.bytes)));
   }
-  HONE_CHECK(accepted == (complaint.text[0] == '\0'));
+  HONE_CHECK(accepted == (error.text[0] == '\0'));
 }
 
 }  // namespace hone

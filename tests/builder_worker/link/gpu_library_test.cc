@@ -69,8 +69,8 @@ class GpuLibraryTest : public LibraryTest {
     // Whoever asks for libcuda.so.1 from now on gets this one.
     live_objects_ =
         reinterpret_cast<size_t (*)()>(dlsym(dlopen(HONE_TEST_DRIVER, RTLD_NOW), "HoneTestDriver"));
-    Complaint complaint;
-    HONE_CHECK(driver_.Open(complaint));
+    ErrorMessage error;
+    HONE_CHECK(driver_.Open(error));
   }
 
   ~GpuLibraryTest() override {

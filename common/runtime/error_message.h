@@ -6,9 +6,9 @@
 namespace hone {
 
 // Holds an error message, for code that may use libc alone and allocate nothing.
-struct Complaint {
+struct ErrorMessage {
   // Sets the message and returns false, so that a failing function can return the result.
-  [[gnu::format(printf, 2, 3)]] bool Say(const char* format, ...) {
+  [[gnu::format(printf, 2, 3)]] bool Set(const char* format, ...) {
     va_list values;
     va_start(values, format);
     std::vsnprintf(text, sizeof(text), format, values);
