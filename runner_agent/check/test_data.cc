@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
 
 #include "common/base/check.h"
@@ -135,6 +136,18 @@ void FillFromPalette(Type type, int64_t elements, RandomBits& random, void* data
 // Draws the first `elements` of a tensor.
 void DrawElements(const Tensor& tensor, int64_t elements, const Recipe& recipe, RandomBits& random,
                   void* data) {
+  // Huge and tiny data is drawn again for each check, and is not there to show a wrong index. So it
+  // repeats after this many elements, and the rest is copied at the speed of memory.
+  constexpr int64_t kPeriod = 262'147;
+  if (recipe.magnitude != Magnitude::kOrdinary && elements > kPeriod) {
+    DrawElements(tensor, kPeriod, recipe, random, data);
+    const int64_t size = SizeOf(tensor.type);
+    for (int64_t at = kPeriod; at < elements; at += kPeriod) {
+      std::memcpy(static_cast<char*>(data) + (at * size), data,
+                  std::min(kPeriod, elements - at) * size);
+    }
+    return;
+  }
   const Distribution distribution(tensor, recipe);
   // Indices that repeat would be kinder to the cache than real ones, and a palette that is mostly
   // zeros holds too few other values.
@@ -226,7 +239,9 @@ void DrawTensor(const Tensor& tensor, const Recipe& recipe, RandomBits& random, 
   if (scales) {
     const double elements = std::ceil(recipe.scaled_share * static_cast<double>(tensor.elements()));
     DrawElements(tensor, static_cast<int64_t>(elements),
-                 {.reals = RangeAt(recipe.magnitude, tensor.type, recipe.reals)}, random, data);
+                 {.reals = RangeAt(recipe.magnitude, tensor.type, recipe.reals),
+                  .magnitude = recipe.magnitude},
+                 random, data);
   }
   AddExtremes(tensor, recipe.extremes, random, data);
 }

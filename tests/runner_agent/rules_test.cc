@@ -127,6 +127,17 @@ TEST_P(BaselineOutputTest, AFaultRanksAboveAnyNumberOfSmallMismatches) {
 INSTANTIATE_TEST_SUITE_P(CopiedAndInSlabs, BaselineOutputTest,
                          testing::Values(BaselineOutput::kMostBytesToCopy, 0));
 
+TEST(TestDataTest, AMagnitudeFillsItsShareOfALargeTensorAndNoMore) {
+  const Tensor tensor = {.role = Role::kInput, .type = Type::kF32, .shape = {1'200'000}};
+  std::vector<float> data(tensor.elements(), std::nanf(""));
+  RandomBits random(1);
+  DrawTensor(tensor, {.reals = {0.5, 1}, .magnitude = Magnitude::kSubnormal, .scaled_share = 0.5},
+             random, data.data());
+  const auto half = data.begin() + 600'000;
+  EXPECT_TRUE(std::all_of(data.begin(), half, [](float x) { return x > 0 && x <= 0x1p-138F; }));
+  EXPECT_TRUE(std::all_of(half, data.end(), [](float x) { return x >= 0.5F && x <= 1; }));
+}
+
 TEST(TestDataTest, EveryRecipeKeepsToAStatedRange) {
   const std::vector<Tensor> tensors = {
       {.type = Type::kI32, .shape = {500}, .range = DataRange{0, 6}},
