@@ -137,6 +137,11 @@ absl::Status Check(const Case& test, const LoadedKernel& kernel) {
   if (test.seed % 4 == 0) real.extremes = 0.002;
   const bool at_end = test.seed % 3 == 0;
   HONE_RETURN_IF_ERROR(RunOnce(test, kernel, whole, at_end));
+  for (const std::vector<Recipe>& recipes : MagnitudeRecipesFor(test.workload, real)) {
+    for (const Recipe& recipe : recipes) {
+      HONE_RETURN_IF_ERROR(RunOnce(test, kernel, recipe, at_end));
+    }
+  }
   return RunOnce(test, kernel, real, !at_end);
 }
 
