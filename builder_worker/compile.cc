@@ -11,7 +11,7 @@
 #include "builder_worker/cuda/nvrtc.h"
 #include "builder_worker/tile/lower.h"
 #include "common/base/status.h"
-#include "common/plan/plan.h"
+#include "common/plan/make_plan.h"
 #include "llvm/Support/xxhash.h"
 
 namespace hone {

@@ -7,7 +7,7 @@
 #include "absl/strings/str_cat.h"
 #include "builder_worker/cpu/vectors.h"
 #include "common/base/check.h"
-#include "common/plan/tile_rules.h"
+#include "common/plan/cpu/vectors.h"
 #include "llvm/IR/InlineAsm.h"
 #include "llvm/IR/IntrinsicsX86.h"
 
@@ -18,18 +18,15 @@ namespace {
 struct Spelling {
   std::string_view name;
   std::array<llvm::Intrinsic::ID, 3> intrinsics;
-  bool accumulates;  // Whether it takes the accumulators, and all its operands as i32.
 };
 
 constexpr Spelling kSpellings[] = {
     {"dot4_u8_i8",
      {llvm::Intrinsic::x86_avx512_vpdpbusd_128, llvm::Intrinsic::x86_avx512_vpdpbusd_256,
-      llvm::Intrinsic::x86_avx512_vpdpbusd_512},
-     true},
+      llvm::Intrinsic::x86_avx512_vpdpbusd_512}},
     {"dot2_i16",
      {llvm::Intrinsic::x86_sse2_pmadd_wd, llvm::Intrinsic::x86_avx2_pmadd_wd,
-      llvm::Intrinsic::x86_avx512_pmaddw_d_512},
-     false},
+      llvm::Intrinsic::x86_avx512_pmaddw_d_512}},
 };
 
 llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm::Value* sum,
@@ -38,11 +35,13 @@ llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm:
   const Spelling* spelling = std::ranges::find(kSpellings, instruction.name, &Spelling::name);
   HONE_CHECK(spelling != std::end(kSpellings));
   const llvm::Intrinsic::ID id = spelling->intrinsics[std::countr_zero<unsigned>(WidthOf(sum) / 4)];
-  if (!spelling->accumulates)
+  if (!instruction.accumulates) {
     return builder.CreateAdd(sum, builder.CreateIntrinsic(id, {}, {a, b}));
+  }
+  // An intrinsic may declare its factors as vectors of wider elements than they are.
+  llvm::Type* factor = llvm::Intrinsic::getType(builder.getContext(), id)->getParamType(1);
   return builder.CreateIntrinsic(
-      id, {},
-      {sum, builder.CreateBitCast(a, sum->getType()), builder.CreateBitCast(b, sum->getType())});
+      id, {}, {sum, builder.CreateBitCast(a, factor), builder.CreateBitCast(b, factor)});
 }
 
 // In a product, the factors of the inner loop over pieces stay in registers, so that loop is the

@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "common/plan/value.h"
+#include "common/plan/core/value.h"
 
 // The language's scalars as C++ expressions, in terms of Prelude(). Types have the language's
 // names.

@@ -3,7 +3,7 @@
 
 #include "builder_worker/tile/lower.h"
 #include "common/base/arithmetic.h"
-#include "common/plan/summation.h"
+#include "common/plan/core/summation.h"
 
 namespace hone::tile {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "builder_worker/tile/tile.h"
-#include "common/plan/plan.h"
+#include "common/plan/core/plan.h"
 #include "common/target/target.h"
 
 namespace hone::tile {

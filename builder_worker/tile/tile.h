@@ -6,8 +6,8 @@
 #include <variant>
 #include <vector>
 
-#include "common/plan/grid.h"
-#include "common/plan/plan.h"
+#include "common/plan/core/plan.h"
+#include "common/plan/gpu/grid.h"
 
 // The tile IR: control flow around statements that each work on a whole tile. Every tile has a
 // constant shape, and its values are expressions of the tile's own variables. How a tile is cut

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/plan/inliner.h"
+#include "common/plan/core/inliner.h"
 #include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
 

@@ -8,7 +8,7 @@
 #include "common/base/check.h"
 #include "common/base/interruption.h"
 #include "common/base/status.h"
-#include "common/plan/plan.h"
+#include "common/plan/make_plan.h"
 #include "coordinator/space/space.h"
 
 namespace hone {

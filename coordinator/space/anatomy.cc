@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "common/plan/inliner.h"
+#include "common/plan/core/inliner.h"
 #include "common/workload/dependence.h"
 
 namespace hone::space {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/plan/group.h"
+#include "common/plan/core/group.h"
 
 namespace hone::space {
 

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "common/plan/plan.h"
+#include "common/plan/core/plan.h"
 #include "common/target/target.h"
 
 namespace hone {

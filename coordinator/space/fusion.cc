@@ -4,8 +4,8 @@
 #include <map>
 
 #include "absl/container/flat_hash_set.h"
-#include "common/plan/group.h"
-#include "common/plan/inliner.h"
+#include "common/plan/core/group.h"
+#include "common/plan/core/inliner.h"
 #include "common/workload/dependence.h"
 #include "coordinator/space/anatomy.h"
 

@@ -7,7 +7,7 @@
 #include <map>
 
 #include "common/base/arithmetic.h"
-#include "common/plan/tile_rules.h"
+#include "common/plan/core/tile_rules.h"
 
 namespace hone::space {
 namespace {

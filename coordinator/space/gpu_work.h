@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "common/plan/grid.h"
-#include "common/plan/plan.h"
+#include "common/plan/core/plan.h"
+#include "common/plan/gpu/grid.h"
 
 namespace hone::space {
 

@@ -8,7 +8,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "common/base/arithmetic.h"
-#include "common/plan/tile_rules.h"
+#include "common/plan/cpu/vectors.h"
 #include "coordinator/space/anatomy.h"
 #include "coordinator/space/tails.h"
 
@@ -72,7 +72,7 @@ class Counter {
     } else {
       Add(term);
     }
-    const bool two_steps = instruction_ && instruction_->features[0].empty();
+    const bool two_steps = instruction_ && !instruction_->accumulates;
     uops_.vector += pieces * (two_steps ? 1.4 : Weight(reduction.op, term->type));
     const double lacking = Accumulators() + held + 1 - registers;
     const double spills =
@@ -316,7 +316,7 @@ IssueCost EstimateIssue(const Plan& plan, const Share& share, const Target& targ
     step.scalar += iteration_uops;
     const bool slow_chain =
         IsFloat(nest.reduction->term->type) ||
-        (nest.reduction->instruction && !nest.reduction->instruction->features[0].empty());
+        (nest.reduction->instruction && nest.reduction->instruction->accumulates);
     // A chain that only just covers the latency still stalls now and then.
     const double chain = slow_chain ? kFloatLatency : 1;
     cost.step_cycles += shape.share * steps * (std::max(step.Cycles(), chain) + 0.08 * chain);

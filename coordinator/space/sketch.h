@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/plan/instruction.h"
+#include "common/plan/core/instruction.h"
 #include "common/target/target.h"
 #include "coordinator/space/anatomy.h"
 #include "coordinator/space/writer.h"

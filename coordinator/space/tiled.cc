@@ -96,7 +96,7 @@ class TiledSketcher {
     const int64_t registers = sketch_.hardware().vector_registers;
     const int64_t rows = rows_.empty() ? 1 : Steps(rows_.back());
     const int64_t vectors = CeilDiv(ColumnRun(), sketch_.lanes());
-    const int64_t spare = tiling_.instruction && tiling_.instruction->features[0].empty() ? 2 : 1;
+    const int64_t spare = tiling_.instruction && !tiling_.instruction->accumulates ? 2 : 1;
     // Over half of the registers of a window's tile are for the values that its taps share.
     const bool window = IsWindow();
     const int64_t width = window ? 1 : std::min(vectors, registers / (rows < 3 ? 4 : 8));

@@ -9,7 +9,7 @@
 
 #include "absl/strings/substitute.h"
 #include "common/kernel/cuda_image.h"
-#include "common/plan/instruction.h"
+#include "common/plan/core/instruction.h"
 #include "gpu_check/planted.h"
 #include "tests/builder_worker/cuda/gpu_cases.h"
 

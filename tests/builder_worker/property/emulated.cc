@@ -8,6 +8,7 @@
 #include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/kernel/cuda_image.h"
+#include "common/plan/make_plan.h"
 #include "tests/support/cuda_emulation.h"
 
 namespace hone {

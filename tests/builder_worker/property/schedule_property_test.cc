@@ -13,7 +13,7 @@
 #include <set>
 
 #include "builder_worker/compile.h"
-#include "common/plan/plan.h"
+#include "common/plan/make_plan.h"
 #include "common/workload/parse.h"
 #include "tests/builder_worker/property/check.h"
 #include "tests/builder_worker/property/emulated.h"

@@ -1,10 +1,9 @@
-#include "common/plan/plan.h"
-
 #include <algorithm>
 #include <string>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/plan/make_plan.h"
 #include "common/schedule/template.h"
 #include "common/workload/parse.h"
 #include "tests/support/status_matchers.h"

@@ -7,7 +7,7 @@
 #include <random>
 #include <set>
 
-#include "common/plan/plan.h"
+#include "common/plan/make_plan.h"
 #include "common/schedule/template.h"
 #include "common/workload/parse.h"
 #include "tests/support/status_matchers.h"

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "absl/strings/str_cat.h"
+#include "common/plan/make_plan.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
 #include "coordinator/space/estimate.h"

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "common/plan/core/copy.h"
+#include "common/plan/core/group.h"
+#include "common/plan/core/loops.h"
+#include "common/plan/core/plan.h"
+
+namespace hone {
+
+struct Placement;
+class Storage;
+
+// Everything about planning that depends on the kind of device. An object serves one plan, to which
+// it adds loops, buffers and nests. Each method that returns a status refuses an illegal step.
+class DeviceRules {
+ public:
+  virtual ~DeviceRules() = default;
+
+  // Cuts an iteration space into loops, as the steps say.
+  virtual absl::StatusOr<LoopNest> MakeLoops(IterationSpace space, std::span<const Step> steps) = 0;
+
+  // Whether each worker needs its own copy of a buffer that is filled inside `loop`.
+  virtual bool IsPrivateInside(const Loop& loop) const = 0;
+
+  // Checks that a reduction may keep partial results in memory while `reduced`, one of its loops,
+  // moves on outside other tiles.
+  virtual absl::Status CheckPasses(std::span<const Step> steps, const Loop& reduced) const = 0;
+
+  // Packs and prefetches one read as `mark` says. Returns what the nest loads in place of `value`.
+  virtual absl::StatusOr<Value> ApplyMark(const Mark& mark, Value value, const Placement& placement,
+                                          Storage& storage) = 0;
+
+  // Returns a nest that makes the copy in `buffer` once, when the kernel is created.
+  virtual Nest CopyOnce(const Copy& copy, BufferId buffer) = 0;
+
+  // Returns the steps of the nest that combines the shares of a reduction. The shares are along the
+  // last axis of `space`.
+  virtual std::vector<Step> CombiningSteps(const IterationSpace& space, Type type) const = 0;
+
+  // Fits the nest's tile to the device's instructions and registers. `around` are the loops around
+  // the nest.
+  virtual absl::Status FinishNest(Nest& nest, std::span<const Step> steps,
+                                  std::span<const Var> around, Storage& storage) = 0;
+};
+
+}  // namespace hone

@@ -1,0 +1,325 @@
+#include "common/plan/core/group.h"
+
+#include <algorithm>
+#include <map>
+#include <optional>
+#include <utility>
+
+#include "absl/container/flat_hash_set.h"
+#include "common/base/status.h"
+#include "common/plan/core/illegal.h"
+#include "common/plan/core/inliner.h"
+
+namespace hone {
+namespace {
+
+using Kind = ValueNode::Kind;
+
+bool IsPlacement(const Step& step) { return step.verb <= Verb::kAt; }
+
+std::vector<Index> SubstituteAll(std::vector<Index> indices, std::span<const Index> values,
+                                 const Facts& facts) {
+  for (Index& index : indices) {
+    index = facts.Simplify(index.Substitute([&](Var var) { return std::optional(values[var]); }));
+  }
+  return indices;
+}
+
+// Given where a reader's axes read a tensor, the reader's axes at each element of that tensor.
+// Nothing unless each element is read exactly once: each index must count through its axis in a
+// mixed radix of the reader's axes, and use up all of those.
+std::optional<std::vector<Index>> Invert(const ValueNode& read, const Tensor& source,
+                                         const Tensor& reader) {
+  if (source.elements() != reader.elements()) return std::nullopt;
+  std::vector<Index> inverse(reader.rank());
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    const ValueNode& index = *read.operands[axis];
+    if (index.kind != Kind::kIndex || index.index.constant() != 0) return std::nullopt;
+    std::vector<Index::Term> digits(index.index.terms().begin(), index.index.terms().end());
+    std::ranges::sort(digits, {}, &Index::Term::coefficient);
+    int64_t weight = 1;
+    for (const auto& [atom, coefficient] : digits) {
+      if (atom.kind != Index::Atom::Kind::kVar || coefficient != weight || inverse[atom.var] != 0) {
+        return std::nullopt;
+      }
+      inverse[atom.var] = FloorMod(FloorDiv(Index::Of(axis), weight), reader.shape[atom.var]);
+      weight *= reader.shape[atom.var];
+    }
+    if (weight != source.shape[axis]) return std::nullopt;
+  }
+  return inverse;
+}
+
+class GroupFormer {
+ public:
+  GroupFormer(const Workload& workload, const Schedule& schedule)
+      : workload_(workload),
+        schedule_(schedule),
+        placements_(workload.tensors.size()),
+        inlined_(workload.tensors.size()),
+        leaders_(workload.tensors.size()),
+        states_(workload.tensors.size(), State::kUnseen),
+        stored_(workload.tensors.size()) {}
+
+  absl::StatusOr<std::vector<Group>> Form() {
+    for (TensorId id = 0; id < std::ssize(workload_.tensors); ++id) HONE_RETURN_IF_ERROR(Place(id));
+    for (const TensorId output : workload_.WithRole(Role::kOutput)) {
+      HONE_RETURN_IF_ERROR(Need(output));
+    }
+    for (const auto& [id, steps] : schedule_.stages) {
+      const auto idle = std::ranges::find_if_not(steps, IsPlacement);
+      if (idle == steps.end() || states_[leaders_[id]] != State::kUnseen) continue;
+      return Illegal(*idle, "no output needs '%s'", Name(id));
+    }
+    for (Group& group : groups_) {
+      for (Member& member : group.members) member.stored = stored_[member.tensor];
+    }
+    return std::move(groups_);
+  }
+
+ private:
+  enum class State : uint8_t { kUnseen, kOpen, kDone };
+
+  // For conditions outside which a term is `identity`.
+  struct Search {
+    Value identity;
+    const Facts& facts;
+    std::vector<Condition>& support;
+    absl::flat_hash_set<Value> seen;
+  };
+
+  const std::string& Name(TensorId id) const { return workload_.tensors[id].name; }
+
+  std::span<const Step> StepsOf(TensorId id) const {
+    const auto found = schedule_.stages.find(id);
+    return found == schedule_.stages.end() ? std::span<const Step>() : found->second;
+  }
+
+  absl::Status Place(TensorId id) {
+    leaders_[id] = id;
+    const Step*& place = placements_[id];
+    for (const Step& step : StepsOf(id)) {
+      if (!IsPlacement(step)) continue;
+      if (place) return Illegal(step, "'%s' was already placed on line %d", Name(id), place->line);
+      place = &step;
+    }
+    if (!place || place->verb == Verb::kRoot) return absl::OkStatus();
+    const Tensor& tensor = workload_.tensors[id];
+    if (tensor.role == Role::kOutput && place->verb != Verb::kEpilogue) {
+      return Illegal(*place, "'%s' is an output, so it must be at the root or an epilogue",
+                     Name(id));
+    }
+    if (place->verb == Verb::kAt) return absl::OkStatus();
+    if (tensor.stage->reduction) {
+      return Illegal(*place, "'%s' is a reduction and needs loops of its own; try 'at'", Name(id));
+    }
+    for (const Step& step : StepsOf(id)) {
+      if (&step == place) continue;
+      return Illegal(step, "'%s' has no loops of its own, because of line %d", Name(id),
+                     place->line);
+    }
+    inlined_[id] = place->verb == Verb::kInline;
+    if (inlined_[id]) return absl::OkStatus();
+    if (place->stage >= id || !workload_.tensors[place->stage].stage || inlined_[place->stage]) {
+      return Illegal(*place, "'%s' can only be an epilogue of an earlier stage that is not inlined",
+                     Name(id));
+    }
+    leaders_[id] = leaders_[place->stage];
+    epilogues_[leaders_[id]].push_back(id);
+    return absl::OkStatus();
+  }
+
+  // Forms the group that stores `id`, after those that it reads.
+  absl::Status Need(TensorId id) {
+    if (!workload_.tensors[id].stage) return absl::OkStatus();
+    stored_[id] = true;
+    const TensorId leader = leaders_[id];
+    if (states_[leader] == State::kDone) return absl::OkStatus();
+    if (states_[leader] == State::kOpen) return CycleError(id);
+    states_[leader] = State::kOpen;
+    open_.push_back(leader);
+    HONE_ASSIGN_OR_RETURN(Group group, FormGroup(leader));
+    std::vector<Value> values;
+    if (group.term) values.push_back(group.term);
+    for (const Member& member : group.members) values.push_back(member.value);
+    std::vector<TensorId> sources;
+    Visit(values, [&](const ValueNode& node) {
+      if (node.kind == Kind::kRead) sources.push_back(node.id);
+    });
+    for (const TensorId source : sources) HONE_RETURN_IF_ERROR(Need(source));
+    open_.pop_back();
+    states_[leader] = State::kDone;
+    groups_.push_back(std::move(group));
+    return absl::OkStatus();
+  }
+
+  // Stages only read earlier ones, so some group on the cycle has an epilogue.
+  absl::Status CycleError(TensorId id) {
+    const auto culprit = std::find_if(std::ranges::find(open_, leaders_[id]), open_.end(),
+                                      [&](TensorId open) { return epilogues_.contains(open); });
+    const TensorId epilogue = epilogues_[*culprit].back();
+    return Illegal(*placements_[epilogue],
+                   "'%s' cannot be an epilogue: the loops of '%s' would need other elements of "
+                   "'%s' than the one they are computing",
+                   Name(epilogue), Name(*culprit), Name(id));
+  }
+
+  absl::StatusOr<Group> FormGroup(TensorId leader) {
+    const Tensor& tensor = workload_.tensors[leader];
+    const Stage& stage = *tensor.stage;
+    Group group{.steps = StepsOf(leader)};
+    const Step* place = placements_[leader];
+    if (place && place->verb == Verb::kAt) group.at = place;
+
+    const Facts facts = AxisFacts(stage.axes);
+    const std::vector<Value> axes = AxisValues(facts, static_cast<int>(stage.axes.size()));
+    Inliner inliner(workload_, inlined_, facts);
+    HONE_ASSIGN_OR_RETURN(const auto marks, MarkReads(leader, group));
+    Value value = inliner.Body(leader, axes, marks);
+    if (stage.reduction) {
+      group.term = value;
+      Search search{Identity(*stage.reduction, value->type), facts, group.support};
+      FindSupport(group.term, search);
+      value = MakeAccumulator(value->type);
+    }
+    std::vector<Index> identity;
+    for (int axis = 0; axis < tensor.rank(); ++axis) identity.push_back(axes[axis]->index);
+    group.members.push_back({leader, identity, identity, MakeCast(tensor.type, value)});
+
+    if (const auto found = epilogues_.find(leader); found != epilogues_.end()) {
+      for (const TensorId epilogue : found->second) {
+        const Member& last = group.members.back();
+        inliner.Provide(last.tensor, AsValues(last.position), last.value);
+        HONE_ASSIGN_OR_RETURN(Member member, MapEpilogue(epilogue, group, facts));
+        member.value = MakeCast(workload_.tensors[epilogue].type,
+                                inliner.Body(epilogue, AsValues(member.position)));
+        group.members.push_back(std::move(member));
+      }
+    }
+    if (inliner.overflowed()) {
+      const auto first =
+          static_cast<TensorId>(std::ranges::find(inlined_, true) - inlined_.begin());
+      const TensorId blamed = group.members.size() > 1 ? group.members.back().tensor : first;
+      return Illegal(*placements_[blamed],
+                     "too much is inlined into '%s'; compute some of it apart", tensor.name);
+    }
+    return group;
+  }
+
+  static std::vector<Value> AsValues(std::span<const Index> position) {
+    std::vector<Value> values;
+    for (const Index& index : position) values.push_back(MakeIndex(index));
+    return values;
+  }
+
+  absl::StatusOr<Member> MapEpilogue(TensorId id, const Group& group, const Facts& group_facts) {
+    const Step& step = *placements_[id];
+    const Tensor& tensor = workload_.tensors[id];
+    const Member& source = *std::ranges::find(group.members, step.stage, &Member::tensor);
+    const Facts facts = AxisFacts(tensor.stage->axes);
+    const Value body =
+        Inliner(workload_, inlined_, facts).Body(id, AxisValues(facts, tensor.rank()));
+    const ValueNode* read = nullptr;
+    Visit({&body, 1}, [&](const ValueNode& node) {
+      if (node.kind == Kind::kRead && node.id == step.stage) read = &node;
+    });
+    const std::optional<std::vector<Index>> inverse =
+        read ? Invert(*read, workload_.tensors[step.stage], tensor) : std::nullopt;
+    if (!inverse) {
+      return Illegal(step, "'%s' must read each element of '%s' exactly once to be its epilogue",
+                     tensor.name, Name(step.stage));
+    }
+    std::vector<Index> forward;
+    for (const Value& index : read->operands) forward.push_back(index->index);
+    return Member{.tensor = id,
+                  .position = SubstituteAll(*inverse, source.position, group_facts),
+                  .axes = SubstituteAll(source.axes, forward, facts)};
+  }
+
+  absl::StatusOr<std::map<const ExprNode*, Inliner::Marking>> MarkReads(TensorId leader,
+                                                                        Group& group) const {
+    std::map<const ExprNode*, Inliner::Marking> markings;
+    for (const Step& step : group.steps) {
+      if (step.verb != Verb::kPack && step.verb != Verb::kPrefetch) continue;
+      const Tensor& source = workload_.tensors[step.read.tensor];
+      const auto reads = DistinctReads(*workload_.tensors[leader].stage, step.read.tensor);
+      if (step.read.occurrence >= std::ssize(reads)) {
+        return Illegal(step, "'%s' has %d distinct reads of '%s'", Name(leader), reads.size(),
+                       source.name);
+      }
+      const std::vector<Expr>& same = reads[step.read.occurrence];
+      const auto [entry, added] = markings.try_emplace(
+          same[0].get(), Inliner::Marking{static_cast<int>(group.marks.size()), source.type});
+      if (added) group.marks.emplace_back();
+      Mark& mark = group.marks[entry->second.id];
+      const auto alike = [&](const Step* pack) {
+        return pack->loops.empty() == step.loops.empty() || pack->type != step.type;
+      };
+      if (step.verb == Verb::kPrefetch) {
+        mark.prefetches.push_back(&step);
+      } else if (const auto earlier = std::ranges::find_if(mark.packs, alike);
+                 earlier != mark.packs.end()) {
+        return Illegal(step, "this read was already packed on line %d", (*earlier)->line);
+      } else if (step.type && !Holds(*step.type, source.type)) {
+        return Illegal(step, "%s cannot hold every value of '%s', which is %s",
+                       std::string(TypeName(*step.type)), source.name,
+                       std::string(TypeName(source.type)));
+      } else {
+        mark.packs.insert(step.loops.empty() ? mark.packs.begin() : mark.packs.end(), &step);
+        entry->second.type = step.type.value_or(source.type);
+      }
+      for (const Expr& read : same) markings[read.get()] = entry->second;
+    }
+    return markings;
+  }
+
+  // It looks through a read of another stage, so that padding and the zeros of a transposed
+  // convolution are known even when they are stored.
+  void FindSupport(const Value& value, Search& search, bool through_reads = true) const {
+    if (!search.seen.insert(value).second) return;
+    const bool zero = SameConstant(search.identity, MakeConstant(search.identity->type, 0));
+    if (value->Is(Op::kSelect)) {
+      if (value->operands[0]->kind != Kind::kTest) return;
+      if (!SameConstant(value->operands[2], search.identity)) return;
+      const std::vector<Condition>& conditions = value->operands[0]->conditions;
+      search.support.insert(search.support.end(), conditions.begin(), conditions.end());
+    } else if (value->kind == Kind::kMarked || (value->Is(Op::kMul) && zero) ||
+               (value->Is(Op::kCast) && (zero || Holds(value->type, value->operands[0]->type)))) {
+      for (const Value& operand : value->operands) FindSupport(operand, search, through_reads);
+    } else if (value->kind == Kind::kRead && through_reads) {
+      const std::optional<Stage>& stage = workload_.tensors[value->id].stage;
+      if (!stage || stage->reduction) return;
+      const std::vector<bool> none(inlined_.size());
+      FindSupport(Inliner(workload_, none, search.facts).Body(value->id, value->operands), search,
+                  /*through_reads=*/false);
+    }
+  }
+
+  const Workload& workload_;
+  const Schedule& schedule_;
+  std::vector<const Step*> placements_;  // These five are by TensorId.
+  std::vector<bool> inlined_;
+  std::vector<TensorId> leaders_;
+  std::vector<State> states_;
+  std::vector<bool> stored_;
+  std::map<TensorId, std::vector<TensorId>> epilogues_;  // By leader.
+  std::vector<TensorId> open_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+std::vector<Value> Group::Values() const {
+  std::vector<Value> values;
+  if (term) values.push_back(term);
+  for (const Member& member : members) {
+    if (member.stored) values.push_back(member.value);
+  }
+  return values;
+}
+
+absl::StatusOr<std::vector<Group>> FormGroups(const Workload& workload, const Schedule& schedule) {
+  return GroupFormer(workload, schedule).Form();
+}
+
+}  // namespace hone

@@ -1,0 +1,253 @@
+#include "common/plan/core/inliner.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/hash/hash.h"
+#include "common/workload/dependence.h"
+
+namespace hone {
+namespace {
+
+using Kind = ValueNode::Kind;
+
+constexpr int kMaxInlineDepth = 32;
+constexpr int kMaxExpansions = 512;
+// Above that of any one stage, and shallow enough for every pass to recurse through.
+constexpr int kMaxValueDepth = 2500;
+
+// Indices stay below this, so that splitting and flattening them cannot overflow. Larger arithmetic
+// is left to wrap like any other.
+constexpr double kMaxIndex = 0x1p48;
+
+bool SameExpr(const ExprNode& a, const ExprNode& b) {
+  return &a == &b || (a.kind == b.kind && a.type == b.type && a.op == b.op && a.id == b.id &&
+                      a.integer == b.integer && a.real == b.real &&
+                      std::ranges::equal(a.operands, b.operands, [](const Expr& x, const Expr& y) {
+                        return SameExpr(*x, *y);
+                      }));
+}
+
+size_t HashOf(const ExprNode& node) {
+  size_t hash = absl::HashOf(node.kind, node.op, node.id, node.integer);
+  for (const Expr& operand : node.operands) hash = absl::HashOf(hash, HashOf(*operand));
+  return hash;
+}
+
+}  // namespace
+
+std::vector<Value> AxisValues(const Facts& facts, int count) {
+  std::vector<Value> axes;
+  axes.reserve(count);
+  for (Var axis = 0; axis < count; ++axis) {
+    axes.push_back(MakeIndex(facts.Simplify(Index::Of(axis))));
+  }
+  return axes;
+}
+
+Facts AxisFacts(std::span<const Axis> axes) {
+  Facts facts;
+  for (Var axis = 0; axis < std::ssize(axes); ++axis) {
+    facts.SetRange(axis, {0, axes[axis].extent - 1});
+  }
+  return facts;
+}
+
+std::vector<std::vector<Expr>> DistinctReads(const Stage& stage, TensorId tensor) {
+  std::vector<std::vector<Expr>> reads;
+  absl::flat_hash_map<size_t, std::vector<size_t>> by_hash;
+  ForEachRead(stage, [&](const Expr& read) {
+    if (read->id != tensor) return;
+    std::vector<size_t>& alike = by_hash[HashOf(*read)];
+    for (const size_t known : alike) {
+      if (SameExpr(*reads[known][0], *read)) return reads[known].push_back(read);
+    }
+    alike.push_back(reads.size());
+    reads.push_back({read});
+  });
+  return reads;
+}
+
+struct Inliner::Frame {
+  std::span<const Value> axes;
+  const std::map<const ExprNode*, Marking>& marks;
+  absl::flat_hash_map<const ExprNode*, Value> lowered;
+  absl::flat_hash_map<int, Value> marked;
+};
+
+Value Inliner::Body(TensorId stage, std::span<const Value> axes,
+                    const std::map<const ExprNode*, Marking>& marks) {
+  Frame frame{axes, marks};
+  return Lower(workload_.tensors[stage].stage->body, frame);
+}
+
+Value Inliner::Part(const Expr& part, std::span<const Value> axes) {
+  const std::map<const ExprNode*, Marking> none;
+  Frame frame{axes, none};
+  return Lower(part, frame);
+}
+
+Inliner::Place Inliner::PlaceOf(TensorId tensor, std::span<const Value> position) {
+  Place place{tensor, {}};
+  for (const Value& index : position) {
+    place.second.emplace_back(index->index, index->kind == Kind::kIndex ? nullptr : index);
+  }
+  return place;
+}
+
+void Inliner::Provide(TensorId tensor, std::span<const Value> position, Value value) {
+  elements_[PlaceOf(tensor, position)] = std::move(value);
+}
+
+Value Inliner::Lower(const Expr& expr, Frame& frame) {
+  if (expr->kind == ExprNode::Kind::kAxis) return frame.axes[expr->id];
+  if (expr->kind == ExprNode::Kind::kConstant) {
+    if (expr->type == Type::kI64 && std::abs(static_cast<double>(expr->integer)) < kMaxIndex) {
+      return MakeIndex(expr->integer);
+    }
+    return MakeValue({.kind = Kind::kConstant,
+                      .type = expr->type,
+                      .integer = expr->integer,
+                      .real = expr->real});
+  }
+  if (const auto found = frame.lowered.find(expr.get()); found != frame.lowered.end()) {
+    return found->second;
+  }
+  Value result;
+  if (expr->kind == ExprNode::Kind::kRead) {
+    result = MakeCast(expr->type, LowerRead(expr, frame));
+  } else if (expr->op == Op::kCast) {
+    // A read that is packed in a wider type need not pass through its own again.
+    const Expr& operand = expr->operands[0];
+    const bool reads = operand->kind == ExprNode::Kind::kRead;
+    result = MakeCast(expr->type, reads ? LowerRead(operand, frame) : Lower(operand, frame));
+  } else {
+    std::vector<Value> operands;
+    operands.reserve(expr->operands.size());
+    for (const Expr& operand : expr->operands) operands.push_back(Lower(operand, frame));
+    if (std::ranges::all_of(operands, [](const Value& v) { return v->kind == Kind::kIndex; })) {
+      result = OnIndices(expr->op, operands.front()->index, operands.back()->index);
+    }
+    if (!result) result = MakeOperation(expr->op, std::move(operands));
+  }
+  if (result->depth > kMaxValueDepth) {
+    overflowed_ = true;
+    result = MakeConstant(result->type, 0);
+  }
+  frame.lowered.emplace(expr.get(), result);
+  return result;
+}
+
+Value Inliner::LowerRead(const Expr& read, Frame& frame) {
+  std::vector<Value> position;
+  position.reserve(read->operands.size());
+  for (const Expr& index : read->operands) position.push_back(Lower(index, frame));
+  Value element = Element(read->id, position);
+  const auto mark = frame.marks.find(read.get());
+  if (mark == frame.marks.end()) return element;
+  const auto [id, type] = mark->second;
+  Value& marked = frame.marked[id];
+  if (!marked) {
+    marked = MakeValue(
+        {.kind = Kind::kMarked, .type = type, .id = id, .operands = {MakeCast(type, element)}});
+  }
+  return marked;
+}
+
+Value Inliner::Element(TensorId tensor, const std::vector<Value>& position) {
+  Place place = PlaceOf(tensor, position);
+  if (const auto known = elements_.find(place); known != elements_.end()) return known->second;
+  const Type type = workload_.tensors[tensor].type;
+  Value value;
+  if (!inlined_[tensor]) {
+    value = GuardedRead(tensor, position);
+  } else if (depth_ == kMaxInlineDepth || ++expansions_ > kMaxExpansions) {
+    overflowed_ = true;
+    return MakeConstant(type, 0);
+  } else {
+    ++depth_;
+    value = MakeCast(type, Body(tensor, position));
+    --depth_;
+  }
+  return elements_[std::move(place)] = value;
+}
+
+// Wherever the language uses a read's value it is in range. So it is enough to guard or clamp the
+// indices themselves, whatever conditions surround the read.
+Value Inliner::GuardedRead(TensorId tensor, std::vector<Value> position) const {
+  const Tensor& source = workload_.tensors[tensor];
+  ValueNode read{.kind = Kind::kRead, .type = source.type, .id = tensor};
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    Value& index = position[axis];
+    const int64_t last = source.shape[axis] - 1;
+    if (index->kind == Kind::kIndex) {
+      read.conditions.push_back(Condition::AtMost(0, index->index));
+      read.conditions.push_back(Condition::AtMost(index->index, last));
+    } else {
+      index = MakeOperation(Op::kMin,
+                            {MakeOperation(Op::kMax, {index, MakeIndex(0)}), MakeIndex(last)});
+    }
+  }
+  read.operands = std::move(position);
+  return Simplified(std::move(read), facts_);
+}
+
+// Null where the index algebra has no such operation. A unary one is given its operand twice.
+Value Inliner::OnIndices(Op op, const Index& a, const Index& b) const {
+  const auto magnitude = [&](const Index& index) {
+    const Range range = facts_.RangeOf(index);
+    return static_cast<double>(std::max(-range.low, range.high));
+  };
+  const auto index = [&](const Index& result) {
+    if (magnitude(result) >= kMaxIndex) return Value();
+    Index simple = facts_.Simplify(result);
+    return simple.Size() <= kMaxIndexSize ? MakeIndex(std::move(simple)) : nullptr;
+  };
+  const auto test = [&](std::vector<Condition> conditions) {
+    return Simplified(
+        {.kind = Kind::kTest, .type = Type::kBool, .conditions = std::move(conditions)}, facts_);
+  };
+  const auto times = [&](const Index& x, int64_t factor) {
+    return magnitude(x) * magnitude(factor) < kMaxIndex ? index(x * factor) : nullptr;
+  };
+  const std::optional<int64_t> constant = b.AsConstant();
+  const bool small_shift = constant && *constant >= 0 && *constant < 32;
+  switch (op) {
+    case Op::kAdd:
+      return index(a + b);
+    case Op::kSub:
+      return index(a - b);
+    case Op::kNegate:
+      return index(a * -1);
+    case Op::kMul:
+      if (constant) return times(a, *constant);
+      return a.AsConstant() ? times(b, a.constant()) : nullptr;
+    case Op::kFloorDiv:
+      return constant.value_or(0) != 0 ? index(FloorDiv(a, *constant)) : nullptr;
+    case Op::kFloorMod:
+      return constant.value_or(0) != 0 ? index(FloorMod(a, *constant)) : nullptr;
+    case Op::kShiftLeft:
+      return small_shift ? times(a, int64_t{1} << *constant) : nullptr;
+    case Op::kShiftRight:
+      return small_shift ? index(FloorDiv(a, int64_t{1} << *constant)) : nullptr;
+    case Op::kMin:
+      return index(Min(a, b));
+    case Op::kMax:
+      return index(Max(a, b));
+    case Op::kAbs:
+      return index(Max(a, a * -1));
+    case Op::kLess:
+      return test({Condition::Below(a, b)});
+    case Op::kLessEqual:
+      return test({Condition::AtMost(a, b)});
+    case Op::kEqual:
+      return test({Condition::AtMost(a, b), Condition::AtMost(b, a)});
+    case Op::kNotEqual:
+      return MakeOperation(Op::kNot, {OnIndices(Op::kEqual, a, b)});
+    default:
+      return nullptr;
+  }
+}
+
+}  // namespace hone

@@ -1,0 +1,70 @@
+#include "common/plan/core/instruction.h"
+
+#include "common/target/gpu.h"
+
+namespace hone {
+namespace {
+
+using enum Type;
+
+// A warp's mma.sync, which multiplies a matrix of `rows` by `depth` with one of `depth` by 8.
+constexpr Instruction Mma(std::string_view name, Type accumulator, std::array<Type, 2> operands,
+                          int rows, int depth, int capability) {
+  return {name, Device::kCuda, {},   accumulator, operands,  depth,
+          true, kWarpSize,     rows, 8,           capability};
+}
+
+constexpr Instruction kInstructions[] = {
+    {.name = "dot4_u8_i8",
+     .device = Device::kCpu,
+     .features = {"avx512vnni", "avxvnni"},
+     .accumulator = kI32,
+     .operands = {kU8, kI8},
+     .depth = 4},
+    {.name = "dot2_i16",
+     .device = Device::kCpu,
+     .accumulator = kI32,
+     .operands = {kI16, kI16},
+     .depth = 2,
+     .accumulates = false},
+    Mma("mma_m16n8k32_u8_i8", kI32, {kU8, kI8}, 16, 32, 80),
+    Mma("mma_m16n8k32_i8", kI32, {kI8, kI8}, 16, 32, 80),
+    Mma("mma_m16n8k32_u8", kI32, {kU8, kU8}, 16, 32, 80),
+    Mma("mma_m16n8k16_f16", kF32, {kF16, kF16}, 16, 16, 80),
+    Mma("mma_m16n8k16_bf16", kF32, {kBF16, kBF16}, 16, 16, 80),
+    Mma("mma_m8n8k16_u8_i8", kI32, {kU8, kI8}, 8, 16, 75),
+    Mma("mma_m8n8k16_i8", kI32, {kI8, kI8}, 8, 16, 75),
+    Mma("mma_m8n8k16_u8", kI32, {kU8, kU8}, 8, 16, 75),
+    Mma("mma_m16n8k8_f16", kF32, {kF16, kF16}, 16, 8, 75),
+};
+
+// The factor as a value of `type`, or null if that could change it.
+Value Narrowed(Value factor, Type type) {
+  while (factor->Is(Op::kCast) && Holds(factor->type, factor->operands[0]->type)) {
+    factor = factor->operands[0];
+  }
+  const bool zero = SameConstant(factor, MakeConstant(factor->type, 0));
+  return zero || Holds(type, factor->type) ? MakeCast(type, factor) : nullptr;
+}
+
+}  // namespace
+
+bool Instruction::RunsOn(const Target& target) const {
+  return device == target.device && ComputeCapability(target.model).value_or(0) >= capability &&
+         (features[0].empty() || target.Has(features[0]) || target.Has(features[1]));
+}
+
+std::span<const Instruction> Instructions() { return kInstructions; }
+
+std::optional<std::array<Value, 2>> MatchFactors(const Instruction& instruction,
+                                                 const Value& term) {
+  if (!term->Is(Op::kMul) || term->type != instruction.accumulator) return std::nullopt;
+  for (const int first : {0, 1}) {
+    std::array<Value, 2> factors = {Narrowed(term->operands[first], instruction.operands[0]),
+                                    Narrowed(term->operands[1 - first], instruction.operands[1])};
+    if (factors[0] && factors[1]) return factors;
+  }
+  return std::nullopt;
+}
+
+}  // namespace hone

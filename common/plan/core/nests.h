@@ -1,0 +1,16 @@
+#pragma once
+
+#include <span>
+
+#include "absl/status/status.h"
+#include "common/plan/core/device_rules.h"
+#include "common/plan/core/placement.h"
+
+namespace hone {
+
+// The last step of planning. Turns each placed group into a nest of `plan`, and adds the buffers
+// and packed copies that the nest reads and writes.
+absl::Status AddNests(const Workload& workload, std::span<const Placement> placements,
+                      const Target& target, DeviceRules& rules, Plan& plan);
+
+}  // namespace hone

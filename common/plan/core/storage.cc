@@ -1,0 +1,182 @@
+#include "common/plan/core/storage.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/arithmetic.h"
+#include "common/plan/core/illegal.h"
+
+namespace hone {
+namespace {
+
+using Kind = ValueNode::Kind;
+
+constexpr double kMebibyte = 1 << 20;
+constexpr double kAlwaysAllowedBytes = 64 * kMebibyte;
+constexpr double kAllowedTimesArguments = 4;
+
+std::vector<int64_t> RowMajorStrides(std::span<const int64_t> shape) {
+  std::vector<int64_t> strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+}  // namespace
+
+void AddNest(Nest nest, const Site& site, Plan& plan) {
+  std::vector<NestId>& top = site.prepared ? plan.prepare : plan.run;
+  std::vector<NestId>& nests = site.around.empty() ? top : plan.loops[site.around.back()].nests;
+  nests.push_back(static_cast<NestId>(plan.nests.size()));
+  plan.nests.push_back(std::move(nest));
+}
+
+Storage::Storage(const Workload& workload, const Target& target, DeviceRules& rules, Plan& plan)
+    : workload_(workload),
+      target_(target),
+      rules_(rules),
+      plan_(plan),
+      layouts_(workload.tensors.size()) {
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    if (tensor.role == Role::kIntermediate) continue;
+    layouts_[id] = {static_cast<BufferId>(plan.buffers.size()), RowMajorStrides(tensor.shape)};
+    plan.buffers.push_back(
+        {tensor.name, tensor.type, tensor.elements(), BufferScope::kArgument, id});
+    argument_bytes_ += static_cast<double>(tensor.bytes());
+  }
+}
+
+BufferId Storage::AddBuffer(std::string name, Type type, int64_t elements, const Site& site) {
+  const auto id = static_cast<BufferId>(plan_.buffers.size());
+  BufferScope scope =
+      site.prepared && site.around.empty() ? BufferScope::kConstant : BufferScope::kScratch;
+  for (const Var var : site.around) {
+    if (rules_.IsPrivateInside(plan_.loops[var])) scope = BufferScope::kWorker;
+    homes_[id] = var;
+  }
+  plan_.buffers.push_back({std::move(name), type, elements, scope});
+  return id;
+}
+
+void Storage::AddStages(const Placement& placement) {
+  const Site site = placement.SiteAt(placement.depth);
+  for (const Member& member : placement.group->members) {
+    const Tensor& tensor = workload_.tensors[member.tensor];
+    if (!member.stored || tensor.role == Role::kOutput) continue;
+    layouts_[member.tensor] =
+        placement.host ? RegionLayout(member, placement, site)
+                       : Layout{AddBuffer(tensor.name, tensor.type, tensor.elements(), site),
+                                RowMajorStrides(tensor.shape)};
+  }
+}
+
+// A region is a box of the leader's axes, so an epilogue's buffer is laid out along those too.
+Storage::Layout Storage::RegionLayout(const Member& member, const Placement& placement,
+                                      const Site& site) {
+  const Tensor& tensor = workload_.tensors[member.tensor];
+  std::vector<int64_t> shape;
+  for (const Interval& interval : placement.region) shape.push_back(interval.extent);
+  const int64_t lanes = HardwareOf(target_).vector_bytes / SizeOf(tensor.type);
+  if (!shape.empty() && shape.back() > lanes) shape.back() = RoundUp(shape.back(), lanes);
+  const std::vector<int64_t> strides = RowMajorStrides(shape);
+  const int64_t elements = shape.empty() ? 1 : shape[0] * strides[0];
+  Layout layout{AddBuffer(tensor.name, tensor.type, elements, site),
+                std::vector<int64_t>(tensor.rank())};
+  causes_[layout.buffer] = *placement.group->at;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    layout.base = layout.base - placement.region[axis].origin * strides[axis];
+    for (const Index::Term& term : member.axes[axis].terms()) {
+      layout.strides[term.atom.var] += term.coefficient * strides[axis];
+    }
+  }
+  return layout;
+}
+
+absl::StatusOr<BufferId> Storage::AddWorkspace(const Step& step, std::string name, Type type,
+                                               double elements, const Site& site) {
+  const double bytes = elements * SizeOf(type);
+  const double limit = std::max(kAlwaysAllowedBytes, kAllowedTimesArguments * argument_bytes_);
+  if (bytes > limit) {
+    return Illegal(step, "'%s' would take %.0f MiB, and the limit for this workload is %.0f", name,
+                   bytes / kMebibyte, limit / kMebibyte);
+  }
+  const BufferId id = AddBuffer(std::move(name), type, static_cast<int64_t>(elements), site);
+  causes_[id] = step;
+  return id;
+}
+
+bool Storage::IsConstArgument(BufferId buffer) const {
+  const Buffer& found = plan_.buffers[buffer];
+  return found.scope == BufferScope::kArgument &&
+         workload_.tensors[found.tensor].role == Role::kConst;
+}
+
+bool Storage::IsReady(BufferId buffer, const Site& site) const {
+  if (const auto home = homes_.find(buffer); home != homes_.end()) {
+    return std::ranges::count(site.around, home->second) > 0;
+  }
+  return !site.prepared || IsConstArgument(buffer) ||
+         plan_.buffers[buffer].scope == BufferScope::kConstant;
+}
+
+absl::Status Storage::CheckReady(const Step& step, const Value& value, const Site& site) const {
+  const Buffer* missing = nullptr;
+  Visit({&value, 1}, [&](const ValueNode& node) {
+    if (node.kind == Kind::kLoad && !IsReady(node.id, site)) missing = &plan_.buffers[node.id];
+  });
+  if (missing && step.once) {
+    return Illegal(step, "'%s' is not constant, so it cannot be packed once", missing->name);
+  }
+  if (missing) return Illegal(step, "'%s' is computed further in than this pack", missing->name);
+  return absl::OkStatus();
+}
+
+BufferId Storage::AddPrivate(const Step& step, std::string name, Type type, int64_t elements) {
+  const auto id = static_cast<BufferId>(plan_.buffers.size());
+  plan_.buffers.push_back({std::move(name), type, elements, BufferScope::kWorker});
+  causes_[id] = step;
+  return id;
+}
+
+BufferId Storage::KeptCopy(BufferId argument) {
+  const auto [entry, added] = kept_.try_emplace(argument);
+  if (!added) return entry->second;
+  const Buffer source = plan_.buffers[argument];
+  const Site site{.prepared = true};
+  entry->second = AddBuffer(source.name + ".kept", source.type, source.elements, site);
+  const auto element = static_cast<Var>(plan_.loops.size());
+  plan_.loops.push_back({.name = "n", .extent = source.elements});
+  const Value value = MakeLoad(source.type, argument, Index::Of(element));
+  AddNest(rules_.CopyOnce({source.name + ".kept", value, {element}}, entry->second), site, plan_);
+  return entry->second;
+}
+
+std::vector<Value> Storage::Reachable(std::vector<Value> values, const Site& site) {
+  if (site.prepared) return values;
+  return Rewrite(values, [&](ValueNode node) {
+    if (node.kind == Kind::kLoad && IsConstArgument(node.id)) node.id = KeptCopy(node.id);
+    return MakeValue(std::move(node));
+  });
+}
+
+Value Storage::Load(ValueNode read, const Facts& facts) const {
+  const Layout& layout = layouts_[read.id];
+  ValueNode load{.kind = Kind::kLoad,
+                 .type = read.type,
+                 .id = layout.buffer,
+                 .index = layout.base,
+                 .conditions = std::move(read.conditions)};
+  for (size_t axis = 0; axis < read.operands.size(); ++axis) {
+    const Value& index = read.operands[axis];
+    if (index->kind == Kind::kIndex) {
+      load.index = load.index + index->index * layout.strides[axis];
+      continue;
+    }
+    Value offset = MakeOperation(Op::kMul, {index, MakeIndex(layout.strides[axis])});
+    if (!load.operands.empty()) offset = MakeOperation(Op::kAdd, {load.operands[0], offset});
+    load.operands = {offset};
+  }
+  return Simplified(std::move(load), facts);
+}
+
+}  // namespace hone

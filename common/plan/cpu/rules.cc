@@ -1,0 +1,120 @@
+#include "common/plan/cpu/rules.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/base/status.h"
+#include "common/plan/core/illegal.h"
+#include "common/plan/core/storage.h"
+#include "common/plan/core/tile_rules.h"
+#include "common/plan/cpu/copy_nest.h"
+#include "common/plan/cpu/prefetch.h"
+#include "common/plan/cpu/vectors.h"
+
+namespace hone {
+namespace {
+
+class CpuRules final : public DeviceRules {
+ public:
+  CpuRules(const Workload& workload, const Target& target, Plan& plan)
+      : workload_(workload), target_(target), plan_(plan) {}
+
+  absl::StatusOr<LoopNest> MakeLoops(IterationSpace space, std::span<const Step> steps) override {
+    for (const Step& step : steps) {
+      if (step.verb >= Verb::kBlocks) return Illegal(step, "this step is for a CUDA target");
+    }
+    return BuildLoops(std::move(space), steps, plan_);
+  }
+
+  bool IsPrivateInside(const Loop& loop) const override { return loop.IsConcurrent(); }
+
+  absl::Status CheckPasses(std::span<const Step> /*steps*/,
+                           const Loop& /*reduced*/) const override {
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Value> ApplyMark(const Mark& mark, Value value, const Placement& placement,
+                                  Storage& storage) override {
+    if (mark.packs.size() > 1) {
+      const auto [first, second] = std::minmax(mark.packs[0]->line, mark.packs[1]->line);
+      return Illegal({.line = second}, "this read was already packed on line %d", first);
+    }
+    if (!mark.packs.empty()) {
+      HONE_ASSIGN_OR_RETURN(value, Pack(*mark.packs[0], value, placement, storage));
+    }
+    for (const Step* step : mark.prefetches) {
+      HONE_ASSIGN_OR_RETURN(const int depth, placement.DepthOf(*step, plan_));
+      const Value reachable = storage.Reachable({value}, placement.SiteAt(0))[0];
+      HONE_RETURN_IF_ERROR(AddPrefetches(*step, reachable, placement.loops, depth, plan_));
+    }
+    return value;
+  }
+
+  Nest CopyOnce(const Copy& copy, BufferId buffer) override {
+    return MakeCopyNest(copy, buffer, CopySpeed::kOnce, target_, plan_);
+  }
+
+  std::vector<Step> CombiningSteps(const IterationSpace& space, Type type) const override {
+    if (space.rank == 0) return {};
+    const int64_t lanes = HardwareOf(target_).vector_bytes / SizeOf(type);
+    return {{.verb = Verb::kSplit, .loops = {{space.stage, space.rank - 1}}, .numbers = {lanes}},
+            {.verb = Verb::kVector, .loops = {{space.stage, space.rank - 1, 1}}}};
+  }
+
+  absl::Status FinishNest(Nest& nest, std::span<const Step> steps, std::span<const Var> around,
+                          Storage& /*storage*/) override {
+    HONE_ASSIGN_OR_RETURN(const Step* instruction, SelectInstruction(nest, steps, target_));
+    const auto holds_results = [&](Var var) {
+      return plan_.loops[var].kind == LoopKind::kVector && !plan_.loops[var].reduces;
+    };
+    if (instruction && (ReducedRegisterLoops(nest, plan_) != 1 ||
+                        std::ranges::none_of(nest.loops, holds_results))) {
+      return Illegal(*instruction,
+                     "%s needs one reduced loop in the register tile, and a vector loop that is "
+                     "not reduced",
+                     instruction->name);
+    }
+    nest.lanes = LanesOf(nest, plan_, target_);
+    // Reduced loops have accumulators of their own, unless an instruction consumes them.
+    const int64_t accumulators = TileVectors(nest, plan_, /*results_only=*/instruction != nullptr);
+    return CheckTileSize(nest, accumulators, HardwareOf(target_).vector_registers, steps, around,
+                         plan_, target_);
+  }
+
+ private:
+  // Adds the nest that makes a packed copy, and returns the load of that copy.
+  absl::StatusOr<Value> Pack(const Step& step, const Value& value, const Placement& placement,
+                             Storage& storage) {
+    HONE_ASSIGN_OR_RETURN(const int depth, placement.DepthOf(step, plan_));
+    const Site site{placement.SiteAt(depth).around, placement.prepared || step.once};
+    HONE_RETURN_IF_ERROR(storage.CheckReady(step, value, site));
+    Copy copy =
+        placement.CopyAt(depth, workload_.tensors[step.read.tensor].name + ".packed", value);
+    HONE_ASSIGN_OR_RETURN(
+        const BufferId buffer,
+        storage.AddWorkspace(step, copy.name, value->type, DenseSize(plan_, copy.loops), site));
+    copy.value = storage.Reachable({value}, site)[0];
+
+    const auto parallel = [&](Var var) { return plan_.loops[var].kind == LoopKind::kParallel; };
+    const bool shared = std::ranges::any_of(placement.loops, parallel) &&
+                        std::ranges::none_of(site.around, parallel);
+    const CopySpeed speed = site.prepared ? CopySpeed::kOnce
+                            : shared      ? CopySpeed::kParallel
+                                          : CopySpeed::kSerial;
+    AddNest(MakeCopyNest(copy, buffer, speed, target_, plan_), site, plan_);
+    return MakeLoad(value->type, buffer, DenseOffset(plan_, copy.loops));
+  }
+
+  const Workload& workload_;
+  const Target& target_;
+  Plan& plan_;
+};
+
+}  // namespace
+
+std::unique_ptr<DeviceRules> MakeCpuRules(const Workload& workload, const Target& target,
+                                          Plan& plan) {
+  return std::make_unique<CpuRules>(workload, target, plan);
+}
+
+}  // namespace hone
