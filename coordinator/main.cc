@@ -21,7 +21,7 @@
 #include "coordinator/service/coordinator.h"
 #include "coordinator/service/importer.h"
 #include "coordinator/service/server.h"
-#include "coordinator/space/space.h"
+#include "coordinator/space/generate.h"
 #include "coordinator/web/metrics.h"
 #include "coordinator/web/site.h"
 

@@ -112,14 +112,6 @@ class Formula::Reader {
   }
 
  private:
-  static Formula Pair(const FormulaOperator* op, Formula left, Formula right) {
-    Formula formula;
-    formula.operator_ = op;
-    formula.operands_.push_back(std::move(left));
-    formula.operands_.push_back(std::move(right));
-    return formula;
-  }
-
   absl::StatusOr<Formula> Apply(const FormulaOperator* op, std::span<const Syntax> operands) {
     Formula formula;
     formula.operator_ = op;
@@ -132,7 +124,7 @@ class Formula::Reader {
   absl::StatusOr<Formula> ReadNumber(const Token& token) const {
     HONE_ASSIGN_OR_RETURN(const Term term,
                           Typing(source_).Literal(token.text, /*negated=*/false, token.offset));
-    if (term.form == Term::Form::kInteger) return Number(term.expr->integer);
+    if (term.form == Term::Form::kInteger) return Formula(term.expr->integer);
     return source_.ErrorAt(token.offset, "expected an integer");
   }
 
@@ -158,7 +150,7 @@ class Formula::Reader {
                                "a schedule's numbers are integers; divide with // or ceil_div");
       }
       HONE_ASSIGN_OR_RETURN(Formula right, Read(chain.operands[i + 1]));
-      formula = Pair(op, std::move(formula), std::move(right));
+      formula = Of(op->spelling, {std::move(formula), std::move(right)});
     }
     return formula;
   }
@@ -170,7 +162,7 @@ class Formula::Reader {
                                                std::span(chain.operands).subspan(i, 2)));
       if (i > 0) {
         nodes_ += 2;  // As many as the printed form has, which must be read back.
-        one = Pair(FindOperator("and", Form::kInfix), std::move(all), std::move(one));
+        one = Of("and", {std::move(all), std::move(one)});
       }
       all = std::move(one);
     }
@@ -182,10 +174,27 @@ class Formula::Reader {
   int nodes_ = 0;
 };
 
-Formula Formula::Number(int64_t value) {
+Formula Formula::Of(std::string_view spelling, std::vector<Formula> operands) {
   Formula formula;
-  formula.number_ = value;
+  formula.operator_ = std::ranges::find(kOperators, spelling, &FormulaOperator::spelling);
+  formula.operands_ = std::move(operands);
   return formula;
+}
+
+// A product is grouped from the left, so that it is printed without brackets.
+Formula operator*(const Formula& a, const Formula& b) {
+  if (b.operator_ != FindOperator("*", Form::kInfix)) return Formula::Of("*", {a, b});
+  return a * b.operands_[0] * b.operands_[1];
+}
+
+Formula Both(const Formula& a, const Formula& b) {
+  if (a.AsNumber()) return a.number_ != 0 ? b : a;
+  if (b.AsNumber()) return b.number_ != 0 ? a : b;
+  return Formula::Of("and", {a, b});
+}
+
+std::optional<int64_t> Formula::AsNumber() const {
+  return operator_ == nullptr && knob_ < 0 ? std::optional(number_) : std::nullopt;
 }
 
 Formula Formula::OfKnob(int knob) {

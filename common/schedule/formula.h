@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -19,7 +20,7 @@ struct FormulaOperator;
 // An integer expression of a template's knobs, with Python's meaning.
 class Formula {
  public:
-  static Formula Number(int64_t value);
+  Formula(int64_t number = 0) : number_(number) {}  // NOLINT(google-explicit-constructor)
   static Formula OfKnob(int knob);
 
   // `resolve` gives the meaning of a name.
@@ -30,14 +31,41 @@ class Formula {
   // Nothing if it overflows 64 bits or divides by zero.
   std::optional<int64_t> Evaluate(std::span<const int64_t> values) const;
 
+  // Returns the value of a formula that is a plain number.
+  std::optional<int64_t> AsNumber() const;
+
   std::vector<int> Knobs() const;  // Sorted and distinct.
   void RenumberKnobs(std::span<const int> numbers);
 
   // A conditional comes in brackets, so that the `if` of a step may follow.
   std::string Text(std::span<const Knob> knobs) const;
 
+  // These build the expression as it is written, and work nothing out.
+  friend Formula operator+(const Formula& a, const Formula& b) { return Of("+", {a, b}); }
+  friend Formula operator*(const Formula& a, const Formula& b);
+  friend Formula FloorDiv(const Formula& a, const Formula& b) { return Of("//", {a, b}); }
+  friend Formula CeilDiv(const Formula& a, const Formula& b) { return Of("ceil_div", {a, b}); }
+  friend Formula Min(const Formula& a, const Formula& b) { return Of("min", {a, b}); }
+  friend Formula AtMost(const Formula& a, const Formula& b) { return Of("<=", {a, b}); }
+  friend Formula AtLeast(const Formula& a, const Formula& b) { return Of(">=", {a, b}); }
+  friend Formula Choose(const Formula& test, const Formula& yes, const Formula& no) {
+    return Of("if", {yes, test, no});
+  }
+
+  // These conditions become the number 0 or 1 where plain numbers decide them.
+  friend Formula Equals(const Formula& a, int64_t b) {
+    return a.AsNumber() ? Formula(a.number_ == b) : Of("==", {a, b});
+  }
+  friend Formula Exceeds(const Formula& a, int64_t b) {
+    return a.AsNumber() ? Formula(a.number_ > b) : Of(">", {a, b});
+  }
+  friend Formula Both(const Formula& a, const Formula& b);
+
  private:
   class Reader;
+
+  // Applies an operator that is not a prefix.
+  static Formula Of(std::string_view spelling, std::vector<Formula> operands);
 
   std::string Text(std::span<const Knob> knobs, Binding loosest) const;
 

@@ -45,12 +45,12 @@ class Parser {
   Parser(TokenStream tokens, const Workload& workload, const Target& target)
       : tokens_(std::move(tokens)), workload_(workload) {
     const Hardware hardware = HardwareOf(target);
-    numbers_["lanes"] = Formula::Number(hardware.vector_bytes / 4);
-    numbers_["vector_registers"] = Formula::Number(hardware.vector_registers);
-    numbers_["threads"] = Formula::Number(target.threads);
+    numbers_["lanes"] = hardware.vector_bytes / 4;
+    numbers_["vector_registers"] = hardware.vector_registers;
+    numbers_["threads"] = target.threads;
     for (const Param& param : workload.params) {
       if (int64_t value = 0; absl::SimpleAtoi(param.value, &value)) {
-        numbers_[param.name] = Formula::Number(value);
+        numbers_[param.name] = value;
       }
     }
     for (TensorId id = 0; id < workload.tensors.size(); ++id)

@@ -33,6 +33,9 @@ struct TemplateRules {
   std::map<TensorId, std::vector<StepRule>> stages;
 };
 
+// Appends the knob, under another name if its own is taken, and returns its position.
+int AppendKnob(Knob knob, std::vector<Knob>& knobs);
+
 // The word of each Verb, in order.
 std::span<const std::string_view> VerbNames();
 

@@ -98,6 +98,15 @@ std::string KnobLines(std::span<const Knob> knobs) {
 
 }  // namespace
 
+int AppendKnob(Knob knob, std::vector<Knob>& knobs) {
+  const std::string wanted = knob.name;
+  for (int copy = 2; std::ranges::count(knobs, knob.name, &Knob::name) > 0; ++copy) {
+    knob.name = absl::StrCat(wanted, "_", copy);
+  }
+  knobs.push_back(std::move(knob));
+  return static_cast<int>(knobs.size()) - 1;
+}
+
 Template::Template(std::vector<Knob> knobs, std::shared_ptr<const TemplateRules> rules)
     : knobs_(std::make_shared<const std::vector<Knob>>(std::move(knobs))),
       rules_(std::move(rules)) {}
@@ -123,16 +132,8 @@ Template Template::CompletedBy(const Template& rest) const {
   }
 
   std::vector<Knob> knobs = *knobs_;
-  std::set<std::string> names;
-  for (const Knob& knob : knobs) names.insert(knob.name);
   std::vector<int> numbers(rest.knobs().size());
-  for (const int old : used) {
-    numbers[old] = static_cast<int>(knobs.size());
-    Knob& knob = knobs.emplace_back(rest.knobs()[old]);
-    for (int copy = 2; !names.insert(knob.name).second; ++copy) {
-      knob.name = absl::StrCat(rest.knobs()[old].name, "_", copy);
-    }
-  }
+  for (const int old : used) numbers[old] = AppendKnob(rest.knobs()[old], knobs);
 
   auto rules = std::make_shared<TemplateRules>(*rules_);
   for (Requirement& requirement : added.requirements) {
@@ -198,7 +199,7 @@ absl::StatusOr<Template> Template::WithKnobs(const std::map<std::string, int64_t
           "the schedule has no knob '", name, "' (it has ",
           names.empty() ? "none" : absl::StrJoin(names, ", "), ")", SuggestName(name, names)));
     }
-    if (!Formula::Number(value).Evaluate({})) {
+    if (!Formula(value).Evaluate({})) {
       return absl::InvalidArgumentError(absl::StrCat("the value of knob '", name, "' is too low"));
     }
     values[found - names.begin()] = value;

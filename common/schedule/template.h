@@ -71,6 +71,8 @@ class Template {
   std::string Text(const Workload& workload) const;
 
  private:
+  friend class TemplateBuilder;
+
   Template(std::vector<Knob> knobs, std::shared_ptr<const TemplateRules> rules);
 
   std::shared_ptr<const std::vector<Knob>> knobs_;

@@ -2,5 +2,4 @@ pkg_check_modules(XGBoost REQUIRED IMPORTED_TARGET xgboost)
 
 hone_library(hone_search
              SOURCES baselines.cc cost_model.cc descent.cc guided.cc history.cc search.cc
-                     search_space.cc
-             DEPS hone_space hone_plan hone_schedule PkgConfig::XGBoost)
+             DEPS hone_space PkgConfig::XGBoost)

@@ -10,9 +10,9 @@ class RandomStrategy final : public Strategy {
   explicit RandomStrategy(const StrategyContext& context) : context_(context) {}
 
   CandidatePtr Next() override {
-    SearchSpace& space = context_.space;
+    Space& space = context_.space;
     for (int tries = space.Budget(kRandomTries); tries > 0; --tries) {
-      const int family = static_cast<int>(context_.random() % space.families().size());
+      const int family = static_cast<int>(context_.random() % space.family_count());
       CandidatePtr candidate = space.Evaluate(space.RandomPoint(family, context_.random));
       if (candidate && !context_.history.Tried(*candidate)) return candidate;
     }

@@ -73,14 +73,12 @@ Line FitLine(std::span<const double> x, std::span<const double> y, std::span<con
 
 }  // namespace
 
-CostModel::CostModel(const SearchSpace& space)
-    : space_(space),
-      own_columns_(static_cast<int>(space.families().size())),
-      booster_(nullptr, XGBoosterFree) {
+CostModel::CostModel(const Space& space)
+    : space_(space), own_columns_(space.family_count()), booster_(nullptr, XGBoosterFree) {
   std::map<std::string, int> columns;
-  for (const Template& family : space.families()) {
+  for (int family = 0; family < space.family_count(); ++family) {
     std::vector<int>& own = knob_columns_.emplace_back();
-    for (const Knob& knob : family.knobs()) {
+    for (const Knob& knob : space.knobs(family)) {
       if (own_columns_ < kMaxOwnColumns && columns.try_emplace(knob.name, own_columns_).second) {
         ++own_columns_;
       }
@@ -98,7 +96,7 @@ CostModel::Handle CostModel::Matrix(std::span<const CandidatePtr> candidates) co
     cells.resize(row + own_columns_, kMissing);
     if (const std::optional<Point>& point = candidate->point) {
       cells[row + point->family] = 1;
-      const std::span<const Knob> knobs = space_.families()[point->family].knobs();
+      const std::span<const Knob> knobs = space_.knobs(point->family);
       for (size_t knob = 0; knob < knobs.size(); ++knob) {
         const int column = knob_columns_[point->family][knob];
         if (column < 0) continue;
@@ -169,7 +167,7 @@ std::vector<double> CostModel::Predict(std::span<const CandidatePtr> candidates)
   return logs;
 }
 
-std::optional<double> HeldOutAccuracy(const SearchSpace& space,
+std::optional<double> HeldOutAccuracy(const Space& space,
                                       std::span<const Observation> observations) {
   constexpr size_t kFolds = 5;
   if (observations.size() < 2 * kLeastObservations) return std::nullopt;

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "coordinator/search/history.h"
-#include "coordinator/search/search_space.h"
+#include "coordinator/space/space.h"
 
 namespace hone {
 
@@ -14,7 +14,7 @@ namespace hone {
 // measurements depart from it. Untrained, it is the analytic time alone.
 class CostModel {
  public:
-  explicit CostModel(const SearchSpace& space);
+  explicit CostModel(const Space& space);
 
   // Refits to `observations` alone, counting a failed trial as a slow one.
   void Learn(std::span<const Observation> observations);
@@ -27,7 +27,7 @@ class CostModel {
 
   Handle Matrix(std::span<const CandidatePtr> candidates) const;
 
-  const SearchSpace& space_;
+  const Space& space_;
   // By template and knob; knobs of one name share a column.
   std::vector<std::vector<int>> knob_columns_;
   int own_columns_ = 0;
@@ -36,7 +36,7 @@ class CostModel {
 };
 
 // See Search::ModelAccuracy.
-std::optional<double> HeldOutAccuracy(const SearchSpace& space,
+std::optional<double> HeldOutAccuracy(const Space& space,
                                       std::span<const Observation> observations);
 
 }  // namespace hone

@@ -20,7 +20,7 @@ struct Walker {
   Point point;
   CandidatePtr candidate;  // Null until a legal point is found.
 
-  bool MoveTo(Point next, SearchSpace& space) {
+  bool MoveTo(Point next, Space& space) {
     CandidatePtr found = space.Evaluate(next);
     if (!found) return false;
     if (candidate && found->estimate.seconds >= candidate->estimate.seconds * kLeastGain)
@@ -32,8 +32,8 @@ struct Walker {
 };
 
 // Tries each knob at values up to `reach` places away. Returns whether the walker moved.
-bool Sweep(Walker& walker, int reach, int64_t plan_limit, SearchSpace& space) {
-  const std::span<const Knob> knobs = space.families()[walker.point.family].knobs();
+bool Sweep(Walker& walker, int reach, int64_t plan_limit, Space& space) {
+  const std::span<const Knob> knobs = space.knobs(walker.point.family);
   bool moved = false;
   for (int knob = 0; knob < std::ssize(knobs); ++knob) {
     const Point start = walker.point;
@@ -42,7 +42,7 @@ bool Sweep(Walker& walker, int reach, int64_t plan_limit, SearchSpace& space) {
       for (int choice = start.choices[knob] + direction;
            misses < reach && choice >= 0 && choice < std::ssize(knobs[knob].values);
            choice += direction) {
-        if (space.plans_made() >= plan_limit) return false;
+        if (space.evaluations() >= plan_limit) return false;
         std::optional<Point> next = space.Move(start, knob, choice);
         if (next && walker.MoveTo(*std::move(next), space)) {
           moved = true;
@@ -55,20 +55,20 @@ bool Sweep(Walker& walker, int reach, int64_t plan_limit, SearchSpace& space) {
   return moved;
 }
 
-void Descend(Walker& walker, int64_t plans, SearchSpace& space) {
-  const int64_t limit = space.plans_made() + plans;
+void Descend(Walker& walker, int64_t plans, Space& space) {
+  const int64_t limit = space.evaluations() + plans;
   while (Sweep(walker, 1, limit, space) || Sweep(walker, kLongestJump, limit, space)) {
   }
 }
 
 // For a user's template that is illegal all around its initial values.
-absl::StatusOr<Walker> FindAnyLegal(SearchSpace& space) {
-  const int families = static_cast<int>(space.families().size());
-  const int64_t limit = space.plans_made() + space.Budget(kPlansToFindOne);
+absl::StatusOr<Walker> FindAnyLegal(Space& space) {
+  const int families = space.family_count();
+  const int64_t limit = space.evaluations() + space.Budget(kPlansToFindOne);
   Grid grid(space);
   Random random;  // NOLINT(cert-msc32-c,cert-msc51-cpp): the default schedule is deterministic.
   Walker walker;
-  for (int tries = space.Budget(kPointsToFindOne); tries > 0 && space.plans_made() < limit;
+  for (int tries = space.Budget(kPointsToFindOne); tries > 0 && space.evaluations() < limit;
        tries -= 2) {
     std::optional<Point> next = grid.Next();
     if (!next) break;
@@ -79,17 +79,18 @@ absl::StatusOr<Walker> FindAnyLegal(SearchSpace& space) {
   }
   // The last template adds the least to what the user wrote.
   absl::Status why = space.WhyIllegal(space.InitialPoint(families - 1));
-  if (space.families().back().Size() == 1) return why;
+  const auto is_fixed = [](const Knob& knob) { return knob.values.size() == 1; };
+  if (std::ranges::all_of(space.knobs(families - 1), is_fixed)) return why;
   return absl::InvalidArgumentError(absl::StrCat(
       "found no legal schedule in the template; at its initial values, ", why.message()));
 }
 
 }  // namespace
 
-absl::StatusOr<std::vector<CandidatePtr>> AnalyticOptima(SearchSpace& space) {
-  const int families = static_cast<int>(space.families().size());
+absl::StatusOr<std::vector<CandidatePtr>> AnalyticOptima(Space& space) {
+  const int families = space.family_count();
   const int plans = space.Budget(kPlans);
-  const int64_t limit = space.plans_made() + plans;
+  const int64_t limit = space.evaluations() + plans;
   std::vector<Walker> walkers;
   for (int family = 0; family < families; ++family) {
     Walker walker{space.InitialPoint(family)};
@@ -107,7 +108,7 @@ absl::StatusOr<std::vector<CandidatePtr>> AnalyticOptima(SearchSpace& space) {
   std::ranges::stable_sort(walkers, {}, seconds);
   const int finalists = std::min(kFinalists, static_cast<int>(walkers.size()));
   for (int i = 0; i < finalists; ++i) {
-    Descend(walkers[i], (limit - space.plans_made()) / (finalists - i), space);
+    Descend(walkers[i], (limit - space.evaluations()) / (finalists - i), space);
   }
   std::ranges::stable_sort(walkers, {}, seconds);
   std::vector<CandidatePtr> optima(walkers.size());

@@ -122,7 +122,7 @@ class GuidedStrategy final : public Strategy {
 
   // Moves `knobs` random knobs, mostly to the next value.
   Point Mutate(Point point, size_t knobs) {
-    const std::span<const Knob> all = space_.families()[point.family].knobs();
+    const std::span<const Knob> all = space_.knobs(point.family);
     for (size_t tries = 4 * knobs; knobs > 0 && tries > 0 && !all.empty(); --tries) {
       const int knob = static_cast<int>(Below(all.size()));
       const int count = static_cast<int>(all[knob].values.size());
@@ -140,8 +140,8 @@ class GuidedStrategy final : public Strategy {
 
   // Takes some of the knobs that `donor` has under the same name, even from another template.
   Point Cross(Point point, const Point& donor) {
-    const std::span<const Knob> own = space_.families()[point.family].knobs();
-    const std::span<const Knob> theirs = space_.families()[donor.family].knobs();
+    const std::span<const Knob> own = space_.knobs(point.family);
+    const std::span<const Knob> theirs = space_.knobs(donor.family);
     const bool takes_all = point.family != donor.family;
     for (size_t knob = 0; knob < own.size(); ++knob) {
       const size_t match =
@@ -159,7 +159,7 @@ class GuidedStrategy final : public Strategy {
   // The fastest trial of each template, or its analytic optimum while it has none.
   std::vector<CandidatePtr> Champions() const {
     std::vector<CandidatePtr> champions;
-    std::vector<bool> seen(space_.families().size());
+    std::vector<bool> seen(space_.family_count());
     const auto offer = [&](const CandidatePtr& candidate) {
       const int family = PointOf(*candidate).family;
       if (!seen[family]) champions.push_back(candidate);
@@ -207,7 +207,7 @@ class GuidedStrategy final : public Strategy {
   // One step of coordinate descent on measured times; null if no step from `leader` is promising.
   CandidatePtr Polish(const CandidatePtr& leader) {
     const Point& start = PointOf(*leader);
-    const std::span<const Knob> knobs = space_.families()[start.family].knobs();
+    const std::span<const Knob> knobs = space_.knobs(start.family);
     std::vector<std::pair<int, int>> moves;
     for (int knob = 0; knob < std::ssize(knobs); ++knob) {
       for (const int step : {-2, -1, 1, 2}) {
@@ -244,7 +244,7 @@ class GuidedStrategy final : public Strategy {
   // A template that trails by little, or has had few trials, may yet win.
   CandidatePtr PolishRival() {
     if (ranking_.empty()) return nullptr;
-    std::vector<int> trials(space_.families().size());
+    std::vector<int> trials(space_.family_count());
     for (const Observation& observation : history_.observations()) {
       if (const auto& point = observation.candidate->point) ++trials[point->family];
     }
@@ -276,7 +276,7 @@ class GuidedStrategy final : public Strategy {
     return best;
   }
 
-  SearchSpace& space_;
+  Space& space_;
   const SearchHistory& history_;
   const std::vector<CandidatePtr>& optima_;
   Random& random_;

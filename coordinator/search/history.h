@@ -6,7 +6,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
-#include "coordinator/search/search_space.h"
+#include "coordinator/space/space.h"
 
 namespace hone {
 

@@ -10,6 +10,7 @@
 #include "coordinator/search/cost_model.h"
 #include "coordinator/search/descent.h"
 #include "coordinator/search/strategy.h"
+#include "coordinator/space/template_space.h"
 
 namespace hone {
 namespace {
@@ -18,8 +19,8 @@ using StrategyFactory = std::unique_ptr<Strategy> (*)(const StrategyContext&);
 
 constexpr size_t kMaxHints = 8;
 // Past this many points in a row with nothing new and legal, the space counts as used up.
-constexpr int kMaxBarrenPoints = 200000;
-constexpr int kMaxBarrenPlans = 10000;
+constexpr int kMaxFruitlessPoints = 200000;
+constexpr int kMaxFruitlessPlans = 10000;
 
 absl::StatusOr<StrategyFactory> FindStrategy(const std::string& name) {
   static constexpr std::pair<const char*, StrategyFactory> kStrategies[] = {
@@ -39,17 +40,17 @@ absl::StatusOr<StrategyFactory> FindStrategy(const std::string& name) {
 
 class SpaceSearch final : public Search {
  public:
-  SpaceSearch(SearchSpace space, std::vector<CandidatePtr> optima, StrategyFactory factory,
-              const SearchOptions& options)
+  SpaceSearch(std::unique_ptr<Space> space, std::vector<CandidatePtr> optima,
+              StrategyFactory factory, const SearchOptions& options)
       : space_(std::move(space)),
         optima_(std::move(optima)),
         seeds_{optima_[0]},
         random_(options.seed),
-        grid_(space_),
-        strategy_(factory({space_, history_, optima_, random_})) {
+        grid_(*space_),
+        strategy_(factory({*space_, history_, optima_, random_})) {
     for (const std::string& hint : options.hints) {
       if (seeds_.size() > kMaxHints) break;
-      CandidatePtr nearest = space_.Nearest(hint);
+      CandidatePtr nearest = space_->Nearest(hint);
       if (nearest && std::ranges::count(seeds_, nearest) == 0) seeds_.push_back(std::move(nearest));
     }
   }
@@ -65,14 +66,14 @@ class SpaceSearch final : public Search {
       const CandidatePtr candidate = Next();
       if (!candidate) break;
       history_.NoteProposed(*candidate);
-      schedules.push_back(space_.Text(*candidate));
+      schedules.push_back(space_->Text(*candidate));
     }
     return schedules;
   }
 
   void Observe(const std::string& schedule, std::optional<double> time) override {
     // Text that is no legal schedule can never be proposed, so there is nothing to remember.
-    if (CandidatePtr candidate = space_.Recognise(schedule)) {
+    if (CandidatePtr candidate = space_->Recognise(schedule)) {
       history_.NoteObserved(std::move(candidate), time);
     }
   }
@@ -80,7 +81,7 @@ class SpaceSearch final : public Search {
   bool Converged() const override { return inherited_ && history_.StalledSince(*inherited_); }
 
   std::optional<double> ModelAccuracy() const override {
-    return HeldOutAccuracy(space_, history_.observations());
+    return HeldOutAccuracy(*space_, history_.observations());
   }
 
  private:
@@ -90,19 +91,19 @@ class SpaceSearch final : public Search {
     }
     if (used_up_) return nullptr;
     if (CandidatePtr candidate = strategy_->Next()) return candidate;
-    const int64_t limit = space_.plans_made() + space_.Budget(kMaxBarrenPlans);
-    for (int left = space_.Budget(kMaxBarrenPoints); left > 0 && space_.plans_made() < limit;
+    const int64_t limit = space_->evaluations() + space_->Budget(kMaxFruitlessPlans);
+    for (int left = space_->Budget(kMaxFruitlessPoints); left > 0 && space_->evaluations() < limit;
          --left) {
       const std::optional<Point> point = grid_.Next();
       if (!point) break;
-      CandidatePtr candidate = space_.Evaluate(*point);
+      CandidatePtr candidate = space_->Evaluate(*point);
       if (candidate && !history_.Tried(*candidate)) return candidate;
     }
     used_up_ = true;
     return nullptr;
   }
 
-  SearchSpace space_;
+  std::unique_ptr<Space> space_;
   std::vector<CandidatePtr> optima_;
   std::vector<CandidatePtr> seeds_;  // The default schedule, and then the hints.
   SearchHistory history_;
@@ -117,18 +118,22 @@ class SpaceSearch final : public Search {
 
 absl::StatusOr<std::string> DefaultSchedule(const Workload& workload, const Target& target,
                                             const std::optional<std::string>& user_template) {
-  HONE_ASSIGN_OR_RETURN(SearchSpace space, SearchSpace::Create(workload, target, user_template));
-  HONE_ASSIGN_OR_RETURN(const std::vector<CandidatePtr> optima, AnalyticOptima(space));
-  return space.Text(*optima[0]);
+  HONE_ASSIGN_OR_RETURN(const auto space, MakeTemplateSpace(workload, target, user_template));
+  HONE_ASSIGN_OR_RETURN(const std::vector<CandidatePtr> optima, AnalyticOptima(*space));
+  return space->Text(*optima[0]);
 }
 
 absl::StatusOr<std::unique_ptr<Search>> Search::Create(const Workload& workload,
                                                        const Target& target,
                                                        const SearchOptions& options) {
+  HONE_ASSIGN_OR_RETURN(auto space, MakeTemplateSpace(workload, target, options.user_template));
+  return Over(std::move(space), options);
+}
+
+absl::StatusOr<std::unique_ptr<Search>> Search::Over(std::unique_ptr<Space> space,
+                                                     const SearchOptions& options) {
   HONE_ASSIGN_OR_RETURN(const StrategyFactory factory, FindStrategy(options.strategy));
-  HONE_ASSIGN_OR_RETURN(SearchSpace space,
-                        SearchSpace::Create(workload, target, options.user_template));
-  HONE_ASSIGN_OR_RETURN(std::vector<CandidatePtr> optima, AnalyticOptima(space));
+  HONE_ASSIGN_OR_RETURN(std::vector<CandidatePtr> optima, AnalyticOptima(*space));
   return std::make_unique<SpaceSearch>(std::move(space), std::move(optima), factory, options);
 }
 

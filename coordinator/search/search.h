@@ -12,6 +12,8 @@
 
 namespace hone {
 
+class Space;
+
 // Schedules cross this interface as the text of a fixed template, in the names of
 // WithCanonicalNames(workload): the form that the store keeps.
 
@@ -40,6 +42,11 @@ class Search {
   static absl::StatusOr<std::unique_ptr<Search>> Create(const Workload& workload,
                                                         const Target& target,
                                                         const SearchOptions& options);
+
+  // Searches any space. It ignores `options.user_template`.
+  static absl::StatusOr<std::unique_ptr<Search>> Over(std::unique_ptr<Space> space,
+                                                      const SearchOptions& options);
+
   virtual ~Search() = default;
 
   // Up to `count` legal schedules, none equivalent to one proposed or observed before. None means

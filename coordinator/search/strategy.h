@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "coordinator/search/history.h"
-#include "coordinator/search/search_space.h"
+#include "coordinator/space/space.h"
 
 namespace hone {
 
@@ -20,7 +20,7 @@ class Strategy {
 
 // All of this outlives the strategy.
 struct StrategyContext {
-  SearchSpace& space;
+  Space& space;
   const SearchHistory& history;
   const std::vector<CandidatePtr>& optima;  // From AnalyticOptima.
   Random& random;

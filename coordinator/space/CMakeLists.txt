@@ -1,5 +1,4 @@
-hone_library(hone_space HOT
-             SOURCES anatomy.cc cluster.cc estimate.cc fusion.cc gpu_estimate.cc gpu_product.cc
-                     gpu_streaming.cc gpu_work.cc issue.cc share.cc sketch.cc space.cc
-                     streaming.cc tails.cc tiled.cc traffic.cc writer.cc
-             DEPS hone_plan)
+hone_add_subdirectories()
+
+hone_library(hone_space HOT SOURCES generate.cc inlining.cc space.cc template_space.cc
+             DEPS hone_estimate hone_plan hone_space_cpu hone_space_gpu)

@@ -7,7 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/plan/make_plan.h"
-#include "coordinator/space/space.h"
+#include "coordinator/space/generate.h"
 #include "tests/builder_worker/compile/cases.h"
 
 namespace hone {

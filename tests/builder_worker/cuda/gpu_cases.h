@@ -11,7 +11,7 @@
 #include "absl/strings/str_split.h"
 #include "builder_worker/compile.h"
 #include "coordinator/search/search.h"
-#include "coordinator/space/space.h"
+#include "coordinator/space/generate.h"
 #include "tests/builder_worker/compile/cases.h"
 #include "tests/support/random_workload.h"
 

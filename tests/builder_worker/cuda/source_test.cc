@@ -1,6 +1,7 @@
 // The GPU's space, and the text of the source that it leads to.
 
-#include "coordinator/space/estimate.h"
+#include "common/plan/make_plan.h"
+#include "coordinator/estimate/estimate.h"
 #include "tests/builder_worker/cuda/gpu_cases.h"
 
 namespace hone {

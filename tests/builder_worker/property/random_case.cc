@@ -18,7 +18,7 @@
 #include "common/plan/make_plan.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
-#include "coordinator/space/space.h"
+#include "coordinator/space/generate.h"
 #include "tests/support/random_workload.h"
 #include "tests/support/status_matchers.h"
 

@@ -1,5 +1,3 @@
-#include "coordinator/space/space.h"
-
 #include <algorithm>
 #include <string>
 
@@ -7,7 +5,8 @@
 #include "common/plan/make_plan.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
-#include "coordinator/space/estimate.h"
+#include "coordinator/estimate/estimate.h"
+#include "coordinator/space/generate.h"
 #include "tests/support/status_matchers.h"
 
 namespace hone {

@@ -1,0 +1,124 @@
+#include "coordinator/space/core/group_traits.h"
+
+#include <algorithm>
+
+#include "common/plan/core/inliner.h"
+#include "common/workload/dependence.h"
+#include "coordinator/estimate/core/operation_cost.h"
+
+namespace hone::space {
+namespace {
+
+using Kind = ValueNode::Kind;
+using AtomKind = Index::Atom::Kind;
+
+constexpr size_t kMaxOperands = 4;
+
+// Indices that depend on data count as 0.
+Index OffsetOf(const ValueNode& read, const Workload& workload) {
+  Index offset;
+  for (size_t axis = 0; axis < read.operands.size(); ++axis) {
+    offset = offset * workload.tensors[read.id].shape[axis] + read.operands[axis]->index;
+  }
+  return offset;
+}
+
+Operand Describe(ReadRef read, const Value& value, bool constant, const GroupTraits& traits) {
+  const Tensor& tensor = traits.workload.tensors[read.tensor];
+  Operand operand{read, tensor.type, VarsOf(value), constant, tensor.bytes()};
+  Index offset;
+
+  Visit({&value, 1}, [&](const ValueNode& node) {
+    if (node.kind != Kind::kRead) return;
+
+    const Index candidate = OffsetOf(node, traits.workload);
+    if (candidate.Vars().size() >= offset.Vars().size()) offset = candidate;
+  });
+  for (int axis = 0; axis < traits.axis_count(); ++axis) {
+    const bool by_data = operand.Varies(axis) && !offset.Uses(axis);
+    operand.strides.push_back(by_data ? std::nullopt : offset.Stride(axis));
+  }
+  return operand;
+}
+
+// The least divisor of an atom of this kind that `axis` is in, or 1.
+int64_t DivisorOf(const Index& index, AtomKind kind, int axis) {
+  for (const Index::Term& term : index.terms()) {
+    if (term.atom.kind == kind && term.atom.left->Stride(axis) == 1) return term.atom.divisor;
+  }
+  return 1;
+}
+
+}  // namespace
+
+bool Operand::Varies(int axis) const { return std::ranges::binary_search(axes, axis); }
+
+GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
+                            const std::vector<bool>& inlined, const std::vector<bool>& constant) {
+  const Tensor& leader = workload.tensors[group.leader()];
+  const Stage& stage = *leader.stage;
+  GroupTraits traits{
+      workload, group, leader, {}, {}, group.support, 1, 1, constant[group.leader()]};
+  const Facts facts = AxisFacts(stage.axes);
+  const std::vector<Value> axes = AxisValues(facts, traits.axis_count());
+  Inliner inliner(workload, inlined, facts);
+  for (const TensorId source : SourcesOf(stage)) {
+    if (traits.operands.size() == kMaxOperands) break;
+    const std::vector<std::vector<Expr>> reads = DistinctReads(stage, source);
+    for (size_t i = 0; i < reads.size() && traits.operands.size() < kMaxOperands; ++i) {
+      traits.operands.push_back(Describe({source, static_cast<int>(i)},
+                                         inliner.Part(reads[i][0], axes), constant[source],
+                                         traits));
+    }
+  }
+  Visit(group.Values(), [&](const ValueNode& node) {
+    if (node.kind == Kind::kRead) traits.offsets.push_back(OffsetOf(node, workload));
+    if (node.kind == Kind::kOperation && !group.term)
+      traits.work += OperationCost(node.op, node.type);
+    if (node.type != Type::kI64)
+      traits.element_bytes = std::max(traits.element_bytes, SizeOf(node.type));
+    traits.guards.insert(traits.guards.end(), node.conditions.begin(), node.conditions.end());
+  });
+  for (const Member& member : group.members) {
+    Index offset;
+    for (size_t axis = 0; axis < member.position.size(); ++axis) {
+      offset = offset * workload.tensors[member.tensor].shape[axis] + member.position[axis];
+    }
+    if (member.stored) traits.offsets.push_back(offset);
+  }
+  traits.element_bytes = group.term ? SizeOf(group.term->type)
+                                    : std::max(traits.element_bytes, SizeOf(stage.body->type));
+  for (const Axis& axis : stage.axes) traits.work *= static_cast<double>(axis.extent);
+  return traits;
+}
+
+bool GroupTraits::Contiguous(int outer, int inner) const {
+  return std::ranges::all_of(offsets, [&](const Index& offset) {
+    const std::optional<int64_t> step = offset.Stride(inner);
+    return step && offset.Stride(outer) == *step * Extent(inner);
+  });
+}
+
+bool GroupTraits::Guarded(int axis) const {
+  return std::ranges::any_of(guards,
+                             [&](const Condition& guard) { return guard.slack.Uses(axis); });
+}
+
+int64_t GroupTraits::RunLength(int axis) const {
+  for (const Index& offset : offsets) {
+    for (const Index::Term& term : offset.terms()) {
+      if (term.atom.divisor > 0 && *term.atom.left == Index::Of(axis)) return term.atom.divisor;
+    }
+  }
+  return Extent(axis);
+}
+
+int64_t GroupTraits::Period(int axis) const {
+  int64_t period = 1;
+  for (const Condition& guard : guards) {
+    period = std::max(period, DivisorOf(guard.slack, AtomKind::kMod, axis));
+  }
+  return period < Extent(axis) ? period : 1;
+}
+
+}  // namespace hone::space

@@ -1,0 +1,113 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "common/plan/core/instruction.h"
+#include "common/target/target.h"
+#include "coordinator/space/core/group_traits.h"
+#include "coordinator/space/core/knobs.h"
+#include "coordinator/space/core/tile_fusion.h"
+
+namespace hone::space {
+
+using Loops = std::vector<LoopRef>;
+
+// What a tile fusion asks of one of its groups.
+struct FusionRole {
+  bool in_fusion = false;  // If so, the fusion's loops are the parallel ones and the cache blocks.
+  // The consumer's axes that the fusion loops over, and the rows in one block.
+  std::vector<int> outer_axes;
+  int block_axis = -1;
+  Formula block;
+  Loops shared_site;  // The loop at which to pack what all blocks share; none for the root.
+
+  // On a GPU, every member has `outer_axes`, `block` and the fields below. Its rows lie along the
+  // axis that follows the consumer's blocks. All members give a row the same threads and vectors.
+  int row_axis = -1;
+  int64_t rows = 0;            // The initial value of `block`.
+  bool rows_adjacent = false;  // Whether neighbours in memory are in different rows.
+  Formula row_threads;
+  Formula width;
+  Formula repeats;
+};
+
+// The part of a template that schedules one group, while it is being built.
+class Sketch {
+ public:
+  Sketch(const GroupTraits& traits, const FusionRole& role, const Target& target, KnobScope knobs);
+
+  const GroupTraits& traits() const { return traits_; }
+  const FusionRole& role() const { return role_; }
+  const Hardware& hardware() const { return hardware_; }
+  int threads() const { return threads_; }
+  int64_t lanes() const { return hardware_.vector_bytes / traits_.element_bytes; }
+  const KnobScope knob;
+
+  // These are the axes of more than one element that this sketch has to arrange, in order.
+  const std::vector<int>& spatial() const { return spatial_; }
+  const std::vector<int>& reduced() const { return reduced_; }
+  int64_t Extent(int axis) const { return extents_[axis]; }
+
+  // Fuses into `axis` the ones before it, from the nearest on, for as long as `wanted` agrees.
+  void FuseInto(int axis, const std::function<bool(int outer, int inner)>& wanted);
+
+  // Fuses these axes into the last of them, and returns that.
+  int Fuse(std::vector<int> axes);
+
+  // Splits an axis, once, and returns its loops: one more than there are factors.
+  Loops Split(int axis, std::vector<Formula> factors = {});
+
+  // Orders the loops, inside those of the tile fusion.
+  void Order(std::initializer_list<Loops> parts, const Formula& condition = 1);
+
+  // Adds a step that names all the loops of `parts`, unless there are none.
+  void Apply(Verb verb, std::initializer_list<Loops> parts, const Formula& condition = 1) const;
+
+  // Adds any other step, as TemplateBuilder::AddStep does.
+  void Add(Step step, std::vector<Formula> numbers = {}, const Formula& condition = 1) const;
+
+  void Require(Formula condition) const { knob.builder.Require(std::move(condition)); }
+
+ private:
+  const GroupTraits& traits_;
+  const FusionRole& role_;
+  Hardware hardware_;
+  int threads_;
+  std::vector<int> spatial_;
+  std::vector<int> reduced_;
+  std::vector<int64_t> extents_;
+};
+
+// One way to schedule a group. It adds all of the group's steps to an empty sketch.
+using SketchRule = std::function<void(Sketch&)>;
+
+// All that generating templates needs to know about a kind of device.
+struct DeviceSpace {
+  // Returns the rules that suit a group, the likeliest first.
+  std::vector<SketchRule> (*rules)(const Sketch& sketch, const Target& target);
+  // Returns the alternative sets of tile fusions among the groups that are `free`.
+  std::vector<std::vector<TileFusion>> (*tile_fusions)(std::span<const GroupTraits> groups,
+                                                       const std::vector<bool>& free,
+                                                       const Target& target);
+  // Adds the steps that a tile fusion's groups share, and sets their `roles`, which are by group.
+  void (*arrange)(const TileFusion& fusion, std::span<const GroupTraits> groups,
+                  const Target& target, const KnobScope& knob, std::span<FusionRole> roles);
+  // Whether a plain nest is too slow to fall back on. If so, one template uses every group's last
+  // rule, which must be legal on any such device.
+  bool needs_fallback;
+};
+
+// Returns the fastest instruction that computes the group's sum of products exactly, or null.
+const Instruction* BestInstruction(const GroupTraits& traits, const Target& target);
+
+// Returns an axis before the last along which some access is contiguous although it strides along
+// the last, or -1.
+int TransposedAxis(const Sketch& sketch);
+
+// Returns the loops of a tile fusion, which are its consumer's.
+Loops FusionLoops(const GroupTraits& consumer, const FusionRole& role);
+
+}  // namespace hone::space

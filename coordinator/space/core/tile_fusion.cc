@@ -1,0 +1,115 @@
+#include "coordinator/space/core/tile_fusion.h"
+
+#include <algorithm>
+#include <map>
+
+namespace hone::space {
+namespace {
+
+constexpr int64_t kBlocksPerThread = 8;
+constexpr size_t kMaxProducers = 16;
+
+struct Reading {
+  int reader;
+  const ValueNode* read;
+  const Member* member;
+};
+
+// What still follows each of the consumer's axes in the group that is read.
+Following Through(const Reading& reading, const Following& reader_axes, const GroupTraits& reader,
+                  const GroupTraits& source) {
+  Following following;
+  for (int axis = 0; axis < source.rank(); ++axis) {
+    const Index index = reading.member->axes[axis].Substitute(
+        [&](Var operand) { return reading.read->operands[operand]->index; });
+    for (const auto& [consumer_axis, own] : reader_axes) {
+      const int64_t stride = index.Stride(own).value_or(0);
+      const auto in_window = [&](Var var) { return var == own || var >= reader.rank(); };
+      const bool window =
+          !source.group.term && stride > 0 && std::ranges::all_of(index.Vars(), in_window);
+      if (window || index == Index::Of(own)) following[consumer_axis] = axis;
+    }
+  }
+  return following;
+}
+
+std::vector<std::vector<Reading>> ReadingsOf(std::span<const GroupTraits> groups) {
+  std::map<TensorId, std::pair<int, const Member*>> homes;
+  std::vector<std::vector<Reading>> readings(groups.size());
+  for (int id = 0; id < std::ssize(groups); ++id) {
+    Visit(groups[id].group.Values(), [&](const ValueNode& node) {
+      const auto home = node.kind == ValueNode::Kind::kRead ? homes.find(node.id) : homes.end();
+      if (home != homes.end())
+        readings[home->second.first].push_back({id, &node, home->second.second});
+    });
+    for (const Member& member : groups[id].group.members) homes[member.tensor] = {id, &member};
+  }
+  return readings;
+}
+
+bool StoresOutput(const GroupTraits& group) {
+  return std::ranges::any_of(group.group.members, [&](const Member& member) {
+    return group.workload.tensors[member.tensor].role == Role::kOutput;
+  });
+}
+
+void CutBlocks(TileFusion& fusion, const Following& shared, const GroupTraits& consumer, Cut cut,
+               int threads) {
+  int64_t rows = 1;
+  for (const auto& [axis, same] : shared) {
+    // The last axis is best left whole for vectors.
+    if (cut != Cut::kLastAxis && rows > 1 && axis == consumer.rank() - 1) break;
+    fusion.outer_axes.push_back(axis);
+    rows *= consumer.Extent(axis);
+    if (cut == Cut::kCoarse && rows >= kBlocksPerThread * threads) break;
+  }
+  fusion.block_axis = fusion.outer_axes.back();
+  fusion.outer_axes.pop_back();
+}
+
+}  // namespace
+
+std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
+                                        const std::vector<bool>& free, Cut cut, int threads) {
+  const std::vector<std::vector<Reading>> readings = ReadingsOf(groups);
+  std::vector<bool> available = free;
+  std::vector<TileFusion> fusions;
+  for (int consumer = static_cast<int>(groups.size()); consumer-- > 0;) {
+    if (!available[consumer]) continue;
+    Following shared;
+    for (int axis = 0; axis < groups[consumer].rank(); ++axis) {
+      if (groups[consumer].Extent(axis) > 1) shared[axis] = axis;
+    }
+    TileFusion fusion{consumer};
+    std::map<int, Following> members = {{consumer, shared}};
+    for (int producer = consumer; producer-- > 0 && fusion.producers.size() < kMaxProducers;) {
+      if (!available[producer] || readings[producer].empty() || StoresOutput(groups[producer]))
+        continue;
+      if (groups[producer].constant != groups[consumer].constant) continue;
+      std::optional<Following> agreed;
+      for (const Reading& reading : readings[producer]) {
+        const auto reader = members.find(reading.reader);
+        const Following following =
+            reader == members.end()
+                ? Following()
+                : Through(reading, reader->second, groups[reading.reader], groups[producer]);
+        if (!agreed) agreed = following;
+        std::erase_if(*agreed, [&](const auto& entry) {
+          return !shared.contains(entry.first) || std::ranges::count(following, entry) == 0;
+        });
+      }
+      if (agreed->empty()) continue;
+      std::erase_if(shared, [&](const auto& entry) { return !agreed->contains(entry.first); });
+      members[producer] = *agreed;
+      fusion.producers.push_back(producer);
+      available[producer] = false;
+    }
+    if (fusion.producers.empty()) continue;
+    CutBlocks(fusion, shared, groups[consumer], cut, threads);
+    fusion.following = std::move(members);
+    fusions.push_back(std::move(fusion));
+  }
+  return fusions;
+}
+
+}  // namespace hone::space

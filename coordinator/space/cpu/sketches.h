@@ -1,0 +1,29 @@
+#pragma once
+
+#include "coordinator/space/core/sketch.h"
+
+// The sketches for a CPU. They differ in which axis runs across the lanes of a vector.
+namespace hone::space {
+
+extern const DeviceSpace kCpuSpace;
+
+// Puts vectors along the last axis of a stage that reduces nothing.
+void SketchElementwise(Sketch& sketch);
+
+// Puts vectors along the reduced axis `axis`, and adds up their lanes at the end.
+void SketchDot(Sketch& sketch, int axis);
+
+// Puts vectors along the axis `column` of the result, in a register tile with cache blocks and
+// packed operands.
+struct Tiling {
+  int column;
+  bool fuse_rows = false;  // Whether to fuse the row axes even where offsets then need divisions.
+  const Instruction* instruction = nullptr;
+};
+void SketchTiled(Sketch& sketch, const Tiling& tiling);
+
+// Adds the choice of running `loops` in parallel, and with them the reduced loop `shared` if that
+// is given. In a tile fusion it adds nothing, since the fusion's loops are the parallel ones.
+void Parallelize(const Sketch& sketch, const Loops& loops, std::optional<LoopRef> shared = {});
+
+}  // namespace hone::space

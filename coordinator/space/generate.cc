@@ -1,0 +1,127 @@
+#include "coordinator/space/generate.h"
+
+#include <algorithm>
+#include <numeric>
+#include <set>
+
+#include "common/workload/dependence.h"
+#include "coordinator/space/cpu/sketches.h"
+#include "coordinator/space/gpu/sketches.h"
+#include "coordinator/space/inlining.h"
+
+namespace hone {
+namespace space {
+namespace {
+
+// A record must stay within the limit on a schedule's text, also in the user's longer names.
+constexpr size_t kMaxTextBytes = 700 << 10;
+
+// Builds the templates for one choice of inlined stages and epilogues.
+class Generator {
+ public:
+  Generator(const Workload& workload, const Target& target, const Schedule& given,
+            const Schedule& inlining, std::span<const Group> groups)
+      : target_(target),
+        device_(target.device == Device::kCpu ? kCpuSpace : kGpuSpace),
+        given_(given),
+        inlining_(inlining),
+        ranks_(groups.size()) {
+    const std::vector<bool> inlined = InlinedStages(workload, inlining);
+    const std::vector<bool> constant = ConstantTensors(workload);
+    for (const Group& group : groups) {
+      groups_.push_back(GroupTraits::Of(workload, group, inlined, constant));
+      free_.push_back(!given.stages.contains(group.leader()));
+    }
+    std::vector<int> order(groups.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](int id) {
+      return free_[id] && !groups_[id].constant ? groups_[id].work : 0;
+    });
+    for (int rank = 0; rank < std::ssize(order); ++rank) ranks_[order[rank]] = rank;
+  }
+
+  void AddTemplates(std::vector<Template>& templates) const {
+    for (const std::vector<TileFusion>& fusions : device_.tile_fusions(groups_, free_, target_)) {
+      for (size_t rule = 0, count = 1; rule < count; ++rule) {
+        templates.push_back(Build(fusions, rule, count));
+      }
+    }
+    if (size_t count = 0; device_.needs_fallback) templates.push_back(Build({}, kLast, count));
+  }
+
+ private:
+  static constexpr size_t kLast = -1;
+
+  // The group with the most work follows its rule number `rule`, and `count` is set to how many it
+  // has. The other groups follow their first rules. With kLast, every group follows its last.
+  Template Build(std::span<const TileFusion> fusions, size_t rule, size_t& count) const {
+    TemplateBuilder builder;
+    for (const auto& [id, steps] : inlining_.stages) {
+      if (!given_.stages.contains(id)) builder.AddStep(id, steps[0]);
+    }
+    std::vector<FusionRole> roles(groups_.size());
+    for (const TileFusion& fusion : fusions) {
+      int rank = ranks_[fusion.consumer];
+      for (const int producer : fusion.producers) rank = std::min(rank, ranks_[producer]);
+      device_.arrange(fusion, groups_, target_, {builder, rank}, roles);
+    }
+    for (int id = 0; id < std::ssize(groups_); ++id) {
+      if (!free_[id]) continue;
+      Sketch sketch(groups_[id], roles[id], target_, {builder, ranks_[id]});
+      const std::vector<SketchRule> rules = device_.rules(sketch, target_);
+      if (ranks_[id] == 0) count = rules.size();
+      rules[rule == kLast ? rules.size() - 1 : ranks_[id] == 0 ? rule : 0](sketch);
+    }
+    return std::move(builder).Build();
+  }
+
+  const Target& target_;
+  const DeviceSpace& device_;
+  const Schedule& given_;
+  const Schedule& inlining_;
+  std::vector<GroupTraits> groups_;
+  std::vector<bool> free_;  // Whether each group is ours to schedule, and not the user's.
+  std::vector<int> ranks_;  // Each group's place by amount of work, from 0 for the most.
+};
+
+// Returns the user's stages as they are at the template's initial values.
+Schedule GivenStages(const Workload& workload, const Template* given) {
+  if (!given) return {};
+  Schedule schedule = given->Instantiate(given->InitialValues()).value_or(Schedule());
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    if (given->Mentions(id)) schedule.stages.try_emplace(id);
+  }
+  return schedule;
+}
+
+}  // namespace
+}  // namespace space
+
+std::vector<Template> GenerateSpace(const Workload& workload, const Target& target,
+                                    const Template* given) {
+  const Schedule fixed = space::GivenStages(workload, given);
+  std::vector<Template> generated;
+  for (const Schedule& inlining : space::InliningChoices(workload, fixed, target.device)) {
+    const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, inlining);
+    if (!groups.ok()) continue;
+    space::Generator(workload, target, fixed, inlining, *groups).AddTemplates(generated);
+  }
+  generated.push_back(TemplateBuilder().Build());
+
+  TemplateBuilder roots;
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    if (workload.tensors[id].stage) roots.AddStep(id, {.verb = Verb::kRoot});
+  }
+  const Template plain = std::move(roots).Build();
+  const Workload canonical = WithCanonicalNames(workload);
+  std::vector<Template> templates;
+  std::set<std::string> seen;
+  for (const Template& own : generated) {
+    std::string text = own.Text(canonical);
+    if (text.size() > space::kMaxTextBytes || !seen.insert(std::move(text)).second) continue;
+    templates.push_back((given ? given->CompletedBy(own) : own).CompletedBy(plain));
+  }
+  return templates;
+}
+
+}  // namespace hone

@@ -1,0 +1,177 @@
+#include "coordinator/space/inlining.h"
+
+#include <algorithm>
+#include <map>
+
+#include "absl/container/flat_hash_set.h"
+#include "common/plan/core/group.h"
+#include "common/plan/core/inliner.h"
+#include "common/workload/dependence.h"
+#include "coordinator/estimate/core/operation_cost.h"
+
+namespace hone::space {
+namespace {
+
+// Recomputing up to this many operations costs about as much as storing and loading the result.
+constexpr double kCheap = 4;
+// A stage that is read more often than this is worth trying stored, however cheap it is.
+constexpr double kFewReads = 3;
+// A GPU does this many in the time of a trip through memory.
+constexpr double kCheapOnGpu = 40;
+constexpr int kMaxDepth = 16;
+constexpr double kMaxExpansions = 48;
+// A stage whose indices have grown larger than this is stored, so that its readers start afresh.
+constexpr int64_t kMaxInlinedIndexSize = 32;
+
+// A stage's body, with the given stages inlined into it.
+Value BodyOf(const Workload& workload, TensorId id, const std::vector<bool>& inlined) {
+  const std::vector<Axis>& axes = workload.tensors[id].stage->axes;
+  const Facts facts = AxisFacts(axes);
+  return Inliner(workload, inlined, facts)
+      .Body(id, AxisValues(facts, static_cast<int>(axes.size())));
+}
+
+int64_t LargestIndex(const Value& value) {
+  int64_t size = 0;
+  Visit({&value, 1}, [&](const ValueNode& node) { size = std::max(size, node.index.Size()); });
+  return size;
+}
+
+// The operations of a stage's own body. Arithmetic on axes is free, and so is a guard that always
+// holds. An operation that is the same all along a row is done once for the row.
+double OwnCost(const Workload& workload, TensorId id) {
+  const Tensor& tensor = workload.tensors[id];
+  const Value body = BodyOf(workload, id, std::vector<bool>(workload.tensors.size()));
+  const Var column = tensor.rank() - 1;
+  const auto row_length = static_cast<double>(column < 0 ? 1 : tensor.shape[column]);
+  absl::flat_hash_set<const ValueNode*> varying;
+  double cost = 0;
+  Visit({&body, 1}, [&](const ValueNode& node) {
+    const auto tests = [&](const Condition& condition) { return condition.slack.Uses(column); };
+    const auto varies = [&](const Value& operand) { return varying.contains(operand.get()); };
+    if (node.index.Uses(column) || std::ranges::any_of(node.conditions, tests) ||
+        std::ranges::any_of(node.operands, varies)) {
+      varying.insert(&node);
+    }
+    if (node.kind == ValueNode::Kind::kOperation && node.type != Type::kBool) {
+      cost += OperationCost(node.op, node.type) / (varying.contains(&node) ? 1 : row_length);
+    }
+  });
+  return cost;
+}
+
+double Points(const Stage& stage) {
+  double points = 1;
+  for (const Axis& axis : stage.axes) points *= static_cast<double>(axis.extent);
+  return points;
+}
+
+void Inline(const Workload& workload, bool reread, Device device, Schedule& schedule) {
+  const size_t count = workload.tensors.size();
+  std::vector<std::map<TensorId, double>> reads(count);
+  std::vector<double> times_read(count);
+  for (size_t id = 0; id < count; ++id) {
+    const std::optional<Stage>& stage = workload.tensors[id].stage;
+    for (const TensorId source : stage ? SourcesOf(*stage) : std::vector<TensorId>()) {
+      reads[id][source] = static_cast<double>(DistinctReads(*stage, source).size());
+      times_read[source] += reads[id][source] * Points(*stage) /
+                            static_cast<double>(workload.tensors[source].elements());
+    }
+  }
+  // What each inlined stage brings into its readers.
+  struct Expansion {
+    double cost = 0;
+    double stages = 0;
+    int depth = 0;
+  };
+  std::vector<Expansion> expansions(count);
+  std::vector<bool> inlined = InlinedStages(workload, schedule);
+  const std::vector<bool> constant = ConstantTensors(workload);
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    if (tensor.role != Role::kIntermediate || tensor.stage->reduction) continue;
+    Expansion own{OwnCost(workload, id), 1, 1};
+    for (const auto& [source, times] : reads[id]) {
+      own = {own.cost + times * expansions[source].cost,
+             own.stages + times * expansions[source].stages,
+             std::max(own.depth, expansions[source].depth + 1)};
+    }
+    // A constant is free once stored, though it may be smaller to read what it is made from.
+    const bool few_reads = times_read[id] <= kFewReads && !constant[id];
+    const bool pays = own.cost == 0 || (times_read[id] <= 1 && (reread || !constant[id])) ||
+                      (own.cost <= kCheap && (reread || few_reads)) ||
+                      (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);
+    if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions) continue;
+    if (own.depth > 1 && LargestIndex(BodyOf(workload, id, inlined)) > kMaxInlinedIndexSize)
+      continue;
+    if (schedule.stages.try_emplace(id, std::vector<Step>{{.verb = Verb::kInline}}).second) {
+      expansions[id] = own;
+      inlined[id] = true;
+    }
+  }
+}
+
+// Makes each stage that can be one an epilogue of the last reduction that it reads.
+void AddEpilogues(const Workload& workload, Schedule& schedule) {
+  const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, schedule);
+  if (!groups.ok()) return;
+  std::vector<const Group*> by_stage;
+  std::vector<bool> in_reduction(workload.tensors.size());
+  for (const Group& group : *groups) {
+    for (const Member& member : group.members)
+      in_reduction[member.tensor] = group.term && !group.at;
+    by_stage.push_back(&group);
+  }
+  std::ranges::sort(by_stage, {}, &Group::leader);
+  std::map<TensorId, std::vector<Step>> wanted;
+  for (const Group* group : by_stage) {
+    const TensorId id = group->leader();
+    if (group->term || schedule.stages.contains(id)) continue;
+    TensorId last = -1;
+    Visit(group->Values(), [&](const ValueNode& node) {
+      if (node.kind == ValueNode::Kind::kRead && in_reduction[node.id] &&
+          workload.tensors[node.id].elements() == workload.tensors[id].elements()) {
+        last = std::max(last, node.id);
+      }
+    });
+    if (last < 0) continue;
+    wanted[id] = {{.verb = Verb::kEpilogue, .stage = last}};
+    in_reduction[id] = true;
+  }
+  Schedule all = schedule;
+  all.stages.insert(wanted.begin(), wanted.end());
+  if (FormGroups(workload, all).ok()) {
+    schedule = std::move(all);
+    return;
+  }
+  for (const auto& entry : wanted) {
+    schedule.stages.insert(entry);
+    if (!FormGroups(workload, schedule).ok()) schedule.stages.erase(entry.first);
+  }
+}
+
+}  // namespace
+
+std::vector<Schedule> InliningChoices(const Workload& workload, const Schedule& given,
+                                      Device device) {
+  std::vector<Schedule> choices;
+  for (const bool reread : {false, true}) {
+    Schedule schedule = given;
+    Inline(workload, reread, device, schedule);
+    if (!FormGroups(workload, schedule).ok()) schedule = given;
+    if (reread && InlinedStages(workload, schedule) == InlinedStages(workload, choices[0])) break;
+    AddEpilogues(workload, schedule);
+    choices.push_back(std::move(schedule));
+  }
+  return choices;
+}
+
+std::vector<bool> InlinedStages(const Workload& workload, const Schedule& schedule) {
+  std::vector<bool> inlined(workload.tensors.size());
+  for (const auto& [id, steps] : schedule.stages) {
+    inlined[id] = std::ranges::count(steps, Verb::kInline, &Step::verb) > 0;
+  }
+  return inlined;
+}
+
+}  // namespace hone::space

@@ -1,0 +1,171 @@
+#include "coordinator/space/template_space.h"
+
+#include <algorithm>
+#include <functional>
+#include <set>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/base/interruption.h"
+#include "common/base/status.h"
+#include "common/plan/make_plan.h"
+#include "coordinator/estimate/estimate.h"
+#include "coordinator/space/generate.h"
+
+namespace hone {
+namespace {
+
+constexpr size_t kMaxRecent = 20000;
+constexpr int kStagesAtFullBudget = 8;
+
+class TemplateSpace final : public Space {
+ public:
+  TemplateSpace(const Workload& workload, Target target, std::vector<Template> families)
+      : workload_(workload),
+        canonical_(WithCanonicalNames(workload)),
+        target_(std::move(target)),
+        families_(std::move(families)) {}
+
+  int family_count() const override { return static_cast<int>(families_.size()); }
+  std::span<const Knob> knobs(int family) const override { return families_[family].knobs(); }
+  bool MeetsConstraints(const Point& point) const override { return ScheduleAt(point).ok(); }
+  int64_t evaluations() const override { return plans_made_; }
+
+  int Budget(int plans) const override {
+    const auto stages = static_cast<int>(std::ranges::count_if(
+        workload_.tensors, [](const Tensor& tensor) { return tensor.stage.has_value(); }));
+    return std::max(1, plans * kStagesAtFullBudget / std::max(stages, kStagesAtFullBudget));
+  }
+
+  CandidatePtr Evaluate(const Point& point) override {
+    if (!CheckInterruption().ok()) return nullptr;
+    const absl::StatusOr<Schedule> schedule = ScheduleAt(point);
+    if (!schedule.ok()) return nullptr;
+    if (recent_.size() >= kMaxRecent) recent_.clear();
+    const auto [entry, added] = recent_.try_emplace(KeyOf(*schedule));
+    if (added) entry->second = MakeCandidate(*schedule, point);
+    return entry->second;
+  }
+
+  absl::Status WhyIllegal(const Point& point) const override {
+    HONE_ASSIGN_OR_RETURN(const Schedule schedule, ScheduleAt(point));
+    return MakePlan(workload_, schedule, target_).status();
+  }
+
+  std::string Text(const PlannedCandidate& candidate) const override {
+    const Point& point = PointOf(candidate);
+    return families_[point.family].Fixed(ValuesAt(point)).Text(canonical_);
+  }
+
+  CandidatePtr Recognise(const std::string& text) override {
+    const absl::StatusOr<Template> fixed = Template::Parse(text, canonical_, target_);
+    if (!fixed.ok()) return nullptr;
+    const absl::StatusOr<Schedule> schedule = fixed->Instantiate(fixed->InitialValues());
+    if (!schedule.ok()) return nullptr;
+    const uint64_t key = KeyOf(*schedule);
+    for (int family = 0; family < std::ssize(families_); ++family) {
+      const Point point = Snap(*fixed, family).first;
+      if (const auto own = ScheduleAt(point); own.ok() && KeyOf(*own) == key)
+        return Evaluate(point);
+    }
+    return MakeCandidate(*schedule, std::nullopt);
+  }
+
+  CandidatePtr Nearest(const std::string& text) override {
+    const absl::StatusOr<Template> fixed = Template::Parse(text, canonical_, target_);
+    if (!fixed.ok()) return nullptr;
+    const absl::StatusOr<Schedule> schedule = fixed->Instantiate(fixed->InitialValues());
+    if (!schedule.ok()) return nullptr;
+    const uint64_t structure = KeyWithoutSplitSizes(*schedule);
+    CandidatePtr nearest;
+    double best_fit = 0.5;
+    for (int family = 0; family < std::ssize(families_); ++family) {
+      auto [point, fit] = Snap(*fixed, family);
+      const absl::StatusOr<Schedule> own = ScheduleAt(point);
+      if (own.ok() && KeyWithoutSplitSizes(*own) == structure) fit += 1;
+      if (fit <= best_fit) continue;
+      if (CandidatePtr candidate = Evaluate(point)) {
+        nearest = std::move(candidate);
+        best_fit = fit;
+      }
+    }
+    return nearest;
+  }
+
+ private:
+  absl::StatusOr<Schedule> ScheduleAt(const Point& point) const {
+    return families_[point.family].Instantiate(ValuesAt(point));
+  }
+
+  uint64_t KeyOf(const Schedule& schedule) const {
+    return std::hash<std::string>()(ScheduleText(schedule, canonical_));
+  }
+
+  uint64_t KeyWithoutSplitSizes(Schedule schedule) const {
+    for (auto& [stage, steps] : schedule.stages) {
+      for (Step& step : steps) {
+        if (step.verb == Verb::kSplit) std::ranges::fill(step.numbers, 1);
+      }
+    }
+    return KeyOf(schedule);
+  }
+
+  CandidatePtr MakeCandidate(const Schedule& schedule, std::optional<Point> point) {
+    ++plans_made_;
+    const absl::StatusOr<Plan> plan = MakePlan(workload_, schedule, target_);
+    if (!plan.ok()) return nullptr;
+    constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
+    uint64_t likeness = KeyWithoutSplitSizes(schedule);
+    for (const Loop& loop : plan->loops) likeness = (likeness + loop.extent) * kMixer;
+    return std::make_shared<const PlannedCandidate>(PlannedCandidate{
+        KeyOf(schedule), likeness, std::move(point), EstimatePlan(*plan, target_)});
+  }
+
+  // Returns the point of `family` whose knobs are nearest to those of `fixed`, and the share of
+  // knobs that the two have in common.
+  std::pair<Point, double> Snap(const Template& fixed, int family) const {
+    const std::span<const Knob> own = families_[family].knobs();
+    const std::span<const Knob> theirs = fixed.knobs();
+    absl::flat_hash_map<std::string, int64_t> values;
+    for (const Knob& knob : theirs) values[knob.name] = knob.initial;
+    Point point = InitialPoint(family);
+    int shared = 0;
+    for (size_t i = 0; i < own.size(); ++i) {
+      if (const auto found = values.find(own[i].name); found != values.end()) {
+        point.choices[i] = NearestChoice(own[i], found->second);
+        ++shared;
+      } else if (own.size() == theirs.size()) {
+        // Knobs may be named after stages, which a workload with the same key may name otherwise.
+        point.choices[i] = NearestChoice(own[i], theirs[i].initial);
+      }
+    }
+    return {std::move(point),
+            shared / std::max(1.0, static_cast<double>(std::max(own.size(), theirs.size())))};
+  }
+
+  Workload workload_;
+  Workload canonical_;
+  Target target_;
+  std::vector<Template> families_;
+  absl::flat_hash_map<uint64_t, CandidatePtr> recent_;  // Evaluate's answers, by key.
+  int64_t plans_made_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Space>> MakeTemplateSpace(
+    const Workload& workload, const Target& target,
+    const std::optional<std::string>& user_template) {
+  std::optional<Template> given;
+  if (user_template) {
+    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*user_template, workload, target));
+  }
+  std::vector<Template> families = GenerateSpace(workload, target, given ? &*given : nullptr);
+  std::set<std::string> texts;
+  std::erase_if(families, [&](const Template& family) {
+    return !texts.insert(family.Text(workload)).second;
+  });
+  return std::make_unique<TemplateSpace>(workload, target, std::move(families));
+}
+
+}  // namespace hone
