@@ -19,20 +19,21 @@ namespace {
 
 // Equal kernels of one library or joined program share a symbol, so the name covers all that
 // decides the code and the layout of its memory.
-std::string SymbolOf(const tile::Program& program, const Workload& workload, const Target& target) {
+std::string SymbolOf(const tile::TileProgram& program, const Workload& workload,
+                     const Target& target) {
   const std::string identity =
       absl::StrCat(WorkloadKey(workload), TargetText(target), tile::ProgramText(program));
   return absl::StrCat("hone_", absl::Hex(llvm::xxh3_64bits(identity), absl::kZeroPad16));
 }
 
-absl::StatusOr<tile::Program> LowerSchedule(const Workload& workload, const Schedule& schedule,
-                                            const Target& target) {
+absl::StatusOr<tile::TileProgram> LowerSchedule(const Workload& workload, const Schedule& schedule,
+                                                const Target& target) {
   HONE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(workload, schedule, target));
   return tile::Lower(plan, target);
 }
 
 // A form of the kernel as text, or with no form its machine code.
-absl::StatusOr<std::string> EmitCpu(const tile::Program& program, const Target& target,
+absl::StatusOr<std::string> EmitCpu(const tile::TileProgram& program, const Target& target,
                                     const std::string& symbol, std::optional<KernelForm> form) {
   if (form == KernelForm::kCuda) {
     return absl::InvalidArgumentError("a CPU kernel has no CUDA form; show 'llvm' or 'asm'");
@@ -58,7 +59,7 @@ absl::Status CheckNoSpills(const cuda::Module& module, const cuda::Compiled& com
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::string> EmitCuda(const tile::Program& program, const Target& target,
+absl::StatusOr<std::string> EmitCuda(const tile::TileProgram& program, const Target& target,
                                      const std::string& symbol, std::optional<KernelForm> form) {
   if (form == KernelForm::kLlvm) {
     return absl::InvalidArgumentError("a CUDA kernel has no LLVM form; show 'cuda' or 'asm'");
@@ -89,7 +90,7 @@ auto EmitterOf(const Target& target) { return target.device == Device::kCpu ? Em
 
 absl::StatusOr<KernelObject> CompileKernel(const Workload& workload, const Schedule& schedule,
                                            const Target& target) {
-  HONE_ASSIGN_OR_RETURN(const tile::Program program, LowerSchedule(workload, schedule, target));
+  HONE_ASSIGN_OR_RETURN(const tile::TileProgram program, LowerSchedule(workload, schedule, target));
   KernelObject kernel{.symbol = SymbolOf(program, workload, target),
                       .constant_bytes = program.constant_bytes,
                       .scratch_bytes = program.scratch_bytes};
@@ -99,7 +100,7 @@ absl::StatusOr<KernelObject> CompileKernel(const Workload& workload, const Sched
 
 absl::StatusOr<std::string> ShowKernel(const Workload& workload, const Schedule& schedule,
                                        const Target& target, KernelForm form) {
-  HONE_ASSIGN_OR_RETURN(const tile::Program program, LowerSchedule(workload, schedule, target));
+  HONE_ASSIGN_OR_RETURN(const tile::TileProgram program, LowerSchedule(workload, schedule, target));
   if (form == KernelForm::kLoops) return tile::ProgramText(program);
   return EmitterOf(target)(program, target, SymbolOf(program, workload, target), form);
 }

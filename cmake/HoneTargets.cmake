@@ -22,6 +22,10 @@ function(hone_library name)
   _hone_configure(${name} $<IF:$<BOOL:${ARG_HOT}>,-O2,-O1>)
 endfunction()
 
+# Neither targets nor folders may depend on each other in a cycle. Every program checks the folders.
+set_property(GLOBAL PROPERTY GLOBAL_DEPENDS_NO_CYCLES ON)
+add_custom_target(layers COMMAND ${CMAKE_CURRENT_LIST_DIR}/check_layers.sh)
+
 add_custom_target(programs)
 
 # A program that users run: it is left in bin/, and installed.
@@ -31,6 +35,7 @@ function(hone_program name)
   target_link_libraries(${name} PRIVATE ${ARG_DEPS})
   set_target_properties(${name} PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   _hone_configure(${name} -O1)
+  add_dependencies(${name} layers)
   add_dependencies(programs ${name})
   install(TARGETS ${name})
 endfunction()

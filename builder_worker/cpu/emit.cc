@@ -19,7 +19,7 @@ namespace {
 
 // What all the functions of a kernel share.
 struct Unit {
-  const tile::Program& program;
+  const tile::TileProgram& program;
   const Target& target;
   const Machine& machine;
   llvm::Module& module;
@@ -212,7 +212,7 @@ void EmitEntry(const Unit& unit, const std::string& name, std::span<const tile::
 
 }  // namespace
 
-absl::StatusOr<std::string> Emit(const tile::Program& program, const Target& target,
+absl::StatusOr<std::string> Emit(const tile::TileProgram& program, const Target& target,
                                  const std::string& symbol, Output output) {
   HONE_ASSIGN_OR_RETURN(const Machine machine, Machine::For(target));
   llvm::LLVMContext context;

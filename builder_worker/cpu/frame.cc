@@ -11,7 +11,7 @@
 
 namespace hone::cpu {
 
-Frame::Frame(const tile::Program& program, const Target& target, llvm::Function& function)
+Frame::Frame(const tile::TileProgram& program, const Target& target, llvm::Function& function)
     : program_(program),
       target_(target),
       function_(function),

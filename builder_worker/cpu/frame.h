@@ -14,7 +14,7 @@ namespace hone::cpu {
 class Frame {
  public:
   // Starts the body of `function`. `call` points to the KernelCall; Enter must follow.
-  Frame(const tile::Program& program, const Target& target, llvm::Function& function);
+  Frame(const tile::TileProgram& program, const Target& target, llvm::Function& function);
 
   // `worker` is null outside parallel loops.
   void Enter(llvm::Value* call, llvm::Value* worker);
@@ -52,7 +52,7 @@ class Frame {
   OperationEmitter& operations() { return operations_; }
   Facts& facts() { return facts_; }
   llvm::Value* call() const { return call_; }
-  const tile::Program& program() const { return program_; }
+  const tile::TileProgram& program() const { return program_; }
   const Target& target() const { return target_; }
   llvm::Type* TypeOf(Type type) { return LlvmType(builder_.getContext(), type); }
 
@@ -63,7 +63,7 @@ class Frame {
   // The terms of an index, outermost first so that LLVM can hoist a prefix, and its constant.
   int64_t Split(const Index& index, std::vector<llvm::Value*>& terms);
 
-  const tile::Program& program_;
+  const tile::TileProgram& program_;
   const Target& target_;
   llvm::Function& function_;
   llvm::IRBuilder<> builder_;

@@ -28,7 +28,7 @@ std::string Plus(int64_t constant) {
 
 }  // namespace
 
-Body::Body(const tile::Program& program, const LaunchGrid& grid)
+Body::Body(const tile::TileProgram& program, const LaunchGrid& grid)
     : program_(program), block_(static_cast<Var>(program.var_names.size())) {
   facts_.SetRange(block_, {0, static_cast<int64_t>(grid.blocks) - 1});
   facts_.SetRange(block_ + 1, {0, grid.threads - 1});

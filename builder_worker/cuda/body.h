@@ -14,7 +14,7 @@ namespace hone::cuda {
 // The text of one function's body as it is written, with the values that it has named so far.
 class Body {
  public:
-  Body(const tile::Program& program, const LaunchGrid& grid);
+  Body(const tile::TileProgram& program, const LaunchGrid& grid);
 
   // Two variables that the program lacks, which stand for blockIdx.x and threadIdx.x.
   Index block() const { return Index::Of(block_); }
@@ -66,7 +66,7 @@ class Body {
   std::string AtomName(const Index::Atom& atom);
   std::string Swizzled(const Buffer& buffer, Index& offset);
 
-  const tile::Program& program_;
+  const tile::TileProgram& program_;
   Var block_;
   Facts facts_;
   std::string text_;

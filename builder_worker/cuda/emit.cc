@@ -106,7 +106,7 @@ class StatementEmitter {
 
 class ModuleEmitter {
  public:
-  ModuleEmitter(const tile::Program& program, const Target& target,
+  ModuleEmitter(const tile::TileProgram& program, const Target& target,
                 const std::set<std::string>& roomy)
       : program_(program), gpu_(GpuOf(target)), roomy_(roomy) {}
 
@@ -166,7 +166,7 @@ class ModuleEmitter {
     return launch;
   }
 
-  const tile::Program& program_;
+  const tile::TileProgram& program_;
   Gpu gpu_;
   const std::set<std::string>& roomy_;
   size_t launched_ = 0;
@@ -176,7 +176,7 @@ class ModuleEmitter {
 
 }  // namespace
 
-absl::StatusOr<Module> Emit(const tile::Program& program, const Target& target,
+absl::StatusOr<Module> Emit(const tile::TileProgram& program, const Target& target,
                             const std::string& symbol, const std::set<std::string>& roomy) {
   ModuleEmitter emitter(program, target, roomy);
   Module module;

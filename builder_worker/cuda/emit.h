@@ -18,7 +18,7 @@ struct Module {
 
 // A launch for each outermost nest. InvalidArgument if one would take too many buffers. The
 // assembler may give those named in `roomy` all the registers that one block can have.
-absl::StatusOr<Module> Emit(const tile::Program& program, const Target& target,
+absl::StatusOr<Module> Emit(const tile::TileProgram& program, const Target& target,
                             const std::string& symbol, const std::set<std::string>& roomy = {});
 
 }  // namespace hone::cuda

@@ -26,7 +26,7 @@ void ForEachBuffer(Block& block, absl::FunctionRef<void(BufferId)> use) {
 
 }  // namespace
 
-void AssignBuffers(Program& program, const Target& target) {
+void AssignBuffers(TileProgram& program, const Target& target) {
   program.allocations.resize(program.buffers.size());
   std::map<BufferId, ArenaBlock> lives;
   int step = 0;

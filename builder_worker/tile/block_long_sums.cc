@@ -19,7 +19,7 @@ struct Tally {
 
 class SumBlocker {
  public:
-  SumBlocker(Program& program, Device device) : program_(program), device_(device) {}
+  SumBlocker(TileProgram& program, Device device) : program_(program), device_(device) {}
 
   void BlockSumsIn(Block& block) {
     for (Statement& statement : block) {
@@ -134,14 +134,14 @@ class SumBlocker {
     return terms / accumulate.instruction->depth * kRoundingsOfInstruction;
   }
 
-  Program& program_;
+  TileProgram& program_;
   Device device_;
   Facts ranges_;  // Of the loops around the statement at hand.
 };
 
 }  // namespace
 
-void BlockLongSums(Program& program, const Target& target) {
+void BlockLongSums(TileProgram& program, const Target& target) {
   for (Block& block : program.prepare) SumBlocker(program, target.device).BlockSumsIn(block);
   for (Block& block : program.run) SumBlocker(program, target.device).BlockSumsIn(block);
 }

@@ -60,7 +60,7 @@ Block Guard(std::span<const Condition> conditions, Context context, const Contin
 
 class NestFormer {
  public:
-  NestFormer(const Plan& plan, const Nest& nest, const Target& target, Program& program)
+  NestFormer(const Plan& plan, const Nest& nest, const Target& target, TileProgram& program)
       : plan_(plan),
         nest_(nest),
         target_(target),
@@ -448,7 +448,7 @@ class NestFormer {
   const Plan& plan_;
   const Nest& nest_;
   const Target& target_;
-  Program& program_;
+  TileProgram& program_;
   int tile_depth_;
   int accumulation_depth_;
   bool on_gpu_;
@@ -456,8 +456,8 @@ class NestFormer {
 
 }  // namespace
 
-Program FormTiles(const Plan& plan, const Target& target) {
-  Program program{.buffers = plan.buffers};
+TileProgram FormTiles(const Plan& plan, const Target& target) {
+  TileProgram program{.buffers = plan.buffers};
   for (const Loop& loop : plan.loops) program.var_names.push_back(loop.name);
   const auto form = [&](std::span<const NestId> nests) {
     std::vector<Block> blocks;

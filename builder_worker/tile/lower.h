@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "builder_worker/tile/tile.h"
@@ -8,28 +9,36 @@
 
 namespace hone::tile {
 
-// FormTiles, then each pass.
-Program Lower(const Plan& plan, const Target& target);
+struct Pass {
+  const char* name;
+  void (*run)(TileProgram& program, const Target& target);
+};
+
+// Returns the passes that follow FormTiles on a device, in order.
+std::span<const Pass> PassesFor(Device device);
+
+// Runs FormTiles, and then each pass.
+TileProgram Lower(const Plan& plan, const Target& target);
 
 // Gives every loop its bounds and every tile a constant shape. A tail that has few possible sizes
 // gets a version of the tile for each; any other gets a mask.
-Program FormTiles(const Plan& plan, const Target& target);
+TileProgram FormTiles(const Plan& plan, const Target& target);
 
 // Splits a loop that chooses between whole tiles and tails into a loop for each.
-void PeelTails(Program& program, const Target& target);
+void PeelTails(TileProgram& program, const Target& target);
 
 // Starts each copy that runs ahead that many iterations early, and waits for it where it is read.
-void PipelineCopies(Program& program, const Target& target);
+void PipelineCopies(TileProgram& program, const Target& target);
 
 // Puts a barrier between each write to shared memory and the reads before and after it.
-void PlaceBarriers(Program& program, const Target& target);
+void PlaceBarriers(TileProgram& program, const Target& target);
 
 // Sums each long run of f32 terms in blocks, so that its error does not grow with its length.
-void BlockLongSums(Program& program, const Target& target);
+void BlockLongSums(TileProgram& program, const Target& target);
 
 // Lays out the constants and the scratch, in which buffers that are never live together overlap.
-void AssignBuffers(Program& program, const Target& target);
+void AssignBuffers(TileProgram& program, const Target& target);
 
-std::string ProgramText(const Program& program);
+std::string ProgramText(const TileProgram& program);
 
 }  // namespace hone::tile

@@ -38,7 +38,7 @@ void Peel(Block& block) {
 
 }  // namespace
 
-void PeelTails(Program& program, const Target& /*target*/) {
+void PeelTails(TileProgram& program, const Target& /*target*/) {
   for (Block& block : program.prepare) Peel(block);
   for (Block& block : program.run) Peel(block);
 }

@@ -112,7 +112,7 @@ void PipelineLoops(Block& block, const std::vector<Buffer>& buffers) {
 
 }  // namespace
 
-void PipelineCopies(Program& program, const Target& /*target*/) {
+void PipelineCopies(TileProgram& program, const Target& /*target*/) {
   for (Block& block : program.prepare) PipelineLoops(block, program.buffers);
   for (Block& block : program.run) PipelineLoops(block, program.buffers);
 }

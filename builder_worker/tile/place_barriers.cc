@@ -33,7 +33,7 @@ struct Ends {
 
 class BarrierPlacer {
  public:
-  explicit BarrierPlacer(const Program& program) : program_(program) {}
+  explicit BarrierPlacer(const TileProgram& program) : program_(program) {}
 
   // Inner blocks come first, so that a barrier stays outside every loop that it can.
   Ends Place(Block& block, std::optional<BufferId> exchange = std::nullopt) const {
@@ -105,12 +105,12 @@ class BarrierPlacer {
     return ends;
   }
 
-  const Program& program_;
+  const TileProgram& program_;
 };
 
 }  // namespace
 
-void PlaceBarriers(Program& program, const Target& /*target*/) {
+void PlaceBarriers(TileProgram& program, const Target& /*target*/) {
   for (Block& block : program.prepare) BarrierPlacer(program).Place(block);
   for (Block& block : program.run) BarrierPlacer(program).Place(block);
 }

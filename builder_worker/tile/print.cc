@@ -13,7 +13,7 @@ using Kind = ValueNode::Kind;
 
 class Printer {
  public:
-  explicit Printer(const Program& program) : program_(program), names_(program.var_names) {
+  explicit Printer(const TileProgram& program) : program_(program), names_(program.var_names) {
     // Nests have loops of the same names, and one may run inside another.
     std::map<std::string, int> uses;
     for (std::string& name : names_) {
@@ -200,7 +200,7 @@ class Printer {
                                             : absl::StrCat("await all but ", sync.pending));
   }
 
-  const Program& program_;
+  const TileProgram& program_;
   std::vector<std::string> names_;
   std::string text_;
   size_t depth_ = 0;
@@ -209,6 +209,6 @@ class Printer {
 
 }  // namespace
 
-std::string ProgramText(const Program& program) { return Printer(program).Print(); }
+std::string ProgramText(const TileProgram& program) { return Printer(program).Print(); }
 
 }  // namespace hone::tile

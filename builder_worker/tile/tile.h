@@ -140,7 +140,7 @@ struct Allocation {
 // This many bytes after any allocated element may be read.
 inline constexpr int64_t kOverreadBytes = 256;
 
-struct Program {
+struct TileProgram {
   std::vector<std::string> var_names;
   std::vector<Buffer> buffers;
   // A block for each outermost nest. Buffers that one block uses never share memory.

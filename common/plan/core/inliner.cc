@@ -6,6 +6,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
 #include "common/workload/dependence.h"
+#include "common/workload/to_index.h"
 
 namespace hone {
 namespace {
@@ -199,55 +200,18 @@ Value Inliner::OnIndices(Op op, const Index& a, const Index& b) const {
     const Range range = facts_.RangeOf(index);
     return static_cast<double>(std::max(-range.low, range.high));
   };
-  const auto index = [&](const Index& result) {
-    if (magnitude(result) >= kMaxIndex) return Value();
-    Index simple = facts_.Simplify(result);
-    return simple.Size() <= kMaxIndexSize ? MakeIndex(std::move(simple)) : nullptr;
-  };
-  const auto test = [&](std::vector<Condition> conditions) {
+  if (op == Op::kNotEqual) return MakeOperation(Op::kNot, {OnIndices(Op::kEqual, a, b)});
+  if (IsComparison(op)) {
     return Simplified(
-        {.kind = Kind::kTest, .type = Type::kBool, .conditions = std::move(conditions)}, facts_);
-  };
-  const auto times = [&](const Index& x, int64_t factor) {
-    return magnitude(x) * magnitude(factor) < kMaxIndex ? index(x * factor) : nullptr;
-  };
-  const std::optional<int64_t> constant = b.AsConstant();
-  const bool small_shift = constant && *constant >= 0 && *constant < 32;
-  switch (op) {
-    case Op::kAdd:
-      return index(a + b);
-    case Op::kSub:
-      return index(a - b);
-    case Op::kNegate:
-      return index(a * -1);
-    case Op::kMul:
-      if (constant) return times(a, *constant);
-      return a.AsConstant() ? times(b, a.constant()) : nullptr;
-    case Op::kFloorDiv:
-      return constant.value_or(0) != 0 ? index(FloorDiv(a, *constant)) : nullptr;
-    case Op::kFloorMod:
-      return constant.value_or(0) != 0 ? index(FloorMod(a, *constant)) : nullptr;
-    case Op::kShiftLeft:
-      return small_shift ? times(a, int64_t{1} << *constant) : nullptr;
-    case Op::kShiftRight:
-      return small_shift ? index(FloorDiv(a, int64_t{1} << *constant)) : nullptr;
-    case Op::kMin:
-      return index(Min(a, b));
-    case Op::kMax:
-      return index(Max(a, b));
-    case Op::kAbs:
-      return index(Max(a, a * -1));
-    case Op::kLess:
-      return test({Condition::Below(a, b)});
-    case Op::kLessEqual:
-      return test({Condition::AtMost(a, b)});
-    case Op::kEqual:
-      return test({Condition::AtMost(a, b), Condition::AtMost(b, a)});
-    case Op::kNotEqual:
-      return MakeOperation(Op::kNot, {OnIndices(Op::kEqual, a, b)});
-    default:
-      return nullptr;
+        {.kind = Kind::kTest, .type = Type::kBool, .conditions = CompareIndices(op, a, b)}, facts_);
   }
+  // The coefficients of a product could overflow before its range is looked at.
+  if (op == Op::kMul && magnitude(a) * magnitude(b) >= kMaxIndex) return nullptr;
+  if (op == Op::kShiftLeft && magnitude(a) * std::exp2(magnitude(b)) >= kMaxIndex) return nullptr;
+  const std::optional<Index> result = ApplyToIndices(op, a, b);
+  if (!result || magnitude(*result) >= kMaxIndex) return nullptr;
+  Index simple = facts_.Simplify(*result);
+  return simple.Size() <= kMaxIndexSize ? MakeIndex(std::move(simple)) : nullptr;
 }
 
 }  // namespace hone

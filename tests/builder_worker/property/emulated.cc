@@ -15,7 +15,7 @@ namespace hone {
 namespace {
 
 // Of the buffer that a launch's pointer leads to, or the largest of those that take turns there.
-int64_t BytesAt(const CudaPointer& pointer, const tile::Program& program) {
+int64_t BytesAt(const CudaPointer& pointer, const tile::TileProgram& program) {
   int64_t bytes = 0;
   for (size_t id = 0; id < program.buffers.size(); ++id) {
     const Buffer& buffer = program.buffers[id];
@@ -33,7 +33,7 @@ int64_t BytesAt(const CudaPointer& pointer, const tile::Program& program) {
 struct EmulatedKernel {
   std::shared_ptr<const EmulatedModule> module;
   std::string code;
-  tile::Program program;
+  tile::TileProgram program;
 
   absl::Status Call(const KernelCall& call, bool prepare) const {
     const CudaImage& image = *CudaImage::From(code);
