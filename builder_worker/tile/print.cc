@@ -24,10 +24,12 @@ class Printer {
   std::string Print() {
     const char* scopes[] = {"argument", "constant", "scratch",
                             program_.grids.empty() ? "worker's" : "shared"};
-    for (const Buffer& buffer : program_.buffers) {
+    for (size_t id = 0; const Buffer& buffer : program_.buffers) {
+      const int64_t offset = program_.allocations.empty() ? 0 : program_.allocations[id++].offset;
       Line(absl::StrCat(scopes[static_cast<int>(buffer.scope)], " ", buffer.name, ": ",
                         std::string(TypeName(buffer.type)), "[", buffer.elements, "]",
-                        buffer.staging.swizzled_row_bytes > 0 ? ", swizzled" : ""));
+                        buffer.staging.swizzled_row_bytes > 0 ? ", swizzled" : "",
+                        offset > 0 ? absl::StrCat(", at byte ", offset) : ""));
     }
     if (!program_.prepare.empty()) Line("prepare:");
     for (const Block& block : program_.prepare) Indented(block);
