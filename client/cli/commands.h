@@ -3,7 +3,7 @@
 #include "absl/status/status.h"
 #include "client/cli/options.h"
 
-// One function for each command. It prints results on standard output, and progress and warnings
+// Each command is one function. It prints results on standard output, and progress and warnings
 // on standard error. InvalidArgument is bad input, and NotFound is a missing record.
 
 namespace hone {

@@ -30,10 +30,10 @@ using StreamMethod = std::unique_ptr<grpc::ClientReader<Response>> (Stub::*)(grp
 constexpr int kPageSize = 1000;
 constexpr size_t kUploadBytes = 64 << 10;  // A message of an import is sent once it has this much.
 constexpr absl::Duration kRedialPeriod = absl::Milliseconds(250);
-// Long enough to learn the fate of a request whose answer was lost, and still a quick error.
-constexpr absl::Duration kShortPatience = absl::Seconds(2);
+// This is long enough to learn the fate of a request whose answer was lost, yet fails quickly.
+constexpr absl::Duration kShortRetryLimit = absl::Seconds(2);
 
-// A job's id is the user's input, and NotFound would stand for a missing record.
+// Turns an unknown job id into bad input. NotFound would give the exit status of a missing record.
 template <typename T>
 absl::StatusOr<T> OfNamedJob(absl::StatusOr<T> result) {
   if (!absl::IsNotFound(result.status())) return result;
@@ -65,8 +65,9 @@ class Connection::Body {
   absl::Duration patience() const { return patience_; }
 
   // Makes `attempt` again, on whichever coordinator leads, until it has been unavailable for
-  // `patience`. An attempt that got through for a while sets its argument.
-  absl::Status Insist(absl::Duration patience, absl::FunctionRef<absl::Status(bool&)> attempt) {
+  // `patience`. An attempt that got an answer before it failed sets its argument, which restarts
+  // that time.
+  absl::Status Retry(absl::Duration patience, absl::FunctionRef<absl::Status(bool&)> attempt) {
     for (std::optional<absl::Time> deadline;;) {
       bool got_through = false;
       absl::Status status = attempt(got_through);
@@ -82,12 +83,12 @@ class Connection::Body {
     }
   }
 
-  // As Unary, for a request that is safe to repeat.
+  // Makes a unary call that is safe to repeat, and repeats it briefly if the coordinator is lost.
   template <typename Request, typename Response>
   absl::StatusOr<Response> Repeatable(UnaryMethod<Request, Response> method,
                                       const Request& request) {
     absl::StatusOr<Response> response;
-    HONE_RETURN_IF_ERROR(Insist(kShortPatience, [&](bool& /*got_through*/) {
+    HONE_RETURN_IF_ERROR(Retry(kShortRetryLimit, [&](bool& /*got_through*/) {
       return (response = Unary(method, request)).status();
     }));
     return response;
@@ -210,7 +211,7 @@ class Connection::Body {
 
   std::mutex mutex_;
   std::set<grpc::ClientContext*> calls_;
-  absl::Status failure_;  // The first of a private service; it never changes again.
+  absl::Status failure_;  // Why the first private service ended. It is set only once.
   absl::Notification failed_;
   std::string server_;
   absl::Duration patience_;
@@ -251,7 +252,7 @@ absl::StatusOr<v1::Job> Connection::WatchJob(const std::string& id,
   v1::WatchJobRequest request;
   request.set_job_id(id);
   v1::Job last;
-  const absl::Status status = body_->Insist(body_->patience(), [&](bool& got_through) {
+  const absl::Status status = body_->Retry(body_->patience(), [&](bool& got_through) {
     return body_->Stream(&Stub::WatchJob, request, [&](const v1::Job& job) {
       got_through = true;
       on_change(job);

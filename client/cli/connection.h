@@ -15,27 +15,29 @@
 
 namespace hone {
 
-// All of a stream of v1::Download.
+// Holds the whole of a stream of v1::Download.
 struct Downloaded {
   std::vector<v1::Origin> origins;           // One for each task.
   std::map<std::string, std::string> files;  // By name.
 };
 
-// The hone.v1.Tuning service of a cluster, or of private services that live as long as this object.
-// A call fails when a private service does, with that service's reason. Calls may overlap.
+// Calls the hone.v1.Tuning service of a cluster, or of private services that live as long as this
+// object. If a private service fails, every call fails with that service's reason. Calls may
+// overlap.
 class Connection {
  public:
-  // `workers` are those that the command needs; a cluster has its own.
+  // Private services start `workers`. A cluster has its own, so for one they are ignored.
   static absl::StatusOr<Connection> Open(const Options& options,
                                          std::initializer_list<WorkerProgram> workers = {});
   Connection(Connection&&) noexcept;
   ~Connection();
 
   bool is_private() const;
-  // Until all have joined. Jobs and downloads wait by themselves for the workers that they need.
+  // Waits until all private workers have joined. A job needs no such wait, since it waits by
+  // itself.
   absl::Status AwaitPrivateWorkers();
 
-  // It chooses the request's id, so that it makes one job however often it has to ask.
+  // Gives the request an id, so that one job is made however often the request has to be sent.
   absl::StatusOr<v1::Job> SubmitJob(v1::SubmitJobRequest request);
   // Gives `on_change` each state, and returns the last. It outlasts a cluster's change of leader,
   // or any outage shorter than Options::reconnect.
@@ -62,7 +64,7 @@ class Connection {
   absl::StatusOr<Downloaded> BuildLibrary(const v1::BuildLibraryRequest& request);
   absl::StatusOr<Downloaded> Show(const v1::ShowRequest& request);
 
-  // The page.
+  // Returns the report's HTML.
   absl::StatusOr<std::string> RenderReport(const std::string& job_id);
 
  private:

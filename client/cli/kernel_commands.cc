@@ -103,11 +103,12 @@ void PrintOrigins(const Options& options, const std::vector<v1::Origin>& origins
       if (origin.has_record()) result.record = origin.record();
     } else {
       const std::string speed = origin.has_record() ? ": " + SpeedText(origin.record()) : "";
-      facts = {{"kernel", KernelText(origin) + speed}, {"target", origin.target()}};
+      facts = {{"kernel", KernelText(origin) + speed},
+               {"target", ShortTargetText(origin.target())}};
     }
   }
   for (const auto& [target, results] : tasks) {
-    Print("target  " + target);
+    Print("target  " + ShortTargetText(target));
     PrintTaskResults(results, "KERNEL");
     Print("");
   }

@@ -30,7 +30,7 @@ Tensors WithRoles(const Workload& workload, const std::vector<Role>& roles) {
   return tensors;
 }
 
-// "X: f32[4, 8], W: f32[8]".
+// Returns text like "X: f32[4, 8], W: f32[8]".
 std::string Describe(const Tensors& tensors) {
   return absl::StrJoin(tensors, ", ", [](std::string* text, const Tensor* tensor) {
     absl::StrAppendFormat(text, "%s: %s[%s]", tensor->name, TypeName(tensor->type),

@@ -18,7 +18,7 @@ struct LayerTime {
   double seconds;
 };
 
-// One call of a built library in this process, from .npy files to .npy files.
+// Makes one call of a built library in this process, from .npy files to .npy files.
 class LibraryCall {
  public:
   // Both maps give a file for a tensor's name. Every input needs one, and so does every const

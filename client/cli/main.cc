@@ -169,7 +169,7 @@ class Flags {
     });
   }
 
-  // A flag that may be repeated.
+  // Adds a flag that may be repeated.
   CLI::Option* Texts(const std::string& name, const std::string& type,
                      std::vector<std::string>& values, const std::string& help) {
     const auto read = [name, &values](const std::vector<std::string>& texts) {
@@ -328,7 +328,8 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   resolve.Text("--output", "FILE", options.file, "");
 }
 
-// What CLI11 did not recognise, with the nearest command or flag that `app` has.
+// Names an argument that CLI11 did not recognise, and suggests the nearest command or flag of
+// `app`.
 std::string DescribeUnknown(const CLI::App& app, const std::string& argument) {
   std::vector<std::string> known;
   std::string kind = "argument";
@@ -345,7 +346,7 @@ std::string DescribeUnknown(const CLI::App& app, const std::string& argument) {
   return "unknown " + kind + " '" + word + "'" + SuggestName(word, known);
 }
 
-// An unknown flag comes first, since its value is then taken for something else.
+// An unknown flag is reported before any other error, since its value may have caused that error.
 int RefuseUsage(const CLI::App& app, const CLI::ParseError& error) {
   const bool has_command = !app.get_subcommands().empty();
   const CLI::App& command = has_command ? *app.get_subcommands().front() : app;
@@ -357,7 +358,7 @@ int RefuseUsage(const CLI::App& app, const CLI::ParseError& error) {
   return kBadInput;
 }
 
-// Either flag overrides both variables.
+// Giving --server or --db overrides both $HONE_SERVER and $HONE_DB.
 void ChooseServices(Options& options) {
   if (!options.server.empty()) {
     options.service_flags = {"--server", options.server};

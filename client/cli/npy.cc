@@ -58,7 +58,7 @@ struct Header {
   size_t size = 0;  // Where the elements start.
 };
 
-// The few pieces of Python that a header's dictionary is written in.
+// Parses the few Python literals that a header's dictionary is written in.
 class Literal {
  public:
   explicit Literal(std::string_view text) : rest_(text) {}
@@ -137,7 +137,7 @@ absl::StatusOr<Header> ParseDictionary(std::string_view text) {
                 .shape = *std::move(shape)};
 }
 
-// Messages continue a sentence that starts with the file's name.
+// Each error's message continues a sentence that starts with the file's name.
 absl::StatusOr<Header> ParseHeader(std::string_view file) {
   if (file.starts_with("PK")) {
     return absl::InvalidArgumentError("is an .npz archive; save the one array with numpy.save");
@@ -168,7 +168,7 @@ std::string TupleText(const std::vector<int64_t>& shape) {
   return absl::StrCat("(", absl::StrJoin(shape, ", "), shape.size() == 1 ? ",)" : ")");
 }
 
-// Also refuses a file that does not hold exactly the tensor's elements.
+// Parses the header, and refuses a file that does not hold exactly the tensor's elements.
 absl::StatusOr<Header> HeaderFor(const Tensor& tensor, std::string_view file) {
   HONE_ASSIGN_OR_RETURN(Header header, ParseHeader(file));
   const auto* dtype = std::ranges::find(kDtypes, header.code, &Dtype::code);

@@ -20,12 +20,12 @@ struct TensorData {
   char* elements() const { return memory.data() + offset; }
 };
 
-// The data for `tensor` from a file in either element order and either byte order. A file that
-// needs no conversion is not copied. InvalidArgument if it is malformed or cut short, or if its
-// type or shape is not the tensor's.
+// Reads the data for `tensor` from a file in either element order and either byte order. A file
+// that needs no conversion is not copied. InvalidArgument if it is malformed or cut short, or if
+// its type or shape is not the tensor's.
 absl::StatusOr<TensorData> ReadNpy(const std::string& path, const Tensor& tensor);
 
-// What comes before the elements in a file of `tensor`; a multiple of 64 bytes.
+// Returns what comes before the elements in a file of `tensor`. Its size is a multiple of 64 bytes.
 std::string NpyHeader(const Tensor& tensor);
 
 }  // namespace hone

@@ -20,8 +20,8 @@ enum class MissingDatabase : uint8_t {
   kRefuse,  // It only shows what is stored.
 };
 
-// The command line, well formed. A command reads the part that it has flags for; what was not
-// given is empty or zero.
+// Holds the parsed command line. A command reads only the fields that it has flags for. A flag that
+// was not given leaves its field empty or zero.
 struct Options {
   std::string server;  // Empty for private services.
   std::string db;

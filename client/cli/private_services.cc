@@ -35,7 +35,7 @@ constexpr size_t kKeptOutputBytes = 4096;
 constexpr int kBadInputExit = 2;
 constexpr int kNoDatabaseExit = 3;
 
-// For the coordinator to close its database, which leaves that as one file.
+// The coordinator gets this long to close its database, which merges the write-ahead log into it.
 constexpr absl::Duration kStopGrace = absl::Seconds(5);
 
 bool NamesDevice(const Options& options, Device device) {
@@ -59,7 +59,7 @@ absl::StatusOr<std::optional<Target>> LocalGpuFor(const Options& options) {
   return gpu.target;
 }
 
-// One program, and a thread that reads what it writes.
+// Owns one running program, and a thread that reads its output.
 class PrivateServices::Service {
  public:
   Service(std::string name, std::unique_ptr<ChildProcess> process, Descriptor output,
@@ -74,7 +74,7 @@ class PrivateServices::Service {
 
   pid_t pid() const { return process_->pid(); }
 
-  // For a coordinator, once.
+  // Waits for a coordinator to print its address. Call it only once.
   absl::Status AwaitListening() { return listening_.get_future().get(); }
 
   void Stop(int signal) {

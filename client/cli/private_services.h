@@ -21,16 +21,16 @@ enum class WorkerProgram : uint8_t {
   kRunnerIfAny,  // Likewise, but it is no error that this machine has no GPU.
 };
 
-// This machine's first GPU, if the command's targets name a GPU. InvalidArgument, saying what to
-// install or change, if it has none to use.
+// Returns this machine's first GPU, if the command's targets name a GPU. If no GPU can be used, the
+// InvalidArgument says what to install or change.
 absl::StatusOr<std::optional<Target>> LocalGpuFor(const Options& options);
 
-// A coordinator and workers for one command: the programs beside this one, in a process group of
-// their own, on a Unix socket that only this user can reach. They end, and the socket's folder
-// goes, when this object is destroyed and when this process dies.
+// Runs a coordinator and workers for one command. The programs come from this program's folder,
+// have a process group of their own, and meet on a Unix socket that only this user can reach. They
+// end, and the socket's folder goes, when this object is destroyed and when this process dies.
 class PrivateServices {
  public:
-  // Called on another thread when a program ends unasked, with what it last wrote.
+  // This is called on another thread if a program ends by itself. The status has its last output.
   using FailureHandler = std::function<void(const absl::Status& failure)>;
 
   // Returns once the coordinator listens, or with its own reason for not starting.

@@ -38,7 +38,7 @@ absl::Status NothingImported(absl::string_view cause) {
   return absl::InvalidArgumentError(absl::StrCat(cause, "\nNothing was imported."));
 }
 
-// The records of a workload's tasks, or with no workload all records.
+// Calls `each` on the records of a workload's tasks, or on all records if no workload is given.
 absl::Status EachRecord(const Options& options, absl::FunctionRef<void(const v1::Record&)> each) {
   const bool names_target =
       !options.targets.empty() || options.threads > 0 || !options.cache.empty();
@@ -55,7 +55,7 @@ absl::Status EachRecord(const Options& options, absl::FunctionRef<void(const v1:
     return connection.ListRecords(request, each);
   }
   Options filter = options;
-  filter.record.clear();  // Here it chooses no schedule.
+  filter.record.clear();  // Here --record narrows the list, and chooses no schedule.
   HONE_ASSIGN_OR_RETURN(Tasks tasks, Tasks::Open(filter));
   std::set<std::string> listed;
   for (const v1::Task& task : tasks.all) {
@@ -111,7 +111,8 @@ absl::Status RecordsCommand(const Options& options) {
   Table table = {{"RECORD", "JOB", "WORKLOAD", "RESULT", "CONFIRMED", "TARGET"}};
   HONE_RETURN_IF_ERROR(EachRecord(options, [&](const v1::Record& record) {
     table.push_back({record.id(), record.job_id(), record.workload_key().substr(0, kShownKeyLength),
-                     SpeedText(record), record.confirmed() ? "yes" : "", record.target()});
+                     SpeedText(record), record.confirmed() ? "yes" : "",
+                     ShortTargetText(record.target())});
   }));
   PrintList(table, "no records");
   return absl::OkStatus();

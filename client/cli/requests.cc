@@ -80,7 +80,7 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
   return LoadedWorkload{std::move(spec), model.workload, std::move(model)};
 }
 
-// "70x30", "(70, 30)", or "[]" for a scalar.
+// Reads "70x30", "(70, 30)", or "[]" for a scalar.
 absl::StatusOr<v1::EinsumSpec::Shape> ReadShape(const std::string& text) {
   v1::EinsumSpec::Shape shape;
   for (const auto part : absl::StrSplit(text, absl::ByAnyChar("xX,()[] "), absl::SkipEmpty())) {
@@ -115,7 +115,7 @@ absl::StatusOr<v1::ScheduleChoice> ReadSchedule(const std::string& file) {
   return choice;
 }
 
-// The two sides of GLOB=VALUE; nothing if it is not so.
+// Returns the two sides of GLOB=VALUE, or nothing if `text` has another form.
 std::optional<std::pair<std::string, std::string>> SplitAtGlob(const std::string& text) {
   const size_t equals = text.find('=');
   if (equals == 0 || equals >= text.size() - 1) return std::nullopt;

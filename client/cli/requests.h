@@ -13,25 +13,27 @@
 #include "common/workload/workload.h"
 #include "hone/v1/tuning.pb.h"
 
-// The parts of requests, from the command line and the files that it names. Every refusal is
-// InvalidArgument.
+// These functions make the parts of requests from the command line and the files that it names.
+// Every refusal is InvalidArgument.
 
 namespace hone {
 
 struct LoadedWorkload {
-  v1::WorkloadSpec spec;  // With its source, so that any release's coordinator reads the same.
+  v1::WorkloadSpec spec;  // It has the source, so any release's coordinator reads the same.
   Workload workload;
   std::optional<ImportedModel> model;
 };
 
-// What to do about a model's unsupported operators: with kWarn, the rest of it is loaded.
+// Says what to do about a model's unsupported operators. With kWarn, the rest of the model is
+// loaded.
 enum class Unsupported : uint8_t { kRefuse, kWarn };
 
 // Checks the workload here, before any service is started.
 absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options,
                                             Unsupported unsupported = Unsupported::kRefuse);
 
-// What is chosen for the whole workload, and for some of a model's layers.
+// Holds the schedule that the user chose for the whole workload, and the choices for a model's
+// layers.
 struct Choices {
   v1::ScheduleChoice schedule;
   v1::ModelOptions layers;
@@ -40,7 +42,7 @@ absl::StatusOr<Choices> LoadChoices(const Options& options, const LoadedWorkload
 
 v1::TargetOptions TargetOptionsOf(const Options& options);
 
-// Sets what the requests for a job, for a kernel and for tasks have alike.
+// Sets the fields that the requests for a job, for a kernel and for tasks have in common.
 template <typename Request>
 absl::Status SetWorkloadAndChoices(const Options& options, const LoadedWorkload& loaded,
                                    Request& request) {
@@ -52,10 +54,11 @@ absl::Status SetWorkloadAndChoices(const Options& options, const LoadedWorkload&
   return absl::OkStatus();
 }
 
-// --name, or else the workload's name as a C identifier.
+// Returns --name, or else the workload's name as a C identifier.
 std::string LibraryName(const Options& options);
 
-// The line to type for `hone COMMAND` on the same workload, target and store, with `more` flags.
+// Returns the line to type for `hone COMMAND` on the same workload, target and store, with `more`
+// flags.
 std::string CommandLine(const std::string& command, const Options& options,
                         const std::vector<std::string>& more = {});
 

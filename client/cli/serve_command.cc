@@ -18,8 +18,8 @@
 namespace hone {
 namespace {
 
-// The first of several reasons to stop, which come from different threads.
-class Ending {
+// Keeps the first of several reasons to stop, which come from different threads.
+class StopReason {
  public:
   void Set(const absl::Status& reason) {
     std::call_once(once_, [&] {
@@ -41,25 +41,25 @@ class Ending {
 }  // namespace
 
 absl::Status ServeCommand(const Options& options) {
-  const auto ending = std::make_shared<Ending>();
-  const StopSignals signals([&] { ending->Set(absl::OkStatus()); });
-  std::thread([ending] {
+  const auto stop = std::make_shared<StopReason>();
+  const StopSignals signals([&] { stop->Set(absl::OkStatus()); });
+  std::thread([stop] {
     char byte = 0;
     while (TEMP_FAILURE_RETRY(read(STDIN_FILENO, &byte, 1)) > 0) {
     }
-    ending->Set(absl::OkStatus());
+    stop->Set(absl::OkStatus());
   }).detach();
 
   HONE_ASSIGN_OR_RETURN(
       const auto services,
-      PrivateServices::Start(options, [&](const absl::Status& why) { ending->Set(why); }));
+      PrivateServices::Start(options, [&](const absl::Status& why) { stop->Set(why); }));
   if (options.workers) {
     HONE_RETURN_IF_ERROR(services->Add(WorkerProgram::kBuilder));
     HONE_RETURN_IF_ERROR(services->Add(WorkerProgram::kRunner));
   }
   Print(absl::StrCat(services->Address(), " ", services->WorkerCount()));
   std::fflush(stdout);
-  return ending->Await();
+  return stop->Await();
 }
 
 }  // namespace hone

@@ -12,14 +12,14 @@
 
 namespace hone {
 
-// Page-aligned memory from mmap, which owns its pages.
+// Owns page-aligned memory from mmap.
 class Mapping {
  public:
   Mapping() : Mapping(nullptr, 0) {}
 
-  // Zeroed memory that no file backs.
+  // Maps zeroed memory that no file backs.
   static absl::StatusOr<Mapping> Anonymous(size_t size);
-  // The first `size` bytes of a file, which may be closed afterwards. Writes reach the file.
+  // Maps the first `size` bytes of a file, which may be closed afterwards. Writes reach the file.
   static absl::StatusOr<Mapping> OfFile(int fd, size_t size, bool writable);
 
   char* data() const { return data_.get(); }

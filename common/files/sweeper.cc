@@ -14,8 +14,8 @@
 namespace hone {
 namespace {
 
-// The whole life of the child. It leaves its parent's process group and name, so that what kills
-// the parent spares it.
+// The child process runs this. It takes a process group and a name of its own, so that whatever
+// kills the parent spares it.
 [[noreturn]] void SweepAfter(int lifeline, const std::vector<std::string>& paths) {
   setpgid(0, 0);
   prctl(PR_SET_NAME, "sweeper");

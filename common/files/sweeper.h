@@ -14,7 +14,7 @@ namespace hone {
 // Removes temporary files when it is destroyed and when this process dies, however it dies.
 class Sweeper {
  public:
-  // `paths` go in order. Each is a file or an empty folder by then, or is not there.
+  // The paths are removed in order, so name a folder after its files. A missing path is skipped.
   static absl::StatusOr<std::unique_ptr<Sweeper>> Start(const std::vector<std::string>& paths);
   Sweeper(const Sweeper&) = delete;
   Sweeper& operator=(const Sweeper&) = delete;

@@ -10,10 +10,10 @@
 
 namespace hone {
 
-// This release, as records and workers state it.
+// Returns this release's version, as records and workers state it.
 std::string_view HoneVersion();
 
-// `spec` with its source filled in, if it is an einsum or names a built-in workload.
+// Returns `spec` with its source filled in, if it is an einsum or names a built-in workload.
 absl::StatusOr<v1::WorkloadSpec> WithSource(v1::WorkloadSpec spec);
 
 // Parses and checks `spec`. Every refusal is InvalidArgument.
@@ -24,14 +24,14 @@ v1::Signature SignatureOf(const Workload& workload, bool device_pointers);
 v1::Error ToError(const absl::Status& status);
 absl::Status FromError(const v1::Error& error);
 
-// Whether a worker's error would only recur, and so goes to the user: the work is bad, or the
-// worker lacks what it takes.
+// Returns whether a worker's error would recur, because the work is bad or the worker lacks
+// something. Such an error goes to the user, and the work is not tried again.
 bool IsRefusal(const absl::Status& error);
 
 google::protobuf::Timestamp ToTimestamp(absl::Time time);
 absl::Time FromTimestamp(const google::protobuf::Timestamp& timestamp);
 
-// "wrong result" for OUTCOME_WRONG_RESULT.
+// Returns "wrong result" for OUTCOME_WRONG_RESULT.
 std::string OutcomeText(v1::Outcome outcome);
 
 }  // namespace hone

@@ -61,7 +61,7 @@ class HeldLease : public Reporter {
 
   void Send(v1::Report report) override {
     if (lease_.has_batch()) return Write(std::move(report));
-    last_ = std::move(report);  // Other work has one result, which can travel with its end.
+    last_ = std::move(report);  // Any other lease has one result, which Do sends.
   }
   bool Cancelled() const override { return cancelled_; }
   void Cancel() { cancelled_ = true; }
@@ -97,7 +97,7 @@ namespace {
 using session::Connection;
 using session::HeldLease;
 
-bool IsHopeless(const absl::Status& status) {
+bool IsPermanent(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsFailedPrecondition(status) ||
          absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status) ||
          absl::IsUnimplemented(status);
@@ -127,7 +127,7 @@ class WorkerSession::Body {
       absl::Status status = Serve();
       std::unique_lock lock(mutex_);
       if (draining_) return absl::OkStatus();
-      if (IsHopeless(status)) return status;
+      if (IsPermanent(status)) return status;
       Log(back_off_ == kFirstBackOff ? Severity::kWarning : Severity::kDebug,
           "not connected; trying again", {{"reason", status.message()}});
       if (changed_.wait_for(lock, absl::ToChronoMilliseconds(back_off_ * jitter(random)),

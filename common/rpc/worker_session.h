@@ -10,7 +10,7 @@
 
 namespace hone {
 
-// A worker's way back to the coordinator while it does one lease. Cancelled is for any thread.
+// Sends a lease's results to the coordinator. Any thread may call Cancelled.
 class Reporter {
  public:
   virtual ~Reporter() = default;
@@ -18,8 +18,9 @@ class Reporter {
   // Sends one result. The lease's id is filled in.
   virtual void Send(v1::Report report) = 0;
 
-  // Whether to stop: the lease was cancelled, the connection broke, or the worker is draining.
-  // Look between steps. Work that is cut short is no outcome: send nothing for it, and return OK.
+  // Returns true once the lease is cancelled, the connection has broken, or the worker is draining.
+  // A handler checks this between steps. If it is true, it sends nothing for the unfinished work,
+  // and returns OK.
   virtual bool Cancelled() const = 0;
 };
 
@@ -27,7 +28,7 @@ class Reporter {
 // WorkerSession::Run. The status is the lease's Report.error; a kernel that fails is a result.
 using LeaseHandler = std::function<absl::Status(const v1::Lease& lease, Reporter& reporter)>;
 
-// A builder's or runner's side of the worker protocol.
+// Speaks the worker protocol for one builder or runner.
 class WorkerSession {
  public:
   // `server` is as for Connect. The host and version in `info` are filled in, and so is its name
@@ -40,7 +41,7 @@ class WorkerSession {
   absl::Status Run();
 
   // Takes no more leases, cancels those in hand, and lets Run return once their handlers have
-  // returned and their results are sent. For any thread.
+  // returned and their results are sent. Any thread may call it.
   void Drain();
 
  private:
@@ -48,11 +49,11 @@ class WorkerSession {
   std::unique_ptr<Body> body_;
 };
 
-// A worker's main function from the point where it is ready: runs a session that SIGTERM and
-// SIGINT drain. A second signal ends the process. Logs any error, and returns the exit status.
+// Runs a session until SIGTERM or SIGINT drains it. A second signal ends the process. A worker's
+// main function calls this last: it logs any error, and returns the exit status.
 int RunWorker(std::string server, v1::WorkerInfo info, LeaseHandler handler);
 
-// The same for several workers in one process. They end together.
+// RunSessions does the same for several workers in one process, which end together.
 struct WorkerSetup {
   v1::WorkerInfo info;
   LeaseHandler handler;

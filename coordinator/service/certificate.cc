@@ -23,7 +23,7 @@ constexpr int64_t kCertificateDays = 3650;
 template <typename T>
 using Owned = std::unique_ptr<T, void (*)(T*)>;
 
-// What `write` puts into a BIO.
+// Returns the text that `write` puts into an OpenSSL stream.
 template <typename Write>
 std::string Pem(Write write) {
   const Owned<BIO> memory(BIO_new(BIO_s_mem()), BIO_free_all);

@@ -13,11 +13,11 @@ struct KeyPair {
   std::string key;
 };
 
-// A new key, and a certificate for ten years. InvalidArgument unless each of `hosts` is a name or
+// Makes a key, and a certificate for ten years. InvalidArgument unless each of `hosts` is a name or
 // an IP address.
 absl::StatusOr<KeyPair> NewSelfSigned(const std::vector<std::string>& hosts);
 
-// Whether these are as in KeyPair, and the key is the certificate's.
+// Returns whether both are PEM text, and the key is the certificate's and is unencrypted.
 bool IsKeyPair(const std::string& certificate, const std::string& key);
 
 }  // namespace hone

@@ -5,13 +5,13 @@
 
 namespace hone {
 
-// Is told what a coordinator writes to its store, once the write is over. Calls may overlap, and
-// return at once.
+// The store tells its observer about each write, once the write is over. Calls may overlap, and
+// must return at once.
 class StoreObserver {
  public:
   virtual ~StoreObserver() = default;
 
-  // Any write. `took` includes its wait for other writes.
+  // This is called for every write. `took` includes its wait for other writes.
   virtual void Wrote(absl::Duration took, bool committed) = 0;
   virtual void StoredTrial(v1::Outcome outcome) = 0;
   virtual void EndedJob(v1::JobState state) = 0;

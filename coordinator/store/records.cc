@@ -129,22 +129,22 @@ void PutKernel(Sql& sql, const std::string& id, const std::string& workload_key,
       {workload_key, target, int64_t{Store::kSpareKernels}});
 }
 
-void Depose(Sql& sql, const v1::Record& record) {
+void UnsetBest(Sql& sql, const v1::Record& record) {
   sql.Run("DELETE FROM bests WHERE workload_key = $1 AND target = $2 AND record_id = $3",
           {record.workload_key(), record.target(), record.id()});
 }
 
-// Returns whether it is new.
+// Returns whether the trial's record is new.
 bool PutTrial(Sql& sql, const Trial& trial) {
   v1::Record record = trial.stored.record;
   if (trial.only_deposed) {
-    Depose(sql, record);
+    UnsetBest(sql, record);
     return false;
   }
   if (record.outcome() != v1::OUTCOME_OK) {
     record.set_confirmed(false);
     if (PutRecord(sql, record, trial.stored.source_id, /*replace=*/true)) return true;
-    Depose(sql, record);
+    UnsetBest(sql, record);
     sql.Run("DELETE FROM kernels WHERE record_id = $1", {record.id()});
     return false;
   }

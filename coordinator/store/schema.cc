@@ -11,7 +11,8 @@ namespace hone {
 namespace {
 
 // Entry N takes version N to N + 1. Never change one that was released: add another.
-// Each BYTEA is a message of hone.v1, less the fields that have a column or a table of their own.
+// Each BYTEA is a message of hone.v1, without the fields that have a column or a table of their
+// own.
 constexpr std::array kMigrations = {R"(
   CREATE TABLE leader (epoch BIGINT NOT NULL, beat BIGINT NOT NULL, holder TEXT NOT NULL);
   INSERT INTO leader VALUES (0, 0, '');

@@ -32,14 +32,14 @@ struct StoredRecord {
   int64_t seq = 0;  // Given by the store; later records have higher ones.
 };
 
-// A record on its way into the store.
+// A record that is about to be stored, with its kernel and what it does to the best.
 struct Trial {
   StoredRecord stored;
-  // If it won a confirmation: the id of the best that it beat, or "" if there was none.
+  // This is set if the record won a confirmation. It is the id of the best that was beaten, or "".
   std::optional<std::string> beat;
   std::shared_ptr<const v1::Kernel> kernel;  // Kept if it becomes the best, or with `keep_kernel`.
   bool keep_kernel = false;
-  bool only_deposed = false;  // It is the best no more, and its stored record stays as it is.
+  bool only_deposed = false;  // The record stops being the best, and is otherwise unchanged.
 };
 
 // Each field that is set narrows the list.
@@ -70,7 +70,7 @@ struct PendingImport {
   ImportState state;
 };
 
-// Who leads the cluster. A leader that lives keeps raising `beat`.
+// Says who leads the cluster. The leader raises `beat` every second, and a takeover raises `epoch`.
 struct Leadership {
   int64_t epoch = 0;
   int64_t beat = 0;
@@ -79,22 +79,22 @@ struct Leadership {
   friend bool operator==(const Leadership&, const Leadership&) = default;
 };
 
-// All of hone's lasting state. Calls may overlap, in one process or several. A write has been
-// committed when it returns OK, and is harmless to repeat, which is what to do after Unavailable.
+// Holds all of hone's lasting state. Calls may overlap, in one process or several. A write that
+// returns OK has been committed. After Unavailable, repeat it: every write is harmless to repeat.
 //
 // A row that cannot be read is treated as absent, and is named in the log. The calls that list jobs
 // and records also add a sentence about each such row to `skipped`.
 class Store {
  public:
-  // Beside the best's, this many kernels are kept for a workload and target: the latest.
+  // Each workload and target keeps the kernel of its best, and this many of its latest kernels.
   static constexpr int kSpareKernels = 8;
 
-  // As Database::Open. An `observer` must outlive the store.
+  // `location` and the errors are those of Database::Open. An `observer` must outlive the store.
   static absl::StatusOr<std::unique_ptr<Store>> Open(const std::string& location,
                                                      StoreObserver* observer = nullptr);
 
-  // Leadership. Once Lead has succeeded, every write checks that no other has succeeded since, and
-  // otherwise is Aborted. A store that never leads is not checked.
+  // Leadership. Once Lead has succeeded, every write checks that no other store has taken over
+  // since, and is Aborted if one has. A store that never leads writes without that check.
 
   absl::StatusOr<Leadership> ReadLeadership();
   // Takes over if the leadership is still `seen`.
@@ -106,25 +106,25 @@ class Store {
 
   // Returns the job's id, or that of the job which already has its request id.
   absl::StatusOr<std::string> AddJob(const StoredJob& job, std::span<const StoredSource> sources);
-  // All but its progress.
+  // Stores all of the job but its progress.
   absl::Status UpdateJob(const v1::Job& job);
   absl::Status UpdateProgress(const std::string& job_id, int part, const v1::Progress& progress);
   absl::StatusOr<std::optional<StoredJob>> FindJob(const std::string& id);
   absl::StatusOr<std::optional<std::string>> FindJobId(const std::string& request_id);
-  // Newest first, and without their requests, which may be large.
+  // Returns the newest jobs first, without their requests, which may be large.
   absl::StatusOr<std::vector<StoredJob>> ListJobs(int64_t before_seq, int limit,
                                                   std::vector<std::string>* skipped = nullptr);
   absl::StatusOr<std::vector<StoredJob>> UnfinishedJobs(const std::string& holder);
   absl::Status MarkAlive(const std::string& holder, absl::Time now);
-  // For a job that another process runs, which asks for its CancelRequests now and then.
+  // Marks a job as cancelled. The process that runs the job sees that in its CancelRequests.
   absl::Status RequestCancel(const std::string& id);
   absl::StatusOr<std::vector<std::string>> CancelRequests(const std::string& holder);
 
   // Records.
 
-  // Stores `trials` in order, together with the progress that counts them. One that beat what is
-  // still the best becomes the best and is `confirmed`. Only that, or a failure, replaces a stored
-  // record of the same id; a best that failed is the best no more.
+  // Stores `trials` in order, together with the progress that counts them. A trial that beat the
+  // record which is still the best becomes the best, and is `confirmed`. Only such a win or a
+  // failure replaces a stored record of the same id. A best that failed stops being the best.
   absl::Status AddTrials(std::span<const Trial> trials, const std::string& job_id, int part,
                          const v1::Progress& progress);
   // Adds the records that are new, and returns how many. A confirmed one that ranks above its
@@ -140,19 +140,19 @@ class Store {
 
   absl::StatusOr<std::optional<StoredRecord>> FindBest(const std::string& workload_key,
                                                        const std::string& target);
-  // Oldest first.
+  // Returns the oldest records first.
   absl::StatusOr<std::vector<StoredRecord>> ListRecords(
       const RecordFilter& filter, int limit, std::vector<std::string>* skipped = nullptr);
-  // Good records of one compiler, fastest first: that of this store's latest trial, or, if all were
-  // imported, that of the best.
+  // Returns the correct records of one compiler, fastest first. That compiler is the one of the
+  // latest trial that was run here, or the best's if all the records were imported.
   absl::StatusOr<std::vector<StoredRecord>> Ranking(const std::string& workload_key,
                                                     const std::string& target, int limit);
-  // The bests of `source`'s family on any target, nearest in operations first.
+  // Returns the bests of `source`'s family on any target, the nearest in operations first.
   absl::StatusOr<std::vector<StoredRecord>> SimilarBests(const StoredSource& source, int limit);
   absl::StatusOr<std::vector<std::string>> TargetsWithBest(const std::string& workload_key);
   absl::StatusOr<std::vector<v1::TargetSummary>> ListTargets();
   absl::StatusOr<v1::WorkloadSpec> ReadSource(const std::string& id);
-  // Null if it is not kept.
+  // Returns null if the kernel is not kept.
   absl::StatusOr<std::shared_ptr<const v1::Kernel>> FindKernel(const std::string& record_id);
 
   // Large imports. One transaction would keep all other writers out for too long. So the records

@@ -11,12 +11,12 @@ namespace hone {
 
 struct HostView {
   std::filesystem::path root = "/";  // Where /proc and /sys are.
-  Cores cores;                       // That a runner would time on.
+  Cores cores;                       // The cores that a runner would time on.
   int usable_cores = 0;              // Fewer, if a cgroup's CPU quota allows no more.
   std::function<void()> wait;        // Lets time pass between two readings of the load.
 };
 
-// What would make timings on this host noisy or untypical: one finding for each possible cause.
+// Returns one finding for each thing that could make timings on this host noisy or untypical.
 std::vector<v1::Finding> FindDisturbances(const HostView& host);
 
 }  // namespace hone

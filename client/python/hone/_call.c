@@ -37,7 +37,7 @@ enum { kInt = 0, kUnsigned = 1, kFloat = 2, kBool = 6, kUnknown = 255 };
 enum { kHost = 1, kCuda = 2, kPinnedHost = 3, kManaged = 13 };
 enum { kNoGpu = -1, kGpuAlignment = 16 };
 
-// What one argument must be. The next Layout follows its extents.
+// Describes what one argument must be. In memory, the next Layout follows this one's extents.
 typedef struct {
   int64_t kind;
   int64_t other_kind;  // Holds the same bits.
@@ -63,7 +63,7 @@ typedef struct {
   void** pointers;
 } Arguments;
 
-static PyObject* misfit;
+static PyObject* mismatch;
 
 static uint8_t KindOfFormat(const char* format) {
   if (format == NULL) return kUnsigned;
@@ -75,7 +75,7 @@ static uint8_t KindOfFormat(const char* format) {
   return format[0] == '?' ? kBool : kUnknown;
 }
 
-// Its strides stay in bytes.
+// Views a buffer as a tensor. Unlike DLPack's, its strides are in bytes.
 static DlTensor OfBuffer(const Py_buffer* buffer) {
   return (DlTensor){.data = buffer->buf,
                     .device_type = kHost,
@@ -126,7 +126,8 @@ static bool IsOn(const DlTensor* tensor, long gpu) {
          (tensor->device_type == kCuda && tensor->device_id == gpu);
 }
 
-// Returns what is wrong, or null once `hold` has its end.
+// Returns a word for what is wrong with the tensor. If nothing is, it sets `hold->end` and returns
+// null.
 static const char* Check(const DlTensor* tensor, const Layout* layout, long gpu, Hold* hold) {
   if (!IsOn(tensor, gpu)) return "device";
   if (tensor->kind != layout->kind && tensor->kind != layout->other_kind) return "type";
@@ -149,7 +150,8 @@ static const char* Check(const DlTensor* tensor, const Layout* layout, long gpu,
   return NULL;
 }
 
-// Outputs come last, so the later of any pair that matters is one.
+// Only an overlap with an output matters. Outputs come last, so each is compared with all before
+// it.
 static bool OverlapsAnEarlier(const Arguments* arguments, Py_ssize_t last) {
   if (!arguments->holds[last].is_output) return false;
   for (Py_ssize_t i = 0; i < last; ++i) {
@@ -174,7 +176,8 @@ static bool NormalizeBools(Hold* hold, const uint8_t* bytes) {
   return true;
 }
 
-// `given` is the layouts, the tensors, `export` and the stream. Release follows in any case.
+// `given` is the layouts, the tensors, `export` and the stream. Call Release afterwards, even if
+// this fails.
 static bool Acquire(PyObject* const* given, long gpu, Arguments* arguments) {
   const Layout* layout = (const Layout*)PyBytes_AsString(given[0]);
   const Py_ssize_t count = PyTuple_Size(given[1]);
@@ -193,7 +196,7 @@ static bool Acquire(PyObject* const* given, long gpu, Arguments* arguments) {
     if (cause == NULL && OverlapsAnEarlier(arguments, i)) cause = "overlap";
     if (cause != NULL) {
       PyObject* details = Py_BuildValue("(ns)", i, cause);
-      if (details != NULL) PyErr_SetObject(misfit, details);
+      if (details != NULL) PyErr_SetObject(mismatch, details);
       Py_XDECREF(details);
       return false;
     }
@@ -278,7 +281,7 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "hone._call", NULL, -1, 
 PyMODINIT_FUNC PyInit__call(void) {
   PyObject* module = PyModule_Create(&definition);
   if (module == NULL) return NULL;
-  misfit = PyErr_NewException("hone._call.MisfitError", NULL, NULL);
-  if (PyModule_AddObjectRef(module, "MisfitError", misfit) != 0) Py_CLEAR(module);
+  mismatch = PyErr_NewException("hone._call.MismatchError", NULL, NULL);
+  if (PyModule_AddObjectRef(module, "MismatchError", mismatch) != 0) Py_CLEAR(module);
   return module;
 }

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 # Its last argument says whether the tensor is an output.
 _Export: TypeAlias = Callable[[Any, int | None, bool], object]
 
-class MisfitError(Exception):
+class MismatchError(Exception):
     """Its arguments are a tensor's position, and a word for what is wrong with it."""
 
 # `layouts` describes each of `tensors`. `gpu` is a CUDA device's number, or -1 for the host.

@@ -24,7 +24,7 @@ _FAILOVER_SECONDS = 300
 _OPTIONS = [
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.enable_http_proxy", 0),
-    ("grpc.use_local_subchannel_pool", 1),  # No back-off left by earlier channels.
+    ("grpc.use_local_subchannel_pool", 1),  # A channel inherits no earlier one's back-off.
 ]
 _KEEPALIVE = [
     ("grpc.keepalive_time_ms", 3000),
@@ -241,7 +241,7 @@ class Connection:
 def connect(
     server: str | Cluster | None, db: str | os.PathLike[str] | None, flags: Sequence[str] = ()
 ) -> Iterator[Connection]:
-    """Either argument overrides both variables. `flags` are for `hone serve`."""
+    """`server` or `db` overrides both $HONE_SERVER and $HONE_DB. `flags` go to `hone serve`."""
     if server and db:
         raise errors.BadInputError("db= is for private services, and excludes server=")
     if not server and not db:

@@ -50,7 +50,7 @@ def _listed(arguments: Sequence[Argument]) -> str:
 def _in_order(
     kind: str, arguments: Sequence[Argument], first: tuple[Any, ...], named: Mapping[str, Any]
 ) -> tuple[Any, ...]:
-    """One tensor for each argument: `first`, and then the rest by name."""
+    """Returns one tensor for each argument: those in `first`, and then the rest by name."""
     rest = [argument.name for argument in arguments[len(first) :]]
     if len(first) > len(arguments) or set(rest) != set(named):
         given = [f"{len(first)} in order"] * bool(first) + list(named)
@@ -61,9 +61,9 @@ def _in_order(
 
 
 def _explain(
-    misfit: _call.MisfitError, arguments: Sequence[Argument], tensors: Sequence[Any], gpu: int
+    mismatch: _call.MismatchError, arguments: Sequence[Argument], tensors: Sequence[Any], gpu: int
 ) -> ArgumentError:
-    position, cause = misfit.args
+    position, cause = mismatch.args
     argument, tensor = arguments[position], tensors[position]
     found = {name: getattr(tensor, name, "another") for name in ("dtype", "shape", "device")}
     need = {
@@ -105,7 +105,7 @@ class Kernel:
         self._gpu = gpu if gpu is not None and signature.device_pointers else HOST
         self._layouts = layouts(self.inputs, self.outputs)
         self._frameworks: dict[type, Framework] = {}
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self._run = self._address("run_with")
         with _cuda.current(gpu):
             if isinstance(constants, Path):
@@ -151,13 +151,13 @@ class Kernel:
         tensors = inputs + outputs
         export = framework.export
         try:
-            with self._turn:
+            with self._lock:
                 if _call.run(
                     self._run, self._handle, self._gpu, self._layouts, tensors, export, stream
                 ):
                     raise self._failure()
-        except _call.MisfitError as misfit:
-            raise _explain(misfit, self.inputs + self.outputs, tensors, self._gpu) from None
+        except _call.MismatchError as mismatch:
+            raise _explain(mismatch, self.inputs + self.outputs, tensors, self._gpu) from None
         return outputs[0] if is_single else outputs
 
     def __repr__(self) -> str:
@@ -178,8 +178,8 @@ class Kernel:
         try:
             function = self._address("create_from")
             return _call.create(function, layouts(arguments), tensors, export, None)
-        except _call.MisfitError as misfit:
-            raise _explain(misfit, arguments, tensors, HOST) from None
+        except _call.MismatchError as mismatch:
+            raise _explain(mismatch, arguments, tensors, HOST) from None
 
     def _failure(self) -> KernelError:
         return KernelError(self._function("error", ctypes.c_char_p)().decode(errors="replace"))

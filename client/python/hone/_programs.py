@@ -41,7 +41,7 @@ def _failure(status: int, output: bytes) -> HoneError:
 
 
 def run(arguments: Sequence[str]) -> list[bytes]:
-    """The lines that a command prints."""
+    """Runs a command, and returns the lines that it prints."""
     result = subprocess.run(
         [_find(), *arguments], stdin=subprocess.DEVNULL, capture_output=True, check=False
     )
@@ -53,7 +53,7 @@ def run(arguments: Sequence[str]) -> list[bytes]:
 
 
 class PrivateServices:
-    """Those of `hone serve`. They end when this is closed, and when this process dies."""
+    """Runs `hone serve`. Its services end when this is closed, and when this process dies."""
 
     def __init__(self, db: str | None, flags: Sequence[str]) -> None:
         command = [_find(), "serve", *flags]
@@ -69,7 +69,7 @@ class PrivateServices:
         )
 
     def await_start(self) -> tuple[str, int]:
-        """Their address, and how many workers will join."""
+        """Returns the coordinator's address, and how many workers will join it."""
         assert self._process.stdout is not None
         address, _, workers = self._process.stdout.readline().decode().rpartition(" ")
         if not address:
@@ -80,7 +80,7 @@ class PrivateServices:
         return address, int(workers)
 
     def failure(self) -> HoneError | None:
-        """Why they have ended, if they have or do so in a moment."""
+        """Returns why the services have ended, or None if they still run after a short wait."""
         try:
             status = self._process.wait(timeout=6)
         except subprocess.TimeoutExpired:

@@ -30,11 +30,11 @@ class Options(TypedDict, total=False):
     params: Mapping[str, int | float | str]
     """Values for a workload's parameters, or for a model's symbolic dimensions."""
     shapes: Sequence[Sequence[int]]
-    """Of an einsum's operands."""
+    """The shapes of an einsum's operands."""
     dtype: Any
-    """Of an einsum's operands: "f32", the default, or another of hone, NumPy or PyTorch."""
+    """The type of an einsum's operands, as hone, NumPy or PyTorch names it. By default "f32"."""
     threads: int
-    """Of a CPU kernel. It is a part of the target; by default, all of the runner's cores."""
+    """The threads of a CPU kernel, which are part of the target. By default one for each core."""
     cache: Literal["warm", "cold", "model"]
     """Whether inputs stay in cache between timed calls. It too is a part of the target."""
     server: str | Cluster | None
@@ -105,7 +105,7 @@ def schedule_choice(
 
 
 def count(name: str, value: int | None) -> int:
-    """0 for None, which is how the protocol leaves a number out."""
+    """Checks a count. None becomes 0, which is how the protocol leaves a number out."""
     if value is None:
         return 0
     if not isinstance(value, int | np.integer) or not 1 <= value < 1 << 31:

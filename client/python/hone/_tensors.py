@@ -54,7 +54,7 @@ class Argument:
 
 
 def layouts(given: Sequence[Argument], outputs: Sequence[Argument] = ()) -> bytes:
-    """The arguments as `_call` reads them."""
+    """Packs the arguments' descriptions as the `Layout` structures of `_call`."""
     words = array.array("q")
     for position, argument in enumerate([*given, *outputs]):
         words.extend(TYPES[argument.type][1:])
@@ -63,7 +63,7 @@ def layouts(given: Sequence[Argument], outputs: Sequence[Argument] = ()) -> byte
 
 
 class Framework:
-    """Tensors with DLPack or the buffer protocol. New ones are NumPy's."""
+    """Handles any tensor with DLPack or the buffer protocol, and makes new outputs in NumPy."""
 
     def __init__(self, outputs: Sequence[Argument], gpu: int) -> None:
         self.gpu = gpu
@@ -155,7 +155,7 @@ def framework_of(tensor: object, outputs: Sequence[Argument], gpu: int) -> Frame
 
 
 def on_host(constant: Any) -> Any:
-    """A constant as `create` takes it. It is about to be packed, so one more copy is no loss."""
+    """Makes a constant contiguous and on the CPU. It is packed next, so a copy costs little."""
     if is_torch(constant):
         return constant.detach().cpu().resolve_neg().contiguous()
     return np.asarray(constant, order="C") if isinstance(constant, np.ndarray) else constant
