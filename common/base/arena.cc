@@ -6,11 +6,11 @@
 
 namespace hone {
 
-// Puts the largest blocks first, each as low as it fits.
+// The placement is greedy: the largest blocks go first, each at the lowest offset where it fits.
 int64_t PlaceBlocks(std::vector<ArenaBlock> blocks, int64_t alignment) {
   std::ranges::stable_sort(blocks, std::greater<>(), &ArenaBlock::bytes);
   const auto offset_of = [](const ArenaBlock& block) { return *block.offset; };
-  std::vector<ArenaBlock> placed;  // By offset.
+  std::vector<ArenaBlock> placed;  // This stays sorted by offset.
   int64_t size = 0;
   for (const ArenaBlock& block : blocks) {
     int64_t offset = 0;

@@ -4,7 +4,8 @@
 
 namespace hone {
 
-// Division and remainder as in Python: the quotient rounds down.
+// These divide as Python does, rounding the quotient down: FloorDiv(-7, 2) is -4, and FloorMod(-7,
+// 2) is 1.
 constexpr int64_t FloorDiv(int64_t a, int64_t b) {
   return a / b - static_cast<int64_t>(a % b != 0 && (a < 0) != (b < 0));
 }

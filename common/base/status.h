@@ -15,7 +15,8 @@
 #define HONE_CONCAT_INNER(a, b) a##b
 #define HONE_CONCAT(a, b) HONE_CONCAT_INNER(a, b)
 
-// HONE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(...));
+// Evaluates a StatusOr, and either returns its error or assigns its value to `declaration`:
+//   HONE_ASSIGN_OR_RETURN(const Plan plan, MakePlan(...));
 #define HONE_ASSIGN_OR_RETURN(declaration, ...)             \
   auto HONE_CONCAT(hone_result_, __LINE__) = (__VA_ARGS__); \
   if (!HONE_CONCAT(hone_result_, __LINE__).ok()) {          \

@@ -8,8 +8,8 @@ namespace hone {
 
 inline constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 
-// `text`, which is UTF-8. If it has more than `most_bytes`, it is cut between characters and "..."
-// is added.
+// Returns the UTF-8 `text` unchanged if it has at most `most_bytes`. Otherwise cuts it to that
+// size, never inside a character, and appends "...".
 inline std::string Abridged(std::string text, size_t most_bytes) {
   if (text.size() <= most_bytes) return text;
   size_t size = most_bytes;

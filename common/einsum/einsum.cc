@@ -33,7 +33,8 @@ struct Subscripts {
 
   size_t letters() const { return before.size() + after.size(); }
 
-  // The axes' names, with "..." standing for the last `dots` of `all_dots` dimensions.
+  // Returns the axes' names, with "..." expanded to the last `dots` of the equation's `all_dots`
+  // broadcast dimensions.
   std::vector<std::string> Names(size_t dots, size_t all_dots) const {
     std::vector<std::string> names;
     for (const char letter : before) names.emplace_back(1, letter);
@@ -54,7 +55,8 @@ absl::StatusOr<Subscripts> ReadSubscripts(const std::string& text) {
   return subscripts;
 }
 
-// With no "->", the output has "..." and then the letters that appear once, in order.
+// Returns the output of an equation that has no "->": "...", and then the letters that appear only
+// once, in ASCII order.
 Subscripts ImpliedOutput(const std::string& operands) {
   Subscripts output = {.has_dots = true};
   for (const char letter : std::set<char>(operands.begin(), operands.end())) {
@@ -101,7 +103,7 @@ absl::Status SetOutput(const std::vector<std::string>& names, Einsum& einsum) {
   return absl::OkStatus();
 }
 
-// Writes the stages of an einsum.
+// Writes the workload source of an einsum, with a stage for each partial sum.
 class EinsumWriter {
  public:
   EinsumWriter(const Einsum& einsum, Type type) : einsum_(einsum), type_(type) {}
@@ -127,7 +129,7 @@ class EinsumWriter {
   }
 
  private:
-  // An expression, and the axes that it varies with.
+  // One factor of the product: its source text, and the axes that it varies with.
   struct Factor {
     std::string text;
     std::vector<int> axes;
@@ -154,7 +156,7 @@ class EinsumWriter {
     return axes;
   }
 
-  // "[i, 0, j]", or "[i:70, j:50]".
+  // Returns a subscript list such as "[i, 0, j]", or with extents "[i:70, j:50]".
   std::string Brackets(const std::vector<int>& axes, bool with_extents) const {
     const auto write = [&](std::string* text, int axis) {
       absl::StrAppend(text, axis == Einsum::kBroadcast ? "0" : einsum_.axes[axis].name);
@@ -171,7 +173,8 @@ class EinsumWriter {
     Include(factors_.back().axes, operand);
   }
 
-  // Defines a tensor over `kept` as the sum of `body` over its other axes, and returns its read.
+  // Writes a stage over the `kept` axes that sums `body` over its other axes. Returns a factor that
+  // reads the new stage.
   Factor AddStage(const char* keyword, const std::string& name, const std::vector<int>& kept,
                   const Factor& body) {
     const std::vector<int> summed = Summed(body.axes, kept);
@@ -183,7 +186,8 @@ class EinsumWriter {
     return {name + Brackets(kept, /*with_extents=*/false), kept};
   }
 
-  // `body`, which stands for the factors `a` and `b`, summed over what nothing else needs.
+  // Returns `body`, which replaces the factors `a` and `b`, summed over the axes that neither the
+  // output nor any other factor needs.
   Factor SumWhatIsDone(const Factor& body, size_t a, size_t b) {
     std::vector<int> needed = einsum_.output;
     for (size_t i = 0; i < factors_.size(); ++i) {

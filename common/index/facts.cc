@@ -32,7 +32,7 @@ Range Intersect(Range a, Range b) { return {std::max(a.low, b.low), std::min(a.h
 Range Lesser(Range a, Range b) { return {std::min(a.low, b.low), std::min(a.high, b.high)}; }
 Range Greater(Range a, Range b) { return {std::max(a.low, b.low), std::max(a.high, b.high)}; }
 
-// The quotient by `divisor` that all values of the range share, if they do.
+// Returns the quotient by `divisor` that all values of the range share, or nullopt if they differ.
 std::optional<int64_t> SharedQuotient(Range range, int64_t divisor) {
   if (range.low <= -kUnbounded || range.high >= kUnbounded) return std::nullopt;
   const int64_t quotient = FloorDiv(range.low, divisor);
@@ -46,7 +46,7 @@ int64_t CommonFactor(const Index& index) {
   return factor;
 }
 
-// Whether sums of products of the index's numbers stay within 64 bits.
+// Returns whether the index's numbers are small enough that sums of their products fit in 64 bits.
 bool IsSmall(const Index& index) {
   constexpr int64_t kLimit = int64_t{1} << 30;
   const auto small = [](int64_t number) { return -kLimit < number && number < kLimit; };
@@ -96,20 +96,21 @@ struct LinearForm {
       const int64_t reach = entry.coefficient > 0 ? entry.range.high : -entry.range.low;
       sum += __int128{std::abs(entry.coefficient)} * reach;
       if (reach >= kUnbounded || sum > kHuge) return kUnbounded;
-      sum = std::max(sum, -kHuge);  // Raising a bound keeps it true.
+      sum = std::max(sum, -kHuge);  // An upper bound stays true when it is raised.
     }
     return static_cast<int64_t>(std::clamp<__int128>(sum, -kUnbounded, kUnbounded));
   }
 };
 
-// An index as base*high + low, where 0 <= low < base.
+// An index written as base*high + low, where 0 <= low < base.
 struct Digits {
   int64_t base;
   Index high;
   Index low;
 };
 
-// Answers one question about ranges. Reasoning that could branch without end draws on a budget.
+// Bounds the values of an index, given the variables' ranges and the assumed conditions. A prover
+// serves one query, and has a budget that stops reasoning which could branch without end.
 class Prover {
  public:
   Prover(std::span<const Range> ranges, Slacks slacks, int budget = 48)
@@ -126,7 +127,8 @@ class Prover {
     return range;
   }
 
-  // Splits `index` at the largest factor of `divisor`, short of itself, for which that is possible.
+  // Splits `index` into a high and a low digit, in the largest base that works among the proper
+  // factors of `divisor`. Returns nullopt if it finds none within the budget.
   std::optional<Digits> Split(const Index& index, int64_t divisor) {
     absl::InlinedVector<int64_t, 8> steps;
     for (const Term& term : index.terms()) steps.push_back(std::abs(term.coefficient));
@@ -203,17 +205,18 @@ class Prover {
   }
 
   int64_t HighestInSteps(const LinearForm& form, int64_t step) {
-    // Each bound has a budget of its own, so that neither starves the other.
+    // The upper and the lower bound each get their own tries, so that neither starves the other.
     int tries = 48;
     const int64_t high = Highest(form, slacks_, tries);
     if (step <= 1 || std::abs(high) >= kUnbounded) return high;
     return high - FloorMod(high - FloorMod(form.constant, step), step);
   }
 
-  // Adding a multiple of a slack never lowers a value, and may cancel terms and so lower the bound.
+  // Returns an upper bound of `form`. A slack is never negative, so adding a multiple of one never
+  // lowers the form's value, but it may cancel terms and so give a tighter bound.
   int64_t Highest(const LinearForm& form, Slacks slacks, int& tries) {
     int64_t high = form.Highest();
-    // Newest first: inner conditions are the most specific.
+    // The newest slacks are tried first, because inner conditions are the most specific.
     for (size_t i = slacks.size(); i-- > 0 && tries > 0;) {
       const auto [scale, multiple] = Cancellation(form, *slacks[i]);
       if (multiple == 0) continue;
@@ -225,7 +228,8 @@ class Prover {
     return high;
   }
 
-  // The factors of `form` and `slack`, in the least ratio at which a term cancels; or {1, 0}.
+  // Returns the {scale, multiple} with the least ratio multiple/scale at which a term cancels in
+  // scale*form + multiple*slack. Returns {1, 0} if no term can cancel.
   static std::pair<int64_t, int64_t> Cancellation(const LinearForm& form, const Index& slack) {
     int64_t scale = 1;
     int64_t multiple = 0;
@@ -243,7 +247,7 @@ class Prover {
     return {scale / common, multiple / common};
   }
 
-  // scale*form + multiple*slack, unless a number overflows.
+  // Returns scale*form + multiple*slack, or nullopt if a number overflows.
   std::optional<LinearForm> Combine(LinearForm form, int64_t scale, const Index& slack,
                                     int64_t multiple) const {
     bool fits = true;
@@ -259,7 +263,7 @@ class Prover {
       if (const int found = form.Find(term.atom); found >= 0) {
         form.entries[found].coefficient = narrow(form.entries[found].coefficient + added);
       } else {
-        // Without the conditions, one of which led here.
+        // This range ignores the assumed conditions, since using them could recurse to here again.
         const Range range = Prover(ranges_, {}, 0).AtomRange(term.atom);
         form.entries.push_back({&term.atom, narrow(added), range});
       }
@@ -268,7 +272,7 @@ class Prover {
     return form;
   }
 
-  // Whether treating the term as independent of the others may lose something.
+  // Returns whether treating `term` as independent of the index's other terms may loosen the range.
   bool IsCorrelated(const Term& term, const Index& index) const {
     if (term.atom.right && !slacks_.empty()) return true;
     return std::ranges::any_of(index.terms(), [&term](const Term& other) {
@@ -279,7 +283,8 @@ class Prover {
     });
   }
 
-  // The range of `index` after writing `term` by way of its operands, which may then cancel.
+  // Returns the range of `index` with `term` rewritten in terms of its operands, which may then
+  // cancel against the other terms. For example, `x % 8` is rewritten as `x - 8*(x // 8)`.
   Range OpenedRange(const Term& term, const Index& index) {
     const Atom& atom = term.atom;
     if (!IsSmall(index) || !IsSmall(*atom.left) || (atom.right && !IsSmall(*atom.right))) return {};
@@ -304,6 +309,7 @@ class Prover {
   int budget_;
 };
 
+// Implements Facts::Simplify, by simplifying each atom from its operands up.
 class Simplifier {
  public:
   Simplifier(std::span<const Range> ranges, Slacks slacks) : ranges_(ranges), slacks_(slacks) {}
@@ -338,7 +344,7 @@ class Simplifier {
   }
 
   Index Simplify(const Atom& atom) const {
-    // A condition may name the atom as it stands.
+    // An assumed condition may mention the atom in its present form, and fix its value.
     if (!slacks_.empty()) {
       const Range range = RangeOf(Index::Of({atom, 1}));
       if (range.low == range.high && std::abs(range.low) < kUnbounded) return range.low;
@@ -352,7 +358,7 @@ class Simplifier {
     return atom.kind == Kind::kMin ? Min(left, right) : Max(left, right);
   }
 
-  // The quotient or remainder of a dividend that is already simplified.
+  // Returns the simplified quotient or remainder of a dividend that is already simplified.
   Index Divide(Kind kind, const Index& dividend, int64_t divisor) const {
     if (const auto quotient = SharedQuotient(RangeOf(dividend), divisor)) {
       return kind == Kind::kDiv ? Index(*quotient) : dividend - *quotient * divisor;
@@ -362,7 +368,8 @@ class Simplifier {
       return kind == Kind::kDiv ? high : high * digits->base + digits->low;
     }
     Index result = kind == Kind::kDiv ? FloorDiv(dividend, divisor) : FloorMod(dividend, divisor);
-    // Terms may have left the atom, and ranges may decide what stays.
+    // FloorDiv and FloorMod may have moved terms out of the atom, and the ranges may decide the
+    // rest.
     for (const Term& term : result.terms()) {
       if (term.atom.kind == kind && IsReduced(term.atom, dividend, divisor)) {
         const Index value = Divide(kind, *term.atom.left, term.atom.divisor);
@@ -372,7 +379,8 @@ class Simplifier {
     return result;
   }
 
-  // Whether `atom` is what became of dividend and divisor when terms or factors left them.
+  // Returns whether `atom` is a new, smaller division, left when terms or common factors were taken
+  // out of `dividend` and `divisor`.
   static bool IsReduced(const Atom& atom, const Index& dividend, int64_t divisor) {
     const bool was_inside = std::ranges::any_of(
         dividend.terms(), [&atom](const Term& term) { return term.atom == atom; });
@@ -408,7 +416,7 @@ void Facts::Assume(const Condition& condition) {
                                 : Condition::Below(*atom.left, bound + atom.divisor));
     return;
   }
-  // A lower bound of a minimum holds for both operands.
+  // A lower bound on a minimum, or an upper bound on a maximum, holds for both operands.
   if (atom.right && (atom.kind == Kind::kMin) == (last.coefficient > 0) &&
       (alone || !slack.terms()[slack.terms().size() - 2].atom.right)) {
     const Index rest = slack - Index::Of(last);

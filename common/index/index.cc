@@ -39,7 +39,7 @@ std::strong_ordering Compare(const Index& a, const Index& b) {
   return a.constant() <=> b.constant();
 }
 
-// The terms of a + b*factor.
+// Returns the terms of a + b*factor. Both inputs are sorted, and so is the result.
 std::vector<Term> Merge(std::span<const Term> a, std::span<const Term> b, int64_t factor) {
   std::vector<Term> sum;
   sum.reserve(a.size() + b.size());
@@ -66,8 +66,8 @@ Index Quotient(Kind kind, Index dividend, int64_t divisor) {
   return Index::Of({{kind, 0, divisor, std::make_shared<const Index>(std::move(dividend))}, 1});
 }
 
-// A dividend as whole*divisor + scale*reduced + offset, where 0 <= offset < scale, `scale` divides
-// the divisor, and `reduced` has no factor in common with what is left of it.
+// A dividend written as whole*divisor + scale*reduced + offset, where 0 <= offset < scale and
+// `scale` divides the divisor. No factor of divisor/scale divides every coefficient of `reduced`.
 struct Dividend {
   Index whole;
   Index reduced;
@@ -93,7 +93,7 @@ Dividend Reduce(const Index& a, int64_t divisor) {
           Index::Sum(remainder / scale, std::move(rest)), scale, remainder % scale};
 }
 
-// The index less the atom, if that is a constant.
+// Returns `index` minus `atom` if that is a constant, and otherwise nullopt.
 std::optional<int64_t> OffsetFrom(const Index& index, const Atom& atom) {
   if (index.terms().size() != 1) return std::nullopt;
   const Term& term = index.terms()[0];
@@ -101,7 +101,8 @@ std::optional<int64_t> OffsetFrom(const Index& index, const Atom& atom) {
   return index.constant();
 }
 
-// `low` is x % c. Returns c*high + low as one value, if `high` holds the next digits of x.
+// Given that `low` is x % c, returns c*high + low as one value if `high` holds the next digits of
+// x, and otherwise nullopt.
 std::optional<Index> Join(const Atom& high, const Atom& low) {
   const int64_t base = low.divisor;
   const Index above = FloorDiv(*low.left, base);
@@ -131,7 +132,7 @@ Index Extreme(Kind kind, const Index& a, const Index& b) {
   return common + Index::Of({{kind, 0, 0, std::move(left), std::move(right)}, 1});
 }
 
-// These two give nothing where no variable is replaced, so that untouched atoms stay shared.
+// Both overloads return nullopt if no variable is replaced, so that untouched atoms stay shared.
 std::optional<Index> Replace(const Index& index, Replacement replacement);
 
 std::optional<Index> Replace(const Atom& atom, Replacement replacement) {
@@ -194,7 +195,8 @@ int64_t ValueOf(const Atom& atom, absl::FunctionRef<int64_t(Var)> value) {
   HONE_UNREACHABLE();
 }
 
-// `bare` says that no sign or factor stands before the atom.
+// Returns the atom as text. `bare` says that no sign or factor stands before it, so that it needs
+// no parentheses.
 std::string AtomText(const Atom& atom, bool bare, absl::FunctionRef<std::string(Var)> name) {
   if (atom.kind == Kind::kVar) return name(atom.var);
   std::string text = atom.left->ToString(name);
@@ -390,7 +392,7 @@ Index FloorMod(const Index& a, int64_t divisor) {
   divisor /= parts.scale;
   if (divisor == 1) return parts.offset;
   for (const Term& term : parts.reduced.terms()) {
-    // An inner remainder by a multiple of the divisor changes nothing.
+    // An inner remainder by a multiple of the divisor can be dropped: x % 32 % 8 is x % 8.
     if (term.atom.kind == Kind::kMod && term.atom.divisor % divisor == 0) {
       const Index opened = parts.reduced - Index::Of(term) + *term.atom.left * term.coefficient;
       return FloorMod(opened, divisor) * parts.scale + parts.offset;

@@ -11,7 +11,7 @@
 
 namespace hone {
 
-// An integer variable: an axis or a loop. Small and non-negative.
+// The number of an integer variable, which is an axis or a loop. It is small and non-negative.
 using Var = int;
 
 // An integer expression in canonical form: a constant plus a sum of multiples of atoms. Terms are
@@ -19,13 +19,16 @@ using Var = int;
 // Callers keep constants and coefficients within 64 bits.
 class Index {
  public:
+  // The part of a term that a coefficient multiplies: a variable, or a floor division, remainder,
+  // minimum or maximum of other indices.
   struct Atom {
     enum class Kind : uint8_t { kVar, kDiv, kMod, kMin, kMax };
     Kind kind = Kind::kVar;
-    Var var = 0;                         // kVar.
-    int64_t divisor = 0;                 // kDiv and kMod; at least 2.
-    std::shared_ptr<const Index> left;   // All but kVar.
-    std::shared_ptr<const Index> right;  // kMin and kMax.
+    Var var = 0;          // Only kVar uses this.
+    int64_t divisor = 0;  // kDiv and kMod divide by this, which is at least 2.
+    // This is the dividend, or the first operand of kMin and kMax. It is null for kVar.
+    std::shared_ptr<const Index> left;
+    std::shared_ptr<const Index> right;  // Only kMin and kMax have a second operand.
 
     bool Uses(Var wanted) const;
     friend bool operator==(const Atom& a, const Atom& b);
@@ -37,22 +40,26 @@ class Index {
 
   Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
   static Index Of(Var var);
-  static Index Of(const Term& term);  // The atom comes from an existing index.
-  // Likewise, for terms in any order.
+  // Returns the index of one term, whose atom must come from an existing index.
+  static Index Of(const Term& term);
+  // Returns `constant` plus the terms, which may be in any order. Their atoms must come from
+  // existing indices.
   static Index Sum(int64_t constant, std::vector<Term> terms);
 
   int64_t constant() const { return constant_; }
   std::span<const Term> terms() const { return terms_; }
   std::optional<int64_t> AsConstant() const;
 
-  // How many terms the index has when it is written out, those inside its atoms included. Most
-  // operations take at least that long.
+  // Returns how many terms the index has when it is written out, including those inside its atoms.
+  // Most operations take time at least proportional to this.
   int64_t Size() const;
 
   bool Uses(Var var) const;
-  std::vector<Var> Vars() const;  // Sorted and distinct.
+  // Returns the variables that the index uses, sorted and distinct.
+  std::vector<Var> Vars() const;
 
-  // How much the index grows when `var` grows by one; nothing if `var` occurs inside an atom.
+  // Returns how much the index grows when `var` grows by one, or nullopt if `var` occurs inside a
+  // division, remainder, minimum or maximum.
   std::optional<int64_t> Stride(Var var) const;
 
   // Replaces each variable for which `replacement` gives an index, all at once.
@@ -67,24 +74,28 @@ class Index {
   friend Index operator-(const Index& a, const Index& b);
   friend Index operator*(const Index& a, int64_t factor);
   friend bool operator==(const Index& a, const Index& b);
-  friend bool operator<(const Index& a, const Index& b);  // Some total order, for maps.
+  // The order is total but arbitrary. It lets an index be the key of a map.
+  friend bool operator<(const Index& a, const Index& b);
 
  private:
-  // Makes one term of two that are the high and the low digit of one value, while there are such.
+  // Merges each pair of terms that are the high and the low digit of one value, such as
+  // `8*(x // 8)` and `x % 8`, until no such pair is left.
   void JoinDigits();
 
   int64_t constant_;
   std::vector<Term> terms_;
 };
 
-// Python's // and %, by any divisor but zero. Terms that the divisor divides leave the atom, common
-// factors cancel, and nested divisions merge.
+// These are Python's // and %, by any divisor but zero. Terms that the divisor divides move out of
+// the atom, common factors cancel, and nested divisions merge: `(8*a + 2*b) // 4` is
+// `2*a + b // 2`.
 Index FloorDiv(const Index& a, int64_t divisor);
 Index FloorMod(const Index& a, int64_t divisor);
 Index Min(const Index& a, const Index& b);
 Index Max(const Index& a, const Index& b);
 
-// The claim that `slack` is at least 0. Equality is two of these; divisibility is -(x % c) >= 0.
+// The inequality `slack >= 0`. An equality takes two conditions, and "c divides x" is written
+// `-(x % c) >= 0`.
 struct Condition {
   Index slack;
 

@@ -9,15 +9,16 @@ namespace hone {
 using ParallelFor = void (*)(void (*task)(void* closure, int32_t worker), void* closure,
                              int32_t workers);
 
-// The alignment of KernelCall::constants and KernelCall::scratch.
+// KernelCall::constants and KernelCall::scratch are aligned to this many bytes.
 inline constexpr int64_t kKernelAlignment = 64;
 
-// All that a kernel is given; it owns nothing and keeps no state. `prepare` reads the const tensors
-// and fills `constants`. `run` reads the inputs and `constants`, never the const tensors, and
-// writes the outputs. Both may use `scratch`, whose contents matter neither before nor after a
-// call.
+// The argument of a kernel's two functions. A kernel owns no memory and keeps no state. `prepare`
+// reads the const tensors and fills `constants`. `run` reads the inputs and `constants`, never the
+// const tensors, and writes the outputs. Both may use `scratch`, whose contents matter neither
+// before nor after a call.
 struct KernelCall {
-  // By TensorId. Entries that the function does not use, intermediates among them, are ignored.
+  // This array is indexed by TensorId. Entries that the function does not use, such as those of
+  // intermediates, are ignored.
   void* const* tensors;
   void* constants;
   void* scratch;

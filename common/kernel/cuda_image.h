@@ -4,46 +4,51 @@
 #include <span>
 #include <string_view>
 
-// The `code` of a CUDA kernel: modules and how to launch them. An image is a CudaImage, its
-// launches, their pointers, and then the modules, each padded with at least one zero to a multiple
-// of 8 bytes. It is stored and shipped, so a change of layout or meaning needs a new version. Built
-// libraries read it, with libc alone.
+// This file defines the binary format of a CUDA kernel's `code`: its modules, and how to launch
+// them. An image is a CudaImage header, its launches, their pointers, and then the modules, each
+// padded with at least one zero to a multiple of 8 bytes. Images are stored and shipped, so a
+// change of layout or meaning needs a new version. Built libraries read them with libc alone.
 
 namespace hone {
 
 // One argument of a launch. Every argument is a device pointer.
 struct CudaPointer {
-  enum class Place : int64_t { kTensor, kConstants, kScratch };  // As in KernelCall.
+  // These name the same three kinds of memory as KernelCall does.
+  enum class Place : int64_t { kTensor, kConstants, kScratch };
 
   Place place;
-  int64_t position;  // A TensorId, or an offset in bytes.
+  int64_t position;  // This is a TensorId for kTensor, and otherwise an offset in bytes.
 };
 
-// Tensors are aligned to this many bytes, and to no more.
+// A kernel may assume that tensors are aligned to this many bytes, and to no more.
 inline constexpr int64_t kCudaTensorAlignment = 16;
 // Constants and scratch start at a multiple of this. As on a CPU, their contents start undefined.
 inline constexpr int64_t kCudaAlignment = 256;
-inline constexpr int64_t kMostCudaPointers = 512;  // Of one launch: 4 KiB of parameters.
+// One launch takes at most this many pointers, which fill CUDA's 4 KiB of parameters.
+inline constexpr int64_t kMostCudaPointers = 512;
 
-// One start of an `extern "C" __global__` function. Each ends before the next starts.
+// One launch of an `extern "C" __global__` function. Each launch ends before the next starts.
 struct CudaLaunch {
-  char name[96];   // Ends with a zero.
-  int64_t module;  // Where it starts in CudaImage::modules.
+  char name[96];   // The function's name ends with a zero byte.
+  int64_t module;  // The function's module starts at this offset in CudaImage::modules().
   uint32_t grid[3];
   uint32_t block[3];
-  int64_t shared_bytes;  // Dynamic. It may pass 48 KiB where the device allows.
+  // This is the size of dynamic shared memory. It may exceed 48 KiB where the device allows.
+  int64_t shared_bytes;
   int64_t first_pointer;
   int64_t pointer_count;
 };
 
+// The header of an image. Its methods read the arrays that follow it in memory.
 struct CudaImage {
   static constexpr std::string_view kMagic = "honecuda";
   static constexpr int64_t kVersion = 1;
 
-  // The image in `bytes`, which are aligned to 8; null unless it is whole and of this version.
+  // Returns the image in `bytes`, which must be aligned to 8 and outlive it. Returns null if the
+  // image is truncated, malformed or of another version.
   static const CudaImage* From(std::string_view bytes);
 
-  // Those of `prepare`, then those of `run`.
+  // Returns the launches of `prepare`, followed by those of `run`.
   std::span<const CudaLaunch> launches() const {
     return {reinterpret_cast<const CudaLaunch*>(this + 1),
             static_cast<size_t>(prepare_count + run_count)};

@@ -4,9 +4,10 @@
 #include <cstring>
 #include <string_view>
 
-// NAME.weights, which a model's `create` reads: a WeightsHeader, and then for each of the model's
-// constants in order its checksum and its elements, dense and row-major. All is little-endian, with
-// no padding. It holds nothing that depends on schedules, so it serves every build of that model.
+// The start of NAME.weights, the file that a model's `create` reads. After the header come the
+// model's constants in order, each as its checksum and then its elements, dense and row-major.
+// Everything is little-endian, with no padding. Nothing in the file depends on schedules, so it
+// serves every build of that model.
 
 namespace hone {
 
@@ -16,13 +17,15 @@ struct WeightsHeader {
 
   char magic[8];
   int64_t version;
-  int64_t bytes;  // Of the whole file.
-  char key[104];  // Of the model's structure, and so of its constants' shapes. Filled with zeros.
+  int64_t bytes;  // This is the size of the whole file.
+  // This key identifies the model's structure, and so its constants' shapes. Zeros pad it.
+  char key[104];
 };
 
 using WeightsChecksum = uint64_t;
 
-// Any change within one 8-byte word changes it. It guards against accidents only.
+// Returns a checksum that detects any change within one 8-byte word. It guards against accidents
+// only, not against tampering.
 inline WeightsChecksum ChecksumOf(std::string_view bytes) {
   uint64_t sum = bytes.size();
   const auto add = [&](size_t at, size_t count) {

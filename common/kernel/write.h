@@ -9,27 +9,29 @@
 
 #include "common/kernel/cuda_image.h"
 
-// Writers of the formats that built libraries read.
+// These functions write the formats that built libraries read: CUDA images and weights files.
 
 namespace hone {
 
-// As in CudaLaunch.
+// One launch to write into an image. The fields mean what they do in CudaLaunch.
 struct CudaLaunchSpec {
   std::string name;
   std::array<uint32_t, 3> grid = {1, 1, 1};
   std::array<uint32_t, 3> block = {1, 1, 1};
   int64_t shared_bytes = 0;
   std::vector<CudaPointer> pointers;
-  size_t module = 0;  // A position in `modules`.
+  size_t module = 0;  // This is a position in the `modules` given to WriteCudaImage.
 };
 
-// A module is a cubin, or for an emulated target the CUDA source.
+// Returns an image in the format of cuda_image.h. Each module is a cubin, or CUDA source for an
+// emulated target.
 std::string WriteCudaImage(const std::vector<std::string_view>& modules,
                            std::span<const CudaLaunchSpec> prepare,
                            std::span<const CudaLaunchSpec> run);
 
-// The weights file of a library, in the WeightsFileBytes at `file`. `key` is the program's
-// `weights_key`, and `tensors` are the bytes of its constants, in order.
+// WriteWeightsFile writes a library's weights file to `file`, which must have room for
+// WeightsFileBytes(tensors). `key` is the program's `weights_key`, and `tensors` are the bytes of
+// its constants, in order.
 int64_t WeightsFileBytes(std::span<const std::string_view> tensors);
 void WriteWeightsFile(std::string_view key, std::span<const std::string_view> tensors, char* file);
 

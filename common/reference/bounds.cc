@@ -13,16 +13,18 @@ constexpr double kLargest = std::numeric_limits<double>::max();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
 constexpr RealBounds kOnlyNan = {kNan, kInfinity, -kInfinity, true};
 
-// What a function may be off by, in roundings of half a unit in the last place.
+// A function such as exp may be off by this many roundings, each half a unit in the last place.
 constexpr double kFunctionRoundings = 16;
 
-// However long an f32 sum is, it is off by no more than this share of the sum of its terms' sizes.
+// However long an f32 sum is, its error is at most this fraction of the sum of its terms'
+// magnitudes. common/plan/core/summation.h explains how kernels keep to that.
 constexpr double kLongSumError = 1e-4;
 
 // The limits of f32 or f64.
 struct Arithmetic {
-  double rounding;  // The relative error of one, with room for that of our own f64.
-  double smallest;  // Subnormal.
+  // This is the relative error of one rounding, with a margin for our own f64 arithmetic.
+  double rounding;
+  double smallest;  // This is the smallest positive subnormal.
   double largest;
   double largest_whole;  // Every whole number up to this is exact.
 };
@@ -40,12 +42,12 @@ const Arithmetic& ArithmeticOf(Type type) {
   return type == Type::kF64 ? kDouble : kSingle;
 }
 
-// May say no for 2^51 and above.
+// Returns whether `x` is a whole number of magnitude below 2^51.
 bool IsWhole(double x) { return x + 0x1.8p52 - 0x1.8p52 == x && std::abs(x) < 0x1p51; }
 
 RealBounds Anything(double value) { return {value, -kInfinity, kInfinity, true}; }
 
-// The hull of some results; a NaN among them only sets the flag.
+// Returns the smallest bounds that contain all `ends`. A NaN among them only sets `may_be_nan`.
 RealBounds Spanning(double value, std::initializer_list<double> ends, bool may_be_nan) {
   RealBounds result = {value, kInfinity, -kInfinity, may_be_nan};
   for (const double end : ends) {
@@ -62,7 +64,8 @@ RealBounds Either(const RealBounds& a, const RealBounds& b) {
 
 RealBounds Negate(const RealBounds& a) { return {-a.value, -a.high, -a.low, a.may_be_nan}; }
 
-// Allows for a relative and an absolute error, neither of which changes a sign, and for overflow.
+// Widens the bounds to allow for a relative and an absolute error, neither of which changes a sign,
+// and for overflow to infinity.
 RealBounds Widen(RealBounds bounds, Type type, double roundings, double absolute) {
   const Arithmetic& arithmetic = ArithmeticOf(type);
   const double relative = roundings * arithmetic.rounding;
@@ -76,8 +79,9 @@ RealBounds Widen(RealBounds bounds, Type type, double roundings, double absolute
   return bounds;
 }
 
-// For an operation that a kernel rounds correctly. Rounding never changes the order of two numbers,
-// and an f64 result that is rounded again to f32 is the correctly rounded f32 one.
+// Rounds the bounds of an operation that a kernel rounds correctly. Rounding the ends is enough: it
+// never changes the order of two numbers, and an f64 result that is rounded again to f32 is the
+// correctly rounded f32 result.
 RealBounds Round(const RealBounds& bounds, Type type) {
   return {bounds.value, RoundFloat(bounds.low, type), RoundFloat(bounds.high, type),
           bounds.may_be_nan};
@@ -99,7 +103,7 @@ RealBounds Multiply(const RealBounds& a, const RealBounds& b) {
   const double value = a.value * b.value;
   const bool may_be_nan = a.may_be_nan || b.may_be_nan || (a.Contains(0) && MayBeInfinite(b)) ||
                           (b.Contains(0) && MayBeInfinite(a));
-  // A product with a literal zero may be skipped, and literals are not told from other zeros here.
+  // A kernel may skip a product with a literal zero, and here any zero may be such a literal.
   if ((a.low == 0 && a.high == 0) || (b.low == 0 && b.high == 0)) return {value, 0, 0, may_be_nan};
   if (a.only_nan() || b.only_nan()) return kOnlyNan;
   return Spanning(value, {a.low * b.low, a.low * b.high, a.high * b.low, a.high * b.high},
@@ -109,7 +113,7 @@ RealBounds Multiply(const RealBounds& a, const RealBounds& b) {
 RealBounds Divide(const RealBounds& a, const RealBounds& b) {
   const double value = a.value / b.value;
   const bool may_be_nan = a.may_be_nan || b.may_be_nan;
-  // The sign of a zero is not promised.
+  // A zero may have either sign, so dividing by it may give either infinity.
   if (b.Contains(0)) {
     return {value, -kInfinity, kInfinity, may_be_nan || a.Contains(0) || MayBeInfinite(b)};
   }
@@ -117,7 +121,7 @@ RealBounds Divide(const RealBounds& a, const RealBounds& b) {
                   may_be_nan);
 }
 
-// Any function that never falls, from `least` on, and is NaN below that.
+// Returns the bounds of a function that is non-decreasing from `least` on, and NaN below that.
 RealBounds Rising(Op op, const RealBounds& a, double least = -kInfinity) {
   if (a.high < least) return kOnlyNan;
   const double value = ApplyToReals(op, a.value, 0);
@@ -129,7 +133,7 @@ RealBounds Approximate(const RealBounds& bounds, Type type, double roundings = k
   return Widen(bounds, type, roundings, roundings * ArithmeticOf(type).smallest);
 }
 
-// Sine or cosine, neither of which is steeper than 1.
+// Returns the bounds of a sine or a cosine, using that neither has a slope steeper than 1.
 RealBounds Wave(Op op, Type type, const RealBounds& a) {
   const double value = ApplyToReals(op, a.value, 0);
   if (MayBeInfinite(a)) return IsInfinite(a) ? kOnlyNan : Approximate({value, -1, 1, true}, type);
@@ -159,7 +163,7 @@ RealBounds PowerOfNumbers(Type type, const RealBounds& a, const RealBounds& b, d
   } else {
     return Anything(value);
   }
-  // As exp(b * log(a)), the error grows with the logarithm of the result.
+  // A kernel may compute exp(b * log(a)), whose error grows with the logarithm of the result.
   const double logarithm = std::abs(std::log(std::abs(value)));
   return Approximate(power, type,
                      kFunctionRoundings + (std::isfinite(logarithm) ? 2 * logarithm : 0));
@@ -335,7 +339,8 @@ void SumBounds::Add(const RealBounds& term) {
 }
 
 void SumBounds::AddProducts(std::span<const double> a, std::span<const double> b) {
-  double positive = 0;  // Both twice over, which needs no branch.
+  // Both sums are doubled, since |p| + p and |p| - p separate the signs without a branch.
+  double positive = 0;
   double negative = 0;
   for (size_t i = 0; i < a.size(); ++i) {
     const double product = a[i] * b[i];
@@ -359,7 +364,7 @@ void SumBounds::AddProducts(std::span<const double> a, std::span<const double> b
 
 RealBounds SumBounds::Total() const {
   const Arithmetic& arithmetic = ArithmeticOf(type_);
-  // No partial sum passes the sum of the positive terms, or that of the negative ones.
+  // In any order, no partial sum exceeds `rise` or goes below -`fall`.
   const double rise = high_.positive;
   const double fall = low_.negative;
   if (whole_ && rise < arithmetic.largest_whole && fall < arithmetic.largest_whole) {

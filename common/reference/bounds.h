@@ -8,8 +8,8 @@
 
 namespace hone {
 
-// The f64 result of some float arithmetic, and all that a right kernel may hold in its place. The
-// ends need not be values of the kernel's type.
+// The f64 result of some float arithmetic, and the interval of results that a correct kernel may
+// give in its place. The ends need not be representable in the kernel's type.
 struct RealBounds {
   double value = 0;
   double low = 0;
@@ -23,41 +23,44 @@ struct RealBounds {
   bool Contains(double number) const { return low <= number && number <= high; }
 };
 
-// The same for a value of any type: `real` for a float, and otherwise `integer` and `range`.
+// The expected result and the allowed results for a value of any type. A float uses `real`, and any
+// other type uses `integer` and `range`.
 struct ValueBounds {
   RealBounds real;
   int64_t integer = 0;
   IntegerRange range = {0, 0};
-  // Names the stage element whose value this is, or is 0. An element has one value for all its
-  // readers, so two floats of one origin are equal however wide their bounds are. That is what
-  // keeps `exp(S[j] - max(S))` from overflowing.
+  // This identifies the stage element that the value came from, or is 0 for none. An element has
+  // one value for all its readers, so two floats of one origin are equal however wide their bounds
+  // are. That is what keeps the bounds of `exp(S[j] - max(S))` from overflowing.
   uint64_t origin = 0;
 
   static ValueBounds Exactly(int64_t value) { return {.integer = value, .range = {value, value}}; }
 };
 
-// Any Op but kCast and kSelect, on operands of `type`. One with a single operand takes it twice.
+// Returns the bounds of `op` on operands of `type`. `op` may be any Op but kCast and kSelect. For a
+// unary one, pass the operand twice.
 ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBounds& b);
 
-// A product that is a term of a sum. A kernel may round it first, or fuse it with the addition.
+// Returns the bounds of a product that is a term of a sum. A kernel may round it first, or fuse it
+// with the addition.
 RealBounds SummedProduct(Type type, const RealBounds& a, const RealBounds& b);
 
 ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to);
 
-// Keeps the value of `expected`, and admits all that either admits.
+// Returns bounds that keep the value of `expected`, and admit all that either argument admits.
 ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other);
 
-// Keeps the value of `expected`, and admits everything.
+// Returns bounds that keep the value of `expected`, and admit every value of `type`.
 ValueBounds AnyBounds(const ValueBounds& expected, Type type);
 
-// A sum of floats, added in any order.
+// Accumulates the bounds of a sum of floats that a kernel may add in any order.
 class SumBounds {
  public:
   explicit SumBounds(Type type) : type_(type) {}
 
   void Add(const RealBounds& term);
 
-  // Adds each a[i] * b[i], of exact factors, and is much quicker than Add.
+  // Adds each a[i] * b[i], where the factors are exact. This is much quicker than Add.
   void AddProducts(std::span<const double> a, std::span<const double> b);
 
   RealBounds Total() const;
@@ -65,8 +68,8 @@ class SumBounds {
  private:
   // The sum of the terms' lower ends, or of their upper ends.
   struct End {
-    double positive = 0;  // The sum of the finite ones above zero.
-    double negative = 0;  // The size of the sum of those below.
+    double positive = 0;  // This sums the finite ends above zero.
+    double negative = 0;  // This sums the magnitudes of the finite ends below zero.
     bool plus_infinity = false;
     bool minus_infinity = false;
 
@@ -78,7 +81,7 @@ class SumBounds {
   End low_;
   End high_;
   double terms_ = 0;
-  bool whole_ = true;  // Each term so far is exactly one whole number.
+  bool whole_ = true;  // This holds while every term is exactly one whole number.
   bool may_be_nan_ = false;
 };
 

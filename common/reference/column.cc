@@ -8,7 +8,7 @@
 namespace hone {
 namespace {
 
-// The result, where it is linear too.
+// Returns the result of `op` on `size` lanes if it is sure to be linear too, and otherwise nullopt.
 std::optional<Linear> ApplyToLinear(Op op, Type type, Linear a, Linear b, int size) {
   const int64_t first = ApplyToIntegers(op, type, a.base, b.base);
   if (size == 1 || (a.stride == 0 && b.stride == 0)) return Linear{first, 0};

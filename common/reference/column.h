@@ -9,7 +9,7 @@
 
 namespace hone {
 
-// An integer that is `base + stride * lane` in each lane.
+// An integer whose value in each lane is `base + stride * lane`.
 struct Linear {
   int64_t base = 0;
   int64_t stride = 0;
@@ -23,9 +23,9 @@ struct Column {
   static constexpr int kLanes = 128;
 
   enum class Form : uint8_t {
-    kLinear,   // `linear`; never for a float.
-    kExact,    // `reals` or `integers`: a right kernel has just these values.
-    kBounded,  // `bounds`.
+    kLinear,   // The values are given by `linear`. A float never has this form.
+    kExact,    // The values are in `reals` or `integers`, and a correct kernel has exactly these.
+    kBounded,  // The values are in `bounds`.
   };
 
   Form form;
@@ -36,18 +36,19 @@ struct Column {
   std::array<int64_t, kLanes> integers;
   std::array<ValueBounds, kLanes> bounds;
 
-  // Leaves the values to the caller.
+  // Sets the form, type and size. The caller must then fill in the values.
   void Reset(Form new_form, Type new_type, int new_size);
 
   ValueBounds At(int lane) const;
 
-  // Moves to a later form, if it is not there yet.
+  // Converts the values to the more general form `at_least`, unless they have it or a later one.
   void Spread(Form at_least);
 
   void Append(Column& more);
   void Cast(Type to);
 
-  // Any Op but kCast and kSelect. For one with a single operand, `other` is this column.
+  // Applies `op` lane by lane, in place. `op` may be any Op but kCast and kSelect. For a unary one,
+  // pass this column as `other`.
   void Apply(Op op, Column& other);
 
   // Multiplies by `other`, where the products are the terms of a sum.
@@ -61,7 +62,8 @@ class Reducer {
 
   void Add(const Column& terms);
 
-  // For a sum only: adds the lanes' products, and leaves anything in the two columns.
+  // Adds the products of the two columns' lanes, and may overwrite both columns. The reduction must
+  // be a sum.
   void AddProducts(Column& a, Column& b);
 
   ValueBounds Total() const;
@@ -72,7 +74,8 @@ class Reducer {
   Op op_;
   Type type_;
   SumBounds sum_;
-  ValueBounds total_;  // For all but sums of floats.
+  // This holds the result so far, except for a sum of floats, which uses `sum_`.
+  ValueBounds total_;
 };
 
 }  // namespace hone

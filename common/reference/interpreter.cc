@@ -17,14 +17,15 @@
 namespace hone {
 namespace {
 
-// A stage without a reduction is evaluated again at each read, not remembered, up to this many
-// nodes, those of the like stages that it reads included.
+// A stage without a reduction is evaluated again at each read, and not cached, if it has at most
+// this many nodes. The count includes the inlined stages that it reads.
 constexpr int64_t kLargestInlined = 128;
 
-// Deeper than any one stage, and shallow enough for a thread's stack.
+// This limit exceeds the depth of any one stage, yet fits in a thread's stack.
 constexpr int kDeepestRecursion = 1200;
 
-constexpr size_t kMostRemembered = size_t{1} << 21;  // Elements of one tensor.
+// A tensor's cache is cleared when it holds this many elements.
+constexpr size_t kMostRemembered = size_t{1} << 21;
 
 // A read whose indices are uncertain admits anything once it may reach more elements than this.
 constexpr double kMostAlternatives = 256;
@@ -32,7 +33,7 @@ constexpr double kMostAlternatives = 256;
 using Form = Column::Form;
 using Axes = absl::InlinedVector<Linear, 8>;
 
-// Lanes `first` to `first + size` of the points that `axes` describe.
+// The `size` lanes, starting at lane `first`, of the points that `axes` describe.
 struct Lanes {
   const Linear* axes;
   int first;
@@ -90,7 +91,7 @@ class Interpreter::Engine {
   int64_t work() const { return work_; }
 
  private:
-  // A column on loan from the engine's stack of them.
+  // Borrows a column from the engine's stack of columns until the end of the scope.
   class Scratch {
    public:
     explicit Scratch(Engine& engine) : in_use_(engine.columns_in_use_) {
@@ -135,7 +136,8 @@ class Interpreter::Engine {
     SetOrigin(bounds, id, element);
     if (suspended_) {
       unfinished_.emplace_back(id, element);
-      may_forget_ = false;  // Or what was suspended might never get further.
+      // If the cache were cleared now, the suspended elements might never make progress.
+      may_forget_ = false;
     } else {
       if (may_forget_ && known.size() >= kMostRemembered) known.clear();
       known.emplace(element, bounds);
@@ -162,7 +164,8 @@ class Interpreter::Engine {
     return computed == tensor.type ? bounds : CastBounds(bounds, computed, tensor.type);
   }
 
-  // The lanes run along the longest reduced axis.
+  // Reduces over the axes from `rank` on. The lanes of a column run along the longest of them, or
+  // along the last one that fills a column.
   ValueBounds Reduce(const Stage& stage, size_t rank, Axes& axes) {
     size_t along = rank;
     for (size_t axis = rank; axis < axes.size(); ++axis) {
@@ -201,7 +204,8 @@ class Interpreter::Engine {
     return reducer.Total();
   }
 
-  // `summed` says that the value is a term of a sum, in that sum's own body.
+  // Writes the values of `node` at `lanes` to `out`. `summed` says that the value is a term written
+  // in a sum's own body, so that a product may be fused with the addition.
   void Evaluate(const ExprNode& node, Lanes lanes, Column& out, bool summed = false) {
     ++depth_;
     if (node.kind == ExprNode::Kind::kAxis) {
@@ -230,7 +234,8 @@ class Interpreter::Engine {
     --depth_;
   }
 
-  // Each run of lanes that agree on the condition evaluates only its own branch.
+  // Evaluates a selection. Each run of lanes that agree on the condition evaluates only its own
+  // branch, and a lane whose condition is uncertain admits both branches.
   void Select(const ExprNode& node, Lanes lanes, Column& out, bool summed) {
     const Scratch condition(*this);
     Evaluate(*node.operands[0], lanes, *condition);
@@ -339,15 +344,17 @@ class Interpreter::Engine {
 
   const std::vector<Tensor>& tensors_;
   std::vector<const void*> data_;
-  std::vector<int64_t> inlined_sizes_;         // By tensor; 0 for one that is not inlined.
-  std::vector<uint64_t> first_origins_ = {1};  // By tensor: the origin of its element 0.
+  // This holds each tensor's node count if it is inlined, and otherwise 0.
+  std::vector<int64_t> inlined_sizes_;
+  std::vector<uint64_t> first_origins_ = {1};  // This holds the origin of each tensor's element 0.
   std::vector<absl::flat_hash_map<int64_t, ValueBounds>> remembered_;
   std::vector<std::unique_ptr<Column>> columns_;
   size_t columns_in_use_ = 0;
   int depth_ = 0;
   bool suspended_ = false;
   bool may_forget_ = true;
-  std::vector<std::pair<TensorId, int64_t>> unfinished_;  // Innermost first.
+  // These are the elements that a suspension interrupted, innermost first.
+  std::vector<std::pair<TensorId, int64_t>> unfinished_;
   int64_t work_ = 0;
 };
 

@@ -10,23 +10,29 @@
 
 namespace hone {
 
-// What one element should be, and everything that a right kernel may give in its place.
+// What one element should be, and everything that a correct kernel may give in its place.
 struct Reference {
-  // For a float tensor, these three are f64. For an integer tensor they have its type, and differ
-  // only where the element depends on a float that lies near a rounding or a comparison.
-  Scalar value;  // Computed in f64, and rounded wherever the workload rounds to f16 or bf16.
-  Scalar low;    // A right kernel gives a number from `low` to `high`, infinities included,
+  // For a float tensor, `value`, `low` and `high` are f64. For an integer tensor they have its
+  // type, and differ only where the element depends on a float that lies near the boundary of a
+  // rounding or a comparison.
+  //
+  // `value` is computed in f64, and rounded wherever the workload rounds to f16 or bf16.
+  Scalar value;
+  // A correct kernel may give any number from `low` to `high`, infinities included.
+  Scalar low;
   Scalar high;
-  bool may_be_nan = false;  // or NaN, if this is set. Where only NaN is right, low > high.
+  // If this is set, a correct kernel may also give NaN. Where only NaN is correct, low > high.
+  bool may_be_nan = false;
 
-  // Whether a right kernel may give `actual`, a value of the tensor's type.
+  // Returns whether a correct kernel may give `actual`, a value of the tensor's type.
   bool Admits(const Scalar& actual) const;
 
-  // How far the bounds reach from `value`: 0 where one result alone is right, and infinite where
-  // right kernels may disagree on whether the result is finite.
+  // Returns how far the bounds reach from `value`. That is 0 where only one result is correct, and
+  // infinite where correct kernels may disagree on whether the result is finite.
   double Tolerance() const;
 
-  std::string ToString() const;  // Such as "1.5 (from 1.4999999 to 1.5000001)".
+  // Returns text such as "1.5 (from 1.4999999 to 1.5000001)".
+  std::string ToString() const;
 };
 
 // Computes single elements of a workload's tensors on demand, and remembers the elements that it
@@ -45,11 +51,11 @@ class Interpreter {
   Interpreter(const Workload& workload, std::vector<const void*> data);
   ~Interpreter();
 
-  // The element at a row-major position of any tensor.
+  // Returns the reference for the element at a row-major position of any tensor.
   Reference At(TensorId tensor, int64_t element);
 
-  // How many terms and elements have been evaluated so far: a measure of time spent that does not
-  // depend on the machine.
+  // Returns how many terms and elements have been evaluated so far. This measures the time spent in
+  // a way that does not depend on the machine.
   int64_t work() const;
 
  private:

@@ -8,8 +8,8 @@
 
 namespace hone {
 
-// Makes a template from typed values, where Template::Parse makes one from text. Whatever it is
-// given is well formed. Whether the result is legal is for MakePlan to say.
+// Makes a template from typed values, as Template::Parse does from text. The caller must give it
+// well-formed steps. Whether the result is legal is for MakePlan to say.
 class TemplateBuilder {
  public:
   // Declares a knob, and returns the formula that stands for it.
@@ -17,8 +17,8 @@ class TemplateBuilder {
 
   void Require(Formula condition);
 
-  // Adds a step to a stage, with `numbers` after its `by`. It counts only where `condition` holds,
-  // and is left out if that is the number 0.
+  // Adds a step to a stage, with `numbers` after its `by`. The step applies only where `condition`
+  // holds, and is left out altogether if that is the number 0.
   void AddStep(TensorId stage, Step step, std::vector<Formula> numbers = {},
                const Formula& condition = 1);
 
@@ -27,7 +27,7 @@ class TemplateBuilder {
  private:
   std::vector<Knob> knobs_;
   TemplateRules rules_;
-  int lines_ = 0;  // Messages name a statement by its line, so each is given one.
+  int lines_ = 0;  // Error messages name a statement by its line, so each statement is given one.
 };
 
 }  // namespace hone

@@ -17,7 +17,8 @@ struct FormulaOperator {
 
   std::string_view spelling;
   Form form;
-  // Null where the first operand decides which others count. A prefix operator's operand is `b`.
+  // This is null for `if`, `and` and `or`, which evaluate only some of their operands. A prefix
+  // operator takes its operand as `b`.
   std::optional<int64_t> (*apply)(int64_t a, int64_t b);
 };
 
@@ -28,7 +29,8 @@ using Result = std::optional<int64_t>;
 
 constexpr int kMaxNodes = 400;
 
-// The least 64-bit value is left out, so that every value can be negated and written.
+// Returns `value` if it fits in 64 bits. The least 64-bit value is excluded, so that every value
+// can be negated and written as text.
 Result Fit(__int128 value) {
   constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
   if (value < -kLargest || value > kLargest) return std::nullopt;
@@ -161,7 +163,9 @@ class Formula::Reader {
       HONE_ASSIGN_OR_RETURN(Formula one, Apply(FindOperator(chain.operators[i].text, Form::kInfix),
                                                std::span(chain.operands).subspan(i, 2)));
       if (i > 0) {
-        nodes_ += 2;  // As many as the printed form has, which must be read back.
+        // The printed form has 2 more nodes here, and must be within the limit when it is read
+        // back.
+        nodes_ += 2;
         one = Of("and", {std::move(all), std::move(one)});
       }
       all = std::move(one);

@@ -17,30 +17,33 @@ namespace hone {
 
 struct FormulaOperator;
 
-// An integer expression of a template's knobs, with Python's meaning.
+// An integer expression of a template's knobs. Its operators mean what they do in Python.
 class Formula {
  public:
   Formula(int64_t number = 0) : number_(number) {}  // NOLINT(google-explicit-constructor)
   static Formula OfKnob(int knob);
 
-  // `resolve` gives the meaning of a name.
+  // FromSyntax converts a parsed expression, and calls `resolve` for the meaning of each name.
   using Resolver = absl::FunctionRef<absl::StatusOr<Formula>(const Token& name)>;
   static absl::StatusOr<Formula> FromSyntax(const Syntax& syntax, const Source& source,
                                             Resolver resolve);
 
-  // Nothing if it overflows 64 bits or divides by zero.
+  // Returns the formula's value when knob n is values[n], or nullopt if it overflows 64 bits or
+  // divides by zero.
   std::optional<int64_t> Evaluate(std::span<const int64_t> values) const;
 
-  // Returns the value of a formula that is a plain number.
+  // Returns the value of a formula that is a plain number, and nullopt for any other.
   std::optional<int64_t> AsNumber() const;
 
-  std::vector<int> Knobs() const;  // Sorted and distinct.
+  // Returns the knobs that the formula uses, sorted and distinct.
+  std::vector<int> Knobs() const;
   void RenumberKnobs(std::span<const int> numbers);
 
-  // A conditional comes in brackets, so that the `if` of a step may follow.
+  // Returns the formula as text. A conditional is put in parentheses, so that the `if` of a step
+  // may follow it.
   std::string Text(std::span<const Knob> knobs) const;
 
-  // These build the expression as it is written, and work nothing out.
+  // These functions build the expression as it is written, without folding constants.
   friend Formula operator+(const Formula& a, const Formula& b) { return Of("+", {a, b}); }
   friend Formula operator*(const Formula& a, const Formula& b);
   friend Formula FloorDiv(const Formula& a, const Formula& b) { return Of("//", {a, b}); }
@@ -64,12 +67,12 @@ class Formula {
  private:
   class Reader;
 
-  // Applies an operator that is not a prefix.
+  // Returns the formula that applies an operator to `operands`. It must not be a prefix operator.
   static Formula Of(std::string_view spelling, std::vector<Formula> operands);
 
   std::string Text(std::span<const Knob> knobs, Binding loosest) const;
 
-  const FormulaOperator* operator_ = nullptr;  // Null for a number or a knob.
+  const FormulaOperator* operator_ = nullptr;  // A number or a knob has no operator.
   std::vector<Formula> operands_;
   int knob_ = -1;
   int64_t number_ = 0;

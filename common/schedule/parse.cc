@@ -24,7 +24,7 @@ bool EndsStatement(const Token& token) {
 }
 bool EndsStep(const Token& token) { return EndsStatement(token) || token.text == "if"; }
 
-// The part of `i.0` is read as the number ".0".
+// The tokenizer reads `i.0` as the name "i" and then the number ".0".
 bool StartsWithDot(const Token& token) { return token.text.starts_with('.'); }
 
 template <typename Value>
@@ -39,7 +39,8 @@ std::vector<std::string> KeysOf(const Names<Value>& names) {
   return keys;
 }
 
-// No word is reserved: what a name means follows from where it stands.
+// Parses the text of a template. No word is reserved: what a name means follows from where it
+// stands.
 class Parser {
  public:
   Parser(TokenStream tokens, const Workload& workload, const Target& target)
@@ -86,7 +87,7 @@ class Parser {
                    what + " '" + std::string(token.text) + "'" + SuggestName(token.text, known));
   }
 
-  // The line of the next token. Counting from the last answer keeps a long text linear.
+  // Returns the line of the next token. Counting on from the last answer keeps parsing linear.
   int Line() {
     const size_t offset = tokens_.Peek().offset;
     line_ += Source{tokens_.source().text.substr(counted_)}.LineAt(offset - counted_) - 1;
@@ -113,7 +114,8 @@ class Parser {
     return absl::OkStatus();
   }
 
-  // Whether the expression ahead is `a if b else c`, and not a number and then its step's `if`.
+  // Returns whether the expression ahead is `a if b else c`, as opposed to a number that is
+  // followed by its step's `if`.
   bool AtConditional() const {
     int depth = 0;
     int conditions = 0;
@@ -150,7 +152,7 @@ class Parser {
     return ErrorAt(start, "this divides by zero or does not fit in 64 bits");
   }
 
-  // A number, a range, or a list of those; in the order written.
+  // Parses a number, a range, or a list of those, and returns the values in the order written.
   absl::StatusOr<std::vector<int64_t>> ParseValues() {
     std::vector<int64_t> values;
     const bool list = tokens_.Accept("[");
@@ -215,7 +217,7 @@ class Parser {
                    "'" + std::string(name.text) + "' is given, not computed, so it has no loops");
   }
 
-  // The number in `i.1` or `X@2`.
+  // Parses the number in `i.1` or `X@2`.
   absl::StatusOr<int> ParseOrdinal(int least) {
     const Token& token = tokens_.Peek();
     const std::string digits(token.text.substr(StartsWithDot(token) ? 1 : 0));
@@ -254,7 +256,7 @@ class Parser {
     return absl::OkStatus();
   }
 
-  // One loop or more, up to the step's end or to `keyword`.
+  // Parses one loop or more, up to the step's end or to `keyword`.
   absl::Status ParseLoops(Step& step, std::string_view keyword) {
     const auto at_keyword = [&] {
       return tokens_.Peek().text == keyword && !StartsWithDot(tokens_.Peek(1));
@@ -370,7 +372,8 @@ class Parser {
   TokenStream tokens_;
   const Workload& workload_;
   Names<TensorId> tensors_;
-  Names<Formula> numbers_;  // A knob hides a parameter, and a parameter one of the target's sizes.
+  // Among these names, a knob hides a parameter, and a parameter hides one of the target's sizes.
+  Names<Formula> numbers_;
   std::vector<Knob> knobs_;
   TemplateRules rules_;
   TensorId stage_ = kNoStage;

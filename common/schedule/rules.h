@@ -10,24 +10,26 @@
 #include "common/schedule/formula.h"
 #include "common/schedule/schedule.h"
 
-// What the parser, the printer and Template share; for this folder only.
+// This file holds what the parser, the printer and Template share. It is for this folder only.
 namespace hone {
 
 inline constexpr int kScheduleVersion = 1;
 
-// A step whose numbers are yet to be worked out.
+// A step of a template. Its numbers are still formulas, and it applies only if its condition, when
+// it has one, is nonzero.
 struct StepRule {
   Step step;
   std::vector<Formula> numbers;
   std::optional<Formula> condition;
 };
 
+// A `require` statement, which knob values must satisfy.
 struct Requirement {
   Formula condition;
   int line;
 };
 
-// All of a template but its knobs.
+// Everything in a template except its knobs.
 struct TemplateRules {
   std::vector<Requirement> requirements;
   std::map<TensorId, std::vector<StepRule>> stages;
@@ -36,14 +38,14 @@ struct TemplateRules {
 // Appends the knob, under another name if its own is taken, and returns its position.
 int AppendKnob(Knob knob, std::vector<Knob>& knobs);
 
-// The word of each Verb, in order.
+// Returns the keyword of each Verb, in the enum's order.
 std::span<const std::string_view> VerbNames();
 
-// A step of `stage` as text, with `numbers` in place of its own.
+// Returns a step of `stage` as text, with `numbers` in place of its own.
 std::string StepText(const Step& step, TensorId stage, std::span<const std::string> numbers,
                      const Workload& workload);
 
-// A stage's heading and its steps, in whole lines.
+// Returns a stage's heading and its steps as text that ends with a newline.
 std::string StageText(const Tensor& tensor, std::span<const std::string> steps);
 
 }  // namespace hone

@@ -15,7 +15,8 @@ constexpr std::string_view kVerbNames[] = {
     "instruction", "pack",     "prefetch", "blocks", "warps",     "threads"};
 static_assert(std::size(kVerbNames) == static_cast<size_t>(Verb::kThreads) + 1);
 
-// With a space before it.
+// Returns the loop's name with a space before it. The name is qualified by its stage if that is not
+// `stage`, or if it could be mistaken for a keyword.
 std::string LoopText(const LoopRef& loop, TensorId stage, const Workload& workload) {
   const Tensor& owner = workload.tensors[loop.stage];
   const std::string& axis = owner.stage->axes[loop.axis].name;

@@ -27,47 +27,67 @@ struct LoopRef {
 // second, counting from the left and counting reads with equal indices once.
 struct ReadRef {
   TensorId tensor = 0;
-  int occurrence = 0;  // From 0.
+  int occurrence = 0;  // This counts from 0, so `X@2` has occurrence 1.
 
   friend auto operator<=>(const ReadRef&, const ReadRef&) = default;
 };
 
+// The kinds of step, each with its syntax. Code compares verbs, so their order matters.
 enum class Verb : uint8_t {
-  kRoot,         // root                        whole, before its readers: the default place
-  kInline,       // inline                      recomputed in each reader
-  kEpilogue,     // epilogue of STAGE           applied to STAGE's values before they are stored
-  kAt,           // at STAGE.LOOP               the part that one iteration needs, inside that loop
-  kFuse,         // fuse AXIS... into AXIS      one loop, which takes the last name
-  kSplit,        // split AXIS by N, N...       parts that step by each N, and then by 1
-  kOrder,        // order LOOP...
-  kParallel,     // parallel LOOP... [by N]     with `by`, idle threads take over N at a time
-  kUnroll,       // unroll LOOP... [by N]
-  kPeel,         // peel LOOP...                separate code for iterations that meet a border
-  kRegisters,    // registers LOOP...           the innermost loops, as one tile
-  kVector,       // vector LOOP                 the tile's loop that runs across lanes
-  kInstruction,  // instruction NAME
-  kPack,         // pack READ [as TYPE] (at LOOP | at root | once)
-  kPrefetch,     // prefetch READ at LOOP by N  what the iteration N later will read
-  kBlocks,       // blocks LOOP...              GPU
-  kWarps,        // warps LOOP...               GPU
-  kThreads,      // threads LOOP...             GPU
+  // `root` computes the whole stage before its readers. This is the default.
+  kRoot,
+  // `inline` recomputes the stage in each reader.
+  kInline,
+  // `epilogue of STAGE` applies the stage to STAGE's values before they are stored.
+  kEpilogue,
+  // `at STAGE.LOOP` computes, inside that loop, the part that one iteration needs.
+  kAt,
+  // `fuse AXIS... into AXIS` makes one loop, which takes the last name.
+  kFuse,
+  // `split AXIS by N, N...` makes loops that step by each N, and then by 1.
+  kSplit,
+  // `order LOOP...` orders the loops, outermost first.
+  kOrder,
+  // `parallel LOOP... [by N]` uses threads. With `by`, idle ones steal N at a time.
+  kParallel,
+  // `unroll LOOP... [by N]` unrolls the loops fully, or by a factor of N.
+  kUnroll,
+  // `peel LOOP...` gives separate code to the iterations that meet a border.
+  kPeel,
+  // `registers LOOP...` makes the innermost loops one register tile.
+  kRegisters,
+  // `vector LOOP` names the tile's loop that runs across vector lanes.
+  kVector,
+  // `instruction NAME` computes the reduction with that machine instruction.
+  kInstruction,
+  // `pack READ [as TYPE] (at LOOP | at root | once)` copies the read densely.
+  kPack,
+  // `prefetch READ at LOOP by N` fetches what is read N iterations later.
+  kPrefetch,
+  // `blocks LOOP...` spreads the loops over a GPU's blocks.
+  kBlocks,
+  // `warps LOOP...` spreads the loops over the warps of a block.
+  kWarps,
+  // `threads LOOP...` spreads the loops over the threads of a block or a warp.
+  kThreads,
 };
 
-// The word that starts the step: "split".
+// Returns the keyword that starts a step with this verb, such as "split".
 std::string_view VerbName(Verb verb);
 
-// One step. Which fields count follows from the verb's form above. A step is well formed, in that
-// its names exist; whether it is legal is for MakePlan to say.
+// One step of a schedule. The verb's syntax above says which fields it uses. A step is well formed,
+// in that its names exist; whether it is legal is for MakePlan to say.
 struct Step {
   Verb verb;
-  int line = 0;                  // In the text that it was read from.
-  std::vector<LoopRef> loops;    // In the order written. Empty for `pack ... at root` and `once`.
-  std::vector<int64_t> numbers;  // Each at least 1.
-  TensorId stage = 0;            // kEpilogue.
-  ReadRef read;                  // kPack and kPrefetch.
-  std::optional<Type> type;      // kPack.
-  bool once = false;             // kPack.
-  std::string name;              // kInstruction.
+  int line = 0;  // Error messages cite this line of the schedule's text.
+  // The loops are in the order written. `pack ... at root` and `pack ... once` have none.
+  std::vector<LoopRef> loops;
+  std::vector<int64_t> numbers;  // These follow `by`, and each is at least 1.
+  TensorId stage = 0;            // kEpilogue names this stage.
+  ReadRef read;                  // kPack and kPrefetch apply to this read.
+  std::optional<Type> type;      // kPack converts to this type, if it has `as`.
+  bool once = false;             // This is set for `pack ... once`.
+  std::string name;              // kInstruction names this instruction.
 };
 
 // How to compute a workload. A stage that is not listed is a plain loop nest at the root, so the
@@ -76,7 +96,7 @@ struct Schedule {
   std::map<TensorId, std::vector<Step>> stages;
 };
 
-// The text form, in the names of `workload`. It starts with the format's version.
+// Returns the schedule as text, in the names of `workload`. It starts with the format's version.
 std::string ScheduleText(const Schedule& schedule, const Workload& workload);
 
 }  // namespace hone

@@ -78,7 +78,8 @@ std::string KnobText(const Knob& knob) {
   return absl::StrCat(start, " in [", absl::StrJoin(values, ", "), "]");
 }
 
-// A knob with a choice of values has a line to itself, and the others share lines.
+// Returns the `knob` statements. A knob with a choice of values has a line to itself, and the
+// others share lines.
 std::string KnobLines(std::span<const Knob> knobs) {
   std::vector<std::string> lines;
   bool shared = false;
@@ -122,7 +123,7 @@ Template Template::CompletedBy(const Template& rest) const {
     });
     if (!Mentions(stage)) added.stages[stage] = steps;
   }
-  // A constraint on a knob that served only replaced stages goes with them.
+  // A constraint is dropped if it uses a knob that served only the stages that were replaced.
   std::erase_if(replaced, [&used](int knob) { return used.contains(knob); });
   for (const Requirement& requirement : rest.rules_->requirements) {
     const std::vector<int> knobs = requirement.condition.Knobs();

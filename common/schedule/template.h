@@ -15,10 +15,11 @@
 
 namespace hone {
 
+// A named integer of a template, whose value a search chooses.
 struct Knob {
   std::string name;
-  std::vector<int64_t> values;  // Distinct and ascending; at least one.
-  int64_t initial;              // Where a search starts, and the value that a fixed schedule has.
+  std::vector<int64_t> values;  // The values are distinct and ascending, and there is at least one.
+  int64_t initial;              // A search starts at this value, and a fixed schedule has it.
 };
 
 struct TemplateRules;
@@ -39,35 +40,39 @@ struct TemplateRules;
 // condition holds. A template is immutable and cheap to copy.
 class Template {
  public:
-  // Refuses with InvalidArgument, naming the line and the cause.
+  // Parses a template for `workload`. Returns InvalidArgument, naming the line and the cause, if
+  // the text is malformed or uses an unknown name.
   static absl::StatusOr<Template> Parse(std::string_view text, const Workload& workload,
                                         const Target& target,
                                         std::string_view file_name = "<schedule>");
 
-  // This template's stages, and those of `rest` that this one does not mention. Knobs of `rest`
-  // that nothing uses any more are dropped, and clashing names are changed.
+  // Returns a template with this one's stages, and those of `rest` that this one does not mention.
+  // Knobs of `rest` that nothing uses any more are dropped, and those whose names clash are
+  // renamed.
   Template CompletedBy(const Template& rest) const;
 
   std::span<const Knob> knobs() const;
   std::vector<int64_t> InitialValues() const;
-  bool Mentions(TensorId stage) const;  // Even if all its steps are off.
+  // Returns whether the template lists `stage`, even if conditions turn all its steps off.
+  bool Mentions(TensorId stage) const;
 
-  // The combinations of knob values, whether or not they meet the constraints.
+  // Returns the number of combinations of knob values, whether or not they meet the constraints.
   double Size() const;
 
-  // The schedule for one value of each knob. InvalidArgument if a `require` fails or a step gets a
-  // number outside 1..2^40. The values need not be among the knobs' own.
+  // Returns the schedule for one value of each knob. Returns InvalidArgument if a `require` fails
+  // or a step gets a number outside 1..2^40. The values need not be among the knobs' own.
   absl::StatusOr<Schedule> Instantiate(std::span<const int64_t> values) const;
 
-  // The template with each knob held at one value: the form that a record keeps.
+  // Returns the template with each knob held at one value, which is the form that a record keeps.
   Template Fixed(std::span<const int64_t> values) const;
 
-  // The template fixed at its initial values, with those named in `changes` set to any value.
-  // InvalidArgument for an unknown knob, and where Instantiate would refuse.
+  // Returns the template fixed at its initial values, except that the knobs named in `changes` take
+  // the given values, which need not be among their own. Returns InvalidArgument for an unknown
+  // knob, and wherever Instantiate would.
   absl::StatusOr<Template> WithKnobs(const std::map<std::string, int64_t>& changes) const;
 
-  // Text that Parse reads back, in the names of `workload`, which may be any with the same key.
-  // Parameters and the target's sizes appear as numbers.
+  // Returns text that Parse reads back, in the names of `workload`, which may be any workload with
+  // the same key. Parameters and the target's sizes appear as numbers.
   std::string Text(const Workload& workload) const;
 
  private:

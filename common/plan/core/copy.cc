@@ -13,7 +13,8 @@ bool Contains(std::span<const Var> vars, Var var) {
 }  // namespace
 
 // A loop that the value does not use is left out, and the domain is taken at its first iteration.
-// That is exact for an upper bound; a loop under any other condition stays in.
+// That is exact where conditions only bound the loop from above; under any other condition the loop
+// stays in the copy.
 Copy CopyFor(std::string name, const Value& value, std::span<const Var> inner,
              std::span<const Condition> domain) {
   std::vector<Var> used = VarsOf(value);

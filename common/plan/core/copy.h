@@ -8,7 +8,8 @@
 
 namespace hone {
 
-// The elements of a value that some loops go through, stored densely in the order of those loops.
+// A packed copy: `value` at each point of `loops` that meets `domain`, stored densely in the order
+// of those loops.
 struct Copy {
   std::string name;
   Value value;
@@ -16,11 +17,13 @@ struct Copy {
   std::vector<Condition> domain;
 };
 
-// What must be copied of `value` to serve the `inner` loops of a nest with this domain.
+// Returns the copy of `value` that the `inner` loops of a nest with this `domain` need. Inner loops
+// along which the value does not change are normally left out, so it is copied only once.
 Copy CopyFor(std::string name, const Value& value, std::span<const Var> inner,
              std::span<const Condition> domain);
 
-// The position among dense storage in the order of `loops`, and the size of that storage.
+// DenseOffset returns the row-major position of a point of `loops`: 8*i + j, where j has extent 8.
+// DenseSize returns the number of points, as a double so that it cannot overflow.
 Index DenseOffset(const Plan& plan, std::span<const Var> loops);
 double DenseSize(const Plan& plan, std::span<const Var> loops);
 

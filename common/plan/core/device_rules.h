@@ -23,22 +23,22 @@ class DeviceRules {
   // Cuts an iteration space into loops, as the steps say.
   virtual absl::StatusOr<LoopNest> MakeLoops(IterationSpace space, std::span<const Step> steps) = 0;
 
-  // Whether each worker needs its own copy of a buffer that is filled inside `loop`.
+  // Returns whether each worker needs its own copy of a buffer that is filled inside `loop`.
   virtual bool IsPrivateInside(const Loop& loop) const = 0;
 
-  // Checks that a reduction may keep partial results in memory while `reduced`, one of its loops,
-  // moves on outside other tiles.
+  // Checks that the device lets a reduction run in several passes, with partial results in memory
+  // between them. That is needed when the reduced loop `reduced` lies outside a loop over tiles.
   virtual absl::Status CheckPasses(std::span<const Step> steps, const Loop& reduced) const = 0;
 
   // Packs and prefetches one read as `mark` says. Returns what the nest loads in place of `value`.
   virtual absl::StatusOr<Value> ApplyMark(const Mark& mark, Value value, const Placement& placement,
                                           Storage& storage) = 0;
 
-  // Returns a nest that makes the copy in `buffer` once, when the kernel is created.
+  // Returns a nest that writes the copy to `buffer` once, when the kernel is created.
   virtual Nest CopyOnce(const Copy& copy, BufferId buffer) = 0;
 
-  // Returns the steps of the nest that combines the shares of a reduction. The shares are along the
-  // last axis of `space`.
+  // Returns the steps of the nest that combines the partial results (shares) of a parallel
+  // reduction. The shares lie along the last axis of `space`.
   virtual std::vector<Step> CombiningSteps(const IterationSpace& space, Type type) const = 0;
 
   // Fits the nest's tile to the device's instructions and registers. `around` are the loops around

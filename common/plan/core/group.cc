@@ -25,9 +25,10 @@ std::vector<Index> SubstituteAll(std::vector<Index> indices, std::span<const Ind
   return indices;
 }
 
-// Given where a reader's axes read a tensor, the reader's axes at each element of that tensor.
-// Nothing unless each element is read exactly once: each index must count through its axis in a
-// mixed radix of the reader's axes, and use up all of those.
+// Inverts a read: returns the reader's axes in terms of the axes of `source`. For a read of S[4*i +
+// j] with j of extent 4, element n gives i = n // 4 and j = n % 4. Returns nullopt unless each
+// element is read exactly once: each index must be a mixed-radix number whose digits are axes of
+// the reader, and together they must use up all those axes.
 std::optional<std::vector<Index>> Invert(const ValueNode& read, const Tensor& source,
                                          const Tensor& reader) {
   if (source.elements() != reader.elements()) return std::nullopt;
@@ -50,6 +51,7 @@ std::optional<std::vector<Index>> Invert(const ValueNode& read, const Tensor& so
   return inverse;
 }
 
+// Implements FormGroups, by a depth-first walk from the outputs.
 class GroupFormer {
  public:
   GroupFormer(const Workload& workload, const Schedule& schedule)
@@ -80,7 +82,7 @@ class GroupFormer {
  private:
   enum class State : uint8_t { kUnseen, kOpen, kDone };
 
-  // For conditions outside which a term is `identity`.
+  // The state of FindSupport, which looks for conditions outside which a term equals `identity`.
   struct Search {
     Value identity;
     const Facts& facts;
@@ -129,7 +131,7 @@ class GroupFormer {
     return absl::OkStatus();
   }
 
-  // Forms the group that stores `id`, after those that it reads.
+  // Marks `id` as stored and forms its group, after forming the groups that it reads.
   absl::Status Need(TensorId id) {
     if (!workload_.tensors[id].stage) return absl::OkStatus();
     stored_[id] = true;
@@ -153,7 +155,8 @@ class GroupFormer {
     return absl::OkStatus();
   }
 
-  // Stages only read earlier ones, so some group on the cycle has an epilogue.
+  // Returns the error for groups that read each other in a cycle. Stages only read earlier stages,
+  // so some group on the cycle has an epilogue, and the error blames that.
   absl::Status CycleError(TensorId id) {
     const auto culprit = std::find_if(std::ranges::find(open_, leaders_[id]), open_.end(),
                                       [&](TensorId open) { return epilogues_.contains(open); });
@@ -273,8 +276,9 @@ class GroupFormer {
     return markings;
   }
 
-  // It looks through a read of another stage, so that padding and the zeros of a transposed
-  // convolution are known even when they are stored.
+  // Collects conditions outside which `value` is the reduction's identity. It looks through one
+  // read of another stage, so that padding and the zeros of a transposed convolution are known even
+  // when they are stored.
   void FindSupport(const Value& value, Search& search, bool through_reads = true) const {
     if (!search.seen.insert(value).second) return;
     const bool zero = SameConstant(search.identity, MakeConstant(search.identity->type, 0));
@@ -297,12 +301,13 @@ class GroupFormer {
 
   const Workload& workload_;
   const Schedule& schedule_;
-  std::vector<const Step*> placements_;  // These five are by TensorId.
+  // This vector and the next four are indexed by TensorId.
+  std::vector<const Step*> placements_;
   std::vector<bool> inlined_;
   std::vector<TensorId> leaders_;
   std::vector<State> states_;
   std::vector<bool> stored_;
-  std::map<TensorId, std::vector<TensorId>> epilogues_;  // By leader.
+  std::map<TensorId, std::vector<TensorId>> epilogues_;  // The key is the group's leader.
   std::vector<TensorId> open_;
   std::vector<Group> groups_;
 };

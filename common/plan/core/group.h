@@ -13,36 +13,43 @@ namespace hone {
 // A stage that a group computes.
 struct Member {
   TensorId tensor;
-  std::vector<Index> position;  // Its element at the group's axes.
-  std::vector<Index> axes;      // The inverse: the group's axes at its element.
+  // These are the indices of the stage's element, in terms of the group's axes.
+  std::vector<Index> position;
+  // This is the inverse of `position`: the group's axes, in terms of the stage's own.
+  std::vector<Index> axes;
   Value value;
-  bool stored = false;  // Whether the caller or another group reads it.
+  bool stored = false;  // A member is stored if the caller or another group reads it.
 };
 
-// What a schedule asks for one read.
+// The `pack` and `prefetch` steps that a schedule applies to one read.
 struct Mark {
-  std::vector<const Step*> packs;  // At most one outside all loops, and then one at a loop.
+  // There is at most one pack outside all loops, followed by at most one at a loop.
+  std::vector<const Step*> packs;
   std::vector<const Step*> prefetches;
 };
 
-// The stages that share one loop nest: a leader, the stages inlined into it, and its epilogues.
-// Values are in terms of the leader's axes: variable n is its axis n.
+// The stages that share one loop nest: the leader, which is the stage that owns the loops, the
+// stages inlined into it, and its epilogues. Values are in terms of the leader's axes: variable n
+// is its axis n.
 struct Group {
-  std::span<const Step> steps;  // The leader's.
-  const Step* at = nullptr;     // Its `at` step, if it has one.
-  std::vector<Member> members;  // The leader, then its epilogues.
-  Value term;                   // Null unless the leader is a reduction.
+  std::span<const Step> steps;  // These are the leader's steps.
+  const Step* at = nullptr;     // This is the leader's `at` step, or null at the root.
+  std::vector<Member> members;  // The leader comes first, and then its epilogues.
+  // If the leader is a reduction, this is the value that it reduces. Otherwise it is null.
+  Value term;
+  // Wherever one of these conditions fails, the term is the reduction's identity.
   std::vector<Condition> support;
   std::vector<Mark> marks;
 
   TensorId leader() const { return members[0].tensor; }
 
-  // The term, if there is one, and the values of the stored members.
+  // Returns the reduction's term, if there is one, and the values of the stored members.
   std::vector<Value> Values() const;
 };
 
-// Applies the schedule's `inline` and `epilogue` steps. Each group comes after those that it reads,
-// and those that no output needs are left out. They point into `schedule`.
+// Applies the schedule's `inline` and `epilogue` steps, and returns the resulting groups. Each
+// group comes after those that it reads, and those that no output needs are left out. The groups
+// point into `schedule`, which must outlive them.
 absl::StatusOr<std::vector<Group>> FormGroups(const Workload& workload, const Schedule& schedule);
 
 }  // namespace hone

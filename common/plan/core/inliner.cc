@@ -15,11 +15,11 @@ using Kind = ValueNode::Kind;
 
 constexpr int kMaxInlineDepth = 32;
 constexpr int kMaxExpansions = 512;
-// Above that of any one stage, and shallow enough for every pass to recurse through.
+// This limit exceeds the depth of any one stage, yet lets every pass recurse through a value.
 constexpr int kMaxValueDepth = 2500;
 
-// Indices stay below this, so that splitting and flattening them cannot overflow. Larger arithmetic
-// is left to wrap like any other.
+// An Index stays below this magnitude, so that splitting and flattening it cannot overflow. Larger
+// arithmetic becomes ordinary i64 operations, which wrap.
 constexpr double kMaxIndex = 0x1p48;
 
 bool SameExpr(const ExprNode& a, const ExprNode& b) {
@@ -119,7 +119,7 @@ Value Inliner::Lower(const Expr& expr, Frame& frame) {
   if (expr->kind == ExprNode::Kind::kRead) {
     result = MakeCast(expr->type, LowerRead(expr, frame));
   } else if (expr->op == Op::kCast) {
-    // A read that is packed in a wider type need not pass through its own again.
+    // A read that is packed in a wider type is cast from that type, without narrowing it first.
     const Expr& operand = expr->operands[0];
     const bool reads = operand->kind == ExprNode::Kind::kRead;
     result = MakeCast(expr->type, reads ? LowerRead(operand, frame) : Lower(operand, frame));
@@ -174,8 +174,9 @@ Value Inliner::Element(TensorId tensor, const std::vector<Value>& position) {
   return elements_[std::move(place)] = value;
 }
 
-// Wherever the language uses a read's value it is in range. So it is enough to guard or clamp the
-// indices themselves, whatever conditions surround the read.
+// Returns a read that is safe to evaluate anywhere. The language guarantees that a read is in range
+// wherever its value is used, so it is enough to guard or clamp the indices themselves, whatever
+// conditions surround the read.
 Value Inliner::GuardedRead(TensorId tensor, std::vector<Value> position) const {
   const Tensor& source = workload_.tensors[tensor];
   ValueNode read{.kind = Kind::kRead, .type = source.type, .id = tensor};
@@ -194,7 +195,8 @@ Value Inliner::GuardedRead(TensorId tensor, std::vector<Value> position) const {
   return Simplified(std::move(read), facts_);
 }
 
-// Null where the index algebra has no such operation. A unary one is given its operand twice.
+// Returns `op` applied in the index algebra, or null if the algebra has no such operation or the
+// result is too large. A unary operation is given its operand twice.
 Value Inliner::OnIndices(Op op, const Index& a, const Index& b) const {
   const auto magnitude = [&](const Index& index) {
     const Range range = facts_.RangeOf(index);
@@ -205,7 +207,7 @@ Value Inliner::OnIndices(Op op, const Index& a, const Index& b) const {
     return Simplified(
         {.kind = Kind::kTest, .type = Type::kBool, .conditions = CompareIndices(op, a, b)}, facts_);
   }
-  // The coefficients of a product could overflow before its range is looked at.
+  // A product is checked beforehand, since its coefficients could overflow while it is computed.
   if (op == Op::kMul && magnitude(a) * magnitude(b) >= kMaxIndex) return nullptr;
   if (op == Op::kShiftLeft && magnitude(a) * std::exp2(magnitude(b)) >= kMaxIndex) return nullptr;
   const std::optional<Index> result = ApplyToIndices(op, a, b);

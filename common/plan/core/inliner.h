@@ -12,23 +12,25 @@
 
 namespace hone {
 
-// An Index is a tree, so it can double with each stage that it passes through, as j does in
-// j // 5 + j % 5 * 6. Past this size, the inliner leaves the arithmetic to values, which share
-// their operands, and a placed stage is computed along its whole axis.
+// This limits Index::Size. An Index is a tree, so it can double with each stage that it passes
+// through, as j does in `j // 5 + j % 5 * 6`. Past the limit, the inliner uses Value operations,
+// which share their operands, and a placed stage is computed along its whole axis.
 inline constexpr int64_t kMaxIndexSize = 96;
 
-// Axes as values, each the variable with its own number.
+// Returns the first `count` axes as values. Axis n is variable n, simplified by `facts`.
 std::vector<Value> AxisValues(const Facts& facts, int count);
 Facts AxisFacts(std::span<const Axis> axes);
 
-// The reads of a tensor in a stage's own body, from the left, with equal ones grouped.
+// Returns the reads of `tensor` in the stage's own body, from left to right, with equal reads
+// grouped together.
 std::vector<std::vector<Expr>> DistinctReads(const Stage& stage, TensorId tensor);
 
 // Turns stages' bodies into values, expanding the stages that are inlined. Arithmetic on axes
 // becomes Index and Condition wherever it can, and each read gets the guards that keep it in range.
 class Inliner {
  public:
-  // How a read in the outermost body is to be marked, and the type that it is held in.
+  // Asks for a read in the outermost body to be wrapped in a kMarked node with this `id`, and to be
+  // held in `type`.
   struct Marking {
     int id;
     Type type;
@@ -38,17 +40,18 @@ class Inliner {
   Inliner(const Workload& workload, const std::vector<bool>& inlined, Facts facts)
       : workload_(workload), inlined_(inlined), facts_(std::move(facts)) {}
 
-  // The body of `stage` where its axes have the given values.
+  // Returns the body of `stage`, with `axes` substituted for its axes.
   Value Body(TensorId stage, std::span<const Value> axes,
              const std::map<const ExprNode*, Marking>& marks = {});
 
-  // A part of a body, likewise.
+  // Returns a subexpression of a stage's body, with `axes` substituted for the stage's axes.
   Value Part(const Expr& part, std::span<const Value> axes);
 
-  // Makes later reads of `tensor` at just this position give `value`.
+  // Makes later reads of `tensor` at exactly this position give `value` instead of a read.
   void Provide(TensorId tensor, std::span<const Value> position, Value value);
 
-  // Whether inlining has grown past what is worth compiling. If so, results are of no use.
+  // Returns whether inlining has grown past what is worth compiling. If so, the values that were
+  // returned are meaningless.
   bool overflowed() const { return overflowed_; }
 
  private:
@@ -62,7 +65,8 @@ class Inliner {
   const Workload& workload_;
   const std::vector<bool>& inlined_;
   Facts facts_;
-  // An element, by its tensor and its indices. One that is no Index counts by its identity.
+  // Identifies an element by its tensor and its indices. An index that is not an Index expression
+  // is compared by the address of its node.
   using Place = std::pair<TensorId, std::vector<std::pair<Index, Value>>>;
   static Place PlaceOf(TensorId tensor, std::span<const Value> position);
   std::map<Place, Value> elements_;

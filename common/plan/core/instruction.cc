@@ -7,7 +7,7 @@ namespace {
 
 using enum Type;
 
-// A warp's mma.sync, which multiplies a matrix of `rows` by `depth` with one of `depth` by 8.
+// Describes a warp's mma.sync, which multiplies a `rows` by `depth` matrix with a `depth` by 8 one.
 constexpr Instruction Mma(std::string_view name, Type accumulator, std::array<Type, 2> operands,
                           int rows, int depth, int capability) {
   return {name, Device::kCuda, {},   accumulator, operands,  depth,
@@ -38,7 +38,7 @@ constexpr Instruction kInstructions[] = {
     Mma("mma_m16n8k8_f16", kF32, {kF16, kF16}, 16, 8, 75),
 };
 
-// The factor as a value of `type`, or null if that could change it.
+// Returns the factor as a value of `type`, or null if that conversion could change it.
 Value Narrowed(Value factor, Type type) {
   while (factor->Is(Op::kCast) && Holds(factor->type, factor->operands[0]->type)) {
     factor = factor->operands[0];

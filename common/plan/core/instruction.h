@@ -15,28 +15,29 @@ namespace hone {
 struct Instruction {
   std::string_view name;
   Device device;
-  std::array<std::string_view, 2> features;  // The target needs one of these, if any is named.
+  // The target needs at least one of these features, unless both are empty.
+  std::array<std::string_view, 2> features;
   Type accumulator;
   std::array<Type, 2> operands;
-  int depth;  // The products that go into each accumulator.
-  // Whether it takes the accumulators and adds to them. If not, it gives only the sums of products,
-  // which need a spare register and a separate addition.
+  int depth;  // One instruction adds this many products to each accumulator.
+  // This is true if the instruction adds to the accumulators itself. Otherwise it gives only the
+  // sums of products, which need a spare register and a separate addition.
   bool accumulates = true;
-  // The threads that run it together, and the accumulators that they compute. On a CPU those are
-  // one vector.
+  // This many threads run the instruction together, and compute `rows` by `columns` accumulators.
+  // On a CPU all three are 1, and the accumulators are one vector.
   int threads = 1;
   int rows = 1;
   int columns = 1;
-  int capability = 0;  // The compute capability of the oldest GPU that has it.
+  int capability = 0;  // This is the compute capability of the oldest GPU that has the instruction.
 
   bool RunsOn(const Target& target) const;
 };
 
-// Within a device, the fastest come first.
+// Returns all known instructions. Among those of one device, the fastest come first.
 std::span<const Instruction> Instructions();
 
-// The two factors of `term` in the instruction's order and types, if `term` is a product that the
-// instruction computes exactly.
+// Returns the two factors of `term`, in the instruction's order and types. Returns nullopt unless
+// `term` is a product that the instruction computes exactly.
 std::optional<std::array<Value, 2>> MatchFactors(const Instruction& instruction, const Value& term);
 
 }  // namespace hone

@@ -34,6 +34,7 @@ std::optional<LoopKind> KindOf(Verb verb) {
   }
 }
 
+// Implements BuildLoops. It fuses, splits, annotates and orders, however the steps are written.
 class LoopBuilder {
  public:
   LoopBuilder(IterationSpace space, std::span<const Step> steps, const LoopRounding& rounding,
@@ -105,7 +106,8 @@ class LoopBuilder {
     return absl::OkStatus();
   }
 
-  // Each factor cuts what is left by the one before, so tiles never cross a larger tile's edge.
+  // Adds the loops of one axis. Each factor splits the tile of the factor before it, so a tile
+  // never crosses a larger tile's edge: 100 split by 64, 24 gives tiles of 24, 24, 16, then 24, 12.
   void AddLoops(int axis) {
     int64_t extent = 1;
     for (const int member : fused_[axis]) extent *= AxisAt(member).extent;
@@ -209,7 +211,8 @@ class LoopBuilder {
       }
       listed.push_back(var);
     }
-    // Loops of one iteration may be left out. They go first, or first in the register tile.
+    // The order may omit loops of one iteration. They go outermost, or outermost in the register
+    // tile if they belong to it.
     for (const Var var : nest_.loops) {
       if (plan_.loops[var].extent == 1) continue;
       return Illegal(*order, "the order leaves out '%s'", plan_.loops[var].name);
@@ -219,14 +222,16 @@ class LoopBuilder {
     const auto own_tile = std::ranges::stable_partition(nest_.loops, outside).begin();
     nest_.loops.insert(own_tile, listed.begin(), tile);
     nest_.loops.insert(nest_.loops.end(), tile, listed.end());
-    // A block's threads go through the other loops together, so theirs belong to the tile.
+    // A block's threads go through the other loops together, so the warp and thread loops move
+    // inward to join the tile.
     const auto registers = std::ranges::find_if_not(nest_.loops, outside);
     std::stable_partition(nest_.loops.begin(), registers,
                           [&](Var var) { return !plan_.loops[var].InTile(); });
     return absl::OkStatus();
   }
 
-  // The last share may be short, and would then miss the last iteration of a loop around it.
+  // Checks that a parallel loop over a reduced axis is outside that axis's other loops. The last
+  // share may be short, and would otherwise miss the last iteration of a loop around it.
   absl::Status CheckShares() const {
     for (const std::vector<Var>& parts : nest_.parts) {
       if (parts.empty() || std::ranges::count(nest_.shares, parts[0]) == 0) continue;
@@ -270,9 +275,10 @@ class LoopBuilder {
   std::span<const Step> steps_;
   const LoopRounding& rounding_;
   Plan& plan_;
-  std::vector<std::vector<int>> fused_;  // By axis: the axes that its loops count through.
-  std::vector<const Step*> splits_;      // By axis.
-  std::map<Var, const Step*> kinds_;     // The step that says how a loop runs.
+  // fused_[a] lists the axes that the loops of axis a count through, outermost first.
+  std::vector<std::vector<int>> fused_;
+  std::vector<const Step*> splits_;   // splits_[a] is the step that splits axis a, or null.
+  std::map<Var, const Step*> kinds_;  // This maps a loop to the step that says how it runs.
 };
 
 }  // namespace

@@ -10,33 +10,38 @@
 
 namespace hone {
 
-// The points that a nest goes through.
+// The axes that a nest iterates over, before they are cut into loops.
 struct IterationSpace {
   std::string name;
-  TensorId stage = 0;  // What the steps' loops must belong to.
+  TensorId stage = 0;  // The steps may only name loops of this stage.
   std::vector<Axis> axes;
-  int rank = 0;  // The axes from this one on are reduced.
+  int rank = 0;  // The first `rank` axes index the result, and the rest are reduced.
 };
 
 // An iteration space, cut into loops.
 struct LoopNest {
   IterationSpace space;
-  std::vector<Var> loops;               // Outermost first.
-  std::vector<std::vector<Var>> parts;  // By axis. One that is fused into another has none.
-  std::vector<Index> axes;              // Each axis in terms of the loops.
-  std::vector<Condition> tails;         // What keeps the loops within the axes.
-  // Loops over a reduced axis that run in parallel. They do not reduce: each iteration has its own
-  // result, and another nest must combine them.
+  std::vector<Var> loops;  // The outermost loop comes first.
+  // parts[a] lists the loops that axis a is split into. An axis fused into another has none.
+  std::vector<std::vector<Var>> parts;
+  std::vector<Index> axes;  // axes[a] is the value of axis a in terms of the loops.
+  // These conditions keep the loops within the axes where a split does not divide its axis.
+  std::vector<Condition> tails;
+  // These loops run in parallel over a reduced axis. They do not reduce: each iteration has its own
+  // partial result, called a share, and another nest must combine those.
   std::vector<Var> shares;
 
-  // The loop that `step` means by `loop`, which is one of this stage's.
+  // Returns the loop that `step` means by `loop`. Refuses the step if this stage has no such loop.
   absl::StatusOr<Var> Find(const Step& step, const LoopRef& loop) const;
 };
 
-// Splits are normally cut down to fit their axes. These are the exceptions that a device asks for.
+// A split factor is normally clamped to the extent that it splits. A device asks for exceptions
+// through this struct.
 struct LoopRounding {
-  bool keeps_innermost = false;  // Whether the last number of each split stays as it is written.
-  std::vector<std::pair<int, size_t>> powers_of_two;  // The axis and part of each loop to round up.
+  // If this is set, the last factor of each split stays as it is written.
+  bool keeps_innermost = false;
+  // Each pair is the axis and part of a loop whose extent is rounded up to a power of two.
+  std::vector<std::pair<int, size_t>> powers_of_two;
 };
 
 // Applies the steps that shape loops, ignoring the others, and adds the loops to `plan`.

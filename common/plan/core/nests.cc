@@ -14,14 +14,14 @@ namespace {
 
 using Kind = ValueNode::Kind;
 
-// Whether the expression's value is always a constant or a product that is written in it. A product
-// that it reads is an element of another stage, and so is rounded.
+// Returns whether the expression's value is always a constant or a product that is written in the
+// expression itself. A product that it reads from another stage has already been rounded.
 bool IsOwnProduct(const ExprNode& node) {
   if (!node.Is(Op::kSelect)) return node.Is(Op::kMul) || node.kind == ExprNode::Kind::kConstant;
   return IsOwnProduct(*node.operands[1]) && IsOwnProduct(*node.operands[2]);
 }
 
-// The type in which to combine so many partial results of a reduction.
+// Returns the type in which to combine `parts` partial results of the reduction.
 Type CombiningType(const Reduction& reduction, double parts) {
   const Type type = reduction.term->type;
   return reduction.op == Op::kAdd ? TypeForParts(type, parts) : type;
@@ -32,7 +32,8 @@ class NestMaker {
   NestMaker(const Workload& workload, const Target& target, DeviceRules& rules, Plan& plan)
       : workload_(workload), rules_(rules), plan_(plan), storage_(workload, target, rules, plan) {}
 
-  // Groups come in order, so what a nest reads is in the plan before the nest is.
+  // Adds the nest of one group. Groups come in dependency order, so whatever a nest reads is
+  // already in the plan.
   absl::Status Add(const Placement& placement) {
     const Group& group = *placement.group;
     const Site site = placement.SiteAt(placement.depth);
@@ -76,8 +77,8 @@ class NestMaker {
     });
     if (outermost == accumulating) return reduction;
     HONE_RETURN_IF_ERROR(rules_.CheckPasses(group.steps, plan_.loops[*outermost]));
-    // Partial results keep the order of the loops, like a packed operand. Reduced loops of the tile
-    // are folded before they are put aside.
+    // Partial results are laid out in the order of the loops, like a packed operand. The tile's
+    // reduced loops are folded before the results are stored, so they take no room.
     std::vector<Var> inner;
     std::copy_if(outermost, placement.loops.end(), std::back_inserter(inner),
                  [&](Var var) { return !plan_.loops[var].reduces; });
@@ -112,8 +113,8 @@ class NestMaker {
     return stores;
   }
 
-  // Each share of the reduction stores its own result. A second nest combines those and does what
-  // the first would have done with the whole.
+  // Adds the two nests of a parallel reduction. In the first, each share stores its own partial
+  // result. The second combines those, and then applies the epilogues and stores.
   absl::Status AddSharedReduction(const Placement& placement, Nest nest) {
     const Group& group = *placement.group;
     const Tensor& leader = workload_.tensors[group.leader()];
@@ -155,7 +156,8 @@ class NestMaker {
     return Finish(std::move(second), steps, site);
   }
 
-  // A group's values in terms of loops and buffers. Makes the packs that they read.
+  // Returns a group's values rewritten in terms of loops and buffers, and adds the packed copies
+  // that they read.
   absl::StatusOr<std::vector<Value>> Resolve(std::vector<Value> values,
                                              const Placement& placement) {
     absl::Status status;

@@ -8,8 +8,8 @@
 
 namespace hone {
 
-// The last step of planning. Turns each placed group into a nest of `plan`, and adds the buffers
-// and packed copies that the nest reads and writes.
+// Turns each placed group into a nest of `plan`, and adds the buffers and packed copies that the
+// nest reads and writes. This is the last step of planning.
 absl::Status AddNests(const Workload& workload, std::span<const Placement> placements,
                       const Target& target, DeviceRules& rules, Plan& plan);
 

@@ -17,7 +17,7 @@ using Kind = ValueNode::Kind;
 struct Use {
   const ValueNode* read;
   const Placement* reader;
-  int depth;  // How many of the reader's loops are around the read when it happens.
+  int depth;  // This many of the reader's loops enclose the read.
 };
 
 class Placer {
@@ -29,7 +29,7 @@ class Placer {
 
   absl::StatusOr<std::vector<Placement>> Place() {
     FindPrepared();
-    // Readers first: a region follows from its readers' loops.
+    // Readers are placed first, because a group's region follows from its readers' loops.
     for (size_t i = placements_.size(); i-- > 0;) {
       Placement& placement = placements_[i];
       if (placement.group->at) HONE_RETURN_IF_ERROR(Attach(placement));
@@ -45,6 +45,8 @@ class Placer {
     return workload_.tensors[placement.group->leader()];
   }
 
+  // Marks the groups that can run in `prepare`: those that depend only on const tensors and write
+  // no output.
   void FindPrepared() {
     std::vector<bool> constant(workload_.tensors.size());
     for (const TensorId id : workload_.WithRole(Role::kConst)) constant[id] = true;
@@ -61,6 +63,8 @@ class Placer {
     }
   }
 
+  // Places a group at the loop that its `at` step names, and gives it the smallest region that it
+  // can prove to cover all its readers.
   absl::Status Attach(Placement& placement) {
     const Step& step = *placement.group->at;
     const Tensor& leader = Leader(placement);
@@ -105,7 +109,8 @@ class Placer {
     return absl::OkStatus();
   }
 
-  // A placed group runs before its host's inner loops, so nothing that involves them holds yet.
+  // Gives a placed group the conditions that hold in its host. It runs before the host's inner
+  // loops, so those loops are first eliminated from each condition.
   void Inherit(Placement& placement) const {
     const Placement& host = *placement.host;
     const Facts ranges = plan_.FactsOf(host.loops);
@@ -121,7 +126,8 @@ class Placer {
     }
   }
 
-  // The values of `axis`, an index of the read's operands, while the `fixed` loops stand still.
+  // Returns the interval that `axis`, an index over the read's operands, covers in one iteration of
+  // the `fixed` loops. Returns nullopt if the read depends on data or its index is too large.
   static std::optional<Interval> Needed(const Index& axis, const Use& use,
                                         std::span<const Var> fixed) {
     for (const Var operand : axis.Vars()) {
@@ -206,7 +212,7 @@ class Placer {
   DeviceRules& rules_;
   Plan& plan_;
   std::vector<Placement> placements_;
-  std::map<TensorId, const Placement*> placed_;  // By leader.
+  std::map<TensorId, const Placement*> placed_;  // The key is the group's leader.
   std::map<TensorId, std::vector<Use>> uses_;
 };
 

@@ -12,41 +12,47 @@
 
 namespace hone {
 
-// A point of a plan: the start of the body of the last loop `around` it, or a function's top level.
+// A point in a plan where a nest can go: the start of the body of the last loop in `around`, or the
+// top level of a function if `around` is empty.
 struct Site {
   std::span<const Var> around;
-  bool prepared = false;  // Whether the function is `prepare`.
+  bool prepared = false;  // The site is in `prepare` if this is set, and otherwise in `run`.
 };
 
-// Where a group runs, and over what.
+// Where a group runs, and which part of its leader it computes there.
 struct Placement {
   const Group* group = nullptr;
-  const Placement* host = nullptr;  // The group in whose loops it runs.
-  bool prepared = false;            // Whether it runs in `prepare`.
-  std::vector<Interval> region;     // The part of each of the leader's own axes that it computes.
+  // The group runs inside the loops of this host, or at the root if it is null.
+  const Placement* host = nullptr;
+  bool prepared = false;  // The group runs in `prepare` if this is set, and otherwise in `run`.
+  // The group computes this interval of each of the leader's axes that are not reduced.
+  std::vector<Interval> region;
   LoopNest nest;
-  std::vector<Var> loops;         // Those around it, then its own.
-  int depth = 0;                  // How many are around it.
-  std::vector<Index> axes;        // The leader's axes, in terms of all those loops.
-  std::vector<Condition> domain;  // Of its own loops.
-  std::vector<Condition> around;  // What its hosts' domains ask of the loops around it.
-  Facts facts;                    // All that holds at one of its points.
+  std::vector<Var> loops;   // The enclosing loops come first, and then the group's own.
+  int depth = 0;            // The first `depth` of `loops` enclose the group.
+  std::vector<Index> axes;  // These are the leader's axes in terms of `loops`.
+  // The group's own loops skip the points where one of these conditions fails.
+  std::vector<Condition> domain;
+  // The hosts' domains impose these conditions on the enclosing loops.
+  std::vector<Condition> around;
+  Facts facts;  // These facts hold at every point that the group computes.
 
-  // An index or a condition of the group's, in terms of the loops.
+  // Returns an index over the leader's axes, rewritten in terms of the loops.
   Index InLoops(const Index& index) const;
 
-  // The site inside the first `count` of `loops`.
+  // Returns the site inside the first `count` of `loops`.
   Site SiteAt(size_t count) const { return {std::span(loops).first(count), prepared}; }
 
-  // What a pack inside the first `count` of `loops` must copy of `value`.
+  // Returns the copy of `value` that a pack inside the first `count` of `loops` must make.
   Copy CopyAt(size_t count, std::string name, const Value& value) const;
 
-  // How many of `loops` are around what the step puts at its loop: none for the root.
+  // Returns how many of `loops` enclose what `step` places at its loop, which is 0 for the root.
+  // Refuses the step if that loop is not one of `loops`, or is part of a tile.
   absl::StatusOr<int> DepthOf(const Step& step, const Plan& plan) const;
 };
 
-// Places each group, in the same order, and adds their loops to `plan`. Hosts point into the
-// result.
+// Returns a placement for each group, in the same order, and adds their loops to `plan`. Each
+// `host` points into the returned vector, so it may be moved but not copied.
 absl::StatusOr<std::vector<Placement>> PlaceGroups(const Workload& workload,
                                                    std::span<const Group> groups,
                                                    DeviceRules& rules, Plan& plan);

@@ -19,20 +19,22 @@ namespace hone {
 using NestId = int;
 
 enum class BufferScope : uint8_t {
-  kArgument,  // One of the caller's tensors.
-  kConstant,  // Written by `prepare`, and kept for every `run`.
-  kScratch,   // Lives for one call.
-  kWorker,    // Likewise, and each worker has its own. On a GPU: a block's shared memory.
+  kArgument,  // The buffer is one of the caller's tensors.
+  kConstant,  // `prepare` writes the buffer, and it is kept for every `run`.
+  kScratch,   // The buffer lives for one call.
+  // Each worker has its own buffer for one call. On a GPU, this is a block's shared memory.
+  kWorker,
 };
 
 // How a packed copy is kept in a GPU's shared memory.
 struct Staging {
   // The copy for an iteration of `loop` starts this many iterations earlier. The buffer has a part
-  // for each that is under way, and addresses say which.
+  // for each copy in flight, ahead + 1 in all, and addresses select the part.
   int ahead = 0;
   Var loop = 0;
-  // If set, a power of two: rows of this size have their vectors in different orders, so that those
-  // of a column are in different banks. Addresses do not show this.
+  // If nonzero, this is a power of two. Rows of this many bytes store their vectors in different
+  // orders, so that the vectors of a column fall in different banks. Addresses in the plan do not
+  // show this permutation.
   int swizzled_row_bytes = 0;
 };
 
@@ -41,7 +43,7 @@ struct Buffer {
   Type type;
   int64_t elements;
   BufferScope scope;
-  TensorId tensor = 0;  // For kArgument.
+  TensorId tensor = 0;  // A kArgument buffer holds this tensor.
   Staging staging;
 
   int64_t bytes() const { return elements * SizeOf(type); }
@@ -49,12 +51,12 @@ struct Buffer {
 
 struct Address {
   BufferId buffer;
-  Index offset;  // In elements.
+  Index offset;  // The offset counts elements, not bytes.
 };
 
 struct Prefetch {
-  Address address;  // Need not be in range.
-  bool distant;     // Whether it is wanted so much later that it should stay out of L1.
+  Address address;  // The address need not be in range.
+  bool distant;     // A distant prefetch is needed so much later that it should stay out of L1.
 };
 
 struct Assignment {
@@ -62,13 +64,14 @@ struct Assignment {
   Value value;
 };
 
-// The stores, with `result` in place of the accumulator in their values.
+// Returns the stores, with `result` in place of the accumulator in their values.
 std::vector<Assignment> WithResult(std::vector<Assignment> stores, const Value& result);
 
 enum class LoopKind : uint8_t {
   kSerial,
   kUnrolled,
-  kParallel,  // Neighbouring ones are shared out together, a contiguous run to each worker.
+  // Adjacent parallel loops are divided together, and each worker gets a contiguous run.
+  kParallel,
   kBlock,
   kWarp,  // The kinds from here on make up a nest's tile.
   kThread,
@@ -81,15 +84,17 @@ struct Loop {
   std::string name;
   int64_t extent = 1;
   bool reduces = false;
-  Var axis = 0;  // The outermost of the loops that its axis is split into.
+  // This identifies the loop's axis, by the outermost loop that the axis is split into.
+  Var axis = 0;
   LoopKind kind = LoopKind::kSerial;
-  int unroll = 1;  // The iterations of a serial loop that share one test of its end.
-  // If a parallel loop has one, a worker that has finished its own run takes over this many of
-  // another's tasks at a time.
+  // A serial loop is unrolled by this factor, and tests for its end once per group.
+  int unroll = 1;
+  // If this is nonzero, a parallel loop uses work stealing: a worker that has finished its own run
+  // takes over this many of another's tasks at a time.
   int64_t grain = 0;
   bool peeled = false;
-  std::vector<NestId> nests;         // Run, in order, as each iteration starts.
-  std::vector<Prefetch> prefetches;  // Likewise.
+  std::vector<NestId> nests;         // These nests run, in order, at the start of each iteration.
+  std::vector<Prefetch> prefetches;  // These are issued at the start of each iteration.
 
   bool InTile() const { return kind >= LoopKind::kWarp; }
   bool InRegisters() const { return kind >= LoopKind::kRegister; }
@@ -99,18 +104,20 @@ struct Loop {
 struct Reduction {
   Op op;
   Value term;
-  // Whether a term that is a product goes into the sum unrounded, by a fused multiply-add. No other
-  // operations are ever fused, so an element of a stage has one value for all its readers.
+  // If this is set, a term that is a product goes into the sum unrounded, by a fused multiply-add.
+  // No other operations are ever fused, so an element of a stage has one value for all its readers.
   bool fuses_product = false;
-  // Wherever one of these fails, the term is the identity and may be skipped.
+  // Wherever one of these conditions fails, the term is the identity and may be skipped.
   std::vector<Condition> support;
-  // If set, MatchFactors accepts the term. On a GPU, the nest's loops then end with its rows, along
-  // which only the first factor varies, its columns and its depth.
+  // If this is set, the reduction uses the instruction, and MatchFactors accepts the term. On a
+  // GPU, the nest's last three loops are then the instruction's rows, columns and depth, and only
+  // the first factor varies along the rows.
   const Instruction* instruction = nullptr;
-  // Where accumulators wait while a reduced loop outside the accumulating ones moves on. The buffer
-  // may be of a wider type than they are.
+  // If a reduced loop lies outside the accumulating loops, the accumulators are saved at this
+  // address between its iterations. The buffer may be of a wider type than they are.
   std::optional<Address> partial;
-  // Through which a GPU's warps combine their accumulators, if they share the reduction.
+  // If several warps of a GPU share the reduction, they combine their accumulators through this
+  // buffer.
   std::optional<BufferId> exchange;
 };
 
@@ -118,33 +125,35 @@ struct Reduction {
 // term, if it has one, over the loops that do, and then makes its stores.
 struct Nest {
   std::string name;
-  std::vector<Var> loops;         // Outermost first, and so the tile's last.
-  std::vector<Condition> domain;  // Points where one fails are left out: tails and borders.
+  std::vector<Var> loops;  // The outermost loop comes first, so the tile's loops are last.
+  // The nest skips the points where one of these conditions fails, such as tails and borders.
+  std::vector<Condition> domain;
   std::optional<Reduction> reduction;
   std::vector<Assignment> stores;
-  int lanes = 1;  // Of each vector that the vector loop is cut into.
+  int lanes = 1;  // The vector loop is cut into vectors of this many lanes.
 
-  // The term, if there is one, and the stored values.
+  // Returns the reduction's term, if there is one, and the stored values.
   std::vector<Value> Values() const;
 };
 
 // A schedule applied to a workload: loops, placement and buffers, with nothing unrolled. A plan is
 // legal by construction, so failing to compile one is our fault.
 struct Plan {
-  std::vector<Loop> loops;  // By Var.
+  std::vector<Loop> loops;  // A loop's Var is its position here.
   std::vector<Buffer> buffers;
   std::vector<Nest> nests;
-  std::vector<NestId> prepare;  // The outermost nests of each function, in order.
+  // These two list the outermost nests of each function, in the order in which they run.
+  std::vector<NestId> prepare;
   std::vector<NestId> run;
 
-  // The ranges of these loops.
+  // Returns facts that hold only the ranges of these loops.
   Facts FactsOf(std::span<const Var> vars) const;
 
-  // Where in `nest.loops` the tile starts.
+  // Returns the position in `nest.loops` of the tile's first loop.
   int TileDepth(const Nest& nest) const;
 
-  // Where in `nest.loops` accumulation starts: from there to the tile, loops only reduce, and the
-  // accumulators stay in registers.
+  // Returns the position in `nest.loops` where accumulation starts. From there to the tile, loops
+  // only reduce or have one iteration, so the accumulators stay in registers.
   int AccumulationDepth(const Nest& nest) const;
 };
 

@@ -17,7 +17,8 @@ Interval IntervalOf(const Index& index, std::span<const Var> fixed, const Facts&
       continue;
     }
     if (term.atom.kind == Index::Atom::Kind::kDiv && term.coefficient > 0) {
-      // A short run of a fused loop covers few values of its outer axis.
+      // A short run of a fused loop covers few values of its outer axis: any 8 consecutive values
+      // of x give at most 2 values of x // 56.
       const Interval run = IntervalOf(*term.atom.left, fixed, facts);
       const int64_t reach = CeilDiv(run.extent - 1, term.atom.divisor) * term.coefficient;
       if (reach + 1 < facts.RangeOf(part).size()) {

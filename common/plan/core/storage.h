@@ -24,29 +24,30 @@ class Storage {
   // Gives a buffer to each stage that the group stores.
   void AddStages(const Placement& placement);
 
-  // A buffer that is filled at `site`. One that only a schedule asks for may be a few times as
-  // large as the arguments; past that, `step` is refused.
+  // Adds a buffer that is filled at `site`. Such a buffer exists only because the schedule asks for
+  // it, so `step` is refused if it exceeds both 64 MiB and 4 times the size of the arguments.
   absl::StatusOr<BufferId> AddWorkspace(const Step& step, std::string name, Type type,
                                         double elements, const Site& site);
 
-  // A buffer that each worker has to itself, and that is filled at no particular site.
+  // Adds a buffer that each worker has to itself, and that is filled at no particular site.
   BufferId AddPrivate(const Step& step, std::string name, Type type, int64_t elements);
 
   // Refuses a pack of `value` at `site` unless all that the value loads is computed by then.
   absl::Status CheckReady(const Step& step, const Value& value, const Site& site) const;
 
-  // The step that asked for a buffer which is filled inside a loop, or is private.
+  // Returns the step that asked for a buffer. The buffer must be a workspace, a private buffer, or
+  // that of a stage placed at a loop.
   const Step& CauseOf(BufferId buffer) const { return causes_.at(buffer); }
 
-  // The load for a read whose operands are in terms of loops.
+  // Returns the buffer load that performs a tensor read whose operands are in terms of loops.
   Value Load(ValueNode read, const Facts& facts) const;
 
-  // The values as the site's function must load them: `run` is not given the const tensors, and
-  // reads copies that `prepare` makes.
+  // Returns the values with their loads redirected to buffers that the site's function can read.
+  // `run` is not given the const tensors, so it reads copies that `prepare` makes.
   std::vector<Value> Reachable(std::vector<Value> values, const Site& site);
 
  private:
-  // An element is at `base`, plus each index times its stride.
+  // Where a tensor's elements are in `buffer`: each is at `base`, plus each index times its stride.
   struct Layout {
     BufferId buffer = 0;
     std::vector<int64_t> strides;
@@ -63,9 +64,11 @@ class Storage {
   const Target& target_;
   DeviceRules& rules_;
   Plan& plan_;
-  std::vector<Layout> layouts_;        // By TensorId.
-  std::map<BufferId, Var> homes_;      // The loop in which a buffer is filled, if any.
-  std::map<BufferId, BufferId> kept_;  // The copy of each const argument.
+  std::vector<Layout> layouts_;  // This is indexed by TensorId.
+  // A buffer that is filled inside loops maps to the innermost of them.
+  std::map<BufferId, Var> homes_;
+  // This maps a const argument to the copy that `prepare` makes of it.
+  std::map<BufferId, BufferId> kept_;
   std::map<BufferId, Step> causes_;
   double argument_bytes_ = 0;
 };

@@ -4,7 +4,7 @@
 
 #include "common/workload/type.h"
 
-// How an f32 sum of any length stays within 1e-4 of the sum of its terms' sizes.
+// These limits keep an f32 sum of any length within 1e-4 of the sum of its terms' magnitudes.
 //
 // Each addition that a term goes through may lose 2^-24 of the sum, so no term may go through more
 // than 1,677 of them. A term is added into an accumulator, and then may go through three more
@@ -13,10 +13,11 @@
 // registers, lanes and warps.
 namespace hone {
 
-// The additions into one accumulator, after which it must start again from zero.
+// After this many additions, an accumulator must move to a subtotal and start again from zero.
 inline constexpr int64_t kLongestAccumulation = 1280;
 
-// The type in which to add up so many parts of a sum of `type`, at one of the later levels.
+// Returns the type in which to add up `parts` partial sums of `type` at one of the later levels.
+// More than 110 parts of f32 are added in f64.
 inline Type TypeForParts(Type type, double parts) {
   constexpr double kMostSingleParts = 110;
   return type == Type::kF32 && parts > kMostSingleParts ? Type::kF64 : type;

@@ -13,7 +13,7 @@
 namespace hone {
 namespace {
 
-// Copies of a nest's body, over all unrolling. Past it a build takes seconds.
+// Unrolling may make at most this many copies of a nest's body. Past that, a build takes seconds.
 constexpr double kMaxBodies = 4096;
 
 auto RegisterLoops(const Nest& nest, const Plan& plan) {
@@ -21,7 +21,8 @@ auto RegisterLoops(const Nest& nest, const Plan& plan) {
          std::views::filter([&plan](Var var) { return plan.loops[var].InRegisters(); });
 }
 
-// The step to blame for a tile: the last with one of these verbs.
+// Returns the step to name when a tile is refused: the last with one of these verbs, or else the
+// stage's first step.
 Step Blame(std::span<const Step> steps, std::initializer_list<Verb> verbs) {
   Step blamed = steps.empty() ? Step{.verb = Verb::kRoot} : steps.front();
   for (const Step& step : steps) {

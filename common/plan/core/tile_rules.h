@@ -5,7 +5,7 @@
 #include "absl/status/statusor.h"
 #include "common/plan/core/plan.h"
 
-// The rules for a register tile that all devices share.
+// These are the rules for a register tile that all devices share.
 namespace hone {
 
 // Counts the vectors, or scalars, in one thread's tile. `results_only` leaves out reduced loops.

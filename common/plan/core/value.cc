@@ -65,7 +65,8 @@ Value FoldSelect(const Value& test, const Value& yes, const Value& no) {
   return Unfolded(Op::kSelect, yes->type, {test, yes, no});
 }
 
-// A bound on a quotient, as a bound on its dividend: borders along a fused loop become linear.
+// Rewrites a bound on a quotient as a bound on its dividend, so that borders along a fused loop
+// become linear: `x // 8 >= 2` becomes `x >= 16`.
 Condition WithoutDivision(const Condition& condition) {
   if (condition.slack.terms().empty()) return condition;
   const Index::Term& last = condition.slack.terms().back();
@@ -114,7 +115,7 @@ Value MakeCast(Type type, const Value& value) {
     return MakeCast(type, value->operands[0]);
   }
   if (IsZero(value)) return MakeConstant(type, 0);
-  // A zero padding of narrow values is narrow itself.
+  // Narrowing a zero-padded, widened value is the same as padding the original narrow value.
   if (value->Is(Op::kSelect) && IsZero(value->operands[2]) && value->operands[1]->Is(Op::kCast) &&
       value->operands[1]->operands[0]->type == type) {
     return FoldSelect(value->operands[0], MakeCast(type, value->operands[1]),
@@ -129,7 +130,7 @@ Value MakeOperation(Op op, std::vector<Value> operands) {
   if (type == Type::kBool) {
     if (op == Op::kNot) return FoldNot(operands[0]);
     if (op == Op::kAnd) return FoldAnd(operands[0], operands[1]);
-    // By De Morgan, so that a padding written either way round becomes one test.
+    // De Morgan's law turns `or` into `and`, so that padding written either way becomes one test.
     if (op == Op::kOr) return FoldNot(FoldAnd(FoldNot(operands[0]), FoldNot(operands[1])));
   }
   return Unfolded(op, IsComparison(op) ? Type::kBool : type, std::move(operands));

@@ -15,7 +15,8 @@ namespace {
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kVectorsPerTile = 4;
 
-// How far the source moves for a step of each loop, going by the value's last load.
+// Returns how far the source address moves for one step of each loop, judging by the value's last
+// load. A loop with no constant, nonzero stride gets a huge one, so that it goes outermost.
 std::vector<int64_t> SourceStrides(const Copy& copy) {
   constexpr int64_t kIrregular = int64_t{1} << 50;
   std::vector<int64_t> strides(copy.loops.size(), kIrregular);

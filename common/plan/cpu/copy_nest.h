@@ -4,15 +4,16 @@
 
 namespace hone {
 
+// How a copy runs, which decides how its nest is tiled and whether it uses threads.
 enum class CopySpeed : uint8_t {
-  kOnce,  // Runs in `prepare`, so small code counts for more than fast code.
+  kOnce,  // The copy runs in `prepare`, so small code counts for more than fast code.
   kSerial,
   kParallel,
 };
 
-// A nest, with loops of its own, that makes the copy in `buffer` on a CPU. It follows the order of
-// the source and works by vectors, which it transposes if source and copy are contiguous along
-// different loops.
+// Returns a nest, with loops of its own, that writes the copy to `buffer` on a CPU. It follows the
+// source's order in memory and works by vectors, which it transposes if the source and the copy are
+// contiguous along different loops.
 Nest MakeCopyNest(const Copy& copy, BufferId buffer, CopySpeed speed, const Target& target,
                   Plan& plan);
 

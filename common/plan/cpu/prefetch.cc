@@ -15,7 +15,8 @@ constexpr int64_t kCacheLineBytes = 64;
 constexpr size_t kMaxLines = 64;
 constexpr int64_t kMaxDistance = 1 << 12;
 
-// An offset in each cache line that the `inner` loops touch, or more than kMaxLines of them.
+// Returns one offset in each cache line that the `inner` loops touch. If there are more than
+// kMaxLines lines, the list is incomplete, but is still longer than kMaxLines.
 std::vector<Index> Lines(const Index& offset, int64_t line_elements, std::span<const Var> inner,
                          const Plan& plan) {
   std::vector<Index> lines = {offset};
@@ -42,8 +43,9 @@ std::vector<Index> Lines(const Index& offset, int64_t line_elements, std::span<c
   return distinct;
 }
 
-// The lines of the block `distance` blocks on that fall to one iteration of the `outer` loops that
-// `offset` stays the same along. None unless the `inner` loops go through a dense block.
+// Returns the cache lines that one iteration prefetches from the block `distance` blocks ahead.
+// That block's lines are divided among the iterations of the last `outer` loops, along which
+// `offset` does not change. The result is empty unless the `inner` loops read a dense block.
 std::vector<Index> ShareOfBlock(const Index& offset, int64_t distance, int64_t line_elements,
                                 std::span<const Var> outer, std::span<const Var> inner,
                                 const Plan& plan) {

@@ -7,9 +7,9 @@
 
 namespace hone {
 
-// Makes the last of the first `depth` loops prefetch each cache line that `value` will load, as
-// many iterations later as the step says. Where that loop loads the same block again and again, its
-// iterations share out a later block among them.
+// Makes the loop `loops[depth - 1]` prefetch each cache line that `value` will load N iterations
+// later, where N is the step's number. If all iterations of that loop load the same block, each
+// prefetches a part of the block N blocks further on instead.
 absl::Status AddPrefetches(const Step& step, const Value& value, std::span<const Var> loops,
                            int depth, Plan& plan);
 

@@ -22,7 +22,7 @@ int LanesOf(const Nest& nest, const Plan& plan, const Target& target) {
   }
   const Instruction* instruction = nest.reduction ? nest.reduction->instruction : nullptr;
   const uint64_t least = instruction ? 4 : 1;
-  // Without AVX2, only the narrowest vectors can hold integers.
+  // Without AVX2, integer instructions work only on 128-bit vectors, which have 4 lanes.
   if (instruction && !IsFloat(instruction->accumulator) && !target.Has("avx2")) {
     return static_cast<int>(least);
   }

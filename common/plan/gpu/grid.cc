@@ -9,7 +9,7 @@
 namespace hone {
 namespace {
 
-// A row of banks, so that a layout knows which bank each element is in.
+// Shared buffers start at a full row of banks, so that a layout knows each element's bank.
 constexpr int64_t kSharedAlignment = 128;
 
 void AddToGrid(const Nest& nest, const Plan& plan, LaunchGrid& grid) {

@@ -8,11 +8,12 @@
 #include "common/plan/core/plan.h"
 #include "common/target/gpu.h"
 
-// How a plan's nests are spread over a GPU. Each outermost nest is one launch. All threads of a
-// block go through its loops together, and each tile has a team of them.
+// This file describes how a plan's nests are spread over a GPU. Each outermost nest is one launch.
+// All threads of a block go through its loops together, and a team of them computes each tile.
 namespace hone {
 
-// A loop whose iteration is one digit of a thread's or a block's number.
+// A loop whose iteration is one mixed-radix digit of a thread's or a block's number. With weight 32
+// and extent 4, thread 70 runs iteration 2.
 struct Digit {
   Var var;
   int64_t weight;
@@ -21,41 +22,45 @@ struct Digit {
   Index Of(const Index& number) const { return FloorMod(FloorDiv(number, weight), extent); }
 };
 
-// The first threads of a block, which compute one tile. Its `warps` loops count through warps and
-// its `threads` loops through threads, the innermost fastest; beside warps, through the lanes of
-// each.
+// The threads that compute one tile, which are the first threads of the block. The tile's `warps`
+// loops count through warps, and its `threads` loops through threads, the innermost fastest. If it
+// has both kinds, the `threads` loops count through the lanes of each warp.
 struct Team {
-  std::vector<Digit> digits;  // Outermost first.
+  std::vector<Digit> digits;  // The outermost loop comes first.
   int64_t threads = 1;
-  int64_t lanes = kWarpSize;  // Those of each warp that take part.
+  int64_t lanes = kWarpSize;  // This many lanes of each warp take part.
   // Threads whose numbers differ only in these bits hold parts of the same results.
   uint32_t reduced_bits = 0;
 };
 
-// With an instruction, each warp shares its registers' tile.
+// Returns the team for a tile with these loops. `by_instruction` says that it uses a matrix
+// instruction, so that all lanes of a warp share one register tile.
 Team TeamOf(std::span<const Var> loops, bool by_instruction, const Plan& plan);
 Team TeamOf(const Nest& nest, const Plan& plan);
 
-// One launch.
+// The blocks, threads and shared memory of one launch.
 struct LaunchGrid {
-  std::vector<Digit> digits;  // Of a block's number.
+  std::vector<Digit> digits;  // These are the `blocks` loops, as digits of a block's number.
   double blocks = 1;
-  int64_t threads = kWarpSize;  // In each block: whole warps, and enough for every team.
+  // Each block has this many threads: whole warps, and enough for every team.
+  int64_t threads = kWarpSize;
   std::map<BufferId, int64_t> shared_offsets;
   int64_t shared_bytes = 0;
 };
 
 LaunchGrid GridOf(const Nest& outermost, const Plan& plan);
 
-// How many iterations of `var` can share one aligned access at `offset`, up to `most`, a power of
-// two. The conditions must be the same for all of them.
+// Returns how many consecutive iterations of `var` can share one aligned vector access at `offset`.
+// The result is a power of two up to `most`, which must be one too. The iterations of one access
+// must all agree on each of `conditions`.
 int VectorWidth(const Index& offset, std::span<const Condition> conditions, Var var, int most,
                 Facts facts);
 
-// Whether each term, though not the constant, is a multiple of `unit`.
+// Returns whether each term's coefficient is a multiple of `unit`. The constant is ignored.
 bool TermsAreMultiples(const Index& index, int64_t unit);
 
-// The same condition, with no common factor in its terms.
+// Returns an equivalent condition whose coefficients have no common factor: `4*x - 6 >= 0` becomes
+// `x - 2 >= 0`.
 Condition InLowestTerms(const Condition& condition);
 
 }  // namespace hone

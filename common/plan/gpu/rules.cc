@@ -21,7 +21,7 @@ namespace {
 using Kind = ValueNode::Kind;
 
 constexpr int64_t kMaxThreadAccumulators = 128;
-// A GPU counts the groups of copies that are under way in a few bits.
+// The limit is low because a GPU counts the groups of copies in flight in only a few bits.
 constexpr int64_t kMostCopiesAhead = 7;
 
 bool HasInstruction(std::span<const Step> steps) {
@@ -32,15 +32,16 @@ bool SpreadsOverThreads(const Step& step) {
   return step.verb == Verb::kWarps || step.verb == Verb::kThreads;
 }
 
-// The threads that a block has at least, where this group runs.
+// Returns a lower bound on the threads of the block in which this group runs.
 int64_t ThreadsAt(const Placement& placement, const Plan& plan) {
   const Team team = TeamOf(placement.nest.loops, HasInstruction(placement.group->steps), plan);
   return std::max(RoundUp(team.threads, kWarpSize),
                   placement.host ? ThreadsAt(*placement.host, plan) : 0);
 }
 
-// A tile may be larger than what is left of its axis. An instruction has only one shape, and
-// threads that share a reduction combine their results in pairs.
+// Returns where a tile must be larger than what is left of its axis. An instruction has only one
+// shape, so its splits are kept. Threads that share a reduction combine their results in pairs, so
+// their loops are rounded up to powers of two.
 LoopRounding RoundingFor(const IterationSpace& space, std::span<const Step> steps) {
   LoopRounding rounding{.keeps_innermost = HasInstruction(steps)};
   bool reduced = false;
@@ -106,7 +107,8 @@ class GpuRules final : public DeviceRules {
                    reduced.name);
   }
 
-  // A copy outside all loops is laid out box by box, for the one in shared memory to take whole.
+  // A read may be packed twice. The copy outside all loops is laid out box by box, where a box is
+  // what one copy to shared memory takes, so that each box is contiguous.
   absl::StatusOr<Value> ApplyMark(const Mark& mark, Value value, const Placement& placement,
                                   Storage& storage) override {
     const Step* shared =
@@ -194,7 +196,8 @@ class GpuRules final : public DeviceRules {
     HONE_RETURN_IF_ERROR(
         CheckTileSize(nest, accumulators, kMaxThreadAccumulators, steps, around, plan_, target_));
     if (const Team team = TeamOf(nest, plan_); team.reduced_bits >= kWarpSize) {
-      // The lanes of a warp combine their results first, so only one of them needs a place.
+      // The lanes of a warp combine their results first, so only one of them needs an exchange
+      // slot.
       const int64_t holders = team.threads >> std::popcount(team.reduced_bits % kWarpSize);
       nest.reduction->exchange = storage.AddPrivate(
           FirstStep(steps, {Verb::kWarps, Verb::kThreads}), nest.name + ".exchange",
@@ -221,7 +224,7 @@ class GpuRules final : public DeviceRules {
     const Type type = copy.value->type;
     std::vector<Condition> zeroed = copy.domain;
     if (copy.value->kind == Kind::kLoad && zeroed_.contains(copy.value->id)) {
-      // A copy of a copy finds the zeros in place.
+      // The source is itself a zero-filled copy, so this copy needs no masks of its own.
       zeroed = zeroed_[copy.value->id];
       copy.domain.clear();
     }
@@ -242,14 +245,15 @@ class GpuRules final : public DeviceRules {
     return MakeLoad(type, buffer, start.offset + laid_out.Offset());
   }
 
-  // Whether the value is a load of a copy that holds zeros wherever the condition fails.
+  // Returns whether the value is a load of a copy that holds zeros wherever the condition fails.
   bool IsZeroUnless(const Value& value, const Condition& condition) const {
     const auto found = value->kind == Kind::kLoad ? zeroed_.find(value->id) : zeroed_.end();
     return found != zeroed_.end() && std::ranges::count(found->second, condition) > 0;
   }
 
-  // A product of two copies is 0 past the end of a reduced axis, so its tiles can be whole. The
-  // loops that something is placed at still keep to the axis.
+  // Relaxes the conditions that zero-filled copies make needless. A product of two such copies is 0
+  // past the end of a reduced axis, so its tiles need no masks there. Loops that have a nest placed
+  // at them still stop at the end of the axis.
   void DropNeedlessMasks(Nest& nest) const {
     const Value& term = nest.reduction->term;
     if (nest.reduction->op != Op::kAdd || !term->Is(Op::kMul)) return;
@@ -289,7 +293,8 @@ class GpuRules final : public DeviceRules {
   const Workload& workload_;
   const Target& target_;
   Plan& plan_;
-  std::map<BufferId, std::vector<Condition>> zeroed_;  // The domain of each copy.
+  // Each copy holds zeros wherever one of its conditions fails.
+  std::map<BufferId, std::vector<Condition>> zeroed_;
 };
 
 }  // namespace

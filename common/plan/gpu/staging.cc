@@ -15,12 +15,12 @@ namespace hone {
 namespace {
 
 constexpr int64_t kThreadsOfOwnLaunch = 256;
-// A thread's vectors are written out up to this many, and past it go through a loop.
+// A thread's copy is fully unrolled up to this many vectors, and is a loop beyond that.
 constexpr int64_t kMostVectorsInRegisters = 32;
 constexpr int64_t kVectorsInFlight = 4;
 constexpr int kLeastAsynchronousBytes = 4;
 
-// Each loop as a digit of `number`, the last one fastest.
+// Records in `digits` each loop's value as a mixed-radix digit of `number`, the last loop fastest.
 void CountThrough(std::span<const Var> loops, Index number, const Plan& plan,
                   std::map<Var, Index>& digits) {
   for (const Var var : std::views::reverse(loops)) {
@@ -36,7 +36,7 @@ auto Replacer(const std::map<Var, Index>& digits) {
   };
 }
 
-// The value where the domain holds, and 0 elsewhere.
+// Returns a value that equals `value` where the domain holds, and 0 elsewhere.
 Value ZeroFilled(const Value& value, const std::vector<Condition>& domain) {
   if (domain.empty()) return value;
   const Value guarded = Rewrite({&value, 1}, [&](ValueNode node) {
@@ -68,7 +68,8 @@ GpuCopy::GpuCopy(Copy copy, const CopyReader& reader, const Gpu& gpu, Plan& plan
 }
 
 void GpuCopy::FindRuns(const CopyReader& reader) {
-  std::map<Var, size_t> innermost;  // By axis.
+  // This maps each axis to the position of its innermost loop in the reader.
+  std::map<Var, size_t> innermost;
   for (size_t i = 0; i < reader.loops.size(); ++i) innermost[plan_.loops[reader.loops[i]].axis] = i;
   const std::span<const Var> outer = reader.loops.first(reader.outer);
   std::ranges::stable_sort(copy_.loops, {}, [&](Var var) {
@@ -84,15 +85,17 @@ void GpuCopy::FindRuns(const CopyReader& reader) {
     run.loops.push_back(var);
     run.extent *= plan_.loops[var].extent;
     if (source_ == nullptr) continue;
-    // The first step stands for all, so that the digits of a fused axis count too.
+    // The stride is measured over the loop's first step, which also works inside the divisions of a
+    // fused axis.
     const int64_t step = source_->index.Evaluate([&](Var other) { return other == var; }) -
                          source_->index.Evaluate([](Var) { return 0; });
     run.source_stride = step == 0 ? Range::kUnbounded : std::abs(step);
   }
 }
 
-// Where neighbouring threads go down a column, its rows must start in different banks. Padding
-// costs memory, and a swizzle costs registers for addresses, of which an instruction needs few.
+// Pads or swizzles the rows. Where neighbouring threads go down a column, its rows must start in
+// different banks. Padding costs memory, while a swizzle costs registers for addresses. A matrix
+// instruction needs few addresses, so it gets the swizzle.
 void GpuCopy::AvoidBankConflicts(bool by_instruction) {
   Run& row = runs_.back();
   const int size = SizeOf(copy_.value->type);
@@ -121,7 +124,7 @@ Index GpuCopy::Offset() const {
   return offset;
 }
 
-// The elements that one thread copies at a time.
+// Returns how many elements one thread copies at a time.
 int GpuCopy::Width(const Run& innermost, bool transposes) const {
   // Single words can be copied asynchronously to any place, where a vector would need registers.
   if (source_ == nullptr || (transposes && asynchronous_ && source_ == copy_.value.get() &&
@@ -160,7 +163,8 @@ Nest GpuCopy::MakeNest(const Address& start) const {
   const LoopNest loops =
       *BuildLoops({.name = copy_.name, .axes = {{"n", total}}, .rank = 1}, steps, plan_);
 
-  // In two steps, since the digits of a single variable are sure to join up again.
+  // The loops are replaced in two steps, first by digits of one variable for each run and then by
+  // positions, because the digits of a single variable are sure to simplify back into it.
   std::map<Var, Index> digits;
   std::map<Var, Index> positions;
   Index number = loops.axes[0];

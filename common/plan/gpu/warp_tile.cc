@@ -9,7 +9,7 @@
 namespace hone {
 namespace {
 
-// Whether neither the factor nor a condition that its loads depend on varies along the loop.
+// Returns whether neither the factor nor a condition that its loads depend on varies along `loop`.
 bool IsConstantAlong(const Value& factor, Var loop, const Nest& nest) {
   const std::vector<Var> used = VarsOf(factor);
   return !std::ranges::binary_search(used, loop) &&
@@ -21,7 +21,7 @@ bool IsConstantAlong(const Value& factor, Var loop, const Nest& nest) {
 
 }  // namespace
 
-// Where there is a choice, the columns are the later axis, since a lane holds neighbouring ones.
+// Where both orders fit, the later axis becomes the columns, since a lane holds adjacent columns.
 absl::Status ArrangeWarpTile(const Step& step, Nest& nest, const Plan& plan) {
   if (ReducedRegisterLoops(nest, plan) != 1) {
     return Illegal(step, "%s needs one reduced loop in the register tile", step.name);
@@ -29,7 +29,7 @@ absl::Status ArrangeWarpTile(const Step& step, Nest& nest, const Plan& plan) {
   const Instruction& instruction = *nest.reduction->instruction;
   const auto tile = std::ranges::stable_partition(
       nest.loops, [&](Var var) { return !plan.loops[var].InRegisters(); });
-  std::ranges::sort(tile);  // Reduced axes come last.
+  std::ranges::sort(tile);  // Sorting by Var puts the reduced axis last.
   std::array<Value, 2> factors = *MatchFactors(instruction, nest.reduction->term);
   const auto fits = [&] {
     return IsConstantAlong(factors[0], tile[1], nest) &&
