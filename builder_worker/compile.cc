@@ -17,8 +17,8 @@
 namespace hone {
 namespace {
 
-// Equal kernels of one library or joined program share a symbol, so the name covers all that
-// decides the code and the layout of its memory.
+// Returns the kernel's symbol. The linker keeps one copy of kernels that share a symbol, so the
+// hash covers everything that decides the code and the layout of its memory.
 std::string SymbolOf(const tile::TileProgram& program, const Workload& workload,
                      const Target& target) {
   const std::string identity =
@@ -32,7 +32,7 @@ absl::StatusOr<tile::TileProgram> LowerSchedule(const Workload& workload, const 
   return tile::Lower(plan, target);
 }
 
-// A form of the kernel as text, or with no form its machine code.
+// Returns the requested form of the kernel as text, or its object file if `form` is empty.
 absl::StatusOr<std::string> EmitCpu(const tile::TileProgram& program, const Target& target,
                                     const std::string& symbol, std::optional<KernelForm> form) {
   if (form == KernelForm::kCuda) {
@@ -42,8 +42,8 @@ absl::StatusOr<std::string> EmitCpu(const tile::TileProgram& program, const Targ
   return cpu::Emit(program, target, symbol, form ? text : cpu::Output::kObject);
 }
 
-// A kernel that spills is never the fastest, so it gets no time on a device. `prepare` is not
-// timed.
+// Refuses a kernel that spills registers: it is never the fastest, so it is not worth device time.
+// The launches of `prepare` are not timed, so they may spill.
 absl::Status CheckNoSpills(const cuda::Module& module, const cuda::Compiled& compiled) {
   for (size_t i = 0; i < module.run.size(); ++i) {
     const auto found = compiled.functions.find(module.run[i].name);
@@ -68,7 +68,8 @@ absl::StatusOr<std::string> EmitCuda(const tile::TileProgram& program, const Tar
   if (form == KernelForm::kCuda) return std::move(module.source);
   if (!form && target.emulated) return WriteCudaImage({module.source}, module.prepare, module.run);
   HONE_ASSIGN_OR_RETURN(cuda::Compiled compiled, cuda::CompileSource(module.source, target));
-  // Left to itself, the assembler may spill a little so that one more block fits beside the others.
+  // The assembler may choose to spill a little so that one more block fits on a multiprocessor.
+  // Launches that spilled are compiled again, with all the registers that one block can have.
   std::set<std::string> roomy;
   for (const CudaLaunchSpec& launch : module.run) {
     const auto found = compiled.functions.find(launch.name);

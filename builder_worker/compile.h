@@ -14,21 +14,24 @@ namespace hone {
 // KernelFunctions `<symbol>_prepare` and `<symbol>_run` as weak symbols, and needs at most libc and
 // libm. For CUDA it is a CudaImage.
 struct KernelObject {
-  std::string symbol;  // Made from a hash of the workload's key, the schedule and the target.
+  // The symbol is a hash of the workload's key, the target and the lowered program.
+  std::string symbol;
+
   std::string code;
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
 };
 
-// InvalidArgument if the schedule is illegal. For CUDA, also if the kernel spills registers, and
-// FailedPrecondition without NVRTC. Calls may overlap.
+// Compiles the workload under the schedule. Returns InvalidArgument if the schedule is illegal or a
+// CUDA kernel spills registers, and FailedPrecondition if CUDA needs NVRTC and it is missing.
+// Several threads may call this at once.
 absl::StatusOr<KernelObject> CompileKernel(const Workload& workload, const Schedule& schedule,
                                            const Target& target);
 
 enum class KernelForm : uint8_t { kLoops, kLlvm, kAssembly, kCuda };
 
-// One of the forms that CompileKernel goes through, as text. InvalidArgument if the target's
-// kernels have no such form. A CUDA kernel's assembly is PTX.
+// Returns one of the forms that CompileKernel goes through, as text, or InvalidArgument if the
+// target's kernels have no such form. A CUDA kernel's assembly is PTX.
 absl::StatusOr<std::string> ShowKernel(const Workload& workload, const Schedule& schedule,
                                        const Target& target, KernelForm form);
 

@@ -14,7 +14,7 @@
 namespace hone::cpu {
 namespace {
 
-// How each CPU instruction is spelled in LLVM, for vectors of 4, 8 and 16 accumulators.
+// The LLVM intrinsics of one CPU instruction, for vectors of 4, 8 and 16 accumulators.
 struct Spelling {
   std::string_view name;
   std::array<llvm::Intrinsic::ID, 3> intrinsics;
@@ -44,8 +44,8 @@ llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm:
       id, {}, {sum, builder.CreateBitCast(a, factor), builder.CreateBitCast(b, factor)});
 }
 
-// In a product, the factors of the inner loop over pieces stay in registers, so that loop is the
-// shorter one.
+// Returns the pieces in the order in which to update them. In a product, the factors of the inner
+// loop over pieces stay in registers, so the shorter of rows and vectors is made the inner loop.
 std::vector<Piece> PiecesInOrder(const tile::Shape& shape) {
   std::vector<Piece> pieces = PieceEmitter::PiecesOf(shape);
   int64_t rows = 1;
@@ -61,7 +61,8 @@ std::vector<Piece> PiecesInOrder(const tile::Shape& shape) {
   return pieces;
 }
 
-// Lets LLVM make one multiply-add of the two, if the term is a product and the CPU has that.
+// Lets LLVM fuse `term` and `sum` into one multiply-add, if the term is a product and the CPU has
+// such an instruction.
 void AllowFusing(llvm::Value* term, llvm::Value* sum) {
   auto* product = llvm::dyn_cast<llvm::Instruction>(term);
   if (product == nullptr || product->getOpcode() != llvm::Instruction::FMul) return;
@@ -128,11 +129,14 @@ void Accumulators::Add(const tile::Accumulate& accumulate) {
   EndStep(/*forget_loads=*/!KeepsLoads(accumulate.term, std::ssize(slots_), registers));
 }
 
-// Left alone, LLVM reorders unrolled steps to finish one accumulator after another, and keeps what
-// two steps both load; either spills a full register file. An empty instruction that takes all the
-// accumulators holds the steps in order, and may be said to change memory too.
+// Ends one step of the reduction. Left alone, LLVM reorders unrolled steps to finish one
+// accumulator after another, and keeps values that two steps both load; either causes spills when
+// the registers are full. An empty assembly statement that takes all the accumulators holds the
+// steps in order. With `forget_loads` it also claims to change memory, so the next step loads
+// again.
 void Accumulators::EndStep(bool forget_loads) {
-  if (type_->getPrimitiveSizeInBits() < 128) return;  // Not a whole register.
+  // The assembly statement is used only for accumulators that fill a whole vector register.
+  if (type_->getPrimitiveSizeInBits() < 128) return;
   llvm::IRBuilder<>& builder = frame_.builder();
   std::vector<llvm::Value*> values;
   std::string outputs;
@@ -195,7 +199,8 @@ void Accumulators::AddProducts(const tile::Accumulate& accumulate, PieceEmitter&
   std::vector<Piece> all = PiecesInOrder(accumulate.shape);
   std::erase_if(all, [&](const Piece& piece) { return piece[along] % instruction.depth != 0; });
   std::ranges::stable_sort(all, {}, [&](const Piece& piece) { return piece[along]; });
-  // A factor that is known to be 0 at one step of the depth need not be at the others.
+  // One instruction covers several steps of the depth. A factor that is known to be 0 at the first
+  // need not be 0 at the others, so conditions on the depth cannot be used to skip it.
   std::vector<Condition> support = accumulate.support;
   std::erase_if(support, [&](const Condition& c) { return c.slack.Uses(dimensions[along].var); });
   for (const Piece& piece : all) {

@@ -7,16 +7,17 @@
 
 namespace hone::cpu {
 
-// The registers of a Reduce.
+// Emits the code that works on the accumulators of one Reduce statement, which live in registers.
 class Accumulators {
  public:
-  // Sets each to the identity.
+  // Emits code that sets each accumulator to the identity of the reduction.
   Accumulators(Frame& frame, const tile::Reduce& reduce);
 
   void Add(const tile::Accumulate& accumulate);
   void TakeSubtotal(const tile::Subtotal& subtotal);
 
-  // The result at a piece of `shape`, which has only the dimensions that are not reduced.
+  // Returns the finished reduction at a piece of `shape`, combining the accumulators and lanes that
+  // hold parts of it. `shape` has only the dimensions that are not reduced.
   llvm::Value* Fold(const tile::Shape& shape, const Piece& piece);
 
  private:

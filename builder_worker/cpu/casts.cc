@@ -4,8 +4,8 @@
 #include "builder_worker/cpu/math.h"
 #include "builder_worker/cpu/operations.h"
 
-// Left to itself, LLVM converts 16-bit floats by calling compiler-rt, which a built library does
-// not have, and saturates one lane at a time. So these conversions are spelled out.
+// This file emits conversions between scalar types. LLVM's own would convert 16-bit floats by
+// calling compiler-rt, which a built library does not have, and saturate one lane at a time.
 
 namespace hone {
 namespace {
@@ -35,7 +35,7 @@ Value* Magnitude(Builder& builder, Value* real) {
   return builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, real);
 }
 
-// bits / 2^count, rounded to the nearest even.
+// Returns bits / 2^count, rounded to the nearest integer with ties to even.
 Value* ShiftRounding(Builder& builder, Value* bits, int count) {
   Value* odd = builder.CreateAnd(builder.CreateLShr(bits, count), 1);
   Value* below_half = BitsLike(bits, (1U << (count - 1)) - 1);
@@ -54,7 +54,7 @@ Value* BrainFromSingle(Builder& builder, Value* single) {
   return builder.CreateTrunc(rounded, Like(single, builder.getInt16Ty()));
 }
 
-// The fences keep LLVM from merging neighbouring operations into arithmetic on halves.
+// The fences keep LLVM from merging neighbouring operations into f16 arithmetic.
 Value* SingleFromHalfByF16c(Builder& builder, Value* half) {
   Value* single = builder.CreateFPExt(builder.CreateBitCast(half, Like(half, builder.getHalfTy())),
                                       Like(half, builder.getFloatTy()));
@@ -85,7 +85,8 @@ Value* SingleFromHalf(Builder& builder, Value* half) {
 Value* HalfFromSingle(Builder& builder, Value* single) {
   Value* size = Magnitude(builder, single);
   Value* bits = Bits(builder, size);
-  // Beside 0.5 the last place of an f32 is that of a subnormal half, so the sum does the rounding.
+  // The last place of an f32 near 0.5 is 2^-24, as is that of a subnormal f16, so adding 0.5 does
+  // the rounding.
   Value* subnormal = builder.CreateAnd(Bits(builder, builder.CreateFAdd(size, RealLike(size, 0.5))),
                                        kHalfSign - 1);
   Value* normal = ShiftRounding(builder, builder.CreateSub(bits, BitsLike(bits, kHalfRebias)),
@@ -99,8 +100,8 @@ Value* HalfFromSingle(Builder& builder, Value* single) {
   return builder.CreateTrunc(builder.CreateOr(half, sign), Like(single, builder.getInt16Ty()));
 }
 
-// The next two round an inexact value to its odd neighbour, after which rounding to a much narrower
-// type gives what rounding only once would have.
+// The next two functions round an inexact value to its odd neighbour. Rounding that again, to a
+// much narrower type, gives the same result as rounding the original value once.
 Value* OddSingleFromDouble(Builder& builder, Value* real) {
   Value* single = builder.CreateFPTrunc(real, Like(real, builder.getFloatTy()));
   Value* back = builder.CreateFPExt(single, real->getType());
@@ -154,7 +155,8 @@ Value* OperationEmitter::Cast(Value* value, Type from, Type to) {
                 Type::kF32, to);
   }
   if (to == Type::kF16 || to == Type::kBF16) {
-    // An integer that an f32 cannot hold is past the largest f16 anyway.
+    // Wide integers must reach bf16 with only one rounding. f16 needs no such care, because an
+    // integer that an f32 cannot hold exactly is past the largest f16 anyway.
     if (to == Type::kBF16 && !IsFloat(from) && from != Type::kBool && SizeOf(from) >= 4) {
       value = from == Type::kI64 ? OddDoubleFromInteger(builder_, value)
                                  : Cast(value, from, Type::kF64);

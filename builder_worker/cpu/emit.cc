@@ -17,14 +17,14 @@
 namespace hone::cpu {
 namespace {
 
-// What all the functions of a kernel share.
+// The state that all the functions of one kernel share while they are emitted.
 struct Unit {
   const tile::TileProgram& program;
   const Target& target;
   const Machine& machine;
   llvm::Module& module;
 
-  // A function of a pointer, and for a task of a worker's number too.
+  // Returns a new function that takes a pointer and, if it is a `task`, a worker's number.
   llvm::Function& NewFunction(const llvm::Twine& name, bool task = false) const {
     llvm::LLVMContext& context = module.getContext();
     llvm::SmallVector<llvm::Type*, 2> parameters = {llvm::PointerType::getUnqual(context)};
@@ -37,6 +37,7 @@ struct Unit {
   }
 };
 
+// Emits tile statements as the LLVM IR of one function.
 class StatementEmitter {
  public:
   StatementEmitter(const Unit& unit, llvm::Function& function)
@@ -49,7 +50,7 @@ class StatementEmitter {
   }
 
  private:
-  // What is learned inside a block is forgotten after it.
+  // Emits the statements in order. Facts learned inside one statement are forgotten after it.
   void Emit(const tile::Block& block) {
     for (const tile::Statement& statement : block) {
       const Facts outside = frame_.facts();
@@ -73,7 +74,8 @@ class StatementEmitter {
     frame_.Unbind(loop.var);
   }
 
-  // Runs from `begin` to `end`, which if it is later is a whole number of steps later.
+  // Emits a loop from `begin` to `end` with `step` copies of the body in each iteration. If
+  // `end - begin` is positive, it must be a multiple of `step`.
   void EmitLoop(const tile::For& loop, Range range, const Index& begin, const Index& end,
                 int step) {
     const Range trips = frame_.facts().RangeOf(frame_.facts().Simplify(end - begin));
@@ -103,7 +105,8 @@ class StatementEmitter {
     builder_.SetInsertPoint(after);
   }
 
-  // A worker finds the call, the claims and the variables of the loops around it in an array.
+  // Emits the body as a function that each worker calls. An array on the stack passes it the
+  // KernelCall, the counters for claiming tasks and the variables of the enclosing loops.
   void Emit(const tile::Parallel& parallel) {
     llvm::Function& function = unit_.NewFunction("task", /*task=*/true);
     StatementEmitter task(unit_, function);
@@ -193,8 +196,8 @@ class StatementEmitter {
   Accumulators* accumulators_ = nullptr;
 };
 
-// Buffers of different blocks may share memory, and LLVM is told that no two buffers do. So each
-// block is a function of its own.
+// Emits `prepare` or `run`. Buffers of different blocks may share memory, yet LLVM is told that no
+// two buffers alias, so each block becomes a function of its own.
 void EmitEntry(const Unit& unit, const std::string& name, std::span<const tile::Block> blocks) {
   llvm::Function& entry = unit.NewFunction(name);
   entry.setLinkage(llvm::GlobalValue::WeakAnyLinkage);

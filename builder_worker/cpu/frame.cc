@@ -140,7 +140,8 @@ llvm::Value* Frame::Zeros() {
   llvm::Module& module = *function_.getParent();
   llvm::Type* type = llvm::ArrayType::get(builder_.getInt8Ty(), tile::kOverreadBytes * 2);
   auto* zeros = llvm::cast<llvm::GlobalVariable>(module.getOrInsertGlobal("zeros", type));
-  // Were it constant, LLVM would turn a choice between two addresses back into a branch.
+  // The zeros are not marked constant, or LLVM would turn a choice between two addresses back into
+  // a branch.
   zeros->setInitializer(llvm::Constant::getNullValue(type));
   zeros->setLinkage(llvm::GlobalValue::InternalLinkage);
   zeros->setAlignment(llvm::Align(kKernelAlignment));

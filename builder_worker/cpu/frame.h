@@ -10,16 +10,19 @@
 
 namespace hone::cpu {
 
-// A function that is being emitted: its variables, what is known of them, and its buffers.
+// The state of a function that is being emitted: its variables, the facts known about them, and the
+// addresses of its buffers.
 class Frame {
  public:
-  // Starts the body of `function`. `call` points to the KernelCall; Enter must follow.
+  // Starts the body of `function`. Enter must be called before anything is emitted.
   Frame(const tile::TileProgram& program, const Target& target, llvm::Function& function);
 
-  // `worker` is null outside parallel loops.
+  // Binds the function's arguments. `call` points to the KernelCall, and `worker` is the worker's
+  // number, or null outside parallel loops.
   void Enter(llvm::Value* call, llvm::Value* worker);
 
-  // A variable is `value` plus `bias`, so that the steps of an unrolled loop share their addresses.
+  // A variable's value is `value` plus the constant `bias`. The steps of an unrolled loop differ
+  // only in their bias, so they share their address arithmetic.
   struct Binding {
     llvm::Value* value;
     int64_t bias;
@@ -29,20 +32,21 @@ class Frame {
   void Unbind(Var var) { bindings_.erase(var); }
   const std::map<Var, Binding>& bindings() const { return bindings_; }
 
-  // An index of bound variables, as an i64, and a condition on them, as an i1.
+  // These emit an index as an i64 and a condition as an i1. All their variables must be bound.
   llvm::Value* Evaluate(const Index& index);
   llvm::Value* Evaluate(const Condition& condition);
 
-  // The address of an element, which need not be in range.
+  // Returns the address of the element at `offset`, which may lie outside the buffer.
   llvm::Value* Pointer(BufferId buffer, const Index& offset);
 
-  // The address of enough zeros for any vector.
+  // Returns the address of enough zeros to load any vector from.
   llvm::Value* Zeros();
 
-  // Tells LLVM that a load or store touches nothing of another buffer.
+  // Tells LLVM that a load or store of `buffer` aliases no access to another buffer.
   void Tag(llvm::Instruction* access, BufferId buffer);
 
-  // Space on the stack, and a field of the KernelCall, made once at the function's entry.
+  // These return a slot on the stack and the pointer at byte `offset` of the KernelCall. Their code
+  // goes at the function's entry, so it never runs inside a loop.
   llvm::Value* Allocate(llvm::Type* type);
   llvm::Value* CallField(size_t offset);
 
@@ -60,7 +64,8 @@ class Frame {
   llvm::Value* Evaluate(const Index::Atom& atom);
   llvm::Value* Base(BufferId buffer);
 
-  // The terms of an index, outermost first so that LLVM can hoist a prefix, and its constant.
+  // Emits the terms of an index into `terms` and returns its constant part. Terms of outer loops
+  // come first, so that LLVM can hoist a prefix of the sum.
   int64_t Split(const Index& index, std::vector<llvm::Value*>& terms);
 
   const tile::TileProgram& program_;
@@ -76,7 +81,8 @@ class Frame {
   int depth_ = 0;
   std::map<BufferId, llvm::Value*> bases_;
   std::map<BufferId, llvm::MDNode*> tags_;
-  // Pointers with no constant offset, good while the block and the bindings stay the same.
+  // This caches pointers without their constant offsets. It is cleared whenever a variable is bound
+  // or the basic block changes.
   std::map<std::pair<BufferId, Index>, std::pair<llvm::Value*, int64_t>> pointers_;
   const llvm::BasicBlock* pointers_block_ = nullptr;
 };

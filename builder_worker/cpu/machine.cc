@@ -21,7 +21,8 @@ namespace hone {
 namespace {
 
 constexpr const char* kTriple = "x86_64-unknown-linux-gnu";
-// The features that every x86-64 has. Naming the real model here would bring in all of its own.
+// This CPU name implies only the features that every x86-64 has. Naming the real model would enable
+// all of its features, whether or not the target lists them.
 constexpr const char* kBaseline = "x86-64";
 
 constexpr const char* kPasses =
@@ -42,8 +43,9 @@ const llvm::Target& X86() {
   return *kTarget;
 }
 
-// LLVM's strength reduction weighs every way to form every address, which for a large tile takes
-// several times as long as all the rest. StepPointers does the part of it that kernels need.
+// A pass manager that leaves out LLVM's loop strength reduction. That pass weighs every way to form
+// every address, which for a large tile takes several times as long as all the others together.
+// StepPointers does the part of it that kernels need.
 class CodePasses : public llvm::legacy::PassManager {
  public:
   void add(llvm::Pass* pass) override {
@@ -108,7 +110,7 @@ void Machine::Configure(llvm::Function& function) const {
   function.addFnAttr("prefer-vector-width", "512");
   function.addFnAttr("min-legal-vector-width", "512");
   function.addFnAttr(llvm::Attribute::NoUnwind);
-  // A loop then lies across the same cache lines wherever the kernel is linked.
+  // With this alignment, a loop falls on cache lines in the same way wherever the kernel is linked.
   function.setAlignment(llvm::Align(64));
 }
 

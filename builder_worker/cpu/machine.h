@@ -16,7 +16,8 @@ class TargetMachine;
 namespace hone {
 
 // LLVM's optimiser and code generator for one CPU target, which need not be this host. Code uses
-// the target's listed features and no others, and is tuned for its model. For one thread at a time.
+// the target's listed features and no others, and is tuned for its model. Only one thread may use a
+// Machine at a time.
 class Machine {
  public:
   static absl::StatusOr<Machine> For(const Target& target);
@@ -25,14 +26,15 @@ class Machine {
 
   std::unique_ptr<llvm::Module> NewModule(llvm::LLVMContext& context) const;
 
-  // Gives a function the target's attributes, full-width vectors among them.
+  // Gives a function the target's attributes, which include permission to use the widest vectors.
   void Configure(llvm::Function& function) const;
 
   // Verifies the module and runs the few passes that explicit vector code needs. Nothing is
   // inlined, unrolled or vectorised.
   void Optimize(llvm::Module& module) const;
 
-  // Each leaves the module unfit for further use.
+  // These return the object file and the assembly text. Each leaves the module unfit for further
+  // use.
   std::string EmitObject(llvm::Module& module) const;
   std::string EmitAssembly(llvm::Module& module) const;
 
@@ -40,7 +42,7 @@ class Machine {
   Machine(std::unique_ptr<llvm::TargetMachine> machine, std::string tuning);
 
   std::unique_ptr<llvm::TargetMachine> machine_;
-  std::string tuning_;  // The model whose latencies guide the choice and order of instructions.
+  std::string tuning_;  // The CPU model whose latencies guide the choice and order of instructions.
 };
 
 }  // namespace hone

@@ -25,7 +25,7 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Shifted left by kFractionBits, the sum's bits are then those of a power of two.
 constexpr float kRounder = 0x1.8p23F + kExponentBias;
 
-// ln 2 in two parts. The first is short, so that its product with an exponent is exact.
+// These two add up to ln 2. The first has few bits, so that its product with an exponent is exact.
 constexpr float kLn2High = 0x1.62e4p-1F;
 constexpr float kLn2Low = static_cast<float>(std::numbers::ln2 - kLn2High);
 
@@ -39,18 +39,19 @@ llvm::Constant* Integer(const Value* like, int32_t value) {
 
 }  // namespace
 
-// With x = n ln 2 + r, this is exp(r) scaled by 2^n. Masked softmax gives it -inf in bulk, and many
-// CPUs take a hundred cycles over an underflow, so those lanes reach 0 without one.
+// With x = n ln 2 + r, the result is exp(r) scaled by 2^n. A masked softmax passes -inf in bulk,
+// and many CPUs take a hundred cycles over an underflow, so those lanes reach 0 without one.
 Value* MathEmitter::Exp(Value* x) {
   constexpr float kOverflows = 89;
-  constexpr float kVanishes = -104.6F;  // Where n is -151.
+  constexpr float kVanishes = -104.6F;  // At this x, n is -151 and the result is 0.
   const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(x->getType());
   const bool has_scalef =
       target_.Has("avx512f") && vector != nullptr && vector->getNumElements() == 16;
 
   x = AtMost(x, kOverflows);
   if (!has_scalef) x = AtLeast(x, kVanishes);
-  Value* rounder = Real(x, kRounder + kExponentBias);  // The second factor takes one bias away.
+  // The exponent is biased twice, because subtracting the bits of `second` below removes one bias.
+  Value* rounder = Real(x, kRounder + kExponentBias);
   Value* rounded = MultiplyAdd(x, Real(x, std::numbers::log2e_v<float>), rounder);
   Value* n = builder_.CreateFSub(rounded, rounder);
   Value* r = MultiplyAdd(n, Real(x, -kLn2Low), MultiplyAdd(n, Real(x, -kLn2High), x));
@@ -179,7 +180,7 @@ Value* MathEmitter::ExcessOfSquare(Value* x, Value* square) {
                      MultiplyAdd(builder_.CreateFNeg(upper), upper, square));
 }
 
-// 2^n, from n + kRounder.
+// Returns 2^n, given `rounded` = n + kRounder.
 Value* MathEmitter::PowerOfTwo(Value* rounded) {
   return FromBits(builder_.CreateShl(Bits(rounded), kFractionBits));
 }

@@ -7,7 +7,8 @@
 
 namespace hone {
 
-// `like` with another type of element: a vector of the same length, or a scalar.
+// Returns the type of `like` with `element` as its element type: a vector of the same length, or a
+// scalar.
 inline llvm::Type* Like(const llvm::Value* like, llvm::Type* element) {
   return like->getType()->getWithNewType(element);
 }
@@ -25,16 +26,16 @@ class MathEmitter {
   llvm::Value* Log1p(llvm::Value* x);
   llvm::Value* Tanh(llvm::Value* x);
   llvm::Value* Erf(llvm::Value* x);
-  llvm::Value* Erfc(llvm::Value* x);  // This one is within 8 units.
+  llvm::Value* Erfc(llvm::Value* x);  // Erfc is accurate to 8 units in the last place.
 
  private:
-  // Both pass a NaN on.
+  // These clamp `x` on one side, and leave a NaN as it is.
   llvm::Value* AtMost(llvm::Value* x, float limit);
   llvm::Value* AtLeast(llvm::Value* x, float limit);
 
   llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
   llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<float> ascending);
-  // How far `square`, the rounded product of x with itself, lies above the exact one.
+  // Returns how far `square`, the rounded product of x with itself, lies above the exact product.
   llvm::Value* ExcessOfSquare(llvm::Value* x, llvm::Value* square);
   llvm::Value* PowerOfTwo(llvm::Value* rounded);
 

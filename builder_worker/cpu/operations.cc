@@ -16,7 +16,7 @@ using Builder = llvm::IRBuilder<>;
 using llvm::Value;
 using llvm::PatternMatch::match;
 
-// The value of a constant that is the same in every lane, or null.
+// Returns the value of a constant that is the same in every lane, or null for anything else.
 const llvm::APFloat* RealOf(Value* value) {
   const llvm::APFloat* real = nullptr;
   return match(value, llvm::PatternMatch::m_APFloat(real)) ? real : nullptr;
@@ -53,13 +53,14 @@ Value* CallLibm(Builder& builder, std::string name, std::span<Value* const> oper
   return result;
 }
 
-// x86's min and max give their second operand if either is NaN, so only the first needs a test.
-// That is `b`, which keeps the test off the chain of an accumulator in `a`.
+// Emits a min or max that propagates NaN. x86's instructions return their second operand if either
+// is NaN, so only the first needs a test. `b` is made the first, which keeps the test out of the
+// dependency chain of an accumulator in `a`.
 Value* FloatExtreme(Builder& builder, llvm::CmpInst::Predicate wins, Value* a, Value* b) {
   if (RealOf(a) != nullptr) std::swap(a, b);
   Value* result = builder.CreateSelect(builder.CreateFCmp(wins, b, a), b, a);
   if (const llvm::APFloat* constant = RealOf(b)) return constant->isNaN() ? b : result;
-  // All ones is a NaN, and `or` is cheaper than a blend.
+  // A float whose bits are all ones is a NaN, and `or` is cheaper than a blend.
   llvm::Type* bits = Like(a, builder.getIntNTy(a->getType()->getScalarSizeInBits()));
   Value* nan = builder.CreateSExt(builder.CreateFCmpUNO(b, b), bits);
   return builder.CreateBitCast(builder.CreateOr(builder.CreateBitCast(result, bits), nan),
@@ -172,7 +173,8 @@ Division FloorDivide(Builder& builder, Value* a, Value* b, bool is_signed) {
     Value* quotient = builder.CreateXor(builder.CreateUDiv(builder.CreateXor(a, sign), b), sign);
     return {quotient, builder.CreateSub(a, builder.CreateMul(quotient, b))};
   }
-  // Division traps on 0 and may on -1. For both the quotient is a * b, and the remainder a % 1.
+  // Division traps on a divisor of 0, and may trap on -1. For both, the quotient that we want is a
+  // * b and the remainder is 0, so the instruction is given 1 instead.
   Value* traps = builder.CreateICmpEQ(b, zero);
   if (is_signed) {
     traps = builder.CreateOr(traps, builder.CreateICmpEQ(b, llvm::Constant::getAllOnesValue(type)));

@@ -8,17 +8,17 @@
 
 namespace hone {
 
-// The LLVM type of one value. f16 and bf16 are carried as i16, and kBool is i1.
+// Returns the LLVM type of one scalar. f16 and bf16 are carried as i16, and kBool is i1.
 llvm::Type* LlvmType(llvm::LLVMContext& context, Type type);
 
 // Emits the language's operations with exactly its semantics, without branches. The operands of a
-// call are all scalars, or all vectors of one length. No operand value is undefined behaviour.
+// call are all scalars, or all vectors of one length. No operand value causes undefined behaviour.
 class OperationEmitter {
  public:
   OperationEmitter(llvm::IRBuilder<>& builder, const Target& target)
       : builder_(builder), target_(target) {}
 
-  // Any Op but kCast. `type` is that of the operands, or for kSelect that of its branches.
+  // Emits any Op but kCast. `type` is the operands' type, or for kSelect that of its two choices.
   llvm::Value* Apply(Op op, Type type, std::span<llvm::Value* const> operands);
 
   llvm::Value* Cast(llvm::Value* value, Type from, Type to);

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = ValueNode::Kind;
 
-// Up to this far apart, lanes are best taken from whole vectors by shuffles.
+// A load whose lanes are at most this many elements apart loads whole vectors and shuffles them.
 constexpr int64_t kMaxShuffledStride = 4;
 // With fewer elements than this along the contiguous dimension, transposing does not pay.
 constexpr int64_t kMinTransposed = 3;
@@ -85,7 +85,8 @@ int PieceEmitter::ContiguousDimension(const Index& offset) const {
   return -1;
 }
 
-// A bit for each dimension that the node varies along. The last bit stands for all later ones.
+// Returns a bit for each dimension that the node varies along. Bit 63 also stands for all later
+// dimensions.
 uint64_t PieceEmitter::DimensionsOf(const ValueNode& node) {
   if (node.kind == Kind::kAccumulator) return ~uint64_t{0};
   if (const auto found = dimensions_.find(&node); found != dimensions_.end()) return found->second;
@@ -163,7 +164,7 @@ llvm::Value* PieceEmitter::Operation(const ValueNode& node, const Piece& piece) 
   return frame_.operations().Apply(node.op, node.operands.back()->type, operands);
 }
 
-// `index` is at the piece already.
+// Emits the value of `index`, a result of At, in each lane. Returns a scalar if all lanes agree.
 llvm::Value* PieceEmitter::Lanes(const Index& index, const Piece& piece, Type type) {
   llvm::Type* element = frame_.TypeOf(type);
   const auto lane_value = [&](int lane) {
@@ -255,7 +256,8 @@ llvm::Value* PieceEmitter::Load(const ValueNode& load, const Piece& piece) {
   return LoadLanes(frame_, load.id, pointer, count, uniform ? 0 : lanes(), mask);
 }
 
-// Loads the square around the piece along the contiguous dimension, and keeps all its columns.
+// Loads the square of lanes by lanes elements around the piece as rows along the contiguous
+// `dimension`, and transposes it. The other pieces of the square are cached for later.
 llvm::Value* PieceEmitter::TransposedLoad(const ValueNode& load, const Piece& piece,
                                           int dimension) {
   Piece corner = piece;

@@ -11,32 +11,34 @@
 
 namespace hone::cpu {
 
-// The part of a tile that one register holds: a position along each dimension, which along the
-// vector dimension is that of the first lane.
+// A piece is the part of a tile that one register holds. It is named by its position along each
+// dimension; along the vector dimension, that is the position of its first lane.
 using Piece = absl::InlinedVector<int64_t, 4>;
 
-// Emits the values of one statement, piece by piece and each only when it is first wanted. That
-// order keeps few of them live. A value that is the same in all lanes is a scalar.
+// Emits the values of one statement, piece by piece. Each is emitted only when it is first needed,
+// which keeps few of them live at once. A value that is the same in all lanes is a scalar.
 class PieceEmitter {
  public:
-  // `accumulator` gives the finished reduction at a piece.
+  // `accumulator` must return the finished reduction at a piece, for values that read it.
   PieceEmitter(Frame& frame, const tile::Shape& shape,
                absl::FunctionRef<llvm::Value*(const Piece&)> accumulator);
 
-  // All pieces, with the last dimension changing fastest.
+  // Returns all the pieces of a shape, with the last dimension changing fastest.
   static std::vector<Piece> PiecesOf(const tile::Shape& shape);
 
   int lanes() const { return vector_ < 0 ? 0 : shape_.lanes; }
-  int CountAt(const Piece& piece) const;  // The lanes that are in the tile.
+  // Returns how many of the piece's lanes lie inside the tile.
+  int CountAt(const Piece& piece) const;
 
   llvm::Value* Evaluate(const Value& value, const Piece& piece);
 
-  // Whether all the conditions hold: null if they always do, a constant false if never, and
-  // otherwise a scalar or a vector.
+  // Emits the test that all the conditions hold. Returns null if they always do, a constant false
+  // if they never do, and otherwise a scalar or a vector of i1.
   llvm::Value* Mask(std::span<const Condition> conditions, const Piece& piece);
   static bool IsNever(const llvm::Value* mask);
 
-  // For each lane, `depth` values along `dimension` side by side. Those past the tile's end are 0.
+  // Returns a vector that has, for each lane, `depth` consecutive values along `dimension` side by
+  // side, as a dot-product instruction takes them. Values past the tile's end are 0.
   llvm::Value* Interleaved(const Value& value, Piece piece, int dimension, int depth);
 
   void Store(const Assignment& store, std::span<const Condition> mask);
@@ -44,14 +46,16 @@ class PieceEmitter {
  private:
   Var VectorVar() const { return shape_.dimensions[vector_].var; }
 
-  // The index at a piece, still in terms of the vector dimension, and at one of its lanes.
+  // At substitutes the piece's position into an index, except for the vector dimension's variable.
+  // AtLane takes that result and substitutes one lane's position for the remaining variable.
   Index At(const Index& index, const Piece& piece) const;
   Index AtLane(const Index& index, const Piece& piece, int lane) const;
 
-  // How far `index`, already at the piece, moves from lane to lane, if that is constant.
+  // Returns how far `index`, a result of At, moves from lane to lane, if that is constant.
   std::optional<int64_t> LaneStride(const Index& index, const Piece& piece) const;
 
-  // A dimension, other than the vector one, along which the offset is contiguous; -1 if none.
+  // Returns a dimension along which `offset` is contiguous although it strides across the lanes, so
+  // that a transpose would serve the access. Returns -1 if there is none.
   int ContiguousDimension(const Index& offset) const;
 
   uint64_t DimensionsOf(const ValueNode& node);
@@ -69,7 +73,7 @@ class PieceEmitter {
   llvm::IRBuilder<>& builder_;
   const tile::Shape& shape_;
   absl::FunctionRef<llvm::Value*(const Piece&)> accumulator_;
-  int vector_ = -1;  // The vector dimension.
+  int vector_ = -1;  // The position of the vector dimension in the shape, or -1 if it has none.
   absl::flat_hash_map<const ValueNode*, uint64_t> dimensions_;
   absl::flat_hash_map<std::pair<const ValueNode*, Piece>, llvm::Value*> known_;
 };

@@ -16,9 +16,11 @@ namespace {
 
 namespace pattern = llvm::PatternMatch;
 
-// Each costs an addition in every iteration. More than this many do better to share the counter.
+// Each pointer costs an addition in every iteration, so a loop with more addresses than this does
+// better to index them all by its counter.
 constexpr size_t kMostPointers = 8;
 
+// A loop's induction variable, which starts at `first` and grows by `step` to give `next`.
 struct Counter {
   llvm::PHINode* value;
   llvm::Value* first;
@@ -26,7 +28,7 @@ struct Counter {
   int64_t step;
 };
 
-// An invariant pointer, plus `stride` bytes for each 1 of the counter.
+// An address that is a loop-invariant pointer plus `stride` bytes times the counter.
 struct Walk {
   llvm::GetElementPtrInst* address;
   int64_t stride;
@@ -43,7 +45,7 @@ std::optional<Counter> CounterOf(llvm::PHINode& phi, const llvm::Loop& loop) {
                  step->getSExtValue()};
 }
 
-// 0 unless `index` is a constant multiple of the counter.
+// Returns c if `index` is the counter times a constant c, and otherwise 0.
 int64_t MultipleOf(const Counter& counter, llvm::Value* index) {
   const auto itself = pattern::m_Specific(counter.value);
   llvm::ConstantInt* constant = nullptr;
@@ -72,7 +74,7 @@ std::vector<Walk> WalksOf(const Counter& counter, const llvm::Loop& loop) {
   return walks;
 }
 
-// The comparison that ends the loop, if nothing else uses the counter.
+// Returns the comparison that ends the loop if nothing else uses the counter, and otherwise null.
 llvm::ICmpInst* OnlyTest(const Counter& counter, const llvm::Loop& loop) {
   if (!counter.value->hasOneUse() || !counter.next->hasNUses(2)) return nullptr;
   const auto* branch = llvm::dyn_cast<llvm::BranchInst>(loop.getLoopLatch()->getTerminator());

@@ -6,9 +6,10 @@ class Function;
 
 namespace hone {
 
-// In each innermost loop that has few addresses, gives each a pointer that moves with the loop, so
-// that an access is that pointer and a constant. The loop's counter goes if only its end needs it.
-// It expects the emitter's addresses, whose last term is the innermost, with invariants hoisted.
+// Reduces the strength of address arithmetic. In each innermost loop that has few addresses, each
+// address gets a pointer that advances with the loop, so that an access is that pointer plus a
+// constant. The loop's counter is removed if only the exit test still needs it. Addresses must be
+// in the emitter's form, with the innermost loop's term last and invariants already hoisted.
 void StepPointers(llvm::Function& function);
 
 }  // namespace hone

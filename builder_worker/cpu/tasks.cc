@@ -7,14 +7,15 @@
 namespace hone::cpu {
 namespace {
 
-// Each worker's run has a counter on a pair of cache lines of its own. The low half counts the
-// claims of its owner, from the front, and the high half those of the others, from the back. So a
-// task seldom changes its core from one call to the next.
+// Each worker owns a run of tasks, and each run has a counter on its own pair of cache lines. The
+// counter's low half counts the owner's claims, made from the front of the run, and its high half
+// other workers' claims, made from the back. So a task seldom changes cores between calls.
 constexpr int64_t kCounterWords = 16;
 constexpr int64_t kHalfBits = 32;
 constexpr int64_t kMaxClaims = int64_t{1} << 30;
 
-// A worker helps no more than this many others, since each look at a counter is a cache miss.
+// A worker takes over tasks from at most this many others, since reading each of their counters is
+// a cache miss.
 constexpr int kMaxHelped = 3;
 
 }  // namespace
@@ -44,7 +45,7 @@ void EmitTaskLoop(Frame& frame, const tile::Parallel& parallel, llvm::Value* wor
   const auto end_of = [&](llvm::Value* owner) { return start_of(b.CreateAdd(owner, number(1))); };
   llvm::Value* previous = frame.Allocate(word);
   b.CreateStore(number(-1), previous);
-  // There is at least one task.
+  // Emits a loop over the tasks from `begin` up to `end`, of which there must be at least one.
   const auto emit_run = [&](llvm::Value* begin, llvm::Value* end, llvm::BasicBlock* after) {
     llvm::BasicBlock* before = b.GetInsertBlock();
     llvm::BasicBlock* body = frame.NewBlock();

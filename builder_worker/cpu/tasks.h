@@ -5,13 +5,15 @@
 #include "absl/functional/function_ref.h"
 #include "builder_worker/cpu/frame.h"
 
-// How the workers of a Parallel come by their tasks.
+// This file emits the code by which the workers of a Parallel statement get their tasks.
 namespace hone::cpu {
 
-// In the caller: what the workers share to claim tasks. Null if each keeps to its own.
+// Emits, in the calling function, the counters through which workers claim tasks, and returns their
+// address. That is a null pointer if no worker takes over another's tasks.
 llvm::Value* EmitClaims(Frame& frame, const tile::Parallel& parallel);
 
-// In a worker: calls `emit_task` once, inside loops that bind the statement's variables.
+// Emits, in the worker's function, the loops over its tasks. `emit_task` is called once to emit
+// their body, with the statement's variables bound.
 void EmitTaskLoop(Frame& frame, const tile::Parallel& parallel, llvm::Value* worker,
                   llvm::Value* claims, absl::FunctionRef<void()> emit_task);
 

@@ -6,7 +6,7 @@
 namespace hone::cpu {
 namespace {
 
-// Shuffles within this many bytes are the cheap ones.
+// Shuffles are cheap as long as they stay within aligned groups of this many bytes.
 constexpr int kLaneGroupBytes = 16;
 
 template <typename Source>
@@ -25,7 +25,7 @@ llvm::Value* Within(Frame& frame, llvm::Value* mask, int count, int lanes) {
   return mask ? frame.builder().CreateAnd(Spread(frame, mask, lanes), first) : first;
 }
 
-// Whether a conjunction of masks has a constant that rules the lane out.
+// Returns whether `mask`, a conjunction of masks, includes a constant that is false in this lane.
 bool RulesOut(const llvm::Value* mask, int lane) {
   if (const auto* constant = llvm::dyn_cast<llvm::Constant>(mask)) {
     return constant->getAggregateElement(lane)->isNullValue();
@@ -35,9 +35,10 @@ bool RulesOut(const llvm::Value* mask, int lane) {
          (RulesOut(both->getOperand(0), lane) || RulesOut(both->getOperand(1), lane));
 }
 
-// Calls `access` with the first lane, the width and the mask of each register's worth of a masked
-// vector that may be touched. LLVM 19 would cut up a wide one itself, but loads a part whose mask
-// it only then finds to be all false as if it were all true.
+// Cuts a masked access into parts of one register each, and calls `access` with the first lane, the
+// width and the mask of each part that may be touched. LLVM 19 would cut up a wide vector itself,
+// but if it only then finds a part's mask to be all false, it loads that part as if it were all
+// true.
 void ForEachRegister(Frame& frame, BufferId buffer, llvm::Value* mask,
                      absl::FunctionRef<void(int, int, llvm::Value*)> access) {
   const int lanes = WidthOf(mask);
@@ -83,12 +84,14 @@ llvm::Value* Interleave(Frame& frame, std::span<llvm::Value* const> vectors) {
                  [&](int lane) { return lane / 2 + lane % 2 * width; });
 }
 
-// Unpacking transposes each square of one lane group; exchanges then transpose the squares.
+// The first loop transposes the small squares that fit in a 16-byte group of lanes, by unpacking.
+// The second exchanges those squares across the diagonal.
 std::vector<llvm::Value*> Transpose(Frame& frame, std::vector<llvm::Value*> rows) {
   const int lanes = WidthOf(rows[0]);
   const int bytes = static_cast<int>(rows[0]->getType()->getScalarSizeInBits()) / 8;
   const int group = std::min(lanes, kLaneGroupBytes / bytes);
-  // No lane is ever poison, which would make a division of the whole vector undefined.
+  // Missing rows repeat the last one. A poison lane would make a division of the whole vector
+  // undefined.
   llvm::Value* last = rows.back();
   rows.resize(lanes, last);
   std::vector<llvm::Value*> next(lanes);

@@ -16,7 +16,8 @@ namespace {
 
 constexpr int kBankRowBytes = 128;
 
-// The prefix keeps a user's name apart from all others, and from the words of C++.
+// Returns a C++ identifier for a user's name. The prefix and the number keep it apart from all
+// other names and from keywords.
 std::string Identifier(const char* prefix, int number, std::string name) {
   std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c); }, '_');
   return absl::StrCat(prefix, number, "_", name);
@@ -102,7 +103,8 @@ std::string Body::VarName(Var var) const {
 std::string Body::BufferName(BufferId id) const { return Identifier("b", id, buffer(id).name); }
 
 std::string Body::IndexType(const Index& index) const {
-  auto most = static_cast<double>(std::abs(index.constant()));  // Of any part of the sum.
+  // `most` bounds the magnitude of every partial sum of the index.
+  auto most = static_cast<double>(std::abs(index.constant()));
   for (const Index::Term& term : index.terms()) {
     const Range range = facts_.RangeOf(Index::Of({term.atom, 1}));
     most += static_cast<double>(std::abs(term.coefficient)) *
@@ -133,7 +135,8 @@ std::string Body::AtomName(const Index::Atom& atom) {
     return Named(type, absl::StrCat(atom.kind == kMin ? "least<" : "greatest<", type, ">(", left,
                                     ", ", IndexText(*atom.right), ")"));
   }
-  // Division is cheapest without a sign, so the dividend is raised by whole divisors.
+  // Unsigned division is the cheapest, so a multiple of the divisor is added to keep the dividend
+  // from being negative.
   const int64_t raised =
       std::max<int64_t>(CeilDiv(-facts_.RangeOf(*atom.left).low, atom.divisor), 0);
   const Index dividend = *atom.left + raised * atom.divisor;
@@ -158,12 +161,12 @@ std::string Body::Test(std::span<const Condition> conditions) {
     if (std::ranges::count(open, test) == 0) open.push_back(std::move(test));
   }
   if (open.empty()) return "true";
-  // Without && there is no branch.
+  // The tests are joined by & because && could compile to a branch.
   return Named("bool", absl::StrCat("(", absl::StrJoin(open, ") & ("), ")"));
 }
 
-// Takes from `offset` what the swizzle depends on, and names the swizzled form of that. What is
-// left is whole periods of the pattern.
+// Removes from `offset` the terms that the swizzle depends on, and returns the name of their
+// swizzled sum. What stays in `offset` is a multiple of the swizzle's period.
 std::string Body::Swizzled(const Buffer& buffer, Index& offset) {
   const int size = SizeOf(buffer.type);
   const int line_bytes = std::max(buffer.staging.swizzled_row_bytes, kBankRowBytes);
@@ -180,7 +183,8 @@ std::string Body::Swizzled(const Buffer& buffer, Index& offset) {
                                       (orders - 1) * kWidestAccessBytes / size, IndexText(within)));
 }
 
-// The constant comes last, where it costs nothing: it is a field of the instruction.
+// The constant is added last, where it costs nothing because it becomes the instruction's immediate
+// offset.
 std::string Body::Pointer(BufferId id, const Index& offset, const std::string& further) {
   used_.insert(id);
   std::string text = BufferName(id);

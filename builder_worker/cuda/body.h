@@ -11,12 +11,13 @@
 
 namespace hone::cuda {
 
-// The text of one function's body as it is written, with the values that it has named so far.
+// Collects the source text of one kernel function's body, and remembers which expressions already
+// have names.
 class Body {
  public:
   Body(const tile::TileProgram& program, const LaunchGrid& grid);
 
-  // Two variables that the program lacks, which stand for blockIdx.x and threadIdx.x.
+  // These return blockIdx.x and threadIdx.x, as two variables numbered after the program's own.
   Index block() const { return Index::Of(block_); }
   Index thread() const { return Index::Of(block_ + 1); }
   Index lane() const { return FloorMod(thread(), kWarpSize); }
@@ -30,23 +31,23 @@ class Body {
 
   void Line(const std::string& line);
 
-  // Keeps a line until the scope ends or Flush is called.
+  // Holds a line back until the current scope ends or Flush is called.
   void Defer(std::string line) { deferred_.push_back(std::move(line)); }
   void Flush();
 
   // Writes `head { ... }`. Facts and names that `inside` adds are forgotten afterwards.
   void Scope(const std::string& head, absl::FunctionRef<void()> inside);
 
-  // Writes `inside` for the threads that meet the conditions.
+  // Writes `inside` so that only the threads that meet the conditions run it.
   void Where(std::span<const Condition> conditions, absl::FunctionRef<void()> inside);
 
   std::string NewName();
 
-  // The name of an expression, which is defined here unless it already has one. So what one stage
-  // loads or computes stays in registers for the next.
+  // Returns the name of a variable that holds the expression, and defines one here unless it is in
+  // scope already. So what one stage loads or computes stays in registers for the next.
   std::string Named(const std::string& type, const std::string& expression);
 
-  // The same for a load, whose name is forgotten when its buffer may have changed.
+  // Names a load as Named does, but forgets the name once the buffer may have changed.
   std::string Loaded(BufferId id, const std::string& expression);
   void NoteWrite(BufferId id);
   void NoteLoop();
@@ -54,10 +55,12 @@ class Body {
   std::string VarName(Var var) const;
   std::string BufferName(BufferId id) const;
 
-  // These take indices that are simplified. Arithmetic has 32 bits wherever that is enough.
+  // The functions below need simplified indices. Their arithmetic has 32 bits wherever that is
+  // enough.
   std::string IndexType(const Index& index) const;
   std::string IndexText(const Index& index);
-  std::string Test(std::span<const Condition> conditions);  // "true" or "false" if that is known.
+  // Returns an expression for whether all the conditions hold: "true" or "false" if that is known.
+  std::string Test(std::span<const Condition> conditions);
   std::string Pointer(BufferId id, const Index& offset, const std::string& further = "");
 
  private:
@@ -73,9 +76,13 @@ class Body {
   std::vector<std::string> deferred_;
   std::set<BufferId> used_;
   std::set<BufferId> written_;
-  std::map<BufferId, int> versions_;          // Of the buffers in shared memory.
-  std::map<std::string, std::string> known_;  // From a type and an expression to a name.
-  std::vector<std::string> learned_;          // Its keys, in the order in which they were added.
+  // Each buffer in shared memory has a version, which rises whenever its contents may have changed.
+  std::map<BufferId, int> versions_;
+  // This maps a type and an expression to the name of the variable that holds it.
+  std::map<std::string, std::string> known_;
+  // These are the keys of `known_`, oldest first, so that a scope can forget its own.
+  std::vector<std::string> learned_;
+
   size_t depth_ = 1;
   int names_ = 0;
 };

@@ -14,7 +14,7 @@ namespace {
 
 using Kind = ValueNode::Kind;
 
-// A number that divides an offset which depends on data.
+// Returns a number that is known to divide `offset`, a value that depends on data.
 int64_t KnownFactor(const ValueNode& offset) {
   if (offset.Is(Op::kAdd)) {
     return std::gcd(KnownFactor(*offset.operands[0]), KnownFactor(*offset.operands[1]));

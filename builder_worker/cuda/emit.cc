@@ -24,6 +24,7 @@ bool StartsWithSync(const tile::Block& block) {
   return loop ? StartsWithSync(loop->body) : std::holds_alternative<tile::Sync>(block[0]);
 }
 
+// Writes tile statements as the CUDA C++ of one launch.
 class StatementEmitter {
  public:
   StatementEmitter(Body& body, const LaunchGrid& grid, const Gpu& gpu,
@@ -53,7 +54,8 @@ class StatementEmitter {
         inside();
       });
     }
-    // The loop of a pipeline starts by waiting for what was copied before it.
+    // A pipelined loop starts by waiting for the copies before it, so their deferred stores must be
+    // written out first.
     if (StartsWithSync(loop.body)) body_.Flush();
     const std::string type = std::max(body_.IndexType(loop.begin), body_.IndexType(loop.end));
     const std::string begin = body_.IndexText(loop.begin);
@@ -92,7 +94,7 @@ class StatementEmitter {
                    : absl::StrCat("await_copies<", sync.pending, ">();"));
   }
 
-  // These are a CPU's.
+  // These statements occur only in programs for a CPU.
   static void Emit(const tile::Parallel& /*unused*/) { HONE_UNREACHABLE(); }
   static void Emit(const tile::Let& /*unused*/) { HONE_UNREACHABLE(); }
   static void Emit(const tile::Prefetch& /*unused*/) { HONE_UNREACHABLE(); }

@@ -11,13 +11,14 @@
 namespace hone::cuda {
 
 struct Module {
-  std::string source;  // CUDA C++ that includes no header.
+  std::string source;  // The source is CUDA C++, and includes no header.
   std::vector<CudaLaunchSpec> prepare;
   std::vector<CudaLaunchSpec> run;
 };
 
-// A launch for each outermost nest. InvalidArgument if one would take too many buffers. The
-// assembler may give those named in `roomy` all the registers that one block can have.
+// Returns the program's source, with one launch for each outermost nest, or InvalidArgument if a
+// launch would take too many buffers. The assembler may give the launches named in `roomy` all the
+// registers that one block can have.
 absl::StatusOr<Module> Emit(const tile::TileProgram& program, const Target& target,
                             const std::string& symbol, const std::set<std::string>& roomy = {});
 

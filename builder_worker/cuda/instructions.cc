@@ -23,12 +23,13 @@ std::string PtxType(Type type) {
   return name;
 }
 
-// The words that a lane has of a factor of this many rows.
+// Returns how many 32-bit words each lane holds of a factor with this many rows.
 int Words(const Instruction& instruction, int rows) {
   return rows * instruction.depth * SizeOf(instruction.operands[0]) / (kWordBytes * kWarpSize);
 }
 
-// One factor of a warp's tile, as a matrix of its own axis by the depth.
+// Loads one factor of a warp's tile, which it sees as a matrix of the factor's own axis by the
+// depth.
 class Factor {
  public:
   Factor(Value value, const tile::Accumulate& accumulate, int which, const Origin& origin,
@@ -38,13 +39,14 @@ class Factor {
         depth_(accumulate.shape.dimensions[2].var),
         rows_(which == 0 ? instruction_.rows : instruction_.columns),
         across_(kWidestAccessBytes / SizeOf(value->type)),
-        // All lanes take part, so the mask turns factors to zero instead: both, as 0 * inf is NaN.
+        // All lanes must run the instruction, so the mask zeroes the factors instead. It zeroes
+        // both, because 0 * inf is NaN.
         value_(MakeOperation(Op::kSelect,
                              {MakeTest(accumulate.mask), value, MakeConstant(value->type, 0)})),
         origin_(origin),
         body_(body) {}
 
-  // The lane's words for one step of the depth, in the order that instructions take them.
+  // Returns the lane's words for one step of the depth, in the order that instructions take them.
   std::vector<std::string> Load(int64_t depth) {
     std::vector<Point> squares;
     for (int64_t top = 0; top < own_.extent; top += rows_) {
@@ -61,7 +63,8 @@ class Factor {
   }
 
  private:
-  // Whether it is in shared memory, with whole, aligned vectors along `var`.
+  // Returns whether the factor is a plain load from shared memory that has whole, aligned vectors
+  // along `var`.
   bool HasRowsAlong(Var var) const {
     if (value_->kind != ValueNode::Kind::kLoad || !body_.IsShared(value_->id) ||
         !value_->conditions.empty() || !value_->operands.empty()) {
@@ -71,7 +74,8 @@ class Factor {
     return !rest.Uses(var) && rest.constant() % across_ == 0 && TermsAreMultiples(rest, across_);
   }
 
-  // By ldmatrix, for which each eight lanes give the addresses of one square's rows in memory.
+  // Loads squares with ldmatrix, in which each group of eight lanes gives the addresses of one
+  // square's rows.
   std::vector<std::string> LoadSquares(std::span<const Point> squares, bool transposed) {
     std::vector<std::string> words;
     while (!squares.empty()) {
@@ -116,8 +120,8 @@ class Factor {
   const Instruction& instruction_;
   const tile::Dimension& own_;
   Var depth_;
-  int rows_;    // Of its own axis, in one instruction.
-  int across_;  // The elements in a square's row.
+  int rows_;    // One instruction covers this many elements of the factor's own axis.
+  int across_;  // A row of a square has this many elements.
   Value value_;
   const Origin& origin_;
   Body& body_;
@@ -127,8 +131,9 @@ class Factor {
 
 std::string Definition(const Instruction& instruction) {
   std::vector<std::string> parameters;
-  std::array<std::vector<std::string>, 2> constraints;  // Outputs and inputs.
-  // Returns the operand, in PTX.
+  // The first list has the assembly's outputs, and the second its inputs.
+  std::array<std::vector<std::string>, 2> constraints;
+  // Declares `count` registers as parameters, and returns the PTX operand that lists them.
   const auto add = [&](char name, int count) {
     const bool result = name == 'c';
     const char* kind = !result ? "r" : IsFloat(instruction.accumulator) ? "+f" : "+r";

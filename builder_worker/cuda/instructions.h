@@ -6,19 +6,21 @@
 
 #include "builder_worker/cuda/elements.h"
 
-// Products on tensor cores. Every mma.sync here has operands made of squares: 8 rows of 16 bytes,
-// in which four neighbouring lanes share a row and each has one word of it. So a row of
-// Instructions() says all that is needed. Results come in squares of 8 by 8, two cells to a lane.
+// This file emits products on tensor cores. The operands of every mma.sync here are made of squares
+// of 8 rows by 16 bytes, in which four neighbouring lanes share a row and hold one word of it each.
+// Results come in squares of 8 by 8 elements, two to a lane. Because that layout is fixed, an entry
+// of Instructions() says all that is needed to emit an instruction.
 namespace hone::cuda {
 
-// A device function of the instruction's name, which takes references to a lane's accumulators and
-// then its words of each factor.
+// Returns the source of a device function named after the instruction. It takes references to a
+// lane's accumulators, and then the lane's words of each factor.
 std::string Definition(const Instruction& instruction);
 
-// A lane's results of a warp's tile. Adds the lane's part to `origin`.
+// Returns the points of a warp's tile whose results one lane holds, and adds the lane's position in
+// the tile to `origin`.
 std::vector<Point> ResultPoints(const tile::Shape& shape, const Index& lane, Origin& origin);
 
-// Adds the products to the accumulators. `origin` is that of the warp.
+// Writes the instructions that add a tile of products to the accumulators. `origin` is the warp's.
 void AddProducts(const tile::Accumulate& accumulate, const Origin& origin,
                  const std::function<std::string(const Point&)>& accumulator, Body& body);
 

@@ -15,13 +15,14 @@ namespace {
 bool IsStorageType(Type type) { return ComputeType(type) != type; }
 
 std::string IntegerText(int64_t value) {
-  // C++ has no literal for the lowest.
+  // C++ has no literal for the lowest int64_t.
   if (value == std::numeric_limits<int64_t>::min()) return absl::StrCat(value + 1, "ll - 1");
   return absl::StrCat(value);
 }
 
-// $0 and $1 are the operands, and $2 their bits less one. Signed overflow is undefined in C++, so
-// what may wrap is computed without a sign.
+// Returns the pattern of an integer operation, or null if it needs none of its own. $0 and $1 are
+// the operands, and $2 is their width in bits less one. Signed overflow is undefined in C++, so
+// whatever may wrap is computed unsigned.
 const char* IntegerPattern(Op op, Type type) {
   switch (op) {
     case Op::kAdd:

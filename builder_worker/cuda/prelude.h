@@ -5,10 +5,10 @@
 
 namespace hone::cuda {
 
-// What generated kernels start with: the language's types, its casts, and the operations that C++
-// lacks. All inline PTX and every access to memory, `instructions` included, are seen by a CUDA
-// compiler only. Any other compiles the rest as plain C++, once it is given functions of the same
-// names.
+// Returns the source that every generated kernel starts with: the language's types, its casts, the
+// operations that C++ lacks, and `instructions`. Those instructions, all other inline PTX and every
+// access to memory are visible only to a CUDA compiler. Any other compiler takes the rest as plain
+// C++, once it is given functions of the same names.
 std::string Prelude(std::string_view instructions);
 
 }  // namespace hone::cuda

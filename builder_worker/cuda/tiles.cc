@@ -18,7 +18,8 @@ constexpr int kLeastCopyBytes = 4;
 // More subtotals than this are declared volatile, which keeps them out of the registers.
 constexpr size_t kMostSubtotalsInRegisters = 8;
 
-// A thread outside the team stands in the place of one inside it, so that it can load safely.
+// Returns where the thread's part of the tile starts. A thread outside the team gets the origin of
+// one inside it, so that its loads stay in bounds.
 Origin OriginOf(const Team& team, const Body& body) {
   Origin origin;
   for (const Digit& digit : team.digits) {
@@ -32,7 +33,8 @@ std::vector<Condition> InTeam(const Team& team, const Body& body) {
   return {Condition::Below(body.thread(), team.threads), Condition::Below(body.lane(), team.lanes)};
 }
 
-// Those of the team whose numbers have none of these bits, which are whole digits'.
+// Returns the conditions that a thread is in the team and that its number has none of `bits` set.
+// `bits` must cover whole digits of the team.
 std::vector<Condition> FirstInTeam(const Team& team, uint32_t bits, const Body& body) {
   std::vector<Condition> conditions = InTeam(team, body);
   while (bits != 0) {
@@ -45,7 +47,8 @@ std::vector<Condition> FirstInTeam(const Team& team, uint32_t bits, const Body& 
   return conditions;
 }
 
-// A thread's points, with the reduced dimensions slowest so that neighbours are independent.
+// Returns a thread's points of the tile. Reduced dimensions change slowest, so that consecutive
+// points update different accumulators.
 std::vector<Point> OwnPoints(const tile::Shape& shape, const Body& body, Origin& origin) {
   if (shape.instruction) return ResultPoints(shape, body.lane(), origin);
   std::vector<tile::Dimension> dimensions = shape.dimensions;
@@ -67,7 +70,7 @@ std::string Guarded(const std::string& test, const std::string& statement) {
   return test == "true" ? statement : absl::StrCat("if (", test, ") ", statement);
 }
 
-// The points of one store, as aligned vectors.
+// One aligned vector of a store: the access to its first element, and the point of each element.
 struct StoredVector {
   Access first;
   std::vector<Point> points;
@@ -97,7 +100,8 @@ std::vector<StoredVector> CutIntoVectors(const Address& address, std::span<const
   return vectors;
 }
 
-// By cp.async, if the vector is a plain one of global memory. It fills in zeros for a failed guard.
+// Emits the store as a cp.async and returns true, if the value is a plain vector load of at least 4
+// bytes from global memory. Where the load's guard fails, the copy writes zeros.
 bool CopyAsynchronously(const ValueNode& value, const StoredVector& vector, Elements& elements,
                         Body& body) {
   const Access* whole = elements.WholeLoad(value, vector.points);
@@ -114,7 +118,8 @@ bool CopyAsynchronously(const ValueNode& value, const StoredVector& vector, Elem
   return true;
 }
 
-// Passes each statement that stores to `emit`, once its operands are written out.
+// Writes out the values of a Write, and passes each line that stores one to `emit`. With
+// `by_copies`, whatever cp.async can copy is written directly instead.
 void Store(const tile::Write& write, std::span<const Condition> mask, bool by_copies,
            const std::function<std::string(const Point&)>& accumulator, Body& body,
            absl::FunctionRef<void(std::string)> emit) {
@@ -137,8 +142,8 @@ void Store(const tile::Write& write, std::span<const Condition> mask, bool by_co
 
 }  // namespace
 
-// All loads come before the first store, so that they wait for memory together. A copy that goes
-// through registers stores as late as it may.
+// All loads come before the first store, so that they wait for memory together. An asynchronous
+// write that has to go through registers defers its stores for as long as it may.
 void EmitWrite(const tile::Write& write, const Gpu& gpu, Body& body) {
   std::vector<Condition> busy = InTeam(write.shape.team, body);
   if (write.asynchronous) {
@@ -224,7 +229,8 @@ void Accumulators::FoldLanes() {
   }
 }
 
-// The thread's place for this accumulator. Lanes that were folded together have the same one.
+// Returns the thread's slot for this accumulator in the buffer through which warps exchange
+// results. Lanes that FoldLanes has combined have the same slot.
 Index Accumulators::ExchangeSlot(int64_t accumulator) const {
   const Team& team = reduce_.shape.team;
   Index slot;
@@ -253,7 +259,8 @@ void Accumulators::Finish(const tile::Write& write) {
     body_.Line("__syncthreads();");
   }
   body_.Where(FirstInTeam(team, team.reduced_bits, body_), [&] {
-    // Each other combination of the bits.
+    // This loop visits the other warps that share the result: one for each nonzero subset of the
+    // bits.
     for (uint32_t other = warp_bits; other != 0; other = (other - 1) & warp_bits) {
       const int64_t further = ExchangeSlot(0).Evaluate([&](Var) { return other; });
       for (int64_t number = 0; const auto& [point, name] : names_) {

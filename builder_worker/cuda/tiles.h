@@ -7,10 +7,11 @@
 #include "builder_worker/cuda/body.h"
 #include "builder_worker/cuda/elements.h"
 
-// The statements on tiles, as one thread of the tile's team carries them out.
+// This file emits the statements that work on tiles, as one thread of the tile's team runs them.
 namespace hone::cuda {
 
-// A thread's accumulators. It has one for each result, whatever reduced loops its registers span.
+// A thread's accumulators for one Reduce statement. The thread has one for each of its results,
+// even if its register tile also spans reduced loops.
 class Accumulators {
  public:
   Accumulators(const tile::Reduce& reduce, Body& body);
@@ -18,7 +19,8 @@ class Accumulators {
   void Add(const tile::Accumulate& accumulate);
   void TakeSubtotal(const tile::Subtotal& subtotal);
 
-  // Combines those of the threads that share a result. The first of them then makes the stores.
+  // Combines the accumulators of the threads that share a result. The first of those threads then
+  // makes the stores of `write`.
   void Finish(const tile::Write& write);
 
  private:
@@ -29,11 +31,12 @@ class Accumulators {
 
   const tile::Reduce& reduce_;
   Body& body_;
-  std::map<Point, std::string> names_;  // By the dimensions that are not reduced.
-  std::string subtotals_;               // The name of an array, in the order of `names_`.
+  // Accumulators are looked up by their point along the dimensions that are not reduced.
+  std::map<Point, std::string> names_;
+  std::string subtotals_;  // This names the array of subtotals, which is in the order of `names_`.
 };
 
-// A write that reads no accumulators.
+// Emits a Write that reads no accumulators.
 void EmitWrite(const tile::Write& write, const Gpu& gpu, Body& body);
 
 }  // namespace hone::cuda

@@ -9,7 +9,8 @@
 namespace hone::tile {
 namespace {
 
-// Workers' copies are a page apart, so that one's prefetcher never takes another's lines.
+// Workers' copies of a buffer are whole pages apart, so that one core's prefetcher never takes
+// another's cache lines.
 constexpr int64_t kPageBytes = 4096;
 
 void ForEachBuffer(Block& block, absl::FunctionRef<void(BufferId)> use) {
@@ -47,7 +48,8 @@ void AssignBuffers(TileProgram& program, const Target& target) {
     const Buffer& buffer = program.buffers[id];
     block.bytes = buffer.bytes();
     if (buffer.scope == BufferScope::kWorker) {
-      if (on_gpu) continue;  // Its grid places it.
+      // On a GPU the buffer is in shared memory, which its LaunchGrid has already laid out.
+      if (on_gpu) continue;
       const int64_t stride = RoundUp(block.bytes + kOverreadBytes, kPageBytes);
       program.allocations[id].worker_stride = stride;
       block.bytes = stride * target.threads;

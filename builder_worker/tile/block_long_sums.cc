@@ -8,10 +8,12 @@
 namespace hone::tile {
 namespace {
 
-// A tensor core truncates where an adder would round, and does so more than once in an instruction.
+// A tensor core truncates where an adder would round, and does so more than once in an instruction,
+// so one instruction counts as this many roundings.
 constexpr int64_t kRoundingsOfInstruction = 4;
 
-// The most that running some statements does to one accumulator of the enclosing Reduce.
+// The most roundings and subtotals that running some statements can cause in one accumulator of the
+// enclosing Reduce.
 struct Tally {
   double roundings = 0;
   double subtotals = 0;
@@ -65,7 +67,7 @@ class SumBlocker {
     return open;
   }
 
-  // The loop, made to take a subtotal after each run of iterations, the last run included.
+  // Returns the loop rewritten to take a subtotal after each run of iterations, the last included.
   For Blocked(For loop) {
     ranges_.SetRange(loop.var, loop.range);
     const auto most = static_cast<int64_t>(kLongestAccumulation / TallyOf(loop.body).roundings);
@@ -73,7 +75,7 @@ class SumBlocker {
       if (AddSubtotals(loop.body) > 0) loop.body.push_back(Subtotal{});
       return loop;
     }
-    // The runs are of nearly equal length, and in whole steps of the unrolled loop.
+    // The runs are of nearly equal length, and each is a multiple of the unroll factor.
     loop.unroll = static_cast<int>(std::min<int64_t>(loop.unroll, most));
     const int64_t steps = CeilDiv(MostIterations(loop), loop.unroll);
     const int64_t runs = CeilDiv(steps, most / loop.unroll);
@@ -108,7 +110,8 @@ class SumBlocker {
       return {.roundings = static_cast<double>(RoundingsOf(*accumulate))};
     }
     if (std::holds_alternative<Subtotal>(statement)) return {.subtotals = 1};
-    if (std::holds_alternative<Reduce>(statement)) return {};  // It has accumulators of its own.
+    // An inner Reduce has accumulators of its own.
+    if (std::holds_alternative<Reduce>(statement)) return {};
     double repeats = 1;
     if (const auto* loop = std::get_if<For>(&statement)) {
       repeats = static_cast<double>(MostIterations(*loop));
@@ -123,7 +126,8 @@ class SumBlocker {
     return most;
   }
 
-  // A CPU has an accumulator for each point of a tile. A GPU's thread has one for each result.
+  // Returns how often the statement rounds one accumulator. A CPU has an accumulator for each point
+  // of a tile, so it rounds once. A GPU's thread adds all the terms of a result to the same one.
   int64_t RoundingsOf(const Accumulate& accumulate) const {
     if (device_ == Device::kCpu) return 1;
     int64_t terms = 1;
@@ -136,7 +140,7 @@ class SumBlocker {
 
   TileProgram& program_;
   Device device_;
-  Facts ranges_;  // Of the loops around the statement at hand.
+  Facts ranges_;  // These are the ranges of the loops around the current statement.
 };
 
 }  // namespace

@@ -58,7 +58,8 @@ class Enumerator {
   int steps_ = 0;
 };
 
-// The values of `var` at which a guard turns within one iteration, as where joined tensors meet.
+// Returns the values of `var` at which a guard changes between true and false within one iteration,
+// as it does where concatenated tensors meet. Returns none if there are too many.
 std::set<int64_t> SeamsOf(Var var, std::span<const Condition> guards, const Facts& facts) {
   std::set<int64_t> seams;
   for (const Condition& guard : guards) {

@@ -22,19 +22,25 @@ Block Single(Statement statement) {
 struct Context {
   Facts facts;
   std::vector<Condition> domain;
-  std::vector<Condition> support;  // Empty outside the accumulating loops.
-  std::vector<Condition> mask;     // Of the domain, what no loop or tile size could enforce.
-  // Over the reduced loops outside the accumulating ones: iterations before and after this one.
+  // The reduction's support. It is empty outside the accumulating loops.
+  std::vector<Condition> support;
+  // These are the conditions of the domain that no loop bound or tile size could enforce.
+  std::vector<Condition> mask;
+  // These sum, over the reduced loops outside the accumulating ones, the iterations before and
+  // after the current one. So `done` is 0 in the first pass over a tile, and `left` is 0 in the
+  // last.
   Index done;
   Index left;
-  // In parallel loops: the variables of the task, and of the worker's previous one.
+  // Inside parallel loops, these are the variables of the current task and the worker's previous
+  // one.
   std::optional<std::pair<Var, Var>> shared;
   bool accumulating = false;
 };
 
 using Continuation = std::function<Block(Context)>;
 
-// `then` where the condition holds and `otherwise` where it does not, each formed knowing so.
+// Returns code that runs `then` where the condition holds and `otherwise` where it does not. Each
+// arm is formed with that fact known, and no branch is made if the facts decide the condition.
 Block Branch(
     const Condition& condition, Context context, const Continuation& then,
     const Continuation& otherwise = [](const Context&) { return Block(); }) {
@@ -58,6 +64,7 @@ Block Guard(std::span<const Condition> conditions, Context context, const Contin
   });
 }
 
+// Turns one nest of a Plan, and the nests placed inside it, into statements of the tile IR.
 class NestFormer {
  public:
   NestFormer(const Plan& plan, const Nest& nest, const Target& target, TileProgram& program)
@@ -80,8 +87,8 @@ class NestFormer {
  private:
   std::span<const Var> LoopsFrom(int depth) const { return std::span(nest_.loops).subspan(depth); }
 
-  // What the open conditions ask of the loops before `depth`. Those that ask nothing more of the
-  // loops from there on leave the context.
+  // Returns what the context's conditions require of the loops before `depth`. A condition that
+  // requires nothing more of the loops from `depth` on is removed from the context.
   std::vector<Condition> TakeDue(int depth, Context& context) const {
     std::vector<Condition> due;
     const auto take = [&](const Condition& condition) {
@@ -96,7 +103,7 @@ class NestFormer {
     return due;
   }
 
-  // The loops from `depth` on.
+  // Returns the code of the nest's loops from `depth` inwards.
   Block From(int depth, Context context) const {
     if (depth == accumulation_depth_ && !context.accumulating) {
       return Versions(/*reduced=*/false, std::move(context),
@@ -126,7 +133,7 @@ class NestFormer {
     return Serial(depth, std::move(context));
   }
 
-  // The parts of a loop's range that get code of their own.
+  // Returns the parts of a loop's range that each get a copy of the body, by unrolling or peeling.
   std::vector<Range> Runs(Var var, const Context& context) const {
     const Loop& loop = plan_.loops[var];
     std::vector<Range> runs;
@@ -185,7 +192,8 @@ class NestFormer {
     return block;
   }
 
-  // The body of a loop whose variable is given from outside, with a branch for each run.
+  // Returns the body of a loop whose variable is set by a task or a GPU's block, with a branch for
+  // each run.
   Block Chosen(int depth, std::span<const Range> runs, Context context) const {
     const auto first = [&](Context inside) {
       const std::vector<Condition> due = TakeDue(depth + 1, inside);
@@ -197,7 +205,7 @@ class NestFormer {
                   [&](Context rest) { return Chosen(depth, runs.subspan(1), std::move(rest)); });
   }
 
-  // The parallel loops from `depth` on.
+  // Returns the consecutive parallel loops that start at `depth`.
   std::span<const Var> ParallelFrom(int depth) const {
     const std::span<const Var> loops = LoopsFrom(depth);
     const auto end = std::ranges::find_if(
@@ -216,7 +224,8 @@ class NestFormer {
     return static_cast<Var>(program_.var_names.size()) - 1;
   }
 
-  // Gives each worker one run of the parallel loops' iterations. Nothing if one worker is enough.
+  // Returns a Parallel statement that gives each worker one run of the parallel loops' iterations,
+  // or nothing if one worker is enough.
   std::optional<Block> ShareOut(int depth, Context context) const {
     const std::span<const Var> loops = ParallelFrom(depth);
     const int64_t tasks = Iterations(loops);
@@ -241,7 +250,9 @@ class NestFormer {
         Parallel{task, previous, tasks, workers, tasks > workers ? grain : 0, std::move(body)});
   }
 
-  // A worker keeps what is placed at an outer parallel loop for as long as only inner ones move.
+  // Returns the condition under which the nests placed at the loop at `depth` must run again. What
+  // a worker computed at an outer parallel loop stays valid while its tasks move only the inner
+  // ones.
   Condition IsNewIteration(int depth, const Context& context) const {
     if (ParallelFrom(depth).empty() || !context.shared) return {0};
     const int64_t inner = Iterations(ParallelFrom(depth + 1));
@@ -276,7 +287,8 @@ class NestFormer {
     });
   }
 
-  // Settles the open conditions that do, or do not, involve reduced loops.
+  // Enforces the remaining conditions of the domain, each by a branch, by a version of the tile for
+  // each size, or by a mask. Unless `reduced` is set, it leaves those that involve reduced loops.
   Block Versions(bool reduced, Context context, const Continuation& then) const {
     const auto open = std::ranges::find_if(context.domain, [&](const Condition& condition) {
       return reduced || !InvolvesReduced(condition);
@@ -293,7 +305,8 @@ class NestFormer {
     }
     if (cut.size() == 1 && !on_gpu_) {
       if (const auto sizes = TileSizes(condition, cut[0], context.facts)) {
-        // A condition that only another version has made linear may still leave the tile empty.
+        // A condition that became linear only in this version may leave the tile empty, so its
+        // first element is tested.
         return Branch({condition.slack.Substitute(cut[0], 0)}, std::move(context),
                       [&](Context inside) {
                         return Sized(condition, cut[0], *sizes, std::move(inside), next);
@@ -342,7 +355,8 @@ class NestFormer {
     return load.operands.empty() && range.low >= 0 && range.high < plan_.buffers[load.id].elements;
   }
 
-  // The values, simplified, with each load that the mask bears on kept from leaving its buffer.
+  // Returns the values simplified, with the mask added as a guard to each load that it bears on, so
+  // that no load leaves its buffer.
   std::vector<Value> Masked(std::span<const Value> values, const Context& context) const {
     return Rewrite(values, [&](ValueNode node) {
       if (node.kind == ValueNode::Kind::kLoad && !context.mask.empty() &&
@@ -378,7 +392,8 @@ class NestFormer {
   Block Add(const Value& term, Reduced reduced, const Instruction* instruction,
             const Context& context) const {
     std::vector<Condition> mask = context.mask;
-    // A GPU loses nothing by accumulating results that are never stored.
+    // A GPU loses nothing by accumulating results that are never stored, so only conditions on
+    // reduced loops stay in the mask.
     if (on_gpu_) std::erase_if(mask, [&](const Condition& c) { return !InvolvesReduced(c); });
     return Single(Accumulate{ShapeAt(context.facts, reduced), Masked({&term, 1}, context)[0],
                              instruction, SimplifyAll(std::move(mask), context.facts),
@@ -390,7 +405,7 @@ class NestFormer {
     return Add(nest_.reduction->term, Reduced::kKept, nest_.reduction->instruction, context);
   }
 
-  // One tile of results, from the accumulating loops to the stores.
+  // Returns the code for one tile of results, from the accumulating loops to the stores.
   Block Tile(Context context) const {
     const auto finish = [&](const Context& last) { return Stores(nest_.stores, last); };
     if (!nest_.reduction) return finish(context);

@@ -5,14 +5,16 @@ namespace hone::tile {
 std::span<const Pass> PassesFor(Device device) {
   static constexpr Pass kCpuPasses[] = {
       {"peel-tails", PeelTails},
-      {"block-long-sums",
-       BlockLongSums},  // After peeling, which looks for a loop around one branch.
+      // This comes after peeling, which looks for a loop whose whole body is one branch.
+      {"block-long-sums", BlockLongSums},
       {"assign-buffers", AssignBuffers},
   };
   static constexpr Pass kGpuPasses[] = {
       {"pipeline-copies", PipelineCopies},
-      {"place-barriers", PlaceBarriers},   // After pipelining, whose barriers serve for others too.
-      {"block-long-sums", BlockLongSums},  // After pipelining, which needs the loop in one piece.
+      // This comes after pipelining, whose barriers can protect other accesses too.
+      {"place-barriers", PlaceBarriers},
+      // This comes after pipelining, which needs the loop in one piece.
+      {"block-long-sums", BlockLongSums},
       {"assign-buffers", AssignBuffers},
   };
   if (device == Device::kCpu) return kCpuPasses;

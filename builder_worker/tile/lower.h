@@ -27,7 +27,8 @@ TileProgram FormTiles(const Plan& plan, const Target& target);
 // Splits a loop that chooses between whole tiles and tails into a loop for each.
 void PeelTails(TileProgram& program, const Target& target);
 
-// Starts each copy that runs ahead that many iterations early, and waits for it where it is read.
+// Issues each copy to shared memory as many iterations early as its buffer's staging asks, and
+// waits for it in the iteration that reads it.
 void PipelineCopies(TileProgram& program, const Target& target);
 
 // Puts a barrier between each write to shared memory and the reads before and after it.

@@ -6,8 +6,8 @@
 namespace hone::tile {
 namespace {
 
-// The branch that is the whole body of the loop, if its first arm runs up to some iteration and its
-// second from there on.
+// Returns the branch that is the whole body of a serial loop, if its first arm runs up to some
+// iteration and its second from there on. Otherwise returns null.
 If* FinalChoice(Statement& statement) {
   auto* loop = std::get_if<For>(&statement);
   if (!loop || loop->kind != LoopKind::kSerial || loop->body.size() != 1) return nullptr;

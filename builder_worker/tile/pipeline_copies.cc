@@ -8,7 +8,8 @@
 namespace hone::tile {
 namespace {
 
-// Takes the writes that `wanted` accepts out of the block, with the loops and branches around them.
+// Removes the writes that `wanted` accepts from the block, and returns them inside copies of the
+// loops and branches that were around them.
 Block Extract(Block& block, absl::FunctionRef<bool(const Write&)> wanted) {
   Block taken;
   Block kept;
@@ -33,8 +34,9 @@ Block Extract(Block& block, absl::FunctionRef<bool(const Write&)> wanted) {
   return taken;
 }
 
-// Makes copies those of another iteration of `loop`, if there is such a one. They are masked, and
-// not branched around, so that the machine can mix them with what follows.
+// Rewrites `copies` to be asynchronous and to copy the data of `iteration` of `loop`. They are
+// masked in case that iteration is past the end; a branch would keep the compiler from interleaving
+// them with what follows.
 void MoveTo(const Index& iteration, const For& loop, Block& copies) {
   const auto move = [&](Index& index) { index = index.Substitute(loop.var, iteration); };
   const Condition exists = Condition::Below(iteration, loop.end);
@@ -70,7 +72,8 @@ void MoveTo(const Index& iteration, const For& loop, Block& copies) {
 // The one barrier both shows copy k to all threads and frees the part that copy k + 2 takes.
 // Returns what comes before the loop.
 Block Pipeline(For& loop, const std::vector<Buffer>& buffers) {
-  std::vector<std::pair<int, Block>> copies;  // Each with how far it runs ahead.
+  // Each copy is paired with the number of iterations by which it runs ahead.
+  std::vector<std::pair<int, Block>> copies;
   for (BufferId id = 0; id < std::ssize(buffers); ++id) {
     const Staging& staging = buffers[id].staging;
     if (staging.ahead == 0 || staging.loop != loop.var) continue;

@@ -7,7 +7,7 @@
 namespace hone::tile {
 namespace {
 
-// Accesses to shared memory with no barrier between them.
+// The buffers in shared memory that a stretch of code without barriers reads and writes.
 struct Accesses {
   std::set<BufferId> read;
   std::set<BufferId> written;
@@ -17,25 +17,28 @@ struct Accesses {
     written.insert(more.written.begin(), more.written.end());
   }
 
-  // Two writes never race: each element is always written by the same thread.
+  // Returns whether a barrier is needed before `later`. Two writes never race, because each element
+  // is always written by the same thread.
   bool RaceWith(const Accesses& later) const {
     return std::ranges::any_of(read, [&](BufferId id) { return later.written.contains(id); }) ||
            std::ranges::any_of(written, [&](BufferId id) { return later.read.contains(id); });
   }
 };
 
-// What a piece of code may do before its first barrier, and after its last.
+// The accesses that a piece of code may make before its first barrier (`head`) and after its last
+// (`tail`).
 struct Ends {
   Accesses head;
   Accesses tail;
-  bool fenced = false;  // Whether it is sure to have a barrier.
+  bool fenced = false;  // This is set if every path through the code has a barrier.
 };
 
 class BarrierPlacer {
  public:
   explicit BarrierPlacer(const TileProgram& program) : program_(program) {}
 
-  // Inner blocks come first, so that a barrier stays outside every loop that it can.
+  // Inserts the barriers that a block needs. Inner blocks are handled first, so that each barrier
+  // stays outside as many loops as it can.
   Ends Place(Block& block, std::optional<BufferId> exchange = std::nullopt) const {
     Ends all;
     Block result;
@@ -96,7 +99,8 @@ class BarrierPlacer {
 
   Ends EndsOfLoop(For& loop) const {
     Ends ends = Place(loop.body);
-    if (loop.kind != LoopKind::kSerial) return ends;  // A block runs one iteration.
+    // Each block of a launch runs just one iteration of such a loop, so iterations cannot race.
+    if (loop.kind != LoopKind::kSerial) return ends;
     if (ends.tail.RaceWith(ends.head)) {
       loop.body.push_back(Sync{Sync::Kind::kBarrier});
       ends.tail = {};

@@ -14,7 +14,8 @@ using Kind = ValueNode::Kind;
 class Printer {
  public:
   explicit Printer(const TileProgram& program) : program_(program), names_(program.var_names) {
-    // Nests have loops of the same names, and one may run inside another.
+    // Different nests may give their loops the same names, and one may run inside another, so
+    // repeated names are numbered.
     std::map<std::string, int> uses;
     for (std::string& name : names_) {
       if (const int earlier = uses[name]++) absl::StrAppend(&name, "'", earlier);
@@ -86,7 +87,8 @@ class Printer {
     return absl::StrCat("<", absl::StrJoin(parts, ", "), ">");
   }
 
-  // Names the operations that occur more than once, so that the text is no larger than the graph.
+  // Returns the text of each value. An operation that occurs more than once is first printed under
+  // a name, so that the text is no larger than the graph.
   std::vector<std::string> Texts(std::span<const Value> values) {
     std::map<const ValueNode*, int> readers;
     for (const Value& value : values) ++readers[value.get()];

@@ -16,7 +16,7 @@
 namespace hone::tile {
 
 struct Dimension {
-  Var var;  // Runs from 0 to extent - 1.
+  Var var;  // The variable runs from 0 to extent - 1.
   int64_t extent;
   bool vector;
   bool reduces;
@@ -24,9 +24,9 @@ struct Dimension {
 
 struct Shape {
   std::vector<Dimension> dimensions;
-  int lanes = 1;  // Of each vector that the vector dimension is cut into.
-  // On a GPU, each thread of the team has a tile of those dimensions. With an instruction each warp
-  // has, and they are its rows, columns and depth.
+  int lanes = 1;  // The vector dimension is cut into vectors of this many lanes.
+  // On a GPU, each thread of the team has a tile of `dimensions`. If there is an instruction, each
+  // warp has one instead, and the dimensions are its rows, columns and depth.
   Team team;
   const Instruction* instruction = nullptr;
 };
@@ -34,19 +34,19 @@ struct Shape {
 struct Statement;
 using Block = std::vector<Statement>;
 
-// Runs from `begin` up to but not including `end`, which may mean not at all.
+// A loop from `begin` up to but not including `end`. It may have no iterations.
 struct For {
   Var var;
   Index begin;
   Index end;
-  Range range;    // Holds every value that `var` takes.
-  LoopKind kind;  // kSerial, or one of a GPU's.
+  Range range;    // The range includes every value that `var` takes.
+  LoopKind kind;  // The kind is kSerial, or on a GPU kBlock.
   int unroll;
   Block body;
 };
 
-// Runs its body once for each task. Each worker has a run of them, of which others may take over
-// `grain` at a time, unless that is 0.
+// Runs its body once for each task. Each worker owns a contiguous run of tasks. Unless `grain` is
+// 0, a worker that has finished its own takes over others' tasks, `grain` at a time.
 struct Parallel {
   Var task;
   Var previous;  // The task that the same worker ran last, or -1.
@@ -56,6 +56,7 @@ struct Parallel {
   Block body;
 };
 
+// Binds `var` to `value` for its body. `range` includes every value that it takes.
 struct Let {
   Var var;
   Index value;
@@ -77,23 +78,27 @@ struct Reduce {
   Type type;
   Shape shape;
   Block body;
-  std::optional<BufferId> exchange;   // As in Reduction.
-  std::optional<Type> subtotal_type;  // Set if the body has Subtotal statements.
+  // A GPU's warps combine their results through this buffer in shared memory.
+  std::optional<BufferId> exchange;
+  // This is the type of the running totals, if the body has Subtotal statements.
+  std::optional<Type> subtotal_type;
 };
 
-// Adds a tile of terms to the accumulators of the nearest Reduce, wherever the mask holds. With an
-// instruction, the one dimension that the accumulators lack is summed by it.
+// Adds a tile of terms to the accumulators of the nearest Reduce, wherever the mask holds. If there
+// is an instruction, it sums the terms along the one dimension that the accumulators lack.
 struct Accumulate {
   Shape shape;
   Value term;
   const Instruction* instruction;
   std::vector<Condition> mask;
-  std::vector<Condition> support;  // Where one fails the term is the identity.
-  bool fuses_product;              // As in Reduction.
+  // Where one of these fails, the term is known to be the identity and may be skipped.
+  std::vector<Condition> support;
+  // If this is set, a term that is a product may be added by a fused multiply-add.
+  bool fuses_product;
 };
 
-// Adds each accumulator of the nearest Reduce to a running total of its own, and sets it to zero.
-// The last one leaves the totals in the accumulators instead.
+// Adds each accumulator of the nearest Reduce to its own running total, and sets it to zero. If
+// `last` is set, it leaves the totals in the accumulators instead.
 struct Subtotal {
   bool last = false;
 };
@@ -103,15 +108,15 @@ struct Write {
   Shape shape;
   std::vector<Assignment> stores;
   std::vector<Condition> mask;
-  bool asynchronous = false;  // If so, the stores may land at any time until they are awaited.
+  bool asynchronous = false;  // Asynchronous stores may land at any time until a Sync awaits them.
 };
 
 // Orders a GPU's accesses to shared memory.
 struct Sync {
   enum class Kind : uint8_t {
     kBarrier,  // Waits for all the block's threads.
-    kCommit,   // Makes a group of the thread's asynchronous writes since the last one.
-    kAwait,    // Waits for the thread's groups, but for the `pending` latest.
+    kCommit,   // Closes a group of the thread's asynchronous writes since the last commit.
+    kAwait,    // Waits for all the thread's groups except the `pending` latest ones.
   };
 
   Kind kind;
@@ -125,30 +130,34 @@ struct Statement
   using variant::variant;
 };
 
-// The blocks directly inside a statement.
+// Returns the blocks directly inside a statement.
 std::vector<Block*> BlocksOf(Statement& statement);
 
-// The values that a statement itself computes.
+// Returns the values that a statement itself computes, without those of the blocks inside it.
 std::vector<Value> ValuesOf(const Statement& statement);
 
-// Where a buffer that is no argument starts, in the constants or in the scratch.
+// Where a buffer other than an argument starts in the constants or the scratch, in bytes. If each
+// worker has a copy, the copies are `worker_stride` apart.
 struct Allocation {
   int64_t offset = 0;
   int64_t worker_stride = 0;
 };
 
-// This many bytes after any allocated element may be read.
+// Generated code may read this many bytes past any element of the constants or the scratch.
 inline constexpr int64_t kOverreadBytes = 256;
 
+// A whole kernel: `prepare` computes the constants once, and `run` does the work of each call.
 struct TileProgram {
   std::vector<std::string> var_names;
   std::vector<Buffer> buffers;
-  // A block for each outermost nest. Buffers that one block uses never share memory.
+  // Each function has a block for each outermost nest. Buffers that one block uses never share
+  // memory.
   std::vector<Block> prepare;
   std::vector<Block> run;
-  std::vector<LaunchGrid> grids;  // On a GPU, one for each of those blocks, in order.
+  // On a GPU there is a grid for each block of `prepare` and then of `run`.
+  std::vector<LaunchGrid> grids;
 
-  // Set by AssignBuffers.
+  // AssignBuffers sets these. There is an allocation for each buffer.
   std::vector<Allocation> allocations;
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;

@@ -23,7 +23,7 @@ class RandomStrategy final : public Strategy {
   StrategyContext context_;
 };
 
-// Leaves every choice to the grid that backs all strategies.
+// Proposes nothing, so that the search always falls back on its walk through the grid.
 class GridStrategy final : public Strategy {
  public:
   CandidatePtr Next() override { return nullptr; }

@@ -17,8 +17,8 @@ namespace {
 constexpr size_t kLeastObservations = 8;
 constexpr int kTrees = 40;
 constexpr int kMaxOwnColumns = 256;
-// Times count as at most this multiple of the best: how slow a hopeless candidate is matters
-// little.
+// Times count as at most this multiple of the best, since it matters little how slow a hopeless
+// candidate is.
 constexpr double kHopeless = 6;
 constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
 
@@ -87,7 +87,8 @@ CostModel::CostModel(const Space& space)
   }
 }
 
-// A row has a column for each template, then the knobs, the analytic time and its features.
+// Returns the feature matrix, with a row for each candidate. A row has a one-hot column for each
+// family, and then the knobs, the analytic time and the estimate's features.
 CostModel::Handle CostModel::Matrix(std::span<const CandidatePtr> candidates) const {
   std::vector<float> cells;
   for (const CandidatePtr& candidate : candidates) {
@@ -133,7 +134,8 @@ void CostModel::Learn(std::span<const Observation> observations) {
     candidates.push_back(candidate);
     analytic.push_back(AnalyticLog(*candidate));
     measured.push_back(std::log(slowdown));
-    weights.push_back(static_cast<float>(2 / slowdown));  // The order of the fast ones counts most.
+    // Fast trials weigh more, because their order matters most.
+    weights.push_back(static_cast<float>(2 / slowdown));
   }
   const Line line = FitLine(analytic, measured, weights);
   trust_ = line.slope;

@@ -10,16 +10,18 @@
 
 namespace hone {
 
-// Ranks candidates of one space: the analytic time, corrected by boosted trees that learn where
-// measurements depart from it. Untrained, it is the analytic time alone.
+// Ranks the candidates of one space. A prediction is the analytic time, corrected by boosted trees
+// that learn where measurements depart from it. An untrained model uses the analytic time alone.
 class CostModel {
  public:
   explicit CostModel(const Space& space);
 
-  // Refits to `observations` alone, counting a failed trial as a slow one.
+  // Refits the model to `observations`, forgetting earlier ones. A failed trial counts as a slow
+  // one. With fewer than 8 observations, or none that was timed, the model is left untrained.
   void Learn(std::span<const Observation> observations);
 
-  // Logarithms of times, but for a common offset. They go stale at the next Learn.
+  // Returns the logarithm of each candidate's predicted time, up to a common offset. Predictions go
+  // stale at the next Learn.
   std::vector<double> Predict(std::span<const CandidatePtr> candidates) const;
 
  private:
@@ -28,14 +30,16 @@ class CostModel {
   Handle Matrix(std::span<const CandidatePtr> candidates) const;
 
   const Space& space_;
-  // By template and knob; knobs of one name share a column.
+  // This gives the feature column of each knob of each family, or -1. Knobs of one name share a
+  // column.
   std::vector<std::vector<int>> knob_columns_;
   int own_columns_ = 0;
-  double trust_ = 1;  // The weight of the analytic time.
+  double trust_ = 1;  // Predictions multiply the logarithm of the analytic time by this weight.
   Handle booster_;
 };
 
-// See Search::ModelAccuracy.
+// Returns the fraction of pairs of trials that a model orders rightly under five-fold
+// cross-validation, or nothing if there are too few trials.
 std::optional<double> HeldOutAccuracy(const Space& space,
                                       std::span<const Observation> observations);
 

@@ -11,14 +11,16 @@ namespace {
 constexpr int kPlans = 600;
 constexpr int kFinalists = 3;
 constexpr int kLongestJump = 12;
-// A template's initial values are its author's judgement, which stands against so small a gain.
+// A move must bring the estimate below this fraction of what it was. A template's initial values
+// are its author's judgement, which is worth more than a smaller predicted gain.
 constexpr double kLeastGain = 0.995;
 constexpr int kPlansToFindOne = 5000;
 constexpr int kPointsToFindOne = 200000;
 
+// The current position of one descent.
 struct Walker {
   Point point;
-  CandidatePtr candidate;  // Null until a legal point is found.
+  CandidatePtr candidate;  // This is null until a legal point is found.
 
   bool MoveTo(Point next, Space& space) {
     CandidatePtr found = space.Evaluate(next);
@@ -31,7 +33,8 @@ struct Walker {
   }
 };
 
-// Tries each knob at values up to `reach` places away. Returns whether the walker moved.
+// Tries each knob in both directions, giving up on a direction after `reach` values that do not
+// help. Returns whether the walker moved, or false if the plans ran out.
 bool Sweep(Walker& walker, int reach, int64_t plan_limit, Space& space) {
   const std::span<const Knob> knobs = space.knobs(walker.point.family);
   bool moved = false;
@@ -61,7 +64,8 @@ void Descend(Walker& walker, int64_t plans, Space& space) {
   }
 }
 
-// For a user's template that is illegal all around its initial values.
+// Looks for any legal point, taking points from the grid and at random in turn. This is needed for
+// a user's template that is illegal all around its initial values.
 absl::StatusOr<Walker> FindAnyLegal(Space& space) {
   const int families = space.family_count();
   const int64_t limit = space.evaluations() + space.Budget(kPlansToFindOne);
@@ -77,7 +81,7 @@ absl::StatusOr<Walker> FindAnyLegal(Space& space) {
       return walker;
     }
   }
-  // The last template adds the least to what the user wrote.
+  // The error comes from the last template, because that adds the least to what the user wrote.
   absl::Status why = space.WhyIllegal(space.InitialPoint(families - 1));
   const auto is_fixed = [](const Knob& knob) { return knob.values.size() == 1; };
   if (std::ranges::all_of(space.knobs(families - 1), is_fixed)) return why;

@@ -10,16 +10,18 @@
 namespace hone {
 namespace {
 
+// The ways to come by the next candidate. A round of proposals takes them in the order of kRound.
 enum class Origin : uint8_t {
-  kModel,    // The best that evolution has found, by the model.
-  kPolish,   // One knob away from a leader.
-  kRival,    // One knob away from the best of a template that does not lead.
-  kExplore,  // Anything plausible.
+  kModel,   // The candidate is the one that the model likes best of those that evolution has found.
+  kPolish,  // It is one knob away from one of the fastest trials.
+  kRival,   // It is one knob away from the best trial of a template that does not lead.
+  kExplore,  // It is a long random jump to any plausible point.
 };
 constexpr std::array kRound = {Origin::kModel,  Origin::kPolish, Origin::kModel,  Origin::kRival,
                                Origin::kPolish, Origin::kModel,  Origin::kPolish, Origin::kExplore};
 
-// A candidate is plausible up to this multiple of the analytic time of the fastest one known.
+// A candidate is plausible if its analytic time is at most this multiple of the fastest trial's
+// analytic time.
 constexpr double kPlausible = 3;
 constexpr size_t kOpeningTrials = 16;
 constexpr size_t kPoolSize = 512;
@@ -28,9 +30,10 @@ constexpr int kChildren = 48;
 constexpr size_t kParents = 8;
 constexpr int kNeighbours = 40;
 constexpr size_t kLeaders = 6;
-// The next three are in logarithms of time. A neighbour that is predicted to lose by more than the
-// first is not worth a trial; the second is how far predictions are doubted; and the third is the
-// handicap of a template, which grows with the logarithm of its trials.
+// The next three constants are differences in the logarithm of time. A neighbour that is predicted
+// to lose by more than kPolishMargin (about 28%) is not worth a trial. Predictions get up to kDoubt
+// of random noise. A rival template is handicapped by kFamiliarity times the logarithm of its
+// trials.
 constexpr double kPolishMargin = 0.25;
 constexpr double kDoubt = 0.06;
 constexpr double kFamiliarity = 0.12;
@@ -71,7 +74,8 @@ class GuidedStrategy final : public Strategy {
     return candidate->estimate.seconds <= kPlausible * fastest.estimate.seconds;
   }
 
-  // Each template's best comes first, since the analytic model errs most between templates.
+  // Returns the next untried analytic optimum, or null. The search opens with each template's
+  // optimum, since the analytic model errs most in comparing templates.
   CandidatePtr NextOpening() const {
     for (size_t i = 0; i < std::min(optima_.size(), kOpeningTrials); ++i) {
       if (IsWorthTrying(optima_[i])) return optima_[i];
@@ -94,7 +98,7 @@ class GuidedStrategy final : public Strategy {
   }
 
   void StartRound() {
-    // Training takes longer with more trials, so it happens less often.
+    // Training takes longer with more trials, so it waits until they have grown by an eighth.
     const size_t observed = history_.observations().size();
     if (learns_ && observed > learned_from_ + learned_from_ / 8) {
       model_.Learn(history_.observations());
@@ -120,7 +124,7 @@ class GuidedStrategy final : public Strategy {
     pool_.resize(std::min(pool_.size(), kPoolSize));
   }
 
-  // Moves `knobs` random knobs, mostly to the next value.
+  // Returns the point with up to `knobs` random knobs changed, mostly to an adjacent value.
   Point Mutate(Point point, size_t knobs) {
     const std::span<const Knob> all = space_.knobs(point.family);
     for (size_t tries = 4 * knobs; knobs > 0 && tries > 0 && !all.empty(); --tries) {
@@ -138,7 +142,8 @@ class GuidedStrategy final : public Strategy {
     return point;
   }
 
-  // Takes some of the knobs that `donor` has under the same name, even from another template.
+  // Returns the point with knob values from `donor`: a random half of them if both have one
+  // template, and otherwise all those whose name and value the point's template has too.
   Point Cross(Point point, const Point& donor) {
     const std::span<const Knob> own = space_.knobs(point.family);
     const std::span<const Knob> theirs = space_.knobs(donor.family);
@@ -156,7 +161,8 @@ class GuidedStrategy final : public Strategy {
     return point;
   }
 
-  // The fastest trial of each template, or its analytic optimum while it has none.
+  // Returns the fastest trial of each template, or its analytic optimum while it has no timed
+  // trial.
   std::vector<CandidatePtr> Champions() const {
     std::vector<CandidatePtr> champions;
     std::vector<bool> seen(space_.family_count());
@@ -192,7 +198,8 @@ class GuidedStrategy final : public Strategy {
     }
   }
 
-  // The noise spreads trials over all that the model cannot tell apart.
+  // Returns the choice with the best prediction after noise is added, or null if none is worth
+  // trying. The noise spreads trials over the candidates that the model cannot tell apart.
   CandidatePtr Draw(std::span<const Scored> choices) {
     Scored best{};
     for (const auto& [candidate, log_time] : choices) {
@@ -204,7 +211,8 @@ class GuidedStrategy final : public Strategy {
     return best.candidate;
   }
 
-  // One step of coordinate descent on measured times; null if no step from `leader` is promising.
+  // Returns a neighbour of `leader` that the model finds promising, or null if there is none.
+  // Timing it is one step of coordinate descent on measured times.
   CandidatePtr Polish(const CandidatePtr& leader) {
     const Point& start = PointOf(*leader);
     const std::span<const Knob> knobs = space_.knobs(start.family);
@@ -241,7 +249,8 @@ class GuidedStrategy final : public Strategy {
     return nullptr;
   }
 
-  // A template that trails by little, or has had few trials, may yet win.
+  // Polishes the best trial of a template other than the leading one. A template that trails by
+  // little, or has had few trials, may yet win.
   CandidatePtr PolishRival() {
     if (ranking_.empty()) return nullptr;
     std::vector<int> trials(space_.family_count());
@@ -259,7 +268,8 @@ class GuidedStrategy final : public Strategy {
     return best.candidate ? Polish(best.candidate) : nullptr;
   }
 
-  // A long jump from a good template's best. Of a few, the one that the analytic model prefers.
+  // Makes a few long random jumps from a good template's best point, and returns the one that the
+  // analytic model prefers.
   CandidatePtr Explore() {
     constexpr int kJumps = 6;
     const std::vector<CandidatePtr> champions = Champions();
@@ -285,7 +295,7 @@ class GuidedStrategy final : public Strategy {
   size_t learned_from_ = 0;
   size_t proposed_ = 0;
   std::vector<Observation> ranking_;
-  std::vector<Scored> pool_;  // Untried candidates, the most promising first.
+  std::vector<Scored> pool_;  // The pool holds untried candidates, the most promising first.
 };
 
 }  // namespace

@@ -8,7 +8,8 @@
 namespace hone {
 namespace {
 
-// A smaller gain may be noise. Small ones count once they add up to this.
+// A time is a gain if it is below this fraction of the time at the last gain, since a smaller
+// change may be noise. Small improvements count once they add up to this.
 constexpr double kGain = 0.97;
 constexpr size_t kLeastPatience = 150;
 

@@ -12,10 +12,10 @@ namespace hone {
 
 struct Observation {
   CandidatePtr candidate;
-  std::optional<double> time;  // Positive and finite; nothing if the trial failed.
+  std::optional<double> time;  // The time is positive and finite, or absent if the trial failed.
 };
 
-// What a search has proposed and observed.
+// Records which candidates a search has proposed, and the results that it has observed.
 class SearchHistory {
  public:
   void NoteProposed(const PlannedCandidate& candidate);
@@ -26,13 +26,16 @@ class SearchHistory {
     return alike_.contains(candidate.likeness);
   }
 
-  // One for each candidate, in the order of first results.
+  // Returns the latest result of each observed candidate, in the order of their first results.
   const std::vector<Observation>& observations() const { return observations_; }
 
-  // The timed candidates that have a point, the fastest first.
+  // Returns the observations that have a time and a point in the space, the fastest first.
   std::vector<Observation> Ranking() const;
 
-  // Whether the observations from `first` on have gone on for long enough without a gain.
+  // Returns whether the observations from position `first` on have stopped gaining. A gain is a
+  // best time 3% below that of the last gain. The search has stalled after 150 observations without
+  // one, or after half as many as led up to the last gain if that is more: 200 after a gain at the
+  // 400th.
   bool StalledSince(size_t first) const;
 
  private:

@@ -18,7 +18,8 @@ namespace {
 using StrategyFactory = std::unique_ptr<Strategy> (*)(const StrategyContext&);
 
 constexpr size_t kMaxHints = 8;
-// Past this many points in a row with nothing new and legal, the space counts as used up.
+// After this many points, or this many plans, in a row with nothing new and legal, the space counts
+// as used up.
 constexpr int kMaxFruitlessPoints = 200000;
 constexpr int kMaxFruitlessPlans = 10000;
 
@@ -58,7 +59,8 @@ class SpaceSearch final : public Search {
   std::vector<std::string> Propose(int count) override {
     if (!inherited_) {
       inherited_ = history_.observations().size();
-      // A resumed search would otherwise draw all that it has already tried.
+      // Without a new seed, a resumed search would draw again all the points that it has already
+      // tried.
       random_.seed(random_() + *inherited_);
     }
     std::vector<std::string> schedules;
@@ -105,12 +107,14 @@ class SpaceSearch final : public Search {
 
   std::unique_ptr<Space> space_;
   std::vector<CandidatePtr> optima_;
-  std::vector<CandidatePtr> seeds_;  // The default schedule, and then the hints.
+  // These are proposed first: the default schedule, and then the hints.
+  std::vector<CandidatePtr> seeds_;
+
   SearchHistory history_;
   Random random_;
   Grid grid_;
   std::unique_ptr<Strategy> strategy_;
-  std::optional<size_t> inherited_;  // How many observations came before the first proposal.
+  std::optional<size_t> inherited_;  // This many observations came before the first proposal.
   bool used_up_ = false;
 };
 

@@ -13,24 +13,27 @@ class Strategy {
  public:
   virtual ~Strategy() = default;
 
-  // A candidate that the history has not tried, or null if none comes to mind; the search then
-  // takes the grid's next.
+  // Returns a candidate that the history has not tried, or null if the strategy has none to offer.
+  // The search then takes the next point of the grid.
   virtual CandidatePtr Next() = 0;
 };
 
-// All of this outlives the strategy.
+// The parts of a search that its strategy works with. They all outlive the strategy.
 struct StrategyContext {
   Space& space;
   const SearchHistory& history;
-  const std::vector<CandidatePtr>& optima;  // From AnalyticOptima.
+  // These are the results of AnalyticOptima, the best first.
+  const std::vector<CandidatePtr>& optima;
+
   Random& random;
 };
 
-// Evolution and coordinate descent, guided by a cost model that learns from trials, or does not.
+// These strategies combine evolution with coordinate descent. The first is guided by a cost model
+// that learns from trials, and the second by the analytic estimate alone.
 std::unique_ptr<Strategy> MakeLearnedStrategy(const StrategyContext& context);
 std::unique_ptr<Strategy> MakeAnalyticStrategy(const StrategyContext& context);
 
-// Baselines, which use no model.
+// These strategies use no model, and serve as baselines for the others.
 std::unique_ptr<Strategy> MakeRandomStrategy(const StrategyContext& context);
 std::unique_ptr<Strategy> MakeGridStrategy(const StrategyContext& context);
 

@@ -13,7 +13,8 @@ namespace hone {
 namespace space {
 namespace {
 
-// A record must stay within the limit on a schedule's text, also in the user's longer names.
+// Longer templates are dropped, because a record must stay within the limit on a schedule's text
+// even in the user's longer names.
 constexpr size_t kMaxTextBytes = 700 << 10;
 
 // Builds the templates for one choice of inlined stages and epilogues.
@@ -52,8 +53,9 @@ class Generator {
  private:
   static constexpr size_t kLast = -1;
 
-  // The group with the most work follows its rule number `rule`, and `count` is set to how many it
-  // has. The other groups follow their first rules. With kLast, every group follows its last.
+  // Returns the template in which the group with the most work follows its rule number `rule`, and
+  // sets `count` to how many rules that group has. The other groups follow their first rules. With
+  // kLast, every group follows its last.
   Template Build(std::span<const TileFusion> fusions, size_t rule, size_t& count) const {
     TemplateBuilder builder;
     for (const auto& [id, steps] : inlining_.stages) {
@@ -80,7 +82,7 @@ class Generator {
   const Schedule& given_;
   const Schedule& inlining_;
   std::vector<GroupTraits> groups_;
-  std::vector<bool> free_;  // Whether each group is ours to schedule, and not the user's.
+  std::vector<bool> free_;  // A group is free unless the user's template schedules it.
   std::vector<int> ranks_;  // Each group's place by amount of work, from 0 for the most.
 };
 

@@ -8,12 +8,10 @@
 
 namespace hone {
 
-// The templates worth searching, made from the workload's structure and the target's sizes. Each
-// mentions every stage. Some knob values give schedules that MakePlan refuses, but the last
-// template is legal at its initial values.
-//
-// With `given`, a user's template, its stages stay as written and only the others are generated;
-// then the templates are legal only as far as `given` is.
+// Returns the templates worth searching, made from the workload's structure and the target's sizes.
+// Each mentions every stage. Some knob values give schedules that MakePlan refuses, but the last
+// template is legal at its initial values. If the user's template is `given`, its stages stay as
+// written and only the others are generated; the templates are then legal only as far as it is.
 std::vector<Template> GenerateSpace(const Workload& workload, const Target& target,
                                     const Template* given = nullptr);
 

@@ -14,16 +14,17 @@ namespace {
 
 // Recomputing up to this many operations costs about as much as storing and loading the result.
 constexpr double kCheap = 4;
-// A stage that is read more often than this is worth trying stored, however cheap it is.
+// A stage whose elements are each read more often than this is worth trying stored, however cheap
+// it is.
 constexpr double kFewReads = 3;
-// A GPU does this many in the time of a trip through memory.
+// A GPU does this many operations in the time that storing and loading a result takes.
 constexpr double kCheapOnGpu = 40;
 constexpr int kMaxDepth = 16;
 constexpr double kMaxExpansions = 48;
 // A stage whose indices have grown larger than this is stored, so that its readers start afresh.
 constexpr int64_t kMaxInlinedIndexSize = 32;
 
-// A stage's body, with the given stages inlined into it.
+// Returns a stage's body, with the `inlined` stages substituted into it.
 Value BodyOf(const Workload& workload, TensorId id, const std::vector<bool>& inlined) {
   const std::vector<Axis>& axes = workload.tensors[id].stage->axes;
   const Facts facts = AxisFacts(axes);
@@ -37,8 +38,9 @@ int64_t LargestIndex(const Value& value) {
   return size;
 }
 
-// The operations of a stage's own body. Arithmetic on axes is free, and so is a guard that always
-// holds. An operation that is the same all along a row is done once for the row.
+// Returns the cost of one element of a stage, without the stages that it reads. Arithmetic on axes
+// is free, and so is a guard that always holds. An operation that is the same all along a row is
+// done once for the row.
 double OwnCost(const Workload& workload, TensorId id) {
   const Tensor& tensor = workload.tensors[id];
   const Value body = BodyOf(workload, id, std::vector<bool>(workload.tensors.size()));
@@ -78,7 +80,8 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
                             static_cast<double>(workload.tensors[source].elements());
     }
   }
-  // What each inlined stage brings into its readers.
+  // The operations, stages and depth of nesting that an inlined stage brings into each of its
+  // reads.
   struct Expansion {
     double cost = 0;
     double stages = 0;
@@ -96,7 +99,8 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
              own.stages + times * expansions[source].stages,
              std::max(own.depth, expansions[source].depth + 1)};
     }
-    // A constant is free once stored, though it may be smaller to read what it is made from.
+    // A constant stage costs a call nothing once it is stored, though the data that it is made from
+    // may be smaller to read. So one choice stores it, and the other inlines it.
     const bool few_reads = times_read[id] <= kFewReads && !constant[id];
     const bool pays = own.cost == 0 || (times_read[id] <= 1 && (reread || !constant[id])) ||
                       (own.cost <= kCheap && (reread || few_reads)) ||

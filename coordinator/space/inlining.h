@@ -8,9 +8,9 @@
 
 namespace hone::space {
 
-// Ways to inline stages and make epilogues of them, each a schedule of only such steps added to
-// `given`. The stages of `given` stay as they are. The ways differ in whether cheap stages that are
-// read many times, such as a padding, are stored.
+// Returns the choices of which stages to inline and which to make epilogues. Each is `given`, with
+// its stages unchanged, plus only such steps. The choices differ in whether they store cheap stages
+// that are read many times, such as a padding.
 std::vector<Schedule> InliningChoices(const Workload& workload, const Schedule& given,
                                       Device device);
 

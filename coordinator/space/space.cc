@@ -9,7 +9,9 @@
 namespace hone {
 namespace {
 
-// Knobs that constrain each other are declared near each other, and a move is mended nearby.
+// Move mends a broken constraint by changing a knob at most kMendingKnobs places away, by at most
+// kMendingSteps values. That suffices because knobs that constrain each other are declared
+// together.
 constexpr int kMendingKnobs = 6;
 constexpr int kMendingSteps = 12;
 

@@ -16,7 +16,7 @@ namespace hone {
 
 using Random = std::mt19937_64;
 
-// A family of the space, and for each of its knobs a position among that knob's values.
+// A point of the space: a family, and for each of its knobs a position among that knob's values.
 struct Point {
   int family = 0;
   std::vector<int> choices;
@@ -28,7 +28,7 @@ struct PlannedCandidate {
   // Candidates with equal likeness are probably the same kernel, as when two splits differ only
   // past the end of an axis.
   uint64_t likeness;
-  std::optional<Point> point;  // Nothing for a stored candidate from outside the space.
+  std::optional<Point> point;  // A stored candidate from outside the space has no point.
   Estimate estimate;           // A space that has no model gives all candidates the same one.
 };
 using CandidatePtr = std::shared_ptr<const PlannedCandidate>;
@@ -45,18 +45,18 @@ class Space {
   virtual int family_count() const = 0;
   virtual std::span<const Knob> knobs(int family) const = 0;
 
-  // Whether the point meets its family's constraints. This is much quicker than Evaluate, which may
-  // still find the point illegal.
+  // Returns whether the point meets its family's constraints. This is much quicker than Evaluate,
+  // which may still find the point illegal.
   virtual bool MeetsConstraints(const Point& point) const = 0;
 
   // Returns the candidate at a point, or null if the point is illegal or the work is interrupted.
   virtual CandidatePtr Evaluate(const Point& point) = 0;
   virtual absl::Status WhyIllegal(const Point& point) const = 0;
 
-  // How many points Evaluate has had to work out. A search counts its effort in these, and never in
-  // time, so that it can be replayed.
+  // Returns how many points Evaluate has had to work out. A search counts its effort in these, and
+  // never in time, so that it can be replayed.
   virtual int64_t evaluations() const = 0;
-  // Scales a usual number of evaluations down if this space's are slow.
+  // Returns the `usual` number of evaluations, scaled down if this space's are slow.
   virtual int Budget(int usual) const { return usual; }
 
   // Returns the stored form of a candidate that has a point.
@@ -87,7 +87,9 @@ class Grid {
 
  private:
   const Space& space_;
-  std::vector<Point> cursors_;  // The next point of each family that has any left.
+  // There is a cursor at the next point of each family that has any left.
+  std::vector<Point> cursors_;
+
   size_t turn_ = 0;
 };
 

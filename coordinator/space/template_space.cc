@@ -147,7 +147,9 @@ class TemplateSpace final : public Space {
   Workload canonical_;
   Target target_;
   std::vector<Template> families_;
-  absl::flat_hash_map<uint64_t, CandidatePtr> recent_;  // Evaluate's answers, by key.
+  // This caches Evaluate's answers by the schedule's key, with null for an illegal one.
+  absl::flat_hash_map<uint64_t, CandidatePtr> recent_;
+
   int64_t plans_made_ = 0;
 };
 

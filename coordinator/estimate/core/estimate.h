@@ -4,11 +4,12 @@
 
 namespace hone {
 
-// What the analytic model expects of a plan.
+// The analytic model's prediction for a plan.
 struct Estimate {
-  double seconds = 0;  // Good for ordering plans of one workload; only roughly a time.
-  // The quantities behind it, for a learned model. Every plan for one device has the same number,
-  // with the same meanings, whatever its workload.
+  // This is good for ordering the plans of one workload, but is only roughly a time.
+  double seconds = 0;
+  // These are the quantities behind the prediction, as inputs to a learned model. All plans for one
+  // kind of device have the same number of them, with the same meanings, whatever their workloads.
   std::vector<float> features;
 };
 

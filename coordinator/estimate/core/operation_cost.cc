@@ -3,7 +3,7 @@
 namespace hone {
 
 double OperationCost(Op op, Type type) {
-  // These call the C library for each lane.
+  // This is the cost of an operation that calls the C library for each lane.
   constexpr double kCall = 200;
   const bool inline_code = type == Type::kF32;
   switch (op) {

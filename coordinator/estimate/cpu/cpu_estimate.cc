@@ -13,21 +13,22 @@ namespace {
 constexpr double kCyclesPerSecond = 3e9;
 constexpr double kCallCycles = 20;
 constexpr double kForkCycles = 1500;
-// Into L1, L2 and L3, for one core.
+// One core moves this many bytes per cycle into L1, L2 and L3.
 constexpr Traffic kBytesPerCycle = {32, 16, 6};
-// Waiting for memory and computing overlap, but this much of the shorter remains.
+// Waiting for memory overlaps with computing, but this fraction of the shorter times is not hidden.
 constexpr double kExposed = 0.25;
-// What one thread stores for all to read must travel between cores.
+// What one thread stores for all to read must travel between cores, at this rate.
 constexpr double kSharedBytesPerCycle = 8;
 constexpr double kClaimCycles = 25;
 constexpr double kLookAtOthersCycles = 600;
-// Cores are never quite equal: the slowest lags by this much, unless the others take over its
+// Cores are never quite equal: the slowest lags by this fraction, unless the others take over its
 // tasks.
 constexpr double kLag = 0.04;
-// Small kernels build sooner: this many instructions must pay with one percent.
+// Small kernels compile sooner, so every this many instructions add 1% to the estimate.
 constexpr double kInstructionsPerPercent = 700;
 
-// What it costs a nest of `cycles` that there are several threads.
+// Returns the cycles that running on several threads adds to nest `id`, which takes `cycles`
+// itself.
 double ThreadCycles(const Plan& plan, std::span<const NestWork> nests, size_t id, double cycles) {
   if (std::ranges::none_of(nests, &NestWork::forks)) return 0;
   const NestWork& work = nests[id];

@@ -5,8 +5,8 @@
 
 namespace hone::estimate {
 
-// Adds up the nests as the busiest thread meets them. A nest takes as long as issuing its
-// instructions or filling the caches, whichever is slower, and a share of the other.
+// Returns the sum of the nests' times on the busiest thread. A nest takes as long as the slowest of
+// issuing its instructions and filling each cache, plus a fraction of the others.
 Estimate EstimateOnCpu(const Plan& plan, const Target& target);
 
 }  // namespace hone::estimate

@@ -17,20 +17,25 @@ namespace {
 
 using Kind = ValueNode::Kind;
 
-// A core of today, near enough for every x86-64 one.
+// These constants describe a recent core, and are near enough for any x86-64.
 constexpr double kIssueWidth = 4.5;
 constexpr double kVectorPorts = 2;
-constexpr double kLoadPorts = 1.7;  // Two, but a load for every multiply-add is not sustained.
+// A core has two load ports, but cannot sustain a load for every multiply-add.
+constexpr double kLoadPorts = 1.7;
+
 constexpr double kFloatLatency = 4;
 constexpr double kLoopEntryCycles = 2.5;
 constexpr double kDrainCycles = 6;
-// What a vector that may lie across two cache lines costs beyond one load.
+// A vector that may lie across two cache lines costs this many extra loads.
 constexpr double kStraddlingLoad = 0.75;
-// The stores, and as many loads, in each step for a loaded value that finds no register.
+// A value that is kept for later steps but finds no register costs this many stores, and as many
+// loads, in each step.
 constexpr double kSpillsOfKept = 0.5;
-// Past this many micro-operations a loop no longer runs from the decoded cache.
+// A loop with more micro-operations than this no longer runs from the cache of decoded
+// instructions.
 constexpr double kDecodedCache = 2500;
 
+// Counts of micro-operations, by the kind of execution port that they need.
 struct Uops {
   double vector = 0;
   double loads = 0;
@@ -41,7 +46,8 @@ struct Uops {
   double Cycles() const {
     const double bound =
         std::max({vector / kVectorPorts, loads / kLoadPorts, stores, total() / kIssueWidth});
-    // No port is ever kept quite full, and the less the others have to do the nearer it gets.
+    // The busiest port is never kept quite full, and it gets nearer the less the other ports have
+    // to do.
     return bound + 0.02 * total();
   }
 };
@@ -98,7 +104,7 @@ class Counter {
 
   double Accumulators() const { return Pieces(instruction_ ? Results() : kAll); }
 
-  // Adding the accumulators of reduced tile loops together, and then their lanes.
+  // Returns the cost of combining the accumulators of reduced tile loops, and then their lanes.
   double Folding() const {
     double operations = Accumulators() - Pieces(Results());
     for (size_t i = 0; i < tile_.size(); ++i) {
@@ -183,15 +189,16 @@ class Counter {
     }
   }
 
-  // How the windows of a tile's rows overlap across the unrolled steps around it.
+  // The loads saved when unrolled steps read the same data for different rows, as a convolution
+  // does.
   struct Overlap {
-    double loaded = 1;  // The share of a step's pieces that no earlier step has loaded.
-    double kept = 0;    // The registers that this takes, for each piece.
+    double loaded = 1;  // This fraction of a step's pieces has not been loaded by an earlier step.
+    double kept = 0;    // Keeping the others takes this many registers for each piece.
   };
 
   Overlap OverlapOf(const Index& offset) const {
     Overlap overlap;
-    double distinct = 1;  // For each piece, in the loops so far.
+    double distinct = 1;  // The loops seen so far load this many distinct values for each piece.
     for (const Var var :
          std::span(nest_.loops).first(plan_.TileDepth(nest_)) | std::views::reverse) {
       const Loop& loop = plan_.loops[var];
@@ -215,7 +222,8 @@ class Counter {
     return overlap.loaded < 1 ? overlap : Overlap();
   }
 
-  // Callers' pointers are often aligned to 16 bytes only.
+  // Returns whether a vector load may cross a cache line. That includes any load of an argument,
+  // since callers often align their pointers to only 16 bytes.
   bool MayStraddle(const ValueNode& load) const {
     for (size_t i = 0; i < tile_.size(); ++i) {
       if (!IsVector(i) || !load.index.Uses(tile_[i])) continue;
@@ -267,7 +275,7 @@ class Counter {
   absl::flat_hash_map<Value, Dimensions> seen_;
   Uops uops_;
   bool keeps_loads_ = false;
-  double kept_ = 0;  // Registers that hold loaded values for later steps.
+  double kept_ = 0;  // This many registers hold loaded values for later steps.
 };
 
 }  // namespace
@@ -280,7 +288,8 @@ IssueCost EstimateIssue(const Plan& plan, const NestWork& work, const Target& ta
   IssueCost cost;
 
   double unrolled = 1;
-  double iteration_uops = 0;  // For each step, of the innermost loop's own.
+  // This is the innermost rolled loop's overhead, in micro-operations for each step.
+  double iteration_uops = 0;
   for (int position = tile_depth; position-- > work.depth;) {
     const Loop& loop = plan.loops[work.loops[position]];
     if (iteration_uops == 0 && loop.extent > 1 && loop.kind != LoopKind::kUnrolled) {
@@ -295,7 +304,8 @@ IssueCost EstimateIssue(const Plan& plan, const NestWork& work, const Target& ta
         0.1 * static_cast<double>(loop.prefetches.size()) * work.Entries(position + 1);
   }
 
-  double passes = 1;  // Over each tile, of which all but the last leave a partial result.
+  // Each tile is visited this many times, and all passes but the last store a partial result.
+  double passes = 1;
   for (int position = work.depth; position < accumulation_depth; ++position) {
     if (plan.loops[work.loops[position]].reduces) passes *= work.trips[position];
   }
@@ -320,7 +330,8 @@ IssueCost EstimateIssue(const Plan& plan, const NestWork& work, const Target& ta
     const bool slow_chain =
         IsFloat(nest.reduction->term->type) ||
         (nest.reduction->instruction && nest.reduction->instruction->accumulates);
-    // A chain that only just covers the latency still stalls now and then.
+    // A step takes at least the latency of an accumulator's dependency chain, and one that only
+    // just covers that latency still stalls now and then.
     const double chain = slow_chain ? kFloatLatency : 1;
     cost.step_cycles += shape.share * steps * (std::max(step.Cycles(), chain) + 0.08 * chain);
     const double start = kDrainCycles + (accumulators + counter.Folding()) / kVectorPorts;

@@ -6,8 +6,8 @@
 namespace hone::estimate {
 namespace {
 
-// The share of a reduction's terms that are left once the code has skipped what it can tell lies
-// outside the support.
+// Returns the fraction of a reduction's terms that are left once the code has skipped those that it
+// can tell lie outside the support.
 double Unskipped(const Plan& plan, const Nest& nest) {
   double share = 1;
   for (const Condition& condition : nest.reduction->support) {
@@ -20,7 +20,8 @@ double Unskipped(const Plan& plan, const Nest& nest) {
       share /= static_cast<double>(last.divisor);
       continue;
     }
-    // The slack is a sum of a long and a short uniform spread, so its ends taper.
+    // The slack is typically a long uniform range plus a short one, such as a row plus a tap, so
+    // values near its ends are rarer than their share of the range.
     const Range range = plan.FactsOf(vars).RangeOf(condition.slack);
     const double outside = static_cast<double>(std::max<int64_t>(-range.low, 0));
     share *= 1 - std::min(0.5, 0.4 * outside / static_cast<double>(range.size()));

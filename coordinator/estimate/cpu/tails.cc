@@ -6,9 +6,9 @@
 namespace hone::estimate {
 namespace {
 
-// The loops that are parts of one axis, and the upper bounds on them.
+// The loops into which one axis was split, and the upper bounds on them.
 struct Radix {
-  std::vector<Var> loops;  // Largest step first.
+  std::vector<Var> loops;  // The loop with the largest step comes first.
   std::vector<const Condition*> bounds;
 };
 
@@ -18,7 +18,8 @@ bool IsUpperBound(const Condition& condition) {
   });
 }
 
-// The outer tails of an axis come later in a domain, and involve the loops of the inner ones.
+// Groups the domain's upper bounds by axis. It relies on the bounds of an axis's outer tails coming
+// later in the domain, and involving the loops of the inner ones.
 std::vector<Radix> RadicesOf(const Nest& nest) {
   std::vector<Radix> radices;
   for (const Condition& bound : nest.domain) {
@@ -34,7 +35,8 @@ std::vector<Radix> RadicesOf(const Nest& nest) {
   return radices;
 }
 
-// Counts tiles by their size along the radix. All iterations of a loop but its last are alike.
+// Adds to `sizes` how many tiles have each size along the axis, over its loops from `digit` on. All
+// iterations of a loop but its last are alike, so only two need visiting.
 void Count(const Plan& plan, const Radix& radix, size_t digit, const std::vector<int64_t>& slacks,
            double times, std::map<int64_t, double>& sizes) {
   if (digit == radix.loops.size()) {
@@ -71,7 +73,8 @@ std::vector<TileShape> TileShapesOf(const Plan& plan, const NestWork& work, bool
     if ((own && plan.loops[radix.loops.back()].reduces) != reduced) continue;
     std::vector<int64_t> slacks;
     for (const Condition* bound : radix.bounds) slacks.push_back(bound->slack.constant());
-    // A thread that gets one block takes as long as the first, and largest, does.
+    // If each thread gets one block, the busiest has the first and largest, so only that is
+    // counted.
     const size_t top = std::ranges::find(work.loops, radix.loops[0]) - work.loops.begin();
     const size_t first = top < work.loops.size() && work.trips[top] <= 1 &&
                          plan.loops[radix.loops[0]].IsConcurrent();

@@ -6,14 +6,16 @@
 
 namespace hone::estimate {
 
-// The tiles of one shape that a nest goes through.
+// One shape that a nest's tiles take, and how often they take it.
 struct TileShape {
-  std::vector<int64_t> extents;  // Of the tile's loops.
-  double share;                  // Of the iterations of all other loops, were there no tails.
+  std::vector<int64_t> extents;  // There is an extent for each of the tile's loops.
+  // This is the number of such tiles over the nominal iterations of all the other loops.
+  double share;
 };
 
-// The whole tile and its tails, over the loops that reduce or over those that do not. Where blocks
-// of unequal size go to different threads, the shares are scaled up to the largest block's.
+// Returns the shapes of the whole tile and its tails, along the loops that reduce if `reduced` is
+// set and otherwise along the rest. Where blocks of unequal size go to different threads, the
+// shares are those of the thread with the largest block.
 std::vector<TileShape> TileShapesOf(const Plan& plan, const NestWork& work, bool reduced);
 
 }  // namespace hone::estimate

@@ -13,19 +13,23 @@ constexpr double kLineBytes = 64;
 // Addresses this far apart fall into the same set of a cache.
 constexpr int64_t kWayBytes = 4096;
 constexpr double kWays = 8;
-// Data fits a cache if it takes no more than this work of it.
+// Data counts as fitting a cache if it takes no more than this fraction of it.
 constexpr double kUsable = 0.8;
-// What each run of adjacent lines costs beyond its length, before the prefetcher has caught on.
+// Each run of adjacent lines costs this many extra bytes at each level, for the time that the
+// hardware prefetcher takes to catch on.
 constexpr Traffic kRunStartBytes = {32, 192, 256};
 
-// What is left of the wait for data from beyond L2 that was prefetched.
+// A software prefetch leaves this fraction of the wait for data from beyond L2.
 constexpr double kPrefetchedShare = 0.6;
 
-// What an access touches while some loops run.
+// The memory that an access touches while some loops run: `bytes` in all, in `runs` contiguous
+// runs.
 struct Footprint {
   double bytes;
   double runs;
-  double occupied;  // The cache that it blocks, which conflicts between its runs can make more.
+  // It takes up this much of a cache, which is more than `bytes` if its runs fall into the same
+  // sets.
+  double occupied;
 };
 
 struct Stride {
@@ -65,9 +69,10 @@ int64_t AverageStride(const Index& offset, Var var, int64_t extent) {
 struct Access {
   int nest;
   BufferId buffer;
-  double weight;                      // A store's lines travel both ways.
-  std::vector<Footprint> footprints;  // Of the loops from each position on, and of none.
-  double kept = 1;                    // The share of it that is not skipped.
+  double weight;  // A store weighs more than a load, because its lines travel both ways.
+  // Entry i covers the loops from position i inwards, and the last entry a single element.
+  std::vector<Footprint> footprints;
+  double kept = 1;  // This fraction of the accesses is made, and the rest are skipped.
   bool prefetched = false;
   bool is_load = false;
 };
@@ -120,11 +125,13 @@ std::vector<Access> AccessesOf(const Plan& plan, std::span<const NestWork> nests
 
 }  // namespace
 
-// If one iteration of a loop fits in a cache, what its iterations work is loaded only once.
+// If one iteration of a loop fits in a cache, the data that its iterations share is loaded only
+// once.
 std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork> nests,
                                      const Target& target) {
   const std::vector<Access> accesses = AccessesOf(plan, nests);
-  // By loop and buffer, the cache that one iteration occupies. The whole call counts as loop -1.
+  // `parts` holds how much cache each buffer occupies in one iteration of each loop. The whole call
+  // counts as loop -1.
   std::map<std::pair<Var, BufferId>, double> parts;
   for (const Access& access : accesses) {
     const std::vector<Var>& loops = nests[access.nest].loops;
@@ -140,7 +147,8 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork>
   const std::array<int64_t, 3> capacities = {hardware.l1_bytes, hardware.l2_bytes,
                                              hardware.l3_bytes / target.threads};
   std::vector<Traffic> traffic(nests.size());
-  // By level of cache, outermost loop whose iteration fits in it, and buffer.
+  // This holds the first load for each level of cache, outermost loop whose iteration fits in that
+  // level, and buffer.
   std::map<std::tuple<size_t, Var, BufferId>, const Access*> first_loads;
   for (const Access& access : accesses) {
     const NestWork& work = nests[access.nest];

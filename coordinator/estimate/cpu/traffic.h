@@ -13,7 +13,7 @@ namespace hone::estimate {
 // hardware prefetches badly, count for more.
 using Traffic = std::array<double, 3>;
 
-// One for each work.
+// Returns the traffic of each of `nests`, in order.
 std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork> nests,
                                      const Target& target);
 

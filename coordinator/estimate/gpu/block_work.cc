@@ -15,15 +15,17 @@ namespace {
 constexpr int kSectorBytes = 32;
 constexpr int kPassBytes = 128;
 constexpr int kBankCount = 32;
-constexpr int kFullLanes = 128;  // With these, every scheduler starts a product each cycle.
+// With this many lanes, every scheduler of a multiprocessor can start a multiplication each cycle.
+constexpr int kFullLanes = 128;
+
 constexpr double kMemoryLatency = 500;
 constexpr double kSharedLatency = 30;
 constexpr double kBarrierLatency = 40;
 constexpr double kLoopInstructions = 4;
 constexpr double kBaseRegisters = 24;
-// Of the bytes that a block asks for again, the share that L1 no longer has.
+// When a block asks for the same bytes again, this fraction of them has left L1.
 constexpr double kMissedAgain = 0.2;
-constexpr double kKeptInL1Bytes = 16 << 10;  // For each block.
+constexpr double kKeptInL1Bytes = 16 << 10;  // Each block can count on L1 to keep this many bytes.
 
 double GpuWeight(const ValueNode& node, const Gpu& gpu) {
   double weight = 1;
@@ -75,7 +77,7 @@ class NestWork {
     AddStores();
     const double stored = End();
     if (Ahead() > 0) {
-      // What a copy holds, it holds throughout its consumer's loop.
+      // A copy that runs ahead holds its registers throughout its consumer's loop.
       held_ = IsAsynchronous() ? std::min(requests_, 8.0) * 2 : stored + requests_;
     } else if (!nest_.reduction) {
       registers = stored;
@@ -84,7 +86,8 @@ class NestWork {
   }
 
  private:
-  // How often a block enters the body of the first `depth` loops, and how often not by unrolling.
+  // Returns how often a block runs the body of the first `depth` loops. With `rolled`, the unrolled
+  // copies of a body together count as one.
   double Trips(size_t depth, bool rolled = false) const {
     double trips = 1;
     for (const Var var : std::span(loops_).first(depth)) {
@@ -95,7 +98,7 @@ class NestWork {
     return trips;
   }
 
-  // Copies at one loop are under way together, and share their barriers.
+  // Adds the nests placed at a loop. Their copies are in flight together, and share their barriers.
   void AddPlaced(const Loop& loop) {
     const double trips = Trips(loops_.size());
     int ahead = 0;
@@ -125,7 +128,8 @@ class NestWork {
     work_.longest_warp += instructions;
   }
 
-  // These two go around each statement. End returns the registers that its loads fill.
+  // Start and End bracket the counting of each statement. End returns how many registers the
+  // statement's loads fill.
   void Start(size_t depth) {
     trips_ = Trips(depth);
     rolled_ = Trips(depth, /*rolled=*/true);
@@ -146,7 +150,7 @@ class NestWork {
     work_.code_size += instructions * trips_ / rolled_;
   }
 
-  // How many different values a thread has of something that depends on these variables.
+  // Returns how many different values one thread has of an expression that depends on `vars`.
   double Count(std::span<const Var> vars) const {
     double count = 1;
     for (size_t i = 0; i < nest_.loops.size(); ++i) {
@@ -234,7 +238,8 @@ class NestWork {
 
   bool IsShared(BufferId id) const { return plan_.buffers[id].scope == BufferScope::kWorker; }
 
-  // The value of an index in one lane of the first warp, one step along `moved`.
+  // Returns the value of an index in one lane of the first warp, after one step of the loop
+  // `moved`.
   int64_t InLane(const Index& index, int64_t lane, Var moved = -1) const {
     return index.Evaluate([&](Var var) -> int64_t {
       for (const Digit& digit : team_.digits) {
@@ -259,7 +264,8 @@ class NestWork {
     return 1;
   }
 
-  // The divisions that each access repeats. Those that no enclosing loop moves are hoisted.
+  // Returns the instructions that each access spends on the divisions in its index. Those that no
+  // enclosing loop changes are hoisted, and cost nothing.
   double Divisions(const Index& index) const {
     double count = 0;
     for (const Index::Term& term : index.terms()) {
@@ -288,7 +294,7 @@ class NestWork {
         bytes *= static_cast<double>(plan_.loops[var].extent);
     }
     bytes = std::min(bytes, static_cast<double>(buffer.bytes()));
-    // What is read again is in L1, unless there is much of it.
+    // A buffer that the block reads again is still in L1, unless the block reads much of it.
     if (std::ranges::count(work_.footprints, id, &BlockWork::Footprint::buffer) > 0) {
       return WasReadEarlier(id) && bytes > kKeptInL1Bytes ? bytes : 0;
     }
@@ -305,7 +311,8 @@ class NestWork {
     narrowest_ = std::min(narrowest_, bytes);
     if (!stores) {
       loaded_words_ += requests * std::max(bytes / 4, 1);
-      // Outside all loops, a fusion's later members find the first one's rows in registers.
+      // Outside all loops, the later members of a tile fusion find the rows that the first one
+      // loaded still in registers.
       if (trips_ == 1 && WasReadEarlier(address.buffer)) return;
       (shared ? reads_shared_ : reads_global_) = true;
       requests_ += requests;
@@ -344,15 +351,15 @@ class NestWork {
   const Plan& plan_;
   const Gpu& gpu_;
   BlockWork& work_;
-  std::vector<Var> loops_;  // Those around it, then its own.
+  std::vector<Var> loops_;  // The loops around the nest come first, and then its own.
   Facts facts_;
   Team team_;
   double warps_;
   const Instruction* instruction_;
-  double held_ = 0;  // The registers of copies that run ahead.
+  double held_ = 0;  // Copies that run ahead hold this many registers.
   int narrowest_ = kWidestAccessBytes;
 
-  // Of the statement at hand.
+  // The fields below describe the statement that is being counted.
   double trips_ = 1;
   double rolled_ = 1;
   double loaded_words_ = 0;

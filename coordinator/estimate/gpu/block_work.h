@@ -7,9 +7,9 @@
 
 namespace hone::estimate {
 
-// What one block of a launch does, all its warps together.
+// The work of one block of a launch, summed over its warps.
 struct BlockWork {
-  // An access to global memory: what the block takes of a buffer, and the loops that this moves
+  // The bytes that the block touches of a buffer in global memory, and the loops that they move
   // with.
   struct Footprint {
     BufferId buffer;
@@ -17,15 +17,16 @@ struct BlockWork {
     std::vector<Var> vars;
   };
 
-  double instructions = 0;     // Issued by a warp, with slow ones counting for more.
-  double tensor_cycles = 0;    // Of the multiprocessor.
-  double passes = 0;           // Through L1 and shared memory, each of up to 128 bytes.
-  double conflict_passes = 0;  // Those of them that a better layout would save.
+  // This counts the instructions that warps issue, and slow ones count for more.
+  double instructions = 0;
+  double tensor_cycles = 0;    // The multiprocessor's tensor cores are busy for this long.
+  double passes = 0;           // Each pass moves up to 128 bytes through L1 or shared memory.
+  double conflict_passes = 0;  // A better layout would save this many of the passes.
   double l2_bytes = 0;
-  double waiting_cycles = 0;    // That the block stands still, were it alone.
-  double pipelined_cycles = 0;  // That its asynchronous copies take, were it alone.
-  double longest_warp = 0;      // The instructions of a warp that takes part in everything.
-  double registers = 0;         // Of each thread, roughly.
+  double waiting_cycles = 0;    // Running alone, the block would stall for this long.
+  double pipelined_cycles = 0;  // Running alone, its asynchronous copies would take this long.
+  double longest_warp = 0;  // A warp that takes part in everything issues this many instructions.
+  double registers = 0;     // Each thread needs roughly this many registers.
   double accumulators = 0;
   double code_size = 0;
   std::vector<Footprint> footprints;

@@ -10,18 +10,23 @@ namespace {
 
 constexpr double kGpuCyclesPerSecond = 1.7e9;
 constexpr double kLaunchCycles = 2500;
-constexpr double kBlockCycles = 60;  // A multiprocessor starts blocks no faster.
+// A multiprocessor starts at most one block in this many cycles.
+constexpr double kBlockCycles = 60;
+
 constexpr double kSchedulers = 4;
-constexpr double kCyclesPerInstruction = 1.5;  // Of a warp that has its scheduler to itself.
-constexpr double kL2BytesPerCycle = 28;        // For each multiprocessor.
-// Units work side by side, but this much of all but the busiest one's time remains.
+// A warp that has its scheduler to itself issues instructions this far apart.
+constexpr double kCyclesPerInstruction = 1.5;
+constexpr double kL2BytesPerCycle = 28;  // Each multiprocessor reads L2 at this rate.
+// A GPU's units work side by side, but this fraction of the time of all but the busiest is not
+// hidden.
 constexpr double kUnhidden = 0.15;
 // A kernel that needs more than this share of the registers that it may have is likely to spill,
 // and then to be refused.
 constexpr double kSafeRegisters = 0.85;
 constexpr double kSpillPenalty = 4;
 constexpr double kCachedInstructions = 2000;
-constexpr double kReservedSharedBytes = 1024;  // Of each block.
+// The system reserves this much shared memory for each block.
+constexpr double kReservedSharedBytes = 1024;
 
 double Overlapped(std::initializer_list<double> times) {
   double sum = 0;
@@ -32,7 +37,7 @@ double Overlapped(std::initializer_list<double> times) {
 struct LaunchCost {
   LaunchGrid grid;
   BlockWork work;
-  double resident = 0;  // Blocks on one multiprocessor.
+  double resident = 0;  // One multiprocessor holds this many blocks at a time.
   double alone_cycles = 0;
   double memory_cycles = 0;
   double cycles = 0;
@@ -47,7 +52,8 @@ double ResidentBlocks(const LaunchGrid& grid, double registers, const Gpu& gpu) 
                                             gpu.multiprocessor_shared_kib * 1024.0 / shared})));
 }
 
-// What does not stay in L2 is read again by each wave of blocks that needs it.
+// Returns the bytes that a launch moves to or from device memory. Data that does not stay in L2 is
+// read again by each wave of blocks that needs it.
 double MemoryBytes(const LaunchCost& launch, const Plan& plan, const Target& target,
                    const Gpu& gpu) {
   const double room = gpu.l2_mib * 0x1p20 / 2;
@@ -83,7 +89,7 @@ LaunchCost CostOfLaunch(const Nest& nest, const Plan& plan, const Target& target
       kMaxThreadRegisters, kMultiprocessorRegisters / static_cast<double>(launch.grid.threads));
   launch.resident = ResidentBlocks(launch.grid, std::min(work.registers, allowed), gpu);
 
-  // A warp has only one of the tensor cores.
+  // A warp can use only its own scheduler's tensor core, so a block of few warps leaves some idle.
   const double warps = static_cast<double>(launch.grid.threads) / kWarpSize;
   const double computing =
       std::max(work.longest_warp * kCyclesPerInstruction,

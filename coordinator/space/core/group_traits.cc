@@ -14,7 +14,7 @@ using AtomKind = Index::Atom::Kind;
 
 constexpr size_t kMaxOperands = 4;
 
-// Indices that depend on data count as 0.
+// Returns the dense row-major offset of a read. Indices that depend on data count as 0.
 Index OffsetOf(const ValueNode& read, const Workload& workload) {
   Index offset;
   for (size_t axis = 0; axis < read.operands.size(); ++axis) {
@@ -41,7 +41,8 @@ Operand Describe(ReadRef read, const Value& value, bool constant, const GroupTra
   return operand;
 }
 
-// The least divisor of an atom of this kind that `axis` is in, or 1.
+// Returns the divisor of the first quotient or remainder of this kind whose dividend moves one for
+// one with `axis`, or 1 if there is none.
 int64_t DivisorOf(const Index& index, AtomKind kind, int axis) {
   for (const Index::Term& term : index.terms()) {
     if (term.atom.kind == kind && term.atom.left->Stride(axis) == 1) return term.atom.divisor;

@@ -7,30 +7,33 @@
 
 namespace hone::space {
 
-// One read in the body of a group's leader, with what is inlined into it.
+// One read in the body of a group's leader, together with the stages that are inlined into that
+// read.
 struct Operand {
   ReadRef read;
   Type type;
-  std::vector<Var> axes;  // That it varies along.
-  bool constant;          // Whether it can be packed once.
-  int64_t bytes;          // Of the tensor that it names.
-  // How far the element that it loads moves along each axis; nothing where that varies.
+  std::vector<Var> axes;  // The operand varies along these axes, which are in ascending order.
+  bool constant;          // A constant operand can be packed once, in `prepare`.
+  int64_t bytes;          // This is the size of the tensor that the read names.
+  // These say how many elements the load moves for one step along each axis. A stride is absent
+  // where it varies.
   std::vector<std::optional<int64_t>> strides;
 
   bool Varies(int axis) const;
 };
 
-// What the generators need to know of a group. None of it depends on a name.
+// The facts about a group that sketch rules decide by. None of them depends on a name.
 struct GroupTraits {
   const Workload& workload;
   const Group& group;
   const Tensor& leader;
   std::vector<Operand> operands;
-  std::vector<Index> offsets;  // Of everything that it reads or stores, in dense row-major order.
-  std::vector<Condition> guards;  // Its conditions on axes.
-  int element_bytes;              // Of the values that fill its vectors.
-  double work;                    // Roughly, its operations.
-  bool constant;                  // Whether it is computed once, in `prepare`.
+  // There is an offset for everything that the group reads or stores, in dense row-major order.
+  std::vector<Index> offsets;
+  std::vector<Condition> guards;  // These are all the conditions that the group puts on its axes.
+  int element_bytes;              // This is the size of the values that fill the group's vectors.
+  double work;    // This is roughly the number of operations that the group performs.
+  bool constant;  // A constant group is computed once, in `prepare`.
 
   static GroupTraits Of(const Workload& workload, const Group& group,
                         const std::vector<bool>& inlined, const std::vector<bool>& constant);
@@ -41,15 +44,19 @@ struct GroupTraits {
 
   LoopRef Loop(int axis, int part = LoopRef::kWhole) const { return {group.leader(), axis, part}; }
 
-  // Whether a loop through `outer` and then `inner` as one moves every offset by even steps.
+  // Returns whether fusing `outer` and `inner` into one loop leaves every offset with a constant
+  // stride.
   bool Contiguous(int outer, int inner) const;
 
   bool Guarded(int axis) const;
 
-  // The length of the runs of `axis` within which quotients of it stay the same: a group's size.
+  // Returns the length of the runs of `axis` within which a quotient of it stays the same: 8 if an
+  // offset uses `axis // 8`, as a grouped convolution's does. With no quotient, it returns the
+  // extent.
   int64_t RunLength(int axis) const;
 
-  // The period of the guards' remainders along `axis`: a transposed convolution's stride.
+  // Returns the period of the remainders that guards test along `axis`, such as a transposed
+  // convolution's stride, or 1 if there is none.
   int64_t Period(int axis) const;
 };
 

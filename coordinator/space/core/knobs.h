@@ -11,7 +11,7 @@ namespace hone::space {
 // Declares the knobs of one part of a template: a group, or a tile fusion.
 struct KnobScope {
   TemplateBuilder& builder;
-  int rank;  // The part's place by amount of work, from 0 for the most.
+  int rank;  // The rank is the part's place by amount of work, from 0 for the most.
 
   // Returns the formula for a new knob that starts at the value nearest to `initial`. The result is
   // a plain number if there is only one value, or if the part has too little work to be tuned.

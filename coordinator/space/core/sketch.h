@@ -17,18 +17,24 @@ using Loops = std::vector<LoopRef>;
 
 // What a tile fusion asks of one of its groups.
 struct FusionRole {
-  bool in_fusion = false;  // If so, the fusion's loops are the parallel ones and the cache blocks.
-  // The consumer's axes that the fusion loops over, and the rows in one block.
+  // In a tile fusion, the fusion's loops provide the parallelism and the cache blocks.
+  bool in_fusion = false;
+  // The fusion loops over the consumer's `outer_axes`, and over its `block_axis` in blocks of
+  // `block` rows.
   std::vector<int> outer_axes;
   int block_axis = -1;
   Formula block;
-  Loops shared_site;  // The loop at which to pack what all blocks share; none for the root.
+  // Operands that all blocks share are packed at this loop, or at the root if it is empty.
+  Loops shared_site;
 
-  // On a GPU, every member has `outer_axes`, `block` and the fields below. Its rows lie along the
-  // axis that follows the consumer's blocks. All members give a row the same threads and vectors.
+  // On a GPU, every member has `outer_axes`, `block` and the fields below. A member's `row_axis` is
+  // its own axis that follows the consumer's `block_axis`. All members give a row the same threads
+  // and vectors.
   int row_axis = -1;
-  int64_t rows = 0;            // The initial value of `block`.
-  bool rows_adjacent = false;  // Whether neighbours in memory are in different rows.
+  int64_t rows = 0;  // The initial value of `block`.
+  // This is set if neighbouring elements in memory belong to different rows.
+  bool rows_adjacent = false;
+
   Formula row_threads;
   Formula width;
   Formula repeats;
@@ -57,7 +63,8 @@ class Sketch {
   // Fuses these axes into the last of them, and returns that.
   int Fuse(std::vector<int> axes);
 
-  // Splits an axis, once, and returns its loops: one more than there are factors.
+  // Splits an axis and returns its loops, of which there is one more than there are factors. Each
+  // axis may be split only once.
   Loops Split(int axis, std::vector<Formula> factors = {});
 
   // Orders the loops, inside those of the tile fusion.
@@ -84,7 +91,7 @@ class Sketch {
 // One way to schedule a group. It adds all of the group's steps to an empty sketch.
 using SketchRule = std::function<void(Sketch&)>;
 
-// All that generating templates needs to know about a kind of device.
+// The rules by which templates are generated for one kind of device.
 struct DeviceSpace {
   // Returns the rules that suit a group, the likeliest first.
   std::vector<SketchRule> (*rules)(const Sketch& sketch, const Target& target);
@@ -92,11 +99,12 @@ struct DeviceSpace {
   std::vector<std::vector<TileFusion>> (*tile_fusions)(std::span<const GroupTraits> groups,
                                                        const std::vector<bool>& free,
                                                        const Target& target);
-  // Adds the steps that a tile fusion's groups share, and sets their `roles`, which are by group.
+  // Adds the steps that a tile fusion's groups share, and sets their entries of `roles`, which is
+  // indexed like `groups`.
   void (*arrange)(const TileFusion& fusion, std::span<const GroupTraits> groups,
                   const Target& target, const KnobScope& knob, std::span<FusionRole> roles);
-  // Whether a plain nest is too slow to fall back on. If so, one template uses every group's last
-  // rule, which must be legal on any such device.
+  // This is set if a plain nest is too slow to fall back on. One template then uses every group's
+  // last rule, which must be legal on any such device.
   bool needs_fallback;
 };
 

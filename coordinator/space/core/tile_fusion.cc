@@ -15,7 +15,8 @@ struct Reading {
   const Member* member;
 };
 
-// What still follows each of the consumer's axes in the group that is read.
+// Returns which axis of `source` follows each of the consumer's axes, given those of `reader` and
+// one of its reads of `source`.
 Following Through(const Reading& reading, const Following& reader_axes, const GroupTraits& reader,
                   const GroupTraits& source) {
   Following following;

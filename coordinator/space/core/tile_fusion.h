@@ -8,29 +8,32 @@
 
 namespace hone::space {
 
-// For each axis of a fusion's consumer that reaches a group, the group's axis that follows it.
+// Maps each axis of a fusion's consumer that reaches a group to the group's own axis that follows
+// it.
 using Following = std::map<int, int>;
 
-// Groups that run inside the outer loops of one of their readers, a block of rows at a time, so
-// that what they compute is read while it is still in cache. Groups are positions in the list
-// given.
+// A tile fusion runs producers inside the outer loops of a consumer, a block of rows at a time, so
+// that what they compute is read while it is still in cache. Groups are identified by their
+// positions in the list given to FindTileFusions.
 struct TileFusion {
   int consumer;
   std::vector<int> producers;
-  std::vector<int> outer_axes;  // Of the consumer: looped over whole, outside the blocks.
+  // These axes of the consumer are looped over whole, outside the blocks.
+  std::vector<int> outer_axes;
+
   int block_axis;
-  std::map<int, Following> following;  // For the consumer and each producer.
+  std::map<int, Following> following;  // There is an entry for the consumer and for each producer.
 };
 
-// Along which of the axes that allow it blocks are cut.
+// Chooses which axis is cut into blocks, among the consumer's axes that all producers follow.
 enum class Cut : uint8_t {
-  kCoarse,    // The first that gives `threads` enough of them.
-  kFine,      // The last, unless that is the consumer's last and there is another.
-  kLastAxis,  // The last.
+  kCoarse,    // Cut the first axis that gives the threads enough blocks.
+  kFine,      // Cut the last, unless it is the consumer's last axis and there is another.
+  kLastAxis,  // Always cut the last.
 };
 
-// Clusters in which no producer computes an element twice, but for the overlap of a cheap stage's
-// windows. Groups that are not `free` take no part.
+// Returns tile fusions in which no producer computes an element twice, except where windows overlap
+// in a producer that reduces nothing. Groups that are not `free` take no part.
 std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
                                         const std::vector<bool>& free, Cut cut, int threads);
 

@@ -1,4 +1,4 @@
-// Which sketches suit a group on a CPU, and how its loops are shared among threads.
+// This file chooses the sketch rules and tile fusions for a CPU, and shares loops among threads.
 
 #include <algorithm>
 
@@ -35,7 +35,8 @@ std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& targe
   const SketchRule dot = [along](Sketch& s) { SketchDot(s, along); };
   if (sketch.spatial().empty()) return {dot};
 
-  // Beside the last axis, the columns may be those of a constant, which can be packed to suit.
+  // The columns may be the last axis, or an axis of an operand that can be packed to suit: a
+  // constant, or any operand if the last axis is too short to fill a vector.
   const int last = sketch.spatial().back();
   const bool narrow = sketch.Extent(last) < sketch.lanes();
   std::vector<int> columns = {last};

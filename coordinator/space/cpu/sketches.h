@@ -2,7 +2,7 @@
 
 #include "coordinator/space/core/sketch.h"
 
-// The sketches for a CPU. They differ in which axis runs across the lanes of a vector.
+// The sketch rules for a CPU. They differ in which axis runs across the lanes of a vector.
 namespace hone::space {
 
 extern const DeviceSpace kCpuSpace;
@@ -17,7 +17,9 @@ void SketchDot(Sketch& sketch, int axis);
 // packed operands.
 struct Tiling {
   int column;
-  bool fuse_rows = false;  // Whether to fuse the row axes even where offsets then need divisions.
+  // If this is set, the row axes are fused even where offsets then need divisions.
+  bool fuse_rows = false;
+
   const Instruction* instruction = nullptr;
 };
 void SketchTiled(Sketch& sketch, const Tiling& tiling);

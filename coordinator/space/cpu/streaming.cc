@@ -1,4 +1,5 @@
-// Sketches for groups that read most of their data once: elementwise stages and plain reductions.
+// This file has the sketch rules for groups that read most of their data once: elementwise stages
+// and plain reductions.
 
 #include <algorithm>
 
@@ -16,7 +17,7 @@ std::vector<int64_t> NotAbove(std::vector<int64_t> values, int64_t limit) {
   return values;
 }
 
-// The loops of the axes that need no split.
+// Returns one unsplit loop for each of `axes` that is not in `except`.
 Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_list<int> except) {
   Loops loops;
   for (const int axis : axes) {
@@ -34,7 +35,8 @@ void SketchElementwise(Sketch& sketch) {
   const int column = sketch.spatial().back();
   bool lanes_guarded = traits.Guarded(column);
   sketch.FuseInto(column, [&](int outer, int inner) {
-    // The rows of a fusion's buffers are padded to whole vectors, and its outer axes are cut.
+    // In a tile fusion the rows of buffers are padded to whole vectors and the outer axes are cut
+    // into blocks, so rows that fill a vector are not fused.
     const bool padded = sketch.role().in_fusion && traits.Extent(column) >= lanes;
     const bool ragged = sketch.Extent(column) % lanes != 0;
     const bool short_run = sketch.Extent(column) < kLongRun * lanes && !traits.Guarded(outer);
@@ -73,10 +75,12 @@ void SketchElementwise(Sketch& sketch) {
   sketch.Order({outer, columns, tile});
   sketch.Apply(Verb::kRegisters, {tile});
   sketch.Apply(Verb::kVector, {{tile.back()}});
-  // A guard that is the same in all lanes costs too little to be worth more code.
+  // Only guards that differ between lanes are peeled. Any other costs too little to be worth more
+  // code.
   if (lanes_guarded) sketch.Apply(Verb::kPeel, {{columns.back()}});
 
-  // Only as many loops are parallel as even shares need, since each task divides to find its place.
+  // Only as many loops are parallel as it takes to share the work evenly, since each task needs a
+  // division for each of them to find its place.
   int64_t tasks = 1;
   Loops parallel;
   for (size_t i = 0; i < spatial.size() && tasks < kLongRun * sketch.threads(); ++i) {

@@ -14,7 +14,8 @@
 namespace hone::space {
 namespace {
 
-// A reduced axis no longer than this is a window's: it is unrolled whole, or not at all.
+// A reduced axis no longer than this is taken for the taps of a window, and is unrolled whole or
+// not at all.
 constexpr int64_t kMaxTaps = 8;
 constexpr int64_t kUsualHeight = 6;
 constexpr int64_t kWindowHeight = 3;
@@ -62,7 +63,8 @@ class TiledSketcher {
     for (const int axis : sketch_.spatial()) {
       if (axis != tiling_.column) (IsRow(axis) ? rows_ : batches_).push_back(axis);
     }
-    // With nothing to use again, rows still give independent accumulators.
+    // If no axis lets an operand be used again, a batch axis serves as the rows, which still gives
+    // the tile independent accumulators.
     if (rows_.empty() && !batches_.empty()) {
       rows_ = {batches_.back()};
       batches_.pop_back();
@@ -71,7 +73,8 @@ class TiledSketcher {
 
   int64_t Steps(int axis) const { return CeilDiv(sketch_.Extent(axis), traits_.Period(axis)); }
 
-  // The columns within which no operand jumps. A constant is packed, so it never does.
+  // Returns the length of the runs of columns within which no operand jumps, as a grouped
+  // convolution's input does between groups. A constant is packed, so it never jumps.
   int64_t ColumnRun() const {
     const bool jumps = std::ranges::any_of(traits_.operands, [&](const Operand& operand) {
       return !operand.constant && !operand.strides[tiling_.column];
@@ -80,7 +83,8 @@ class TiledSketcher {
     return jumps && run > 2 ? run : sketch_.Extent(tiling_.column);
   }
 
-  // With no operand that the columns share, a tile saves loads only where its windows overlap.
+  // Returns whether the group is like a pooling or a depthwise convolution. Its columns share no
+  // operand, so a tile saves loads only where its windows overlap.
   bool IsWindow() const {
     return rows_.size() > 1 &&
            std::ranges::all_of(
@@ -95,7 +99,7 @@ class TiledSketcher {
     const int64_t rows = rows_.empty() ? 1 : Steps(rows_.back());
     const int64_t vectors = CeilDiv(ColumnRun(), sketch_.lanes());
     const int64_t spare = tiling_.instruction && !tiling_.instruction->accumulates ? 2 : 1;
-    // Over half of the registers of a window's tile are for the values that its taps share.
+    // A window's tile leaves over half of the registers for the values that its taps share.
     const bool window = IsWindow();
     const int64_t width = window ? 1 : std::min(vectors, registers / (rows < 3 ? 4 : 8));
     const int64_t height =
@@ -148,7 +152,8 @@ class TiledSketcher {
       if (cut) {
         const Formula parts =
             knob_("MB", sketch_.threads(), GeometricSteps(Steps(axis), sketch_.threads()));
-        // Blocks of equal size may each end in a smaller tile.
+        // With EVEN set, the blocks are of equal size and not whole tiles, so each may end in a
+        // tail.
         const bool may_even = axis == rows_.back() && period == 1 && sketch_.threads() > 1;
         const Formula even = may_even ? knob_("EVEN", 0, {0, 1}) : 0;
         factors = {
@@ -280,7 +285,8 @@ class TiledSketcher {
       }
     }
     if (column && deep_loop_ && operand.bytes > 2 * sketch_.hardware().l1_bytes) {
-      // Either a few steps of the depth ahead, or a whole block while the rows use this one.
+      // The operand is prefetched either a few steps of the depth ahead or, if AHEAD is 1, a whole
+      // block ahead while the row tiles use the current block.
       const bool by_blocks =
           operand.constant && !row_tiles_.empty() && operand.bytes > sketch_.hardware().l2_bytes;
       const Formula ahead = knob_("AHEAD" + letter, 0, {0, by_blocks ? 1 : 0, 8, 24});
@@ -299,22 +305,24 @@ class TiledSketcher {
   const Tiling& tiling_;
   std::vector<int> rows_;
   std::vector<int> batches_;
-  // The tile: vectors in a row, and its extent along the last two row axes.
+  // The tile has `width_` vectors in a row, and extends `height_` along the last row axis and
+  // `planes_` along the one before it.
   Formula width_;
   Formula height_;
   std::optional<Formula> planes_;
 
   Loops blocks_;
   Loops depth_blocks_;
-  Loops phases_;  // Within one period of the guards.
+  Loops phases_;  // These loops run within one period of the guards.
   Loops row_tiles_;
   Loops reduced_;
   Loops tile_;
-  Loops borders_;  // The loops over tiles whose first and last iterations meet a guard.
+  Loops borders_;  // These loops over tiles meet a guard in their first and last iterations.
   LoopRef column_block_;
   LoopRef column_tiles_;
   LoopRef vector_;
-  std::optional<LoopRef> deep_loop_;  // The inner part of the longest reduced axis.
+  // This is the loop over the longest reduced axis within one depth block.
+  std::optional<LoopRef> deep_loop_;
 };
 
 }  // namespace

@@ -17,22 +17,32 @@
 namespace hone::space {
 namespace {
 
-constexpr int64_t kVectorElements = 4;  // That a thread reads from shared memory at a time.
+// A thread reads this many elements from shared memory at a time.
+constexpr int64_t kVectorElements = 4;
+
 constexpr int64_t kMostAccumulators = 128;
-constexpr int64_t kOtherRegisters = 56;  // That a thread needs beside its accumulators.
+// A thread needs about this many registers besides its accumulators.
+constexpr int64_t kOtherRegisters = 56;
+
 constexpr int64_t kMostWarps = 16;
 constexpr int64_t kUsualStepBytes = 64;
 constexpr int64_t kLongestStepBytes = 256;
 
-// The rows or the columns.
+// One side of the product, its rows or its columns, and how that side is tiled.
 struct Side {
   int axis = 0;
-  int64_t run = 0;                   // Within which the other side's operand stays the same.
-  int64_t extent = 0;                // Of a run.
-  const Operand* operand = nullptr;  // That varies along it and not along the other, if any.
-  bool deep = false;                 // Whether that is contiguous along the depth.
+  // The other side's operand stays the same within runs of this length. It is 0 if the whole axis
+  // is one run.
+  int64_t run = 0;
+  int64_t extent = 0;  // This is the extent of one run.
+  // This operand, if there is one, varies along this side and not along the other.
+  const Operand* operand = nullptr;
+  // This is set if the operand is not contiguous along this side, and so presumably is along the
+  // depth.
+  bool deep = false;
 
-  // A block's tile is warps by lanes by registers by unit. These are the initial values.
+  // Along this side, a block's tile has warps * lanes * registers * unit elements. These are the
+  // initial values of the knobs.
   int64_t warps = 1;
   int64_t lanes = 1;
   int64_t registers = 1;
@@ -41,7 +51,8 @@ struct Side {
   Formula warps_knob;
   Formula lanes_knob = 1;
   Formula registers_knob;
-  Formula depth_inside;  // Whether the operand's copy is contiguous along the depth.
+  // This is 1 if the operand's copy in shared memory is contiguous along the depth.
+  Formula depth_inside;
 
   Loops blocks;
   Loops warp_loops;
@@ -76,7 +87,9 @@ class ProductSketcher {
   }
 
  private:
-  // A fusion's blocks cut one axis, and a group's operand jumps along one. Neither is fused.
+  // Fuses `axes` into the side's one axis. If a tile fusion cuts one of them into blocks, or an
+  // operand jumps along one as in a grouped convolution, that axis is taken alone and the rest
+  // become batches.
   void TakeAxes(const std::vector<int>& axes, Side& side) {
     std::vector<int> taken = axes;
     for (const int axis : axes) {
@@ -122,7 +135,8 @@ class ProductSketcher {
            CeilDiv(rows_.extent, rows_.Size()) * CeilDiv(columns_.extent, columns_.Size());
   }
 
-  // From 128 by 128, the tile shrinks to the extents, and then until there are blocks for all.
+  // Chooses the tile's initial size. It starts at about 128 by 128, and shrinks first to fit the
+  // extents and then until every multiprocessor has a block.
   void SizeTile() {
     if (instruction_) {
       // An instruction's rows are those of its first factor.
@@ -184,15 +198,18 @@ class ProductSketcher {
         AtMost(warps * (accumulators + kOtherRegisters), kMultiprocessorRegisters / kWarpSize));
   }
 
-  // A copy that keeps its source's order moves whole vectors. ldmatrix can transpose only 16-bit
-  // elements, and threads read either order well enough for it to be a choice.
+  // Returns whether the operand's copy is contiguous along the depth. A copy that keeps its
+  // source's order moves whole vectors. ldmatrix can transpose only 16-bit elements, so 8-bit ones
+  // always have the depth inside. Without tensor cores, threads read either order well enough for
+  // it to be a knob.
   Formula DepthInside(const Side& side, const std::string& letter) const {
     if (!side.operand) return 0;
     if (instruction_) return side.deep || element_bytes_ == 1 ? 1 : 0;
     return side.deep ? knob_("DEEP" + letter, !side.operand->constant, {0, 1}) : 0;
   }
 
-  // A thread's elements are spread out, a vector at a time, so that its warp's are all together.
+  // Splits a side among blocks, warps, lanes and registers. A warp's threads take vectors in turn,
+  // so that the elements which they read at one time are adjacent.
   void SplitSide(Side& side, const Formula& band) {
     const Formula warp =
         instruction_ ? side.registers_knob * side.unit : side.lanes_knob * side.registers_knob;
@@ -240,7 +257,8 @@ class ProductSketcher {
                 {instruction_ ? 8 : FloorDiv(32, together)});
   }
 
-  // The order of the registers' loops decides that of each copy.
+  // Orders and binds the loops. The order of the register loops decides the layout of each
+  // operand's copy.
   void OrderLoops() {
     Loops blocks;
     for (const int axis : batches_) blocks.push_back(sketch_.Split(axis)[0]);
@@ -274,7 +292,8 @@ class ProductSketcher {
     }
   }
 
-  // Without asynchronous copies, one step ahead is all that registers can hold.
+  // Adds the choices of copying each operand to shared memory, and of how many steps ahead. Without
+  // asynchronous copies the data waits in registers, which can hold only one step.
   void Stage() {
     const Formula ahead = gpu_.CopiesAsynchronously() ? knob_("AHEAD", 2, {0, 1, 2, 3, 4})
                                                       : knob_("AHEAD", 1, {0, 1});
@@ -310,10 +329,13 @@ class ProductSketcher {
   Side rows_;
   Side columns_;
   int depth_ = 0;
-  int element_bytes_ = 1;  // Of the wider operand.
+  int element_bytes_ = 1;  // This is the size of the wider operand's elements.
   int64_t depth_unit_ = 1;
   Formula depth_warps_;
-  Loops depth_loops_;  // Shares, steps, warps, smaller steps and registers.
+  // The depth is split into shares for blocks, steps, warps, smaller steps and registers, in that
+  // order.
+  Loops depth_loops_;
+
   Loops in_band_;
 };
 
@@ -327,7 +349,8 @@ bool Follows(const Operand& operand, int axis, const GroupTraits& traits) {
 }
 
 ProductAxes ProductAxes::Of(const GroupTraits& traits, const std::vector<int>& spatial) {
-  // A bit for each operand that varies along the axis and along a reduced one.
+  // Returns a bit for each operand, which is set if it varies along `axis` and along a reduced
+  // axis.
   const auto varying = [&](int axis) {
     unsigned bits = 0;
     for (const Operand& operand : traits.operands) {

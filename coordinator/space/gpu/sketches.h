@@ -5,27 +5,30 @@
 #include "common/target/gpu.h"
 #include "coordinator/space/core/sketch.h"
 
-// The sketches for a GPU. In each, neighbouring threads take neighbouring vectors of memory.
+// The sketch rules for a GPU. In each, neighbouring threads take neighbouring vectors of memory.
 namespace hone::space {
 
 extern const DeviceSpace kGpuSpace;
 
-// A reduction's axes, by which of its operands vary along them.
+// The axes of a reduction's result, sorted by which of its operands vary along them.
 struct ProductAxes {
   std::vector<int> batches;
-  std::vector<int> rows;     // Empty unless some operand is used again along them.
-  std::vector<int> columns;  // They end with the last axis.
+  std::vector<int> rows;     // There are rows only if some operand is used again along them.
+  std::vector<int> columns;  // The columns end with the result's last axis.
 
   static ProductAxes Of(const GroupTraits& traits, const std::vector<int>& spatial);
 };
 
-// Whether the operand varies along the axis, and not only from one group of it to the next.
+// Returns whether the operand varies along the axis. It does not count if the operand only jumps
+// between runs of the axis, as a grouped convolution's input does along the output channels.
 bool Follows(const Operand& operand, int axis, const GroupTraits& traits);
 
-// Tiles of blocks, warps and threads, with operands that go through shared memory.
+// Schedules a product in tiles of blocks, warps and threads, with operands that go through shared
+// memory. It uses tensor cores unless `instruction` is null.
 void SketchGpuProduct(Sketch& sketch, const Instruction* instruction, const Gpu& gpu);
 
-// 1, 2, 4 and so on from `least`, up to `most` or to the first that covers `extent`.
+// Returns `least` and its doublings, up to the first that reaches `most` or `extent`. For example,
+// (1, 32, 5) gives 1, 2, 4 and 8.
 std::vector<int64_t> PowersOfTwo(int64_t least, int64_t most, int64_t extent);
 
 }  // namespace hone::space

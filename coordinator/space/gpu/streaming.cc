@@ -1,5 +1,5 @@
-// GPU sketches for groups that read most of their data once: elementwise stages, plain reductions,
-// and the rows that a fusion of these goes through.
+// This file has the GPU sketch rules for groups that read most of their data once: elementwise
+// stages, plain reductions, and tile fusions of these. It also chooses among all the GPU's rules.
 
 #include <algorithm>
 #include <bit>
@@ -13,13 +13,14 @@ namespace {
 
 constexpr int64_t kUsualThreads = 128;
 constexpr int64_t kVectorsInFlight = 4;
-constexpr int64_t kLongestWindow = 64;  // That a thread may write out whole.
+// A thread may unroll a window of up to this many terms whole.
+constexpr int64_t kLongestWindow = 64;
 
 int64_t CoveringPower(int64_t extent) {
   return static_cast<int64_t>(std::bit_ceil<uint64_t>(extent));
 }
 
-// The elements of the narrowest operand that fill one access.
+// Returns how many elements of the group's narrowest type fill the widest memory access.
 int64_t WidestVector(const GroupTraits& traits) {
   int bytes = SizeOf(traits.leader.type);
   for (const Operand& operand : traits.operands) bytes = std::min(bytes, SizeOf(operand.type));
@@ -45,7 +46,8 @@ void SketchGpuElementwise(Sketch& sketch) {
   sketch.Apply(Verb::kRegisters, {{loops[1], loops[3]}});
 }
 
-// Each thread turns a square in its registers, so that it both loads and stores vectors.
+// Schedules a transpose. Each thread transposes a square in its registers, so that it both loads
+// and stores vectors.
 void SketchGpuTransposing(Sketch& sketch, int row) {
   const int column = sketch.spatial().back();
   const Formula width =
@@ -70,9 +72,9 @@ void SketchGpuTransposing(Sketch& sketch, int row) {
   sketch.Apply(Verb::kRegisters, {registers});
 }
 
-// Threads share the results and the terms of each. Those next to each other take neighbouring
-// terms, or with `along_results` neighbouring results. Blocks share the terms too where results are
-// few.
+// Schedules a plain reduction, in which threads share both the results and the terms of each.
+// Neighbouring threads take neighbouring terms, or with `along_results` neighbouring results. Where
+// results are few, blocks share the terms too.
 void SketchGpuReduction(Sketch& sketch, bool along_results, const Gpu& gpu) {
   const KnobScope& knob = sketch.knob;
   const int64_t innermost = sketch.Extent(sketch.reduced().back());
@@ -124,8 +126,8 @@ void SketchGpuReduction(Sketch& sketch, bool along_results, const Gpu& gpu) {
   sketch.Apply(Verb::kRegisters, {registers});
 }
 
-// A fusion's member. Each gives a thread the same elements of a row, so if one step covers the
-// row, what the first loads stays in registers for the others.
+// Schedules a member of a tile fusion. Every member gives a thread the same elements of a row, so
+// if one step covers the row, what the first member loads stays in registers for the others.
 void SketchGpuRows(Sketch& sketch) {
   const FusionRole& role = sketch.role();
   std::vector<int> within = sketch.spatial();
@@ -154,7 +156,8 @@ void SketchGpuRows(Sketch& sketch) {
   sketch.Apply(Verb::kRegisters, {registers});
 }
 
-// Whether two operands are each used again along an axis of the other's.
+// Returns whether the group is like a matrix product, in which each of two operands is used again
+// along an axis of the other.
 bool HasTwoSides(const GroupTraits& traits, const ProductAxes& axes) {
   return !axes.rows.empty() && std::ranges::any_of(traits.operands, [&](const Operand& operand) {
     return Follows(operand, axes.rows.back(), traits) &&
@@ -162,7 +165,8 @@ bool HasTwoSides(const GroupTraits& traits, const ProductAxes& axes) {
   });
 }
 
-// Whether the largest operand is read in order along the last axis, and not along a reduced one.
+// Returns whether neighbouring threads should take neighbouring results. They should unless the
+// largest operand is contiguous along the last reduced axis and not along the result's last axis.
 bool StreamsAlongResults(const Sketch& sketch) {
   const std::vector<Operand>& operands = sketch.traits().operands;
   if (sketch.spatial().empty()) return false;
@@ -180,7 +184,8 @@ bool IsProduct(const GroupTraits& traits) {
   return HasTwoSides(traits, ProductAxes::Of(traits, spatial));
 }
 
-// The last rule needs no shared memory to speak of, so it is legal on any GPU.
+// Returns the rules that suit a group. The last needs almost no shared memory, so it is legal on
+// any GPU.
 std::vector<SketchRule> GpuSketchRules(const Sketch& sketch, const Target& target) {
   const GroupTraits& traits = sketch.traits();
   const Gpu gpu = GpuOf(target);
@@ -225,7 +230,8 @@ void ArrangeOnGpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
   const GroupTraits& consumer = groups[fusion.consumer];
   const int64_t rows = consumer.Extent(fusion.block_axis);
   bool multiplies = false;
-  int64_t length = 1;  // Of the longest row that is reduced.
+  // This is the length of the longest row that a member other than a product reduces.
+  int64_t length = 1;
   const GroupTraits* longest = &consumer;
   for (const auto& [member, following] : fusion.following) {
     const GroupTraits& group = groups[member];
