@@ -1,6 +1,7 @@
 #include "coordinator/tuning/past_trials.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "common/base/interruption.h"
 #include "common/base/status.h"
@@ -26,14 +27,24 @@ double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options) {
   return outcome == v1::OUTCOME_COMPILE_TIMEOUT ? options.compile_timeout_seconds() : 0;
 }
 
-absl::StatusOr<std::vector<std::string>> PastTrials::Load() {
+absl::StatusOr<std::vector<std::string>> SimilarSchedules::Find(Store& store,
+                                                                const StoredSource& source) {
+  constexpr double kSizesPerDoubling = 8;
+  const std::pair<std::string, int64_t> key(
+      source.family, std::lround(kSizesPerDoubling * std::log2(source.operations + 1)));
+  if (by_family_and_size_.contains(key)) return by_family_and_size_.at(key);
+  HONE_ASSIGN_OR_RETURN(const auto bests, store.SimilarBests(source, kHintsOfEachKind));
+  std::vector<std::string>& schedules = by_family_and_size_[key];
+  for (const StoredRecord& best : bests) schedules.push_back(best.record.schedule());
+  return schedules;
+}
+
+absl::StatusOr<std::vector<std::string>> PastTrials::Load(SimilarSchedules& similar) {
   HONE_RETURN_IF_ERROR(CatchUp());
-  HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> similar,
-                        context_.store.SimilarBests(resolved_.source, kHintsOfEachKind));
-  std::vector<std::string> hints;
-  hints.reserve(outdated_.size() + similar.size());
-  for (const v1::Record& record : outdated_) hints.push_back(record.schedule());
-  for (const StoredRecord& stored : similar) hints.push_back(stored.record.schedule());
+  HONE_ASSIGN_OR_RETURN(const auto others, similar.Find(context_.store, resolved_.source));
+  std::vector<std::string> hints(outdated_.size());
+  std::ranges::transform(outdated_, hints.begin(), &v1::Record::schedule);
+  hints.insert(hints.end(), others.begin(), others.end());
   return hints;
 }
 

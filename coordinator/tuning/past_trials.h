@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <set>
 #include <string>
 #include <vector>
@@ -17,6 +18,16 @@ absl::Status Observe(const Planner& planner, Search& search, const v1::Record& r
 // Returns the limit in `options` that a trial with this outcome ran into, or else 0.
 double TimeoutSeconds(v1::Outcome outcome, const v1::MeasureOptions& options);
 
+// Finds the best schedules of similar workloads for the tasks of one job. Each query reads all the
+// bests of a family, so tasks of about the same size share an answer.
+class SimilarSchedules {
+ public:
+  absl::StatusOr<std::vector<std::string>> Find(Store& store, const StoredSource& source);
+
+ private:
+  std::map<std::pair<std::string, int64_t>, std::vector<std::string>> by_family_and_size_;
+};
+
 // Brings one task's search the trials of earlier jobs, and of those that run beside it. A trial by
 // the present compiler counts as tried, unless it ran out of less time than this job allows. A
 // trial by any other compiler is only a hint, and is timed again.
@@ -30,7 +41,7 @@ class PastTrials {
         claimant_(claims, resolved.key, filter_.target) {}
 
   // Reads all trials so far, and returns SearchOptions::hints.
-  absl::StatusOr<std::vector<std::string>> Load();
+  absl::StatusOr<std::vector<std::string>> Load(SimilarSchedules& similar);
   // Reads those that other searches have stored since. Two tasks of one job may share a workload.
   absl::Status CatchUp();
 

@@ -15,16 +15,16 @@ constexpr int kHopelessTrials = 64;
 
 }  // namespace
 
-absl::Status TaskSearch::Open() {
+absl::Status TaskSearch::Open(SimilarSchedules& similar) {
   const v1::WorkloadSpec& spec =
       progress_.has_task() ? progress_.task().workload() : context_.job.request().workload();
   HONE_ASSIGN_OR_RETURN(resolved_, ResolvedWorkload::Create(spec));
-  HONE_RETURN_IF_ERROR(context_.job.Persist([&] { return ReadPast(); }));
+  HONE_RETURN_IF_ERROR(context_.job.Persist([&] { return ReadPast(similar); }));
   // A template's fault is best told at once, and an interrupted task may owe a confirmation.
   return search_options_.user_template || progress_.trials_done() > 0 ? Start() : absl::OkStatus();
 }
 
-absl::Status TaskSearch::ReadPast() {
+absl::Status TaskSearch::ReadPast(SimilarSchedules& similar) {
   const v1::SubmitJobRequest& request = context_.job.request();
   const ScheduleChooser chooser{context_.store, context_.planner, resolved_, context_.target};
   search_options_ = {.strategy = request.search(), .seed = request.seed()};
@@ -32,7 +32,7 @@ absl::Status TaskSearch::ReadPast() {
                         chooser.ChooseTemplate(progress_.has_task() ? progress_.task().schedule()
                                                                     : request.schedule()));
   past_ = std::make_unique<PastTrials>(context_, claims_, resolved_);
-  HONE_ASSIGN_OR_RETURN(search_options_.hints, past_->Load());
+  HONE_ASSIGN_OR_RETURN(search_options_.hints, past_->Load(similar));
   progress_.set_earlier_trials(past_->earlier_trials());
   HONE_ASSIGN_OR_RETURN(const auto best,
                         context_.store.FindBest(resolved_.key, progress_.target()));

@@ -23,7 +23,7 @@ class TaskSearch {
         progress_(context.job.progress(part)) {}
 
   // Reads what the store knows of the task. Call it before Propose.
-  absl::Status Open();
+  absl::Status Open(SimilarSchedules& similar);
 
   // Starts up to `count` trials, and returns how many.
   absl::StatusOr<int> Propose(int count);
@@ -56,7 +56,7 @@ class TaskSearch {
   absl::Status Save() const { return context_.job.Save(part_, progress_); }
 
  private:
-  absl::Status ReadPast();
+  absl::Status ReadPast(SimilarSchedules& similar);
   absl::Status Start();
   absl::Status Fail(const absl::Status& why);
 

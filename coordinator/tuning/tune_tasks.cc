@@ -106,10 +106,12 @@ class TaskScheduler {
   }
 
   absl::Status Search() {
+    SimilarSchedules similar;
     for (int i = 0; i < tasks_.size(); ++i) {
       TaskSearch& search = tasks_[i].search;
       HONE_RETURN_IF_ERROR(context_.job.stop_status());
-      if (!search.ended()) HONE_RETURN_IF_ERROR(AboutTask(search.progress().task(), search.Open()));
+      if (!search.ended())
+        HONE_RETURN_IF_ERROR(AboutTask(search.progress().task(), search.Open(similar)));
       search.Publish();
       HONE_RETURN_IF_ERROR(Update(i));
     }
