@@ -1,14 +1,16 @@
 #include "coordinator/request/planner.h"
 
 #include <ctime>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/interruption.h"
 #include "common/base/status.h"
-#include "common/host/core_lock.h"
 
 namespace hone {
 namespace {
+
+thread_local bool has_turn = false;
 
 absl::Duration ThreadTime() {
   timespec time = {};
@@ -17,6 +19,14 @@ absl::Duration ThreadTime() {
 }
 
 }  // namespace
+
+PlanningTurn::PlanningTurn() {
+  if (!std::exchange(has_turn, true)) lock_.emplace(CoreLock::ForWork());
+}
+
+PlanningTurn::~PlanningTurn() {
+  if (lock_) has_turn = false;
+}
 
 absl::Status Planner::WithinLimit(absl::FunctionRef<absl::Status()> step) const {
   const auto poll = [this, deadline = ThreadTime() + time_limit] {
@@ -32,7 +42,7 @@ absl::Status Planner::WithinLimit(absl::FunctionRef<absl::Status()> step) const 
 
 absl::Status Planner::OnIdleCores(absl::FunctionRef<absl::Status()> step) const {
   return WithinLimit([&] {
-    const CoreLock lock = CoreLock::ForWork();
+    const PlanningTurn turn;
     HONE_RETURN_IF_ERROR(CheckInterruption());
     return step();
   });

@@ -8,10 +8,25 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
+#include "common/host/core_lock.h"
 #include "common/schedule/template.h"
 #include "coordinator/search/search.h"
 
 namespace hone {
+
+// Holds the host's core lock for this thread's planning, so that no timing is disturbed. Turns
+// nest, and only the outermost takes the lock. Each wait for it can last a whole trial, so steps
+// that follow each other should share a turn.
+class PlanningTurn {
+ public:
+  PlanningTurn();
+  PlanningTurn(const PlanningTurn&) = delete;
+  PlanningTurn& operator=(const PlanningTurn&) = delete;
+  ~PlanningTurn();
+
+ private:
+  std::optional<CoreLock> lock_;
+};
 
 // The source of all schedules. The program fills it with DefaultSchedule, Search::Create and
 // GenerateSpace; tests put stand-ins there.
@@ -20,7 +35,7 @@ struct Planner {
   // this thread's work is interrupted. After an error, discard whatever the step computed.
   absl::Status WithinLimit(absl::FunctionRef<absl::Status()> step) const;
 
-  // Does the same while it holds the host's core lock, so that no timing is disturbed.
+  // Does the same within a PlanningTurn.
   absl::Status OnIdleCores(absl::FunctionRef<absl::Status()> step) const;
 
   // Returns the default schedule, or the estimate's favourite within `user_template`. The template

@@ -6,7 +6,7 @@
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "coordinator/library/assembly.h"
-#include "coordinator/service/send_file.h"
+#include "coordinator/request/send_file.h"
 
 namespace hone {
 namespace {

@@ -49,6 +49,7 @@ absl::StatusOr<std::vector<std::string>> PastTrials::Load(SimilarSchedules& simi
 }
 
 absl::StatusOr<std::vector<std::string>> PastTrials::Propose(Search& search, int count) {
+  const PlanningTurn turn;
   for (const v1::Record& record : std::exchange(unobserved_, {})) {
     HONE_RETURN_IF_ERROR(Observe(context_.planner, search, record));
   }
@@ -61,7 +62,7 @@ absl::StatusOr<std::vector<std::string>> PastTrials::Propose(Search& search, int
   std::erase_if(held_back_, take);
   while (std::ssize(schedules) < count) {
     std::vector<std::string> fresh;
-    HONE_RETURN_IF_ERROR(context_.planner.OnIdleCores([&] {
+    HONE_RETURN_IF_ERROR(context_.planner.WithinLimit([&] {
       fresh = search.Propose(count - static_cast<int>(schedules.size()));
       return absl::OkStatus();
     }));

@@ -48,6 +48,7 @@ absl::Status TaskSearch::ReadPast(SimilarSchedules& similar) {
 }
 
 absl::Status TaskSearch::Start() {
+  const PlanningTurn turn;
   HONE_ASSIGN_OR_RETURN(trials_, TaskTrials::Start(context_, resolved_, progress_,
                                                    {.part = part_, .batch_size = batch_size_}));
   HONE_ASSIGN_OR_RETURN(
@@ -56,7 +57,11 @@ absl::Status TaskSearch::Start() {
 }
 
 absl::StatusOr<int> TaskSearch::Propose(int count) {
-  if (trials_ == nullptr) HONE_RETURN_IF_ERROR(Start());
+  std::optional<PlanningTurn> first_turn;
+  if (trials_ == nullptr) {
+    first_turn.emplace();
+    HONE_RETURN_IF_ERROR(Start());
+  }
   HONE_RETURN_IF_ERROR(context_.job.Persist([&] { return past_->CatchUp(); }));
   HONE_RETURN_IF_ERROR(trials_->Refresh());
   HONE_ASSIGN_OR_RETURN(std::vector<std::string> schedules, past_->Propose(*search_, count));
@@ -124,7 +129,7 @@ TaskStanding TaskSearch::Standing() const {
 
 absl::Status TaskSearch::End(const std::string& reason) {
   if (const absl::Status good = RequireGoodTrial(progress_); !good.ok()) return Fail(good);
-  if (search_ != nullptr) {
+  if (search_ != nullptr && progress_.earlier_trials() + progress_.trials_done() > 1) {
     HONE_RETURN_IF_ERROR(context_.planner.OnIdleCores([&] {
       progress_.set_cost_model_accuracy(search_->ModelAccuracy().value_or(0));
       return absl::OkStatus();

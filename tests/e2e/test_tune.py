@@ -147,7 +147,7 @@ def test_two_tunes_share_a_database_and_the_cores(hone):
         output, errors = process.communicate()
         assert process.returncode == 0, errors
         assert json_lines(output)[0]["trials_done"] == 8
-    assert [record["disturbed"] for record in hone.json("records")] == [False] * 16
+    assert [record["outcome"] for record in hone.json("records")] == ["OUTCOME_OK"] * 16
 
 
 def test_a_job_whose_trials_all_fail_ends_and_says_why(hone):

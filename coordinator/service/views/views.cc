@@ -9,7 +9,7 @@
 #include "common/base/status.h"
 #include "common/rpc/applied_steps.h"
 #include "coordinator/page/page.h"
-#include "coordinator/service/send_file.h"
+#include "coordinator/request/send_file.h"
 #include "coordinator/service/views/json.h"
 #include "coordinator/service/views/trial_series.h"
 
