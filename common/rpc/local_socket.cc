@@ -16,6 +16,7 @@
 #include <system_error>
 #include <vector>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_replace.h"
 #include "common/base/status.h"
@@ -56,7 +57,10 @@ absl::StatusOr<std::vector<Endpoint>> LocalEndpoints(const std::string& address)
                                                {{"[", ""}, {"]", ""}, {"%5B", ""}, {"%5D", ""}});
   const addrinfo hints = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  const int error = getaddrinfo(host.c_str(), address.c_str() + colon + 1, &hints, &found);
+  // To gRPC "localhost" means both loopback addresses, whatever /etc/hosts says. So does no name
+  // here.
+  const char* name = absl::EqualsIgnoreCase(host, "localhost") ? nullptr : host.c_str();
+  const int error = getaddrinfo(name, address.c_str() + colon + 1, &hints, &found);
   if (error != 0) return absl::UnavailableError(gai_strerror(error));
   std::vector<Endpoint> endpoints;
   for (const addrinfo* entry = found; entry != nullptr; entry = entry->ai_next) {

@@ -22,6 +22,8 @@ def local_addresses(address: str) -> list[str]:
     if address.startswith("unix:"):
         return [address]
     host, _, port = address.rpartition(":")
+    if host.lower() == "localhost":  # As in gRPC, this holds whatever /etc/hosts says.
+        return [f"127.0.0.1:{port}", f"[::1]:{port}"]
     try:
         found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
