@@ -164,7 +164,7 @@ absl::StatusOr<std::unique_ptr<Database>> Database::Open(const std::string& loca
   std::unique_ptr<Database> database(new Database(location, std::move(driver)));
   // A database that is up to date opens without waiting for another process's write.
   if (version == kSchemaVersion) return database;
-  const absl::Status migrated = database->Write(Migrate);
+  absl::Status migrated = database->Write(Migrate);
   const bool is_unwritable =
       absl::IsPermissionDenied(migrated) || absl::IsResourceExhausted(migrated);
   if (migrated.ok() || (is_unwritable && version >= kOldestReadableVersion)) return database;
