@@ -113,7 +113,7 @@ void PrintNextStep(Options options, const LoadedWorkload& loaded, const v1::Job&
     return;
   }
   // A runner's name may have been all that told the cluster's targets apart.
-  if (!options.runner.empty()) options.targets = {ShortTargetText(job.totals(0).target())};
+  if (!options.runner.empty()) options.targets = {ShortTargetText(job.progress(0).target())};
   Print("\nNext: " + CommandLine("build", options, {"-o", "out", "--name", LibraryName(options)}));
 }
 

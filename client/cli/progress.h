@@ -33,7 +33,7 @@ class ProgressDisplay {
   bool is_private_;
   bool is_terminal_;
   int drawn_lines_ = 0;
-  std::vector<Printed> printed_;  // By target.
+  std::vector<Printed> printed_;  // There is one for each target.
 };
 
 }  // namespace hone

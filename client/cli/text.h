@@ -11,13 +11,13 @@
 
 namespace hone {
 
-void Print(std::string_view text);   // On standard output, with a final newline.
-void Report(std::string_view text);  // The same on standard error.
+void Print(std::string_view text);   // It writes a line to standard output.
+void Report(std::string_view text);  // It writes a line to standard error.
 void Warn(std::string_view text);
 
 std::string SecondsText(double seconds);                      // "1.23 ms", "2m5s".
 std::string RateText(double operations, double seconds);      // "218 GFLOP/s".
-std::string TimeText(absl::Time time);                        // In the local zone.
+std::string TimeText(absl::Time time);                        // It uses the local zone.
 std::string CountText(int64_t count, std::string_view noun);  // "1 trial", "2 trials".
 
 // Returns a target without its list of features, if they are just those of its model. The result

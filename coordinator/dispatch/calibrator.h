@@ -32,7 +32,7 @@ class Calibrator {
   const absl::Duration period_;
 
   std::mutex mutex_;
-  std::map<std::string, std::jthread> threads_;  // By target.
+  std::map<std::string, std::jthread> threads_;  // There is one for each target.
 };
 
 }  // namespace hone

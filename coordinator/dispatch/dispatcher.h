@@ -51,7 +51,7 @@ class Dispatcher {
   static constexpr int kStalledTicks = 3600;  // So does one that reports nothing on a lease.
 
   struct Options {
-    bool is_private = false;  // As for MatchWorkers.
+    bool is_private = false;  // No further worker can join; see MatchWorkers.
     bool calibrates = false;  // A runner gets no trial before SetHealth has spoken of it.
   };
   struct Counts {
@@ -94,7 +94,7 @@ class Dispatcher {
   friend class WorkQueue;
 
   struct Held {
-    WorkQueue* queue;  // Null once it is cancelled.
+    WorkQueue* queue;  // It is null once the lease is cancelled.
     std::chrono::steady_clock::time_point start;
     int stalled_ticks = 0;
   };
@@ -194,12 +194,12 @@ class WorkQueue {
   Dispatcher& dispatcher_;
   const int priority_;
 
-  // Under the dispatcher's mutex.
+  // The dispatcher's mutex guards these.
   Demand demand_;
   std::string target_text_;
   std::array<Lane, 2> lanes_;
-  std::map<int64_t, v1::Lease> reserved_;  // By runner.
-  std::optional<Match> match_;             // Until workers or the demand change.
+  std::map<int64_t, v1::Lease> reserved_;  // The key is the runner's id.
+  std::optional<Match> match_;             // It is kept until workers or the demand change.
   std::vector<LeaseEvent> events_;
   bool woken_ = false;
   std::condition_variable wake_;

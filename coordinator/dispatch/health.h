@@ -11,9 +11,9 @@ namespace hone {
 
 // The result of the calibration kernel on one runner.
 struct Calibration {
-  std::string failure;  // Empty if the kernel was right.
+  std::string failure;  // It is empty if the kernel was right.
   double seconds = 0;
-  double noise = 0;  // The samples' interquartile range over their median.
+  double noise = 0;  // This is the samples' interquartile range over their median.
   absl::Time time;
 };
 

@@ -15,7 +15,7 @@ absl::StatusOr<std::string> TargetOfChoice(Store& store, const ResolvedWorkload&
                                            const std::string& text);
 
 struct ChosenSchedule {
-  std::string schedule;  // In canonical names.
+  std::string schedule;  // It uses canonical names.
   // It is set if the schedule is this record's, unchanged and on the record's own target.
   std::optional<StoredRecord> record;
   bool is_default = false;

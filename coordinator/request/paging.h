@@ -14,7 +14,7 @@ inline constexpr size_t kPageBytes = 1 << 20;
 
 struct Page {
   int size;
-  int64_t token;  // The `seq` of the last item of the page before.
+  int64_t token;  // This is the `seq` of the last item of the page before.
 };
 
 // `first_token` stands for an empty one.

@@ -20,10 +20,11 @@ class WorkerCalls {
 
   WorkerCalls(grpc::ServerBuilder& builder, Admit admit);
 
-  // Once the server runs.
+  // Call it once the server runs.
   void Start();
 
-  // After the server is shut down, and before it is destroyed: calls that end still refer to it.
+  // Call it after the server is shut down, but before the server is destroyed, since calls that end
+  // still refer to it.
   void Stop();
 
  private:

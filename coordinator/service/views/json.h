@@ -6,7 +6,7 @@
 
 namespace hone {
 
-// With `snake_case` names and default values.
+// The JSON has `snake_case` names and default values.
 std::string JsonOf(const google::protobuf::Message& message);
 
 // `text`, which is UTF-8, in quotes.

@@ -18,7 +18,7 @@ class TrialSeries {
 
   void Add(const v1::Record& record);
 
-  // An object with these fields:
+  // Returns an object with these fields:
   //   workload_key, target
   //   gaps_ms       for each trial, the time since the one before; for the first, since 1970
   //   microseconds  for each trial, its ranked time to four digits, or 0 if it failed
