@@ -70,14 +70,14 @@ absl::StatusOr<std::string> EmitCuda(const tile::TileProgram& program, const Tar
   HONE_ASSIGN_OR_RETURN(cuda::Compiled compiled, cuda::CompileSource(module.source, target));
   // The assembler may choose to spill a little so that one more block fits on a multiprocessor.
   // Launches that spilled are compiled again, with all the registers that one block can have.
-  std::set<std::string> roomy;
+  std::set<std::string> full_registers;
   for (const CudaLaunchSpec& launch : module.run) {
     const auto found = compiled.functions.find(launch.name);
     if (found != compiled.functions.end() && found->second.spilled_bytes > 0)
-      roomy.insert(launch.name);
+      full_registers.insert(launch.name);
   }
-  if (!roomy.empty()) {
-    HONE_ASSIGN_OR_RETURN(module, cuda::Emit(program, target, symbol, roomy));
+  if (!full_registers.empty()) {
+    HONE_ASSIGN_OR_RETURN(module, cuda::Emit(program, target, symbol, full_registers));
     HONE_ASSIGN_OR_RETURN(compiled, cuda::CompileSource(module.source, target));
   }
   if (form) return std::move(compiled.ptx);

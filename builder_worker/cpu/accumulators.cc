@@ -80,7 +80,7 @@ Accumulators::Accumulators(Frame& frame, const tile::Reduce& reduce)
   const std::vector<Piece> all = PieceEmitter::PiecesOf(reduce.shape);
   const Value start = Identity(reduce.op, reduce.type);
   llvm::Value* identity = pieces.Evaluate(start, all[0]);
-  if (pieces.lanes() > 0) identity = Spread(frame, identity, pieces.lanes());
+  if (pieces.lanes() > 0) identity = Broadcast(frame, identity, pieces.lanes());
   type_ = identity->getType();
   for (const Piece& piece : all) {
     frame.builder().CreateStore(identity, slots_[piece] = frame.Allocate(type_));
@@ -172,7 +172,7 @@ void Accumulators::AddTerms(const tile::Accumulate& accumulate, PieceEmitter& pi
     if (PieceEmitter::IsNever(pieces.Mask(accumulate.support, piece))) continue;
     llvm::Value* term = pieces.Evaluate(accumulate.term, piece);
     const auto spread = [&](llvm::Value* value) {
-      return lanes > 0 ? Spread(frame_, value, lanes) : value;
+      return lanes > 0 ? Broadcast(frame_, value, lanes) : value;
     };
     const auto keep = [&](llvm::Value* wanted) {
       term = builder.CreateSelect(wanted, spread(term), spread(pieces.Evaluate(identity, piece)));

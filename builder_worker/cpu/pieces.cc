@@ -159,7 +159,7 @@ llvm::Value* PieceEmitter::Operation(const ValueNode& node, const Piece& piece) 
   llvm::SmallVector<llvm::Value*, 3> operands;
   for (const Value& operand : node.operands) operands.push_back(Evaluate(operand, piece));
   if (std::ranges::any_of(operands, WidthOf)) {
-    for (llvm::Value*& operand : operands) operand = Spread(frame_, operand, lanes());
+    for (llvm::Value*& operand : operands) operand = Broadcast(frame_, operand, lanes());
   }
   return frame_.operations().Apply(node.op, node.operands.back()->type, operands);
 }
@@ -172,7 +172,7 @@ llvm::Value* PieceEmitter::Lanes(const Index& index, const Piece& piece, Type ty
   };
   const std::optional<int64_t> stride = LaneStride(index, piece);
   if (stride == 0) return lane_value(0);
-  llvm::Value* vector = Spread(frame_, lane_value(0), lanes());
+  llvm::Value* vector = Broadcast(frame_, lane_value(0), lanes());
   if (!stride) {
     for (int lane = 1; lane < CountAt(piece); ++lane) {
       vector = builder_.CreateInsertElement(vector, lane_value(lane), lane);
@@ -217,8 +217,8 @@ llvm::Value* PieceEmitter::Mask(std::span<const Condition> conditions, const Pie
       mask = builder_.CreateIsNotNeg(Lanes(slack, piece, narrow ? Type::kI32 : Type::kI64));
     }
     if (all && WidthOf(all) != WidthOf(mask)) {
-      all = Spread(frame_, all, lanes());
-      mask = Spread(frame_, mask, lanes());
+      all = Broadcast(frame_, all, lanes());
+      mask = Broadcast(frame_, mask, lanes());
     }
     all = all ? builder_.CreateAnd(all, mask) : mask;
   }
@@ -314,7 +314,7 @@ llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dime
       llvm::Value* word =
           builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));
       run = builder_.CreateBitCast(
-          Spread(frame_, word, lanes()),
+          Broadcast(frame_, word, lanes()),
           llvm::FixedVectorType::get(frame_.TypeOf(load.type), lanes() * depth));
     }
     return casts ? frame_.operations().Cast(run, load.type, value->type) : run;
@@ -324,7 +324,7 @@ llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dime
     llvm::Value* part = piece[dimension] < along.extent
                             ? Evaluate(value, piece)
                             : llvm::Constant::getNullValue(frame_.TypeOf(value->type));
-    parts.push_back(Spread(frame_, part, lanes()));
+    parts.push_back(Broadcast(frame_, part, lanes()));
   }
   return Interleave(frame_, parts);
 }
@@ -341,7 +341,7 @@ void PieceEmitter::Store(const Assignment& store, std::span<const Condition> mas
     llvm::Value* value = Evaluate(store.value, piece);
     if (LaneStride(offset, piece) == 1) {
       StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, piece, 0)),
-                 Spread(frame_, value, lanes()), CountAt(piece), wanted);
+                 Broadcast(frame_, value, lanes()), CountAt(piece), wanted);
       continue;
     }
     for (int lane = 0; lane < CountAt(piece); ++lane) {
@@ -362,7 +362,7 @@ void PieceEmitter::TransposedStore(const Assignment& store, int dimension) {
     const auto length = static_cast<int>(std::min<int64_t>(lanes(), extent - corner[dimension]));
     std::vector<llvm::Value*> rows;
     for (Piece piece = corner; std::ssize(rows) < length; ++piece[dimension]) {
-      rows.push_back(Spread(frame_, Evaluate(store.value, piece), lanes()));
+      rows.push_back(Broadcast(frame_, Evaluate(store.value, piece), lanes()));
     }
     const std::vector<llvm::Value*> columns = Transpose(frame_, std::move(rows));
     const Index offset = At(store.address.offset, corner);

@@ -22,7 +22,7 @@ llvm::Align AlignmentOf(Frame& frame, BufferId buffer) {
 
 llvm::Value* Within(Frame& frame, llvm::Value* mask, int count, int lanes) {
   llvm::Value* first = FirstLanes(frame, count, lanes);
-  return mask ? frame.builder().CreateAnd(Spread(frame, mask, lanes), first) : first;
+  return mask ? frame.builder().CreateAnd(Broadcast(frame, mask, lanes), first) : first;
 }
 
 // Returns whether `mask`, a conjunction of masks, includes a constant that is false in this lane.
@@ -59,7 +59,7 @@ int WidthOf(const llvm::Value* value) {
   return type ? static_cast<int>(type->getNumElements()) : 0;
 }
 
-llvm::Value* Spread(Frame& frame, llvm::Value* value, int lanes) {
+llvm::Value* Broadcast(Frame& frame, llvm::Value* value, int lanes) {
   return WidthOf(value) > 0 ? value : frame.builder().CreateVectorSplat(lanes, value);
 }
 
@@ -156,7 +156,7 @@ void StoreLanes(Frame& frame, BufferId buffer, llvm::Value* pointer, llvm::Value
                 llvm::Value* mask) {
   llvm::IRBuilder<>& builder = frame.builder();
   const llvm::Align alignment = AlignmentOf(frame, buffer);
-  if (mask && WidthOf(value) == 0) value = Spread(frame, value, 1);
+  if (mask && WidthOf(value) == 0) value = Broadcast(frame, value, 1);
   const int lanes = WidthOf(value);
   // Before AVX-512 a masked store is slower than a few narrow ones.
   if (mask || (!std::has_single_bit<unsigned>(count) && frame.target().Has("avx512f"))) {

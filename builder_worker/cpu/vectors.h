@@ -13,7 +13,7 @@ namespace hone::cpu {
 int WidthOf(const llvm::Value* value);
 
 // Broadcasts a scalar to `lanes` lanes. A vector is returned as it is.
-llvm::Value* Spread(Frame& frame, llvm::Value* value, int lanes);
+llvm::Value* Broadcast(Frame& frame, llvm::Value* value, int lanes);
 
 // Returns a mask of `lanes` lanes in which the first `count` are true.
 llvm::Value* FirstLanes(Frame& frame, int count, int lanes);

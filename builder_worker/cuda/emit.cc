@@ -109,8 +109,8 @@ class StatementEmitter {
 class ModuleEmitter {
  public:
   ModuleEmitter(const tile::TileProgram& program, const Target& target,
-                const std::set<std::string>& roomy)
-      : program_(program), gpu_(GpuOf(target)), roomy_(roomy) {}
+                const std::set<std::string>& full_registers)
+      : program_(program), gpu_(GpuOf(target)), full_registers_(full_registers) {}
 
   absl::StatusOr<std::vector<CudaLaunchSpec>> Add(const std::string& prefix,
                                                   std::span<const tile::Block> nests) {
@@ -164,13 +164,13 @@ class ModuleEmitter {
                           "__launch_bounds__(%2$d%7$s) %4$s(%5$s) {\n%6$s}\n",
                           launch.grid[0], launch.block[0], launch.shared_bytes, launch.name,
                           absl::StrJoin(parameters, ","), body.text(),
-                          roomy_.contains(launch.name) ? ", 1" : "");
+                          full_registers_.contains(launch.name) ? ", 1" : "");
     return launch;
   }
 
   const tile::TileProgram& program_;
   Gpu gpu_;
-  const std::set<std::string>& roomy_;
+  const std::set<std::string>& full_registers_;
   size_t launched_ = 0;
   std::set<std::string> definitions_;
   std::string functions_;
@@ -179,8 +179,9 @@ class ModuleEmitter {
 }  // namespace
 
 absl::StatusOr<Module> Emit(const tile::TileProgram& program, const Target& target,
-                            const std::string& symbol, const std::set<std::string>& roomy) {
-  ModuleEmitter emitter(program, target, roomy);
+                            const std::string& symbol,
+                            const std::set<std::string>& full_registers) {
+  ModuleEmitter emitter(program, target, full_registers);
   Module module;
   HONE_ASSIGN_OR_RETURN(module.prepare, emitter.Add(symbol + "_prepare_", program.prepare));
   HONE_ASSIGN_OR_RETURN(module.run, emitter.Add(symbol + "_run_", program.run));

@@ -17,9 +17,10 @@ struct Module {
 };
 
 // Returns the program's source, with one launch for each outermost nest, or InvalidArgument if a
-// launch would take too many buffers. The assembler may give the launches named in `roomy` all the
-// registers that one block can have.
+// launch would take too many buffers. The assembler may give the launches named in `full_registers`
+// all the registers that one block can have.
 absl::StatusOr<Module> Emit(const tile::TileProgram& program, const Target& target,
-                            const std::string& symbol, const std::set<std::string>& roomy = {});
+                            const std::string& symbol,
+                            const std::set<std::string>& full_registers = {});
 
 }  // namespace hone::cuda

@@ -60,7 +60,7 @@ class Enumerator {
 
 // Returns the values of `var` at which a guard changes between true and false within one iteration,
 // as it does where concatenated tensors meet. Returns none if there are too many.
-std::set<int64_t> SeamsOf(Var var, std::span<const Condition> guards, const Facts& facts) {
+std::set<int64_t> GuardBoundaries(Var var, std::span<const Condition> guards, const Facts& facts) {
   std::set<int64_t> seams;
   for (const Condition& guard : guards) {
     const int64_t stride = guard.slack.Stride(var).value_or(0);
@@ -129,7 +129,7 @@ std::vector<Range> PeeledRuns(Var var, std::span<const Condition> guards, const 
     AddRuns(runs, whole, {});
     return runs;
   }
-  const std::set<int64_t> seams = SeamsOf(var, guards, facts);
+  const std::set<int64_t> seams = GuardBoundaries(var, guards, facts);
   AddRuns(runs, {whole.low, steady.low - 1}, seams);
   runs.push_back(steady);
   AddRuns(runs, {steady.high + 1, whole.high}, seams);

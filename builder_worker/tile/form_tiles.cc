@@ -116,7 +116,7 @@ class NestFormer {
     const Var var = nest_.loops[depth];
     const Loop& loop = plan_.loops[var];
     if (loop.kind == LoopKind::kParallel && !context.shared) {
-      if (std::optional<Block> shared = ShareOut(depth, context)) return *std::move(shared);
+      if (std::optional<Block> shared = FormParallel(depth, context)) return *std::move(shared);
     }
     if (loop.kind == LoopKind::kParallel && context.shared) {
       return Chosen(depth, Runs(var, context), context);
@@ -226,7 +226,7 @@ class NestFormer {
 
   // Returns a Parallel statement that gives each worker one run of the parallel loops' iterations,
   // or nothing if one worker is enough.
-  std::optional<Block> ShareOut(int depth, Context context) const {
+  std::optional<Block> FormParallel(int depth, Context context) const {
     const std::span<const Var> loops = ParallelFrom(depth);
     const int64_t tasks = Iterations(loops);
     int64_t grain = 0;

@@ -8,7 +8,7 @@ namespace {
 
 // Returns the branch that is the whole body of a serial loop, if its first arm runs up to some
 // iteration and its second from there on. Otherwise returns null.
-If* FinalChoice(Statement& statement) {
+If* TailBranch(Statement& statement) {
   auto* loop = std::get_if<For>(&statement);
   if (!loop || loop->kind != LoopKind::kSerial || loop->body.size() != 1) return nullptr;
   auto* branch = std::get_if<If>(&loop->body[0]);
@@ -17,7 +17,7 @@ If* FinalChoice(Statement& statement) {
 
 void Peel(Block& block) {
   for (size_t i = 0; i < block.size(); ++i) {
-    while (If* choice = FinalChoice(block[i])) {
+    while (If* choice = TailBranch(block[i])) {
       If branch = std::move(*choice);
       For& head = std::get<For>(block[i]);
       head.body.clear();

@@ -121,7 +121,7 @@ class Prover {
     if (index.terms().size() < 2 || range.low >= range.high) return range;
     for (const Term& term : index.terms()) {
       if (term.atom.kind != Kind::kVar && IsCorrelated(term, index) && Spend(4)) {
-        return Intersect(range, OpenedRange(term, index));
+        return Intersect(range, ExpandedRange(term, index));
       }
     }
     return range;
@@ -285,7 +285,7 @@ class Prover {
 
   // Returns the range of `index` with `term` rewritten in terms of its operands, which may then
   // cancel against the other terms. For example, `x % 8` is rewritten as `x - 8*(x // 8)`.
-  Range OpenedRange(const Term& term, const Index& index) {
+  Range ExpandedRange(const Term& term, const Index& index) {
     const Atom& atom = term.atom;
     if (!IsSmall(index) || !IsSmall(*atom.left) || (atom.right && !IsSmall(*atom.right))) return {};
     const Index rest = index - Index::Of(term);

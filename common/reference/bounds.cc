@@ -122,7 +122,7 @@ RealBounds Divide(const RealBounds& a, const RealBounds& b) {
 }
 
 // Returns the bounds of a function that is non-decreasing from `least` on, and NaN below that.
-RealBounds Rising(Op op, const RealBounds& a, double least = -kInfinity) {
+RealBounds Monotonic(Op op, const RealBounds& a, double least = -kInfinity) {
   if (a.high < least) return kOnlyNan;
   const double value = ApplyToReals(op, a.value, 0);
   const auto at = [&](double x) { return x == a.value ? value : ApplyToReals(op, x, 0); };
@@ -134,7 +134,7 @@ RealBounds Approximate(const RealBounds& bounds, Type type, double roundings = k
 }
 
 // Returns the bounds of a sine or a cosine, using that neither has a slope steeper than 1.
-RealBounds Wave(Op op, Type type, const RealBounds& a) {
+RealBounds SinOrCos(Op op, Type type, const RealBounds& a) {
   const double value = ApplyToReals(op, a.value, 0);
   if (MayBeInfinite(a)) return IsInfinite(a) ? kOnlyNan : Approximate({value, -1, 1, true}, type);
   const double middle = a.low / 2 + a.high / 2;
@@ -214,28 +214,28 @@ RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBo
       return {std::abs(a.value), std::max({a.low, -a.high, 0.0}), std::max(-a.low, a.high),
               a.may_be_nan};
     case Op::kSqrt:
-      return Round(Rising(op, a, 0), type);
+      return Round(Monotonic(op, a, 0), type);
     case Op::kLog:
-      return Approximate(Rising(op, a, 0), type);
+      return Approximate(Monotonic(op, a, 0), type);
     case Op::kLog1p:
-      return Approximate(Rising(op, a, -1), type);
+      return Approximate(Monotonic(op, a, -1), type);
     case Op::kFmod:
       return Remainder(a, b);
     case Op::kExp:
     case Op::kExpm1:
     case Op::kTanh:
     case Op::kErf:
-      return Approximate(Rising(op, a), type);
+      return Approximate(Monotonic(op, a), type);
     case Op::kErfc: {
-      RealBounds falling = Rising(op, a);
+      RealBounds falling = Monotonic(op, a);
       std::swap(falling.low, falling.high);
       return Approximate(falling, type, 2 * kFunctionRoundings);
     }
     case Op::kSin:
     case Op::kCos:
-      return Wave(op, type, a);
+      return SinOrCos(op, type, a);
     default:
-      return Rising(op, a);
+      return Monotonic(op, a);
   }
 }
 

@@ -52,7 +52,7 @@ ValueBounds Column::At(int lane) const {
   return ValueBounds::Exactly(form == Form::kLinear ? linear.At(lane) : integers[lane]);
 }
 
-void Column::Spread(Form at_least) {
+void Column::Generalize(Form at_least) {
   if (form >= at_least) return;
   for (int lane = 0; lane < size; ++lane) {
     if (at_least == Form::kExact) {
@@ -65,8 +65,8 @@ void Column::Spread(Form at_least) {
 }
 
 void Column::Append(Column& more) {
-  Spread(std::max(more.form, Form::kExact));
-  more.Spread(form);
+  Generalize(std::max(more.form, Form::kExact));
+  more.Generalize(form);
   if (form == Form::kBounded) {
     std::copy_n(more.bounds.begin(), more.size, bounds.begin() + size);
   } else if (IsFloat(type)) {
@@ -80,7 +80,7 @@ void Column::Append(Column& more) {
 void Column::Cast(Type to) {
   if (to == type) return;
   if (!Holds(to, type)) {
-    Spread(Form::kExact);
+    Generalize(Form::kExact);
     for (int lane = 0; lane < size; ++lane) {
       if (form == Form::kBounded) {
         bounds[lane] = CastBounds(bounds[lane], type, to);
@@ -103,8 +103,8 @@ void Column::Apply(Op op, Column& other) {
       return Reset(form, result_type, size);
     }
   }
-  Spread(IsFloat(type) ? Form::kBounded : std::max(other.form, Form::kExact));
-  other.Spread(form);
+  Generalize(IsFloat(type) ? Form::kBounded : std::max(other.form, Form::kExact));
+  other.Generalize(form);
   for (int lane = 0; lane < size; ++lane) {
     if (form == Form::kExact) {
       integers[lane] = ApplyToIntegers(op, type, integers[lane], other.integers[lane]);
@@ -117,7 +117,7 @@ void Column::Apply(Op op, Column& other) {
 
 void Column::MultiplyForSum(Column& other) {
   if (!IsFloat(type)) return Apply(Op::kMul, other);
-  Spread(Form::kBounded);
+  Generalize(Form::kBounded);
   for (int lane = 0; lane < size; ++lane) {
     bounds[lane].real = SummedProduct(type, bounds[lane].real, other.At(lane).real);
   }

@@ -42,7 +42,7 @@ struct Column {
   ValueBounds At(int lane) const;
 
   // Converts the values to the more general form `at_least`, unless they have it or a later one.
-  void Spread(Form at_least);
+  void Generalize(Form at_least);
 
   void Append(Column& more);
   void Cast(Type to);

@@ -258,7 +258,7 @@ class Interpreter::Engine {
       Evaluate(branch(truth.integer), run, *part, summed);
       if (!truth.range.is_point()) {
         Evaluate(branch(1 - truth.integer), run, *other, summed);
-        part->Spread(Form::kBounded);
+        part->Generalize(Form::kBounded);
         part->bounds[0] = EitherBounds(part->bounds[0], other->At(0));
       }
       out.Append(*part);

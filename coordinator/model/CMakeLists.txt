@@ -1,4 +1,3 @@
 hone_library(hone_model
-             SOURCES budget.cc extract.cc graph.cc grouping.cc layout.cc partition.cc reads.cc
-                     simplify.cc
-             DEPS hone_plan hone_workload)
+             SOURCES budget.cc extract.cc grouping.cc layout.cc partition.cc simplify.cc
+             DEPS hone_rewrite)

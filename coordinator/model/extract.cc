@@ -24,8 +24,8 @@ bool GainsByMerging(const Graph& task, TensorId id, int axis) {
       if (read.tensor() != id) continue;
       const std::optional<Index> index = read.At(merged);
       if (!index) return false;
-      gain += CountDivisions(*read.indices[axis]) + CountDivisions(*read.indices[axis + 1]) -
-              CountDivisions(*index);
+      gain += rewrite::CountDivisions(*read.indices[axis]) +
+              rewrite::CountDivisions(*read.indices[axis + 1]) - rewrite::CountDivisions(*index);
     }
   }
   return gain > 0;
@@ -57,8 +57,8 @@ bool SplitAxis(Graph& task, TensorId id) {
     if (source.constant) continue;
     if (!node.reduces() && (!source.stage || source.elements() != node.elements())) continue;
     for (const std::optional<Index>& index : read.indices) {
-      const auto split = FindSplit(index.value_or(0), node.stage->axes,
-                                   /*first=*/node.reduces() ? node.rank() : 0);
+      const auto split = rewrite::FindSplit(index.value_or(0), node.stage->axes,
+                                            /*first=*/node.reduces() ? node.rank() : 0);
       if (split) return task.Split(id, *split);
     }
   }
@@ -138,7 +138,7 @@ ModelCall Extract(const Graph& graph, std::span<const TensorId> group) {
     Tensor& tensor = part.tensors.emplace_back(static_cast<const Tensor&>(graph[id]));
     if (computed(id)) {
       tensor.role = std::ranges::count(outputs, id) > 0 ? Role::kOutput : Role::kIntermediate;
-      tensor.stage->body = RewriteReads(*tensor.stage, [&](const Read& read) {
+      tensor.stage->body = rewrite::RewriteReads(*tensor.stage, [&](const Read& read) {
         return MakeRead(positions.at(read.tensor()), read.expr->type, read.expr->operands);
       });
       std::set<int>& layers = graph[id].constant ? call.views : call.layers;

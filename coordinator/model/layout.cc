@@ -80,7 +80,7 @@ class LayoutChooser {
       bool slides = false;
       for (const Read& read : node.reads) {
         for (size_t i = 0; i < read.indices.size() && !IsWeight(read); ++i) {
-          if (!UsesAxis(*read.expr->operands[i], axis)) continue;
+          if (!rewrite::UsesAxis(*read.expr->operands[i], axis)) continue;
           const std::optional<Index>& index = read.indices[i];
           used = true;
           slides |= !index || (index->Stride(axis) && index->Vars().size() > 1);
@@ -120,7 +120,7 @@ class LayoutChooser {
     const TensorId source = read.tensor();
     const std::optional<std::vector<Index>> position = read.Position();
     if (!position || !IsPrivate(source, id) ||
-        CountDivisions(*read.Offset(graph_[source].shape)) == 0 ||
+        rewrite::CountDivisions(*read.Offset(graph_[source].shape)) == 0 ||
         std::ranges::any_of(*position, [](const Index& at) { return at.Vars().size() != 1; })) {
       return;
     }
@@ -131,7 +131,7 @@ class LayoutChooser {
     });
     Index offset;
     for (const int axis : order) offset = offset * graph_[source].shape[axis] + (*position)[axis];
-    if (order.back() != graph_[source].rank() - 1 || CountDivisions(offset) > 0) return;
+    if (order.back() != graph_[source].rank() - 1 || rewrite::CountDivisions(offset) > 0) return;
     if (graph_[source].reduces()) graph_.Detach(source);
     graph_.Permute(source, order);
   }
@@ -146,7 +146,7 @@ class LayoutChooser {
       for (Var axis = 0; axis < node.rank(); ++axis) axes += read.Uses(axis) ? 1 : 0;
       const std::optional<Index> offset = read.Offset(source.shape);
       return std::tuple(!source.constant, axes, settled_.contains(read.tensor()),
-                        offset && CountDivisions(*offset) == 0, source.elements());
+                        offset && rewrite::CountDivisions(*offset) == 0, source.elements());
     };
     const auto lead = std::ranges::max_element(node.reads, {}, claim);
     return lead == node.reads.end() || IsWeight(*lead) ? nullptr : &*lead;
@@ -159,7 +159,8 @@ class LayoutChooser {
       const Node& source = graph_[lead->tensor()];
       const std::optional<Index> offset = lead->Offset(source.shape);
       if (!offset || lead->guarded || source.elements() != graph_[id].elements()) return;
-      const std::optional<AxisSplit> split = FindSplit(*offset, graph_[id].stage->axes);
+      const std::optional<rewrite::AxisSplit> split =
+          rewrite::FindSplit(*offset, graph_[id].stage->axes);
       if (!split || !graph_.Split(id, *split)) return;
     }
   }
@@ -168,7 +169,7 @@ class LayoutChooser {
   void Follow(TensorId id, const Read& lead) {
     const auto nearness = [&](Var axis) {
       size_t last = lead.indices.size() - 1;
-      while (!UsesAxis(*lead.expr->operands[last], axis)) --last;
+      while (!rewrite::UsesAxis(*lead.expr->operands[last], axis)) --last;
       const std::optional<Index>& index = lead.indices[last];
       return std::pair(last, -std::abs(index ? index->Stride(axis).value_or(0) : 0));
     };

@@ -5,18 +5,10 @@
 #include <string>
 #include <vector>
 
+#include "common/rewrite/stage_label.h"
 #include "common/workload/workload.h"
 
 namespace hone {
-
-// Holds what the partitioner is told of one of a model's tensors.
-struct StageLabel {
-  // The partitioner only passes this on. It is -1 for a tensor that is in no layer.
-  int layer = -1;
-  int place = 0;  // Stages with different places are in different calls.
-  // A kept intermediate is computed and stored as an output is, even if nothing reads it.
-  bool kept = false;
-};
 
 // A call is the part of a model that one kernel computes.
 struct ModelCall {

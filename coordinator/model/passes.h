@@ -3,13 +3,17 @@
 #include <span>
 #include <vector>
 
-#include "coordinator/model/graph.h"
+#include "common/rewrite/graph.h"
 #include "coordinator/model/partition.h"
 
 // These are the steps of Partition. None changes where an element of an input, a const or an output
 // lies.
 
 namespace hone::model {
+
+using rewrite::Graph;
+using rewrite::Node;
+using rewrite::Read;
 
 // Removes every axis of one element, so that a 1x1 convolution is a plain product.
 void DropUnitAxes(Graph& graph);

@@ -40,7 +40,7 @@ Expr ReadThrough(const Graph& graph, const Read& outer, const Read& inner) {
   std::vector<Index> position;
   for (const std::optional<Index>& index : inner.indices) {
     const std::optional<Index> value = index ? outer.At(*index) : std::nullopt;
-    if (!value || CountDivisions(*value) > kMostDivisions ||
+    if (!value || rewrite::CountDivisions(*value) > kMostDivisions ||
         CountExtremes(*value) > kMostExtremes ||
         !outer.Proves(*value, graph[inner.tensor()].shape[position.size()])) {
       return nullptr;
@@ -53,7 +53,7 @@ Expr ReadThrough(const Graph& graph, const Read& outer, const Read& inner) {
 // Makes one stage read the sources of the copies that it reads.
 void InlineCopiesInto(Graph& graph, TensorId reader) {
   std::set<TensorId> copies;
-  const Expr body = RewriteReads(*graph[reader].stage, [&](const Read& read) {
+  const Expr body = rewrite::RewriteReads(*graph[reader].stage, [&](const Read& read) {
     const Read* const source = CopiedRead(graph[read.tensor()]);
     const Expr through = source == nullptr ? nullptr : ReadThrough(graph, read, *source);
     if (through) copies.insert(read.tensor());

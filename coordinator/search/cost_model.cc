@@ -118,7 +118,7 @@ CostModel::Handle CostModel::Matrix(std::span<const CandidatePtr> candidates) co
 
 void CostModel::Learn(std::span<const Observation> observations) {
   booster_.reset();
-  trust_ = 1;
+  analytic_weight_ = 1;
   double best = std::numeric_limits<double>::infinity();
   for (const Observation& observation : observations) {
     best = std::min(best, observation.time.value_or(best));
@@ -138,7 +138,7 @@ void CostModel::Learn(std::span<const Observation> observations) {
     weights.push_back(static_cast<float>(2 / slowdown));
   }
   const Line line = FitLine(analytic, measured, weights);
-  trust_ = line.slope;
+  analytic_weight_ = line.slope;
   std::vector<float> labels(measured.size());
   for (size_t i = 0; i < labels.size(); ++i) {
     labels[i] = static_cast<float>(measured[i] - line.slope * analytic[i] - line.offset);
@@ -158,7 +158,8 @@ void CostModel::Learn(std::span<const Observation> observations) {
 std::vector<double> CostModel::Predict(std::span<const CandidatePtr> candidates) const {
   std::vector<double> logs;
   logs.reserve(candidates.size());
-  for (const CandidatePtr& candidate : candidates) logs.push_back(trust_ * AnalyticLog(*candidate));
+  for (const CandidatePtr& candidate : candidates)
+    logs.push_back(analytic_weight_ * AnalyticLog(*candidate));
   if (!booster_ || candidates.empty()) return logs;
   const Handle matrix = Matrix(candidates);
   bst_ulong count = 0;

@@ -34,7 +34,8 @@ class CostModel {
   // column.
   std::vector<std::vector<int>> knob_columns_;
   int own_columns_ = 0;
-  double trust_ = 1;  // Predictions multiply the logarithm of the analytic time by this weight.
+  double analytic_weight_ =
+      1;  // Predictions multiply the logarithm of the analytic time by this weight.
   Handle booster_;
 };
 

@@ -12,13 +12,14 @@ namespace {
 
 // The ways to come by the next candidate. A round of proposals takes them in the order of kRound.
 enum class Origin : uint8_t {
-  kModel,   // The candidate is the one that the model likes best of those that evolution has found.
-  kPolish,  // It is one knob away from one of the fastest trials.
-  kRival,   // It is one knob away from the best trial of a template that does not lead.
-  kExplore,  // It is a long random jump to any plausible point.
+  kModel,  // The candidate is the one that the model likes best of those that evolution has found.
+  kNeighbour,  // It is one knob away from one of the fastest trials.
+  kRival,      // It is one knob away from the best trial of a template that does not lead.
+  kExplore,    // It is a long random jump to any plausible point.
 };
-constexpr std::array kRound = {Origin::kModel,  Origin::kPolish, Origin::kModel,  Origin::kRival,
-                               Origin::kPolish, Origin::kModel,  Origin::kPolish, Origin::kExplore};
+constexpr std::array kRound = {Origin::kModel,     Origin::kNeighbour, Origin::kModel,
+                               Origin::kRival,     Origin::kNeighbour, Origin::kModel,
+                               Origin::kNeighbour, Origin::kExplore};
 
 // A candidate is plausible if its analytic time is at most this multiple of the fastest trial's
 // analytic time.
@@ -31,12 +32,12 @@ constexpr size_t kParents = 8;
 constexpr int kNeighbours = 40;
 constexpr size_t kLeaders = 6;
 // The next three constants are differences in the logarithm of time. A neighbour that is predicted
-// to lose by more than kPolishMargin (about 28%) is not worth a trial. Predictions get up to kDoubt
-// of random noise. A rival template is handicapped by kFamiliarity times the logarithm of its
-// trials.
-constexpr double kPolishMargin = 0.25;
-constexpr double kDoubt = 0.06;
-constexpr double kFamiliarity = 0.12;
+// to lose by more than kNeighbourMargin (about 28%) is not worth a trial. Predictions get up to
+// kPredictionNoise of random noise. A rival template is handicapped by kTrialPenalty times the
+// logarithm of its trials.
+constexpr double kNeighbourMargin = 0.25;
+constexpr double kPredictionNoise = 0.06;
+constexpr double kTrialPenalty = 0.12;
 
 struct Scored {
   CandidatePtr candidate;
@@ -87,10 +88,10 @@ class GuidedStrategy final : public Strategy {
     switch (origin) {
       case Origin::kModel:
         return Draw(pool_);
-      case Origin::kPolish:
-        return PolishLeader();
+      case Origin::kNeighbour:
+        return NeighbourOfLeader();
       case Origin::kRival:
-        return PolishRival();
+        return NeighbourOfRival();
       case Origin::kExplore:
         return Explore();
     }
@@ -163,27 +164,27 @@ class GuidedStrategy final : public Strategy {
 
   // Returns the fastest trial of each template, or its analytic optimum while it has no timed
   // trial.
-  std::vector<CandidatePtr> Champions() const {
-    std::vector<CandidatePtr> champions;
+  std::vector<CandidatePtr> BestPerFamily() const {
+    std::vector<CandidatePtr> bests;
     std::vector<bool> seen(space_.family_count());
     const auto offer = [&](const CandidatePtr& candidate) {
       const int family = PointOf(*candidate).family;
-      if (!seen[family]) champions.push_back(candidate);
+      if (!seen[family]) bests.push_back(candidate);
       seen[family] = true;
     };
     for (const Observation& observation : ranking_) offer(observation.candidate);
     for (const CandidatePtr& optimum : optima_) offer(optimum);
-    return champions;
+    return bests;
   }
 
   void Evolve() {
-    const std::vector<CandidatePtr> champions = Champions();
+    const std::vector<CandidatePtr> bests = BestPerFamily();
     for (int generation = 0; generation < kGenerations; ++generation) {
       std::vector<CandidatePtr> parents;
       for (size_t i = 0; i < kParents; ++i) {
         if (i < ranking_.size()) parents.push_back(ranking_[i].candidate);
         if (i < pool_.size()) parents.push_back(pool_[i].candidate);
-        if (i % 2 == 0) parents.push_back(champions[Below(champions.size())]);
+        if (i % 2 == 0) parents.push_back(bests[Below(bests.size())]);
       }
       const auto parent = [&]() -> const Point& {
         return PointOf(*parents[Below(parents.size())]);
@@ -203,7 +204,7 @@ class GuidedStrategy final : public Strategy {
   CandidatePtr Draw(std::span<const Scored> choices) {
     Scored best{};
     for (const auto& [candidate, log_time] : choices) {
-      const double noisy = log_time + kDoubt * Uniform();
+      const double noisy = log_time + kPredictionNoise * Uniform();
       if (IsWorthTrying(candidate) && (!best.candidate || noisy < best.log_time)) {
         best = {candidate, noisy};
       }
@@ -213,7 +214,7 @@ class GuidedStrategy final : public Strategy {
 
   // Returns a neighbour of `leader` that the model finds promising, or null if there is none.
   // Timing it is one step of coordinate descent on measured times.
-  CandidatePtr Polish(const CandidatePtr& leader) {
+  CandidatePtr BestNeighbour(const CandidatePtr& leader) {
     const Point& start = PointOf(*leader);
     const std::span<const Knob> knobs = space_.knobs(start.family);
     std::vector<std::pair<int, int>> moves;
@@ -237,21 +238,21 @@ class GuidedStrategy final : public Strategy {
     const std::vector<double> logs = model_.Predict(candidates);
     std::vector<Scored> promising;
     for (size_t i = 1; i < logs.size(); ++i) {
-      if (logs[i] <= logs[0] + kPolishMargin) promising.push_back({candidates[i], logs[i]});
+      if (logs[i] <= logs[0] + kNeighbourMargin) promising.push_back({candidates[i], logs[i]});
     }
     return Draw(promising);
   }
 
-  CandidatePtr PolishLeader() {
+  CandidatePtr NeighbourOfLeader() {
     for (size_t i = 0; i < std::min(ranking_.size(), kLeaders); ++i) {
-      if (CandidatePtr candidate = Polish(ranking_[i].candidate)) return candidate;
+      if (CandidatePtr candidate = BestNeighbour(ranking_[i].candidate)) return candidate;
     }
     return nullptr;
   }
 
   // Polishes the best trial of a template other than the leading one. A template that trails by
   // little, or has had few trials, may yet win.
-  CandidatePtr PolishRival() {
+  CandidatePtr NeighbourOfRival() {
     if (ranking_.empty()) return nullptr;
     std::vector<int> trials(space_.family_count());
     for (const Observation& observation : history_.observations()) {
@@ -262,18 +263,18 @@ class GuidedStrategy final : public Strategy {
       const int family = PointOf(*candidate).family;
       if (family == PointOf(*ranking_[0].candidate).family) continue;
       const double handicapped =
-          std::log(time.value_or(1)) + kFamiliarity * std::log(trials[family]);
+          std::log(time.value_or(1)) + kTrialPenalty * std::log(trials[family]);
       if (!best.candidate || handicapped < best.log_time) best = {candidate, handicapped};
     }
-    return best.candidate ? Polish(best.candidate) : nullptr;
+    return best.candidate ? BestNeighbour(best.candidate) : nullptr;
   }
 
   // Makes a few long random jumps from a good template's best point, and returns the one that the
   // analytic model prefers.
   CandidatePtr Explore() {
     constexpr int kJumps = 6;
-    const std::vector<CandidatePtr> champions = Champions();
-    const Point& start = PointOf(*champions[Below(1 + Below(champions.size()))]);
+    const std::vector<CandidatePtr> bests = BestPerFamily();
+    const Point& start = PointOf(*bests[Below(1 + Below(bests.size()))]);
     CandidatePtr best;
     for (int left = space_.Budget(kJumps); left > 0; --left) {
       CandidatePtr candidate =

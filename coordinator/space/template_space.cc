@@ -64,7 +64,7 @@ class TemplateSpace final : public Space {
     if (!schedule.ok()) return nullptr;
     const uint64_t key = KeyOf(*schedule);
     for (int family = 0; family < std::ssize(families_); ++family) {
-      const Point point = Snap(*fixed, family).first;
+      const Point point = NearestPoint(*fixed, family).first;
       if (const auto own = ScheduleAt(point); own.ok() && KeyOf(*own) == key)
         return Evaluate(point);
     }
@@ -80,7 +80,7 @@ class TemplateSpace final : public Space {
     CandidatePtr nearest;
     double best_fit = 0.5;
     for (int family = 0; family < std::ssize(families_); ++family) {
-      auto [point, fit] = Snap(*fixed, family);
+      auto [point, fit] = NearestPoint(*fixed, family);
       const absl::StatusOr<Schedule> own = ScheduleAt(point);
       if (own.ok() && KeyWithoutSplitSizes(*own) == structure) fit += 1;
       if (fit <= best_fit) continue;
@@ -123,7 +123,7 @@ class TemplateSpace final : public Space {
 
   // Returns the point of `family` whose knobs are nearest to those of `fixed`, and the share of
   // knobs that the two have in common.
-  std::pair<Point, double> Snap(const Template& fixed, int family) const {
+  std::pair<Point, double> NearestPoint(const Template& fixed, int family) const {
     const std::span<const Knob> own = families_[family].knobs();
     const std::span<const Knob> theirs = fixed.knobs();
     absl::flat_hash_map<std::string, int64_t> values;

@@ -28,7 +28,8 @@ class DeviceRules {
 
   // Checks that the device lets a reduction run in several passes, with partial results in memory
   // between them. That is needed when the reduced loop `reduced` lies outside a loop over tiles.
-  virtual absl::Status CheckPasses(std::span<const Step> steps, const Loop& reduced) const = 0;
+  virtual absl::Status CheckPartialResults(std::span<const Step> steps,
+                                           const Loop& reduced) const = 0;
 
   // Packs and prefetches one read as `mark` says. Returns what the nest loads in place of `value`.
   virtual absl::StatusOr<Value> ApplyMark(const Mark& mark, Value value, const Placement& placement,

@@ -76,7 +76,7 @@ class NestMaker {
       return plan_.loops[var].reduces && plan_.loops[var].extent > 1;
     });
     if (outermost == accumulating) return reduction;
-    HONE_RETURN_IF_ERROR(rules_.CheckPasses(group.steps, plan_.loops[*outermost]));
+    HONE_RETURN_IF_ERROR(rules_.CheckPartialResults(group.steps, plan_.loops[*outermost]));
     // Partial results are laid out in the order of the loops, like a packed operand. The tile's
     // reduced loops are folded before the results are stored, so they take no room.
     std::vector<Var> inner;
@@ -173,7 +173,7 @@ class NestMaker {
       return Simplified(std::move(node), placement.facts);
     });
     HONE_RETURN_IF_ERROR(status);
-    return storage_.Reachable(std::move(values), placement.SiteAt(0));
+    return storage_.RedirectConstLoads(std::move(values), placement.SiteAt(0));
   }
 
   const Workload& workload_;

@@ -68,16 +68,16 @@ class Placer {
   absl::Status Attach(Placement& placement) {
     const Step& step = *placement.group->at;
     const Tensor& leader = Leader(placement);
-    const auto host = placed_.find(step.loops[0].stage);
-    if (host == placed_.end()) {
+    const auto parent = placed_.find(step.loops[0].stage);
+    if (parent == placed_.end()) {
       return Illegal(step, "'%s' has no loops that need '%s'",
                      workload_.tensors[step.loops[0].stage].name, leader.name);
     }
-    placement.host = host->second;
-    placement.prepared = placement.host->prepared;
-    HONE_ASSIGN_OR_RETURN(placement.depth, placement.host->DepthOf(step, plan_));
-    placement.loops.assign(placement.host->loops.begin(),
-                           placement.host->loops.begin() + placement.depth);
+    placement.parent = parent->second;
+    placement.prepared = placement.parent->prepared;
+    HONE_ASSIGN_OR_RETURN(placement.depth, placement.parent->DepthOf(step, plan_));
+    placement.loops.assign(placement.parent->loops.begin(),
+                           placement.parent->loops.begin() + placement.depth);
     Inherit(placement);
 
     std::vector<std::optional<Interval>> needed(leader.rank());
@@ -109,14 +109,14 @@ class Placer {
     return absl::OkStatus();
   }
 
-  // Gives a placed group the conditions that hold in its host. It runs before the host's inner
+  // Gives a placed group the conditions that hold in its parent. It runs before the parent's inner
   // loops, so those loops are first eliminated from each condition.
   void Inherit(Placement& placement) const {
-    const Placement& host = *placement.host;
-    const Facts ranges = plan_.FactsOf(host.loops);
-    const std::span<const Var> inner = std::span(host.loops).subspan(placement.depth);
+    const Placement& parent = *placement.parent;
+    const Facts ranges = plan_.FactsOf(parent.loops);
+    const std::span<const Var> inner = std::span(parent.loops).subspan(placement.depth);
     placement.facts = plan_.FactsOf(placement.loops);
-    for (const std::vector<Condition>* conditions : {&host.around, &host.domain}) {
+    for (const std::vector<Condition>* conditions : {&parent.around, &parent.domain}) {
       for (const Condition& condition : *conditions) {
         const std::optional<Condition> relaxed = ranges.Relaxed(condition, inner);
         if (!relaxed || placement.facts.Decide(*relaxed) == true) continue;
@@ -143,12 +143,12 @@ class Placer {
     const Tensor& leader = Leader(placement);
     IterationSpace space{leader.name, placement.group->leader(), leader.stage->axes, leader.rank()};
     for (int axis = 0; axis < leader.rank(); ++axis) {
-      if (!placement.host) placement.region.push_back({0, leader.shape[axis]});
+      if (!placement.parent) placement.region.push_back({0, leader.shape[axis]});
       space.axes[axis].extent = placement.region[axis].extent;
     }
     HONE_ASSIGN_OR_RETURN(placement.nest,
                           rules_.MakeLoops(std::move(space), placement.group->steps));
-    if (placement.host) HONE_RETURN_IF_ERROR(CheckNesting(placement));
+    if (placement.parent) HONE_RETURN_IF_ERROR(CheckNesting(placement));
     for (const Var var : placement.nest.loops) {
       placement.loops.push_back(var);
       placement.facts.SetRange(var, {0, plan_.loops[var].extent - 1});
@@ -156,7 +156,7 @@ class Placer {
     placement.domain = placement.nest.tails;
     for (const Condition& tail : placement.domain) placement.facts.Assume(tail);
     placement.axes = placement.nest.axes;
-    for (int axis = 0; axis < leader.rank() && placement.host; ++axis) {
+    for (int axis = 0; axis < leader.rank() && placement.parent; ++axis) {
       Index& position = placement.axes[axis];
       position = placement.facts.Simplify(position + placement.region[axis].origin);
       for (const Condition& inside :
@@ -178,8 +178,10 @@ class Placer {
     }
     if (std::ranges::any_of(placement.nest.loops,
                             [&](Var var) { return plan_.loops[var].kind == LoopKind::kBlock; })) {
-      return Illegal(step, "'%s' runs within each block of its host, so it cannot have 'blocks'",
-                     Leader(placement).name);
+      return Illegal(
+          step,
+          "'%s' runs within each block of the stage that it is at, so it cannot have 'blocks'",
+          Leader(placement).name);
     }
     if (std::ranges::any_of(placement.nest.loops, concurrent) &&
         std::ranges::any_of(placement.loops, concurrent)) {
@@ -231,7 +233,7 @@ Copy Placement::CopyAt(size_t count, std::string name, const Value& value) const
 absl::StatusOr<int> Placement::DepthOf(const Step& step, const Plan& plan) const {
   if (step.loops.empty()) return 0;
   const Placement* owner = this;
-  while (owner && owner->group->leader() != step.loops[0].stage) owner = owner->host;
+  while (owner && owner->group->leader() != step.loops[0].stage) owner = owner->parent;
   if (!owner) return Illegal(step, "'%s' does not run inside that stage's loops", nest.space.name);
   HONE_ASSIGN_OR_RETURN(const Var var, owner->nest.Find(step, step.loops[0]));
   const auto found = std::ranges::find(loops, var);

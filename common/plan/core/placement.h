@@ -22,8 +22,8 @@ struct Site {
 // Where a group runs, and which part of its leader it computes there.
 struct Placement {
   const Group* group = nullptr;
-  // The group runs inside the loops of this host, or at the root if it is null.
-  const Placement* host = nullptr;
+  // The group runs inside the loops of this parent, or at the root if it is null.
+  const Placement* parent = nullptr;
   bool prepared = false;  // The group runs in `prepare` if this is set, and otherwise in `run`.
   // The group computes this interval of each of the leader's axes that are not reduced.
   std::vector<Interval> region;
@@ -33,7 +33,7 @@ struct Placement {
   std::vector<Index> axes;  // These are the leader's axes in terms of `loops`.
   // The group's own loops skip the points where one of these conditions fails.
   std::vector<Condition> domain;
-  // The hosts' domains impose these conditions on the enclosing loops.
+  // The parents' domains impose these conditions on the enclosing loops.
   std::vector<Condition> around;
   Facts facts;  // These facts hold at every point that the group computes.
 
@@ -52,7 +52,7 @@ struct Placement {
 };
 
 // Returns a placement for each group, in the same order, and adds their loops to `plan`. Each
-// `host` points into the returned vector, so it may be moved but not copied.
+// `parent` points into the returned vector, so it may be moved but not copied.
 absl::StatusOr<std::vector<Placement>> PlaceGroups(const Workload& workload,
                                                    std::span<const Group> groups,
                                                    DeviceRules& rules, Plan& plan);

@@ -64,9 +64,9 @@ void Storage::AddStages(const Placement& placement) {
     const Tensor& tensor = workload_.tensors[member.tensor];
     if (!member.stored || tensor.role == Role::kOutput) continue;
     layouts_[member.tensor] =
-        placement.host ? RegionLayout(member, placement, site)
-                       : Layout{AddBuffer(tensor.name, tensor.type, tensor.elements(), site),
-                                RowMajorStrides(tensor.shape)};
+        placement.parent ? RegionLayout(member, placement, site)
+                         : Layout{AddBuffer(tensor.name, tensor.type, tensor.elements(), site),
+                                  RowMajorStrides(tensor.shape)};
   }
 }
 
@@ -151,7 +151,7 @@ BufferId Storage::KeptCopy(BufferId argument) {
   return entry->second;
 }
 
-std::vector<Value> Storage::Reachable(std::vector<Value> values, const Site& site) {
+std::vector<Value> Storage::RedirectConstLoads(std::vector<Value> values, const Site& site) {
   if (site.prepared) return values;
   return Rewrite(values, [&](ValueNode node) {
     if (node.kind == Kind::kLoad && IsConstArgument(node.id)) node.id = KeptCopy(node.id);

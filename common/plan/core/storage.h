@@ -44,7 +44,7 @@ class Storage {
 
   // Returns the values with their loads redirected to buffers that the site's function can read.
   // `run` is not given the const tensors, so it reads copies that `prepare` makes.
-  std::vector<Value> Reachable(std::vector<Value> values, const Site& site);
+  std::vector<Value> RedirectConstLoads(std::vector<Value> values, const Site& site);
 
  private:
   // Where a tensor's elements are in `buffer`: each is at `base`, plus each index times its stride.

@@ -31,7 +31,7 @@ std::vector<int64_t> SourceStrides(const Copy& copy) {
 }
 
 std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t> strides,
-                            CopySpeed speed, int64_t lanes, const Target& target) {
+                            CopyMode mode, int64_t lanes, const Target& target) {
   if (space.rank == 0) return {};
   const int last = space.rank - 1;
   const int contiguous = static_cast<int>(std::ranges::find(strides, 1) - strides.begin());
@@ -46,7 +46,7 @@ std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t
   std::vector<Outer> outer;
   for (int axis = 0; axis <= last; ++axis) {
     int64_t factor = 1;
-    if (speed == CopySpeed::kOnce) {
+    if (mode == CopyMode::kOnce) {
       if (axis == last && strides[last] == 1) factor = lanes;
     } else if (axis == last) {
       factor = transposes ? lanes : lanes * kVectorsPerTile;
@@ -65,7 +65,7 @@ std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t
   int64_t tasks = 1;
   for (const Outer& loop : outer) {
     order.loops.push_back(loop.loop);
-    if (speed != CopySpeed::kParallel || tasks >= kTasksPerThread * target.threads) continue;
+    if (mode != CopyMode::kParallel || tasks >= kTasksPerThread * target.threads) continue;
     parallel.loops.push_back(loop.loop);
     tasks *= loop.extent;
   }
@@ -79,7 +79,7 @@ std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t
 
 }  // namespace
 
-Nest MakeCopyNest(const Copy& copy, BufferId buffer, CopySpeed speed, const Target& target,
+Nest MakeCopyNest(const Copy& copy, BufferId buffer, CopyMode mode, const Target& target,
                   Plan& plan) {
   IterationSpace space{.name = copy.name, .rank = static_cast<int>(copy.loops.size())};
   for (const Var var : copy.loops) {
@@ -87,7 +87,7 @@ Nest MakeCopyNest(const Copy& copy, BufferId buffer, CopySpeed speed, const Targ
   }
   const int64_t lanes = HardwareOf(target).vector_bytes / SizeOf(ComputeType(copy.value->type));
   const std::vector<Step> steps =
-      CopySteps(space, SourceStrides(copy), speed, std::min<int64_t>(lanes, 16), target);
+      CopySteps(space, SourceStrides(copy), mode, std::min<int64_t>(lanes, 16), target);
   const LoopNest loops = *BuildLoops(std::move(space), steps, plan);
 
   const auto own = [&](Var var) -> std::optional<Index> {

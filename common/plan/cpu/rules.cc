@@ -28,8 +28,8 @@ class CpuRules final : public DeviceRules {
 
   bool IsPrivateInside(const Loop& loop) const override { return loop.IsConcurrent(); }
 
-  absl::Status CheckPasses(std::span<const Step> /*steps*/,
-                           const Loop& /*reduced*/) const override {
+  absl::Status CheckPartialResults(std::span<const Step> /*steps*/,
+                                   const Loop& /*reduced*/) const override {
     return absl::OkStatus();
   }
 
@@ -44,14 +44,14 @@ class CpuRules final : public DeviceRules {
     }
     for (const Step* step : mark.prefetches) {
       HONE_ASSIGN_OR_RETURN(const int depth, placement.DepthOf(*step, plan_));
-      const Value reachable = storage.Reachable({value}, placement.SiteAt(0))[0];
+      const Value reachable = storage.RedirectConstLoads({value}, placement.SiteAt(0))[0];
       HONE_RETURN_IF_ERROR(AddPrefetches(*step, reachable, placement.loops, depth, plan_));
     }
     return value;
   }
 
   Nest CopyOnce(const Copy& copy, BufferId buffer) override {
-    return MakeCopyNest(copy, buffer, CopySpeed::kOnce, target_, plan_);
+    return MakeCopyNest(copy, buffer, CopyMode::kOnce, target_, plan_);
   }
 
   std::vector<Step> CombiningSteps(const IterationSpace& space, Type type) const override {
@@ -93,15 +93,15 @@ class CpuRules final : public DeviceRules {
     HONE_ASSIGN_OR_RETURN(
         const BufferId buffer,
         storage.AddWorkspace(step, copy.name, value->type, DenseSize(plan_, copy.loops), site));
-    copy.value = storage.Reachable({value}, site)[0];
+    copy.value = storage.RedirectConstLoads({value}, site)[0];
 
     const auto parallel = [&](Var var) { return plan_.loops[var].kind == LoopKind::kParallel; };
     const bool shared = std::ranges::any_of(placement.loops, parallel) &&
                         std::ranges::none_of(site.around, parallel);
-    const CopySpeed speed = site.prepared ? CopySpeed::kOnce
-                            : shared      ? CopySpeed::kParallel
-                                          : CopySpeed::kSerial;
-    AddNest(MakeCopyNest(copy, buffer, speed, target_, plan_), site, plan_);
+    const CopyMode mode = site.prepared ? CopyMode::kOnce
+                          : shared      ? CopyMode::kParallel
+                                        : CopyMode::kSerial;
+    AddNest(MakeCopyNest(copy, buffer, mode, target_, plan_), site, plan_);
     return MakeLoad(value->type, buffer, DenseOffset(plan_, copy.loops));
   }
 

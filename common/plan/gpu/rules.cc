@@ -36,7 +36,7 @@ bool SpreadsOverThreads(const Step& step) {
 int64_t ThreadsAt(const Placement& placement, const Plan& plan) {
   const Team team = TeamOf(placement.nest.loops, HasInstruction(placement.group->steps), plan);
   return std::max(RoundUp(team.threads, kWarpSize),
-                  placement.host ? ThreadsAt(*placement.host, plan) : 0);
+                  placement.parent ? ThreadsAt(*placement.parent, plan) : 0);
 }
 
 // Returns where a tile must be larger than what is left of its axis. An instruction has only one
@@ -101,7 +101,8 @@ class GpuRules final : public DeviceRules {
 
   bool IsPrivateInside(const Loop& /*loop*/) const override { return true; }
 
-  absl::Status CheckPasses(std::span<const Step> steps, const Loop& reduced) const override {
+  absl::Status CheckPartialResults(std::span<const Step> steps,
+                                   const Loop& reduced) const override {
     return Illegal(FirstStep(steps, {Verb::kOrder}),
                    "on a GPU the reduced loops must be just around the tile, and '%s' is not",
                    reduced.name);
@@ -228,7 +229,7 @@ class GpuRules final : public DeviceRules {
       zeroed = zeroed_[copy.value->id];
       copy.domain.clear();
     }
-    copy.value = storage.Reachable({copy.value}, site)[0];
+    copy.value = storage.RedirectConstLoads({copy.value}, site)[0];
     const GpuCopy laid_out(copy, reader, GpuOf(target_), plan_);
     const int parts = reader.ahead + 1;
     HONE_ASSIGN_OR_RETURN(

@@ -39,10 +39,10 @@ double GpuWeight(const ValueNode& node, const Gpu& gpu) {
 }
 
 // Adds one nest, and those placed in it, to a block's work.
-class NestWork {
+class NestCounter {
  public:
-  NestWork(const Nest& nest, std::vector<Var> around, const Plan& plan, const Gpu& gpu,
-           BlockWork& work)
+  NestCounter(const Nest& nest, std::vector<Var> around, const Plan& plan, const Gpu& gpu,
+              BlockWork& work)
       : nest_(nest),
         plan_(plan),
         gpu_(gpu),
@@ -104,7 +104,7 @@ class NestWork {
     int ahead = 0;
     bool waits = false;
     for (const NestId id : loop.nests) {
-      NestWork placed(plan_.nests[id], loops_, plan_, gpu_, work_);
+      NestCounter placed(plan_.nests[id], loops_, plan_, gpu_, work_);
       placed.Add();
       held_ += placed.held_;
       ahead =
@@ -373,7 +373,7 @@ class NestWork {
 
 BlockWork WorkOfBlock(const Nest& outermost, const Plan& plan, const Gpu& gpu) {
   BlockWork work;
-  NestWork(outermost, {}, plan, gpu, work).Add();
+  NestCounter(outermost, {}, plan, gpu, work).Add();
   return work;
 }
 

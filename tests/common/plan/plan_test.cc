@@ -165,7 +165,7 @@ constexpr Refusal kOfGpus[] = {
      kTuring},
     {kLayer, "P: blocks i\norder i k j", "line 2: on a GPU the reduced loops must be just around",
      kTuring},
-    {kLayer, "P: blocks j\nat R.i", "line 2: 'P' runs within each block of its host", kTuring},
+    {kLayer, "P: blocks j\nat R.i", "line 2: 'P' runs within each block of the stage", kTuring},
     {kLayer, "P: pack X at j\nprefetch X at i by 1", "line 2: on a GPU a prefetch makes a copy",
      kTuring},
     {kLayer, "P: blocks i; pack X at i\nprefetch X at i by 1", "line 2: on a GPU a prefetch",

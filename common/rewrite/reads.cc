@@ -1,4 +1,4 @@
-#include "coordinator/model/reads.h"
+#include "common/rewrite/reads.h"
 
 #include <algorithm>
 
@@ -6,7 +6,7 @@
 #include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
 
-namespace hone::model {
+namespace hone::rewrite {
 namespace {
 
 bool IsOfAxesAlone(const Expr& expr) {
@@ -167,4 +167,4 @@ std::optional<AxisSplit> FindSplit(const Index& index, std::span<const Axis> axe
   return std::nullopt;
 }
 
-}  // namespace hone::model
+}  // namespace hone::rewrite

@@ -6,11 +6,11 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "common/rewrite/reads.h"
+#include "common/rewrite/stage_label.h"
 #include "common/workload/workload.h"
-#include "coordinator/model/partition.h"
-#include "coordinator/model/reads.h"
 
-namespace hone::model {
+namespace hone::rewrite {
 
 struct Node : Tensor {
   std::set<int> layers;  // `layers`, `views` and `place` mean what they do in ModelCall.
@@ -86,4 +86,4 @@ class Graph {
 // Returns a read of `id` at this position.
 Expr ReadAt(const Graph& graph, TensorId id, std::span<const Index> position);
 
-}  // namespace hone::model
+}  // namespace hone::rewrite

@@ -1,4 +1,4 @@
-#include "coordinator/model/graph.h"
+#include "common/rewrite/graph.h"
 
 #include <algorithm>
 #include <map>
@@ -8,7 +8,7 @@
 #include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
 
-namespace hone::model {
+namespace hone::rewrite {
 namespace {
 
 constexpr int kMostAxes = 12;  // This is the language's limit.
@@ -257,4 +257,4 @@ Expr ReadAt(const Graph& graph, TensorId id, std::span<const Index> position) {
   return MakeRead(id, graph[id].type, std::move(indices));
 }
 
-}  // namespace hone::model
+}  // namespace hone::rewrite

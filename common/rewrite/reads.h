@@ -11,7 +11,7 @@
 // These functions inspect and change a stage's body through the index algebra, whose variables are
 // the stage's axes.
 
-namespace hone::model {
+namespace hone::rewrite {
 
 struct Read {
   Expr expr;
@@ -58,4 +58,4 @@ struct AxisSplit {
 };
 std::optional<AxisSplit> FindSplit(const Index& index, std::span<const Axis> axes, Var first = 0);
 
-}  // namespace hone::model
+}  // namespace hone::rewrite
