@@ -1,7 +1,5 @@
 find_package(CLI11 REQUIRED)
 pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
-include(${PROJECT_SOURCE_DIR}/cmake/HoneLayers.cmake)
-
 # UBSan's check of virtual calls opens a pipe, which the sandbox forbids.
 add_compile_options(-fno-sanitize=vptr)
 
@@ -31,6 +29,5 @@ set_source_files_properties(check/baseline_output.cc
 set_source_files_properties(cpu/limits.cc PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
 
 hone_program(hone-runner SOURCES main.cc service.cc DEPS hone_runner hone_rpc CLI11::CLI11)
-hone_layers(hone-runner device sandbox cpu cuda check timing)
 # Neither file has any work of its own, and both take twice as long to compile with optimisation.
 set_source_files_properties(main.cc service.cc PROPERTIES COMPILE_OPTIONS -O0)
