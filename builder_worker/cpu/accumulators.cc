@@ -36,7 +36,8 @@ llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm:
   HONE_CHECK(spelling != std::end(kSpellings));
   const llvm::Intrinsic::ID id = spelling->intrinsics[std::countr_zero<unsigned>(WidthOf(sum) / 4)];
   if (!instruction.accumulates) {
-    return builder.CreateAdd(sum, builder.CreateIntrinsic(id, {}, {a, b}));
+    llvm::Value* products = builder.CreateIntrinsic(id, {}, {a, b});
+    return frame.operations().Apply(Op::kAdd, instruction.accumulator, std::array{sum, products});
   }
   // An intrinsic may declare its factors as vectors of wider elements than they are.
   llvm::Type* factor = llvm::Intrinsic::getType(builder.getContext(), id)->getParamType(1);

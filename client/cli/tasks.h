@@ -25,7 +25,8 @@ struct Tasks {
 
   Connection connection;
   std::vector<v1::Task> all;
-  v1::TargetOptions target_options;  // A model has none, since its tasks' targets have them.
+  // This is empty for a model, since each task's target already states threads and cache mode.
+  v1::TargetOptions target_options;
 };
 
 // Returns text like "fc1 and 5 more".

@@ -133,8 +133,8 @@ std::string IntegerProduct(WorkloadWriter& writer, const Product& product, const
   return writer.Reduce(Op::kAdd, product.shape, product.terms, term)() + corrections;
 }
 
-// `left` and `right` reshape a scale or a zero point of that operand so that it broadcasts to the
-// product.
+// A product of two quantised operands. `left` reshapes a scale or a zero point of the left operand
+// so that it broadcasts to the product's shape, and `right` does the same for the right one.
 struct QuantisedProduct {
   Product product;
   std::function<const Value&(const Value&)> left;
