@@ -91,6 +91,18 @@ bool NeedsVerifiedTls(PgSettings settings) {
   return false;
 }
 
+// Returns whether libpq would take part of a password for the host, the port or the database's
+// name, which its errors quote. It ends a URL's password at the first '@' or '/'.
+bool IsMisread(absl::string_view text, const PgSettings& settings) {
+  if (absl::StartsWith(text, "postgresql://") || absl::StartsWith(text, "postgres://")) {
+    text.remove_prefix(text.find("//") + 2);
+    if (text.find('@') < text.find('/')) text.remove_prefix(text.find('@') + 1);
+    if (text.find('@') < text.find('?')) return true;
+  }
+  return settings.contains("port") &&
+         settings.at("port").find_first_not_of("0123456789, ") != std::string::npos;
+}
+
 std::string PgMessage(const char* text) {
   return absl::StrCat("PostgreSQL: ", absl::StripAsciiWhitespace(text));
 }
@@ -217,12 +229,13 @@ class PostgresDriver : public Driver {
 absl::StatusOr<std::unique_ptr<Driver>> OpenPostgres(const std::string& settings) {
   // libpq's own message about malformed settings quotes them, password and all.
   PQconninfoOption* parsed = PQconninfoParse(settings.c_str(), nullptr);
-  if (parsed == nullptr) {
+  const bool parses = parsed != nullptr;
+  PgSettings all = TakeSettings(parsed);
+  if (!parses || IsMisread(settings, all)) {
     return absl::InvalidArgumentError(
         "the database's address is malformed; write a file's path, or "
         "postgresql://USER@HOST:PORT/NAME with any special characters percent-encoded");
   }
-  PgSettings all = TakeSettings(parsed);
   all.insert({{"connect_timeout", "5"},
               {"tcp_user_timeout", "10000"},
               {"keepalives_idle", "5"},

@@ -338,6 +338,15 @@ TEST(PostgresTest, NoMessageHoldsThePassword) {
       StatusIs(StatusCode::kUnavailable, AllOf(HasSubstr(empty.path()), Not(HasSubstr("s3cret")))));
   EXPECT_THAT(Store::Open("postgresql://me:s3cret%zz@/db?host=" + empty.path()),
               StatusIs(StatusCode::kInvalidArgument, Not(HasSubstr("s3cret"))));
+  // The host in the query replaces whatever libpq takes for one, so nothing else is dialled.
+  for (const char* start : {"me:p@s3cret@localhost", "me:s3cret/x@localhost", "me:s3cret",
+                            "me:1/s3cret@localhost", "me:p@x/s3cret@localhost"}) {
+    EXPECT_THAT(Store::Open(absl::StrCat("postgresql://", start, "/db?host=", empty.path())),
+                StatusIs(StatusCode::kInvalidArgument,
+                         AllOf(HasSubstr("malformed"), Not(HasSubstr("s3cret")))));
+  }
+  EXPECT_THAT(Store::Open("postgresql://me:p%40s%2F@/d%40b?user=me@work&host=" + empty.path()),
+              StatusIs(StatusCode::kUnavailable, HasSubstr(empty.path())));
 }
 
 }  // namespace
