@@ -9,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
 #include "common/schedule/schedule.h"
+#include "coordinator/dispatch/batches.h"
 #include "coordinator/request/resolved_workload.h"
 
 namespace hone {
@@ -154,13 +155,10 @@ class TargetCalibration {
     v1::Lease lease;
     *lease.mutable_workload() = spec_;
     lease.mutable_options()->set_min_seconds(kCalibrationSeconds);
-    v1::Candidate& baseline = *lease.mutable_batch()->mutable_baseline();
-    baseline.set_id("(baseline)");
-    *baseline.mutable_kernel() = *builds_[0].kernel;
-    v1::Candidate& candidate = *lease.mutable_batch()->add_candidates();
-    candidate.set_id("(calibration)");
-    candidate.set_purpose(v1::PURPOSE_CHECK);
-    *candidate.mutable_kernel() = *builds_[1].kernel;
+    v1::BatchWork& batch = *lease.mutable_batch();
+    *batch.mutable_baseline() = BatchMember(kBaselineId, *builds_[0].kernel, target_);
+    *batch.add_candidates() =
+        BatchMember("(calibration)", *builds_[1].kernel, target_, v1::PURPOSE_CHECK);
     return lease;
   }
 

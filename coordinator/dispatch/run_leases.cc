@@ -16,10 +16,13 @@ absl::StatusOr<std::vector<LeaseEvent>> RunLeases(WorkQueue& queue,
   for (size_t i = 0; i < leases.size(); ++i) open[queue.Submit(leases[i])] = i;
   std::vector<LeaseEvent> ends(leases.size());
   std::vector<int> attempts(leases.size());
-  while (!open.empty()) {
-    HONE_RETURN_IF_ERROR(
-        keep_waiting(leases[0].has_batch() ? queue.MissingRunner() : queue.MissingBuilder()));
-    for (LeaseEvent& event : queue.Wait(kCallerPollInterval)) {
+  absl::Status waiting;
+  while (!open.empty() && waiting.ok()) {
+    waiting = keep_waiting(leases[0].has_batch() ? queue.MissingRunner() : queue.MissingBuilder());
+    if (!absl::IsNotFound(waiting)) HONE_RETURN_IF_ERROR(waiting);
+    // A worker may have answered just before it left.
+    for (LeaseEvent& event :
+         queue.Wait(waiting.ok() ? kCallerPollInterval : absl::ZeroDuration())) {
       v1::Report& report = event.report;
       const bool answered = report.result_case() != v1::Report::RESULT_NOT_SET ||
                             IsRefusal(FromError(report.error()));
@@ -35,6 +38,8 @@ absl::StatusOr<std::vector<LeaseEvent>> RunLeases(WorkQueue& queue,
       }
     }
   }
+  if (!open.empty()) queue.CancelAll();
+  for (const auto& [id, i] : open) *ends[i].report.mutable_error() = ToError(waiting);
   return ends;
 }
 

@@ -14,7 +14,8 @@ using KeepWaiting = std::function<absl::Status(const std::string& missing)>;
 
 // Has workers of one kind do `leases` side by side, and returns the event with each one's result.
 // A lease that is refused has the `error` in its report, and one that cost too many workers a
-// `compile_failure`.
+// `compile_failure`. NotFound from `keep_waiting` gives up only the leases that are still open, and
+// becomes their `error`. Any other error fails the call.
 absl::StatusOr<std::vector<LeaseEvent>> RunLeases(WorkQueue& queue,
                                                   const std::vector<v1::Lease>& leases,
                                                   const KeepWaiting& keep_waiting);

@@ -7,6 +7,7 @@
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
+#include "common/schedule/schedule.h"
 #include "coordinator/dispatch/batches.h"
 #include "coordinator/library/in_parallel.h"
 #include "coordinator/request/caller.h"
@@ -126,63 +127,97 @@ absl::Status Assembly::BuildFor(WorkQueue& queue, Parts parts) {
     HONE_RETURN_IF_ERROR(AboutTask(parts[i]->task, LeaseStatus(ends[i].report)));
     parts[i]->kernel = std::make_shared<const v1::Kernel>(ends[i].report.kernel());
   }
-  if (queue.MissingRunner().empty()) HONE_RETURN_IF_ERROR(BuildBaselines(queue, parts));
-  return Check(queue, parts);
+  return Check(queue, parts, Baseline::kDefault);
 }
 
-// The baseline is the default schedule's kernel, as it is in tuning.
-absl::Status Assembly::BuildBaselines(WorkQueue& queue, Parts parts) {
-  std::erase_if(parts, [](const Part* part) { return part->choice.is_default; });
-  std::vector<v1::Lease> leases(parts.size());
-  HONE_RETURN_IF_ERROR(InParallel(parts.size(), [&](size_t i) -> absl::Status {
-    const ResolvedWorkload& resolved = parts[i]->resolved;
-    const Target& target = parts[i]->choice.target;
-    HONE_ASSIGN_OR_RETURN(std::string schedule, planner_.PlanDefault(resolved.workload, target));
+absl::StatusOr<std::vector<v1::Report>> Assembly::BuildBaselines(WorkQueue& queue,
+                                                                 const Parts& parts,
+                                                                 Baseline baseline) {
+  std::vector<v1::Report> reports(parts.size());
+  std::vector<size_t> unbuilt;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (parts[i]->choice.is_default) {
+      *reports[i].mutable_kernel() = *parts[i]->kernel;
+    } else {
+      unbuilt.push_back(i);
+    }
+  }
+  std::vector<v1::Lease> leases(unbuilt.size());
+  HONE_RETURN_IF_ERROR(InParallel(unbuilt.size(), [&](size_t i) -> absl::Status {
+    const ResolvedWorkload& resolved = parts[unbuilt[i]]->resolved;
+    const Target& target = parts[unbuilt[i]]->choice.target;
+    std::string schedule = ScheduleText({}, resolved.canonical);
+    if (baseline == Baseline::kDefault) {
+      HONE_ASSIGN_OR_RETURN(schedule, planner_.PlanDefault(resolved.workload, target));
+    }
     HONE_ASSIGN_OR_RETURN(schedule, resolved.InOwnNames(schedule, target));
     leases[i] = CompileLease(resolved, schedule);
     return absl::OkStatus();
   }));
-  HONE_ASSIGN_OR_RETURN(const auto ends, RunLeases(queue, leases, keep_waiting_));
-  for (size_t i = 0; i < parts.size(); ++i) {
-    if (!ends[i].report.has_kernel()) continue;
-    parts[i]->baseline = std::make_shared<const v1::Kernel>(ends[i].report.kernel());
-  }
-  return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(auto ends, RunLeases(queue, leases, keep_waiting_));
+  for (size_t i = 0; i < ends.size(); ++i) reports[unbuilt[i]] = std::move(ends[i].report);
+  return reports;
 }
 
-absl::Status Assembly::Check(WorkQueue& queue, const Parts& parts) {
-  if (parts.empty()) return absl::OkStatus();
-  std::vector<v1::Lease> leases;
-  for (const Part* part : parts) {
-    leases.push_back(CheckLease(part->resolved, part->choice.target, *part->kernel,
-                                part->baseline ? *part->baseline : *part->kernel));
-  }
-  const auto ends = RunLeases(queue, leases, [&](const std::string& missing) {
+absl::StatusOr<std::vector<v1::Report>> Assembly::RunChecks(WorkQueue& queue, const Parts& parts,
+                                                            Baseline baseline) {
+  const auto keep_waiting = [&](const std::string& missing) {
     return missing.empty() ? keep_waiting_("") : absl::NotFoundError("it needs " + missing);
-  });
-  if (!absl::IsNotFound(ends.status())) HONE_RETURN_IF_ERROR(ends.status());
+  };
+  if (const std::string missing = queue.MissingRunner(); !missing.empty()) {
+    v1::Report report;
+    *report.mutable_error() = ToError(keep_waiting(missing));
+    return std::vector(parts.size(), report);
+  }
+  HONE_ASSIGN_OR_RETURN(std::vector<v1::Report> reports, BuildBaselines(queue, parts, baseline));
+  std::vector<v1::Lease> leases;
+  std::vector<size_t> leased;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (const absl::Status built = LeaseStatus(reports[i]); !built.ok()) {
+      v1::Measurement& failure = *reports[i].mutable_measurement();
+      failure.set_candidate_id(kBaselineId);
+      failure.set_message(std::string(built.message()));
+      continue;
+    }
+    const Part& part = *parts[i];
+    leases.push_back(
+        CheckLease(part.resolved, part.choice.target, *part.kernel, reports[i].kernel()));
+    leased.push_back(i);
+  }
+  HONE_ASSIGN_OR_RETURN(auto ends, RunLeases(queue, leases, keep_waiting));
+  for (size_t i = 0; i < ends.size(); ++i) reports[leased[i]] = std::move(ends[i].report);
+  return reports;
+}
 
+absl::Status Assembly::Check(WorkQueue& queue, const Parts& parts, Baseline baseline) {
+  if (parts.empty()) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const std::vector<v1::Report> reports, RunChecks(queue, parts, baseline));
   absl::Status status;
   Parts again;
   for (size_t i = 0; i < parts.size(); ++i) {
     Part& part = *parts[i];
-    const v1::Report& report = ends.ok() ? (*ends)[i].report : v1::Report::default_instance();
+    const v1::Report& report = reports[i];
     const v1::Measurement& result = report.measurement();
+    // The failure of another schedule says nothing about this kernel.
+    const bool lacks_baseline = result.candidate_id() == kBaselineId && !part.choice.is_default;
     absl::Status verdict;
-    if (!ends.ok()) {
-      verdict = LeaveUnchecked(part, ends.status().message(), part.choice.record.has_value());
-    } else if (result.candidate_id() == kBaselineId && std::exchange(part.baseline, nullptr)) {
-      again.push_back(&part);  // The baseline's failure says nothing about this kernel.
+    if (lacks_baseline && baseline == Baseline::kDefault) {
+      again.push_back(&part);
+    } else if (lacks_baseline) {
+      verdict = LeaveUnchecked(
+          part, "the default schedule failed, and so did the plain one: " + result.message(),
+          /*warn=*/true);
     } else if (report.has_measurement()) {
       verdict = Conclude(part, result.outcome(), result.message());
     } else if (report.has_compile_failure()) {
       verdict = Conclude(part, v1::OUTCOME_WORKER_LOST, report.compile_failure().message());
     } else {
-      verdict = LeaveUnchecked(part, report.error().message(), /*warn=*/true);
+      const bool refused = IsRefusal(FromError(report.error()));
+      verdict = LeaveUnchecked(part, report.error().message(), refused || part.choice.record);
     }
     status.Update(AboutTask(part.task, verdict));
   }
-  return status.ok() ? Check(queue, again) : status;
+  return status.ok() ? Check(queue, again, Baseline::kPlain) : status;
 }
 
 absl::Status Assembly::Conclude(Part& part, v1::Outcome outcome, const std::string& message) {

@@ -34,16 +34,23 @@ class Assembly {
     const ResolvedWorkload& resolved;
     Selection::Choice& choice;
     std::shared_ptr<const v1::Kernel> kernel;
-    // A runner compares the kernel's whole output with this one's, and this one's with the
-    // interpreter at some points. If it is null, the kernel is its own baseline.
-    std::shared_ptr<const v1::Kernel> baseline;
   };
   using Parts = std::vector<Part*>;
 
+  // A runner compares a kernel's whole output with a baseline's, and that with the interpreter at
+  // some points. As in tuning, the baseline is the default schedule, or the plain one if that
+  // fails. Only the default schedule's kernel is its own baseline.
+  enum class Baseline : uint8_t { kDefault, kPlain };
+
   // The `parts` of these calls all have the target of `queue`.
   absl::Status BuildFor(WorkQueue& queue, Parts parts);
-  absl::Status BuildBaselines(WorkQueue& queue, Parts parts);
-  absl::Status Check(WorkQueue& queue, const Parts& parts);
+  absl::Status Check(WorkQueue& queue, const Parts& parts, Baseline baseline);
+  // These two return a report for each part. The second tells of a baseline that does not compile
+  // as a runner tells of one that does not run, and of a missing runner with a NotFound error.
+  absl::StatusOr<std::vector<v1::Report>> BuildBaselines(WorkQueue& queue, const Parts& parts,
+                                                         Baseline baseline);
+  absl::StatusOr<std::vector<v1::Report>> RunChecks(WorkQueue& queue, const Parts& parts,
+                                                    Baseline baseline);
 
   absl::Status Conclude(Part& part, v1::Outcome outcome, const std::string& message);
   absl::Status LeaveUnchecked(Part& part, absl::string_view reason, bool warn) const;

@@ -69,7 +69,8 @@ inline v1::SubmitJobRequest Trials(int trials) {
 }
 
 struct Downloaded {
-  v1::Origin origin;
+  v1::Origin origin;  // For a model, this is the last task's.
+  int checked_kernels = 0;
   std::string data;
 };
 
@@ -168,7 +169,7 @@ struct Node {
   }
 
   absl::StatusOr<Downloaded> Build(v1::KernelRequest kernel = {}) const {
-    *kernel.mutable_workload() = Doubling();
+    if (!kernel.has_workload()) *kernel.mutable_workload() = Doubling();
     v1::BuildLibraryRequest request;
     *request.mutable_kernel() = kernel;
     grpc::ClientContext context;
@@ -176,6 +177,7 @@ struct Node {
     Downloaded result;
     for (v1::Download part; reader->Read(&part);) {
       if (part.has_origin()) result.origin = part.origin();
+      if (part.origin().checked()) ++result.checked_kernels;
       result.data += part.chunk().data();
     }
     HONE_RETURN_IF_ERROR(FromGrpc(reader->Finish()));

@@ -105,5 +105,34 @@ TEST_F(ServiceTest, AKernelThatTheRunnerRefusesShipsUncheckedWithTheReason) {
   EXPECT_THAT(origin.warnings(), Contains(HasSubstr("unchecked: needs 9 GiB")));
 }
 
+TEST_F(ServiceTest, AKernelIsCheckedAgainstThePlainScheduleIfTheDefaultFailsAndNeverAgainstItself) {
+  int knob = 70;
+  for (const bool fails_to_compile : {true, false}) {
+    std::atomic<bool> plain_fails = true;
+    std::atomic<int> baseline = -1;
+    const Fault fault = [&](int built, const Reporter&) {
+      const bool fails = built == kDefaultKnob || (built == kPlainKnob && plain_fails);
+      return fails ? v1::OUTCOME_CRASH : v1::OUTCOME_OK;
+    };
+    Join(BuilderInfo(), FakeBuilder(fails_to_compile ? fault : nullptr));
+    Join(RunnerInfo(kZen), [&](const v1::Lease& lease, Reporter& reporter) {
+      baseline = std::stoi(lease.batch().baseline().kernel().shared_object());
+      return FakeRunner(fault)(lease, reporter);
+    });
+    v1::KernelRequest request;
+    request.mutable_schedule()->set_text(absl::StrCat("knob F = ", ++knob, "\nY: split i by F"));
+    const v1::Origin origin = Must(node_->Build(request)).origin;
+    EXPECT_FALSE(origin.checked());
+    EXPECT_THAT(origin.warnings(), Contains(HasSubstr("so did the plain one")));
+    EXPECT_THAT(node_->Build(Strict(request)),
+                StatusIs(StatusCode::kFailedPrecondition, HasSubstr("unchecked")));
+
+    plain_fails = false;
+    EXPECT_TRUE(Must(node_->Build(request)).origin.checked());
+    EXPECT_EQ(baseline, kPlainKnob);
+    DismissWorkers();
+  }
+}
+
 }  // namespace
 }  // namespace hone
