@@ -113,8 +113,8 @@ absl::Status TargetsCommand(const Options& options) {
   Table table = {{"TARGET", "WORKLOADS", "RECORDS"}};
   for (const v1::TargetSummary& target : list.targets()) {
     if (options.json) PrintJson(target);
-    table.push_back(
-        {target.target(), absl::StrCat(target.workloads()), absl::StrCat(target.records())});
+    table.push_back({ShortTargetText(target.target()), absl::StrCat(target.workloads()),
+                     absl::StrCat(target.records())});
   }
   if (!options.json) PrintList(table, "no target has records");
   return absl::OkStatus();

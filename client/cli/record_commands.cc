@@ -79,6 +79,7 @@ absl::Status BestCommand(const Options& options) {
     tasks.Address(task, request);
     request.set_top(options.top);
     request.set_nearest(options.nearest);
+    request.set_of_model(!task.names().empty());
     const absl::StatusOr<v1::GetBestResponse> best = tasks.connection.GetBest(request);
     results.push_back({.task = task});
     if (absl::IsNotFound(best.status())) {

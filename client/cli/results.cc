@@ -60,11 +60,6 @@ std::string TimeAndRateText(double seconds, double operations) {
   return SecondsText(seconds) + ", " + RateText(operations, seconds);
 }
 
-// A model's tasks are shown at their ranked times, which are free of the machine's drift.
-double TaskSeconds(const v1::Record& record) {
-  return record.ranked_seconds() > 0 ? record.ranked_seconds() : record.seconds();
-}
-
 void PrintTasksOf(const v1::Job& job, const std::string& target) {
   std::vector<TaskResult> results;
   for (const v1::Progress& progress : job.progress()) {
@@ -112,7 +107,9 @@ std::string StateText(v1::JobState state) {
 
 void PrintRecord(const v1::Record& record) {
   Table facts = {{record.outcome() == v1::OUTCOME_OK ? "time" : "outcome", SpeedText(record)}};
-  if (record.has_shown_seconds()) facts[0][1] += ", going by its rank beside the best";
+  if (record.has_shown_seconds() && record.shown_seconds() != record.seconds()) {
+    facts[0][1] += ", going by its rank";
+  }
   if (!record.samples().empty()) {
     const auto [low, high] = std::ranges::minmax(record.samples());
     facts.push_back(
@@ -135,11 +132,11 @@ void PrintRecord(const v1::Record& record) {
 void PrintTaskResults(const std::vector<TaskResult>& results, const std::string& note_heading) {
   double total = 0;
   for (const auto& [task, record, note] : results) {
-    if (record) total += task.weight() * TaskSeconds(*record);
+    if (record) total += task.weight() * record->shown_seconds();
   }
   Table table = {{"SHARE", "CALLS", "EACH", note_heading, "LAYERS", "SHAPES"}};
   for (const auto& [task, record, note] : results) {
-    const double seconds = record ? TaskSeconds(*record) : 0;
+    const double seconds = record ? record->shown_seconds() : 0;
     table.push_back(
         {record ? absl::StrFormat("%.1f%%", 100 * task.weight() * seconds / total) : "-",
          absl::StrCat(task.weight()), record ? TimeAndRateText(seconds, record->operations()) : "-",

@@ -13,10 +13,10 @@ void SetShownRecord(v1::JobKind kind, v1::Progress& part) {
   part.clear_shown();
   if (shown.outcome() != v1::OUTCOME_OK) return;
   *part.mutable_shown() = shown;
-  part.mutable_shown()->set_shown_seconds(part.has_task() ? RankedSeconds(shown) : shown.seconds());
+  part.mutable_shown()->set_shown_seconds(ShownSeconds(shown, shown, part.has_task()));
   if (!measures && part.has_job_best() && part.job_best().id() != shown.id()) {
     part.mutable_job_best()->set_shown_seconds(
-        part.has_task() ? RankedSeconds(part.job_best()) : SecondsBeside(part.job_best(), shown));
+        ShownSeconds(part.job_best(), shown, part.has_task()));
   }
 }
 
@@ -49,10 +49,6 @@ void AddPart(const v1::Progress& part, v1::Totals& sum) {
 }
 
 }  // namespace
-
-double SecondsBeside(const v1::Record& record, const v1::Record& best) {
-  return best.seconds() * RankedSeconds(record) / RankedSeconds(best);
-}
 
 void AddTotals(v1::Job& job) {
   auto& totals = *job.mutable_totals();

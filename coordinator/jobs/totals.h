@@ -8,8 +8,4 @@ namespace hone {
 // the `estimates`. Clients print these, and work out none of them.
 void AddTotals(v1::Job& job);
 
-// Returns the time of `record` on the scale of the time that was measured for `best`. The two may
-// have been measured while the machine ran at different speeds, but their ranks are comparable.
-double SecondsBeside(const v1::Record& record, const v1::Record& best);
-
 }  // namespace hone

@@ -12,11 +12,12 @@ namespace {
 // Looks up the best, unless the task names another schedule. If `nearest` takes another target's
 // best, the choice moves to that target, but keeps the threads that were asked for.
 absl::Status StartFromBest(Store& store, const v1::KernelRequest& request, const v1::Task& task,
-                           Selection::Choice& choice) {
+                           const ResolvedWorkload& resolved, Selection::Choice& choice) {
   if (task.schedule().from_case() != v1::ScheduleChoice::FROM_NOT_SET) return absl::OkStatus();
   std::vector<std::string> warnings;
   absl::StatusOr<StoredRecord> best =
       LookUpBest(store, task.workload_key(), choice.target, request.nearest(), warnings);
+  if (best.ok() && resolved.IsDamaged(best->record)) best = DamagedBest(best->record);
   choice.origin.mutable_warnings()->Add(warnings.begin(), warnings.end());
   if (absl::IsNotFound(best.status()) && !request.strict()) {
     choice.origin.add_warnings(
@@ -48,9 +49,12 @@ absl::Status Choose(const ScheduleChooser& chooser, v1::ScheduleChoice asked,
   origin.set_is_default(choice.is_default);
   HONE_ASSIGN_OR_RETURN(*origin.mutable_schedule(),
                         resolved.InOwnNames(choice.schedule, choice.target));
-  if (choice.record) {
-    HONE_ASSIGN_OR_RETURN(*origin.mutable_record(), resolved.Present(choice.record->record));
-  }
+  if (!choice.record) return absl::OkStatus();
+  v1::Record& record = *origin.mutable_record();
+  HONE_ASSIGN_OR_RETURN(record, resolved.Present(choice.record->record));
+  if (record.outcome() != v1::OUTCOME_OK) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const auto best, chooser.Best());
+  record.set_shown_seconds(ShownSeconds(record, best ? best->record : record, origin.has_task()));
   return absl::OkStatus();
 }
 
@@ -69,9 +73,9 @@ absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner
   std::vector<std::string> misses;
   for (const absl::StatusOr<Target>& target :
        graph.LookUpTargets(store, machines, request.target_options())) {
-    const v1::Task& task = graph.tasks[choices.size()].task;
+    const auto& [task, resolved] = graph.tasks[choices.size()];
     HONE_ASSIGN_OR_RETURN(choices.emplace_back().target, target);
-    const absl::Status found = StartFromBest(store, request, task, choices.back());
+    const absl::Status found = StartFromBest(store, request, task, resolved, choices.back());
     if (!absl::IsNotFound(found)) HONE_RETURN_IF_ERROR(found);
     if (!found.ok()) misses.emplace_back(AboutTask(task, found).message());
   }

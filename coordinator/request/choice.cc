@@ -92,10 +92,16 @@ absl::StatusOr<std::optional<std::string>> ScheduleChooser::ChooseTemplate(
       return choice.text();
     }
   }
-  HONE_ASSIGN_OR_RETURN(const auto best, store.FindBest(resolved.key, TargetText(target)));
+  HONE_ASSIGN_OR_RETURN(const auto best, Best());
   HONE_ASSIGN_OR_RETURN(const ChosenSchedule chosen, ChooseSchedule(choice, best));
   HONE_ASSIGN_OR_RETURN(std::string text, resolved.InOwnNames(chosen.schedule, target));
   return text;
+}
+
+absl::StatusOr<std::optional<StoredRecord>> ScheduleChooser::Best() const {
+  HONE_ASSIGN_OR_RETURN(auto best, store.FindBest(resolved.key, TargetText(target)));
+  if (best && resolved.IsDamaged(best->record)) return std::nullopt;
+  return best;
 }
 
 absl::StatusOr<std::optional<StoredRecord>> ScheduleChooser::FastestWithin(
@@ -107,10 +113,11 @@ absl::StatusOr<std::optional<StoredRecord>> ScheduleChooser::FastestWithin(
                         planner.PlanSpace(resolved.workload, target, user_template));
   for (StoredRecord& stored : ranking) {
     HONE_RETURN_IF_ERROR(CheckInterruption());
-    HONE_ASSIGN_OR_RETURN(const Template schedule,
-                          Template::Parse(stored.record.schedule(), resolved.canonical, target));
+    const absl::StatusOr<Template> schedule = resolved.ScheduleOf(stored.record);
+    if (absl::IsDataLoss(schedule.status())) continue;
+    HONE_RETURN_IF_ERROR(schedule.status());
     for (const Template& part : space) {
-      if (IsPointOf(part, schedule, resolved.canonical)) return std::move(stored);
+      if (IsPointOf(part, *schedule, resolved.canonical)) return std::move(stored);
     }
   }
   return std::nullopt;

@@ -30,6 +30,9 @@ struct ScheduleChooser {
   // Returns the template to search within, in the workload's own names, if `choice` gives one.
   absl::StatusOr<std::optional<std::string>> ChooseTemplate(const v1::ScheduleChoice& choice) const;
 
+  // Returns the best record, unless there is none or it is damaged.
+  absl::StatusOr<std::optional<StoredRecord>> Best() const;
+
   // Returns the fastest stored record whose schedule a search within the template could propose.
   absl::StatusOr<std::optional<StoredRecord>> FastestWithin(const std::string& user_template) const;
 

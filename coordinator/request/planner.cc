@@ -3,12 +3,15 @@
 #include <ctime>
 #include <utility>
 
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 
 namespace hone {
 namespace {
+
+constexpr const char* kTimeoutMessage = "planning this workload takes more than the limit of ";
 
 thread_local bool has_turn = false;
 
@@ -28,12 +31,15 @@ PlanningTurn::~PlanningTurn() {
   if (lock_) has_turn = false;
 }
 
+bool IsPlanningTimeout(const absl::Status& status) {
+  return absl::IsInvalidArgument(status) && absl::StartsWith(status.message(), kTimeoutMessage);
+}
+
 absl::Status Planner::WithinLimit(absl::FunctionRef<absl::Status()> step) const {
   const auto poll = [this, deadline = ThreadTime() + time_limit] {
     if (ThreadTime() < deadline) return absl::OkStatus();
-    return absl::InvalidArgumentError(
-        absl::StrCat("planning this workload takes more than the limit of ",
-                     absl::ToDoubleSeconds(time_limit), " s; split it into smaller workloads"));
+    return absl::InvalidArgumentError(absl::StrCat(
+        kTimeoutMessage, absl::ToDoubleSeconds(time_limit), " s; split it into smaller workloads"));
   };
   const InterruptionScope scope(poll, InterruptionScope::kCostlyPollInterval);
   const absl::Status status = step();

@@ -28,6 +28,9 @@ class PlanningTurn {
   std::optional<CoreLock> lock_;
 };
 
+// Returns whether `status` says that a step of planning passed its time limit.
+bool IsPlanningTimeout(const absl::Status& status);
+
 // The source of all schedules. The program fills it with DefaultSchedule, Search::Create and
 // GenerateSpace; tests put stand-ins there.
 struct Planner {

@@ -4,9 +4,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/interruption.h"
 #include "common/base/status.h"
+#include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
-#include "common/schedule/template.h"
 #include "coordinator/request/ids.h"
 
 namespace hone {
@@ -36,6 +37,11 @@ absl::Status RefuseModel(const v1::WorkloadSpec& spec) {
       "a model has a kernel for each task: ask about the workload of one that ListTasks gives");
 }
 
+double ShownSeconds(const v1::Record& record, const v1::Record& best, bool of_model) {
+  if (of_model) return RankedSeconds(record);
+  return best.seconds() * (RankedSeconds(record) / RankedSeconds(best));
+}
+
 absl::StatusOr<ResolvedWorkload> ResolvedWorkload::Create(const v1::WorkloadSpec& spec) {
   HONE_RETURN_IF_ERROR(RefuseModel(spec));
   ResolvedWorkload resolved;
@@ -58,9 +64,22 @@ absl::StatusOr<std::string> ResolvedWorkload::InOwnNames(const std::string& cano
   return parsed.Text(workload);
 }
 
+absl::StatusOr<Template> ResolvedWorkload::ScheduleOf(const v1::Record& record) const {
+  const absl::StatusOr<Target> target = ParseTarget(record.target());
+  absl::StatusOr<Template> schedule =
+      target.ok() ? Template::Parse(record.schedule(), canonical, *target) : target.status();
+  if (schedule.ok()) return schedule;
+  HONE_RETURN_IF_ERROR(CheckInterruption());
+  const std::string notice =
+      absl::StrCat("record ", record.id(), " is damaged in the database, and is skipped");
+  Log(Severity::kWarning, "unreadable row",
+      {{"reason", notice}, {"cause", schedule.status().message()}});
+  return absl::DataLossError(notice);
+}
+
 absl::StatusOr<v1::Record> ResolvedWorkload::Present(v1::Record record) const {
-  HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(record.target()));
-  HONE_ASSIGN_OR_RETURN(*record.mutable_schedule(), InOwnNames(record.schedule(), target));
+  HONE_ASSIGN_OR_RETURN(const Template schedule, ScheduleOf(record));
+  record.set_schedule(schedule.Text(workload));
   record.clear_shown_seconds();
   record.set_source(spec.source());
   *record.mutable_params() = spec.params();

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "common/schedule/template.h"
 #include "common/target/target.h"
 #include "common/workload/workload.h"
 #include "coordinator/store/store.h"
@@ -17,7 +18,15 @@ struct ResolvedWorkload {
   absl::StatusOr<std::string> InOwnNames(const std::string& canonical_schedule,
                                          const Target& target) const;
 
-  // Returns a stored record of this key as if it had been made from this source.
+  // Parses the schedule of a stored record of this key. If that or the record's target does not
+  // parse, the record is to be skipped: the log names it, and so does the DataLoss that is
+  // returned.
+  absl::StatusOr<Template> ScheduleOf(const v1::Record& record) const;
+  bool IsDamaged(const v1::Record& record) const {
+    return absl::IsDataLoss(ScheduleOf(record).status());
+  }
+
+  // Returns such a record as if it had been made from this source.
   absl::StatusOr<v1::Record> Present(v1::Record record) const;
 
   // Returns the name and the parameters that were set: "matmul M=70 N=50".
@@ -31,5 +40,10 @@ struct ResolvedWorkload {
 };
 
 absl::Status RefuseModel(const v1::WorkloadSpec& spec);
+
+// Returns the `shown_seconds` of a good record. A model's tasks are shown at their ranked times,
+// which are free of the machine's drift. Any other record is put on the scale of the time that was
+// measured for `best`.
+double ShownSeconds(const v1::Record& record, const v1::Record& best, bool of_model);
 
 }  // namespace hone

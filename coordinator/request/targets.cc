@@ -137,6 +137,11 @@ absl::StatusOr<StoredRecord> LookUpBest(Store& store, const std::string& workloa
   return absl::NotFoundError(miss);
 }
 
+absl::Status DamagedBest(const v1::Record& best) {
+  return absl::NotFoundError(absl::StrCat("no best record of this workload: record ", best.id(),
+                                          " is damaged in the database"));
+}
+
 const char* DeviceText(Device device) { return device == Device::kCpu ? "cpu" : "cuda"; }
 
 bool CanCheck(const Target& runner, const Target& target) {

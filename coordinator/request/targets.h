@@ -46,6 +46,9 @@ absl::StatusOr<StoredRecord> LookUpBest(Store& store, const std::string& workloa
                                         const Target& target, bool nearest,
                                         std::vector<std::string>& warnings);
 
+// Returns the NotFound that stands for a best that turns out to be damaged.
+absl::Status DamagedBest(const v1::Record& best);
+
 const char* DeviceText(Device device);
 
 // Returns whether a runner can run kernels for `target`, and so check their results.

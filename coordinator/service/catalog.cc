@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
-#include "coordinator/jobs/totals.h"
 #include "coordinator/request/choice.h"
 #include "coordinator/request/paging.h"
 #include "coordinator/request/resolved_workload.h"
@@ -34,16 +33,22 @@ absl::StatusOr<v1::Record> Catalog::Present(const StoredRecord& stored,
       known == sources_.end() ? nullptr : known->second;
   lock.unlock();
   if (source == nullptr) {
-    HONE_ASSIGN_OR_RETURN(const v1::WorkloadSpec spec, store_.ReadSource(stored.source_id));
-    HONE_ASSIGN_OR_RETURN(ResolvedWorkload resolved, ResolvedWorkload::Create(spec));
-    source = std::make_shared<const ResolvedWorkload>(std::move(resolved));
+    const absl::StatusOr<v1::WorkloadSpec> spec = store_.ReadSource(stored.source_id);
+    absl::StatusOr<ResolvedWorkload> resolved =
+        spec.ok() ? ResolvedWorkload::Create(*spec) : spec.status();
+    if (absl::IsDataLoss(resolved.status()) || absl::IsInvalidArgument(resolved.status())) {
+      return absl::DataLossError(absl::StrCat("record ", stored.record.id(),
+                                              " is left out: ", resolved.status().message()));
+    }
+    HONE_RETURN_IF_ERROR(resolved.status());
+    source = std::make_shared<const ResolvedWorkload>(*std::move(resolved));
     const std::lock_guard insertion_lock(mutex_);
     if (source_bytes_ > kMaxCachedSourceBytes) {
       sources_.clear();
       source_bytes_ = 0;
     }
     sources_.emplace(stored.source_id, source);
-    source_bytes_ += spec.ByteSizeLong();
+    source_bytes_ += spec->ByteSizeLong();
   }
   return source->Present(stored.record);
 }
@@ -62,7 +67,14 @@ absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& r
                         LookUpBest(store_, key, target, request.nearest(), warnings));
   v1::GetBestResponse response;
   response.mutable_warnings()->Add(warnings.begin(), warnings.end());
-  HONE_ASSIGN_OR_RETURN(*response.add_records(), Present(best, asked));
+  const auto add = [&](const StoredRecord& stored) -> absl::Status {
+    HONE_ASSIGN_OR_RETURN(v1::Record record, Present(stored, asked));
+    record.set_shown_seconds(ShownSeconds(record, best.record, request.of_model()));
+    *response.add_records() = std::move(record);
+    return absl::OkStatus();
+  };
+  const absl::Status first = add(best);
+  HONE_RETURN_IF_ERROR(absl::IsDataLoss(first) ? DamagedBest(best.record) : first);
   // A schedule that was measured again has several records.
   std::set<std::string> shown = {best.record.schedule()};
   for (int limit = request.top(); response.records_size() < request.top(); limit *= 4) {
@@ -71,9 +83,9 @@ absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& r
     for (const StoredRecord& stored : ranking) {
       if (response.records_size() < request.top() &&
           shown.insert(stored.record.schedule()).second) {
-        v1::Record& record = *response.add_records();
-        HONE_ASSIGN_OR_RETURN(record, Present(stored, asked));
-        record.set_shown_seconds(SecondsBeside(record, best.record));
+        const absl::Status added = add(stored);
+        if (!absl::IsDataLoss(added)) HONE_RETURN_IF_ERROR(added);
+        if (!added.ok()) response.add_warnings(std::string(added.message()));
       }
     }
     if (ranking.size() < limit) break;
@@ -107,8 +119,7 @@ absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
     }
     absl::StatusOr<v1::Record> record = Present(records[i], asked);
     if (absl::IsDataLoss(record.status())) {
-      response.add_warnings(absl::StrCat("record ", records[i].record.id(),
-                                         " is left out: ", record.status().message()));
+      response.add_warnings(std::string(record.status().message()));
       continue;
     }
     HONE_RETURN_IF_ERROR(record.status());

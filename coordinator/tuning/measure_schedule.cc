@@ -13,7 +13,7 @@ absl::Status TimeOnce(const JobContext& context, int part, v1::Progress& progres
   const ScheduleChooser chooser{context.store, context.planner, resolved, context.target};
   ChosenSchedule chosen;
   HONE_RETURN_IF_ERROR(job.Persist([&]() -> absl::Status {
-    HONE_ASSIGN_OR_RETURN(const auto best, context.store.FindBest(resolved.key, progress.target()));
+    HONE_ASSIGN_OR_RETURN(const auto best, chooser.Best());
     HONE_ASSIGN_OR_RETURN(chosen, chooser.ChooseSchedule(job.request().schedule(), best));
     return absl::OkStatus();
   }));

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/base/status.h"
+#include "common/rpc/messages.h"
 #include "coordinator/dispatch/batches.h"
 #include "coordinator/request/choice.h"
 #include "coordinator/request/task_graph.h"
@@ -19,9 +20,12 @@ absl::Status TaskSearch::Open(SimilarSchedules& similar) {
   const v1::WorkloadSpec& spec =
       progress_.has_task() ? progress_.task().workload() : context_.job.request().workload();
   HONE_ASSIGN_OR_RETURN(resolved_, ResolvedWorkload::Create(spec));
-  HONE_RETURN_IF_ERROR(context_.job.Persist([&] { return ReadPast(similar); }));
+  absl::Status status = context_.job.Persist([&] { return ReadPast(similar); });
   // A template's fault is best told at once, and an interrupted task may owe a confirmation.
-  return search_options_.user_template || progress_.trials_done() > 0 ? Start() : absl::OkStatus();
+  if (status.ok() && (search_options_.user_template || progress_.trials_done() > 0)) {
+    status = Start();
+  }
+  return IsPlanningTimeout(status) ? Fail(status) : status;
 }
 
 absl::Status TaskSearch::ReadPast(SimilarSchedules& similar) {
@@ -34,8 +38,7 @@ absl::Status TaskSearch::ReadPast(SimilarSchedules& similar) {
   past_ = std::make_unique<PastTrials>(context_, claims_, resolved_);
   HONE_ASSIGN_OR_RETURN(search_options_.hints, past_->Load(similar));
   progress_.set_earlier_trials(past_->earlier_trials());
-  HONE_ASSIGN_OR_RETURN(const auto best,
-                        context_.store.FindBest(resolved_.key, progress_.target()));
+  HONE_ASSIGN_OR_RETURN(const auto best, chooser.Best());
   if (best) {
     HONE_ASSIGN_OR_RETURN(*progress_.mutable_best(), resolved_.Present(best->record));
   }
@@ -57,6 +60,13 @@ absl::Status TaskSearch::Start() {
 }
 
 absl::StatusOr<int> TaskSearch::Propose(int count) {
+  absl::StatusOr<int> started = StartTrials(count);
+  if (!absl::IsInvalidArgument(started.status())) return started;
+  HONE_RETURN_IF_ERROR(Fail(started.status()));
+  return 0;
+}
+
+absl::StatusOr<int> TaskSearch::StartTrials(int count) {
   std::optional<PlanningTurn> first_turn;
   if (trials_ == nullptr) {
     first_turn.emplace();
@@ -80,13 +90,12 @@ absl::StatusOr<bool> TaskSearch::Absorb(std::span<LeaseEvent> events) {
   const std::string former_best = progress_.best().id();
   HONE_ASSIGN_OR_RETURN(const std::vector<Candidate> results, trials_->Absorb(events));
   if (progress_.best().id() != former_best) trials_at_last_gain_ = progress_.trials_done();
+  absl::Status status = trials_->pipeline().status();
   for (const Candidate& result : results) {
     if (!result.is_new && IsCircumstantial(result.record().outcome())) continue;
-    HONE_RETURN_IF_ERROR(Observe(context_.planner, *search_, result.record()));
+    if (status.ok()) status = Observe(context_.planner, *search_, result.record());
   }
-  if (const absl::Status refusal = trials_->pipeline().status(); !refusal.ok()) {
-    HONE_RETURN_IF_ERROR(Fail(refusal));
-  }
+  HONE_RETURN_IF_ERROR(IsRefusal(status) ? Fail(status) : status);
   return !results.empty();
 }
 
@@ -130,10 +139,11 @@ TaskStanding TaskSearch::Standing() const {
 absl::Status TaskSearch::End(const std::string& reason) {
   if (const absl::Status good = RequireGoodTrial(progress_); !good.ok()) return Fail(good);
   if (search_ != nullptr && progress_.earlier_trials() + progress_.trials_done() > 1) {
-    HONE_RETURN_IF_ERROR(context_.planner.OnIdleCores([&] {
+    const absl::Status status = context_.planner.OnIdleCores([&] {
       progress_.set_cost_model_accuracy(search_->ModelAccuracy().value_or(0));
       return absl::OkStatus();
-    }));
+    });
+    if (!status.ok()) return IsPlanningTimeout(status) ? Fail(status) : status;
   }
   progress_.set_end_reason(reason);
   progress_.clear_waiting_for();

@@ -12,6 +12,9 @@ namespace hone {
 
 // A job's search of one task on one target. Its owner decides when it has trials, and how many. It
 // is for one thread.
+//
+// If a worker refuses the task or it cannot be planned, the task fails and the call succeeds, so
+// that the job's other tasks go on.
 class TaskSearch {
  public:
   // `part` is the task's position in the job's progress.
@@ -22,14 +25,14 @@ class TaskSearch {
         batch_size_(batch_size),
         progress_(context.job.progress(part)) {}
 
-  // Reads what the store knows of the task. Call it before Propose.
+  // Reads what the store knows of the task. Call it before Propose. A fault in the task's template
+  // fails the call.
   absl::Status Open(SimilarSchedules& similar);
 
   // Starts up to `count` trials, and returns how many.
   absl::StatusOr<int> Propose(int count);
 
-  // Commits the results among `events`, and returns whether there were any. If a worker refuses the
-  // task, the task fails and this call succeeds.
+  // Commits the results among `events`, and returns whether there were any.
   absl::StatusOr<bool> Absorb(std::span<LeaseEvent> events);
 
   // Returns why the task is to have no more trials whatever the job's budget, or else null.
@@ -58,6 +61,7 @@ class TaskSearch {
  private:
   absl::Status ReadPast(SimilarSchedules& similar);
   absl::Status Start();
+  absl::StatusOr<int> StartTrials(int count);
   absl::Status Fail(const absl::Status& why);
 
   const JobContext& context_;

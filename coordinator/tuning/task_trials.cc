@@ -14,6 +14,8 @@ namespace {
 
 // A job's first good trial is looked for among this many of its records.
 constexpr int kFirstRecords = 100;
+// The fastest record that is not damaged is looked for among this many.
+constexpr int kFastestRecords = 8;
 
 }  // namespace
 
@@ -93,9 +95,12 @@ absl::Status TaskTrials::Refresh() {
     HONE_RETURN_IF_ERROR(ReadBest());
     std::optional<StoredRecord> fastest;
     if (tournament_.wants_fastest()) {
-      HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> ranking,
-                            context_.store.Ranking(resolved_.key, progress_.target(), 1));
-      if (!ranking.empty()) fastest = ranking[0];
+      HONE_ASSIGN_OR_RETURN(
+          const std::vector<StoredRecord> ranking,
+          context_.store.Ranking(resolved_.key, progress_.target(), kFastestRecords));
+      for (const StoredRecord& stored : ranking) {
+        if (!fastest && !resolved_.IsDamaged(stored.record)) fastest = stored;
+      }
     }
     for (Candidate& challenger : tournament_.TakeChallenges(fastest)) {
       pipeline_.Add(std::move(challenger));
@@ -105,8 +110,14 @@ absl::Status TaskTrials::Refresh() {
 }
 
 absl::Status TaskTrials::ReadBest() {
-  HONE_ASSIGN_OR_RETURN(const std::optional<StoredRecord> best,
+  HONE_ASSIGN_OR_RETURN(std::optional<StoredRecord> best,
                         context_.store.FindBest(resolved_.key, progress_.target()));
+  if (best && resolved_.IsDamaged(best->record)) {
+    // Nothing could beat it, so it gives up its place. The damage may be in its target.
+    best->record.set_target(progress_.target());
+    HONE_RETURN_IF_ERROR(context_.store.AddCheck({.stored = *best, .only_deposed = true}));
+    best.reset();
+  }
   const std::optional<Trial>& known = tournament_.best();
   if (!best) progress_.clear_best();
   if (best ? known && known->stored.record.id() == best->record.id() : !known) {

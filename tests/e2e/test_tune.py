@@ -40,7 +40,8 @@ def test_listings_for_people_show_the_same(tuned):
     rows = tuned("records", *SMALL).stdout.splitlines()[1:]
     assert [row.split()[0] for row in rows] == [record["id"] for record in records]
     assert re.search(r"tune +done +6 ", tuned("jobs").stdout)
-    assert records[0]["target"] in tuned("targets").stdout
+    listed = tuned("targets").stdout.splitlines()[1].split()[0]
+    assert tuned.json("records", "--target", listed) == records
 
 
 def test_best_is_confirmed_and_top_adds_others(tuned):

@@ -1,3 +1,4 @@
+#include "common/base/interruption.h"
 #include "tests/coordinator/service/fixture.h"
 
 namespace hone {
@@ -104,6 +105,60 @@ TEST_F(ServiceTest, ATaskThatARunnerRefusesFailsTheJobByNameAfterTheOthersAreTun
   EXPECT_EQ(job.state(), v1::JOB_STATE_FAILED);
   EXPECT_EQ(job.error().message(), "layer 'last': planted");
   EXPECT_EQ(job.progress(0).trials_done(), 30);
+}
+
+TEST_F(ServiceTest, ATaskThatIsPlannedPastTheLimitFailsAlone) {
+  Planner planner = FakePlanner();
+  planner.time_limit = absl::Milliseconds(200);
+  planner.default_schedule = [inner = planner.default_schedule](const Workload& workload,
+                                                                const auto&... rest) {
+    const bool is_last = workload.tensors.back().stage->axes[1].extent == 3;
+    while (is_last && CheckInterruption().ok()) std::this_thread::yield();
+    return inner(workload, rest...);
+  };
+  node_.reset();
+  node_ = NewNode({.planner = planner});
+  JoinBoth();
+  // A task with a template is planned at the start of the job, and any other at its first trial.
+  std::vector requests(2, ModelTrials(Chain(2), 30));
+  v1::ModelOptions::Schedule& schedule = *requests[1].mutable_model_options()->add_schedules();
+  schedule.set_glob("last");
+  schedule.mutable_choice()->set_text("knob F = 1..4\nDot: split i by F");
+  for (const v1::SubmitJobRequest& request : requests) {
+    const v1::Job job = node_->Run(request);
+    EXPECT_EQ(job.state(), v1::JOB_STATE_FAILED);
+    EXPECT_THAT(job.error().message(), HasSubstr("layer 'last': planning"));
+    EXPECT_EQ(job.progress(0).trials_done(), 30);
+    EXPECT_EQ(job.progress(0).end_reason(), "all trials are done");
+  }
+}
+
+TEST_F(ServiceTest, AVerdictOnOneTaskStandsWhenTheLastRunnerLeaves) {
+  Join(BuilderInfo(), FakeBuilder());
+  for (const v1::Outcome outcome : {v1::OUTCOME_WRONG_RESULT, v1::OUTCOME_OK}) {
+    auto runner = std::make_unique<RawWorker>(*node_, RunnerInfo(kZen));
+    Eventually([&] { return node_->Workers() == 2; });
+    const std::jthread answers_once([&] {
+      const v1::Lease lease = runner->NextLease();
+      v1::WorkerMessage message;
+      v1::Report& report = *message.mutable_report();
+      report.set_lease_id(lease.id());
+      report.set_finished(true);
+      report.mutable_measurement()->set_candidate_id(lease.batch().candidates(0).id());
+      report.mutable_measurement()->set_outcome(outcome);
+      runner->stream->Write(message);
+      runner->NextLease();
+      runner.reset();
+    });
+    v1::KernelRequest request;
+    *request.mutable_workload() = Chain(1);
+    const absl::StatusOr<Downloaded> built = node_->Build(request);
+    if (outcome == v1::OUTCOME_OK) {
+      EXPECT_EQ(Must(built).checked_kernels, 1);
+    } else {
+      EXPECT_THAT(built, StatusIs(StatusCode::kFailedPrecondition, HasSubstr("wrong result")));
+    }
+  }
 }
 
 TEST_F(ServiceTest, EachTaskOfAPlacedModelIsTunedOnItsOwnTarget) {

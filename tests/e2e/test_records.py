@@ -1,0 +1,47 @@
+"""These tests are about how stored records are read and shown."""
+
+import contextlib
+import json
+import sqlite3
+
+import pytest
+from harness import SMALL
+from small_models import quantised
+
+
+@pytest.mark.parametrize("column", ["schedule", "target"])
+def test_a_record_that_does_not_parse_is_named_and_stops_nobody(hone, column):
+    where = (*SMALL, "--db", "h.db")
+    hone("tune", *where, "--trials", 3)
+    best, second, third = (record["id"] for record in hone.json("best", *where, "--top", 3))
+    schedule = hone.write("best.schedule", hone("show", "schedule", *where).stdout)
+
+    def damage(record):
+        with contextlib.closing(sqlite3.connect(hone.folder / "h.db")) as database, database:
+            database.execute(f"UPDATE records SET {column} = 'no sense' WHERE id = ?", [record])
+
+    damage(second)
+    for words in (where, ("--db", "h.db")):
+        listed = hone("records", *words)
+        assert best in listed.stdout and third in listed.stdout and second not in listed.stdout
+        assert f"record {second} is damaged" in listed.stderr
+    assert [record["id"] for record in hone.json("best", *where, "--top", 3)] == [best, third]
+
+    damage(best)
+    assert f"record {best} is damaged" in hone.refusal("best", *where, status=3)
+    assert f"record {best} is damaged" in hone("build", *where).stderr
+    assert best not in hone("build", *where, "--schedule", schedule).stdout
+    hone("tune", *where, "--trials", 1)
+    assert hone.json("best", *where)[0]["id"] not in (best, second)
+
+
+def test_a_models_record_shows_one_time_in_every_command(hone):
+    quantised(hone)
+    hone("tune", "model.onnx", "--trials", 3, "--db", "first.db")
+    records = hone.json("records", "--db", "first.db")
+    for record in records:
+        record.update(seconds=0.777, ranked_seconds=0.333)
+    hone("import", hone.write("records.jsonl", "\n".join(map(json.dumps, records))))
+    for command in (("best",), ("best", "--top", 2), ("build",)):
+        printed = hone(*command, "model.onnx").stdout
+        assert printed.count("333 ms") == len(records) and "777 ms" not in printed
