@@ -61,18 +61,20 @@ Evaluator::Evaluator(const Backend& backend, Workload workload, CacheMode cache,
 
 absl::StatusOr<std::unique_ptr<Evaluator>> Evaluator::Create(const Backend& backend,
                                                              Workload workload,
-                                                             const Target& target, uint64_t seed) {
+                                                             const Target& target, uint64_t seed,
+                                                             int64_t work_limit) {
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(workload, target));
   std::unique_ptr<Evaluator> evaluator(
       new Evaluator(backend, std::move(workload), target.cache, std::move(sandbox)));
   RandomBits seeds(seed);
   Recipe random = {};
   for (const DataSet set : kDataSets) {
-    evaluator->checkers_.push_back(std::make_unique<OutputChecker>(
-        evaluator->workload_, *evaluator->sandbox_, set,
-        RecipesFor(evaluator->workload_, set, random), seeds.Next()));
+    evaluator->checkers_.push_back(
+        std::make_unique<OutputChecker>(evaluator->workload_, *evaluator->sandbox_, set,
+                                        RecipesFor(evaluator->workload_, set, random), seeds.Next(),
+                                        set == DataSet::kRandom ? work_limit : 0));
     if (set == DataSet::kRandom) {
-      HONE_RETURN_IF_ERROR(evaluator->CheckerOf(set).RequireFiniteOutputs());
+      HONE_RETURN_IF_ERROR(evaluator->CheckerOf(set).RequireUsable());
       random = evaluator->CheckerOf(set).recipe();
     }
   }

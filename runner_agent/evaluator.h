@@ -38,10 +38,12 @@ class Evaluator {
   // Returns the memory that an evaluator needs, with two kernels like `baseline`.
   static int64_t BytesFor(const Workload& workload, const Kernel& baseline);
 
-  // Draws the test data. Returns InvalidArgument if no data gives finite outputs.
+  // Draws the test data. Returns InvalidArgument if no data gives finite outputs, or if
+  // `work_limit` is above 0 and the interpreter would have to evaluate more terms than that for one
+  // data set.
   static absl::StatusOr<std::unique_ptr<Evaluator>> Create(const Backend& backend,
                                                            Workload workload, const Target& target,
-                                                           uint64_t seed);
+                                                           uint64_t seed, int64_t work_limit);
 
   // Checks the kernel that the others are compared with. It must succeed before the calls below.
   absl::Status SetBaseline(const KernelPtr& kernel);

@@ -86,7 +86,8 @@ absl::StatusOr<Evaluator*> Runner::EvaluatorFor(const Batch& batch) {
   }
   const DeviceLock device_lock(CoreLock::ForWork(backend_->cores(), lock_timeout_));
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Evaluator> evaluator,
-                        Evaluator::Create(*backend_, batch.workload, batch.target, batch.seed));
+                        Evaluator::Create(*backend_, batch.workload, batch.target, batch.seed,
+                                          batch.reference_work_limit));
   cache_.push_front({std::move(key), std::move(evaluator)});
   return cache_.front().evaluator.get();
 }

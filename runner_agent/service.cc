@@ -38,6 +38,7 @@ absl::StatusOr<Batch> BatchOf(const v1::Lease& lease) {
                  .baseline = EntryOf(work.baseline())};
   HONE_ASSIGN_OR_RETURN(batch.workload, ResolveWorkload(lease.workload()));
   HONE_ASSIGN_OR_RETURN(batch.target, ParseTarget(lease.target()));
+  batch.reference_work_limit = work.reference_work_limit();
   if (work.time_limit_seconds() > 0) batch.time_limit = absl::Seconds(work.time_limit_seconds());
   if (work.has_incumbent()) batch.incumbent = EntryOf(work.incumbent());
   for (const v1::Candidate& candidate : work.candidates()) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 #include <limits>
 #include <optional>
 
@@ -29,6 +30,25 @@ std::optional<Linear> ApplyToLinear(Op op, Type type, Linear a, Linear b, int si
     return Linear{first, a.stride * b.base + b.stride * a.base};
   }
   return std::nullopt;
+}
+
+// Applies an operation that kernels round correctly to exact floats, and leaves the results in `a`.
+// Returns false, with `a` unchanged, if there is no such shortcut: for any other operation, or if a
+// result is not finite, where several results may be right.
+bool ApplyExactly(Op op, Column& a, const Column& b) {
+  std::array<double, Column::kLanes> results;
+  const auto each = [&](auto operation) {
+    double nan_unless_finite = 0;
+    for (int lane = 0; lane < a.size; ++lane) {
+      const double result = operation(a.reals[lane], b.reals[lane]);
+      results[lane] = a.type == Type::kF32 ? static_cast<float>(result) : result;
+      nan_unless_finite += results[lane] * 0;
+    }
+    if (nan_unless_finite == 0) std::copy_n(results.begin(), a.size, a.reals.begin());
+    return nan_unless_finite == 0;
+  };
+  return (op == Op::kAdd && each(std::plus())) || (op == Op::kSub && each(std::minus())) ||
+         (op == Op::kMul && each(std::multiplies())) || (op == Op::kDiv && each(std::divides()));
 }
 
 ValueBounds Identity(Op op, Type type) {
@@ -103,6 +123,8 @@ void Column::Apply(Op op, Column& other) {
       return Reset(form, result_type, size);
     }
   }
+  const bool exact_floats = IsFloat(type) && form == Form::kExact && other.form == Form::kExact;
+  if (exact_floats && ApplyExactly(op, *this, other)) return;
   Generalize(IsFloat(type) ? Form::kBounded : std::max(other.form, Form::kExact));
   other.Generalize(form);
   for (int lane = 0; lane < size; ++lane) {

@@ -78,7 +78,7 @@ class Interpreter::Engine {
     std::vector<std::pair<TensorId, int64_t>> wanted = {{tensor, element}};
     may_forget_ = true;
     ValueBounds bounds;
-    while (!wanted.empty()) {
+    while (!wanted.empty() && !gave_up()) {
       suspended_ = false;
       bounds = Element(wanted.back().first, wanted.back().second);
       wanted.pop_back();
@@ -89,6 +89,8 @@ class Interpreter::Engine {
   }
 
   int64_t work() const { return work_; }
+  void LimitWork(int64_t limit) { work_limit_ = limit; }
+  bool gave_up() const { return work_ > work_limit_; }
 
  private:
   // Borrows a column from the engine's stack of columns until the end of the scope.
@@ -200,6 +202,7 @@ class Interpreter::Engine {
         reducer.Add(*a);
       }
       work_ += lanes.size;
+      suspended_ |= gave_up();
     } while (!suspended_ && advance());
     return reducer.Total();
   }
@@ -356,6 +359,7 @@ class Interpreter::Engine {
   // These are the elements that a suspension interrupted, innermost first.
   std::vector<std::pair<TensorId, int64_t>> unfinished_;
   int64_t work_ = 0;
+  int64_t work_limit_ = std::numeric_limits<int64_t>::max();
 };
 
 bool Reference::Admits(const Scalar& actual) const {
@@ -389,5 +393,9 @@ Interpreter::~Interpreter() = default;
 Reference Interpreter::At(TensorId tensor, int64_t element) { return engine_->At(tensor, element); }
 
 int64_t Interpreter::work() const { return engine_->work(); }
+
+void Interpreter::LimitWork(int64_t limit) { engine_->LimitWork(limit); }
+
+bool Interpreter::gave_up() const { return engine_->gave_up(); }
 
 }  // namespace hone

@@ -38,7 +38,7 @@ struct Reference {
 // Computes single elements of a workload's tensors on demand, and remembers the elements that it
 // needed on the way, so time and memory follow what is asked for and not the tensors' sizes.
 //
-// The bounds cover all that a schedule may do: sums in any order, fused multiply-adds, reciprocals,
+// The bounds cover all that a schedule may do: sums in any order, a sum's fused multiply-adds,
 // and functions that are off by a few units in the last place. They assume IEEE subnormals.
 // They have no width where all of that is exact, as in a sum of small whole numbers.
 //
@@ -57,6 +57,11 @@ class Interpreter {
   // Returns how many terms and elements have been evaluated so far. This measures the time spent in
   // a way that does not depend on the machine.
   int64_t work() const;
+
+  // Makes At give up once work() has passed `limit`. Its results are then meaningless, and
+  // gave_up() returns true.
+  void LimitWork(int64_t limit);
+  bool gave_up() const;
 
  private:
   class Engine;

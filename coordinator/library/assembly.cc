@@ -39,6 +39,10 @@ v1::Lease CompileLease(const ResolvedWorkload& resolved, const std::string& sche
   return lease;
 }
 
+// The interpreter is hundreds of times as slow as a kernel, and one element of a loss or a norm may
+// depend on all of a workload's terms. Only a strict build waits for more than this many.
+constexpr int64_t kQuickCheckTerms = 60'000'000;
+
 v1::Lease CheckLease(const ResolvedWorkload& resolved, const Target& target,
                      const v1::Kernel& kernel, const v1::Kernel& baseline) {
   v1::Lease lease;
@@ -182,6 +186,8 @@ absl::StatusOr<std::vector<v1::Report>> Assembly::RunChecks(WorkQueue& queue, co
     const Part& part = *parts[i];
     leases.push_back(
         CheckLease(part.resolved, part.choice.target, *part.kernel, reports[i].kernel()));
+    if (!selection_.strict)
+      leases.back().mutable_batch()->set_reference_work_limit(kQuickCheckTerms);
     leased.push_back(i);
   }
   HONE_ASSIGN_OR_RETURN(auto ends, RunLeases(queue, leases, keep_waiting));

@@ -112,7 +112,11 @@ class SqliteDriver : public Driver {
     return {.begin_write = "BEGIN IMMEDIATE",
             .serial_key = "INTEGER PRIMARY KEY",
             .lock_schema = "SELECT 1",
-            .list_tables = "SELECT DISTINCT tbl_name FROM sqlite_master"};
+            // hone leaves these two numbers at 0, so a file that sets one is another program's.
+            .list_tables =
+                "SELECT DISTINCT tbl_name FROM sqlite_master UNION ALL "
+                "SELECT 'sqlite_master' FROM pragma_application_id, pragma_user_version "
+                "WHERE application_id != 0 OR user_version != 0"};
   }
 
   absl::StatusOr<SqlRows> Execute(const std::string& sql,

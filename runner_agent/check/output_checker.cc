@@ -92,18 +92,19 @@ Tolerance OutputChecker::Output::TightestTolerance() const {
 }
 
 OutputChecker::OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet set,
-                             const std::vector<Recipe>& recipes, uint64_t seed)
+                             const std::vector<Recipe>& recipes, uint64_t seed, int64_t work_limit)
     : workload_(workload),
       sandbox_(sandbox),
       set_(set),
       seed_(seed),
-      work_budget_(WorkBudget(workload)) {
+      work_budget_(WorkBudget(workload)),
+      work_limit_(work_limit) {
   const double enough = set == DataSet::kExtreme ? 0.3 : 0.9;
   const Recipe* best = nullptr;
   double best_quality = -1;
   for (const Recipe& recipe : recipes) {
     const double quality = Draw(recipe);
-    if (quality >= enough) return;
+    if (quality >= enough || gave_up_) return;
     // A later recipe is a narrower test, so it is chosen only if it is clearly better.
     if (quality > best_quality + 0.1) {
       best = &recipe;
@@ -133,6 +134,7 @@ double OutputChecker::Draw(const Recipe& recipe) {
   recipe_ = recipe;
   Fill(random);
   interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
+  if (work_limit_ > 0) interpreter_->LimitWork(work_limit_);
   outputs_.clear();
   const std::vector<TensorId> ids = workload_.WithRole(Role::kOutput);
   double quality = 1;
@@ -141,6 +143,8 @@ double OutputChecker::Draw(const Recipe& recipe) {
     quality = std::min(quality, outputs_.back().Quality(workload_.tensors[id].type));
   }
   work_of_points_ = interpreter_->work();
+  gave_up_ = interpreter_->gave_up();
+  interpreter_->LimitWork(std::numeric_limits<int64_t>::max());
   if (checks_points_only()) interpreter_.reset();
   return quality;
 }
@@ -162,7 +166,13 @@ std::vector<OutputChecker::Point> OutputChecker::InterpretPoints(TensorId id, in
   return points;
 }
 
-absl::Status OutputChecker::RequireFiniteOutputs() const {
+absl::Status OutputChecker::RequireUsable() const {
+  if (gave_up_) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("a few elements of its output depend on over ", work_limit_ / 1'000'000,
+                     " million terms, so a check takes long; --strict, 'hone measure' and 'hone "
+                     "tune' wait for one"));
+  }
   // A workload without inputs has fixed outputs, which no other data could change.
   if (workload_.tensors.front().stage) return absl::OkStatus();
   for (const Output& output : outputs_) {

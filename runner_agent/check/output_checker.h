@@ -24,8 +24,9 @@ class OutputChecker {
  public:
   // Fills the sandbox's inputs of `set`. It uses the first of `recipes` that makes most outputs
   // finite and varied, or the best if none does. The workload and the sandbox must outlive it.
+  // With a `work_limit` above 0, it gives up if the points need more of the interpreter than that.
   OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet set,
-                const std::vector<Recipe>& recipes, uint64_t seed);
+                const std::vector<Recipe>& recipes, uint64_t seed, int64_t work_limit = 0);
 
   const Recipe& recipe() const { return recipe_; }
 
@@ -34,8 +35,9 @@ class OutputChecker {
   // Fills the inputs again with the same data, after another checker has used its set.
   void Refill();
 
-  // Returns InvalidArgument, which asks the user for a range, if an output is hardly ever finite.
-  absl::Status RequireFiniteOutputs() const;
+  // Returns InvalidArgument if this checker cannot tell right from wrong: it has given up, or an
+  // output is hardly ever finite.
+  absl::Status RequireUsable() const;
 
   // Both check the outputs of the sandbox's last call, and return Failure::kWrongResult with an
   // element that is wrong. AdoptBaseline also keeps those outputs, and must come before Check.
@@ -76,6 +78,8 @@ class OutputChecker {
   DataSet set_;
   uint64_t seed_;
   int64_t work_budget_;
+  int64_t work_limit_;
+  bool gave_up_ = false;
   int64_t work_of_points_ = 0;  // This passes the budget if single elements are costly.
   Recipe recipe_;
   std::vector<const void*> inputs_;

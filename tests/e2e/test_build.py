@@ -68,6 +68,22 @@ def test_a_build_that_cannot_write_one_file_changes_none(hone):
     assert sorted(path.name for path in hone.folder.glob("*k.*")) == ["k.h", "libk.so"]
 
 
+def test_only_a_strict_build_waits_for_a_long_check(hone):
+    source = (
+        "param N = 9\ninput X: f32[N]\noutput Y[] = sum[a:N, b:N]((X[a] - X[b]) * (X[a] - X[b]))"
+    )
+    pairs = hone.write("pairs.hone", source)
+    (origin,) = hone.json("build", pairs, "N=300")
+    assert origin["checked"]
+    # The interpreter would need hours for this one.
+    (origin,) = hone.json("build", pairs, "N=1000000")
+    assert not origin["checked"]
+    assert "60 million terms" in origin["warnings"][-1]
+    schedule = hone.write("plain.schedule", "Y: split b by 16; vector b.1")
+    (origin,) = hone.json("build", pairs, "N=8000", "--schedule", schedule, "--strict")
+    assert origin["checked"]
+
+
 def test_a_library_for_another_cpu_needs_no_runner(hone):
     (origin,) = hone.json("build", *SMALL, "--target", "cpu:skylake-avx512", "--threads", 48)
     assert origin["target"].startswith("cpu:skylake-avx512:threads=48")

@@ -73,11 +73,18 @@ def test_an_output_is_synced_before_it_is_renamed_and_keeps_the_mode(hone, run):
     ]
 
 
-@pytest.mark.parametrize("table", ["notes (text)", "schema_version (version)"])
-def test_another_programs_database_is_refused_and_left_alone(hone, table):
-    with contextlib.closing(sqlite3.connect(hone.folder / "app.db")) as database, database:
-        database.execute(f"CREATE TABLE {table}")
-        database.execute(f"INSERT INTO {table.split()[0]} VALUES (1)")
+@pytest.mark.parametrize(
+    "script",
+    [
+        "CREATE TABLE notes (text); INSERT INTO notes VALUES (1)",
+        "CREATE TABLE schema_version (version); INSERT INTO schema_version VALUES (1)",
+        "PRAGMA application_id = 77",
+        "PRAGMA user_version = 1",
+    ],
+)
+def test_another_programs_database_is_refused_and_left_alone(hone, script):
+    with contextlib.closing(sqlite3.connect(hone.folder / "app.db")) as database:
+        database.executescript(script)
     before = contents(hone.folder)
     for command in (("jobs",), ("tune", *SMALL, "--trials", 1)):
         assert "another program's" in hone.refusal(*command, "--db", "app.db")

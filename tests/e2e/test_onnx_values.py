@@ -113,7 +113,7 @@ def test_logarithms_of_sums_keep_small_terms_beside_a_large_one(hone):
     np.testing.assert_allclose(total, peak + log, 1e-6)
 
 
-def test_remainders_and_means_are_right_where_a_step_towards_them_is_huge(hone):
+def test_results_are_right_where_a_step_towards_them_is_huge(hone):
     x, big = F32([1e20, -1e20, 3e38, 5.5, -14]), 2**63 - 1
     cases = [
         ("Mod", x, [F32(7)], {"fmod": 1}, np.fmod(x, F32(7))),
@@ -128,6 +128,10 @@ def test_remainders_and_means_are_right_where_a_step_towards_them_is_huge(hone):
         ),
         ("ReduceMean", np.int64([[big, big - 2], [-big, -big - 1]]), [[1]], {}, [big - 1, -big]),
         ("ReduceL2", np.int32([[50000, 0], [3e8, -4e8]]), [[1]], {}, [50000, 5e8]),
+        ("ReduceProd", F32([2.0**70, 2.0**-70, 2.0**70, 2.0**-70]), [], {}, [1]),
+        ("Pow", F32([-np.inf, 4, np.inf]), [F32(0.5)], {}, [np.inf, 2, np.inf]),
+        ("Pow", F32([-np.inf, -0.0, 4]), [F32(-0.5)], {}, [0, np.inf, 0.5]),
+        ("Pow", F32([2.0**70]), [F32(-2)], {}, [2.0**-140]),
         ("ReduceLogSum", np.int32([2e9, 2e9]), [], {}, [22]),
     ]
     results = run_together(hone, *zip(*[one_layer(*case[:4]) for case in cases], strict=True))
@@ -204,6 +208,14 @@ def test_max_pool_gives_the_index_of_a_nan(hone):
     y, at = run_model(hone, make_model([node], [declare("x", x)], ["y", "at"]), {"x": x})
     assert at.ravel().tolist() == [1, 2, 4]
     np.testing.assert_array_equal(y, x.ravel()[at])
+
+
+def test_max_pool_gives_an_index_inside_the_tensor_for_a_window_of_padding(hone):
+    x = F32([[[1, 2], [3, 4]]])
+    window = {"kernel_shape": [2], "dilations": [3], "pads": [1, 1]}
+    node = helper.make_node("MaxPool", ["x"], ["y", "at"], **window)
+    _, at = run_model(hone, make_model([node], [declare("x", x)], ["y", "at"]), {"x": x})
+    assert at.max() < x.size
 
 
 @pytest.mark.parametrize("with_padding", [0, 1])

@@ -196,8 +196,15 @@ void Gelu(Node& node) {
 // `pow` is a call of the C library, so the usual exponents are written out.
 void Pow(Node& node) {
   static constexpr std::pair<double, const char*> kPowers[] = {
-      {1, "$0"},         {2, "$0 * $0"},         {3, "$0 * $0 * $0"}, {4, "($0 * $0) * ($0 * $0)"},
-      {0.5, "sqrt($0)"}, {-0.5, "1 / sqrt($0)"}, {-1, "1 / $0"},      {-2, "1 / ($0 * $0)"}};
+      {1, "$0"},
+      {2, "$0 * $0"},
+      {3, "$0 * $0 * $0"},
+      {4, "($0 * $0) * ($0 * $0)"},
+      {-1, "1 / $0"},
+      {-2, "(1 / $0) * (1 / $0)"},
+      // Unlike a square root, a power ignores the sign of a zero or an infinity.
+      {0.5, "inf if $0 == -inf else abs(sqrt($0))"},
+      {-0.5, "0 if $0 == -inf else 1 / abs(sqrt($0))"}};
   const Value& x = node.In(0);
   const Shape shape = CommonShape(node, 2);
   for (const auto& [exponent, text] : kPowers) {

@@ -99,12 +99,15 @@ void ReduceLogSumExp(Node& node) {
 }
 
 // The language has no reduction by product, so the two halves of an axis are multiplied until one
-// element is left.
+// element is left. Floats are multiplied in f64, since a part of the product may overflow f32 where
+// the whole does not.
 void ReduceProd(Node& node) {
   const Reduction over = ReductionOf(node);
   const Value* x = &node.In(0);
   if (x->elements() == 0) return node.Set(node.writer.Uniform(over.shape, FromInteger(1, x->type)));
   const Indices own = OwnAxes(x->rank());
+  const Type type = x->type;
+  if (IsFloat(type)) x = &node.writer.Compute(x->shape, Cast(Type::kF64, (*x)(own)));
   for (const int axis : over.axes) {
     while (x->shape[axis] > 1) {
       Shape shape = x->shape;
@@ -115,6 +118,7 @@ void ReduceProd(Node& node) {
                                                        (*x)(other), other[axis], x->shape[axis]));
     }
   }
+  if (IsFloat(type)) x = &node.writer.Compute(x->shape, Cast(type, (*x)(own)));
   node.Set(Reshaped(node.writer, *x, over.shape));
 }
 

@@ -184,7 +184,7 @@ std::vector<Window> PoolWindows(Node& node) {
 }
 
 // Returns the row-major position in the input of each window's first largest element, or of its
-// first NaN.
+// first NaN. A window that covers only padding gets the last position.
 const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const Sweep& sweep,
                            const Value& peak) {
   const Value& x = node.In(0);
@@ -197,7 +197,7 @@ const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const
   const Value& first = node.writer.Reduce(
       Op::kMin, sweep.shape, sweep.terms,
       absl::Substitute("i64($0) if ($1 == $2 or $1 != $1)$3 else $4", Flatten(at, x.shape),
-                       (*sweep.padded)(sweep.at), peak(), inside, x.elements()));
+                       (*sweep.padded)(sweep.at), peak(), inside, x.elements() - 1));
   if (node.Int("storage_order", 0) == 0) return first;
   Indices place = Unflatten(first(), x.shape);
   Shape mirrored = x.shape;

@@ -235,6 +235,19 @@ TEST(Interpreter, TouchesOnlyWhatAnElementNeeds) {
   EXPECT_EQ(interpreter.work(), 4);
 }
 
+TEST(Interpreter, GivesUpAtItsLimitOfWork) {
+  const Workload workload =
+      Must(ParseWorkload("T[i:1 << 20] = sum[k:1 << 20](i64(i) * k)\n"
+                         "output Y[] = sum[i:1 << 20](T[i])"));
+  Interpreter interpreter(workload, {});
+  interpreter.LimitWork(5'000'000);
+  interpreter.At(0, 1);
+  EXPECT_FALSE(interpreter.gave_up());
+  interpreter.At(1, 0);
+  EXPECT_TRUE(interpreter.gave_up());
+  EXPECT_LT(interpreter.work(), 5'001'000);
+}
+
 TEST(Interpreter, ALongChainOfDeepStagesNeedsNoDeepStack) {
   std::string source = "S0[i:2] = i64(i)\n";
   for (int stage = 1; stage < 1024; ++stage) {

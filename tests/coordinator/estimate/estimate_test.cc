@@ -59,8 +59,11 @@ TEST(EstimateTest, RankCorrelationTellsOrderFromDisorder) {
 
 // Each floor is a little under what the estimate reaches.
 TEST(EstimateTest, OrdersSchedulesAsTheyWereMeasured) {
-  const std::map<std::string, double> floors = {
-      {"matmul", 0.84}, {"conv2d", 0.72}, {"depthwise", 0.75}, {"softmax", 0.45}, {"attention", 0.82}};
+  const std::map<std::string, double> floors = {{"matmul", 0.84},
+                                                {"conv2d", 0.72},
+                                                {"depthwise", 0.75},
+                                                {"softmax", 0.45},
+                                                {"attention", 0.82}};
   for (const auto& [name, floor] : floors) EXPECT_GE(CorrelationWithMeasured(name), floor) << name;
 }
 
