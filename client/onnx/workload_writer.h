@@ -30,7 +30,8 @@ struct Value {
   // If a constant's elements are all the same, it is read as this literal.
   std::optional<Scalar> uniform;
   std::string initializer;  // The model gives a constant this name, if any.
-  std::string_view bytes;  // These are a constant's elements, unless it is uniform and has several.
+  // These are a constant's elements, unless there are several and all equal `uniform`.
+  std::string_view bytes;
   // This says that it is, or is folded from, trained data, in which otherwise equal layers differ.
   // Such a tensor is not made a literal merely because its elements are equal.
   bool weights = false;

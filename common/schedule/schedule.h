@@ -33,7 +33,7 @@ struct ReadRef {
 };
 
 // The kinds of step, each with its syntax. Code compares verbs, so their order matters.
-// The order matters. Verbs up to kAt say where a stage is computed, and those from kBlocks on are
+// Verbs up to kAt say where a stage is computed, and those from kBlocks on are
 // only for a GPU.
 enum class Verb : uint8_t {
   // `root` computes the whole stage before its readers. This is the default.

@@ -243,6 +243,7 @@ TEST_F(ServiceTest, AJobTriesWhatAnotherHadTakenAndLeftUndone) {
   Join(RunnerInfo(kZen, "stuck"), FakeRunner(StallAt(1, &stalled)));
   v1::SubmitJobRequest request = Trials(50);
   request.mutable_schedule()->set_text("knob F = 1..4\nY: split i by F");
+  request.set_runner("stuck");  // Otherwise the free runner could take what is not yet in a batch.
   const std::string first = node_->Submit(request);
   Eventually([&] { return stalled.load(); });
   Join(RunnerInfo(kZen, "free"), FakeRunner());
@@ -252,7 +253,10 @@ TEST_F(ServiceTest, AJobTriesWhatAnotherHadTakenAndLeftUndone) {
   node_->AwaitTrials(second, 2);
   node_->Cancel(first);
   node_->coordinator->Tick();
-  EXPECT_EQ(node_->Watch(second).trials_done(), 6);
+  // Builds end in any order, so the first job may have finished some trials before it stalled.
+  const int finished = node_->Watch(first).trials_done();
+  EXPECT_LT(finished, 4);
+  EXPECT_EQ(node_->Watch(second).trials_done(), 6 - finished);
   EXPECT_EQ(node_->Knobs(), UpTo(6));
   workers_.clear();
 }
