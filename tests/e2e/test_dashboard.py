@@ -14,7 +14,7 @@ import struct
 from pathlib import Path
 
 import pytest
-from harness import ROOT, SMALL, TIMEOUT_SECONDS
+from harness import ROOT, SMALL, TIMEOUT_SECONDS, wait_until
 from playwright.sync_api import expect, sync_playwright
 from small_models import Graph
 
@@ -206,8 +206,9 @@ def test_a_report_from_disk_has_every_part_and_shows_messages_as_text(hone, tab)
 
     for scheme in ("light", "dark"):
         tab.page.emulate_media(color_scheme=scheme)
-        tab.page.evaluate("new Promise(requestAnimationFrame)")
-        assert tab.painted("best-time", "accent") and tab.painted("trials", "bad")
+        # The page hears of the change some frames later, and then redraws all its charts at once.
+        wait_until(lambda: tab.painted("best-time", "accent"), "the charts have the new colours")
+        assert tab.painted("trials", "bad")
         assert tab.painted("roofline", "muted") and tab.painted("roofline", "accent")
         tab.picture(f"report-{scheme}")
     assert "Permission is hereby granted" in tab["footer"].text_content()
