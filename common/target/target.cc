@@ -23,6 +23,7 @@ constexpr int kMaxMultiprocessors = 4096;
 constexpr size_t kMaxTextBytes = 1024;
 constexpr size_t kMaxGpuNameBytes = 256;
 constexpr std::array<const char*, 3> kCacheNames = {"warm", "cold", "model"};
+constexpr std::array<const char*, 4> kMathNames = {"ieee", "fast", "tf32", "bf16"};
 
 template <typename Row>
 const Row* FindNamed(std::span<const Row> rows, std::string_view name) {
@@ -69,8 +70,8 @@ absl::Status SetGpuField(const std::string& name, const std::string& value, Targ
     if (value == "0" || value == "1") return absl::OkStatus();
     return absl::InvalidArgumentError("emulated must be 0 or 1");
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown field '", name, "'; this device has cache, gpu and multiprocessors"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown field '", name, "'; this device has cache, math, gpu and multiprocessors"));
 }
 
 absl::Status SetField(const std::string& name, const std::string& value, Target& target) {
@@ -86,6 +87,10 @@ absl::Status SetField(const std::string& name, const std::string& value, Target&
     target.cache = static_cast<CacheMode>(found - kCacheNames.begin());
     return absl::OkStatus();
   }
+  if (name == "math") {
+    HONE_ASSIGN_OR_RETURN(target.math, ParseMath(value));
+    return absl::OkStatus();
+  }
   if (target.device == Device::kCuda) return SetGpuField(name, value, target);
   if (name == "threads") {
     if (!absl::SimpleAtoi(value, &target.threads) || target.threads < 1 ||
@@ -95,8 +100,8 @@ absl::Status SetField(const std::string& name, const std::string& value, Target&
     return absl::OkStatus();
   }
   if (name == "features") return SetFeatures(value, target);
-  return absl::InvalidArgumentError(
-      absl::StrCat("unknown field '", name, "'; this device has threads, cache and features"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      "unknown field '", name, "'; this device has threads, cache, math and features"));
 }
 
 absl::StatusOr<Target> ReadTarget(const std::vector<std::string>& parts) {
@@ -136,17 +141,27 @@ std::optional<int> ComputeCapability(std::string model) {
   return capability;
 }
 
+std::string_view MathName(Math math) { return kMathNames[static_cast<size_t>(math)]; }
+
+absl::StatusOr<Math> ParseMath(std::string_view name) {
+  const auto found = std::find(kMathNames.begin(), kMathNames.end(), name);
+  if (found != kMathNames.end()) return static_cast<Math>(found - kMathNames.begin());
+  return absl::InvalidArgumentError(
+      absl::StrCat("math must be one of ", absl::StrJoin(kMathNames, ", ")));
+}
+
 std::string TargetText(const Target& target) {
-  const char* cache = kCacheNames[static_cast<size_t>(target.cache)];
+  std::string modes = absl::StrCat(":cache=", kCacheNames[static_cast<size_t>(target.cache)]);
+  if (target.math != Math::kIeee) absl::StrAppend(&modes, ":math=", MathName(target.math));
   if (target.device == Device::kCuda) {
-    std::string text = absl::StrCat("cuda:", target.model, ":cache=", cache);
+    std::string text = absl::StrCat("cuda:", target.model, modes);
     if (!target.gpu.empty()) absl::StrAppend(&text, ":gpu=", target.gpu);
     if (target.multiprocessors > 0) {
       absl::StrAppend(&text, ":multiprocessors=", target.multiprocessors);
     }
     return target.emulated ? text + ":emulated=1" : text;
   }
-  return absl::StrCat("cpu:", target.model, ":threads=", target.threads, ":cache=", cache,
+  return absl::StrCat("cpu:", target.model, ":threads=", target.threads, modes,
                       ":features=", absl::StrJoin(target.features, "+"));
 }
 

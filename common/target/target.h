@@ -14,6 +14,10 @@ enum class Device : uint8_t { kCpu, kCuda };
 // Says what is in the cache when a timed call starts: everything, nothing, or all but the
 // constants, as for one layer of a model.
 enum class CacheMode : uint8_t { kWarm, kCold, kModel };
+// Says how far a kernel's arithmetic may stray from the workload's. Each level allows all that the
+// levels before it do. kFast allows another algebra in the same type, such as Winograd's. The last
+// two also allow rounding the factors of f32 products to that type.
+enum class Math : uint8_t { kIeee, kFast, kTf32, kBf16 };
 
 // Describes what a kernel is built and timed for. Records are looked up by exact target.
 struct Target {
@@ -24,6 +28,7 @@ struct Target {
   std::set<std::string, std::less<>> features;
   int threads = 1;
   CacheMode cache = CacheMode::kWarm;
+  Math math = Math::kIeee;
   // These tell apart GPUs of one compute capability. Each may be unknown: empty, or 0.
   std::string gpu;  // It is spelled as GpuName does.
   int multiprocessors = 0;
@@ -39,8 +44,13 @@ struct Target {
 //   cpu:x86-64-v3:threads=8:cache=warm:features=avx+avx2+bmi2+f16c+fma+sse4.2
 //   cuda:sm_90:cache=warm
 //   cuda:sm_90:cache=warm:gpu=NVIDIA-H200:multiprocessors=132
-// Text without a `version` field is of version 1.
+// A level of arithmetic other than `ieee` follows the cache mode, as `math=fast`. Text without a
+// `version` field is of version 1.
 std::string TargetText(const Target& target);
+
+// Returns "ieee", "fast", "tf32" or "bf16".
+std::string_view MathName(Math math);
+absl::StatusOr<Math> ParseMath(std::string_view name);
 
 // Reads canonical text, or a device and a model ("cpu:znver3") with that model's usual features.
 // Fields may come in any order, and one that is left out has its default. Any other text is an
