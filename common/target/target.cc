@@ -152,7 +152,7 @@ absl::StatusOr<Math> ParseMath(std::string_view name) {
 
 std::string TargetText(const Target& target) {
   std::string modes = absl::StrCat(":cache=", kCacheNames[static_cast<size_t>(target.cache)]);
-  if (target.math != Math::kIeee) absl::StrAppend(&modes, ":math=", MathName(target.math));
+  if (target.math != Math::kIeee) modes.append(":math=").append(MathName(target.math));
   if (target.device == Device::kCuda) {
     std::string text = absl::StrCat("cuda:", target.model, modes);
     if (!target.gpu.empty()) absl::StrAppend(&text, ":gpu=", target.gpu);
