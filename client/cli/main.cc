@@ -60,6 +60,9 @@ class Flags {
     Text("--cache", "MODE", options_->cache,
          "What stays in cache (default: warm; for a model, model)")
         ->check(CLI::IsMember({"warm", "cold", "model"}));
+    Text("--math", "LEVEL", options_->math,
+         "How far arithmetic may stray, for speed (default: ieee)")
+        ->check(CLI::IsMember({"ieee", "fast", "tf32", "bf16"}));
     Texts("--place", "GLOB=TARGET", options_->placements, "Puts a model's layers on this target");
     return *this;
   }

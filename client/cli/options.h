@@ -38,6 +38,7 @@ struct Options {
   std::vector<std::string> targets;  // Only `tune` takes more than one.
   int threads = 0;
   std::string cache;
+  std::string math;
   bool nearest = false;
   bool strict = false;
 
@@ -50,6 +51,7 @@ struct Options {
   std::vector<std::string> placements;  // GLOB=TARGET.
   bool source = false;
   bool time_layers = false;
+  bool compare = false;
 
   int trials = 0;
   absl::Duration time;

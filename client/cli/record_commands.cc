@@ -40,8 +40,7 @@ absl::Status NothingImported(absl::string_view cause) {
 
 // Calls `each` on the records of a workload's tasks, or on all records if no workload is given.
 absl::Status EachRecord(const Options& options, absl::FunctionRef<void(const v1::Record&)> each) {
-  const bool names_target =
-      !options.targets.empty() || options.threads > 0 || !options.cache.empty();
+  const bool names_target = !options.targets.empty() || TargetOptionsOf(options).ByteSizeLong() > 0;
   v1::ListRecordsRequest request;
   request.set_job_id(options.job);
   request.set_record_id(options.record);

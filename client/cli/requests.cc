@@ -196,6 +196,8 @@ v1::TargetOptions TargetOptionsOf(const Options& options) {
   if (v1::CacheMode_Parse("CACHE_MODE_" + absl::AsciiStrToUpper(options.cache), &cache)) {
     changes.set_cache(cache);
   }
+  v1::Math math = v1::MATH_UNSPECIFIED;
+  if (v1::Math_Parse("MATH_" + absl::AsciiStrToUpper(options.math), &math)) changes.set_math(math);
   return changes;
 }
 
@@ -219,6 +221,7 @@ std::string CommandLine(const std::string& command, const Options& options,
   if (!options.targets.empty()) add({"--target", options.target()});
   if (options.threads > 0) add({"--threads", absl::StrCat(options.threads)});
   if (!options.cache.empty()) add({"--cache", options.cache});
+  if (!options.math.empty()) add({"--math", options.math});
   for (const std::string& placement : options.placements) add({"--place", placement});
   for (const std::string& schedule : options.schedules) {
     if (SplitAtGlob(schedule)) add({"--schedule", schedule});

@@ -25,7 +25,7 @@ struct Tasks {
 
   Connection connection;
   std::vector<v1::Task> all;
-  // This is empty for a model, since each task's target already states threads and cache mode.
+  // This is empty for a model, since each task's target already states them.
   v1::TargetOptions target_options;
 };
 

@@ -13,6 +13,28 @@ namespace {
 
 constexpr int kMaxNearTargets = 8;
 
+// Returns whether hone has kernels that make use of a level's freedom on this target.
+bool HasLevel(const Target& target, Math math) {
+  return math <= Math::kFast || (math == Math::kBf16 && target.Has("avx512bf16"));
+}
+
+absl::StatusOr<Math> MathOf(v1::Math math) {
+  switch (math) {
+    case v1::MATH_IEEE:
+      return Math::kIeee;
+    case v1::MATH_FAST:
+      return Math::kFast;
+    case v1::MATH_TF32:
+      return Math::kTf32;
+    case v1::MATH_BF16:
+      return Math::kBf16;
+    default:
+      return absl::InvalidArgumentError(absl::StrCat(
+          "math is MATH_IEEE, MATH_FAST, MATH_TF32 or MATH_BF16, not ", static_cast<int>(math)));
+  }
+}
+
+// Every request's target passes through here, so records are stored under the level really used.
 absl::StatusOr<Target> WithOptions(Target target, const v1::TargetOptions& options) {
   if (options.threads() != 0) {
     if (target.device != Device::kCpu) {
@@ -25,6 +47,10 @@ absl::StatusOr<Target> WithOptions(Target target, const v1::TargetOptions& optio
                    : options.cache() == v1::CACHE_MODE_MODEL ? CacheMode::kModel
                                                              : CacheMode::kWarm;
   }
+  if (options.math() != v1::MATH_UNSPECIFIED) {
+    HONE_ASSIGN_OR_RETURN(target.math, MathOf(options.math()));
+  }
+  if (!HasLevel(target, target.math)) target.math = Math::kFast;
   return ParseTarget(TargetText(target));
 }
 
@@ -43,6 +69,7 @@ absl::StatusOr<std::optional<Target>> ResolveAmong(const std::string& text,
     const char* device = DeviceText(target.device);
     if (wanted != device && wanted != absl::StrCat(device, ":", target.model)) continue;
     target.cache = CacheMode::kWarm;
+    target.math = Math::kIeee;
     HONE_ASSIGN_OR_RETURN(target, WithOptions(target, options));
     choices.emplace(TargetText(target), target);
   }
@@ -53,14 +80,17 @@ absl::StatusOr<std::optional<Target>> ResolveAmong(const std::string& text,
   return absl::InvalidArgumentError(message);
 }
 
-// Returns those of `others` that have the device of `target`, nearest first.
+// Returns those of `others` that have the device of `target` and no looser a level, nearest first.
 std::vector<Target> NearTargets(const Target& target, std::vector<Target> others) {
-  std::erase_if(others, [&](const Target& other) { return other.device != target.device; });
+  std::erase_if(others, [&](const Target& other) {
+    return other.device != target.device || other.math > target.math;
+  });
   std::ranges::stable_sort(others, {}, [&](const Target& other) {
     const auto extra_features = std::ssize(other.features) - std::ssize(target.features);
     return std::tuple(!CanRun(target, other), std::abs(extra_features),
                       std::abs(std::log(other.threads) - std::log(target.threads)),
-                      other.model != target.model, other.cache != target.cache);
+                      other.model != target.model, other.cache != target.cache,
+                      -static_cast<int>(other.math));
   });
   return others;
 }

@@ -37,6 +37,8 @@ class Options(TypedDict, total=False):
     """The threads of a CPU kernel, which are part of the target. By default one for each core."""
     cache: Literal["warm", "cold", "model"]
     """Whether inputs stay in cache between timed calls. It too is a part of the target."""
+    math: Literal["ieee", "fast", "tf32", "bf16"]
+    """How far arithmetic may stray, for speed. It too is a part of the target. By default ieee."""
     server: str | Cluster | None
     """A cluster, in place of private services. By default $HONE_SERVER."""
     db: Text | None
@@ -77,12 +79,15 @@ def resolve(workload: Workload, options: Options, weights: Path | None = None) -
 
 
 def target_options(options: Options) -> TargetOptions:
-    threads, cache = options.get("threads"), options.get("cache")
+    threads, cache, math = options.get("threads"), options.get("cache"), options.get("math")
     if cache not in (None, "warm", "cold", "model"):
         raise BadInputError(f"cache= is 'warm', 'cold' or 'model', not {cache!r}")
+    if math not in (None, "ieee", "fast", "tf32", "bf16"):
+        raise BadInputError(f"math= is 'ieee', 'fast', 'tf32' or 'bf16', not {math!r}")
     return TargetOptions(
         threads=count("threads", threads),
         cache=f"CACHE_MODE_{cache or 'unspecified'}".upper(),
+        math=f"MATH_{math or 'unspecified'}".upper(),
     )
 
 
