@@ -1,5 +1,5 @@
 hone_library(hone_llvm HOT
-  SOURCES casts.cc machine.cc math.cc operations.cc step_pointers.cc
+  SOURCES casts.cc machine.cc math.cc operations.cc periodic.cc real.cc step_pointers.cc
   DEPS hone_base hone_workload hone_llvm_libraries absl::statusor absl::strings)
 
 hone_library(hone_cpu

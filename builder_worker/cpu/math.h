@@ -1,49 +1,33 @@
 #pragma once
 
-#include <initializer_list>
+#include "builder_worker/cpu/real.h"
 
-#include "common/target/target.h"
-#include "llvm/IR/IRBuilder.h"
+// These emit the language's functions of f32 and f64, as vector code for any x86-64. Unless it says
+// otherwise, each is within 3 units in the last place everywhere, subnormal results included. All
+// treat zeros, infinities and NaN as C does, and no lane's result depends on another lane.
 
-namespace hone {
+namespace hone::math {
 
-// Returns the type of `like` with `element` as its element type: a vector of the same length, or a
-// scalar.
-inline llvm::Type* Like(const llvm::Value* like, llvm::Type* element) {
-  return like->getType()->getWithNewType(element);
-}
+Real Exp(Real x);
+Real Expm1(Real x);
+Real Log(Real x);
+Real Log1p(Real x);
+Real Tanh(Real x);
+Real Erf(Real x);
+Real Erfc(Real x);  // This is within 8 units.
 
-// Emits functions of f32 scalars or vectors as straight-line code. Each is within 3 units in the
-// last place everywhere, subnormal results included, and treats infinities and NaN as libm does.
-class MathEmitter {
- public:
-  MathEmitter(llvm::IRBuilder<>& builder, const Target& target)
-      : builder_(builder), target_(target) {}
+// This is within 1 + |log of the result| / 16 units. A whole power of a whole number is exact if
+// the type can hold it.
+Real Pow(Real x, Real y);
 
-  llvm::Value* Exp(llvm::Value* x);
-  llvm::Value* Expm1(llvm::Value* x);
-  llvm::Value* Log(llvm::Value* x);
-  llvm::Value* Log1p(llvm::Value* x);
-  llvm::Value* Tanh(llvm::Value* x);
-  llvm::Value* Erf(llvm::Value* x);
-  llvm::Value* Erfc(llvm::Value* x);  // Erfc is accurate to 8 units in the last place.
+// These are exact.
+Real Floor(Real x);
+Real Ceil(Real x);
+Real Round(Real x);
 
- private:
-  // These clamp `x` on one side, and leave a NaN as it is.
-  llvm::Value* AtMost(llvm::Value* x, float limit);
-  llvm::Value* AtLeast(llvm::Value* x, float limit);
+// These three branch to slower code for huge arguments, so they leave the builder in a new block.
+Real Sin(Real x);
+Real Cos(Real x);
+Real Fmod(Real x, Real y);  // This is exact.
 
-  llvm::Value* MultiplyAdd(llvm::Value* a, llvm::Value* b, llvm::Value* c);
-  llvm::Value* Polynomial(llvm::Value* x, std::initializer_list<float> ascending);
-  // Returns how far `square`, the rounded product of x with itself, lies above the exact product.
-  llvm::Value* ExcessOfSquare(llvm::Value* x, llvm::Value* square);
-  llvm::Value* PowerOfTwo(llvm::Value* rounded);
-
-  llvm::Value* Bits(llvm::Value* x);
-  llvm::Value* FromBits(llvm::Value* bits);
-
-  llvm::IRBuilder<>& builder_;
-  const Target& target_;
-};
-
-}  // namespace hone
+}  // namespace hone::math

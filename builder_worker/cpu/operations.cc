@@ -1,12 +1,9 @@
 #include "builder_worker/cpu/operations.h"
 
-#include <cmath>
-#include <string>
-#include <vector>
+#include <utility>
 
 #include "builder_worker/cpu/math.h"
 #include "common/base/check.h"
-#include "llvm/IR/Module.h"
 #include "llvm/IR/PatternMatch.h"
 
 namespace hone {
@@ -27,32 +24,6 @@ const llvm::APInt* IntegerOf(Value* value) {
   return match(value, llvm::PatternMatch::m_APInt(integer)) ? integer : nullptr;
 }
 
-Value* CallLibm(Builder& builder, std::string name, std::span<Value* const> operands) {
-  llvm::Type* type = operands[0]->getType();
-  llvm::Type* element = type->getScalarType();
-  if (element->isFloatTy()) name += 'f';
-  const llvm::FunctionCallee function = builder.GetInsertBlock()->getModule()->getOrInsertFunction(
-      name,
-      llvm::FunctionType::get(element, std::vector<llvm::Type*>(operands.size(), element), false));
-  const auto call = [&](const std::vector<Value*>& arguments) {
-    llvm::CallInst* result = builder.CreateCall(function, arguments);
-    result->setDoesNotAccessMemory();  // Nothing reads errno.
-    result->setDoesNotThrow();
-    result->addFnAttr(llvm::Attribute::WillReturn);
-    return result;
-  };
-  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(type);
-  if (vector == nullptr) return call({operands.begin(), operands.end()});
-  Value* result = llvm::PoisonValue::get(type);
-  for (unsigned lane = 0; lane < vector->getNumElements(); ++lane) {
-    std::vector<Value*> arguments;
-    for (Value* operand : operands)
-      arguments.push_back(builder.CreateExtractElement(operand, lane));
-    result = builder.CreateInsertElement(result, call(arguments), lane);
-  }
-  return result;
-}
-
 // Emits a min or max that propagates NaN. x86's instructions return their second operand if either
 // is NaN, so only the first needs a test. `b` is made the first, which keeps the test out of the
 // dependency chain of an accumulator in `a`.
@@ -67,34 +38,45 @@ Value* FloatExtreme(Builder& builder, llvm::CmpInst::Predicate wins, Value* a, V
                                a->getType());
 }
 
-Value* Power(Builder& builder, std::span<Value* const> operands) {
-  Value* x = operands[0];
-  const llvm::APFloat* constant = RealOf(operands[1]);
-  const double exponent = constant != nullptr ? constant->convertToDouble() : NAN;
-  const double size = std::abs(exponent);
-  Value* one = llvm::ConstantFP::get(x->getType(), 1);
-  if (size == 0.5) {
-    // Unlike sqrt, pow gives +0 for -0 and +inf for -inf.
-    Value* root = builder.CreateUnaryIntrinsic(
-        llvm::Intrinsic::fabs, builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, x));
-    root = builder.CreateSelect(
-        builder.CreateFCmpOEQ(x, llvm::ConstantFP::getInfinity(x->getType(), /*Negative=*/true)),
-        llvm::ConstantFP::getInfinity(x->getType()), root);
-    return exponent < 0 ? builder.CreateFDiv(one, root) : root;
+math::Real ApplyFunction(Op op, math::Real a, math::Real b) {
+  switch (op) {
+    case Op::kFloor:
+      return math::Floor(a);
+    case Op::kCeil:
+      return math::Ceil(a);
+    case Op::kRound:
+      return math::Round(a);
+    case Op::kExp:
+      return math::Exp(a);
+    case Op::kExpm1:
+      return math::Expm1(a);
+    case Op::kLog:
+      return math::Log(a);
+    case Op::kLog1p:
+      return math::Log1p(a);
+    case Op::kTanh:
+      return math::Tanh(a);
+    case Op::kErf:
+      return math::Erf(a);
+    case Op::kErfc:
+      return math::Erfc(a);
+    case Op::kSin:
+      return math::Sin(a);
+    case Op::kCos:
+      return math::Cos(a);
+    case Op::kPow:
+      return math::Pow(a, b);
+    case Op::kFmod:
+      return math::Fmod(a, b);
+    default:
+      HONE_UNREACHABLE();
   }
-  if (exponent >= -2 && exponent <= 4 && exponent == std::trunc(exponent)) {
-    if (exponent < 0) x = builder.CreateFDiv(one, x);
-    Value* product = one;
-    for (int i = 0; i < size; ++i) product = builder.CreateFMul(product, x);
-    return product;
-  }
-  return CallLibm(builder, "pow", operands);
 }
 
-Value* ApplyToFloats(Builder& builder, MathEmitter math, Op op, std::span<Value* const> operands) {
+Value* ApplyToFloats(Builder& builder, const Target& target, Op op,
+                     std::span<Value* const> operands) {
   Value* a = operands.front();
   Value* b = operands.back();
-  const bool single = a->getType()->getScalarType()->isFloatTy();
   switch (op) {
     case Op::kAdd:
       return builder.CreateFAdd(a, b);
@@ -122,36 +104,8 @@ Value* ApplyToFloats(Builder& builder, MathEmitter math, Op op, std::span<Value*
       return builder.CreateUnaryIntrinsic(llvm::Intrinsic::fabs, a);
     case Op::kSqrt:
       return builder.CreateUnaryIntrinsic(llvm::Intrinsic::sqrt, a);
-    case Op::kFloor:
-      return builder.CreateUnaryIntrinsic(llvm::Intrinsic::floor, a);
-    case Op::kCeil:
-      return builder.CreateUnaryIntrinsic(llvm::Intrinsic::ceil, a);
-    case Op::kRound:
-      return builder.CreateUnaryIntrinsic(llvm::Intrinsic::roundeven, a);
-    case Op::kExp:
-      return single ? math.Exp(a) : CallLibm(builder, "exp", operands);
-    case Op::kLog:
-      return single ? math.Log(a) : CallLibm(builder, "log", operands);
-    case Op::kExpm1:
-      return single ? math.Expm1(a) : CallLibm(builder, "expm1", operands);
-    case Op::kLog1p:
-      return single ? math.Log1p(a) : CallLibm(builder, "log1p", operands);
-    case Op::kFmod:
-      return CallLibm(builder, "fmod", operands);
-    case Op::kTanh:
-      return single ? math.Tanh(a) : CallLibm(builder, "tanh", operands);
-    case Op::kErf:
-      return single ? math.Erf(a) : CallLibm(builder, "erf", operands);
-    case Op::kErfc:
-      return single ? math.Erfc(a) : CallLibm(builder, "erfc", operands);
-    case Op::kSin:
-      return CallLibm(builder, "sin", operands);
-    case Op::kCos:
-      return CallLibm(builder, "cos", operands);
-    case Op::kPow:
-      return Power(builder, operands);
     default:
-      HONE_UNREACHABLE();
+      return ApplyFunction(op, {builder, target, a}, {builder, target, b}).value();
   }
 }
 
@@ -255,7 +209,7 @@ llvm::Type* LlvmType(llvm::LLVMContext& context, Type type) {
 Value* OperationEmitter::Apply(Op op, Type type, std::span<Value* const> operands) {
   if (op == Op::kSelect) return builder_.CreateSelect(operands[0], operands[1], operands[2]);
   HONE_CHECK(type == ComputeType(type));
-  return IsFloat(type) ? ApplyToFloats(builder_, MathEmitter(builder_, target_), op, operands)
+  return IsFloat(type) ? ApplyToFloats(builder_, target_, op, operands)
                        : ApplyToIntegers(builder_, IsSignedInteger(type), op, operands);
 }
 

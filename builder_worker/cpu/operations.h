@@ -11,8 +11,9 @@ namespace hone {
 // Returns the LLVM type of one scalar. f16 and bf16 are carried as i16, and kBool is i1.
 llvm::Type* LlvmType(llvm::LLVMContext& context, Type type);
 
-// Emits the language's operations with exactly its semantics, without branches. The operands of a
-// call are all scalars, or all vectors of one length. No operand value causes undefined behaviour.
+// Emits the language's operations with exactly its semantics. The operands of a call are all
+// scalars, or all vectors of one length. No operand value causes undefined behaviour. The builder
+// must be at the end of a block, and may be left at the end of a later one.
 class OperationEmitter {
  public:
   OperationEmitter(llvm::IRBuilder<>& builder, const Target& target)

@@ -146,6 +146,37 @@ def test_operations_and_casts(hone, type_name):
     assert not faults, "\n".join(faults)
 
 
+@pytest.mark.parametrize("type_name", ["f32", "f64"])
+def test_a_power_with_a_literal_exponent_keeps_its_bound_and_special_values(hone, type_name):
+    limits = np.finfo(TYPES[type_name])
+    sizes = np.exp2(np.linspace(limits.minexp - limits.nmant, limits.maxexp - 0.01, 4001))
+    x = cast(np.concatenate([sizes, -sizes[::10], awkward_values(type_name)]), type_name)
+    x = np.append(x, TYPES[type_name](-0.0))
+    exponents = [k / 2 for k in [*range(-18, 10), 31, 32, 33]] + [0.75]
+    stages = [(type_name, f"[i:{x.size}] = pow(x[i], {y})") for y in exponents]
+    for y, actual in zip(exponents, run(hone, {"x": (type_name, x)}, stages), strict=True):
+        # NumPy itself takes a square root for a scalar exponent of 0.5, so it is given an array.
+        exact = np.power(x.astype(np.longdouble), np.full(x.size, y, np.longdouble))
+        rounded = exact.astype(x.dtype)
+        roundings = 16 + 2 * np.abs(np.log(np.abs(exact)))
+        bound = roundings * (np.abs(exact) * limits.eps / 2 + limits.smallest_subnormal)
+        close = np.isfinite(rounded) & (exact != 0) & (np.abs(actual - exact) <= bound)
+        right = (close | (actual == rounded)) & (np.signbit(actual) == np.signbit(exact))
+        wrong = ~np.where(np.isnan(exact), np.isnan(actual), right)
+        assert not wrong.any(), (y, x[wrong][:3], actual[wrong][:3])
+
+
+def test_only_a_literal_exponent_is_spelled_out(hone):
+    """A stage is a constant in some schedules and not in others, yet pow must not change."""
+
+    def code(exponent):
+        source = f"input X: f32[64]\nE[i:64] = -1.5\noutput Y[i:64] = pow(X[i], {exponent}) * E[i]"
+        return hone("show", "llvm", hone.write("pow.hone", source)).stdout
+
+    assert "llvm.sqrt" in code("-1.5")
+    assert "llvm.sqrt" not in code("E[i]")
+
+
 @pytest.mark.parametrize("type_name", TYPES)
 def test_reductions_along_either_axis_keep_extreme_values(hone, type_name):
     values = awkward_values(type_name)

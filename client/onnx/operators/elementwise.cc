@@ -193,7 +193,7 @@ void Gelu(Node& node) {
                : Gated(node, "$0 * (1.5957691216057308 + 0.07135481627260025 * ($0 * $0))"));
 }
 
-// `pow` is a call of the C library, so the usual exponents are written out.
+// The usual exponents are written out, which keeps whole powers of integers out of floats.
 void Pow(Node& node) {
   static constexpr std::pair<double, const char*> kPowers[] = {
       {1, "$0"},

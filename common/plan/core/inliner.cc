@@ -5,6 +5,7 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
+#include "common/plan/core/power.h"
 #include "common/workload/dependence.h"
 #include "common/workload/to_index.h"
 
@@ -129,6 +130,9 @@ Value Inliner::Lower(const Expr& expr, Frame& frame) {
     for (const Expr& operand : expr->operands) operands.push_back(Lower(operand, frame));
     if (std::ranges::all_of(operands, [](const Value& v) { return v->kind == Kind::kIndex; })) {
       result = OnIndices(expr->op, operands.front()->index, operands.back()->index);
+    }
+    if (expr->op == Op::kPow && expr->operands[1]->kind == ExprNode::Kind::kConstant) {
+      result = SpellOutPower(operands[0], expr->operands[1]->real);
     }
     if (!result) result = MakeOperation(expr->op, std::move(operands));
   }

@@ -2,25 +2,28 @@
 
 namespace hone {
 
+// A function costs about as many instructions as builder_worker/cpu/math.h emits for it.
 double OperationCost(Op op, Type type) {
-  // This is the cost of an operation that calls the C library for each lane.
-  constexpr double kCall = 200;
-  const bool inline_code = type == Type::kF32;
+  const bool wide = type == Type::kF64;
   switch (op) {
     case Op::kExp:
-      return inline_code ? 14 : kCall;
+      return wide ? 26 : 14;
     case Op::kExpm1:
-    case Op::kLog:
-    case Op::kLog1p:
-    case Op::kTanh:
-    case Op::kErf:
-    case Op::kErfc:
-      return inline_code ? 24 : kCall;
     case Op::kSin:
     case Op::kCos:
+      return wide ? 30 : 24;
+    case Op::kLog:
+    case Op::kTanh:
+      return wide ? 40 : 24;
+    case Op::kLog1p:
+    case Op::kErf:
+      return wide ? 50 : 24;
+    case Op::kErfc:
+      return wide ? 70 : 24;
     case Op::kPow:
+      return wide ? 120 : 100;
     case Op::kFmod:
-      return kCall;
+      return 20;
     case Op::kDiv:
     case Op::kSqrt:
       return 10;

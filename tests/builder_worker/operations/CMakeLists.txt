@@ -1,1 +1,2 @@
-hone_test(operations_test SOURCES operations_test.cc DEPS hone_link hone_llvm)
+hone_test(operations_test SOURCES functions_test.cc harness.cc operations_test.cc
+          DEPS hone_link hone_llvm)
