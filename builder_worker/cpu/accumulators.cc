@@ -27,6 +27,9 @@ constexpr Spelling kSpellings[] = {
     {"dot2_i16",
      {llvm::Intrinsic::x86_sse2_pmadd_wd, llvm::Intrinsic::x86_avx2_pmadd_wd,
       llvm::Intrinsic::x86_avx512_pmaddw_d_512}},
+    {"dot2_bf16",
+     {llvm::Intrinsic::x86_avx512bf16_dpbf16ps_128, llvm::Intrinsic::x86_avx512bf16_dpbf16ps_256,
+      llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512}},
 };
 
 llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm::Value* sum,
@@ -39,7 +42,7 @@ llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm:
     llvm::Value* products = builder.CreateIntrinsic(id, {}, {a, b});
     return frame.operations().Apply(Op::kAdd, instruction.accumulator, std::array{sum, products});
   }
-  // An intrinsic may declare its factors as vectors of wider elements than they are.
+  // An intrinsic may declare its factors as vectors of another type than they are carried in.
   llvm::Type* factor = llvm::Intrinsic::getType(builder.getContext(), id)->getParamType(1);
   return builder.CreateIntrinsic(
       id, {}, {sum, builder.CreateBitCast(a, factor), builder.CreateBitCast(b, factor)});
@@ -195,8 +198,11 @@ void Accumulators::AddProducts(const tile::Accumulate& accumulate, PieceEmitter&
   const auto along = static_cast<int>(
       std::ranges::find(dimensions, true, &tile::Dimension::reduces) - dimensions.begin());
   std::array<Value, 2> factors = *MatchFactors(instruction, accumulate.term);
-  factors[0] = MakeOperation(
-      Op::kSelect, {MakeTest(accumulate.mask), factors[0], MakeConstant(factors[0]->type, 0)});
+  // One zero cancels a product of integers. The other factor of a float might be infinite or NaN.
+  for (Value& factor : std::span(factors).first(IsFloat(instruction.accumulator) ? 2 : 1)) {
+    factor = MakeOperation(Op::kSelect,
+                           {MakeTest(accumulate.mask), factor, MakeConstant(factor->type, 0)});
+  }
   std::vector<Piece> all = PiecesInOrder(accumulate.shape);
   std::erase_if(all, [&](const Piece& piece) { return piece[along] % instruction.depth != 0; });
   std::ranges::stable_sort(all, {}, [&](const Piece& piece) { return piece[along]; });

@@ -1,8 +1,12 @@
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
 #include "builder_worker/cpu/math.h"
 #include "builder_worker/cpu/operations.h"
+#include "common/target/bf16.h"
+#include "llvm/Analysis/VectorUtils.h"
+#include "llvm/IR/IntrinsicsX86.h"
 
 // This file emits conversions between scalar types. LLVM's own would convert 16-bit floats by
 // calling compiler-rt, which a built library does not have, and saturate one lane at a time.
@@ -52,6 +56,30 @@ Value* BrainFromSingle(Builder& builder, Value* single) {
   rounded = builder.CreateSelect(builder.CreateFCmpUNO(single, single), BitsLike(rounded, 0x7fc0),
                                  rounded);
   return builder.CreateTrunc(rounded, Like(single, builder.getInt16Ty()));
+}
+
+// Converts 16 values at a time with AVX512-BF16, which takes a subnormal number for zero. A scalar
+// goes the same way, so that an element has one value however it is computed.
+Value* BrainFromSingleFlushing(Builder& builder, Value* single) {
+  constexpr unsigned kLanes = 16;
+  const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(single->getType());
+  if (vector == nullptr) {
+    return builder.CreateExtractElement(
+        BrainFromSingleFlushing(builder, builder.CreateVectorSplat(kLanes, single)), uint64_t{0});
+  }
+  const unsigned count = vector->getNumElements();
+  llvm::SmallVector<Value*, 4> parts;
+  for (unsigned first = 0; first < count; first += kLanes) {
+    const unsigned used = std::min(kLanes, count - first);
+    Value* part =
+        builder.CreateShuffleVector(single, llvm::createSequentialMask(first, used, kLanes - used));
+    parts.push_back(builder.CreateBitCast(
+        builder.CreateIntrinsic(llvm::Intrinsic::x86_avx512bf16_cvtneps2bf16_512, {}, {part}),
+        Like(part, builder.getInt16Ty())));
+  }
+  return builder.CreateShuffleVector(
+      parts.size() == 1 ? parts[0] : llvm::concatenateVectors(builder, parts),
+      llvm::createSequentialMask(0, count, 0));
 }
 
 // The fences keep LLVM from merging neighbouring operations into f16 arithmetic.
@@ -131,10 +159,10 @@ Value* Saturate(Builder& builder, Value* real, llvm::Type* type, bool is_signed)
   Value* low = RealLike(real, is_signed ? -end : 0);
   Value* high = RealLike(real, end - std::ldexp(1, std::max(0, digits - precision)));
 
-  Value* x = real;
-  if (is_signed) x = builder.CreateSelect(builder.CreateFCmpORD(x, x), x, RealLike(x, 0));
-  x = builder.CreateSelect(builder.CreateFCmpOGT(x, low), x, low);
+  // NaN becomes `low` here. Making it 0 comes last, where AVX-512 does that by a mask.
+  Value* x = builder.CreateSelect(builder.CreateFCmpOGT(real, low), real, low);
   x = builder.CreateSelect(builder.CreateFCmpOLT(x, high), x, high);
+  if (is_signed) x = builder.CreateSelect(builder.CreateFCmpORD(real, real), x, RealLike(x, 0));
   if (width < 32) {
     return builder.CreateTrunc(builder.CreateFPToSI(x, Like(x, builder.getInt32Ty())), type);
   }
@@ -164,7 +192,10 @@ Value* OperationEmitter::Cast(Value* value, Type from, Type to) {
     }
     value =
         from == Type::kF64 ? OddSingleFromDouble(builder_, value) : Cast(value, from, Type::kF32);
-    if (to == Type::kBF16) return BrainFromSingle(builder_, value);
+    if (to == Type::kBF16) {
+      return UsesBf16Instructions(target_) ? BrainFromSingleFlushing(builder_, value)
+                                           : BrainFromSingle(builder_, value);
+    }
     return f16c ? HalfFromSingleByF16c(builder_, value) : HalfFromSingle(builder_, value);
   }
   llvm::Type* type = Like(value, LlvmType(builder_.getContext(), to));

@@ -11,6 +11,7 @@ namespace {
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr double kLargest = std::numeric_limits<double>::max();
 constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+constexpr double kLeastNormalSingle = std::numeric_limits<float>::min();
 constexpr RealBounds kOnlyNan = {kNan, kInfinity, -kInfinity, true};
 
 // A function such as exp may be off by this many roundings, each half a unit in the last place.
@@ -312,6 +313,12 @@ ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to) {
   return {.integer = std::clamp(value.integer, range.low, range.high), .range = range};
 }
 
+RealBounds OrFlushed(RealBounds bounds) {
+  if (bounds.low > 0 && bounds.low < kLeastNormalSingle) bounds.low = 0;
+  if (bounds.high < 0 && bounds.high > -kLeastNormalSingle) bounds.high = 0;
+  return bounds;
+}
+
 ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other) {
   return {Either(expected.real, other.real), expected.integer, Hull(expected.range, other.range)};
 }
@@ -372,7 +379,7 @@ RealBounds SumBounds::Total() const {
   }
   // A term is rounded once for each other term at most, and once as a product.
   const double error = std::min(std::expm1((terms_ + 1) * arithmetic.rounding), kLongSumError);
-  const double underflow = terms_ * arithmetic.smallest;
+  const double underflow = terms_ * (flushes_ ? kLeastNormalSingle : arithmetic.smallest);
   const bool may_rise = high_.plus_infinity || !(rise * (1 + error) <= arithmetic.largest);
   const bool may_fall = low_.minus_infinity || !(fall * (1 + error) <= arithmetic.largest);
   const auto lower = [&](double positive, double negative, bool may_overflow) {

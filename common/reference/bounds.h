@@ -47,6 +47,9 @@ RealBounds SummedProduct(Type type, const RealBounds& a, const RealBounds& b);
 
 ValueBounds CastBounds(const ValueBounds& bounds, Type from, Type to);
 
+// Returns bounds that also admit zero if `bounds` admit a number that is subnormal in f32.
+RealBounds OrFlushed(RealBounds bounds);
+
 // Returns bounds that keep the value of `expected`, and admit all that either argument admits.
 ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other);
 
@@ -56,7 +59,8 @@ ValueBounds AnyBounds(const ValueBounds& expected, Type type);
 // Accumulates the bounds of a sum of floats that a kernel may add in any order.
 class SumBounds {
  public:
-  explicit SumBounds(Type type) : type_(type) {}
+  // If `flushes` is set, any partial sum that is subnormal may become zero.
+  explicit SumBounds(Type type, bool flushes = false) : type_(type), flushes_(flushes) {}
 
   void Add(const RealBounds& term);
 
@@ -77,6 +81,7 @@ class SumBounds {
   };
 
   Type type_;
+  bool flushes_;
   double value_ = 0;
   End low_;
   End high_;

@@ -115,6 +115,15 @@ void Column::Cast(Type to) {
   Reset(form, to, size);
 }
 
+void Column::AllowFlushing() {
+  const auto unchanged = [](double real) {
+    return OrFlushed(RealBounds::Exactly(real)).is_point();
+  };
+  if (form == Form::kExact && std::all_of(reals.begin(), reals.begin() + size, unchanged)) return;
+  Generalize(Form::kBounded);
+  for (int lane = 0; lane < size; ++lane) bounds[lane].real = OrFlushed(bounds[lane].real);
+}
+
 void Column::Apply(Op op, Column& other) {
   const Type result_type = IsComparison(op) ? Type::kBool : type;
   if (form == Form::kLinear && other.form == Form::kLinear) {
@@ -145,7 +154,8 @@ void Column::MultiplyForSum(Column& other) {
   }
 }
 
-Reducer::Reducer(Op op, Type type) : op_(op), type_(type), sum_(type), total_(Identity(op, type)) {}
+Reducer::Reducer(Op op, Type type, bool flushes)
+    : op_(op), type_(type), sum_(type, flushes), total_(Identity(op, type)) {}
 
 void Reducer::Add(const Column& terms) {
   if (sums_floats() && terms.form == Column::Form::kExact) {

@@ -47,6 +47,9 @@ struct Column {
   void Append(Column& more);
   void Cast(Type to);
 
+  // Lets each float that is subnormal in f32 be zero instead.
+  void AllowFlushing();
+
   // Applies `op` lane by lane, in place. `op` may be any Op but kCast and kSelect. For a unary one,
   // pass this column as `other`.
   void Apply(Op op, Column& other);
@@ -58,7 +61,8 @@ struct Column {
 // Reduces the values of many columns to one.
 class Reducer {
  public:
-  Reducer(Op op, Type type);
+  // `flushes` is as for SumBounds.
+  Reducer(Op op, Type type, bool flushes);
 
   void Add(const Column& terms);
 

@@ -63,10 +63,14 @@ Reference MakeReference(const ValueBounds& bounds, Type type) {
 // with meaningless values, and each element that was under way is started again, innermost first.
 class Interpreter::Engine {
  public:
-  Engine(const Workload& workload, std::vector<const void*> data)
-      : tensors_(workload.tensors), data_(std::move(data)), remembered_(tensors_.size()) {
+  Engine(const Workload& workload, std::vector<const void*> data, Subnormals subnormals)
+      : tensors_(workload.tensors),
+        data_(std::move(data)),
+        flushes_(subnormals == Subnormals::kFlushedByBf16),
+        remembered_(tensors_.size()) {
     for (const Tensor& tensor : tensors_) {
       const bool elementwise = tensor.stage && !tensor.stage->reduction;
+      copies_bf16_.push_back(flushes_ && elementwise && IsBf16(*tensor.stage->body));
       const int64_t size = elementwise ? InlinedSize(*tensor.stage->body) : 0;
       inlined_sizes_.push_back(size <= kLargestInlined ? size : 0);
       first_origins_.push_back(first_origins_.back() + tensor.elements());
@@ -118,6 +122,40 @@ class Interpreter::Engine {
     return size;
   }
 
+  // Returns whether `node` is a bf16 value, or only widens, copies or chooses among such values.
+  bool IsBf16(const ExprNode& node) const {
+    if (node.type == Type::kBF16) return true;
+    if (node.kind == ExprNode::Kind::kConstant) return node.real == 0 && node.integer == 0;
+    if (node.kind == ExprNode::Kind::kRead) return copies_bf16_[node.id];
+    if (node.Is(Op::kSelect)) return IsBf16(*node.operands[1]) || IsBf16(*node.operands[2]);
+    return node.Is(Op::kCast) && IsBf16(*node.operands[0]);
+  }
+
+  // Returns whether a kernel may add up `term`, the body of a sum, with a bf16 instruction.
+  bool MayFlush(const ExprNode& term) const {
+    if (!flushes_ || term.type != Type::kF32) return false;
+    if (term.Is(Op::kSelect)) return MayFlush(*term.operands[1]) || MayFlush(*term.operands[2]);
+    return term.Is(Op::kMul) && IsBf16(*term.operands[0]) && IsBf16(*term.operands[1]);
+  }
+
+  bool FlushesInCast(Type from, Type to) const {
+    return flushes_ && to == Type::kBF16 && from != to && IsFloat(from);
+  }
+
+  void Cast(Column& column, Type to) const {
+    if (FlushesInCast(column.type, to)) column.AllowFlushing();
+    column.Cast(to);
+  }
+
+  // Evaluates the two factors of a term of a sum.
+  void EvaluateFactors(const ExprNode& product, Lanes lanes, Column& a, Column& b) {
+    Evaluate(*product.operands[0], lanes, a);
+    Evaluate(*product.operands[1], lanes, b);
+    if (!MayFlush(product)) return;
+    a.AllowFlushing();
+    b.AllowFlushing();
+  }
+
   // A stage that only copies or chooses an element of another keeps that element's origin.
   void SetOrigin(ValueBounds& bounds, TensorId id, int64_t element) const {
     if (bounds.origin == 0) bounds.origin = first_origins_[id] + element;
@@ -163,6 +201,7 @@ class Interpreter::Engine {
       ++work_;
     }
     const Type computed = stage.body->type;
+    if (FlushesInCast(computed, tensor.type)) bounds.real = OrFlushed(bounds.real);
     return computed == tensor.type ? bounds : CastBounds(bounds, computed, tensor.type);
   }
 
@@ -186,7 +225,7 @@ class Interpreter::Engine {
 
     const ExprNode& body = *stage.body;
     const Op op = stage.reduction.value_or(Op::kAdd);
-    Reducer reducer(op, body.type);
+    Reducer reducer(op, body.type, op == Op::kAdd && MayFlush(body));
     const Scratch a(*this);
     const Scratch b(*this);
     do {
@@ -194,8 +233,7 @@ class Interpreter::Engine {
       const Lanes lanes = {axes.data(), 0,
                            static_cast<int>(std::min<int64_t>(left, Column::kLanes))};
       if (op == Op::kAdd && body.Is(Op::kMul)) {
-        Evaluate(*body.operands[0], lanes, *a);
-        Evaluate(*body.operands[1], lanes, *b);
+        EvaluateFactors(body, lanes, *a, *b);
         reducer.AddProducts(*a, *b);
       } else {
         Evaluate(body, lanes, *a, /*summed=*/op == Op::kAdd);
@@ -222,16 +260,20 @@ class Interpreter::Engine {
       Read(node, lanes, out);
     } else if (node.op == Op::kSelect) {
       Select(node, lanes, out, summed);
+    } else if (summed && node.op == Op::kMul) {
+      const Scratch second(*this);
+      EvaluateFactors(node, lanes, out, *second);
+      out.MultiplyForSum(*second);
     } else {
       Evaluate(*node.operands[0], lanes, out);
       if (node.op == Op::kCast) {
-        out.Cast(node.type);
+        Cast(out, node.type);
       } else if (node.operands.size() == 1) {
         out.Apply(node.op, out);
       } else {
         const Scratch second(*this);
         Evaluate(*node.operands[1], lanes, *second);
-        summed&& node.op == Op::kMul ? out.MultiplyForSum(*second) : out.Apply(node.op, *second);
+        out.Apply(node.op, *second);
       }
     }
     --depth_;
@@ -285,7 +327,7 @@ class Interpreter::Engine {
     if (linear && !tensor.stage) return Load(node.id, axes, lanes.size, out);
     if (linear && inlined_sizes_[node.id] > 0) {
       Evaluate(*tensor.stage->body, {axes.data(), 0, lanes.size}, out);
-      out.Cast(tensor.type);
+      Cast(out, tensor.type);
       const Linear element = ElementAt(tensor, axes);
       for (int lane = 0; out.form == Form::kBounded && lane < lanes.size; ++lane) {
         SetOrigin(out.bounds[lane], node.id, element.At(lane));
@@ -347,6 +389,8 @@ class Interpreter::Engine {
 
   const std::vector<Tensor>& tensors_;
   std::vector<const void*> data_;
+  bool flushes_;
+  std::vector<bool> copies_bf16_;  // This says of each tensor whether IsBf16 holds for its body.
   // This holds each tensor's node count if it is inlined, and otherwise 0.
   std::vector<int64_t> inlined_sizes_;
   std::vector<uint64_t> first_origins_ = {1};  // This holds the origin of each tensor's element 0.
@@ -385,8 +429,9 @@ std::string Reference::ToString() const {
                       may_be_nan ? ", or nan)" : ")");
 }
 
-Interpreter::Interpreter(const Workload& workload, std::vector<const void*> data)
-    : engine_(std::make_unique<Engine>(workload, std::move(data))) {}
+Interpreter::Interpreter(const Workload& workload, std::vector<const void*> data,
+                         Subnormals subnormals)
+    : engine_(std::make_unique<Engine>(workload, std::move(data), subnormals)) {}
 
 Interpreter::~Interpreter() = default;
 

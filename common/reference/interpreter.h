@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "common/target/bf16.h"
 #include "common/workload/scalar.h"
 #include "common/workload/workload.h"
 
@@ -35,11 +36,23 @@ struct Reference {
   std::string ToString() const;
 };
 
+enum class Subnormals : uint8_t {
+  kKept,
+  // A kernel may use bf16 instructions, which take a subnormal number for zero in three places: in
+  // a conversion to bf16, in a factor of a sum of products of two bf16 values, and in a partial
+  // result of such a sum.
+  kFlushedByBf16,
+};
+
+inline Subnormals SubnormalsOf(const Target& target) {
+  return UsesBf16Instructions(target) ? Subnormals::kFlushedByBf16 : Subnormals::kKept;
+}
+
 // Computes single elements of a workload's tensors on demand, and remembers the elements that it
 // needed on the way, so time and memory follow what is asked for and not the tensors' sizes.
 //
 // The bounds cover all that a schedule may do: sums in any order, a sum's fused multiply-adds,
-// and functions that are off by a few units in the last place. They assume IEEE subnormals.
+// and functions that are off by a few units in the last place.
 // They have no width where all of that is exact, as in a sum of small whole numbers.
 //
 // One thread at a time may use an interpreter; several interpreters may share their data.
@@ -48,7 +61,8 @@ class Interpreter {
   // `data[id]` points to the elements of each input and const, in the tensor's own type; entries
   // for other tensors are ignored and may be missing. The workload and the data must outlive the
   // interpreter, and the data must not change.
-  Interpreter(const Workload& workload, std::vector<const void*> data);
+  Interpreter(const Workload& workload, std::vector<const void*> data,
+              Subnormals subnormals = Subnormals::kKept);
   ~Interpreter();
 
   // Returns the reference for the element at a row-major position of any tensor.

@@ -1,5 +1,6 @@
 #include "common/plan/core/instruction.h"
 
+#include "common/target/bf16.h"
 #include "common/target/gpu.h"
 
 namespace hone {
@@ -10,8 +11,15 @@ using enum Type;
 // Describes a warp's mma.sync, which multiplies a `rows` by `depth` matrix with a `depth` by 8 one.
 constexpr Instruction Mma(std::string_view name, Type accumulator, std::array<Type, 2> operands,
                           int rows, int depth, int capability) {
-  return {name, Device::kCuda, {},   accumulator, operands,  depth,
-          true, kWarpSize,     rows, 8,           capability};
+  return {.name = name,
+          .device = Device::kCuda,
+          .accumulator = accumulator,
+          .operands = operands,
+          .depth = depth,
+          .threads = kWarpSize,
+          .rows = rows,
+          .columns = 8,
+          .capability = capability};
 }
 
 constexpr Instruction kInstructions[] = {
@@ -26,7 +34,16 @@ constexpr Instruction kInstructions[] = {
      .accumulator = kI32,
      .operands = {kI16, kI16},
      .depth = 2,
-     .accumulates = false},
+     .accumulates = false,
+     .latency = 1},
+    {.name = "dot2_bf16",
+     .device = Device::kCpu,
+     .features = {"avx512bf16"},
+     .accumulator = kF32,
+     .operands = {kBF16, kBF16},
+     .depth = 2,
+     .latency = 6,
+     .flushes_subnormals = true},
     Mma("mma_m16n8k32_u8_i8", kI32, {kU8, kI8}, 16, 32, 80),
     Mma("mma_m16n8k32_i8", kI32, {kI8, kI8}, 16, 32, 80),
     Mma("mma_m16n8k32_u8", kI32, {kU8, kU8}, 16, 32, 80),
@@ -51,7 +68,16 @@ Value Narrowed(Value factor, Type type) {
 
 bool Instruction::RunsOn(const Target& target) const {
   return device == target.device && ComputeCapability(target.model).value_or(0) >= capability &&
-         (features[0].empty() || target.Has(features[0]) || target.Has(features[1]));
+         (features[0].empty() || target.Has(features[0]) || target.Has(features[1])) &&
+         (!flushes_subnormals || UsesBf16Instructions(target));
+}
+
+double Instruction::Cost(const Target& target) const {
+  // The addition that follows can often run on another port.
+  if (!accumulates) return 1.4;
+  // AMD's cores issue a product of bf16 pairs as often as a multiply-add, and Intel's half as
+  // often.
+  return IsFloat(accumulator) && !target.model.starts_with("znver") ? 2 : 1;
 }
 
 std::span<const Instruction> Instructions() { return kInstructions; }

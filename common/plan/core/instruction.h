@@ -23,6 +23,10 @@ struct Instruction {
   // This is true if the instruction adds to the accumulators itself. Otherwise it gives only the
   // sums of products, which need a spare register and a separate addition.
   bool accumulates = true;
+  // On a CPU, an accumulator is ready for its next instruction after this many cycles.
+  int latency = 4;
+  // An instruction that takes subnormal numbers for zero runs only where UsesBf16Instructions.
+  bool flushes_subnormals = false;
   // This many threads run the instruction together, and compute `rows` by `columns` accumulators.
   // On a CPU all three are 1, and the accumulators are one vector.
   int threads = 1;
@@ -31,6 +35,8 @@ struct Instruction {
   int capability = 0;  // This is the compute capability of the oldest GPU that has the instruction.
 
   bool RunsOn(const Target& target) const;
+  // Returns how long one instruction occupies a CPU's vector unit, where a multiply-add takes 1.
+  double Cost(const Target& target) const;
 };
 
 // Returns all known instructions. Among those of one device, the fastest come first.

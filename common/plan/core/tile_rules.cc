@@ -46,6 +46,12 @@ absl::StatusOr<const Step*> SelectInstruction(Nest& nest, std::span<const Step> 
   std::vector<std::string> available;
   const Instruction* chosen = nullptr;
   for (const Instruction& instruction : Instructions()) {
+    if (instruction.name == step.name && instruction.flushes_subnormals &&
+        target.device == instruction.device && target.math != Math::kBf16 &&
+        target.Has(instruction.features[0])) {
+      return Illegal(step, "%s takes subnormal numbers for zero, so it needs --math bf16",
+                     step.name);
+    }
     if (!instruction.RunsOn(target)) continue;
     available.emplace_back(instruction.name);
     if (instruction.name == step.name) chosen = &instruction;
@@ -60,6 +66,10 @@ absl::StatusOr<const Step*> SelectInstruction(Nest& nest, std::span<const Step> 
                    std::string(TypeName(chosen->operands[0])),
                    std::string(TypeName(chosen->operands[1])),
                    std::string(TypeName(chosen->accumulator)), nest.name);
+  }
+  if (chosen->flushes_subnormals && !nest.reduction->fuses_product) {
+    return Illegal(step, "%s needs the product to be written in the body of '%s' itself", step.name,
+                   nest.name);
   }
   nest.reduction->instruction = chosen;
   return naming;
