@@ -20,6 +20,31 @@ const Value* ZeroPoint(Node& node, int input) {
   return &node.writer.AsWeights(node.In(input));
 }
 
+// Some 8-bit integers, and their zero point, which is null if it is 0.
+struct Integers {
+  const Value* values;
+  const Value* zero;
+};
+
+// Returns the same numbers in `type`, i8 or u8, by moving the integers and their zero point by 128.
+// The fastest instructions multiply a u8 by an i8, so that is what a product's operands become.
+Integers InType(WorkloadWriter& writer, Integers integers, Type type) {
+  if (SizeOf(integers.values->type) != 1 || integers.values->type == type) return integers;
+  const std::string shift = type == Type::kU8 ? " + 128" : " - 128";
+  const auto moved = [&](const Value& value) -> const Value& {
+    return writer.Compute(value.shape, Cast(type, Cast(Type::kI32, value()) + shift));
+  };
+  const Value& zero = moved(
+      integers.zero == nullptr ? writer.Uniform({}, {integers.values->type, 0}) : *integers.zero);
+  return {&moved(*integers.values), zero.IsAll(0) ? nullptr : &writer.AsWeights(zero)};
+}
+
+// Returns an input and its zero point, as u8 unless the input is a constant.
+Integers Activations(Node& node, int input, int zero_input) {
+  const Integers given = {&node.In(input), ZeroPoint(node, zero_input)};
+  return given.values->known() ? given : InType(node.writer, given, Type::kU8);
+}
+
 // Reads a scale or a zero point that is for all of a tensor, for each index of an axis, or for
 // blocks along it.
 std::string ReadParameter(Node& node, const Value& parameter) {
@@ -61,9 +86,9 @@ void QuantizeLinear(Node& node) {
 }
 
 void DequantizeLinear(Node& node) {
-  const Value& x = node.In(0);
   const Value& scale = node.writer.AsWeights(node.In(1), kScaleRange);
-  const Value* zero = ZeroPoint(node, 2);
+  const auto [integers, zero] = Activations(node, 0, 2);
+  const Value& x = *integers;
   const ElementType wanted = {node.Int("output_dtype", 0)};
   std::string text = Cast(Type::kI32, x());
   if (zero != nullptr) text += " - " + Cast(Type::kI32, ReadParameter(node, *zero));
@@ -71,7 +96,8 @@ void DequantizeLinear(Node& node) {
   const Type type = wanted.code == 0 ? node.OperandOf(1).type() : wanted.Supported();
   Operand result = {.value = &node.writer.Compute(x.shape, Cast(ComputeType(type), text)),
                     .declared = type};
-  const bool alike = zero == nullptr || zero->elements() == scale.elements();
+  const bool alike =
+      zero == nullptr || zero->elements() == scale.elements() || zero->elements() == 1;
   if (SizeOf(x.type) == 1 && alike && node.Int("block_size", 0) == 0) {
     const int axis = scale.elements() == 1 ? -1 : NormalAxis(node.Int("axis", 1), x.rank());
     result.dequantised = {&x, &scale, zero, axis};
@@ -137,11 +163,11 @@ std::string IntegerProduct(WorkloadWriter& writer, const Product& product, const
 // so that it broadcasts to the product's shape, and `right` does the same for the right one.
 struct QuantisedProduct {
   Product product;
+  const Value* left_zero;  // It is null if it is 0.
   std::function<const Value&(const Value&)> left;
   std::function<const Value&(const Value&)> right;
 
-  std::string Text(Node& node, int left_input, int right_input) const {
-    const Value* left_zero = ZeroPoint(node, left_input);
+  std::string Text(Node& node, int right_input) const {
     const Value* right_zero = ZeroPoint(node, right_input);
     return IntegerProduct(node.writer, product, left_zero == nullptr ? nullptr : &left(*left_zero),
                           right_zero == nullptr ? nullptr : &right(*right_zero));
@@ -159,20 +185,20 @@ std::function<const Value&(const Value&)> FollowedBy(WorkloadWriter& writer, int
 }
 
 QuantisedProduct QuantisedMatrices(Node& node, int right) {
-  return {MatrixProduct(node.In(0), node.In(right)),
+  const auto [x, zero] = Activations(node, 0, 2);
+  return {MatrixProduct(*x, node.In(right)), zero,
           FollowedBy(node.writer, node.In(right).rank() > 1 ? 1 : 0), FollowedBy(node.writer, 0)};
 }
 
 // The input is padded with its zero point, which stands for a real zero.
-QuantisedProduct QuantisedConvolution(Node& node, int filter, int input_zero) {
-  const Value* zero = ZeroPoint(node, input_zero);
-  return {
-      Convolution(node, node.In(0), node.In(filter), zero == nullptr ? "0" : Along(*zero, -1, {})),
-      FollowedBy(node.writer, 0), FollowedBy(node.writer, node.In(0).rank() - 2)};
+QuantisedProduct QuantisedConvolution(Node& node, int filter) {
+  const auto [x, zero] = Activations(node, 0, 2);
+  return {Convolution(node, *x, node.In(filter), zero == nullptr ? "0" : Along(*zero, -1, {})),
+          zero, FollowedBy(node.writer, 0), FollowedBy(node.writer, node.In(0).rank() - 2)};
 }
 
 void SetIntegers(Node& node, const QuantisedProduct& quantised) {
-  node.Set(node.writer.Compute(quantised.product.shape, quantised.Text(node, 2, 3)));
+  node.Set(node.writer.Compute(quantised.product.shape, quantised.Text(node, 3)));
 }
 
 // Returns the range that tuning draws a factor from. It brings a sum of random bytes to about
@@ -196,7 +222,7 @@ void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias
                                                right.In(factors), Along(node.In(6), -1, {})));
   const Value& weights = writer.AsWeights(factor, FactorRange(quantised.product, 128));
 
-  std::string text = quantised.Text(node, 2, 5);
+  std::string text = quantised.Text(node, 5);
   if (has_bias) text += " + " + Along(writer.AsWeights(node.In(8), "-1000..1000"), 1, shape);
   const Value* zero = ZeroPoint(node, 7);
   node.Set(writer.Compute(
@@ -209,8 +235,11 @@ void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias
 const Value* DequantisedProduct(WorkloadWriter& writer, const Dequantisation& left,
                                 const Dequantisation& right, Type type, const ProductForm& form) {
   constexpr int64_t kMostTerms = 1 << 15;
+  const auto [weights, right_zero] = right.integers->known()
+                                         ? Integers{right.integers, right.zero}
+                                         : InType(writer, {right.integers, right.zero}, Type::kI8);
   const Product product =
-      form(*left.integers, *right.integers, left.zero == nullptr ? "0" : Along(*left.zero, -1, {}));
+      form(*left.integers, *weights, left.zero == nullptr ? "0" : Along(*left.zero, -1, {}));
   if (product.terms.count() > kMostTerms) return nullptr;
   Shape columns;
   if (right.axis >= 0) {
@@ -225,8 +254,9 @@ const Value* DequantisedProduct(WorkloadWriter& writer, const Dequantisation& le
   const Value& factor =
       writer.Compute(columns, absl::Substitute("f32($0) * f32($1)", Along(*left.scale, -1, {}),
                                                (*shaped(right.scale, columns))()));
-  const std::string sum =
-      IntegerProduct(writer, product, shaped(left.zero, {}), shaped(right.zero, columns));
+  const std::string sum = IntegerProduct(
+      writer, product, shaped(left.zero, {}),
+      shaped(right_zero, right_zero && right_zero->elements() > 1 ? columns : Shape()));
   return &writer.Compute(
       product.shape,
       Cast(type, Cast(Type::kF32, sum) + " * " +
@@ -247,12 +277,12 @@ const Value& MultiplyInputs(Node& node, const ProductForm& form) {
 
 OperatorTable QuantisationOperators() {
   return {
-      {"ConvInteger", [](Node& node) { SetIntegers(node, QuantisedConvolution(node, 1, 2)); }},
+      {"ConvInteger", [](Node& node) { SetIntegers(node, QuantisedConvolution(node, 1)); }},
       {"DequantizeLinear", DequantizeLinear},
       {"DynamicQuantizeLinear", DynamicQuantizeLinear},
       {"MatMulInteger", [](Node& node) { SetIntegers(node, QuantisedMatrices(node, 1)); }},
       {"QLinearConv",
-       [](Node& node) { SetRequantised(node, QuantisedConvolution(node, 3, 2), node.Has(8)); }},
+       [](Node& node) { SetRequantised(node, QuantisedConvolution(node, 3), node.Has(8)); }},
       {"QLinearMatMul",
        [](Node& node) { SetRequantised(node, QuantisedMatrices(node, 3), false); }},
       {"QuantizeLinear", QuantizeLinear},
