@@ -1,1 +1,1 @@
-hone_library(hone_rewrite SOURCES graph.cc reads.cc DEPS hone_plan_core hone_workload)
+hone_library(hone_rewrite SOURCES graph.cc reads.cc round_factors.cc DEPS hone_plan_core hone_workload)

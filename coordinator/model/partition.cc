@@ -7,12 +7,16 @@
 
 namespace hone {
 
-std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLabel> labels) {
+std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLabel> labels,
+                                 std::span<const Target> places) {
   model::Graph graph(model, labels);
   model::DropUnitAxes(graph);
   model::InlineCopies(graph);
+  model::InlineDequantising(graph);
   // This comes before grouping, since it may add a copy after a product.
   model::ChooseLayouts(graph);
+  const std::vector<std::vector<TensorId>> groups = model::GroupStages(graph);
+  model::NarrowActivations(graph, groups, places);
 
   std::map<TensorId, int> numbers;
   const auto number = [&](TensorId id) {
@@ -25,7 +29,7 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
     if (labels[id].kept) number(id);
   }
   std::vector<ModelCall> calls;
-  for (const std::vector<TensorId>& group : model::GroupStages(graph)) {
+  for (const std::vector<TensorId>& group : groups) {
     if (!CheckInterruption().ok()) return {};
     for (int& tensor : calls.emplace_back(model::Extract(graph, group)).tensors) {
       tensor = number(tensor);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "common/rewrite/stage_label.h"
+#include "common/target/target.h"
 #include "common/workload/workload.h"
 
 namespace hone {
@@ -25,8 +26,11 @@ struct ModelCall {
 };
 
 // Cuts a model into calls that, in this order, compute its outputs. It looks at structure, never at
-// a name, and is deterministic. `labels` is by TensorId. If CheckInterruption fails on the way, it
-// stops early and the result is of no use.
-std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLabel> labels);
+// a name, and is deterministic. `labels` is by TensorId. `places` has the target of each
+// StageLabel::place, whose level of arithmetic may let tensors pass between calls in a narrower
+// type; a place that it lacks keeps all types. If CheckInterruption fails on the way, it stops
+// early and the result is of no use.
+std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLabel> labels,
+                                 std::span<const Target> places = {});
 
 }  // namespace hone

@@ -21,12 +21,22 @@ void DropUnitAxes(Graph& graph);
 // Makes the readers of a reshape, a transpose, a slice or a broadcast read its source.
 void InlineCopies(Graph& graph);
 
+// Makes each elementwise reader of dequantised values dequantise them itself, so that what passes
+// between kernels is the 8-bit integers.
+void InlineDequantising(Graph& graph);
+
 // Orders the axes of each intermediate tensor. A product with weights gives its channels last, and
 // other stages follow what they read.
 void ChooseLayouts(Graph& graph);
 
 // Returns the stages of each kernel, in the order of the calls. Constant stages are in no group.
 std::vector<std::vector<TensorId>> GroupStages(const Graph& graph);
+
+// Changes the type of f32 tensors that pass between groups to bf16, where the target rounds the
+// factors of products and the tensor is used in no other way. That halves the bytes that move, and
+// the result is the same as if each product had rounded its own factors.
+void NarrowActivations(Graph& graph, std::span<const std::vector<TensorId>> groups,
+                       std::span<const Target> places);
 
 // Writes a group, with the constant stages that it needs, as a workload in the form that the
 // generated space serves best. The call's tensors are the graph's ids.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <ranges>
 #include <set>
 
 #include "common/base/interruption.h"
@@ -14,6 +15,8 @@ namespace {
 // stays a stage of its own where inlining it would take an index past either of these limits.
 constexpr int kMostDivisions = 8;
 constexpr int kMostExtremes = 8;
+// Dequantising reads the integers, a zero point and a scale.
+constexpr size_t kMostDequantisingReads = 3;
 
 // Returns how many `min` and `max` operations an index has.
 int CountExtremes(const Index& index) {
@@ -72,6 +75,44 @@ void InlineCopiesInto(Graph& graph, TensorId reader) {
   }
 }
 
+bool OnlyScales(const ExprNode& node) {
+  if (node.kind != ExprNode::Kind::kOperation) return true;
+  return (node.op == Op::kCast || node.op == Op::kSub || node.op == Op::kMul) &&
+         std::ranges::all_of(node.operands, [](const Expr& part) { return OnlyScales(*part); });
+}
+
+// Returns whether a stage only turns the 8-bit integers of an activation into floats, by a few
+// operations with constants.
+bool Dequantises(const Graph& graph, const Node& node) {
+  const auto varies = [&](const Read& read) { return !graph[read.tensor()].constant; };
+  if (node.role != Role::kIntermediate || node.reduces() || node.type != Type::kF32 ||
+      std::ranges::count_if(node.reads, varies) != 1 || !OnlyScales(*node.stage->body) ||
+      node.reads.size() > kMostDequantisingReads) {
+    return false;
+  }
+  const Node& source = graph[std::ranges::find_if(node.reads, varies)->tensor()];
+  return SizeOf(source.type) == 1 && source.elements() == node.elements();
+}
+
+// Makes one stage compute the dequantised values that it reads.
+void InlineDequantisingInto(Graph& graph, TensorId reader) {
+  Stage stage = *graph[reader].stage;
+  std::set<int> layers;
+  stage.body = rewrite::RewriteReads(stage, [&](const Read& read) {
+    const Node& source = graph[read.tensor()];
+    const std::optional<std::vector<Index>> position = read.Position();
+    if (!position || !Dequantises(graph, source) || source.place != graph[reader].place) {
+      return read.expr;
+    }
+    layers.insert(source.layers.begin(), source.layers.end());
+    graph[reader].views.insert(source.views.begin(), source.views.end());
+    return rewrite::SubstituteAxes(source.stage->body, *position, stage.axes);
+  });
+  if (stage.body == graph[reader].stage->body || !graph.ProvesReads(stage)) return;
+  graph.SetBody(reader, stage.body);
+  graph[reader].layers.merge(layers);
+}
+
 }  // namespace
 
 void DropUnitAxes(Graph& graph) {
@@ -90,6 +131,17 @@ void InlineCopies(Graph& graph) {
   for (const TensorId id : graph.Stages()) {
     if (!CheckInterruption().ok()) return;
     InlineCopiesInto(graph, id);
+  }
+}
+
+void InlineDequantising(Graph& graph) {
+  // Readers come first, so that no stage is inlined after it has taken in another.
+  const std::vector<TensorId> stages = graph.Stages();
+  for (const TensorId id : std::views::reverse(stages)) {
+    if (!CheckInterruption().ok()) return;
+    const Node& node = graph[id];
+    const bool dead = node.role == Role::kIntermediate && node.readers.empty();
+    if (!dead && !node.reduces()) InlineDequantisingInto(graph, id);
   }
 }
 
