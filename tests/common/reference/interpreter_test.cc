@@ -36,7 +36,8 @@ std::vector<const void*> Pointers(const Memory& memory) {
 }
 
 // An element of the last tensor, given the values of the arguments.
-Reference Interpret(const std::string& source, const Data& data, int64_t element = 0) {
+Reference Interpret(const std::string& source, const Data& data, int64_t element = 0,
+                    Subnormals subnormals = Subnormals::kKept) {
   const Workload workload = Must(ParseWorkload(source));
   Memory memory;
   for (const std::vector<double>& values : data) {
@@ -45,7 +46,8 @@ Reference Interpret(const std::string& source, const Data& data, int64_t element
     for (size_t i = 0; i < values.size(); ++i)
       StoreScalar(bytes, i, FromReal(values[i], tensor.type));
   }
-  return Interpreter(workload, Pointers(memory)).At(workload.tensors.size() - 1, element);
+  return Interpreter(workload, Pointers(memory), subnormals)
+      .At(workload.tensors.size() - 1, element);
 }
 
 // `body`, of scalars a and b.
@@ -58,6 +60,29 @@ MATCHER_P(IsExactly, expected, "") {
   *result_listener << arg.ToString();
   const double value = arg.value.AsDouble();
   return arg.Tolerance() == 0 && (value == expected || (std::isnan(value) && std::isnan(expected)));
+}
+
+TEST(Interpreter, AdmitsFlushingOnlyWhereABf16InstructionDoesIt) {
+  constexpr double kTiny = 0x1p-130;
+  const auto may_be_zero = [](const std::string& type, const std::string& body, double a,
+                              double b) {
+    const std::string source =
+        StrCat("input A: ", type, "[2]\ninput B: ", type, "[2]\noutput Y[] = ", body);
+    const Data data = {{a, 0}, {b, 0}};
+    EXPECT_FALSE(Interpret(source, data).Admits(F32(0))) << body;
+    return Interpret(source, data, 0, Subnormals::kFlushedByBf16).Admits(F32(0));
+  };
+  const std::string dot = "sum[k:2](f32(A[k]) * f32(B[k]))";
+  EXPECT_TRUE(may_be_zero("bf16", dot, kTiny, 0x1p100));
+  EXPECT_TRUE(may_be_zero("bf16", dot, 0x1p-65, -0x1p-65));
+  EXPECT_TRUE(may_be_zero("f32", "f32(bf16(A[0]))", -kTiny, 0));
+
+  EXPECT_FALSE(may_be_zero("bf16", dot, 0x1p-126, 0x1p100));
+  EXPECT_FALSE(may_be_zero("bf16", dot, 0x1p-62, 0x1p-62));
+  EXPECT_FALSE(may_be_zero("f32", dot, kTiny, 0x1p100));
+  EXPECT_FALSE(may_be_zero("f32", "f32(bf16(A[0]))", 0x1p-126, 0));
+  EXPECT_FALSE(may_be_zero("bf16", "f32(A[0]) * f32(B[0])", kTiny, 0x1p100));
+  EXPECT_FALSE(may_be_zero("bf16", "sum[k:2](f32(A[k]))", kTiny, 0));
 }
 
 TEST(Scalars, EveryHalfSurvivesMemoryAndRoundsToEven) {

@@ -153,6 +153,59 @@ TEST(Partition, FusesAroundConvolutionsAndKeepsChannelsLast) {
   EXPECT_THAT(tasks[2], HasSubstr("sum[r:16, k:8](X[r, k] * W[j, r + k * 16])"));
 }
 
+TEST(Partition, PassesQuantisedActivationsAsBytes) {
+  const std::vector<std::string> tasks = TasksOf(R"(
+input In: u8[4, 8]
+const W: i8[8, 8]
+const Scale: f32[]
+First[i:4, j:8] = sum[k:8](i32(In[i, k]) * i32(W[k, j]))
+Bytes[i:4, j:8] = u8(f32(First[i, j]) * 0.25)
+Real[i:4, j:8] = f32(i32(Bytes[i, j]) - 3) * Scale[]
+Second[i:4, j:8] = sum[k:8](i32(Bytes[i, k]) * i32(W[j, k]))
+output Out[i:4, j:8] = f32(Second[i, j]) + Real[i, j]
+)");
+  ASSERT_THAT(tasks, SizeIs(2));
+  EXPECT_THAT(tasks[0], Not(HasSubstr("Y2")));
+  EXPECT_THAT(tasks[1], Not(HasSubstr(": f32[4, 8]")));
+}
+
+// Returns the type of each call's first input.
+std::vector<std::string> InputTypes(const std::string& source, const std::string& target) {
+  const Workload model = Must(ParseModelWorkload(source));
+  const std::vector<StageLabel> labels(model.tensors.size());
+  std::vector<std::string> types;
+  for (const ModelCall& call : Partition(model, labels, {{Must(ParseTarget(target))}})) {
+    types.emplace_back(TypeName(Must(ParseWorkload(call.source)).tensors[0].type));
+  }
+  return types;
+}
+
+TEST(Partition, StoresInBf16OnlyWhatBecomesNothingButFactors) {
+  constexpr const char* kChain = R"(
+input In: f32[8, 8]
+const W: f32[3, 8, 8]
+A[i:8, j:8] = sum[k:8](In[i, k] * W[0, k, j])
+Pooled[i:7, j:8] = max[r:2](A[i + r, j])
+Pad[i:9, j:8] = Pooled[i - 1, j] if 1 <= i < 8 else 0
+Skip[i:7, j:8] = sum[r:3, k:8](Pad[i + r, k] * W[r, k, j])
+B[i:7, j:8] = sum[k:8](Skip[i, k] * W[1, k, j])
+C[i:7, j:8] = sum[k:8](B[i, k] * W[2, k, j])
+output Out[i:7, j:8] = C[i, j] + Skip[i, j]
+)";
+  EXPECT_THAT(InputTypes(kChain, "cpu:znver4:math=bf16"),
+              ElementsAre("f32", "bf16", "bf16", "f32", "bf16"));
+  for (const char* target : {"cpu:znver4:math=fast", "cpu:znver3:math=bf16"}) {
+    EXPECT_THAT(InputTypes(kChain, target), testing::Each("f32")) << target;
+  }
+  EXPECT_THAT(InputTypes(R"(
+input In: i32[8, 8]
+A[i:8, j:8] = sum[k:8](f32(In[i, k]) * f32(In[k, j]))
+output B[i:8, j:8] = sum[k:8](A[i, k] * A[j, 7 - k] if k < 7 else 0)
+)",
+                         "cpu:znver4:math=bf16"),
+              Not(testing::Contains("bf16")));
+}
+
 TEST(Partition, NeverFusesStagesOfDifferentPlaces) {
   const Workload model = Must(ParseModelWorkload(kResidualBlock));
   std::vector<int> places;
