@@ -1,40 +1,26 @@
 """The command line of ./dev bench."""
 
 import argparse
+import importlib
 import os
 import sys
 from pathlib import Path
 
-from bench import (
-    against_measure,
-    against_onnxruntime,
-    against_release,
-    against_tvm,
-    against_vendors,
-    endurance,
-    load,
-    python_call,
-    searches,
-)
-from bench.rows import WORKLOADS, BenchError
+from bench.rows import WORKLOADS, BenchError, positive
 
+# Each with its module. Only that one is imported, since the commands need different packages.
 COMMANDS = {
-    "vendors": against_vendors,
-    "tvm": against_tvm,
-    "search": searches,
-    "measure": against_measure,
-    "load": load,
-    "endurance": endurance,
-    "models": against_onnxruntime,
-    "python": python_call,
-    "release": against_release,
+    "vendors": "against_vendors",
+    "tvm": "against_tvm",
+    "search": "searches",
+    "measure": "against_measure",
+    "load": "load",
+    "endurance": "endurance",
+    "models": "against_runtimes",
+    "layers": "layers",
+    "python": "python_call",
+    "release": "against_release",
 }
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise argparse.ArgumentTypeError("must be at least 1")
-    return int(text)
 
 
 def add_row_arguments(parser: argparse.ArgumentParser) -> None:
@@ -47,14 +33,14 @@ def add_row_arguments(parser: argparse.ArgumentParser) -> None:
 
 def main(words: list[str]) -> int:
     command = words.pop(0) if words and words[0] in COMMANDS else "vendors"
-    module = COMMANDS[command]
+    module = importlib.import_module(f"bench.{COMMANDS[command]}")
     parser = argparse.ArgumentParser(
         prog=f"./dev bench {command}",
         description=module.__doc__,
         epilog=f"The commands are {', '.join(COMMANDS)}; the first is the default.",
     )
     parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
-    if module in (against_vendors, against_tvm, against_onnxruntime, against_release, searches):
+    if command in ("vendors", "tvm", "search", "models", "layers", "release"):
         add_row_arguments(parser)
     module.add_arguments(parser)
     try:

@@ -2,11 +2,10 @@
 
 import argparse
 import contextlib
-import dataclasses
 from pathlib import Path
 
 from bench import hone, model_files
-from bench.against_onnxruntime import arguments_of, named_rows
+from bench.model_rows import is_quantised, named_rows, with_arguments
 from bench.report import Column, Report, Result, microseconds
 from bench.rows import Row, read_rows
 from bench.sides import alternate, arena_for, check_agreement, median_ratio
@@ -28,8 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def compare(row: Row, args: argparse.Namespace) -> Result:
     is_model = row.file.suffix == ".onnx"
+    rounded = args.math == "bf16" or (is_model and is_quantised(row))
     if is_model:
-        row = dataclasses.replace(row, tensors=arguments_of(row))
+        row = with_arguments(row)
     with contextlib.ExitStack() as stack:
         libraries = [
             stack.enter_context(hone.library_for(row, args)),
@@ -40,7 +40,7 @@ def compare(row: Row, args: argparse.Namespace) -> Result:
             arena.start_library(library.path, *[f"weights={library.weights}"] * is_model)
             for library in libraries
         )
-        check_agreement([theirs, ours])
+        check_agreement([theirs, ours], rounded)
         disturbed = alternate({ours: args.turn, theirs: args.turn}, args.rounds)
     return {
         "disturbed": disturbed,

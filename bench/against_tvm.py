@@ -61,7 +61,7 @@ def kept_run(row: Row, args: argparse.Namespace) -> Path:
                 [*PEER, "tune", folder, *words],
                 stdout=output,
                 stderr=output,
-                env=environment(PEER[0], args.threads),
+                env=environment(PEER, args.threads),
             )
         if status != 0:
             last = "".join(log.read_text().splitlines()[-1:])

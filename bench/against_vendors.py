@@ -9,7 +9,16 @@ import numpy as np
 from bench import hone
 from bench.report import Column, Report, Result, microseconds
 from bench.rows import Row, read_rows
-from bench.sides import HARNESS, Arena, Side, alternate, arena_for, check_agreement, median_ratio
+from bench.sides import (
+    HARNESS,
+    Arena,
+    Side,
+    alternate,
+    arena_for,
+    check_agreement,
+    largest_error,
+    median_ratio,
+)
 
 # Operators that are neither a plain product nor a plain convolution.
 OTHERS = {"attention", "conv2d_transpose", "layer_norm", "norm", "softmax"}
@@ -26,13 +35,19 @@ COLUMNS = [
     Column("hone", "hone_share", 4, ".0%"),
     Column("vendor", "vendor_share", 6, ".0%"),
     Column("of limit", "limit", -16),
+    Column("error", "error", 7, ".1e"),
     Column("trials", "trials", 6),
     Column("vendor's best", "vendor", -1),
 ]
+# Where the columns of --beside go: after the speed.
+BESIDE_POSITION = 4
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--vendors-only", action="store_true", help="leave hone out")
+    parser.add_argument(
+        "--beside", choices=hone.LEVELS, help="also time hone at this level, with the same budget"
+    )
     hone.add_arguments(parser)
 
 
@@ -85,16 +100,21 @@ class Limits:
 
 def compare(row: Row, args: argparse.Namespace) -> Result:
     group = "others" if row.operator in OTHERS else "products and convolutions"
-    result: Result = {"group": group, "threads": args.threads}
+    result: Result = {"group": row.group or group, "math": args.math, "threads": args.threads}
     with contextlib.ExitStack() as stack:
         sides = {}
         library = None if args.vendors_only else stack.enter_context(hone.library_for(row, args))
+        beside = None
+        if library and args.beside:
+            beside = stack.enter_context(hone.library_for(row, hone.at_level(args, args.beside)))
         arena = stack.enter_context(arena_for(row, args.threads))
         if library:
             sides["hone"] = arena.start_library(library.path)
             result |= {"trials": library.trials, "tuning_seconds": library.tuning_seconds}
+        if beside:
+            sides["beside"] = arena.start_library(beside.path)
         vendors = start_vendors(arena, args.turn)
-        check_agreement([*sides.values(), *vendors])
+        check_agreement([*sides.values(), *vendors], rounded="bf16" in (args.math, args.beside))
         close = [side for side in vendors if side.seconds < 1.3 * vendors[0].seconds]
         limits = Limits(arena)
         turns = dict.fromkeys([*sides.values(), *close], args.turn)
@@ -105,8 +125,11 @@ def compare(row: Row, args: argparse.Namespace) -> Result:
         sides["vendor"] = min(close, key=lambda side: side.seconds)
         result["vendor"] = sides["vendor"].name
         result["vendors"] = {side.name: side.seconds for side in vendors}
-    if len(sides) == 2:
+    if library and close:
         result["speed"] = median_ratio(sides["vendor"].times, sides["hone"].times)
+        result["error"] = largest_error(sides["hone"], sides["vendor"])
+    if beside:
+        result["gain"] = median_ratio(sides["beside"].times, sides["hone"].times)
     for name, side in sides.items():
         result |= {f"{name}_seconds": side.seconds, f"{name}_samples": side.times}
     return result | limits.describe(sides)
@@ -114,9 +137,12 @@ def compare(row: Row, args: argparse.Namespace) -> Result:
 
 def run(args: argparse.Namespace) -> int:
     rows = read_rows(args.suite, args.rows)
-    report = Report(args, COLUMNS)
+    beside = [microseconds(f"{args.beside} us", "beside_seconds"), Column("gain", "gain", 5, ".2f")]
+    columns = COLUMNS[:BESIDE_POSITION] + beside * bool(args.beside) + COLUMNS[BESIDE_POSITION:]
+    report = Report(args, columns)
     report.add_rows(rows, lambda row: compare(row, args))
     for group in sorted({result["group"] for result in report.results}, reverse=True):
         report.summarise(group, (result for result in report.results if result["group"] == group))
     report.summarise("all rows", report.results)
+    report.summarise(f"gain over {args.beside}", report.results, "gain")
     return report.failures

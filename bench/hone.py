@@ -16,6 +16,8 @@ from typing import Any
 
 from bench.rows import BIN, BenchError, Row
 
+LEVELS = ["ieee", "fast", "bf16"]
+
 
 def run_json(prefix: tuple[str, ...], command: str, *arguments: object) -> list[dict[str, Any]]:
     """What a command prints with --json."""
@@ -59,6 +61,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group(
         "hone's kernel", "By default the untuned schedule; a tuning starts from an empty database."
     )
+    group.add_argument("--math", choices=LEVELS, default="ieee", help="the level of arithmetic")
     group.add_argument("--time", help="tune each row for this long, such as 30s")
     group.add_argument("--trials", type=int, help="tune each row for this many trials")
     group.add_argument("--seed", type=int, default=0)
@@ -79,13 +82,20 @@ def library_in(folder: Path, row: Row) -> Path:
 
 @contextlib.contextmanager
 def built(
-    row: Row, threads: int, budget: Sequence[str], choice: Sequence[str] = (), db: str | None = None
+    row: Row,
+    threads: int,
+    budget: Sequence[str],
+    choice: Sequence[str] = (),
+    db: str | None = None,
+    math: str = "ieee",
 ) -> Iterator[Library]:
     """Tunes the row if there is a `budget` of flags, and builds it in a temporary folder."""
     with tempfile.TemporaryDirectory(prefix="hone-bench-") as temporary:
         folder = Path(temporary)
         hone = Hone(db or str(folder / "hone.db"))
         workload = [row.file, *row.settings, "--threads", threads]
+        if math != "ieee":  # $HONE_BIN may name a version that has no such flag.
+            workload += ["--math", math]
         library = Library(library_in(folder, row), hone, tuning_start=time.time())
         if budget:
             job = hone("tune", *workload, *budget, *choice)[-1]
@@ -108,7 +118,7 @@ def library_for(row: Row, args: argparse.Namespace) -> Iterator[Library]:
         yield Library(library_in(args.library, row))
         return
     budget = _flags(args, "time", "trials", "seed", "search") if args.time or args.trials else []
-    with built(row, args.threads, budget, _flags(args, "schedule"), args.db) as library:
+    with built(row, args.threads, budget, _flags(args, "schedule"), args.db, args.math) as library:
         if args.keep:
             args.keep.mkdir(parents=True, exist_ok=True)
             for kept in filter(Path.exists, [library.path, library.weights]):
@@ -116,6 +126,12 @@ def library_for(row: Row, args: argparse.Namespace) -> Iterator[Library]:
             if library.hone and not args.db:
                 _copy_database(library.hone.database, args.keep / f"{row.symbol}.db")
         yield library
+
+
+def at_level(args: argparse.Namespace, math: str) -> argparse.Namespace:
+    """The same flags for a second library, whose files are kept in a folder named for its level."""
+    folders = {name: vars(args)[name] / math for name in ("keep", "library") if vars(args)[name]}
+    return argparse.Namespace(**vars(args) | folders | {"math": math, "schedule": None})
 
 
 def _copy_database(source: str, destination: Path) -> None:

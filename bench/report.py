@@ -37,29 +37,37 @@ def microseconds(title: str, field: str) -> Column:
 
 class Report:
     def __init__(self, args: argparse.Namespace, columns: list[Column]):
-        self.results: list[Result] = []
+        self.results: list[Result] = []  # Those of the present table.
         self.failures = 0
         self._columns = columns
         self._json = args.json
-        self._print("  ".join(column.pad(column.title) for column in columns))
+        self._print_titles()
+
+    def start_table(self, columns: list[Column]) -> None:
+        self.results, self._columns = [], columns
+        self._print("")
+        self._print_titles()
 
     def add(self, result: Result) -> None:
         self.results.append(result)
         cells = [column.cell(result) for column in self._columns]
         self._print("  ".join(cells + ["DISTURBED"] * result.get("disturbed", 0)), result)
 
-    def add_rows(self, rows: Iterable[Row], compare: Callable[[Row], Result]) -> None:
-        """A row that fails is reported, and the next one runs."""
+    def add_rows(self, rows: Iterable[Row], compare: Callable[[Row], Result]) -> list[Row]:
+        """A row that fails is reported, and the next one runs. Returns those that did not fail."""
+        passed = []
         for row in rows:
             try:
                 self.add({"row": row.name, "params": row.params} | compare(row))
+                passed.append(row)
             except BenchError as error:
                 self.failures += 1
                 print(f"{row.name}: FAILED: {error}", file=sys.stderr, flush=True)
+        return passed
 
-    def summarise(self, title: str, results: Iterable[Result]) -> None:
+    def summarise(self, title: str, results: Iterable[Result], field: str = "speed") -> None:
         """Prints the geometric mean and the lowest of hone's speeds."""
-        speeds = {result["row"]: result["speed"] for result in results if result.get("speed")}
+        speeds = {result["row"]: result[field] for result in results if result.get(field)}
         if not speeds:
             return
         mean = statistics.geometric_mean(speeds.values())
@@ -69,6 +77,9 @@ class Report:
             f"lowest {speeds[worst]:.2f} on {worst}",
             {"group": title, "rows": [*speeds], "geometric_mean": mean, "lowest": speeds[worst]},
         )
+
+    def _print_titles(self) -> None:
+        self._print("  ".join(column.pad(column.title) for column in self._columns))
 
     def _print(self, text: str, result: Result | None = None) -> None:
         if self._json and result:

@@ -1,10 +1,11 @@
 """The rows of a suite file, with the parameters and tensors that their workloads declare."""
 
+import argparse
 import math
 import os
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,13 +29,21 @@ class BenchError(Exception):
     """A failure whose message says all that the user needs."""
 
 
+def positive(text: str) -> int:
+    """The type of a flag that counts."""
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
+
+
 @dataclass(frozen=True)
 class Tensor:
     role: str  # "input", "const" or "output"
     name: str
     dtype: str
     shape: tuple[int, ...]
-    values: tuple[int, int] | None = None  # Of an integer input, ends included; else any byte.
+    # What an input is drawn from, ends included. By default, -1 to 1 or, for integers, any byte.
+    values: tuple[float, float] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +54,7 @@ class Row:
     params: dict[str, float]  # All of them, with the settings applied.
     tensors: tuple[Tensor, ...]
     flops: float  # Two for each term of a sum of products.
+    group: str = ""  # The heading that it stands under in its suite, if any.
 
     @property
     def operator(self) -> str:
@@ -112,20 +122,24 @@ def _bits(dtype: str) -> int:
 
 def read_rows(suite: Path, names: list[str], usual: Sequence[str] = ()) -> list[Row]:
     """The named rows; else the `usual` ones of the standard suite; else all. A workload file is
-    sought beside the suite, then in workloads/."""
+    sought beside the suite, then in workloads/. A line in square brackets is a heading."""
     if not names and suite.resolve() == WORKLOADS / "suite.txt":
         names = list(usual)
-    table = {}
-    for number, words in enumerate(map(str.split, _lines(suite)), 1):
+    table, group = {}, ""
+    for number, line in enumerate(_lines(suite), 1):
+        if heading := re.fullmatch(r"\[(.*)\]", line):
+            group = heading[1]
+            continue
+        words = line.split()
         if len(words) == 1 or not all("=" in word for word in words[2:]):
             raise BenchError(f"{suite}:{number}: expected a name, a workload file and NAME=VALUE")
         if words:
-            table[words[0]] = words[1:]
+            table[words[0]] = (group, *words[1:])
     rows = []
     for name in names or table:
         if name not in table:
             raise BenchError(f"{suite} has no row {name}; it has {', '.join(table)}")
-        file, *settings = table[name]
+        group, file, *settings = table[name]
         folder = suite.parent if (suite.parent / file).exists() else WORKLOADS
-        rows.append(read_workload(name, (folder / file).resolve(), settings))
+        rows.append(replace(read_workload(name, (folder / file).resolve(), settings), group=group))
     return rows

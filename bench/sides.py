@@ -19,6 +19,10 @@ from bench.rows import ROOT, BenchError, Row, Tensor
 HARNESS = ROOT / "build-bench"
 # The largest difference between two sides' outputs, as a share of the largest value.
 TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
+# The same where the sides round to bf16 or to 8 bits on the way, each in its own places.
+ROUNDED_TOLERANCE = 0.1
+# These sides run on OpenMP's threads, which do best when they spin and stay on their cores.
+OPENMP_SIDES = {"onednn_side", "limits_side", "bench.ncnn_side"}
 # Past this share of the time spent waiting for a core, a comparison is marked as disturbed.
 QUEUED_SHARE = 0.1
 
@@ -89,7 +93,7 @@ class Arena:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
-            env=environment(command[0], threads),
+            env=environment(command, threads),
         )
         self._stack.enter_context(process)
         self._stack.callback(process.kill)
@@ -102,7 +106,8 @@ class Arena:
             ]
             return Side(process, name + (" (1 thread)" if threads < self.threads else ""), outputs)
         if process.wait() != 0:
-            raise BenchError(f"{Path(command[0]).name} ended with status {process.returncode}")
+            program = Path(command[command.index("-m") + 1 if "-m" in command else 0]).name
+            raise BenchError(f"{program} ended with status {process.returncode}")
         return None
 
     def require(self, command: Sequence[str | Path]) -> Side:
@@ -126,9 +131,12 @@ def _draw(tensor: Tensor, random: np.random.Generator) -> NDArray[Any]:
     if tensor.role == "output":
         return np.zeros(tensor.shape, tensor.dtype)
     if tensor.dtype in TOLERANCES:
-        return np.asarray(2 * random.random(tensor.shape, np.float32) - 1, tensor.dtype)
+        low, high = tensor.values or (-1, 1)
+        return np.asarray(
+            (high - low) * random.random(tensor.shape, np.float32) + low, tensor.dtype
+        )
     low, high = tensor.values or (0, 255)
-    return random.integers(low, high + 1, tensor.shape).astype(tensor.dtype)
+    return random.integers(int(low), int(high) + 1, tensor.shape).astype(tensor.dtype)
 
 
 def settings(row: Row, threads: int) -> list[str]:
@@ -136,20 +144,22 @@ def settings(row: Row, threads: int) -> list[str]:
     return [f"operator={row.operator}", f"threads={threads}", *params]
 
 
-def environment(program: str | Path, threads: int) -> dict[str, str]:
+def environment(command: Sequence[str | Path], threads: int) -> dict[str, str]:
     """Each library at its best: its own choice of kernels, and threads that stay awake."""
     result = {k: v for k, v in os.environ.items() if not k.startswith(("OPENBLAS_", "OMP_"))}
     result |= {"OMP_NUM_THREADS": str(threads), "OPENBLAS_NUM_THREADS": str(threads)}
-    if Path(program).name in ("onednn_side", "limits_side"):
+    if any(Path(word).name in OPENMP_SIDES for word in command):
         result |= {"OMP_WAIT_POLICY": "active", "OMP_PROC_BIND": "spread", "OMP_PLACES": "cores"}
     return result
 
 
-def check_agreement(sides: Sequence[Side]) -> None:
-    """Raises unless all sides gave the first one's outputs."""
+def check_agreement(sides: Sequence[Side], rounded: bool = False) -> None:
+    """Raises unless all sides gave the first one's outputs. `rounded` says that they compute in
+    bf16, or quantise."""
     for side in sides[1:]:
         for ours, theirs in zip(sides[0].outputs, side.outputs, strict=True):
-            tolerance = TOLERANCES.get(ours.dtype.name, 0) * np.abs(ours).max()
+            share = TOLERANCES.get(ours.dtype.name, 0)
+            tolerance = (ROUNDED_TOLERANCE if rounded and share else share) * np.abs(ours).max()
             wrong = np.flatnonzero(~np.isclose(ours, theirs, rtol=0, atol=tolerance))
             if wrong.size:
                 at = wrong[0]
@@ -157,6 +167,12 @@ def check_agreement(sides: Sequence[Side]) -> None:
                     f"{sides[0].name} and {side.name} differ at {wrong.size} of {ours.size} "
                     f"elements; at {at} they give {ours[at]} and {theirs[at]}"
                 )
+
+
+def largest_error(side: Side, reference: Side) -> float:
+    """The largest difference in any output, as a share of that output's largest value."""
+    pairs = zip(side.outputs, reference.outputs, strict=True)
+    return max(float(abs(a.astype(float) - b).max() / (abs(b).max() or 1)) for a, b in pairs)
 
 
 def alternate(turns: dict[Side, float], rounds: int) -> bool:

@@ -33,15 +33,15 @@ need_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# need_venv NAME REQUIREMENTS: makes $cache/NAME from the distribution's Python, whichever one
-# comes first on the PATH.
+# need_venv NAME REQUIREMENTS [PIP_FLAG...]: makes $cache/NAME from the distribution's Python,
+# whichever one comes first on the PATH.
 need_venv() {
   local venv=$cache/$1 requirements=$2
   cmp -s "$requirements" "$venv/installed.txt" && return
   need_packages python3 python3-venv
   say "installing $requirements from PyPI into $venv"
   /usr/bin/python3 -m venv "$venv"
-  "$venv/bin/python" -m pip install --quiet -r "$requirements" >&2
+  "$venv/bin/python" -m pip install --quiet "${@:3}" -r "$requirements" >&2
   cp "$requirements" "$venv/installed.txt"
 }
 
