@@ -133,6 +133,7 @@ class Connection::Body {
     Downloaded whole;
     HONE_RETURN_IF_ERROR(Stream(method, request, [&](const v1::Download& part) {
       if (part.has_origin()) whole.origins.push_back(part.origin());
+      if (part.has_hint()) whole.hint = part.hint();
       if (part.has_chunk()) whole.files[part.chunk().name()] += part.chunk().data();
       if (services_ == nullptr && !part.waiting_for().empty()) {
         Report("waiting for " + part.waiting_for());

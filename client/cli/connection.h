@@ -19,6 +19,7 @@ namespace hone {
 struct Downloaded {
   std::vector<v1::Origin> origins;           // One for each task.
   std::map<std::string, std::string> files;  // By name.
+  std::string hint;
 };
 
 // Calls the hone.v1.Tuning service of a cluster, or of private services that live as long as this

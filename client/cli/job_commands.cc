@@ -104,6 +104,7 @@ void PrintJob(const Options& options, const v1::Job& job) {
   } else if (job.trials_done() > 0 || job.state() != v1::JOB_STATE_FAILED) {
     PrintJobSummary(job);
   }
+  for (const std::string& hint : job.hints()) PrintHint(hint, options.json);
 }
 
 void PrintNextStep(Options options, const LoadedWorkload& loaded, const v1::Job& job) {

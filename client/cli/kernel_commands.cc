@@ -58,17 +58,40 @@ absl::StatusOr<v1::BuildLibraryRequest> LibraryRequest(const Options& options,
   return request;
 }
 
-absl::StatusOr<Downloaded> FetchLibrary(const Options& options,
-                                        const v1::BuildLibraryRequest& request) {
+// Returns the request for the same workload and machine under `ieee`. A schedule that the user
+// chose is left out, since it may need a looser level.
+v1::BuildLibraryRequest IeeeRequest(v1::BuildLibraryRequest request, const Downloaded& library) {
+  v1::KernelRequest& kernel = *request.mutable_kernel();
+  if (kernel.schedule().has_record_id()) kernel.set_target(library.origins[0].target());
+  kernel.mutable_target_options()->set_math(v1::MATH_IEEE);
+  kernel.clear_schedule();
+  kernel.mutable_model_options()->clear_schedules();
+  kernel.set_strict(false);
+  return request;
+}
+
+absl::StatusOr<Connection> OpenForLibraries(const Options& options) {
   // The coordinator has the kernel checked only if a runner has joined by the time that it is
   // asked.
   HONE_ASSIGN_OR_RETURN(
       Connection connection,
       Connection::Open(options, {WorkerProgram::kBuilder, WorkerProgram::kRunnerIfAny}));
   HONE_RETURN_IF_ERROR(connection.AwaitPrivateWorkers());
-  HONE_ASSIGN_OR_RETURN(Downloaded library, connection.BuildLibrary(request));
-  WarnOf(options, library.origins);
-  return library;
+  return connection;
+}
+
+// Returns the library that `request` asks for, and after it with --compare the one under `ieee`.
+absl::StatusOr<std::vector<Downloaded>> FetchLibraries(const Options& options,
+                                                       const v1::BuildLibraryRequest& request) {
+  HONE_ASSIGN_OR_RETURN(Connection connection, OpenForLibraries(options));
+  std::vector<Downloaded> libraries(options.compare ? 2 : 1);
+  HONE_ASSIGN_OR_RETURN(libraries[0], connection.BuildLibrary(request));
+  WarnOf(options, libraries[0].origins);
+  if (options.compare) {
+    HONE_ASSIGN_OR_RETURN(libraries[1],
+                          connection.BuildLibrary(IeeeRequest(request, libraries[0])));
+  }
+  return libraries;
 }
 
 absl::StatusOr<std::string_view> FileOf(const Downloaded& download, const std::string& name) {
@@ -166,7 +189,8 @@ absl::Status BuildCommand(const Options& options) {
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
   const std::string name = LibraryName(options);
   HONE_ASSIGN_OR_RETURN(const auto request, LibraryRequest(options, loaded, name));
-  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, request));
+  HONE_ASSIGN_OR_RETURN(const auto libraries, FetchLibraries(options, request));
+  const Downloaded& library = libraries[0];
 
   std::error_code error;
   std::filesystem::create_directories(options.folder, error);
@@ -191,18 +215,21 @@ absl::Status BuildCommand(const Options& options) {
   }
   HONE_RETURN_IF_ERROR(PendingFile::CommitAll(files));
   PrintOrigins(options, library.origins, paths);
+  if (!library.hint.empty()) PrintHint(library.hint, options.json);
   return absl::OkStatus();
 }
 
 absl::Status RunCommand(const Options& options) {
   const std::string name = "workload";
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
-  HONE_ASSIGN_OR_RETURN(const auto request, LibraryRequest(options, loaded, name));
+  HONE_ASSIGN_OR_RETURN(auto request, LibraryRequest(options, loaded, name));
+  request.set_no_hint(true);
   HONE_ASSIGN_OR_RETURN(const LibraryCall call,
                         LibraryCall::Prepare(AsUsersNameIt(loaded), options.inputs, options.outputs,
                                              WeightsOf(loaded)));
   HONE_RETURN_IF_ERROR(LocalGpuFor(options).status());
-  HONE_ASSIGN_OR_RETURN(const Downloaded library, FetchLibrary(options, request));
+  HONE_ASSIGN_OR_RETURN(const auto libraries, FetchLibraries(options, request));
+  const Downloaded& library = libraries[0];
   HONE_ASSIGN_OR_RETURN(const std::string_view shared_object,
                         FileOf(library, "lib" + name + ".so"));
   std::vector<LayerTime> times;
@@ -211,6 +238,10 @@ absl::Status RunCommand(const Options& options) {
   for (const auto& [tensor, path] : options.outputs) paths.push_back(path);
   PrintOrigins(options, library.origins, paths);
   if (options.time_layers) PrintLayerTimes(options, times);
+  if (!options.compare) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const std::string_view ieee, FileOf(libraries[1], "lib" + name + ".so"));
+  HONE_ASSIGN_OR_RETURN(const std::vector<Difference> differences, call.CompareWith(ieee, name));
+  PrintDifferences(differences, options.json);
   return absl::OkStatus();
 }
 

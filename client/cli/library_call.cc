@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -14,7 +15,6 @@
 #include "absl/time/clock.h"
 #include "client/cli/npy.h"
 #include "common/base/status.h"
-#include "common/host/descriptor.h"
 #include "common/workload/source.h"
 
 namespace hone {
@@ -64,13 +64,14 @@ absl::Status CheckFiles(Tensors given, const Tensors& computed, const Assignment
   return absl::OkStatus();
 }
 
-// The library stays loaded, since its threads outlive its kernels.
+// The library stays loaded, since its threads outlive its kernels. Its file stays open too: the
+// loader would take another library with the same descriptor, and so the same path, for this one.
 absl::StatusOr<void*> Load(std::string_view shared_object) {
-  const Descriptor file(memfd_create("kernel", MFD_CLOEXEC));
-  if (write(file.get(), shared_object.data(), shared_object.size()) != std::ssize(shared_object)) {
+  const int file = memfd_create("kernel", MFD_CLOEXEC);
+  if (write(file, shared_object.data(), shared_object.size()) != std::ssize(shared_object)) {
     return absl::ErrnoToStatus(errno, "cannot hold the built library in memory");
   }
-  void* library = dlopen(absl::StrCat("/proc/self/fd/", file.get()).c_str(), RTLD_NOW);
+  void* library = dlopen(absl::StrCat("/proc/self/fd/", file).c_str(), RTLD_NOW);
   if (library == nullptr) return absl::InternalError(absl::StrCat("cannot load: ", dlerror()));
   return library;
 }
@@ -128,6 +129,7 @@ absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& workload,
   }
   for (const Tensor* tensor : computed) {
     HONE_ASSIGN_OR_RETURN(call.arguments_.emplace_back(), call.AddOutput(*tensor, outputs));
+    call.outputs_.push_back(*tensor);
   }
   return call;
 }
@@ -146,6 +148,31 @@ absl::StatusOr<void*> LibraryCall::AddOutput(const Tensor& tensor, const Assignm
 
 absl::Status LibraryCall::Run(std::string_view shared_object, const std::string& name,
                               std::vector<LayerTime>* times) const {
+  HONE_RETURN_IF_ERROR(Call(shared_object, name, arguments_, times));
+  return PendingFile::CommitAll(files_);
+}
+
+absl::StatusOr<std::vector<Difference>> LibraryCall::CompareWith(std::string_view shared_object,
+                                                                 const std::string& name) const {
+  const size_t inputs = arguments_.size() - outputs_.size();
+  std::vector<void*> arguments = arguments_;
+  std::vector<Mapping> expected(outputs_.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    HONE_ASSIGN_OR_RETURN(expected[i], Mapping::Anonymous(outputs_[i].bytes()));
+    arguments[inputs + i] = expected[i].data();
+  }
+  HONE_RETURN_IF_ERROR(Call(shared_object, name, arguments, /*times=*/nullptr));
+  std::vector<Difference> differences;
+  differences.reserve(outputs_.size());
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    differences.push_back(DifferenceOf(outputs_[i], arguments_[inputs + i], expected[i].data()));
+  }
+  return differences;
+}
+
+absl::Status LibraryCall::Call(std::string_view shared_object, const std::string& name,
+                               std::span<void* const> arguments,
+                               std::vector<LayerTime>* times) const {
   HONE_ASSIGN_OR_RETURN(void* library, Load(shared_object));
   HONE_ASSIGN_OR_RETURN(auto* create,
                         Find<void*(const void* const*)>(library, name + "_create_from"));
@@ -156,17 +183,14 @@ absl::Status LibraryCall::Run(std::string_view shared_object, const std::string&
 
   const std::unique_ptr<void, void (*)(void*)> kernel(create(constants_.data()), destroy);
   const auto run_once = [&](double* seconds) {
-    if (kernel != nullptr && run(kernel.get(), arguments_.data(), seconds) == 0) {
+    if (kernel != nullptr && run(kernel.get(), arguments.data(), seconds) == 0) {
       return absl::OkStatus();
     }
     return absl::FailedPreconditionError(absl::StrCat("cannot run the kernel: ", error()));
   };
-  if (times == nullptr) {
-    HONE_RETURN_IF_ERROR(run_once(nullptr));
-  } else {
-    HONE_ASSIGN_OR_RETURN(*times, TimeLayers(library, name, run_once));
-  }
-  return PendingFile::CommitAll(files_);
+  if (times == nullptr) return run_once(nullptr);
+  HONE_ASSIGN_OR_RETURN(*times, TimeLayers(library, name, run_once));
+  return absl::OkStatus();
 }
 
 }  // namespace hone

@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "client/cli/difference.h"
 #include "client/cli/options.h"
 #include "common/files/files.h"
 #include "common/workload/workload.h"
@@ -34,12 +35,20 @@ class LibraryCall {
   absl::Status Run(std::string_view shared_object, const std::string& name,
                    std::vector<LayerTime>* times = nullptr) const;
 
+  // Calls another library of the same workload on the same inputs, and returns how far each output
+  // of the last Run is from that library's.
+  absl::StatusOr<std::vector<Difference>> CompareWith(std::string_view shared_object,
+                                                      const std::string& name) const;
+
  private:
   LibraryCall() = default;
+  absl::Status Call(std::string_view shared_object, const std::string& name,
+                    std::span<void* const> arguments, std::vector<LayerTime>* times) const;
   absl::StatusOr<void*> AddOutput(const Tensor& tensor, const Assignments& files);
 
   std::vector<const void*> constants_;
   std::vector<void*> arguments_;  // Inputs, then outputs.
+  std::vector<Tensor> outputs_;
   std::vector<Mapping> memory_;
   std::vector<PendingFile> files_;
 };

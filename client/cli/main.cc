@@ -264,6 +264,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
             "The data of an input or a const; one for each");
   run.Pairs("--output", "NAME=FILE", options.outputs, "Where to write an output; at least one");
   run.Switch("--time-layers", options.time_layers, "Also print the time of each layer");
+  run.Switch("--compare", options.compare, "Also print how far each output is from --math ieee's");
   run.Kernel().Services(kEmpty).Json();
 
   add("measure", MeasureCommand, "Build, check and time one schedule")

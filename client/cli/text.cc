@@ -34,6 +34,11 @@ void Report(std::string_view text) {
 
 void Warn(std::string_view text) { Report(absl::StrFormat("hone: warning: %s", text)); }
 
+void PrintHint(std::string_view hint, bool json) {
+  const std::string line = absl::StrFormat("Hint: %s", hint);
+  json ? Report(line) : Print("\n" + line);
+}
+
 std::string SecondsText(double seconds) {
   if (seconds >= 100) return absl::FormatDuration(absl::Seconds(static_cast<int64_t>(seconds)));
   for (const char* unit : {" s", " ms", " us"}) {

@@ -14,6 +14,8 @@ namespace hone {
 void Print(std::string_view text);   // It writes a line to standard output.
 void Report(std::string_view text);  // It writes a line to standard error.
 void Warn(std::string_view text);
+// Prints a coordinator's hint after a command's results, or beside JSON on standard error.
+void PrintHint(std::string_view hint, bool json);
 
 std::string SecondsText(double seconds);                      // "1.23 ms", "2m5s".
 std::string RateText(double operations, double seconds);      // "218 GFLOP/s".

@@ -76,8 +76,10 @@ absl::StatusOr<std::string> AdmitTarget(const JobServices& services,
                      " use --server with a cluster that has such a runner"));
   }
   // A detached job has nobody to tell of a wrong choice later.
-  if (target && (choice.has_text() || !choice.knobs().empty())) {
-    const ScheduleChooser chooser{services.store, services.planner, part.resolved, *target};
+  if (!target) return text;
+  const ScheduleChooser chooser{services.store, services.planner, part.resolved, *target};
+  HONE_RETURN_IF_ERROR(chooser.CheckLevel(choice));
+  if (choice.has_text() || !choice.knobs().empty()) {
     HONE_RETURN_IF_ERROR(chooser.ChooseTemplate(choice).status());
   }
   return text;
@@ -124,8 +126,8 @@ absl::StatusOr<Admission> AdmitJob(const JobServices& services, v1::SubmitJobReq
   std::set<std::string> admitted;  // Two of the targets may be one, or share a placed task.
   TaskGraph graph;
   for (const std::string& given : request.targets()) {
-    HONE_ASSIGN_OR_RETURN(graph, TaskGraph::Create(services.planner, request.workload(), given,
-                                                   request.schedule(), request.model_options()));
+    HONE_ASSIGN_OR_RETURN(graph, TaskGraph::Create(services.store, services.planner,
+                                                   services.machines, {request, given}));
     HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts,
                           AdmitTasks(services, request, graph));
     for (const v1::Progress& part : parts) {

@@ -14,6 +14,7 @@
 #include "common/rpc/messages.h"
 #include "coordinator/jobs/model_timing.h"
 #include "coordinator/jobs/totals.h"
+#include "coordinator/library/math_hint.h"
 #include "coordinator/request/task_graph.h"
 #include "coordinator/tuning/measure_schedule.h"
 #include "coordinator/tuning/tune_tasks.h"
@@ -149,6 +150,27 @@ absl::Status LiveJob::MarkRunning() {
   return absl::OkStatus();
 }
 
+// The hint is stored with the job's end. A job that a later coordinator resumes works it out again.
+absl::Status LiveJob::AddMathHint(const TargetWork& work, const Target& target) {
+  if (target.math != Math::kIeee) return absl::OkStatus();
+  std::deque<TaskGraph::Task> parts;
+  std::vector<HintedTask> tasks;
+  for (const int part : work.parts) {
+    auto& [task, resolved] = parts.emplace_back(TaskGraph::Task{progress(part).task()});
+    const bool of_model = task.has_workload();
+    HONE_ASSIGN_OR_RETURN(
+        resolved, ResolvedWorkload::Create(of_model ? task.workload() : request_.workload()));
+    tasks.push_back({resolved.workload, target, of_model ? task.schedule() : request_.schedule(),
+                     of_model ? task.weight() : 1});
+  }
+  std::string hint = MathHint(services_.planner, tasks);
+  if (hint.empty()) return absl::OkStatus();
+  if (targets_.size() > 1) hint = absl::StrCat("on ", TargetText(target), ", ", hint);
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::count(job_.hints(), hint) == 0) job_.add_hints(std::move(hint));
+  return absl::OkStatus();
+}
+
 // Waits until the cluster says which target is meant and has workers for it. Meanwhile the job's
 // progress says what is missing.
 absl::StatusOr<Target> LiveJob::AwaitWorkers(TargetWork& work) {
@@ -200,6 +222,7 @@ absl::Status LiveJob::StartTarget(TargetWork& work) {
                            .queue = work.queue,
                            .target = std::move(target)};
   if (request_.kind() != v1::JOB_KIND_MEASURE) {
+    HONE_RETURN_IF_ERROR(AddMathHint(work, context.target));
     return TuneTasks(context, claims_, work.parts, services_.machines.is_private());
   }
   if (!request_.workload().has_model()) return MeasureSchedule(context, work.parts[0]);

@@ -71,6 +71,7 @@ class LiveJob final : private JobHandle {
   absl::Status StartTarget(TargetWork& work);
   absl::StatusOr<Target> AwaitWorkers(TargetWork& work);
   absl::Status MarkRunning();
+  absl::Status AddMathHint(const TargetWork& work, const Target& target);
   void End(const absl::Status& status);
   void Stop(std::atomic<bool>& flag);
   // Waits before a write is tried again, and returns false if the job is suspended meanwhile.

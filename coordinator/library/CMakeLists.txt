@@ -1,3 +1,3 @@
 hone_library(hone_assembly
-             SOURCES assembly.cc in_parallel.cc selection.cc
+             SOURCES assembly.cc in_parallel.cc math_hint.cc selection.cc
              DEPS hone_dispatch)

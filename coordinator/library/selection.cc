@@ -9,8 +9,7 @@
 namespace hone {
 namespace {
 
-// Looks up the best, unless the task names another schedule. If `nearest` takes another target's
-// best, the choice moves to that target, but keeps the threads that were asked for.
+// Looks up the best, unless the task names another schedule.
 absl::Status StartFromBest(Store& store, const v1::KernelRequest& request, const v1::Task& task,
                            const ResolvedWorkload& resolved, Selection::Choice& choice) {
   if (task.schedule().from_case() != v1::ScheduleChoice::FROM_NOT_SET) return absl::OkStatus();
@@ -25,9 +24,29 @@ absl::Status StartFromBest(Store& store, const v1::KernelRequest& request, const
     return absl::OkStatus();
   }
   HONE_ASSIGN_OR_RETURN(choice.record, std::move(best));
-  const int threads = choice.target.threads;
-  HONE_ASSIGN_OR_RETURN(choice.target, ParseTarget(choice.record->record.target()));
-  if (request.target_options().threads() > 0) choice.target.threads = threads;
+  return absl::OkStatus();
+}
+
+// Drops a stricter level's best that the default schedule is likely to beat. Otherwise the choice
+// moves to the best's target, which `nearest` may have taken, but keeps the threads that were asked
+// for.
+absl::Status SettleOnBest(const ScheduleChooser& chooser, const v1::KernelRequest& request,
+                          Selection::Choice& choice) {
+  if (!choice.record) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(Target own, ParseTarget(choice.record->record.target()));
+  HONE_ASSIGN_OR_RETURN(const bool outrun,
+                        request.strict() ? false : chooser.DefaultOutruns(*choice.record));
+  if (outrun) {
+    choice.origin.clear_warnings();
+    choice.origin.add_warnings(absl::StrCat(
+        "using the default schedule of --math ", std::string(MathName(choice.target.math)),
+        ", which is estimated to beat the best record, of ", std::string(MathName(own.math)),
+        " (--strict takes that)"));
+    choice.record.reset();
+    return absl::OkStatus();
+  }
+  if (request.target_options().threads() > 0) own.threads = choice.target.threads;
+  choice.target = std::move(own);
   return absl::OkStatus();
 }
 
@@ -41,9 +60,14 @@ absl::Status Choose(const ScheduleChooser& chooser, v1::ScheduleChoice asked,
   }
   HONE_ASSIGN_OR_RETURN(static_cast<ChosenSchedule&>(choice),
                         chooser.ChooseSchedule(asked, choice.record));
+  if (choice.record) {
+    // A stricter level's record ships as it was measured, under its own target.
+    HONE_ASSIGN_OR_RETURN(choice.target, ParseTarget(choice.record->record.target()));
+  }
   const ResolvedWorkload& resolved = chooser.resolved;
   v1::Origin& origin = choice.origin;
   origin.set_target(TargetText(choice.target));
+  if (origin.has_task()) origin.mutable_task()->set_target(origin.target());
   *origin.mutable_signature() =
       SignatureOf(resolved.workload, choice.target.device != Device::kCpu);
   origin.set_is_default(choice.is_default);
@@ -67,14 +91,14 @@ absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner
     return absl::InvalidArgumentError("a whole model needs all of its tasks, not only some");
   }
   HONE_ASSIGN_OR_RETURN(TaskGraph graph,
-                        TaskGraph::Create(planner, request.workload(), request.target(),
-                                          request.schedule(), request.model_options()));
+                        TaskGraph::Create(store, planner, machines, {request, request.target()}));
   std::vector<Choice> choices;
   std::vector<std::string> misses;
   for (const absl::StatusOr<Target>& target :
        graph.LookUpTargets(store, machines, request.target_options())) {
     const auto& [task, resolved] = graph.tasks[choices.size()];
     HONE_ASSIGN_OR_RETURN(choices.emplace_back().target, target);
+    choices.back().asked_math = target->math;
     const absl::Status found = StartFromBest(store, request, task, resolved, choices.back());
     if (!absl::IsNotFound(found)) HONE_RETURN_IF_ERROR(found);
     if (!found.ok()) misses.emplace_back(AboutTask(task, found).message());
@@ -87,11 +111,10 @@ absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner
   HONE_RETURN_IF_ERROR(InParallel(choices.size(), [&](size_t i) {
     const auto& [task, resolved] = graph.tasks[i];
     Choice& choice = choices[i];
-    if (graph.is_model()) {
-      (*choice.origin.mutable_task() = task).set_target(TargetText(choice.target));
-    }
-    return AboutTask(task,
-                     Choose({store, planner, resolved, choice.target}, task.schedule(), choice));
+    const ScheduleChooser chooser{store, planner, resolved, choice.target};
+    if (graph.is_model()) *choice.origin.mutable_task() = task;
+    HONE_RETURN_IF_ERROR(AboutTask(task, SettleOnBest(chooser, request, choice)));
+    return AboutTask(task, Choose(chooser, task.schedule(), choice));
   }));
   return Selection{std::move(graph), std::move(choices), request.strict()};
 }

@@ -11,7 +11,8 @@ namespace hone {
 struct Selection {
   struct Choice : ChosenSchedule {
     Target target;
-    v1::Origin origin;  // This tells the user what was chosen.
+    Math asked_math = Math::kIeee;  // The target's level is stricter if such a record serves.
+    v1::Origin origin;              // This tells the user what was chosen.
   };
 
   // If the request is strict, NotFound names every task that has no record.

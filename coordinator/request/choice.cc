@@ -5,11 +5,14 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/interruption.h"
 #include "common/base/status.h"
+#include "coordinator/request/targets.h"
 
 namespace hone {
 namespace {
 
 constexpr int kMaxRecordsToMatch = 5'000;
+// A tuned kernel is about this many times as fast as the default schedule of its own level.
+constexpr double kUsualGainOfTuning = 1.15;
 
 absl::StatusOr<StoredRecord> FindRecord(Store& store, const ResolvedWorkload& resolved,
                                         const std::string& id) {
@@ -41,7 +44,20 @@ absl::StatusOr<std::string> TargetOfChoice(Store& store, const ResolvedWorkload&
                                            const std::string& text) {
   if (!choice.has_record_id()) return text;
   HONE_ASSIGN_OR_RETURN(const StoredRecord stored, FindRecord(store, resolved, choice.record_id()));
-  return text.empty() ? stored.record.target() : text;
+  if (!text.empty()) return text;
+  HONE_ASSIGN_OR_RETURN(Target target, ParseTarget(stored.record.target()));
+  target.math = Math::kIeee;
+  return TargetText(target);
+}
+
+absl::Status ScheduleChooser::CheckLevel(const v1::ScheduleChoice& choice) const {
+  if (!choice.has_record_id()) return absl::OkStatus();
+  HONE_ASSIGN_OR_RETURN(const StoredRecord stored, FindRecord(store, resolved, choice.record_id()));
+  HONE_ASSIGN_OR_RETURN(const Target own, ParseTarget(stored.record.target()));
+  if (own.math <= target.math) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(
+      "record '", choice.record_id(), "' was made under --math ", std::string(MathName(own.math)),
+      ", and never serves the stricter ", std::string(MathName(target.math))));
 }
 
 absl::Status ScheduleChooser::CheckText(const v1::ScheduleChoice& choice) const {
@@ -59,6 +75,7 @@ absl::StatusOr<ChosenSchedule> ScheduleChooser::ChooseSchedule(
   const Workload& workload = resolved.workload;
   ChosenSchedule chosen;
   if (choice.has_record_id()) {
+    HONE_RETURN_IF_ERROR(CheckLevel(choice));
     HONE_ASSIGN_OR_RETURN(chosen.record, FindRecord(store, resolved, choice.record_id()));
   } else if (choice.has_text()) {
     HONE_RETURN_IF_ERROR(CheckText(choice));
@@ -70,7 +87,10 @@ absl::StatusOr<ChosenSchedule> ScheduleChooser::ChooseSchedule(
     chosen.is_default = true;
   }
   if (chosen.record) chosen.schedule = chosen.record->record.schedule();
-  const bool moved = chosen.record && chosen.record->record.target() != TargetText(target);
+  const auto is_own = [&](const Target& level) {
+    return level.math <= target.math && TargetText(level) == chosen.record->record.target();
+  };
+  const bool moved = chosen.record && std::ranges::none_of(AtEachLevel(target), is_own);
   if (choice.knobs().empty() && !moved) return chosen;
 
   HONE_ASSIGN_OR_RETURN(const Template base,
@@ -102,6 +122,20 @@ absl::StatusOr<std::optional<StoredRecord>> ScheduleChooser::Best() const {
   HONE_ASSIGN_OR_RETURN(auto best, store.FindBest(resolved.key, TargetText(target)));
   if (best && resolved.IsDamaged(best->record)) return std::nullopt;
   return best;
+}
+
+// The default schedule is the estimate's favourite, so its estimate is hardly ever above a tuned
+// schedule's, even where that is faster. The record is therefore stood for by the default schedule
+// of its own level, which it has beaten.
+absl::StatusOr<bool> ScheduleChooser::DefaultOutruns(const StoredRecord& best) const {
+  HONE_ASSIGN_OR_RETURN(const Target own, ParseTarget(best.record.target()));
+  Target stricter = target;
+  stricter.math = own.math;
+  if (!GainsRewrites(resolved.workload, stricter, target.math)) return false;
+  const PlanningTurn turn;
+  HONE_ASSIGN_OR_RETURN(const double before, planner.EstimateDefault(resolved.workload, stricter));
+  HONE_ASSIGN_OR_RETURN(const double after, planner.EstimateDefault(resolved.workload, target));
+  return before > kUsualGainOfTuning * after;
 }
 
 absl::StatusOr<std::optional<StoredRecord>> ScheduleChooser::FastestWithin(

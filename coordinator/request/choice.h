@@ -10,13 +10,15 @@
 namespace hone {
 
 // Returns the record's target if `choice` names a record and `text` is empty, and otherwise `text`.
+// The record's level of arithmetic is left out, since only the request may loosen that.
 absl::StatusOr<std::string> TargetOfChoice(Store& store, const ResolvedWorkload& resolved,
                                            const v1::ScheduleChoice& choice,
                                            const std::string& text);
 
 struct ChosenSchedule {
   std::string schedule;  // It uses canonical names.
-  // It is set if the schedule is this record's, unchanged and on the record's own target.
+  // It is set if the schedule is this record's, unchanged, and the target is the record's own or
+  // differs from that only by a looser level of arithmetic.
   std::optional<StoredRecord> record;
   bool is_default = false;
 };
@@ -33,8 +35,15 @@ struct ScheduleChooser {
   // Returns the best record, unless there is none or it is damaged.
   absl::StatusOr<std::optional<StoredRecord>> Best() const;
 
+  // Returns whether the default schedule is likely to be faster than `best`, which may serve this
+  // target. That can be only if the target's level of arithmetic is looser than the record's.
+  absl::StatusOr<bool> DefaultOutruns(const StoredRecord& best) const;
+
   // Returns the fastest stored record whose schedule a search within the template could propose.
   absl::StatusOr<std::optional<StoredRecord>> FastestWithin(const std::string& user_template) const;
+
+  // InvalidArgument if `choice` names a record of a looser level of arithmetic than the target's.
+  absl::Status CheckLevel(const v1::ScheduleChoice& choice) const;
 
   // Checks that the text of `choice` parses, and has a step for some stage.
   absl::Status CheckText(const v1::ScheduleChoice& choice) const;

@@ -35,6 +35,10 @@ bool IsPlanningTimeout(const absl::Status& status) {
   return absl::IsInvalidArgument(status) && absl::StartsWith(status.message(), kTimeoutMessage);
 }
 
+bool GainsRewrites(const Workload& /*workload*/, const Target& /*target*/, Math /*looser*/) {
+  return false;  // There are no rewrites yet.
+}
+
 absl::Status Planner::WithinLimit(absl::FunctionRef<absl::Status()> step) const {
   const auto poll = [this, deadline = ThreadTime() + time_limit] {
     if (ThreadTime() < deadline) return absl::OkStatus();
@@ -61,6 +65,14 @@ absl::StatusOr<std::string> Planner::PlanDefault(
   HONE_RETURN_IF_ERROR(OnIdleCores(
       [&] { return (schedule = default_schedule(workload, target, user_template)).status(); }));
   return schedule;
+}
+
+absl::StatusOr<double> Planner::EstimateDefault(const Workload& workload, const Target& target,
+                                                std::optional<int> most_plans) const {
+  absl::StatusOr<double> seconds;
+  HONE_RETURN_IF_ERROR(OnIdleCores(
+      [&] { return (seconds = default_seconds(workload, target, most_plans)).status(); }));
+  return seconds;
 }
 
 absl::StatusOr<std::vector<Template>> Planner::PlanSpace(

@@ -31,8 +31,12 @@ class PlanningTurn {
 // Returns whether `status` says that a step of planning passed its time limit.
 bool IsPlanningTimeout(const absl::Status& status);
 
-// The source of all schedules. The program fills it with DefaultSchedule, Search::Create and
-// GenerateSpace; tests put stand-ins there.
+// Returns whether the level `looser` allows a rewrite of the workload that the target's own level
+// does not. This plans nothing, and so is quick.
+bool GainsRewrites(const Workload& workload, const Target& target, Math looser);
+
+// The source of all schedules. The program fills it with DefaultSchedule, Search::Create,
+// GenerateSpace and DefaultSeconds; tests put stand-ins there.
 struct Planner {
   // Runs one step of planning, which stops early if it passes `time_limit` (InvalidArgument) or if
   // this thread's work is interrupted. After an error, discard whatever the step computed.
@@ -46,6 +50,10 @@ struct Planner {
   absl::StatusOr<std::string> PlanDefault(
       const Workload& workload, const Target& target,
       const std::optional<std::string>& user_template = {}) const;
+
+  // Returns the estimated time of the default schedule. `most_plans` makes it quicker and rougher.
+  absl::StatusOr<double> EstimateDefault(const Workload& workload, const Target& target,
+                                         std::optional<int> most_plans = {}) const;
 
   // Returns the templates that a search would go through.
   absl::StatusOr<std::vector<Template>> PlanSpace(
@@ -63,6 +71,9 @@ struct Planner {
       create_search;
   std::function<std::vector<Template>(const Workload&, const Target&, const Template* given)>
       generate_space;
+  std::function<absl::StatusOr<double>(const Workload&, const Target&,
+                                       std::optional<int> most_plans)>
+      default_seconds;
 
   // This counts the planning thread's processor time, so a busy machine fails no request.
   absl::Duration time_limit = absl::Minutes(1);

@@ -12,6 +12,7 @@ namespace hone {
 namespace {
 
 constexpr int kMaxNearTargets = 8;
+constexpr int kMaxTriedSchedules = 5'000;
 
 // Returns whether hone has kernels that make use of a level's freedom on this target.
 bool HasLevel(const Target& target, Math math) {
@@ -117,6 +118,18 @@ absl::StatusOr<std::vector<Target>> AllTargets(Store& store) {
   return KnownTargets(texts);
 }
 
+// Times that were taken by different jobs drift with the machine. So a stricter level's best counts
+// as faster only if its schedule has not already lost to `looser`, in a trial at the looser level.
+absl::StatusOr<bool> IsFasterThan(Store& store, const v1::Record& stricter,
+                                  const v1::Record& looser) {
+  if (RankedSeconds(stricter) >= RankedSeconds(looser)) return false;
+  HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> tried,
+                        store.Ranking(looser.workload_key(), looser.target(), kMaxTriedSchedules));
+  return std::ranges::none_of(tried, [&](const StoredRecord& stored) {
+    return stored.record.schedule() == stricter.schedule();
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<std::optional<Target>> Machines::Resolve(const std::string& text,
@@ -146,14 +159,54 @@ absl::StatusOr<Target> LookUpTarget(Store& store, const Machines& machines,
       "' is meant; name a model, as in cpu:znver3 or cuda:sm_90"));
 }
 
+std::vector<Target> AtEachLevel(const Target& target) {
+  std::vector<Target> levels;
+  for (const Math math : {Math::kIeee, Math::kFast, Math::kTf32, Math::kBf16}) {
+    if (HasLevel(target, math)) levels.emplace_back(target).math = math;
+  }
+  return levels;
+}
+
+absl::StatusOr<std::vector<StoredRecord>> BestsOfLevels(Store& store,
+                                                        const std::string& workload_key,
+                                                        const Target& target) {
+  std::vector<StoredRecord> bests;
+  for (const Target& level : AtEachLevel(target)) {
+    if (level.math > target.math) break;
+    HONE_ASSIGN_OR_RETURN(std::optional<StoredRecord> best,
+                          store.FindBest(workload_key, TargetText(level)));
+    if (best) bests.insert(bests.begin(), *std::move(best));
+  }
+  return bests;
+}
+
+absl::StatusOr<std::optional<StoredRecord>> FindServingBest(Store& store,
+                                                            const std::string& workload_key,
+                                                            const Target& target) {
+  HONE_ASSIGN_OR_RETURN(std::vector<StoredRecord> bests,
+                        BestsOfLevels(store, workload_key, target));
+  if (bests.empty()) return std::nullopt;
+  size_t fastest = 0;
+  for (size_t i = 1; i < bests.size(); ++i) {
+    HONE_ASSIGN_OR_RETURN(const bool faster,
+                          IsFasterThan(store, bests[i].record, bests[fastest].record));
+    if (faster) fastest = i;
+  }
+  return std::move(bests[fastest]);
+}
+
 absl::StatusOr<StoredRecord> LookUpBest(Store& store, const std::string& workload_key,
                                         const Target& target, bool nearest,
                                         std::vector<std::string>& warnings) {
   HONE_ASSIGN_OR_RETURN(std::optional<StoredRecord> best,
-                        store.FindBest(workload_key, TargetText(target)));
+                        FindServingBest(store, workload_key, target));
   if (best) return *std::move(best);
   std::string miss = absl::StrCat("no record of this workload for ", TargetText(target));
   HONE_ASSIGN_OR_RETURN(std::vector<Target> near, TargetsWithBest(store, workload_key));
+  for (const Target& level : AtEachLevel(target)) {
+    if (level.math <= target.math || std::ranges::count(near, level) == 0) continue;
+    absl::StrAppend(&miss, "; --math ", std::string(MathName(level.math)), " has one");
+  }
   near = NearTargets(target, std::move(near));
   if (nearest && !near.empty() && CanRun(target, near[0])) {
     warnings.push_back(absl::StrCat(miss, "; using the best for ", TargetText(near[0])));

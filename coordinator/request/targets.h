@@ -40,8 +40,23 @@ absl::StatusOr<Target> LookUpTarget(Store& store, const Machines& machines,
                                     const std::string& workload_key, const std::string& text,
                                     const v1::TargetOptions& options);
 
-// Returns the best record for `target`. If there is none, `nearest` takes that of the nearest
-// target whose kernels run on this one, and adds a warning. NotFound lists the near targets.
+// Returns `target` at each level of arithmetic that it has instructions for, the strictest first.
+std::vector<Target> AtEachLevel(const Target& target);
+
+// Returns the best record of each level that may serve `target`: its own first, and then the
+// stricter ones in turn.
+absl::StatusOr<std::vector<StoredRecord>> BestsOfLevels(Store& store,
+                                                        const std::string& workload_key,
+                                                        const Target& target);
+
+// Returns the fastest of BestsOfLevels, if there is any.
+absl::StatusOr<std::optional<StoredRecord>> FindServingBest(Store& store,
+                                                            const std::string& workload_key,
+                                                            const Target& target);
+
+// Returns what FindServingBest finds. If that is nothing, `nearest` takes the best of the nearest
+// target whose kernels run on this one and whose level is no looser, and adds a warning. NotFound
+// lists the near targets.
 absl::StatusOr<StoredRecord> LookUpBest(Store& store, const std::string& workload_key,
                                         const Target& target, bool nearest,
                                         std::vector<std::string>& warnings);

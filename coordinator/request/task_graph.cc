@@ -103,6 +103,20 @@ absl::Status AsOneTask(const std::string& target, const v1::ScheduleChoice& choi
   return absl::OkStatus();
 }
 
+// Returns the target that `text` means, if its level of arithmetic may be one that rounds. Under
+// any other level a model is cut alike for all targets, so a job may be admitted before its runner
+// is.
+absl::StatusOr<Target> TargetToCutFor(Store& store, const Machines& machines,
+                                      const std::string& text, const v1::TargetOptions& options) {
+  if (options.math() <= v1::MATH_FAST && !absl::StrContains(text, "math=")) return Target{};
+  absl::StatusOr<Target> target = LookUpTarget(store, machines, "", text, options);
+  if (!absl::IsNotFound(target.status())) return target;
+  if (text == "cuda") return Target{};  // No GPU has a level that rounds.
+  return absl::InvalidArgumentError(
+      absl::StrCat("at this level of arithmetic a model's tasks depend on its target, and ",
+                   target.status().message()));
+}
+
 class ModelCutter {
  public:
   ModelCutter(const std::string& target, const v1::ScheduleChoice& choice,
@@ -113,13 +127,19 @@ class ModelCutter {
         graph_(graph),
         targets_{target.empty() ? "cpu" : target} {}
 
-  absl::Status Cut() {
+  absl::Status Cut(Store& store, const Machines& machines, const v1::TargetOptions& options) {
     HONE_ASSIGN_OR_RETURN(const Workload workload, ResolveWorkload(graph_.spec));
     graph_.key = WorkloadKey(workload);
     graph_.title = graph_.spec.name().empty() ? graph_.key.substr(0, 12) : graph_.spec.name();
     HONE_ASSIGN_OR_RETURN(const std::vector<StageLabel> labels, Label(workload));
     HONE_ASSIGN_OR_RETURN(schedule_of_, MatchLayers(model_, GlobsOf(options_.schedules())));
-    const std::vector<ModelCall> calls = Partition(workload, labels);
+    std::vector<Target> places(targets_.size());
+    for (size_t place = 0; place < places.size(); ++place) {
+      const std::string& text = targets_[place];
+      HONE_ASSIGN_OR_RETURN(places[place], TargetToCutFor(store, machines, text,
+                                                          OptionsFor(graph_.spec, text, options)));
+    }
+    const std::vector<ModelCall> calls = Partition(workload, labels, places);
     for (const ModelCall& call : calls) {
       HONE_RETURN_IF_ERROR(CheckInterruption());  // An interrupted partition is not to be used.
       HONE_RETURN_IF_ERROR(Add(call));
@@ -250,18 +270,18 @@ void CountCalls(TaskGraph& graph) {
 
 }  // namespace
 
-absl::StatusOr<TaskGraph> TaskGraph::Create(const Planner& planner, const v1::WorkloadSpec& spec,
-                                            const std::string& target,
-                                            const v1::ScheduleChoice& choice,
-                                            const v1::ModelOptions& options) {
+absl::StatusOr<TaskGraph> TaskGraph::Create(Store& store, const Planner& planner,
+                                            const Machines& machines, const Asked& asked) {
   TaskGraph graph;
-  HONE_ASSIGN_OR_RETURN(graph.spec, WithSource(spec));
-  if (!graph.is_model() && options.ByteSizeLong() > 0) {
+  HONE_ASSIGN_OR_RETURN(graph.spec, WithSource(asked.spec));
+  if (!graph.is_model() && asked.model_options.ByteSizeLong() > 0) {
     return absl::InvalidArgumentError("this workload is not a model, and has no layers to choose");
   }
-  ModelCutter cutter(target, choice, options, graph);
-  HONE_RETURN_IF_ERROR(planner.WithinLimit(
-      [&] { return graph.is_model() ? cutter.Cut() : AsOneTask(target, choice, graph); }));
+  ModelCutter cutter(asked.target, asked.choice, asked.model_options, graph);
+  HONE_RETURN_IF_ERROR(planner.WithinLimit([&] {
+    return graph.is_model() ? cutter.Cut(store, machines, asked.target_options)
+                            : AsOneTask(asked.target, asked.choice, graph);
+  }));
   CountCalls(graph);
   HONE_RETURN_IF_ERROR(cutter.KeepOnly());
   return graph;

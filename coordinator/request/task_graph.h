@@ -17,11 +17,27 @@ struct TaskGraph {
     ResolvedWorkload resolved;
   };
 
-  // InvalidArgument for a wrong workload, and for a glob that matches no layer.
-  static absl::StatusOr<TaskGraph> Create(const Planner& planner, const v1::WorkloadSpec& spec,
-                                          const std::string& target,
-                                          const v1::ScheduleChoice& choice,
-                                          const v1::ModelOptions& options);
+  // These are the parts of a request that decide its tasks.
+  struct Asked {
+    template <typename Request>
+    Asked(const Request& request, const std::string& target_text)
+        : spec(request.workload()),
+          target(target_text),
+          target_options(request.target_options()),
+          choice(request.schedule()),
+          model_options(request.model_options()) {}
+
+    const v1::WorkloadSpec& spec;
+    const std::string& target;
+    const v1::TargetOptions& target_options;
+    const v1::ScheduleChoice& choice;
+    const v1::ModelOptions& model_options;
+  };
+
+  // InvalidArgument for a wrong workload, and for a glob that matches no layer. A level of
+  // arithmetic that rounds changes how a model is cut, so then its targets are looked up too.
+  static absl::StatusOr<TaskGraph> Create(Store& store, const Planner& planner,
+                                          const Machines& machines, const Asked& asked);
 
   bool is_model() const { return spec.has_model(); }
 

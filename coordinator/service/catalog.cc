@@ -156,9 +156,8 @@ absl::StatusOr<v1::Space> Catalog::GetSpace(const v1::GetSpaceRequest& request) 
 }
 
 absl::StatusOr<v1::ListTasksResponse> Catalog::ListTasks(const v1::ListTasksRequest& request) {
-  HONE_ASSIGN_OR_RETURN(const TaskGraph graph,
-                        TaskGraph::Create(planner_, request.workload(), request.target(),
-                                          request.schedule(), request.model_options()));
+  HONE_ASSIGN_OR_RETURN(const TaskGraph graph, TaskGraph::Create(store_, planner_, machines_,
+                                                                 {request, request.target()}));
   v1::ListTasksResponse response;
   for (const auto& target : graph.LookUpTargets(store_, machines_, request.target_options())) {
     const v1::Task& known = graph.tasks[response.tasks_size()].task;

@@ -6,6 +6,7 @@
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "coordinator/library/assembly.h"
+#include "coordinator/library/math_hint.h"
 #include "coordinator/request/send_file.h"
 
 namespace hone {
@@ -34,6 +35,18 @@ void SendOrigins(const Selection& selection, const Downloads::Client& client) {
   }
 }
 
+void SendHint(const Planner& planner, const Selection& selection, const Downloads::Client& client) {
+  std::vector<HintedTask> tasks;
+  for (const auto& [task, resolved] : selection.graph.tasks) {
+    const Selection::Choice& choice = selection.choices[tasks.size()];
+    if (choice.asked_math != Math::kIeee) return;
+    tasks.push_back({resolved.workload, choice.target, task.schedule(), task.weight()});
+  }
+  v1::Download message;
+  message.set_hint(MathHint(planner, tasks));
+  if (!message.hint().empty()) client.send(message);
+}
+
 }  // namespace
 
 absl::Status Downloads::BuildLibrary(const v1::BuildLibraryRequest& request,
@@ -46,6 +59,7 @@ absl::Status Downloads::BuildLibrary(const v1::BuildLibraryRequest& request,
   HONE_ASSIGN_OR_RETURN(*lease.mutable_library()->mutable_program(), assembly.Build());
   HONE_ASSIGN_OR_RETURN(const v1::Report report, assembly.Ask(std::move(lease)));
   SendOrigins(selection, client);
+  if (!request.no_hint()) SendHint(planner, selection, client);
   for (const v1::File& file : report.library().files()) SendFile(client, file.name(), file.data());
   return absl::OkStatus();
 }

@@ -2,10 +2,20 @@
 
 #include "common/base/status.h"
 #include "coordinator/request/choice.h"
+#include "coordinator/request/targets.h"
 #include "coordinator/tuning/task_trials.h"
 
 namespace hone {
 namespace {
+
+// Returns the record that a library would ship, if there is one.
+absl::StatusOr<std::optional<StoredRecord>> ShippedRecord(const ScheduleChooser& chooser) {
+  HONE_ASSIGN_OR_RETURN(std::optional<StoredRecord> best,
+                        FindServingBest(chooser.store, chooser.resolved.key, chooser.target));
+  if (!best || chooser.resolved.IsDamaged(best->record)) return std::nullopt;
+  HONE_ASSIGN_OR_RETURN(const bool outrun, chooser.DefaultOutruns(*best));
+  return outrun ? std::nullopt : best;
+}
 
 absl::Status TimeOnce(const JobContext& context, int part, v1::Progress& progress) {
   JobHandle& job = context.job;
@@ -13,7 +23,7 @@ absl::Status TimeOnce(const JobContext& context, int part, v1::Progress& progres
   const ScheduleChooser chooser{context.store, context.planner, resolved, context.target};
   ChosenSchedule chosen;
   HONE_RETURN_IF_ERROR(job.Persist([&]() -> absl::Status {
-    HONE_ASSIGN_OR_RETURN(const auto best, chooser.Best());
+    HONE_ASSIGN_OR_RETURN(const auto best, ShippedRecord(chooser));
     HONE_ASSIGN_OR_RETURN(chosen, chooser.ChooseSchedule(job.request().schedule(), best));
     return absl::OkStatus();
   }));

@@ -5,6 +5,7 @@
 
 #include "common/base/interruption.h"
 #include "common/base/status.h"
+#include "coordinator/request/targets.h"
 
 namespace hone {
 namespace {
@@ -42,8 +43,14 @@ absl::StatusOr<std::vector<std::string>> SimilarSchedules::Find(Store& store,
 absl::StatusOr<std::vector<std::string>> PastTrials::Load(SimilarSchedules& similar) {
   HONE_RETURN_IF_ERROR(CatchUp());
   HONE_ASSIGN_OR_RETURN(const auto others, similar.Find(context_.store, resolved_.source));
-  std::vector<std::string> hints(outdated_.size());
-  std::ranges::transform(outdated_, hints.begin(), &v1::Record::schedule);
+  HONE_ASSIGN_OR_RETURN(const auto bests,
+                        BestsOfLevels(context_.store, resolved_.key, context_.target));
+  std::vector<std::string> hints;
+  // The stricter levels' bests come first, so that even a short search ends no slower than they.
+  for (const StoredRecord& best : bests) {
+    if (best.record.target() != filter_.target) hints.push_back(best.record.schedule());
+  }
+  for (const v1::Record& record : outdated_) hints.push_back(record.schedule());
   hints.insert(hints.end(), others.begin(), others.end());
   return hints;
 }

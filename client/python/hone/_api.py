@@ -4,6 +4,7 @@ import contextlib
 import datetime
 import getpass
 import os
+import sys
 import tempfile
 import uuid
 import warnings
@@ -71,6 +72,8 @@ def tune(
     placed = (place or {}).values()
     with _connect(options, *targets, *placed, workers=True, missing_db="create") as connection:
         job = _follow(connection, request, progress)
+    for hint in job.hints if progress else ():
+        print(f"Hint: {hint}", file=sys.stderr)
     if job.state == v1.JOB_STATE_DONE:
         return job
     if job.error.code == grpc.StatusCode.INVALID_ARGUMENT.value[0]:
@@ -85,7 +88,7 @@ def best(
     nearest: bool = False,
     **options: Unpack[Options],
 ) -> Record:
-    """The best confirmed record for exactly this target; NoRecordError if there is none.
+    """The best confirmed record for this target, or for it with stricter `math`; or NoRecordError.
 
     `nearest` accepts a near target's that can run here. A model has a record for each of its
     `tasks`, so pass one of those.
@@ -279,7 +282,7 @@ def _follow(connection: Connection, request: v1.SubmitJobRequest, is_shown: bool
 
 
 def _download(connection: Connection, kernel: v1.KernelRequest) -> tuple[bytes, list[v1.Origin]]:
-    request = v1.BuildLibraryRequest(kernel=kernel, name=LIBRARY_NAME)
+    request = v1.BuildLibraryRequest(kernel=kernel, name=LIBRARY_NAME, no_hint=True)
     chunks: list[bytes] = []
     origins: list[v1.Origin] = []
 

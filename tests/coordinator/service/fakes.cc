@@ -96,7 +96,8 @@ Planner FakePlanner(std::function<void()> on_propose) {
               [](const Workload& workload, const Target& target, const Template* given) {
                 return std::vector{given != nullptr ? *given
                                                     : *SpaceOf(workload, target, std::nullopt)};
-              }};
+              },
+          .default_seconds = [](const auto&... /*arguments*/) { return 1.0; }};
 }
 
 v1::WorkerInfo BuilderInfo(const std::string& compiler) {
