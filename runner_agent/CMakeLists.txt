@@ -6,7 +6,7 @@ add_compile_options(-fno-sanitize=vptr)
 hone_library(hone_runner_sandbox
              SOURCES device/failure.cc device/host_resources.cc
                      sandbox/child.cc sandbox/fault.cc sandbox/parent.cc
-             DEPS hone_host hone_target hone_workload)
+             DEPS hone_host hone_rewrite hone_target hone_workload)
 hone_library(hone_runner_devices
              SOURCES cpu/confinement.cc cpu/cpu_backend.cc cpu/cpu_device.cc cpu/limits.cc
                      cpu/lost_time.cc
@@ -17,7 +17,7 @@ hone_library(hone_runner_devices
 hone_library(hone_runner
              SOURCES evaluator.cc runner.cc sandbox_main.cc whole_model.cc
                      check/baseline_output.cc check/output_checker.cc check/test_data.cc
-                     timing/sequential_test.cc timing/timer.cc
+                     check/variant_checker.cc timing/sequential_test.cc timing/timer.cc
              DEPS hone_runner_devices hone_reference)
 # ASan would read /proc on the way out of a signal handler.
 set_source_files_properties(cpu/confinement.cc sandbox/fault.cc

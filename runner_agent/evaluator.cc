@@ -16,6 +16,7 @@ namespace {
 // positive number and a huge negative one.
 constexpr std::array<uint8_t, kDataSets.size()> kPoisons = {0xff, 0x7b, 0xf7};
 
+constexpr size_t kMostVariants = 12;
 constexpr double kBriefTimingSeconds = 3e-3;
 constexpr double kSteadyTimingSeconds = 1;
 
@@ -31,6 +32,15 @@ absl::Duration BaselineLimit(const Workload& workload) {
   return absl::Seconds(10 + ((CountAllOperations(workload) + elements) / 1e7));
 }
 
+// Returns the memory that a baseline's outputs take, on all sets of data.
+int64_t BaselineBytes(const Workload& workload) {
+  int64_t bytes = 0;
+  for (const TensorId id : workload.WithRole(Role::kOutput)) {
+    bytes += std::ssize(kDataSets) * BaselineOutput::BytesFor(workload.tensors[id]);
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::string TooLargeText(std::string_view what, int64_t needed_bytes, int64_t available_bytes) {
@@ -43,11 +53,10 @@ std::string TooLargeText(std::string_view what, int64_t needed_bytes, int64_t av
 
 int64_t Evaluator::BytesFor(const Workload& workload, const Kernel& baseline) {
   constexpr auto kSets = static_cast<int64_t>(kDataSets.size());
-  int64_t bytes = 2 * baseline.own_bytes();
+  int64_t bytes = (2 * baseline.own_bytes()) + BaselineBytes(workload);
   for (const Tensor& tensor : workload.tensors) {
     if (!tensor.stage) bytes += kSets * tensor.bytes();
-    if (tensor.role == Role::kOutput)
-      bytes += tensor.bytes() + (kSets * BaselineOutput::BytesFor(tensor));
+    if (tensor.role == Role::kOutput) bytes += tensor.bytes();
   }
   return bytes;
 }
@@ -114,10 +123,32 @@ absl::StatusOr<Sample> Evaluator::Call(Slot slot, OutputChecker& checker, absl::
   return sandbox_->Call(slot, set, PoisonOf(set), limit);
 }
 
-absl::StatusOr<Sample> Evaluator::CallAndCheck(Slot slot, OutputChecker& checker,
-                                               absl::Duration limit) {
+absl::StatusOr<VariantChecker*> Evaluator::CheckerOf(const Rewrites& rewrites) {
+  const auto found =
+      std::ranges::find_if(variants_, [&](const auto& entry) { return entry.first == rewrites; });
+  if (found != variants_.end()) {
+    variants_.splice(variants_.begin(), variants_, found);
+    return &found->second;
+  }
+  // Each variant keeps its baseline's outputs, so half of the memory must be left after one more.
+  const int64_t bytes = BaselineBytes(workload_);
+  while (!variants_.empty() &&
+         (variants_.size() >= kMostVariants || 2 * bytes > backend_.AvailableBytes())) {
+    variants_.pop_back();
+  }
+  HONE_ASSIGN_OR_RETURN(Workload variant, ApplyRewrites(workload_, rewrites));
+  return &variants_.emplace_front(rewrites, std::move(variant)).second;
+}
+
+absl::StatusOr<Sample> Evaluator::CallAndCheck(Slot slot, const KernelPtr& kernel,
+                                               OutputChecker& checker, absl::Duration limit) {
   HONE_ASSIGN_OR_RETURN(const Sample call, Call(slot, checker, limit));
-  HONE_RETURN_IF_ERROR(checker.Check());
+  if (kernel->rewrites.empty()) {
+    HONE_RETURN_IF_ERROR(checker.Check());
+  } else {
+    HONE_ASSIGN_OR_RETURN(VariantChecker* const variant, CheckerOf(kernel->rewrites));
+    HONE_RETURN_IF_ERROR(variant->Check(checker, kernel));
+  }
   return call;
 }
 
@@ -144,14 +175,20 @@ absl::Status Evaluator::BaselineStatus() const {
 }
 
 absl::Status Evaluator::SetIncumbent(const KernelPtr& kernel, const TrialOptions& options) {
-  if (Same(kernel, incumbent_)) return absl::OkStatus();
-  incumbent_ = nullptr;
+  const KernelPtr former = std::exchange(incumbent_, nullptr);
   if (kernel == nullptr) return absl::OkStatus();
+  for (const auto& [rewrites, variant] : variants_) {
+    HONE_RETURN_IF_ERROR(variant.LaterVerdict(*kernel));
+  }
+  if (Same(kernel, former)) {
+    incumbent_ = former;
+    return absl::OkStatus();
+  }
   HONE_RETURN_IF_ERROR(Assign(Slot::kReference, kernel));
   // A job's limit is for its candidates, and must not unseat the best of an earlier job.
   const absl::Duration limit = std::max(options.call_limit, BaselineLimit(workload_));
   HONE_ASSIGN_OR_RETURN(const Sample call,
-                        CallAndCheck(Slot::kReference, CheckerOf(DataSet::kRandom), limit));
+                        CallAndCheck(Slot::kReference, kernel, CheckerOf(DataSet::kRandom), limit));
   incumbent_seconds_ = call.seconds;
   incumbent_ = kernel;
   return absl::OkStatus();
@@ -162,9 +199,9 @@ absl::StatusOr<Sample> Evaluator::CheckCandidate(const KernelPtr& kernel, absl::
   if (Same(kernel, baseline_)) return baseline_call_;
   // The data that is timed comes last, so that it stays prepared and in the caches.
   HONE_ASSIGN_OR_RETURN(Sample first,
-                        CallAndCheck(Slot::kCandidate, CheckerOf(DataSet::kWhole), limit));
+                        CallAndCheck(Slot::kCandidate, kernel, CheckerOf(DataSet::kWhole), limit));
   HONE_ASSIGN_OR_RETURN(Sample second,
-                        CallAndCheck(Slot::kCandidate, CheckerOf(DataSet::kRandom), limit));
+                        CallAndCheck(Slot::kCandidate, kernel, CheckerOf(DataSet::kRandom), limit));
   // The sandbox learns which threads to watch for lost time only during the first call.
   second.seconds = std::min(first.seconds, second.seconds);
   return second;
@@ -214,7 +251,7 @@ absl::StatusOr<Timing> Evaluator::Try(const KernelPtr& kernel, Purpose purpose,
     const absl::Duration lenient = std::max(limit, BaselineLimit(workload_));
     for (const auto& checker : checkers_) {
       if (checker->set() != DataSet::kExtreme) continue;
-      HONE_RETURN_IF_ERROR(CallAndCheck(Slot::kCandidate, *checker, lenient).status());
+      HONE_RETURN_IF_ERROR(CallAndCheck(Slot::kCandidate, kernel, *checker, lenient).status());
     }
   }
   if (timing.wins) {

@@ -3,12 +3,15 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <list>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "runner_agent/check/output_checker.h"
+#include "runner_agent/check/variant_checker.h"
 #include "runner_agent/device/backend.h"
 #include "runner_agent/timing/timer.h"
 
@@ -70,7 +73,10 @@ class Evaluator {
   absl::Status Assign(Slot slot, const KernelPtr& kernel);
   // Calls a kernel on a checker's data.
   absl::StatusOr<Sample> Call(Slot slot, OutputChecker& checker, absl::Duration limit);
-  absl::StatusOr<Sample> CallAndCheck(Slot slot, OutputChecker& checker, absl::Duration limit);
+  absl::StatusOr<VariantChecker*> CheckerOf(const Rewrites& rewrites);
+  // `kernel` must be the one in the slot.
+  absl::StatusOr<Sample> CallAndCheck(Slot slot, const KernelPtr& kernel, OutputChecker& checker,
+                                      absl::Duration limit);
   absl::StatusOr<Sample> CheckCandidate(const KernelPtr& kernel, absl::Duration limit);
   absl::StatusOr<Timing> TimeCandidate(const Sample& call, Purpose purpose,
                                        const TimingOptions& options);
@@ -81,6 +87,7 @@ class Evaluator {
   std::unique_ptr<Sandbox> sandbox_;
   // There is one for each DataSet, and then those of huge and tiny data, which use kExtreme too.
   std::vector<std::unique_ptr<OutputChecker>> checkers_;
+  std::list<std::pair<Rewrites, VariantChecker>> variants_;  // The last to be used comes first.
   const OutputChecker* in_extreme_set_ = nullptr;  // That set now holds this checker's data.
   std::array<int64_t, 2> slot_bytes_ = {};
   KernelPtr baseline_;

@@ -22,9 +22,12 @@ BatchEntry EntryOf(const v1::Candidate& candidate) {
   const v1::Kernel& kernel = candidate.kernel();
   const std::string& code =
       kernel.shared_object().empty() ? kernel.object() : kernel.shared_object();
-  return {candidate.id(),
-          std::make_shared<Kernel>(
-              Kernel{kernel.symbol(), code, kernel.constant_bytes(), kernel.scratch_bytes()}),
+  Kernel loadable{kernel.symbol(), code, kernel.constant_bytes(), kernel.scratch_bytes()};
+  for (const v1::Kernel::Rewrite& step : kernel.rewrites()) {
+    loadable.rewrites.push_back(
+        {step.name(), step.stage(), {step.numbers().begin(), step.numbers().end()}});
+  }
+  return {candidate.id(), std::make_shared<Kernel>(std::move(loadable)),
           PurposeOf(candidate.purpose())};
 }
 

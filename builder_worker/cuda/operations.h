@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "common/plan/core/value.h"
+#include "common/value/value.h"
 
 // These functions spell the language's scalar types, constants and operations in C++, using what
 // Prelude() defines. Types keep the language's names.

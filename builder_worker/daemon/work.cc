@@ -68,6 +68,13 @@ absl::Status Compile(const v1::CompileWork& work, const Workload& workload, cons
   kernel.set_constant_bytes(object.constant_bytes);
   kernel.set_scratch_bytes(object.scratch_bytes);
   kernel.set_compiler(CompilerName());
+  if (LevelOf(schedule.rewrites) == Math::kIeee) return absl::OkStatus();
+  for (const RewriteStep& step : schedule.rewrites) {
+    v1::Kernel::Rewrite& rewrite = *kernel.add_rewrites();
+    rewrite.set_name(step.name);
+    rewrite.set_stage(step.stage);
+    rewrite.mutable_numbers()->Add(step.numbers.begin(), step.numbers.end());
+  }
   return absl::OkStatus();
 }
 

@@ -13,12 +13,6 @@ namespace {
 
 constexpr int kMostAxes = 12;  // This is the language's limit.
 
-std::vector<Index> AxisIndices(int count) {
-  std::vector<Index> indices;
-  for (Var axis = 0; axis < count; ++axis) indices.push_back(Index::Of(axis));
-  return indices;
-}
-
 bool IsDead(const Node& node) { return node.role == Role::kIntermediate && node.readers.empty(); }
 
 }  // namespace

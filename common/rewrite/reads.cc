@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/plan/core/inliner.h"
+#include "common/value/inliner.h"
 #include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
 
@@ -48,6 +48,8 @@ class AxisAlgebra {
   Inliner inliner_;
 };
 
+}  // namespace
+
 Expr WithOperands(const Expr& expr, std::vector<Expr> operands) {
   if (operands == expr->operands) return expr;
   if (expr->kind == ExprNode::Kind::kRead)
@@ -55,8 +57,6 @@ Expr WithOperands(const Expr& expr, std::vector<Expr> operands) {
   if (expr->op == Op::kCast) return MakeCast(operands[0], expr->type);
   return MakeOperation(expr->op, std::move(operands));
 }
-
-}  // namespace
 
 bool Read::Uses(Var axis) const { return UsesAxis(*expr, axis); }
 
@@ -134,6 +134,12 @@ Expr SubstituteAxes(const Expr& expr, std::span<const Index> values, std::span<c
     return WithOperands(part, std::move(operands));
   };
   return walk(walk, expr);
+}
+
+std::vector<Index> AxisIndices(int count) {
+  std::vector<Index> indices;
+  for (Var axis = 0; axis < count; ++axis) indices.push_back(Index::Of(axis));
+  return indices;
 }
 
 bool UsesAxis(const ExprNode& node, Var axis) {

@@ -45,6 +45,12 @@ Expr RewriteReads(const Stage& stage, absl::FunctionRef<Expr(const Read&)> rewri
 // form. The values are in terms of `axes`.
 Expr SubstituteAxes(const Expr& expr, std::span<const Index> values, std::span<const Axis> axes);
 
+// Returns the same read or operation with other operands.
+Expr WithOperands(const Expr& expr, std::vector<Expr> operands);
+
+// Returns the indices that stand for the first `count` axes.
+std::vector<Index> AxisIndices(int count);
+
 bool UsesAxis(const ExprNode& node, Var axis);
 
 // Returns how many quotients and remainders an index has.

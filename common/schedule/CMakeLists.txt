@@ -1,2 +1,2 @@
 hone_library(hone_schedule SOURCES builder.cc formula.cc parse.cc schedule.cc template.cc
-             DEPS hone_base hone_syntax hone_target hone_workload)
+             DEPS hone_base hone_rewrite hone_syntax hone_target hone_workload)

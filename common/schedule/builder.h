@@ -1,5 +1,6 @@
 #pragma once
 
+#include <utility>
 #include <vector>
 
 #include "common/schedule/formula.h"
@@ -12,6 +13,9 @@ namespace hone {
 // well-formed steps. Whether the result is legal is for MakePlan to say.
 class TemplateBuilder {
  public:
+  // The steps will name the stages of the variant that these rewrites make.
+  explicit TemplateBuilder(Rewrites rewrites = {}) : rules_{.rewrites = std::move(rewrites)} {}
+
   // Declares a knob, and returns the formula that stands for it.
   Formula AddKnob(Knob knob);
 

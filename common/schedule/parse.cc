@@ -16,6 +16,7 @@ namespace {
 
 constexpr size_t kMaxKnobValues = 4096;
 constexpr size_t kMaxValuesInAll = size_t{1} << 20;
+constexpr size_t kMaxRewrites = 128;
 constexpr int kMaxOrdinal = 9999;
 
 bool EndsStatement(const Token& token) {
@@ -44,7 +45,7 @@ std::vector<std::string> KeysOf(const Names<Value>& names) {
 class Parser {
  public:
   Parser(TokenStream tokens, const Workload& workload, const Target& target)
-      : tokens_(std::move(tokens)), workload_(workload) {
+      : tokens_(std::move(tokens)), workload_(workload), target_(target) {
     const Hardware hardware = HardwareOf(target);
     numbers_["lanes"] = hardware.vector_bytes / 4;
     numbers_["vector_registers"] = hardware.vector_registers;
@@ -54,8 +55,7 @@ class Parser {
         numbers_[param.name] = value;
       }
     }
-    for (TensorId id = 0; id < workload.tensors.size(); ++id)
-      tensors_[workload.tensors[id].name] = id;
+    NameTensors();
   }
 
   absl::StatusOr<std::pair<std::vector<Knob>, TemplateRules>> Parse() && {
@@ -76,6 +76,12 @@ class Parser {
 
  private:
   static constexpr TensorId kNoStage = -1;
+
+  void NameTensors() {
+    for (TensorId id = 0; id < workload_.tensors.size(); ++id) {
+      tensors_[workload_.tensors[id].name] = id;
+    }
+  }
 
   absl::Status ErrorAt(const Token& token, const std::string& message) const {
     return tokens_.source().ErrorAt(token.offset, message);
@@ -107,10 +113,40 @@ class Parser {
       rules_.requirements.push_back({std::move(condition), line});
       return absl::OkStatus();
     }
+    if (tokens_.Peek().text == "rewrite") return ParseRewrite();
     if (!tokens_.Accept("knob")) return ParseStep(line);
     do {
       HONE_RETURN_IF_ERROR(ParseKnob());
     } while (tokens_.Accept(","));
+    return absl::OkStatus();
+  }
+
+  // Parses `rewrite STAGE as NAME by N, N...`. What follows it names the variant's stages.
+  absl::Status ParseRewrite() {
+    const Token start = tokens_.Next();
+    if (stage_ != kNoStage) return ErrorAt(start, "a rewrite belongs before any stage's heading");
+    if (rules_.rewrites.size() == kMaxRewrites) {
+      return ErrorAt(start, absl::StrCat("a schedule has at most ", kMaxRewrites, " rewrites"));
+    }
+    RewriteStep step;
+    HONE_ASSIGN_OR_RETURN(step.stage, ParseStage());
+    HONE_RETURN_IF_ERROR(tokens_.Expect("as"));
+    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a rewrite"));
+    step.name = name.text;
+    if (const std::vector<std::string> known = RewriteNames();
+        std::ranges::count(known, step.name) == 0) {
+      return Unknown(name, "unknown rewrite", known);
+    }
+    for (bool more = tokens_.Accept("by"); more; more = tokens_.Accept(",")) {
+      HONE_ASSIGN_OR_RETURN(step.numbers.emplace_back(),
+                            ParseConstant("a rewrite's numbers cannot depend on a knob"));
+    }
+    absl::StatusOr<Workload> variant = ApplyRewrites(workload_, {&step, 1});
+    const absl::Status status = variant.ok() ? CheckLevel({&step, 1}, target_) : variant.status();
+    if (!status.ok()) return ErrorAt(name, std::string(status.message()));
+    workload_ = *std::move(variant);
+    NameTensors();
+    rules_.rewrites.push_back(std::move(step));
     return absl::OkStatus();
   }
 
@@ -142,12 +178,11 @@ class Parser {
         });
   }
 
-  absl::StatusOr<int64_t> ParseConstant() {
+  absl::StatusOr<int64_t> ParseConstant(
+      const char* if_knob = "a knob's values cannot depend on another knob; use 'require'") {
     const Token start = tokens_.Peek();
     HONE_ASSIGN_OR_RETURN(const Formula formula, ParseFormula());
-    if (!formula.Knobs().empty()) {
-      return ErrorAt(start, "a knob's values cannot depend on another knob; use 'require'");
-    }
+    if (!formula.Knobs().empty()) return ErrorAt(start, if_knob);
     if (const std::optional<int64_t> value = formula.Evaluate({})) return *value;
     return ErrorAt(start, "this divides by zero or does not fit in 64 bits");
   }
@@ -352,7 +387,7 @@ class Parser {
     const std::span<const std::string_view> verbs = VerbNames();
     const auto found = std::ranges::find(verbs, word.text);
     if (found == verbs.end()) {
-      std::vector<std::string> known = {"knob", "require", "version"};
+      std::vector<std::string> known = {"knob", "require", "rewrite", "version"};
       known.insert(known.end(), verbs.begin(), verbs.end());
       return Unknown(word, "unknown step", known);
     }
@@ -370,7 +405,8 @@ class Parser {
   }
 
   TokenStream tokens_;
-  const Workload& workload_;
+  Workload workload_;  // This is the variant that the rewrites so far have made.
+  const Target& target_;
   Names<TensorId> tensors_;
   // Among these names, a knob hides a parameter, and a parameter hides one of the target's sizes.
   Names<Formula> numbers_;

@@ -31,6 +31,7 @@ struct Requirement {
 
 // Everything in a template except its knobs.
 struct TemplateRules {
+  Rewrites rewrites;
   std::vector<Requirement> requirements;
   std::map<TensorId, std::vector<StepRule>> stages;
 };
@@ -40,6 +41,10 @@ int AppendKnob(Knob knob, std::vector<Knob>& knobs);
 
 // Returns the keyword of each Verb, in the enum's order.
 std::span<const std::string_view> VerbNames();
+
+// Returns a schedule's first lines, which give its version and its rewrites, and makes `workload`
+// the variant. The rewrites must fit it.
+std::string HeadText(const Rewrites& rewrites, Workload& workload);
 
 // Returns a step of `stage` as text, with `numbers` in place of its own.
 std::string StepText(const Step& step, TensorId stage, std::span<const std::string> numbers,

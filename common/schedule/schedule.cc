@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/base/check.h"
 #include "common/schedule/rules.h"
 
 namespace hone {
@@ -61,8 +62,20 @@ std::string StageText(const Tensor& tensor, std::span<const std::string> steps) 
   return text + "\n";
 }
 
-std::string ScheduleText(const Schedule& schedule, const Workload& workload) {
+std::string HeadText(const Rewrites& rewrites, Workload& workload) {
   std::string text = absl::StrCat("version ", kScheduleVersion, "\n");
+  for (const RewriteStep& step : rewrites) {
+    absl::StrAppend(&text, "rewrite ", workload.tensors[step.stage].name, " as ", step.name,
+                    step.numbers.empty() ? "" : " by ", absl::StrJoin(step.numbers, ", "), "\n");
+    absl::StatusOr<Workload> variant = ApplyRewrites(std::move(workload), {&step, 1});
+    HONE_CHECK(variant.ok());
+    workload = *std::move(variant);
+  }
+  return text;
+}
+
+std::string ScheduleText(const Schedule& schedule, Workload workload) {
+  std::string text = HeadText(schedule.rewrites, workload);
   for (const auto& [stage, steps] : schedule.stages) {
     std::vector<std::string> lines;
     for (const Step& step : steps) {

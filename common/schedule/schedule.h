@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "common/rewrite/rewrites.h"
 #include "common/workload/workload.h"
 
 namespace hone {
@@ -95,10 +96,13 @@ struct Step {
 // How to compute a workload. A stage that is not listed is a plain loop nest at the root, so the
 // empty schedule is legal for every workload.
 struct Schedule {
+  Rewrites rewrites;
+  // The stages, and the tensors that their steps name, are those of the variant that the rewrites
+  // make of the workload.
   std::map<TensorId, std::vector<Step>> stages;
 };
 
 // Returns the schedule as text, in the names of `workload`. It starts with the format's version.
-std::string ScheduleText(const Schedule& schedule, const Workload& workload);
+std::string ScheduleText(const Schedule& schedule, Workload workload);
 
 }  // namespace hone

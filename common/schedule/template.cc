@@ -113,6 +113,7 @@ Template::Template(std::vector<Knob> knobs, std::shared_ptr<const TemplateRules>
       rules_(std::move(rules)) {}
 
 Template Template::CompletedBy(const Template& rest) const {
+  HONE_CHECK(rewrites() == rest.rewrites());
   TemplateRules added;
   std::set<int> used;
   std::set<int> replaced;
@@ -148,6 +149,8 @@ Template Template::CompletedBy(const Template& rest) const {
   return {std::move(knobs), std::move(rules)};
 }
 
+const Rewrites& Template::rewrites() const { return rules_->rewrites; }
+
 std::span<const Knob> Template::knobs() const { return *knobs_; }
 
 std::vector<int64_t> Template::InitialValues() const {
@@ -171,7 +174,7 @@ absl::StatusOr<Schedule> Template::Instantiate(std::span<const int64_t> values) 
     HONE_ASSIGN_OR_RETURN(const int64_t holds, evaluator.ValueOf(condition, line));
     if (holds == 0) return evaluator.Refuse(line, "require ", condition, "does not hold");
   }
-  Schedule schedule;
+  Schedule schedule{.rewrites = rewrites()};
   for (const auto& [stage, rules] : rules_->stages) {
     std::vector<Step>& steps = schedule.stages[stage];
     steps.reserve(rules.size());
@@ -209,8 +212,8 @@ absl::StatusOr<Template> Template::WithKnobs(const std::map<std::string, int64_t
   return Fixed(values);
 }
 
-std::string Template::Text(const Workload& workload) const {
-  std::string text = absl::StrCat("version ", kScheduleVersion, "\n", KnobLines(knobs()));
+std::string Template::Text(Workload workload) const {
+  std::string text = HeadText(rules_->rewrites, workload) + KnobLines(knobs());
   for (const Requirement& requirement : rules_->requirements) {
     absl::StrAppend(&text, "require ", requirement.condition.Text(knobs()), "\n");
   }

@@ -41,16 +41,18 @@ struct TemplateRules;
 class Template {
  public:
   // Parses a template for `workload`. Returns InvalidArgument, naming the line and the cause, if
-  // the text is malformed or uses an unknown name.
+  // the text is malformed, uses an unknown name, or has a rewrite that the workload or the target
+  // does not allow.
   static absl::StatusOr<Template> Parse(std::string_view text, const Workload& workload,
                                         const Target& target,
                                         std::string_view file_name = "<schedule>");
 
   // Returns a template with this one's stages, and those of `rest` that this one does not mention.
   // Knobs of `rest` that nothing uses any more are dropped, and those whose names clash are
-  // renamed.
+  // renamed. The two must have the same rewrites.
   Template CompletedBy(const Template& rest) const;
 
+  const Rewrites& rewrites() const;
   std::span<const Knob> knobs() const;
   std::vector<int64_t> InitialValues() const;
   // Returns whether the template lists `stage`, even if conditions turn all its steps off.
@@ -73,7 +75,7 @@ class Template {
 
   // Returns text that Parse reads back, in the names of `workload`, which may be any workload with
   // the same key. Parameters and the target's sizes appear as numbers.
-  std::string Text(const Workload& workload) const;
+  std::string Text(Workload workload) const;
 
  private:
   friend class TemplateBuilder;

@@ -140,7 +140,7 @@ absl::StatusOr<std::vector<v1::Report>> Assembly::BuildBaselines(WorkQueue& queu
   std::vector<v1::Report> reports(parts.size());
   std::vector<size_t> unbuilt;
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (parts[i]->choice.is_default) {
+    if (parts[i]->IsOwnBaseline()) {
       *reports[i].mutable_kernel() = *parts[i]->kernel;
     } else {
       unbuilt.push_back(i);
@@ -152,7 +152,7 @@ absl::StatusOr<std::vector<v1::Report>> Assembly::BuildBaselines(WorkQueue& queu
     const Target& target = parts[unbuilt[i]]->choice.target;
     std::string schedule = ScheduleText({}, resolved.canonical);
     if (baseline == Baseline::kDefault) {
-      HONE_ASSIGN_OR_RETURN(schedule, planner_.PlanDefault(resolved.workload, target));
+      HONE_ASSIGN_OR_RETURN(schedule, planner_.PlanBaseline(resolved.workload, target));
     }
     HONE_ASSIGN_OR_RETURN(schedule, resolved.InOwnNames(schedule, target));
     leases[i] = CompileLease(resolved, schedule);
@@ -205,7 +205,7 @@ absl::Status Assembly::Check(WorkQueue& queue, const Parts& parts, Baseline base
     const v1::Report& report = reports[i];
     const v1::Measurement& result = report.measurement();
     // The failure of another schedule says nothing about this kernel.
-    const bool lacks_baseline = result.candidate_id() == kBaselineId && !part.choice.is_default;
+    const bool lacks_baseline = result.candidate_id() == kBaselineId && !part.IsOwnBaseline();
     absl::Status verdict;
     if (lacks_baseline && baseline == Baseline::kDefault) {
       again.push_back(&part);

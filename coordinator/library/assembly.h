@@ -34,12 +34,14 @@ class Assembly {
     const ResolvedWorkload& resolved;
     Selection::Choice& choice;
     std::shared_ptr<const v1::Kernel> kernel;
+
+    bool IsOwnBaseline() const { return choice.is_default && kernel->rewrites().empty(); }
   };
   using Parts = std::vector<Part*>;
 
   // A runner compares a kernel's whole output with a baseline's, and that with the interpreter at
-  // some points. As in tuning, the baseline is the default schedule, or the plain one if that
-  // fails. Only the default schedule's kernel is its own baseline.
+  // some points. As in tuning, the baseline is the default schedule under `ieee`, or the plain one
+  // if that fails.
   enum class Baseline : uint8_t { kDefault, kPlain };
 
   // The `parts` of these calls all have the target of `queue`.

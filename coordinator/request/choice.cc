@@ -64,6 +64,7 @@ absl::Status ScheduleChooser::CheckText(const v1::ScheduleChoice& choice) const 
   const std::string name = choice.file_name().empty() ? "<schedule>" : choice.file_name();
   HONE_ASSIGN_OR_RETURN(const Template given,
                         Template::Parse(choice.text(), resolved.workload, target, name));
+  if (!given.rewrites().empty()) return absl::OkStatus();
   for (TensorId stage = 0; stage < std::ssize(resolved.workload.tensors); ++stage) {
     if (given.Mentions(stage)) return absl::OkStatus();
   }

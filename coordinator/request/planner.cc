@@ -75,6 +75,11 @@ absl::StatusOr<double> Planner::EstimateDefault(const Workload& workload, const 
   return seconds;
 }
 
+absl::StatusOr<std::string> Planner::PlanBaseline(const Workload& workload, Target target) const {
+  target.math = Math::kIeee;
+  return PlanDefault(workload, target);
+}
+
 absl::StatusOr<std::vector<Template>> Planner::PlanSpace(
     const Workload& workload, const Target& target,
     const std::optional<std::string>& user_template) const {

@@ -55,6 +55,10 @@ struct Planner {
   absl::StatusOr<double> EstimateDefault(const Workload& workload, const Target& target,
                                          std::optional<int> most_plans = {}) const;
 
+  // Returns the schedule whose kernel others are compared with. It is the default under `ieee`,
+  // because the workload's own bounds hold only for such a kernel.
+  absl::StatusOr<std::string> PlanBaseline(const Workload& workload, Target target) const;
+
   // Returns the templates that a search would go through.
   absl::StatusOr<std::vector<Template>> PlanSpace(
       const Workload& workload, const Target& target,

@@ -1,10 +1,13 @@
 #include "coordinator/space/generate.h"
 
 #include <algorithm>
+#include <iterator>
 #include <numeric>
 #include <set>
 
+#include "common/plan/make_plan.h"
 #include "common/workload/dependence.h"
+#include "coordinator/estimate/estimate.h"
 #include "coordinator/space/cpu/sketches.h"
 #include "coordinator/space/gpu/sketches.h"
 #include "coordinator/space/inlining.h"
@@ -16,6 +19,8 @@ namespace {
 // Longer templates are dropped, because a record must stay within the limit on a schedule's text
 // even in the user's longer names.
 constexpr size_t kMaxTextBytes = 700 << 10;
+constexpr size_t kTemplatesOfVariant = 3;
+constexpr size_t kTemplatesOfVariants = 10;
 
 // Builds the templates for one choice of inlined stages and epilogues.
 class Generator {
@@ -57,7 +62,7 @@ class Generator {
   // sets `count` to how many rules that group has. The other groups follow their first rules. With
   // kLast, every group follows its last.
   Template Build(std::span<const TileFusion> fusions, size_t rule, size_t& count) const {
-    TemplateBuilder builder;
+    TemplateBuilder builder(given_.rewrites);
     for (const auto& [id, steps] : inlining_.stages) {
       if (!given_.stages.contains(id)) builder.AddStep(id, steps[0]);
     }
@@ -96,33 +101,74 @@ Schedule GivenStages(const Workload& workload, const Template* given) {
   return schedule;
 }
 
+// Returns the templates of one variant, the plain one last. A `given` template has these rewrites.
+std::vector<Template> TemplatesOf(const Workload& original, const Rewrites& rewrites,
+                                  const Target& target, const Template* given) {
+  const absl::StatusOr<Workload> variant = ApplyRewrites(original, rewrites);
+  if (!variant.ok()) return {};
+  const Workload& workload = *variant;
+  Schedule fixed = GivenStages(workload, given);
+  fixed.rewrites = rewrites;
+  std::vector<Template> generated;
+  for (const Schedule& inlining : InliningChoices(workload, fixed, target.device)) {
+    const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, inlining);
+    if (!groups.ok()) continue;
+    Generator(workload, target, fixed, inlining, *groups).AddTemplates(generated);
+  }
+  generated.push_back(TemplateBuilder(rewrites).Build());
+
+  TemplateBuilder roots(rewrites);
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    if (workload.tensors[id].stage) roots.AddStep(id, {.verb = Verb::kRoot});
+  }
+  const Template plain = std::move(roots).Build();
+  const Workload canonical = WithCanonicalNames(original);
+  std::vector<Template> templates;
+  std::set<std::string> seen;
+  for (const Template& own : generated) {
+    std::string text = own.Text(canonical);
+    if (text.size() > kMaxTextBytes || !seen.insert(std::move(text)).second) continue;
+    templates.push_back((given ? given->CompletedBy(own) : own).CompletedBy(plain));
+  }
+  return templates;
+}
+
+// Returns the templates of the workload's variants that have the best estimates at their initial
+// values. The rest would only thin out the search.
+std::vector<Template> BestOfVariants(const Workload& workload, const Target& target) {
+  using Ranked = std::pair<double, Template>;
+  const auto keep_best = [](std::vector<Ranked>& ranked, size_t count) {
+    std::ranges::stable_sort(ranked, {}, &Ranked::first);
+    while (ranked.size() > count) ranked.pop_back();
+  };
+  std::vector<Ranked> all;
+  for (const Rewrites& rewrites : Variants(workload, target)) {
+    std::vector<Ranked> own;
+    for (Template& family : TemplatesOf(workload, rewrites, target, nullptr)) {
+      const absl::StatusOr<Schedule> schedule = family.Instantiate(family.InitialValues());
+      const absl::StatusOr<Plan> plan =
+          schedule.ok() ? MakePlan(workload, *schedule, target) : schedule.status();
+      if (plan.ok()) own.emplace_back(EstimatePlan(*plan, target).seconds, std::move(family));
+    }
+    keep_best(own, kTemplatesOfVariant);
+    all.insert(all.end(), own.begin(), own.end());
+  }
+  keep_best(all, kTemplatesOfVariants);
+  std::vector<Template> best;
+  best.reserve(all.size());
+  for (Ranked& ranked : all) best.push_back(std::move(ranked.second));
+  return best;
+}
+
 }  // namespace
 }  // namespace space
 
 std::vector<Template> GenerateSpace(const Workload& workload, const Target& target,
                                     const Template* given) {
-  const Schedule fixed = space::GivenStages(workload, given);
-  std::vector<Template> generated;
-  for (const Schedule& inlining : space::InliningChoices(workload, fixed, target.device)) {
-    const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, inlining);
-    if (!groups.ok()) continue;
-    space::Generator(workload, target, fixed, inlining, *groups).AddTemplates(generated);
-  }
-  generated.push_back(TemplateBuilder().Build());
-
-  TemplateBuilder roots;
-  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
-    if (workload.tensors[id].stage) roots.AddStep(id, {.verb = Verb::kRoot});
-  }
-  const Template plain = std::move(roots).Build();
-  const Workload canonical = WithCanonicalNames(workload);
-  std::vector<Template> templates;
-  std::set<std::string> seen;
-  for (const Template& own : generated) {
-    std::string text = own.Text(canonical);
-    if (text.size() > space::kMaxTextBytes || !seen.insert(std::move(text)).second) continue;
-    templates.push_back((given ? given->CompletedBy(own) : own).CompletedBy(plain));
-  }
+  if (given) return space::TemplatesOf(workload, given->rewrites(), target, given);
+  std::vector<Template> templates = space::BestOfVariants(workload, target);
+  std::ranges::move(space::TemplatesOf(workload, {}, target, nullptr),
+                    std::back_inserter(templates));
   return templates;
 }
 

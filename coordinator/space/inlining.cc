@@ -5,9 +5,12 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "common/plan/core/group.h"
-#include "common/plan/core/inliner.h"
+#include "common/plan/core/inverse.h"
+#include "common/rewrite/reads.h"
+#include "common/value/inliner.h"
 #include "common/workload/dependence.h"
 #include "coordinator/estimate/core/operation_cost.h"
+#include "coordinator/space/core/transform.h"
 
 namespace hone::space {
 namespace {
@@ -72,9 +75,11 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
   const size_t count = workload.tensors.size();
   std::vector<std::map<TensorId, double>> reads(count);
   std::vector<double> times_read(count);
+  std::vector<bool> only_transforms_read(count, true);
   for (size_t id = 0; id < count; ++id) {
     const std::optional<Stage>& stage = workload.tensors[id].stage;
     for (const TensorId source : stage ? SourcesOf(*stage) : std::vector<TensorId>()) {
+      if (!IsTransform(*stage)) only_transforms_read[source] = false;
       reads[id][source] = static_cast<double>(DistinctReads(*stage, source).size());
       times_read[source] += reads[id][source] * Points(*stage) /
                             static_cast<double>(workload.tensors[source].elements());
@@ -105,9 +110,16 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
     const bool pays = own.cost == 0 || (times_read[id] <= 1 && (reread || !constant[id])) ||
                       (own.cost <= kCheap && (reread || few_reads)) ||
                       (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);
-    if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions) continue;
-    if (own.depth > 1 && LargestIndex(BodyOf(workload, id, inlined)) > kMaxInlinedIndexSize)
+    if (IsTransform(*tensor.stage)) {
+      // The passes of a transform share one register tile. A constant one is computed while it is
+      // packed, so that it is not kept twice.
+      if (!only_transforms_read[id] && !constant[id]) continue;
+    } else if (!pays || own.depth > kMaxDepth || own.stages > kMaxExpansions ||
+               (only_transforms_read[id] && !constant[id] && times_read[id] > 0 && !reread) ||
+               (own.depth > 1 &&
+                LargestIndex(BodyOf(workload, id, inlined)) > kMaxInlinedIndexSize)) {
       continue;
+    }
     if (schedule.stages.try_emplace(id, std::vector<Step>{{.verb = Verb::kInline}}).second) {
       expansions[id] = own;
       inlined[id] = true;
@@ -115,32 +127,42 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
   }
 }
 
-// Makes each stage that can be one an epilogue of the last reduction that it reads.
+// Makes each stage that can be one an epilogue of the last reduction or transform that it reads.
 void AddEpilogues(const Workload& workload, Schedule& schedule) {
   const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, schedule);
   if (!groups.ok()) return;
   std::vector<const Group*> by_stage;
-  std::vector<bool> in_reduction(workload.tensors.size());
+  std::vector<bool> takes_epilogues(workload.tensors.size());
+  TensorId last_reduction = -1;
   for (const Group& group : *groups) {
-    for (const Member& member : group.members)
-      in_reduction[member.tensor] = group.term && !group.at;
+    const bool takes = group.term || IsTransform(*workload.tensors[group.leader()].stage);
+    for (const Member& member : group.members) takes_epilogues[member.tensor] = takes && !group.at;
+    if (group.term) last_reduction = std::max(last_reduction, group.leader());
     by_stage.push_back(&group);
   }
   std::ranges::sort(by_stage, {}, &Group::leader);
   std::map<TensorId, std::vector<Step>> wanted;
   for (const Group* group : by_stage) {
     const TensorId id = group->leader();
-    if (group->term || schedule.stages.contains(id)) continue;
+    if (group->term || takes_epilogues[id] || schedule.stages.contains(id)) continue;
     TensorId last = -1;
     Visit(group->Values(), [&](const ValueNode& node) {
-      if (node.kind == ValueNode::Kind::kRead && in_reduction[node.id] &&
-          workload.tensors[node.id].elements() == workload.tensors[id].elements()) {
-        last = std::max(last, node.id);
+      if (node.kind != ValueNode::Kind::kRead || !takes_epilogues[node.id]) return;
+      const Tensor& source = workload.tensors[node.id];
+      if (!Invert(node, source, workload.tensors[id])) return;
+      // An epilogue that merges axes keeps a reduction out of the loops of a later one.
+      const auto divides = [](const Value& index) {
+        return rewrite::CountDivisions(index->index) > 0;
+      };
+      if (id < last_reduction && source.stage->reduction &&
+          std::ranges::any_of(node.operands, divides)) {
+        return;
       }
+      last = std::max(last, node.id);
     });
     if (last < 0) continue;
     wanted[id] = {{.verb = Verb::kEpilogue, .stage = last}};
-    in_reduction[id] = true;
+    takes_epilogues[id] = true;
   }
   Schedule all = schedule;
   all.stages.insert(wanted.begin(), wanted.end());

@@ -64,6 +64,7 @@ class TemplateSpace final : public Space {
     if (!schedule.ok()) return nullptr;
     const uint64_t key = KeyOf(*schedule);
     for (int family = 0; family < std::ssize(families_); ++family) {
+      if (families_[family].rewrites() != fixed->rewrites()) continue;
       const Point point = NearestPoint(*fixed, family).first;
       if (const auto own = ScheduleAt(point); own.ok() && KeyOf(*own) == key)
         return Evaluate(point);
@@ -80,6 +81,7 @@ class TemplateSpace final : public Space {
     CandidatePtr nearest;
     double best_fit = 0.5;
     for (int family = 0; family < std::ssize(families_); ++family) {
+      if (families_[family].rewrites() != fixed->rewrites()) continue;
       auto [point, fit] = NearestPoint(*fixed, family);
       const absl::StatusOr<Schedule> own = ScheduleAt(point);
       if (own.ok() && KeyWithoutSplitSizes(*own) == structure) fit += 1;

@@ -38,7 +38,7 @@ absl::StatusOr<std::unique_ptr<TaskTrials>> TaskTrials::Start(const JobContext& 
                                                               v1::Progress& progress,
                                                               Options options) {
   HONE_ASSIGN_OR_RETURN(std::string baseline,
-                        context.planner.PlanDefault(resolved.workload, context.target));
+                        context.planner.PlanBaseline(resolved.workload, context.target));
   std::unique_ptr<TaskTrials> trials(
       new TaskTrials(context, resolved, progress, options, std::move(baseline)));
   HONE_RETURN_IF_ERROR(trials->Refresh());

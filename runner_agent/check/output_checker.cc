@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
+#include "common/rewrite/in_f64.h"
 #include "runner_agent/device/failure.h"
 
 namespace hone {
@@ -21,6 +22,10 @@ constexpr int kMostPoints = 2048;
 // budget lasts. A fault stands out from rounding, so if the worst are right, the rest are taken to
 // be right too.
 constexpr int kFewestMismatches = 4;
+
+// In f64, a variant may differ from its original by this share of an output's size. That is far
+// above f64's rounding, and far below f32's.
+constexpr double kEqualInF64 = 1e-9;
 
 // Returns how much work the interpreter may do on one data set. It grows with a call's time.
 int64_t WorkBudget(const Workload& workload) {
@@ -114,6 +119,64 @@ OutputChecker::OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet
   if (best != &recipes.back()) Draw(*best);
 }
 
+OutputChecker::OutputChecker(const Workload& variant, const OutputChecker& original)
+    : workload_(variant),
+      sandbox_(original.sandbox_),
+      set_(original.set_),
+      seed_(original.seed_),
+      work_budget_(original.work_budget_),
+      work_limit_(0),
+      recipe_(original.recipe_),
+      inputs_(original.inputs_),
+      interpreter_(std::make_unique<Interpreter>(workload_, inputs_)) {
+  RandomBits random(seed_);
+  const std::vector<TensorId> ids = variant.WithRole(Role::kOutput);
+  for (const Output& theirs : original.outputs_) {
+    const TensorId id = ids[outputs_.size()];
+    outputs_.push_back(
+        {id, theirs.argument, InterpretPoints(id, work_budget_ / std::ssize(ids), random)});
+    if (!theirs.baseline) continue;
+    std::vector<Mismatch> worst = theirs.baseline->Compare(sandbox_.Output(set_, theirs.argument));
+    worst.resize(std::min<size_t>(worst.size(), kFewestMismatches));
+    for (const auto& [first, count, severity] : worst) {
+      for (int64_t element = first; element < first + count; ++element) {
+        outputs_.back().points.push_back({element, interpreter_->At(id, element)});
+      }
+    }
+  }
+  work_of_points_ = interpreter_->work();
+  interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
+}
+
+std::unique_ptr<OutputChecker> OutputChecker::ForVariant(const Workload& variant) const {
+  return std::unique_ptr<OutputChecker>(new OutputChecker(variant, *this));
+}
+
+absl::Status OutputChecker::CheckEquals(const OutputChecker& original) const {
+  const Workload variant = rewrite::InF64(workload_);
+  const Workload workload = rewrite::InF64(original.workload_);
+  Interpreter ours(variant, inputs_);
+  Interpreter theirs(workload, inputs_);
+  for (size_t i = 0; i < outputs_.size(); ++i) {
+    const Output& output = outputs_[i];
+    const double slack = kEqualInF64 * original.outputs_[i].TightestTolerance().scale;
+    for (const Point& point : output.points) {
+      const Reference actual = ours.At(output.id, point.element);
+      const Reference expected = theirs.At(output.argument, point.element);
+      const double value = expected.value.AsDouble();
+      const double allowed =
+          slack + (kEqualInF64 * std::abs(value)) + actual.Tolerance() + expected.Tolerance();
+      if (!IsFinite(expected) || std::abs(actual.value.AsDouble() - value) <= allowed) continue;
+      return KernelFailure(
+          Failure::kWrongResult,
+          absl::StrCat("the rewritten workload is not equal to the original: in f64, ",
+                       ElementText(workload_.tensors[output.id], point.element), " is ",
+                       actual.value.ToString(), " and should be ", expected.value.ToString()));
+    }
+  }
+  return absl::OkStatus();
+}
+
 void OutputChecker::Fill(RandomBits& random) {
   inputs_.assign(workload_.tensors.size(), nullptr);
   for (TensorId id = 0; id < std::ssize(inputs_); ++id) {
@@ -139,7 +202,7 @@ double OutputChecker::Draw(const Recipe& recipe) {
   const std::vector<TensorId> ids = workload_.WithRole(Role::kOutput);
   double quality = 1;
   for (const TensorId id : ids) {
-    outputs_.push_back({id, InterpretPoints(id, work_budget_ / std::ssize(ids), random)});
+    outputs_.push_back({id, id, InterpretPoints(id, work_budget_ / std::ssize(ids), random)});
     quality = std::min(quality, outputs_.back().Quality(workload_.tensors[id].type));
   }
   work_of_points_ = interpreter_->work();
@@ -205,7 +268,7 @@ absl::Status OutputChecker::CheckElement(TensorId id, const Point& point,
 absl::Status OutputChecker::CheckPoints() const {
   for (const Output& output : outputs_) {
     const Type type = workload_.tensors[output.id].type;
-    const void* data = sandbox_.Output(set_, output.id);
+    const void* data = sandbox_.Output(set_, output.argument);
     for (const Point& point : output.points) {
       HONE_RETURN_IF_ERROR(CheckElement(output.id, point, LoadScalar(data, type, point.element)));
     }
@@ -219,8 +282,9 @@ absl::Status OutputChecker::AdoptBaseline() {
   if (checks_points_only()) return absl::OkStatus();
   for (Output& output : outputs_) {
     output.baseline.reset();
-    output.baseline = BaselineOutput::Of(
-        workload_.tensors[output.id], sandbox_.Output(set_, output.id), output.TightestTolerance());
+    output.baseline =
+        BaselineOutput::Of(workload_.tensors[output.id], sandbox_.Output(set_, output.argument),
+                           output.TightestTolerance());
   }
   return absl::OkStatus();
 }
@@ -234,7 +298,8 @@ absl::Status OutputChecker::Check() {
   for (const Output& output : outputs_) {
     const int64_t end = interpreter_->work() + (work_budget_ / 8);
     int decided = 0;
-    for (const Mismatch& mismatch : output.baseline->Compare(sandbox_.Output(set_, output.id))) {
+    for (const Mismatch& mismatch :
+         output.baseline->Compare(sandbox_.Output(set_, output.argument))) {
       if (decided++ >= kFewestMismatches && interpreter_->work() > end) break;
       HONE_RETURN_IF_ERROR(ResolveMismatch(output, mismatch));
     }
@@ -243,7 +308,7 @@ absl::Status OutputChecker::Check() {
 }
 
 absl::Status OutputChecker::ResolveMismatch(const Output& output, const Mismatch& mismatch) {
-  const void* data = sandbox_.Output(set_, output.id);
+  const void* data = sandbox_.Output(set_, output.argument);
   const Type type = workload_.tensors[output.id].type;
   for (int64_t element = mismatch.first; element < mismatch.first + mismatch.count; ++element) {
     const Point point = {element, interpreter_->At(output.id, element)};

@@ -28,6 +28,14 @@ class OutputChecker {
   OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet set,
                 const std::vector<Recipe>& recipes, uint64_t seed, int64_t work_limit = 0);
 
+  // Returns a checker of the same data, which must be in the sandbox, against a variant that must
+  // outlive it. Its points include those where the last call is furthest from this one's baseline.
+  std::unique_ptr<OutputChecker> ForVariant(const Workload& variant) const;
+
+  // Returns Failure::kWrongResult unless this checker's variant equals the original's workload at
+  // its points, when both are computed in f64.
+  absl::Status CheckEquals(const OutputChecker& original) const;
+
   const Recipe& recipe() const { return recipe_; }
 
   DataSet set() const { return set_; }
@@ -55,6 +63,7 @@ class OutputChecker {
 
   struct Output {
     TensorId id;
+    TensorId argument;  // The sandbox knows the output by this id, which differs in a variant.
     std::vector<Point> points;
     std::unique_ptr<BaselineOutput> baseline;
 
@@ -62,6 +71,8 @@ class OutputChecker {
     double Quality(Type type) const;
     Tolerance TightestTolerance() const;
   };
+
+  OutputChecker(const Workload& variant, const OutputChecker& original);
 
   // Draws the inputs, and returns how finite and varied the worst output is, from 0 to 1.
   double Draw(const Recipe& recipe);

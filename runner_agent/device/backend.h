@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "common/host/cores.h"
+#include "common/rewrite/rewrites.h"
 #include "common/target/target.h"
 #include "common/workload/workload.h"
 
@@ -22,6 +23,7 @@ struct Kernel {
   std::string code;    // This is a shared object or a CUDA image.
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
+  Rewrites rewrites;  // The kernel is checked against the variant that these make.
 
   int64_t own_bytes() const { return constant_bytes + scratch_bytes; }
   friend bool operator==(const Kernel&, const Kernel&) = default;

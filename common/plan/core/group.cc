@@ -5,10 +5,11 @@
 #include <optional>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "common/base/status.h"
 #include "common/plan/core/illegal.h"
-#include "common/plan/core/inliner.h"
+#include "common/plan/core/inverse.h"
+#include "common/value/inliner.h"
+#include "common/value/support.h"
 
 namespace hone {
 namespace {
@@ -23,32 +24,6 @@ std::vector<Index> SubstituteAll(std::vector<Index> indices, std::span<const Ind
     index = facts.Simplify(index.Substitute([&](Var var) { return std::optional(values[var]); }));
   }
   return indices;
-}
-
-// Inverts a read: returns the reader's axes in terms of the axes of `source`. For a read of S[4*i +
-// j] with j of extent 4, element n gives i = n // 4 and j = n % 4. Returns nullopt unless each
-// element is read exactly once: each index must be a mixed-radix number whose digits are axes of
-// the reader, and together they must use up all those axes.
-std::optional<std::vector<Index>> Invert(const ValueNode& read, const Tensor& source,
-                                         const Tensor& reader) {
-  if (source.elements() != reader.elements()) return std::nullopt;
-  std::vector<Index> inverse(reader.rank());
-  for (int axis = 0; axis < source.rank(); ++axis) {
-    const ValueNode& index = *read.operands[axis];
-    if (index.kind != Kind::kIndex || index.index.constant() != 0) return std::nullopt;
-    std::vector<Index::Term> digits(index.index.terms().begin(), index.index.terms().end());
-    std::ranges::sort(digits, {}, &Index::Term::coefficient);
-    int64_t weight = 1;
-    for (const auto& [atom, coefficient] : digits) {
-      if (atom.kind != Index::Atom::Kind::kVar || coefficient != weight || inverse[atom.var] != 0) {
-        return std::nullopt;
-      }
-      inverse[atom.var] = FloorMod(FloorDiv(Index::Of(axis), weight), reader.shape[atom.var]);
-      weight *= reader.shape[atom.var];
-    }
-    if (weight != source.shape[axis]) return std::nullopt;
-  }
-  return inverse;
 }
 
 // Implements FormGroups, by a depth-first walk from the outputs.
@@ -75,20 +50,13 @@ class GroupFormer {
     }
     for (Group& group : groups_) {
       for (Member& member : group.members) member.stored = stored_[member.tensor];
+      HONE_RETURN_IF_ERROR(NarrowDomain(group));
     }
     return std::move(groups_);
   }
 
  private:
   enum class State : uint8_t { kUnseen, kOpen, kDone };
-
-  // The state of FindSupport, which looks for conditions outside which a term equals `identity`.
-  struct Search {
-    Value identity;
-    const Facts& facts;
-    std::vector<Condition>& support;
-    absl::flat_hash_set<Value> seen;
-  };
 
   const std::string& Name(TensorId id) const { return workload_.tensors[id].name; }
 
@@ -128,6 +96,21 @@ class GroupFormer {
     }
     leaders_[id] = leaders_[place->stage];
     epilogues_[leaders_[id]].push_back(id);
+    return absl::OkStatus();
+  }
+
+  // Restricts a group to the elements that its epilogues read. The loops then skip the others, so
+  // every member that is stored must do without them.
+  absl::Status NarrowDomain(Group& group) const {
+    const Member& narrowest = *std::ranges::max_element(
+        group.members, {}, [](const Member& m) { return m.stored ? m.domain.size() : 0; });
+    for (const Member& member : group.members) {
+      if (!member.stored || member.domain == narrowest.domain) continue;
+      return Illegal(*placements_[narrowest.tensor],
+                     "'%s' cannot be an epilogue: it skips elements of '%s' that '%s' needs",
+                     Name(narrowest.tensor), Name(group.leader()), Name(member.tensor));
+    }
+    group.domain = narrowest.domain;
     return absl::OkStatus();
   }
 
@@ -181,8 +164,7 @@ class GroupFormer {
     Value value = inliner.Body(leader, axes, marks);
     if (stage.reduction) {
       group.term = value;
-      Search search{Identity(*stage.reduction, value->type), facts, group.support};
-      FindSupport(group.term, search);
+      group.support = SupportOf(workload_, group.term, *stage.reduction, facts);
       value = MakeAccumulator(value->type);
     }
     std::vector<Index> identity;
@@ -226,7 +208,7 @@ class GroupFormer {
     Visit({&body, 1}, [&](const ValueNode& node) {
       if (node.kind == Kind::kRead && node.id == step.stage) read = &node;
     });
-    const std::optional<std::vector<Index>> inverse =
+    const std::optional<Inverse> inverse =
         read ? Invert(*read, workload_.tensors[step.stage], tensor) : std::nullopt;
     if (!inverse) {
       return Illegal(step, "'%s' must read each element of '%s' exactly once to be its epilogue",
@@ -234,9 +216,14 @@ class GroupFormer {
     }
     std::vector<Index> forward;
     for (const Value& index : read->operands) forward.push_back(index->index);
-    return Member{.tensor = id,
-                  .position = SubstituteAll(*inverse, source.position, group_facts),
-                  .axes = SubstituteAll(source.axes, forward, facts)};
+    Member member{.tensor = id,
+                  .position = SubstituteAll(inverse->position, source.position, group_facts),
+                  .axes = SubstituteAll(source.axes, forward, facts),
+                  .domain = source.domain};
+    for (const Condition& condition : inverse->domain) {
+      member.domain.push_back({SubstituteAll({condition.slack}, source.position, group_facts)[0]});
+    }
+    return member;
   }
 
   absl::StatusOr<std::map<const ExprNode*, Inliner::Marking>> MarkReads(TensorId leader,
@@ -276,29 +263,6 @@ class GroupFormer {
     return markings;
   }
 
-  // Collects conditions outside which `value` is the reduction's identity. It looks through one
-  // read of another stage, so that padding and the zeros of a transposed convolution are known even
-  // when they are stored.
-  void FindSupport(const Value& value, Search& search, bool through_reads = true) const {
-    if (!search.seen.insert(value).second) return;
-    const bool zero = SameConstant(search.identity, MakeConstant(search.identity->type, 0));
-    if (value->Is(Op::kSelect)) {
-      if (value->operands[0]->kind != Kind::kTest) return;
-      if (!SameConstant(value->operands[2], search.identity)) return;
-      const std::vector<Condition>& conditions = value->operands[0]->conditions;
-      search.support.insert(search.support.end(), conditions.begin(), conditions.end());
-    } else if (value->kind == Kind::kMarked || (value->Is(Op::kMul) && zero) ||
-               (value->Is(Op::kCast) && (zero || Holds(value->type, value->operands[0]->type)))) {
-      for (const Value& operand : value->operands) FindSupport(operand, search, through_reads);
-    } else if (value->kind == Kind::kRead && through_reads) {
-      const std::optional<Stage>& stage = workload_.tensors[value->id].stage;
-      if (!stage || stage->reduction) return;
-      const std::vector<bool> none(inlined_.size());
-      FindSupport(Inliner(workload_, none, search.facts).Body(value->id, value->operands), search,
-                  /*through_reads=*/false);
-    }
-  }
-
   const Workload& workload_;
   const Schedule& schedule_;
   // This vector and the next four are indexed by TensorId.
@@ -313,6 +277,12 @@ class GroupFormer {
 };
 
 }  // namespace
+
+bool Member::MergesAxes() const {
+  return std::ranges::any_of(axes, [](const Index& axis) {
+    return std::ranges::any_of(axis.Vars(), [&](Var var) { return !axis.Stride(var); });
+  });
+}
 
 std::vector<Value> Group::Values() const {
   std::vector<Value> values;

@@ -4,8 +4,8 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "common/plan/core/value.h"
 #include "common/schedule/schedule.h"
+#include "common/value/value.h"
 #include "common/workload/workload.h"
 
 namespace hone {
@@ -18,7 +18,13 @@ struct Member {
   // This is the inverse of `position`: the group's axes, in terms of the stage's own.
   std::vector<Index> axes;
   Value value;
+  // The stage has an element only where these conditions on the group's axes hold.
+  std::vector<Condition> domain;
   bool stored = false;  // A member is stored if the caller or another group reads it.
+
+  // Returns whether one of the stage's axes runs through several of the group's, as the rows of an
+  // image run through tiles and the rows of each. Such a group can only be at the root.
+  bool MergesAxes() const;
 };
 
 // The `pack` and `prefetch` steps that a schedule applies to one read.
@@ -39,6 +45,7 @@ struct Group {
   Value term;
   // Wherever one of these conditions fails, the term is the reduction's identity.
   std::vector<Condition> support;
+  std::vector<Condition> domain;  // The stored members all have this domain.
   std::vector<Mark> marks;
 
   TensorId leader() const { return members[0].tensor; }

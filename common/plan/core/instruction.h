@@ -5,8 +5,8 @@
 #include <span>
 #include <string_view>
 
-#include "common/plan/core/value.h"
 #include "common/target/target.h"
+#include "common/value/value.h"
 
 namespace hone {
 

@@ -151,6 +151,9 @@ class NestMaker {
                 .loops = combining.nest.loops,
                 .domain = combining.nest.tails,
                 .reduction = Reduction{op, MakeCast(combined, share)}};
+    for (const Condition& condition : group.domain) {
+      second.domain.push_back({combining.InLoops(condition.slack)});
+    }
     HONE_ASSIGN_OR_RETURN(second.stores, MakeStores(combining));
     second.stores = WithResult(std::move(second.stores), MakeCast(type, MakeAccumulator(combined)));
     return Finish(std::move(second), steps, site);

@@ -6,7 +6,7 @@
 
 #include "common/base/status.h"
 #include "common/plan/core/illegal.h"
-#include "common/plan/core/inliner.h"
+#include "common/value/inliner.h"
 
 namespace hone {
 namespace {
@@ -89,6 +89,11 @@ class Placer {
                        "root",
                        tensor.name, leader.name);
       }
+      if (member.MergesAxes()) {
+        return Illegal(step,
+                       "the epilogue '%s' merges axes of '%s', which must then be at the root",
+                       tensor.name, leader.name);
+      }
       for (const Use& use : uses_[member.tensor]) {
         if (use.depth < placement.depth ||
             use.reader->loops[placement.depth - 1] != placement.loops.back()) {
@@ -165,6 +170,10 @@ class Placer {
         placement.domain.push_back(inside);
         placement.facts.Assume(inside);
       }
+    }
+    for (const Condition& condition : placement.group->domain) {
+      placement.domain.push_back({placement.InLoops(condition.slack)});
+      placement.facts.Assume(placement.domain.back());
     }
     return absl::OkStatus();
   }

@@ -8,9 +8,9 @@
 
 #include "common/index/facts.h"
 #include "common/plan/core/instruction.h"
-#include "common/plan/core/value.h"
 #include "common/schedule/schedule.h"
 #include "common/target/target.h"
+#include "common/value/value.h"
 #include "common/workload/workload.h"
 
 namespace hone {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <set>
 #include <utility>
 
 #include "common/base/arithmetic.h"
@@ -14,6 +15,7 @@ namespace {
 // Loops are made parallel until each thread has this many tasks, which evens out their shares.
 constexpr int64_t kTasksPerThread = 8;
 constexpr int64_t kVectorsPerTile = 4;
+constexpr int64_t kMostCases = 256;
 
 // Returns how far the source address moves for one step of each loop, judging by the value's last
 // load. A loop with no constant, nonzero stride gets a huge one, so that it goes outermost.
@@ -30,12 +32,37 @@ std::vector<int64_t> SourceStrides(const Copy& copy) {
   return strides;
 }
 
+// Returns which loops only choose among formulas of the same loads, as a transform's cases do. They
+// belong in the tile, where each choice is made at compile time and the loads are shared.
+std::vector<bool> CaseLoops(const Copy& copy, const Plan& plan) {
+  std::set<Var> tested;
+  std::set<Var> moving;
+  Visit({&copy.value, 1}, [&](const ValueNode& node) {
+    for (const Var var : node.index.Vars()) moving.insert(var);
+    for (const Condition& condition : node.conditions) {
+      const std::vector<Var> vars = condition.slack.Vars();
+      const bool chooses = node.kind == ValueNode::Kind::kTest && vars.size() == 1;
+      (chooses ? tested : moving).insert(vars.begin(), vars.end());
+    }
+  });
+  std::vector<bool> cases;
+  int64_t count = 1;
+  for (const Var var : copy.loops) {
+    const int64_t extent = plan.loops[var].extent;
+    cases.push_back(tested.contains(var) && !moving.contains(var) && extent <= kMostCases / count);
+    if (cases.back()) count *= extent;
+  }
+  return cases;
+}
+
 std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t> strides,
-                            CopyMode mode, int64_t lanes, const Target& target) {
+                            const std::vector<bool>& cases, CopyMode mode, int64_t lanes,
+                            const Target& target) {
   if (space.rank == 0) return {};
   const int last = space.rank - 1;
   const int contiguous = static_cast<int>(std::ranges::find(strides, 1) - strides.begin());
   const bool transposes = strides[last] != 1 && contiguous < last;
+  const bool has_cases = std::ranges::count(cases, true) > 0;
   std::vector<Step> steps;
   std::vector<LoopRef> tile;
   struct Outer {
@@ -46,7 +73,9 @@ std::vector<Step> CopySteps(const IterationSpace& space, std::span<const int64_t
   std::vector<Outer> outer;
   for (int axis = 0; axis <= last; ++axis) {
     int64_t factor = 1;
-    if (mode == CopyMode::kOnce) {
+    if (has_cases) {
+      factor = axis == last ? lanes : cases[axis] ? space.axes[axis].extent : 1;
+    } else if (mode == CopyMode::kOnce) {
       if (axis == last && strides[last] == 1) factor = lanes;
     } else if (axis == last) {
       factor = transposes ? lanes : lanes * kVectorsPerTile;
@@ -86,8 +115,8 @@ Nest MakeCopyNest(const Copy& copy, BufferId buffer, CopyMode mode, const Target
     space.axes.push_back({plan.loops[var].name, plan.loops[var].extent});
   }
   const int64_t lanes = HardwareOf(target).vector_bytes / SizeOf(ComputeType(copy.value->type));
-  const std::vector<Step> steps =
-      CopySteps(space, SourceStrides(copy), mode, std::min<int64_t>(lanes, 16), target);
+  const std::vector<Step> steps = CopySteps(space, SourceStrides(copy), CaseLoops(copy, plan), mode,
+                                            std::min<int64_t>(lanes, 16), target);
   const LoopNest loops = *BuildLoops(std::move(space), steps, plan);
 
   const auto own = [&](Var var) -> std::optional<Index> {

@@ -242,6 +242,14 @@ class Counter {
     return (skipped && Of(guard.slack) == 0) || IsDecided(plan_, guard);
   }
 
+  // Returns whether the node is a selection whose test depends only on the tile's register loops.
+  bool IsChosenByPiece(const ValueNode& node) const {
+    return node.Is(Op::kSelect) && node.operands[0]->kind == Kind::kTest &&
+           std::ranges::all_of(VarsOf(node.operands[0]), [&](Var var) {
+             return plan_.loops[var].kind == LoopKind::kRegister;
+           });
+  }
+
   Dimensions Add(const Value& value) {
     if (const auto found = seen_.find(value); found != seen_.end()) return found->second;
     Dimensions dimensions = value->kind == Kind::kAccumulator ? Results() : Of(value->index);
@@ -258,6 +266,8 @@ class Counter {
       const Overlap overlap = keeps_loads_ ? OverlapOf(value->index) : Overlap();
       uops_.loads = std::lerp(before, uops_.loads, overlap.loaded);
       kept_ += overlap.kept * pieces;
+    } else if (IsChosenByPiece(*value)) {
+      // The code of each piece has only its own branch.
     } else if (value->kind == Kind::kOperation && (dimensions != 0 || tile_.empty())) {
       const bool slow_multiply = value->Is(Op::kMul) && !IsFloat(value->type);
       uops_.vector += pieces * (slow_multiply ? 2 : OperationCost(value->op, value->type));

@@ -2,9 +2,10 @@
 
 #include <algorithm>
 
-#include "common/plan/core/inliner.h"
+#include "common/value/inliner.h"
 #include "common/workload/dependence.h"
 #include "coordinator/estimate/core/operation_cost.h"
+#include "coordinator/space/core/transform.h"
 
 namespace hone::space {
 namespace {
@@ -87,9 +88,12 @@ GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
     }
     if (member.stored) traits.offsets.push_back(offset);
   }
+  traits.guards.insert(traits.guards.end(), group.domain.begin(), group.domain.end());
   traits.element_bytes = group.term ? SizeOf(group.term->type)
                                     : std::max(traits.element_bytes, SizeOf(stage.body->type));
   for (const Axis& axis : stage.axes) traits.work *= static_cast<double>(axis.extent);
+  traits.case_axes = CaseAxes(workload, stage, inlined);
+  for (const int axis : traits.case_axes) traits.work /= static_cast<double>(traits.Extent(axis));
   return traits;
 }
 

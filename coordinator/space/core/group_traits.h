@@ -32,8 +32,9 @@ struct GroupTraits {
   std::vector<Index> offsets;
   std::vector<Condition> guards;  // These are all the conditions that the group puts on its axes.
   int element_bytes;              // This is the size of the values that fill the group's vectors.
-  double work;    // This is roughly the number of operations that the group performs.
-  bool constant;  // A constant group is computed once, in `prepare`.
+  double work;                 // This is roughly the number of operations that the group performs.
+  bool constant;               // A constant group is computed once, in `prepare`.
+  std::vector<int> case_axes;  // If the leader is a transform, it has cases along these axes.
 
   static GroupTraits Of(const Workload& workload, const Group& group,
                         const std::vector<bool>& inlined, const std::vector<bool>& constant);

@@ -48,9 +48,9 @@ std::vector<std::vector<Reading>> ReadingsOf(std::span<const GroupTraits> groups
   return readings;
 }
 
-bool StoresOutput(const GroupTraits& group) {
+bool MustBeAtRoot(const GroupTraits& group) {
   return std::ranges::any_of(group.group.members, [&](const Member& member) {
-    return group.workload.tensors[member.tensor].role == Role::kOutput;
+    return group.workload.tensors[member.tensor].role == Role::kOutput || member.MergesAxes();
   });
 }
 
@@ -84,7 +84,7 @@ std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
     TileFusion fusion{consumer};
     std::map<int, Following> members = {{consumer, shared}};
     for (int producer = consumer; producer-- > 0 && fusion.producers.size() < kMaxProducers;) {
-      if (!available[producer] || readings[producer].empty() || StoresOutput(groups[producer]))
+      if (!available[producer] || readings[producer].empty() || MustBeAtRoot(groups[producer]))
         continue;
       if (groups[producer].constant != groups[consumer].constant) continue;
       std::optional<Following> agreed;

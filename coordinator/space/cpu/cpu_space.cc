@@ -24,6 +24,7 @@ void AddParallel(const KnobScope& knob, const Loops& loops, const Formula& condi
 
 std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& target) {
   const GroupTraits& traits = sketch.traits();
+  if (!traits.case_axes.empty()) return {SketchTransform};
   if (sketch.reduced().empty()) return {SketchElementwise};
   const auto all_operands = [&](auto holds) { return std::ranges::all_of(traits.operands, holds); };
   const auto streams = [&](int axis) {

@@ -10,6 +10,9 @@ extern const DeviceSpace kCpuSpace;
 // Puts vectors along the last axis of a stage that reduces nothing.
 void SketchElementwise(Sketch& sketch);
 
+// Schedules a transform with all its cases in one register tile, one vector wide.
+void SketchTransform(Sketch& sketch);
+
 // Puts vectors along the reduced axis `axis`, and adds up their lanes at the end.
 void SketchDot(Sketch& sketch, int axis);
 

@@ -90,6 +90,40 @@ void SketchElementwise(Sketch& sketch) {
   Parallelize(sketch, parallel);
 }
 
+void SketchTransform(Sketch& sketch) {
+  const GroupTraits& traits = sketch.traits();
+  std::vector<int> others;
+  Loops tile;
+  for (const int axis : sketch.spatial()) {
+    if (std::ranges::count(traits.case_axes, axis) > 0) {
+      tile.push_back(sketch.Split(axis)[0]);
+    } else {
+      others.push_back(axis);
+    }
+  }
+  Loops outer;
+  for (const int axis : others) {
+    if (axis != others.back()) {
+      outer.push_back(sketch.Split(axis)[0]);
+      continue;
+    }
+    const Loops columns = sketch.Split(axis, {sketch.lanes()});
+    outer.push_back(columns[0]);
+    tile.push_back(columns[1]);
+    sketch.Apply(Verb::kVector, {{columns[1]}});
+    if (traits.Guarded(axis)) sketch.Apply(Verb::kPeel, {{columns[0]}});
+  }
+  sketch.Order({outer, tile});
+  sketch.Apply(Verb::kRegisters, {tile});
+  int64_t tasks = 1;
+  Loops parallel;
+  for (size_t i = 0; i < others.size() && tasks < kLongRun * sketch.threads(); ++i) {
+    parallel.push_back(outer[i]);
+    tasks *= sketch.Extent(others[i]);
+  }
+  Parallelize(sketch, parallel);
+}
+
 void SketchDot(Sketch& sketch, int axis) {
   const GroupTraits& traits = sketch.traits();
   const int64_t lanes = sketch.lanes();

@@ -1,4 +1,4 @@
-#include "common/plan/core/value.h"
+#include "common/value/value.h"
 
 #include <algorithm>
 #include <cmath>

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/index/facts.h"
-#include "common/plan/core/value.h"
+#include "common/value/value.h"
 #include "common/workload/workload.h"
 
 namespace hone {

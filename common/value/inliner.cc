@@ -1,11 +1,11 @@
-#include "common/plan/core/inliner.h"
+#include "common/value/inliner.h"
 
 #include <algorithm>
 #include <cmath>
 
 #include "absl/container/flat_hash_map.h"
 #include "absl/hash/hash.h"
-#include "common/plan/core/power.h"
+#include "common/value/power.h"
 #include "common/workload/dependence.h"
 #include "common/workload/to_index.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/plan/core/value.h"
+#include "common/value/value.h"
 
 namespace hone {
 

@@ -1,4 +1,4 @@
-#include "common/plan/core/power.h"
+#include "common/value/power.h"
 
 #include <cmath>
 #include <limits>

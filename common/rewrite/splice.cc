@@ -1,0 +1,72 @@
+#include "common/rewrite/splice.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "absl/container/flat_hash_map.h"
+#include "common/rewrite/reads.h"
+#include "common/workload/nodes.h"
+#include "common/workload/to_index.h"
+
+namespace hone::rewrite {
+
+Splice::Splice(Workload workload, TensorId stage)
+    : workload_(std::move(workload)),
+      later_(workload_.tensors.begin() + stage, workload_.tensors.end()),
+      stage_(stage) {
+  workload_.tensors.resize(stage);
+}
+
+TensorId Splice::Add(const std::string& suffix, std::vector<Axis> axes, int rank, Expr body) {
+  Tensor tensor{.name = later_[0].name + "_" + suffix, .role = Role::kIntermediate};
+  while (std::ranges::count(workload_.tensors, tensor.name, &Tensor::name) > 0 ||
+         std::ranges::count(later_, tensor.name, &Tensor::name) > 0) {
+    tensor.name += "_";
+  }
+  for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
+    while (std::ranges::count(axes.begin(), axis, axis->name, &Axis::name) > 0) axis->name += "_";
+    if (axis - axes.begin() < rank) tensor.shape.push_back(axis->extent);
+  }
+  tensor.type = body->type;
+  const auto reduction = rank < std::ssize(axes) ? std::optional(Op::kAdd) : std::nullopt;
+  tensor.stage = Stage{std::move(axes), reduction, MakeCast(body, ComputeType(tensor.type))};
+  workload_.tensors.push_back(std::move(tensor));
+  return static_cast<TensorId>(workload_.tensors.size()) - 1;
+}
+
+Expr Splice::Read(TensorId id, std::span<const Index> position) const {
+  std::vector<Expr> indices;
+  for (const Index& index : position) indices.push_back(ToExpr(index));
+  return MakeRead(id, workload_.tensors[id].type, std::move(indices));
+}
+
+Workload Splice::Finish(Stage stage) && {
+  const int added = static_cast<int>(workload_.tensors.size()) - stage_;
+  absl::flat_hash_map<Expr, Expr> moved;
+  const auto renumber = [&](const auto& self, const Expr& expr) -> Expr {
+    if (!SummaryOf(expr).has_read) return expr;
+    if (const auto found = moved.find(expr); found != moved.end()) return found->second;
+    std::vector<Expr> operands;
+    for (const Expr& operand : expr->operands) operands.push_back(self(self, operand));
+    const bool moves = expr->kind == ExprNode::Kind::kRead && expr->id >= stage_;
+    return moved[expr] = moves ? MakeRead(expr->id + added, expr->type, std::move(operands))
+                               : WithOperands(expr, std::move(operands));
+  };
+  for (Tensor& tensor : std::span(later_).subspan(1)) {
+    tensor.stage->body = renumber(renumber, tensor.stage->body);
+  }
+  later_[0].stage = std::move(stage);
+  workload_.tensors.insert(workload_.tensors.end(), later_.begin(), later_.end());
+  return std::move(workload_);
+}
+
+Expr ZeroUnless(std::span<const Condition> conditions, const Expr& value) {
+  Expr all = MakeConstant({Type::kBool, 1});
+  for (const Condition& condition : conditions) {
+    all = MakeShortCircuit(Op::kAnd, all,
+                           MakeOperation(Op::kLessEqual, {ToExpr(0), ToExpr(condition.slack)}));
+  }
+  return MakeOperation(Op::kSelect, {all, value, MakeConstant(FromInteger(0, value->type))});
+}
+
+}  // namespace hone::rewrite

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "common/index/index.h"
+#include "common/workload/workload.h"
+
+namespace hone::rewrite {
+
+// Makes a variant, in which one stage is computed from new stages that come just before it.
+class Splice {
+ public:
+  Splice(Workload workload, TensorId stage);
+
+  // Adds a stage whose first `rank` axes are its own, and returns its id. It is named after the
+  // rewritten stage, as `Y_suffix`, and has the type of its body. It sums over any further axes.
+  TensorId Add(const std::string& suffix, std::vector<Axis> axes, int rank, Expr body);
+
+  // Returns a read of a stage that was added, or of one that comes before those.
+  Expr Read(TensorId id, std::span<const Index> position) const;
+
+  // Returns the variant, in which the rewritten stage has this definition.
+  Workload Finish(Stage stage) &&;
+
+ private:
+  Workload workload_;          // This has the tensors before the rewritten one, and the new ones.
+  std::vector<Tensor> later_;  // These are the rewritten one and those after it.
+  TensorId stage_;
+};
+
+// Returns `value` where all the conditions hold, and zero elsewhere.
+Expr ZeroUnless(std::span<const Condition> conditions, const Expr& value);
+
+}  // namespace hone::rewrite
