@@ -16,6 +16,7 @@
 #include "common/rpc/messages.h"
 #include "common/rpc/signals.h"
 #include "common/rpc/socket_lock.h"
+#include "coordinator/search/default_seconds.h"
 #include "coordinator/search/search.h"
 #include "coordinator/service/access.h"
 #include "coordinator/service/coordinator.h"
@@ -95,7 +96,8 @@ absl::Status Serve(const Flags& flags) {
   CoordinatorOptions options{.database = flags.database,
                              .planner = {.default_schedule = DefaultSchedule,
                                          .create_search = Search::Create,
-                                         .generate_space = GenerateSpace}};
+                                         .generate_space = GenerateSpace,
+                                         .default_seconds = DefaultSeconds}};
   options.calibration_period = absl::Seconds(flags.calibration_seconds);
   if (options.database.empty()) {
     HONE_ASSIGN_OR_RETURN(options.database, DefaultDatabase());

@@ -8,7 +8,6 @@
 namespace hone {
 namespace {
 
-constexpr int kPlans = 600;
 constexpr int kFinalists = 3;
 constexpr int kLongestJump = 12;
 // A move must bring the estimate below this fraction of what it was. A template's initial values
@@ -91,9 +90,9 @@ absl::StatusOr<Walker> FindAnyLegal(Space& space) {
 
 }  // namespace
 
-absl::StatusOr<std::vector<CandidatePtr>> AnalyticOptima(Space& space) {
+absl::StatusOr<std::vector<CandidatePtr>> AnalyticOptima(Space& space, int most_plans) {
   const int families = space.family_count();
-  const int plans = space.Budget(kPlans);
+  const int plans = space.Budget(most_plans);
   const int64_t limit = space.evaluations() + plans;
   std::vector<Walker> walkers;
   for (int family = 0; family < families; ++family) {
