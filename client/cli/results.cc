@@ -35,9 +35,10 @@ void AddLimits(const v1::Record& record, Table& facts) {
   const double memory = limits.bytes() / limits.bytes_per_second() / record.seconds();
   facts.push_back(
       {"compute",
-       absl::StrFormat("%.0f%% of the limit for f32 multiply-adds, %s%s", 100 * compute,
-                       RateText(limits.operations_per_second(), 1),
-                       compute > 1.05 ? "; narrower types and skipped zeros can pass it" : "")});
+       absl::StrFormat(
+           "%.0f%% of the limit for f32 multiply-adds, %s%s", 100 * compute,
+           RateText(limits.operations_per_second(), 1),
+           compute > 1.05 ? "; rewrites, narrower types and skipped zeros can pass it" : "")});
   facts.push_back(
       {"memory",
        absl::StrFormat("%.0f%% of the limit for %.3g MB of arguments, %.0f GB/s", 100 * memory,

@@ -1,5 +1,6 @@
 #include "coordinator/request/planner.h"
 
+#include <algorithm>
 #include <ctime>
 #include <utility>
 
@@ -7,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/interruption.h"
 #include "common/base/status.h"
+#include "common/rewrite/rewrites.h"
 
 namespace hone {
 namespace {
@@ -35,8 +37,12 @@ bool IsPlanningTimeout(const absl::Status& status) {
   return absl::IsInvalidArgument(status) && absl::StartsWith(status.message(), kTimeoutMessage);
 }
 
-bool GainsRewrites(const Workload& /*workload*/, const Target& /*target*/, Math /*looser*/) {
-  return false;  // There are no rewrites yet.
+bool GainsRewrites(const Workload& workload, const Target& target, Math looser) {
+  if (looser <= target.math) return false;
+  Target loosened = target;
+  loosened.math = looser;
+  return std::ranges::any_of(Variants(workload, loosened),
+                             [&](const Rewrites& steps) { return LevelOf(steps) > target.math; });
 }
 
 absl::Status Planner::WithinLimit(absl::FunctionRef<absl::Status()> step) const {

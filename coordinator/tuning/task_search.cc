@@ -20,6 +20,9 @@ absl::Status TaskSearch::Open(SimilarSchedules& similar) {
   const v1::WorkloadSpec& spec =
       progress_.has_task() ? progress_.task().workload() : context_.job.request().workload();
   HONE_ASSIGN_OR_RETURN(resolved_, ResolvedWorkload::Create(spec));
+  Target ieee = context_.target;
+  ieee.math = Math::kIeee;
+  can_pass_compute_limit_ = GainsRewrites(resolved_.workload, ieee, context_.target.math);
   absl::Status status = context_.job.Persist([&] { return ReadPast(similar); });
   // A template's fault is best told at once, and an interrupted task may owe a confirmation.
   if (status.ok() && (search_options_.user_template || progress_.trials_done() > 0)) {
@@ -130,7 +133,8 @@ TaskStanding TaskSearch::Standing() const {
       .trials = progress_.earlier_trials() + progress_.trials_done() + in_flight(),
       .trials_since_gain = progress_.trials_done() - trials_at_last_gain_};
   if (limits.operations_per_second() > 0 && limits.bytes_per_second() > 0) {
-    standing.limit_seconds = std::max(best.operations() / limits.operations_per_second(),
+    const double operations = can_pass_compute_limit_ ? 0 : best.operations();
+    standing.limit_seconds = std::max(operations / limits.operations_per_second(),
                                       limits.bytes() / limits.bytes_per_second());
   }
   return standing;

@@ -71,6 +71,8 @@ class TaskSearch {
   v1::Progress progress_;
 
   ResolvedWorkload resolved_;
+  // The limit for f32 multiply-adds does not bind a task that its level of arithmetic can rewrite.
+  bool can_pass_compute_limit_ = false;
   SearchOptions search_options_;
   std::unique_ptr<PastTrials> past_;
   // These two take planning, and so are made only when the task gets its first trial.
