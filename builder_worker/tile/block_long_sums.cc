@@ -127,14 +127,15 @@ class SumBlocker {
   }
 
   // Returns how often the statement rounds one accumulator. A CPU has an accumulator for each point
-  // of a tile, so it rounds once. A GPU's thread adds all the terms of a result to the same one.
+  // of a tile, so it rounds once, unless an instruction adds the terms. That, like a GPU's thread,
+  // adds all the terms of a result to the same accumulator.
   int64_t RoundingsOf(const Accumulate& accumulate) const {
-    if (device_ == Device::kCpu) return 1;
+    if (device_ == Device::kCpu && !accumulate.instruction) return 1;
     int64_t terms = 1;
     for (const Dimension& dimension : accumulate.shape.dimensions) {
       if (dimension.reduces) terms *= dimension.extent;
     }
-    if (!accumulate.instruction) return terms;
+    if (device_ == Device::kCpu || !accumulate.instruction) return terms;
     return terms / accumulate.instruction->depth * kRoundingsOfInstruction;
   }
 

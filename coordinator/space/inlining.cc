@@ -107,7 +107,13 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
     // A constant stage costs a call nothing once it is stored, though the data that it is made from
     // may be smaller to read. So one choice stores it, and the other inlines it.
     const bool few_reads = times_read[id] <= kFewReads && !constant[id];
-    const bool pays = own.cost == 0 || (times_read[id] <= 1 && (reread || !constant[id])) ||
+    // A constant that is only narrowed is converted as it is packed, so that one copy is kept.
+    const bool narrows =
+        constant[id] && own.cost <= 1 && std::ranges::any_of(reads[id], [&](const auto& read) {
+          return SizeOf(tensor.type) < SizeOf(workload.tensors[read.first].type);
+        });
+    const bool pays = own.cost == 0 || narrows ||
+                      (times_read[id] <= 1 && (reread || !constant[id])) ||
                       (own.cost <= kCheap && (reread || few_reads)) ||
                       (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);
     if (IsTransform(*tensor.stage)) {

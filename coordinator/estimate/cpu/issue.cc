@@ -62,7 +62,8 @@ class Counter {
         extents_(extents),
         instruction_(nest.reduction ? nest.reduction->instruction : nullptr) {}
 
-  Uops Step(int registers) {
+  Uops Step(const Target& target) {
+    const int registers = HardwareOf(target).vector_registers;
     const Reduction& reduction = *nest_.reduction;
     const Value& term = reduction.term;
     const double pieces = Pieces(kAll);
@@ -78,8 +79,8 @@ class Counter {
     } else {
       Add(term);
     }
-    const bool two_steps = instruction_ && !instruction_->accumulates;
-    uops_.vector += pieces * (two_steps ? 1.4 : OperationCost(reduction.op, term->type));
+    uops_.vector += pieces * (instruction_ ? instruction_->Cost(target)
+                                           : OperationCost(reduction.op, term->type));
     const double lacking = Accumulators() + held + 1 - registers;
     const double spills =
         2 * std::max(0.0, lacking) + kSpillsOfKept * std::clamp(lacking + kept_, 0.0, kept_);
@@ -294,7 +295,6 @@ IssueCost EstimateIssue(const Plan& plan, const NestWork& work, const Target& ta
   const Nest& nest = *work.nest;
   const int tile_depth = work.depth + plan.TileDepth(nest);
   const int accumulation_depth = work.depth + plan.AccumulationDepth(nest);
-  const int registers = HardwareOf(target).vector_registers;
   IssueCost cost;
 
   double unrolled = 1;
@@ -335,14 +335,13 @@ IssueCost EstimateIssue(const Plan& plan, const NestWork& work, const Target& ta
       continue;
     }
     const double accumulators = counter.Accumulators();
-    Uops step = Counter(plan, nest, shape.extents).Step(registers);
+    Uops step = Counter(plan, nest, shape.extents).Step(target);
     step.scalar += iteration_uops;
-    const bool slow_chain =
-        IsFloat(nest.reduction->term->type) ||
-        (nest.reduction->instruction && nest.reduction->instruction->accumulates);
     // A step takes at least the latency of an accumulator's dependency chain, and one that only
     // just covers that latency still stalls now and then.
-    const double chain = slow_chain ? kFloatLatency : 1;
+    const double chain = nest.reduction->instruction ? nest.reduction->instruction->latency
+                         : IsFloat(nest.reduction->term->type) ? kFloatLatency
+                                                               : 1;
     cost.step_cycles += shape.share * steps * (std::max(step.Cycles(), chain) + 0.08 * chain);
     const double start = kDrainCycles + (accumulators + counter.Folding()) / kVectorPorts;
     cost.tile_cycles += shape.share * tiles *

@@ -77,6 +77,7 @@ void Sketch::Add(Step step, std::vector<Formula> numbers, const Formula& conditi
 const Instruction* BestInstruction(const GroupTraits& traits, const Target& target) {
   if (traits.leader.stage->reduction != Op::kAdd) return nullptr;
   for (const Instruction& instruction : Instructions()) {
+    if (instruction.flushes_subnormals && !traits.leader.stage->body->Is(Op::kMul)) continue;
     if (instruction.RunsOn(target) && MatchFactors(instruction, traits.group.term))
       return &instruction;
   }

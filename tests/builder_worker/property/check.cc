@@ -45,8 +45,9 @@ class Guarded {
   char* data_;
 };
 
-absl::Status CompareOutputs(const Workload& workload, const std::vector<void*>& tensors) {
-  Interpreter interpreter(workload, {tensors.begin(), tensors.end()});
+absl::Status CompareOutputs(const Workload& workload, const Target& target,
+                            const std::vector<void*>& tensors) {
+  Interpreter interpreter(workload, {tensors.begin(), tensors.end()}, SubnormalsOf(target));
   for (const TensorId id : workload.WithRole(Role::kOutput)) {
     const Tensor& output = workload.tensors[id];
     for (int64_t element = 0; element < output.elements(); ++element) {
@@ -128,7 +129,7 @@ absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe&
   allow(Role::kInput, PROT_READ);
   HONE_RETURN_IF_ERROR(call(kernel.run));
   allow(Role::kConst, PROT_READ);
-  return CompareOutputs(workload, tensors);
+  return CompareOutputs(workload, test.target, tensors);
 }
 
 absl::Status Check(const Case& test, const LoadedKernel& kernel) {
