@@ -1,12 +1,14 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <optional>
 
 #include "builder_worker/cpu/math.h"
 #include "builder_worker/cpu/operations.h"
 #include "common/target/bf16.h"
 #include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/IntrinsicsX86.h"
+#include "llvm/IR/PatternMatch.h"
 
 // This file emits conversions between scalar types. LLVM's own would convert 16-bit floats by
 // calling compiler-rt, which a built library does not have, and saturate one lane at a time.
@@ -151,6 +153,49 @@ Value* OddDoubleFromInteger(Builder& builder, Value* integer) {
   return builder.CreateSelect(exact, nearest, builder.CreateSIToFP(odd, type));
 }
 
+// A value of the form `round(unrounded) + offset`, where the offset is a small whole number. This
+// is how a quantised model ends each layer.
+struct Quantising {
+  Value* unrounded;
+  Value* offset;
+};
+
+std::optional<Quantising> MatchQuantising(Value* real) {
+  namespace pattern = llvm::PatternMatch;
+  Value* unrounded = nullptr;
+  const auto rounded =
+      pattern::m_Intrinsic<llvm::Intrinsic::roundeven>(pattern::m_Value(unrounded));
+  if (!real->getType()->getScalarType()->isFloatTy()) return std::nullopt;
+  if (pattern::match(real, rounded)) return Quantising{unrounded, RealLike(real, 0)};
+  Value* offset = nullptr;
+  if (!pattern::match(real, pattern::m_c_FAdd(rounded, pattern::m_Value(offset))))
+    return std::nullopt;
+  const Value* scalar = llvm::getSplatValue(offset);
+  if (scalar == nullptr) scalar = offset;
+  const auto* constant = llvm::dyn_cast<llvm::ConstantFP>(scalar);
+  const bool small_whole =
+      constant ? constant->getValue().isInteger() &&
+                     std::abs(constant->getValue().convertToFloat()) < 0x1p16
+               : llvm::isa<llvm::SIToFPInst, llvm::UIToFPInst>(scalar) &&
+                     llvm::cast<llvm::CastInst>(scalar)->getSrcTy()->getScalarSizeInBits() <= 16;
+  return small_whole ? std::optional(Quantising{unrounded, offset}) : std::nullopt;
+}
+
+// NaN becomes `low`.
+Value* Clamp(Builder& builder, Value* x, Value* low, Value* high) {
+  x = builder.CreateSelect(builder.CreateFCmpOGT(x, low), x, low);
+  return builder.CreateSelect(builder.CreateFCmpOLT(x, high), x, high);
+}
+
+// Returns an i32 whose low 16 bits are those of the value, held between `low` and `high`. The last
+// place of an f32 near 1.5 * 2^23 is 1, so one addition both rounds and converts.
+Value* Quantise(Builder& builder, const Quantising& value, Value* low, Value* high) {
+  Value* held = Clamp(builder, value.unrounded, builder.CreateFSub(low, value.offset),
+                      builder.CreateFSub(high, value.offset));
+  Value* whole = Bits(builder, builder.CreateFAdd(held, RealLike(held, 0x1.8p23)));
+  return builder.CreateAdd(whole, builder.CreateFPToSI(value.offset, whole->getType()));
+}
+
 Value* Saturate(Builder& builder, Value* real, llvm::Type* type, bool is_signed) {
   const int width = static_cast<int>(type->getScalarSizeInBits());
   const int digits = is_signed ? width - 1 : width;
@@ -159,9 +204,16 @@ Value* Saturate(Builder& builder, Value* real, llvm::Type* type, bool is_signed)
   Value* low = RealLike(real, is_signed ? -end : 0);
   Value* high = RealLike(real, end - std::ldexp(1, std::max(0, digits - precision)));
 
-  // NaN becomes `low` here. Making it 0 comes last, where AVX-512 does that by a mask.
-  Value* x = builder.CreateSelect(builder.CreateFCmpOGT(real, low), real, low);
-  x = builder.CreateSelect(builder.CreateFCmpOLT(x, high), x, high);
+  // NaN is made 0 after the clamping, where AVX-512 does that by a mask.
+  if (const std::optional<Quantising> value = MatchQuantising(real); value && width < 32) {
+    Value* whole = Quantise(builder, *value, low, high);
+    if (is_signed) {
+      whole = builder.CreateSelect(builder.CreateFCmpORD(value->unrounded, value->unrounded), whole,
+                                   BitsLike(whole, 0));
+    }
+    return builder.CreateTrunc(whole, type);
+  }
+  Value* x = Clamp(builder, real, low, high);
   if (is_signed) x = builder.CreateSelect(builder.CreateFCmpORD(real, real), x, RealLike(x, 0));
   if (width < 32) {
     return builder.CreateTrunc(builder.CreateFPToSI(x, Like(x, builder.getInt32Ty())), type);

@@ -30,8 +30,8 @@ void AddComputedWith(const Expr& expr, bool chosen, std::set<TensorId>& tensors)
 }
 
 // Returns, by TensorId, whether a tensor is an f32 activation that may be rounded.
-std::vector<bool> FindRoundable(const Graph& graph, std::span<const Target> places) {
-  const std::vector<bool> exact = rewrite::FromIntegersAlone(graph);
+std::vector<bool> FindRoundable(const Graph& graph, const std::vector<bool>& exact,
+                                std::span<const Target> places) {
   const std::vector<TensorId> stages = graph.Stages();
   std::vector<bool> roundable(graph.size());
   std::set<TensorId> needed_whole;
@@ -60,16 +60,37 @@ void StoreAsBf16(Graph& graph, TensorId id) {
   }
 }
 
+// A task cannot tell that its float input was computed from integers alone, and would round it. So
+// in such a task each product that must stay exact gets 0 added, which no rewrite takes for a
+// product.
+void KeepExact(Graph& graph, std::span<const TensorId> group, const std::vector<bool>& exact) {
+  const auto reads_floats = [&](TensorId id) {
+    return exact[id] && std::ranges::any_of(graph[id].reads, [&](const Read& read) {
+             const Node& source = graph[read.tensor()];
+             return IsFloat(source.type) && !source.constant &&
+                    std::ranges::count(group, read.tensor()) == 0;
+           });
+  };
+  if (std::ranges::none_of(group, reads_floats)) return;
+  for (const TensorId id : group) {
+    if (!exact[id] || rewrite::FactorsOf(graph, id).empty()) continue;
+    graph.SetBody(
+        id, MakeOperation(Op::kAdd, {graph[id].stage->body, MakeConstant(Scalar{Type::kF32})}));
+  }
+}
+
 }  // namespace
 
 void NarrowActivations(Graph& graph, std::span<const std::vector<TensorId>> groups,
                        std::span<const Target> places) {
   if (std::ranges::none_of(places, UsesBf16Instructions)) return;
-  const std::vector<bool> roundable = FindRoundable(graph, places);
+  const std::vector<bool> exact = rewrite::FromIntegersAlone(graph);
+  const std::vector<bool> roundable = FindRoundable(graph, exact, places);
   std::vector<const std::vector<TensorId>*> group_of(graph.size());
   for (const std::vector<TensorId>& group : groups) {
     for (const TensorId id : group) group_of[id] = &group;
   }
+  for (const std::vector<TensorId>& group : groups) KeepExact(graph, group, exact);
   for (const TensorId id : graph.Stages()) {
     if (!CheckInterruption().ok()) return;
     const Node& node = graph[id];

@@ -20,6 +20,11 @@ const Value* ZeroPoint(Node& node, int input) {
   return &node.writer.AsWeights(node.In(input));
 }
 
+// Returns the text that moves an i8 up by 128 to a u8, or a u8 down to an i8.
+std::string Moved(const std::string& text, Type to) {
+  return Cast(to, Cast(Type::kI32, text) + (to == Type::kU8 ? " + 128" : " - 128"));
+}
+
 // Some 8-bit integers, and their zero point, which is null if it is 0.
 struct Integers {
   const Value* values;
@@ -30,9 +35,8 @@ struct Integers {
 // The fastest instructions multiply a u8 by an i8, so that is what a product's operands become.
 Integers InType(WorkloadWriter& writer, Integers integers, Type type) {
   if (SizeOf(integers.values->type) != 1 || integers.values->type == type) return integers;
-  const std::string shift = type == Type::kU8 ? " + 128" : " - 128";
   const auto moved = [&](const Value& value) -> const Value& {
-    return writer.Compute(value.shape, Cast(type, Cast(Type::kI32, value()) + shift));
+    return writer.Compute(value.shape, Moved(value(), type));
   };
   const Value& zero = moved(
       integers.zero == nullptr ? writer.Uniform({}, {integers.values->type, 0}) : *integers.zero);
@@ -62,8 +66,14 @@ std::string ReadParameter(Node& node, const Value& parameter) {
   return parameter(at);
 }
 
-// Returns the text that rounds `scaled`, adds the zero point and saturates. `zero` may be empty.
+// Returns the text that rounds `scaled`, adds the zero point and saturates. `zero` may be empty. An
+// i8 is made by way of the u8 that Activations turns it into, so that the two moves cancel. NaN
+// becomes the lowest value of either.
 std::string Quantised(Type type, const std::string& scaled, const std::string& zero) {
+  if (type == Type::kI8) {
+    const std::string moved = zero.empty() ? "128" : Moved(zero, Type::kU8);
+    return Moved(Quantised(Type::kU8, scaled, moved), Type::kI8);
+  }
   return Cast(type, absl::StrCat("round(", scaled, ")",
                                  zero.empty() ? "" : " + " + Cast(Type::kF32, zero)));
 }
