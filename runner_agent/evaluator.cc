@@ -78,10 +78,10 @@ absl::StatusOr<std::unique_ptr<Evaluator>> Evaluator::Create(const Backend& back
   RandomBits seeds(seed);
   Recipe random = {};
   for (const DataSet set : kDataSets) {
-    evaluator->checkers_.push_back(
-        std::make_unique<OutputChecker>(evaluator->workload_, *evaluator->sandbox_, set,
-                                        RecipesFor(evaluator->workload_, set, random), seeds.Next(),
-                                        set == DataSet::kRandom ? work_limit : 0));
+    evaluator->checkers_.push_back(std::make_unique<OutputChecker>(
+        evaluator->workload_, SubnormalsOf(target), *evaluator->sandbox_, set,
+        RecipesFor(evaluator->workload_, set, random), seeds.Next(),
+        set == DataSet::kRandom ? work_limit : 0));
     if (set == DataSet::kRandom) {
       HONE_RETURN_IF_ERROR(evaluator->CheckerOf(set).RequireUsable());
       random = evaluator->CheckerOf(set).recipe();
@@ -89,7 +89,8 @@ absl::StatusOr<std::unique_ptr<Evaluator>> Evaluator::Create(const Backend& back
   }
   for (const std::vector<Recipe>& recipes : MagnitudeRecipesFor(evaluator->workload_, random)) {
     evaluator->checkers_.push_back(std::make_unique<OutputChecker>(
-        evaluator->workload_, *evaluator->sandbox_, DataSet::kExtreme, recipes, seeds.Next()));
+        evaluator->workload_, SubnormalsOf(target), *evaluator->sandbox_, DataSet::kExtreme,
+        recipes, seeds.Next()));
   }
   evaluator->in_extreme_set_ = evaluator->checkers_.back().get();
   return evaluator;

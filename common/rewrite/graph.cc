@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "common/rewrite/float_data.h"
 #include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
 
@@ -24,9 +25,11 @@ double Node::points() const {
 }
 
 Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
+  const std::vector<bool> reads_floats = ReadsFloatData(workload);
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     Node& node = nodes_.emplace_back(Node{workload.tensors[id]});
     node.constant = node.role == Role::kConst;
+    node.exact = !reads_floats[id];
     if (!labels.empty() && labels[id].kept) node.role = Role::kOutput;
     if (node.stage) {
       node.stage->body =

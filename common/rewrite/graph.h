@@ -16,6 +16,7 @@ struct Node : Tensor {
   std::set<int> layers;  // `layers`, `views` and `place` mean what they do in ModelCall.
   std::set<int> views;
   int place = 0;
+  bool exact = false;  // It is computed from integers alone.
 
   // The graph keeps the rest up to date.
   bool constant = false;  // It is a const, or an intermediate that is made only of consts.

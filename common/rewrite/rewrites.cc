@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/rewrite/overlap_add.h"
+#include "common/rewrite/round_factors.h"
 #include "common/rewrite/winograd.h"
 #include "common/workload/dependence.h"
 
@@ -25,6 +26,7 @@ struct RewriteRule {
 constexpr RewriteRule kRules[] = {
     {"overlap_add", Math::kIeee, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
     {"winograd", Math::kFast, rewrite::Winograd, rewrite::OfferWinograd},
+    {"round_factors", Math::kBf16, rewrite::RoundFactors, rewrite::OfferRoundFactors},
 };
 
 // Only this many stages are rewritten by one rule, since each step copies the whole workload.

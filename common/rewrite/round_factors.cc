@@ -6,9 +6,13 @@
 #include <string>
 #include <utility>
 
-#include "absl/strings/str_cat.h"
+#include "common/base/status.h"
+#include "common/rewrite/float_data.h"
+#include "common/rewrite/graph.h"
+#include "common/rewrite/splice.h"
+#include "common/target/bf16.h"
+#include "common/workload/dependence.h"
 #include "common/workload/nodes.h"
-#include "common/workload/to_index.h"
 
 namespace hone::rewrite {
 namespace {
@@ -34,151 +38,129 @@ std::vector<Expr> FactorsOfTerm(const Expr& term) {
   return {};
 }
 
-// Adds the stages that hold a product's rounded factors. They take the ids from the graph's size
-// on.
+double PointsOf(std::span<const Axis> axes) {
+  double points = 1;
+  for (const Axis& axis : axes) points *= static_cast<double>(axis.extent);
+  return points;
+}
+
 class FactorRounder {
  public:
-  FactorRounder(const Graph& graph, TensorId product) : graph_(graph), product_(graph[product]) {}
+  FactorRounder(const Workload& workload, TensorId product)
+      : workload_(workload),
+        product_(*workload.tensors[product].stage),
+        constant_(ConstantTensors(workload)),
+        splice_(workload, product) {}
 
-  // Returns `factor` in terms of rounded stages, or null if rounding it would not pay.
-  Expr Round(const Expr& factor) {
-    if (IsConstant(*factor)) return MakeCast(MakeCast(factor, Type::kBF16), Type::kF32);
+  absl::StatusOr<Workload> Rewrite(std::vector<Expr> factors) && {
+    for (Expr& factor : factors) {
+      HONE_ASSIGN_OR_RETURN(factor, Round(factor));
+      // These casts change no value. They show that a choice among bf16 values is one too.
+      factor = MakeCast(MakeCast(factor, Type::kBF16), Type::kF32);
+    }
+    if (!added_) return absl::InvalidArgumentError("its factors are bf16 already");
+    return std::move(splice_).Finish(
+        {product_.axes, Op::kAdd, MakeOperation(Op::kMul, std::move(factors))});
+  }
+
+ private:
+  // Returns the factor in terms of stages of bf16. Guards stay where they are.
+  absl::StatusOr<Expr> Round(const Expr& factor) {
+    if (IsConstant(*factor)) {
+      if (RoundFloat(factor->real, Type::kBF16) == factor->real) return factor;
+      return absl::InvalidArgumentError("a factor is a number that bf16 does not hold");
+    }
     if (factor->Is(Op::kSelect) && SummaryOf(factor->operands[0]).has_guard) {
-      const Expr yes = Round(factor->operands[1]);
-      const Expr no = yes ? Round(factor->operands[2]) : nullptr;
-      return no ? MakeOperation(Op::kSelect, {factor->operands[0], yes, no}) : nullptr;
+      HONE_ASSIGN_OR_RETURN(const Expr yes, Round(factor->operands[1]));
+      HONE_ASSIGN_OR_RETURN(const Expr no, Round(factor->operands[2]));
+      return MakeOperation(Op::kSelect, {factor->operands[0], yes, no});
     }
     const Expr& inner = factor->Is(Op::kCast) ? factor->operands[0] : factor;
     if (inner->type == Type::kBF16) return factor;
-    const Expr read = inner->kind == ExprNode::Kind::kRead && inner->type != Type::kF64
-                          ? RoundTensor(*inner)
-                          : RoundExpression(factor);
-    return read ? MakeCast(read, Type::kF32) : nullptr;
+    HONE_ASSIGN_OR_RETURN(const Expr read, inner->kind == ExprNode::Kind::kRead
+                                               ? RoundTensor(*inner)
+                                               : RoundExpression(factor));
+    return MakeCast(read, Type::kF32);
   }
 
-  std::vector<Tensor>& added() { return added_; }
-
- private:
-  Expr RoundTensor(const ExprNode& read) {
-    const Node& source = graph_[read.id];
-    if (!Pays(source.constant, source.elements())) return nullptr;
-    const auto [entry, is_new] = rounded_.try_emplace(read.id);
-    if (is_new) {
-      Stage stage;
-      std::vector<Index> position;
+  absl::StatusOr<Expr> RoundTensor(const ExprNode& read) {
+    if (!rounded_.contains(read.id)) {
+      const Tensor& source = workload_.tensors[read.id];
+      Stage copy;
+      std::vector<Expr> position;
       for (int axis = 0; axis < source.rank(); ++axis) {
-        const std::string name(1, static_cast<char>('j' + 1 - std::min(source.rank(), 10) + axis));
-        stage.axes.push_back({name, source.shape[axis]});
-        position.push_back(Index::Of(axis));
+        copy.axes.push_back({std::string(1, static_cast<char>('a' + axis)), source.shape[axis]});
+        position.push_back(MakeAxis(axis));
       }
-      stage.body = MakeCast(ReadAt(graph_, read.id, position), Type::kF32);
-      entry->second = Add(source.name, std::move(stage));
+      copy.body = MakeCast(MakeRead(read.id, source.type, std::move(position)), Type::kF32);
+      HONE_ASSIGN_OR_RETURN(rounded_[read.id], Add(source.name, std::move(copy)));
     }
-    return MakeRead(entry->second, Type::kBF16, read.operands);
+    return MakeRead(rounded_[read.id], Type::kBF16, read.operands);
   }
 
   // The new stage has those of the product's axes that the factor uses.
-  Expr RoundExpression(const Expr& factor) {
+  absl::StatusOr<Expr> RoundExpression(const Expr& factor) {
     Stage stage;
-    std::vector<Index> values;
+    std::vector<Index> values(product_.axes.size());
     std::vector<Expr> position;
-    double elements = 1;
-    for (Var axis = 0; axis < product_.axis_count(); ++axis) {
-      values.emplace_back();
+    for (Var axis = 0; axis < std::ssize(values); ++axis) {
       if (!UsesAxis(*factor, axis)) continue;
-      values.back() = Index::Of(static_cast<Var>(stage.axes.size()));
-      stage.axes.push_back(product_.stage->axes[axis]);
+      values[axis] = Index::Of(static_cast<Var>(stage.axes.size()));
+      stage.axes.push_back(product_.axes[axis]);
       position.push_back(MakeAxis(axis));
-      elements *= static_cast<double>(stage.axes.back().extent);
     }
-    if (position.size() > kMostAxes || elements > kMostElements) return nullptr;
     stage.body = SubstituteAxes(factor, values, stage.axes);
-    const bool constant = std::ranges::all_of(
-        ReadsOf(stage), [&](const Read& read) { return graph_[read.tensor()].constant; });
-    if (!Pays(constant, static_cast<int64_t>(elements)) || !graph_.ProvesReads(stage))
-      return nullptr;
-    return MakeRead(Add(product_.name + "_factor", std::move(stage)), Type::kBF16,
-                    std::move(position));
-  }
-
-  // A constant is rounded once for all calls. Anything else must be used more than once.
-  bool Pays(bool constant, int64_t elements) const {
-    return constant || static_cast<double>(elements) < product_.points();
-  }
-
-  TensorId Add(const std::string& stem, Stage stage) {
-    Tensor tensor{.name = stem + "_bf16", .role = Role::kIntermediate, .type = Type::kBF16};
-    while (IsTaken(tensor.name)) tensor.name += '_';
-    for (const Axis& axis : stage.axes) tensor.shape.push_back(axis.extent);
-    tensor.stage = std::move(stage);
-    added_.push_back(std::move(tensor));
-    return graph_.size() + static_cast<TensorId>(added_.size()) - 1;
-  }
-
-  bool IsTaken(const std::string& name) const {
-    for (TensorId id = 0; id < graph_.size(); ++id) {
-      if (graph_[id].name == name) return true;
+    if (!Graph(workload_).ProvesReads(stage)) {
+      return absl::InvalidArgumentError("a factor cannot be computed apart from its guard");
     }
-    return std::ranges::count(added_, name, &Tensor::name) > 0;
+    HONE_ASSIGN_OR_RETURN(const TensorId id, Add("factor", std::move(stage)));
+    return MakeRead(id, Type::kBF16, std::move(position));
   }
 
-  static constexpr size_t kMostAxes = 12;
-  static constexpr double kMostElements = 0x1p40;
+  // A constant is rounded once for all calls. Anything else pays only if it is used again.
+  absl::StatusOr<TensorId> Add(const std::string& name, Stage stage) {
+    constexpr double kMostElements = 0x1p40;  // This is the language's limit.
+    const double elements = PointsOf(stage.axes);
+    const bool constant =
+        std::ranges::all_of(SourcesOf(stage), [&](TensorId id) { return constant_[id]; });
+    if (elements > kMostElements || (!constant && elements >= PointsOf(product_.axes))) {
+      return absl::InvalidArgumentError("it uses each value of a factor only once");
+    }
+    added_ = true;
+    const auto rank = static_cast<int>(stage.axes.size());
+    return splice_.Add(name, std::move(stage.axes), rank, MakeCast(stage.body, Type::kBF16));
+  }
 
-  const Graph& graph_;
-  const Node& product_;
+  const Workload& workload_;
+  const Stage& product_;
+  const std::vector<bool> constant_;
+  Splice splice_;
   std::map<TensorId, TensorId> rounded_;
-  std::vector<Tensor> added_;
+  bool added_ = false;
 };
 
 }  // namespace
 
-std::vector<bool> FromIntegersAlone(const Graph& graph) {
-  std::vector<bool> exact(graph.size());
-  for (TensorId id = 0; id < graph.size(); ++id) exact[id] = !IsFloat(graph[id].type);
-  for (const TensorId id : graph.Stages()) {
-    exact[id] = std::ranges::all_of(graph[id].reads,
-                                    [&](const Read& read) { return exact[read.tensor()]; });
-  }
-  return exact;
+std::vector<Expr> FactorsOf(const Stage& stage) {
+  if (stage.reduction != Op::kAdd || stage.body->type != Type::kF32) return {};
+  return FactorsOfTerm(stage.body);
 }
 
-std::vector<Expr> FactorsOf(const Graph& graph, TensorId id) {
-  const Node& node = graph[id];
-  if (!node.reduces() || node.stage->reduction != Op::kAdd ||
-      node.stage->body->type != Type::kF32 || node.constant || !graph.Reuses(id)) {
-    return {};
+absl::StatusOr<Workload> RoundFactors(const Workload& workload, TensorId stage,
+                                      std::span<const int64_t> numbers) {
+  if (!numbers.empty()) return absl::InvalidArgumentError("it takes no numbers");
+  std::vector<Expr> factors = FactorsOf(*workload.tensors[stage].stage);
+  if (factors.empty()) return absl::InvalidArgumentError("it is not a sum of f32 products");
+  if (!ReadsFloatData(workload)[stage]) {
+    return absl::InvalidArgumentError("it is computed from integers alone, and must stay exact");
   }
-  return FactorsOfTerm(node.stage->body);
+  return FactorRounder(workload, stage).Rewrite(std::move(factors));
 }
 
-std::optional<Workload> RoundFactors(const Workload& workload, TensorId stage) {
-  const Graph graph(workload);
-  std::vector<Expr> factors = FactorsOf(graph, stage);
-  if (factors.empty() || FromIntegersAlone(graph)[stage]) return std::nullopt;
-  FactorRounder rounder(graph, stage);
-  for (Expr& factor : factors) {
-    factor = rounder.Round(factor);
-    if (!factor) return std::nullopt;
-    factor = MakeCast(MakeCast(factor, Type::kBF16), Type::kF32);
-  }
-  const auto added = static_cast<TensorId>(rounder.added().size());
-  if (added == 0) return std::nullopt;
-
-  Workload variant = workload;
-  variant.tensors[stage].stage->body = MakeOperation(Op::kMul, std::move(factors));
-  for (Tensor& tensor : std::span(variant.tensors).subspan(stage)) {
-    tensor.stage->body = RewriteReads(*tensor.stage, [&](const Read& read) {
-      const TensorId id = read.tensor();
-      const TensorId moved = id >= graph.size() ? id - graph.size() + stage
-                             : id >= stage      ? id + added
-                                                : id;
-      return MakeRead(moved, read.expr->type, read.expr->operands);
-    });
-  }
-  variant.tensors.insert(variant.tensors.begin() + stage, rounder.added().begin(),
-                         rounder.added().end());
-  return variant;
+std::vector<std::vector<int64_t>> OfferRoundFactors(const Workload& workload, TensorId stage,
+                                                    const Target& target) {
+  if (!UsesBf16Instructions(target) || !RoundFactors(workload, stage, {}).ok()) return {};
+  return {std::vector<int64_t>()};
 }
 
 }  // namespace hone::rewrite

@@ -10,6 +10,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "common/rewrite/convolution.h"
+#include "common/rewrite/float_data.h"
 #include "common/rewrite/linear_map.h"
 #include "common/rewrite/reads.h"
 #include "common/rewrite/splice.h"
@@ -41,17 +42,6 @@ std::vector<T> Join(std::initializer_list<std::vector<T>> parts) {
   std::vector<T> all;
   for (const std::vector<T>& part : parts) all.insert(all.end(), part.begin(), part.end());
   return all;
-}
-
-// Returns whether the stage depends on any float data. One that does not must stay exact.
-bool ReadsFloatData(const Workload& workload, TensorId id) {
-  std::vector<bool> reads;
-  for (const Tensor& tensor : std::span(workload.tensors).first(id + 1)) {
-    reads.push_back(IsFloat(tensor.type) &&
-                    (!tensor.stage || std::ranges::any_of(SourcesOf(*tensor.stage),
-                                                          [&](TensorId s) { return reads[s]; })));
-  }
-  return reads[id];
 }
 
 // A convolution with a tile chosen, and with each of its axes given one role.
@@ -374,7 +364,7 @@ absl::StatusOr<Convolution> FloatConvolution(const Workload& workload, TensorId 
   if (!convolution) {
     return absl::InvalidArgumentError("it is not a sum of float products over a sliding window");
   }
-  if (!ReadsFloatData(workload, stage)) {
+  if (!ReadsFloatData(workload)[stage]) {
     return absl::InvalidArgumentError("it is computed from integers alone, and must stay exact");
   }
   return *std::move(convolution);

@@ -30,8 +30,7 @@ void AddComputedWith(const Expr& expr, bool chosen, std::set<TensorId>& tensors)
 }
 
 // Returns, by TensorId, whether a tensor is an f32 activation that may be rounded.
-std::vector<bool> FindRoundable(const Graph& graph, const std::vector<bool>& exact,
-                                std::span<const Target> places) {
+std::vector<bool> FindRoundable(const Graph& graph, std::span<const Target> places) {
   const std::vector<TensorId> stages = graph.Stages();
   std::vector<bool> roundable(graph.size());
   std::set<TensorId> needed_whole;
@@ -39,8 +38,9 @@ std::vector<bool> FindRoundable(const Graph& graph, const std::vector<bool>& exa
     const Node& node = graph[id];
     const bool rounds = node.place < std::ssize(places) && UsesBf16Instructions(places[node.place]);
     roundable[id] = rounds && node.role == Role::kIntermediate && node.type == Type::kF32 &&
-                    !node.constant && !exact[id] && !needed_whole.contains(id);
-    const std::vector<Expr> factors = rewrite::FactorsOf(graph, id);
+                    !node.constant && !node.exact && !needed_whole.contains(id);
+    const std::vector<Expr> factors =
+        graph.Reuses(id) ? rewrite::FactorsOf(*node.stage) : std::vector<Expr>();
     for (const Expr& factor : factors) AddComputedWith(factor, rounds, needed_whole);
     if (factors.empty()) {
       AddComputedWith(node.stage->body, roundable[id] && node.stage->reduction != Op::kAdd,
@@ -63,9 +63,9 @@ void StoreAsBf16(Graph& graph, TensorId id) {
 // A task cannot tell that its float input was computed from integers alone, and would round it. So
 // in such a task each product that must stay exact gets 0 added, which no rewrite takes for a
 // product.
-void KeepExact(Graph& graph, std::span<const TensorId> group, const std::vector<bool>& exact) {
+void KeepExact(Graph& graph, std::span<const TensorId> group) {
   const auto reads_floats = [&](TensorId id) {
-    return exact[id] && std::ranges::any_of(graph[id].reads, [&](const Read& read) {
+    return graph[id].exact && std::ranges::any_of(graph[id].reads, [&](const Read& read) {
              const Node& source = graph[read.tensor()];
              return IsFloat(source.type) && !source.constant &&
                     std::ranges::count(group, read.tensor()) == 0;
@@ -73,7 +73,7 @@ void KeepExact(Graph& graph, std::span<const TensorId> group, const std::vector<
   };
   if (std::ranges::none_of(group, reads_floats)) return;
   for (const TensorId id : group) {
-    if (!exact[id] || rewrite::FactorsOf(graph, id).empty()) continue;
+    if (!graph[id].exact || rewrite::FactorsOf(*graph[id].stage).empty()) continue;
     graph.SetBody(
         id, MakeOperation(Op::kAdd, {graph[id].stage->body, MakeConstant(Scalar{Type::kF32})}));
   }
@@ -84,13 +84,12 @@ void KeepExact(Graph& graph, std::span<const TensorId> group, const std::vector<
 void NarrowActivations(Graph& graph, std::span<const std::vector<TensorId>> groups,
                        std::span<const Target> places) {
   if (std::ranges::none_of(places, UsesBf16Instructions)) return;
-  const std::vector<bool> exact = rewrite::FromIntegersAlone(graph);
-  const std::vector<bool> roundable = FindRoundable(graph, exact, places);
+  const std::vector<bool> roundable = FindRoundable(graph, places);
   std::vector<const std::vector<TensorId>*> group_of(graph.size());
   for (const std::vector<TensorId>& group : groups) {
     for (const TensorId id : group) group_of[id] = &group;
   }
-  for (const std::vector<TensorId>& group : groups) KeepExact(graph, group, exact);
+  for (const std::vector<TensorId>& group : groups) KeepExact(graph, group);
   for (const TensorId id : graph.Stages()) {
     if (!CheckInterruption().ok()) return;
     const Node& node = graph[id];

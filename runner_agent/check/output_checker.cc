@@ -96,9 +96,11 @@ Tolerance OutputChecker::Output::TightestTolerance() const {
   return tolerance;
 }
 
-OutputChecker::OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet set,
-                             const std::vector<Recipe>& recipes, uint64_t seed, int64_t work_limit)
+OutputChecker::OutputChecker(const Workload& workload, Subnormals subnormals, Sandbox& sandbox,
+                             DataSet set, const std::vector<Recipe>& recipes, uint64_t seed,
+                             int64_t work_limit)
     : workload_(workload),
+      subnormals_(subnormals),
       sandbox_(sandbox),
       set_(set),
       seed_(seed),
@@ -121,6 +123,7 @@ OutputChecker::OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet
 
 OutputChecker::OutputChecker(const Workload& variant, const OutputChecker& original)
     : workload_(variant),
+      subnormals_(original.subnormals_),
       sandbox_(original.sandbox_),
       set_(original.set_),
       seed_(original.seed_),
@@ -128,7 +131,7 @@ OutputChecker::OutputChecker(const Workload& variant, const OutputChecker& origi
       work_limit_(0),
       recipe_(original.recipe_),
       inputs_(original.inputs_),
-      interpreter_(std::make_unique<Interpreter>(workload_, inputs_)) {
+      interpreter_(std::make_unique<Interpreter>(workload_, inputs_, subnormals_)) {
   RandomBits random(seed_);
   const std::vector<TensorId> ids = variant.WithRole(Role::kOutput);
   for (const Output& theirs : original.outputs_) {
@@ -145,7 +148,7 @@ OutputChecker::OutputChecker(const Workload& variant, const OutputChecker& origi
     }
   }
   work_of_points_ = interpreter_->work();
-  interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
+  interpreter_ = std::make_unique<Interpreter>(workload_, inputs_, subnormals_);
 }
 
 std::unique_ptr<OutputChecker> OutputChecker::ForVariant(const Workload& variant) const {
@@ -196,7 +199,7 @@ double OutputChecker::Draw(const Recipe& recipe) {
   RandomBits random(seed_);
   recipe_ = recipe;
   Fill(random);
-  interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
+  interpreter_ = std::make_unique<Interpreter>(workload_, inputs_, subnormals_);
   if (work_limit_ > 0) interpreter_->LimitWork(work_limit_);
   outputs_.clear();
   const std::vector<TensorId> ids = workload_.WithRole(Role::kOutput);
@@ -293,7 +296,7 @@ absl::Status OutputChecker::Check() {
   if (checks_points_only()) return CheckPoints();
   // The interpreter remembers what it has computed, and that memory must not grow with the trials.
   if (interpreter_->work() > 16 * std::max(work_budget_, work_of_points_)) {
-    interpreter_ = std::make_unique<Interpreter>(workload_, inputs_);
+    interpreter_ = std::make_unique<Interpreter>(workload_, inputs_, subnormals_);
   }
   for (const Output& output : outputs_) {
     const int64_t end = interpreter_->work() + (work_budget_ / 8);

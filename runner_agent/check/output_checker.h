@@ -25,7 +25,7 @@ class OutputChecker {
   // Fills the sandbox's inputs of `set`. It uses the first of `recipes` that makes most outputs
   // finite and varied, or the best if none does. The workload and the sandbox must outlive it.
   // With a `work_limit` above 0, it gives up if the points need more of the interpreter than that.
-  OutputChecker(const Workload& workload, Sandbox& sandbox, DataSet set,
+  OutputChecker(const Workload& workload, Subnormals subnormals, Sandbox& sandbox, DataSet set,
                 const std::vector<Recipe>& recipes, uint64_t seed, int64_t work_limit = 0);
 
   // Returns a checker of the same data, which must be in the sandbox, against a variant that must
@@ -85,6 +85,7 @@ class OutputChecker {
   absl::Status CheckElement(TensorId id, const Point& point, const Scalar& actual) const;
 
   const Workload& workload_;
+  Subnormals subnormals_;
   Sandbox& sandbox_;
   DataSet set_;
   uint64_t seed_;
