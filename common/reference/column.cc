@@ -72,6 +72,12 @@ ValueBounds Column::At(int lane) const {
   return ValueBounds::Exactly(form == Form::kLinear ? linear.At(lane) : integers[lane]);
 }
 
+void Column::Set(int lane, const ValueBounds& value) {
+  if (form == Form::kBounded) bounds[lane] = value;
+  reals[lane] = value.real.value;
+  integers[lane] = value.integer;
+}
+
 void Column::Generalize(Form at_least) {
   if (form >= at_least) return;
   for (int lane = 0; lane < size; ++lane) {

@@ -40,6 +40,8 @@ struct Column {
   void Reset(Form new_form, Type new_type, int new_size);
 
   ValueBounds At(int lane) const;
+  // Sets a lane of a column that is not linear to what At returned for one of the same form.
+  void Set(int lane, const ValueBounds& value);
 
   // Converts the values to the more general form `at_least`, unless they have it or a later one.
   void Generalize(Form at_least);

@@ -6,6 +6,7 @@
 #include <limits>
 #include <optional>
 #include <span>
+#include <tuple>
 #include <utility>
 
 #include "absl/container/flat_hash_map.h"
@@ -13,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/check.h"
 #include "common/reference/column.h"
+#include "common/workload/dependence.h"
 
 namespace hone {
 namespace {
@@ -23,9 +25,16 @@ constexpr int64_t kLargestInlined = 128;
 
 // This limit exceeds the depth of any one stage, yet fits in a thread's stack.
 constexpr int kDeepestRecursion = 1200;
+// Only single elements can be suspended, so columns stop well short of that.
+constexpr int kDeepestColumn = 100;
 
 // A tensor's cache is cleared when it holds this many elements.
 constexpr size_t kMostRemembered = size_t{1} << 21;
+
+// A larger elementwise stage is evaluated a column at a time where a read has at least this many
+// lanes, and this many such columns are remembered.
+constexpr int kFewestColumnLanes = 8;
+constexpr size_t kMostColumns = size_t{1} << 13;
 
 // A read whose indices are uncertain admits anything once it may reach more elements than this.
 constexpr double kMostAlternatives = 256;
@@ -73,6 +82,9 @@ class Interpreter::Engine {
       copies_bf16_.push_back(flushes_ && elementwise && IsBf16(*tensor.stage->body));
       const int64_t size = elementwise ? InlinedSize(*tensor.stage->body) : 0;
       inlined_sizes_.push_back(size <= kLargestInlined ? size : 0);
+      const auto is_direct = [&](TensorId source) { return direct_[source]; };
+      direct_.push_back(!tensor.stage ||
+                        (elementwise && std::ranges::all_of(SourcesOf(*tensor.stage), is_direct)));
       first_origins_.push_back(first_origins_.back() + tensor.elements());
     }
   }
@@ -325,17 +337,41 @@ class Interpreter::Engine {
 
     const bool linear = axes.size() == indices.size();
     if (linear && !tensor.stage) return Load(node.id, axes, lanes.size, out);
-    if (linear && inlined_sizes_[node.id] > 0) {
-      Evaluate(*tensor.stage->body, {axes.data(), 0, lanes.size}, out);
-      Cast(out, tensor.type);
-      const Linear element = ElementAt(tensor, axes);
-      for (int lane = 0; out.form == Form::kBounded && lane < lanes.size; ++lane) {
-        SetOrigin(out.bounds[lane], node.id, element.At(lane));
-      }
-      return;
+    if (linear && inlined_sizes_[node.id] > 0) return ComputeColumn(node.id, axes, lanes.size, out);
+    if (linear && direct_[node.id] && lanes.size >= kFewestColumnLanes && depth_ < kDeepestColumn) {
+      return RememberedColumn(node.id, axes, lanes.size, out);
     }
     out.Reset(Form::kBounded, tensor.type, lanes.size);
     for (int lane = 0; lane < lanes.size; ++lane) out.bounds[lane] = Gather(node.id, indices, lane);
+  }
+
+  void ComputeColumn(TensorId id, const Axes& axes, int size, Column& out) {
+    const Tensor& tensor = tensors_[id];
+    Evaluate(*tensor.stage->body, {axes.data(), 0, size}, out);
+    Cast(out, tensor.type);
+    const Linear element = ElementAt(tensor, axes);
+    for (int lane = 0; out.form == Form::kBounded && lane < size; ++lane) {
+      SetOrigin(out.bounds[lane], id, element.At(lane));
+    }
+  }
+
+  void RememberedColumn(TensorId id, const Axes& axes, int size, Column& out) {
+    const Linear element = ElementAt(tensors_[id], axes);
+    const std::tuple key(id, element.base, element.stride, size);
+    if (const auto found = known_columns_.find(key); found != known_columns_.end()) {
+      const auto& [form, values] = found->second;
+      out.Reset(form, tensors_[id].type, size);
+      for (int lane = 0; lane < size; ++lane) out.Set(lane, values[lane]);
+      return;
+    }
+    ComputeColumn(id, axes, size, out);
+    work_ += size;
+    if (suspended_) return;
+    out.Generalize(Form::kExact);
+    if (known_columns_.size() >= kMostColumns) known_columns_.clear();
+    auto& [form, values] = known_columns_[key];
+    form = out.form;
+    for (int lane = 0; lane < size; ++lane) values.push_back(out.At(lane));
   }
 
   static Linear ElementAt(const Tensor& tensor, const Axes& axes) {
@@ -393,6 +429,11 @@ class Interpreter::Engine {
   std::vector<bool> copies_bf16_;  // This says of each tensor whether IsBf16 holds for its body.
   // This holds each tensor's node count if it is inlined, and otherwise 0.
   std::vector<int64_t> inlined_sizes_;
+  std::vector<bool> direct_;  // This says whether each tensor depends on no reduction.
+  // A column is known by its tensor, its first element, its stride and its size.
+  absl::flat_hash_map<std::tuple<TensorId, int64_t, int64_t, int>,
+                      std::pair<Form, std::vector<ValueBounds>>>
+      known_columns_;
   std::vector<uint64_t> first_origins_ = {1};  // This holds the origin of each tensor's element 0.
   std::vector<absl::flat_hash_map<int64_t, ValueBounds>> remembered_;
   std::vector<std::unique_ptr<Column>> columns_;

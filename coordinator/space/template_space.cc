@@ -17,6 +17,8 @@ namespace {
 
 constexpr size_t kMaxRecent = 20000;
 constexpr int kStagesAtFullBudget = 8;
+// A variant has more and larger stages, so its plan counts as this many.
+constexpr int kCostOfRewrittenPlan = 2;
 
 class TemplateSpace final : public Space {
  public:
@@ -99,22 +101,42 @@ class TemplateSpace final : public Space {
     return families_[point.family].Instantiate(ValuesAt(point));
   }
 
-  uint64_t KeyOf(const Schedule& schedule) const {
-    return std::hash<std::string>()(ScheduleText(schedule, canonical_));
+  // A variant of the workload, in canonical names. It is kept because rewriting is slow.
+  struct Variant {
+    Rewrites rewrites;
+    Workload workload;
+  };
+
+  // Takes the rewrites off a schedule, and returns the variant to which the rest of it applies.
+  size_t TakeVariant(Schedule& schedule) {
+    Rewrites rewrites = std::exchange(schedule.rewrites, {});
+    const size_t id =
+        std::ranges::find(variants_, rewrites, &Variant::rewrites) - variants_.begin();
+    if (id < variants_.size()) return id;
+    Workload variant = *ApplyRewrites(canonical_, rewrites);
+    variants_.push_back({std::move(rewrites), std::move(variant)});
+    return id;
   }
 
-  uint64_t KeyWithoutSplitSizes(Schedule schedule) const {
+  uint64_t KeyOf(Schedule schedule) {
+    const size_t variant = TakeVariant(schedule);
+    return std::hash<std::string>()(ScheduleText(schedule, variants_[variant].workload)) + variant;
+  }
+
+  uint64_t KeyWithoutSplitSizes(Schedule schedule) {
     for (auto& [stage, steps] : schedule.stages) {
       for (Step& step : steps) {
         if (step.verb == Verb::kSplit) std::ranges::fill(step.numbers, 1);
       }
     }
-    return KeyOf(schedule);
+    return KeyOf(std::move(schedule));
   }
 
   CandidatePtr MakeCandidate(const Schedule& schedule, std::optional<Point> point) {
-    ++plans_made_;
-    const absl::StatusOr<Plan> plan = MakePlan(workload_, schedule, target_);
+    plans_made_ += schedule.rewrites.empty() ? 1 : kCostOfRewrittenPlan;
+    Schedule steps = schedule;
+    const size_t variant = TakeVariant(steps);
+    const absl::StatusOr<Plan> plan = MakePlan(variants_[variant].workload, steps, target_);
     if (!plan.ok()) return nullptr;
     constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
     uint64_t likeness = KeyWithoutSplitSizes(schedule);
@@ -149,6 +171,7 @@ class TemplateSpace final : public Space {
   Workload canonical_;
   Target target_;
   std::vector<Template> families_;
+  std::vector<Variant> variants_;
   // This caches Evaluate's answers by the schedule's key, with null for an illegal one.
   absl::flat_hash_map<uint64_t, CandidatePtr> recent_;
 

@@ -43,27 +43,39 @@ std::vector<Index> Lines(const Index& offset, int64_t line_elements, std::span<c
   return distinct;
 }
 
-// Returns the cache lines that one iteration prefetches from the block `distance` blocks ahead.
-// That block's lines are divided among the iterations of the last `outer` loops, along which
-// `offset` does not change. The result is empty unless the `inner` loops read a dense block.
+// Returns the position of the innermost loop from `depth` on that runs as a loop, or `depth - 1`.
+int InnermostRolled(std::span<const Var> loops, int depth, const Plan& plan) {
+  int position = static_cast<int>(loops.size()) - 1;
+  for (; position >= depth; --position) {
+    const Loop& loop = plan.loops[loops[position]];
+    if (loop.kind == LoopKind::kSerial && loop.extent > 1) break;
+  }
+  return position;
+}
+
+// Returns the cache lines that one iteration of the loop at `site` prefetches from the block
+// `distance` blocks ahead. The present block is what the loops from `depth` on read, again in each
+// iteration of the loops just outside them. The next one is divided evenly among all that work, so
+// that it arrives at a steady rate. The result is empty unless the block is dense.
 std::vector<Index> ShareOfBlock(const Index& offset, int64_t distance, int64_t line_elements,
-                                std::span<const Var> outer, std::span<const Var> inner,
-                                const Plan& plan) {
+                                std::span<const Var> loops, int depth, int site, const Plan& plan) {
   std::vector<Var> block;
-  std::ranges::copy_if(inner, std::back_inserter(block), [&](Var var) { return offset.Uses(var); });
+  std::ranges::copy_if(loops.subspan(depth), std::back_inserter(block),
+                       [&](Var var) { return offset.Uses(var); });
   const Index start = offset - DenseOffset(plan, block);
   if (std::ranges::any_of(block, [&](Var var) { return start.Uses(var); })) return {};
-  size_t first = outer.size();
-  while (first > 0 && !offset.Uses(outer[first - 1]) &&
-         !plan.loops[outer[first - 1]].IsConcurrent())
+  int first = depth;
+  while (first > 0 && !offset.Uses(loops[first - 1]) &&
+         !plan.loops[loops[first - 1]].IsConcurrent()) {
     --first;
+  }
+  const std::span<const Var> turns = loops.subspan(first, site + 1 - first);
   const auto size = static_cast<int64_t>(DenseSize(plan, block));
-  const auto turns = static_cast<int64_t>(DenseSize(plan, outer.subspan(first)));
-  const int64_t each = std::min<int64_t>(CeilDiv(CeilDiv(size, line_elements), turns), kMaxLines);
+  const int64_t share = std::min<int64_t>(
+      CeilDiv(size, static_cast<int64_t>(DenseSize(plan, turns))), kMaxLines * line_elements);
   std::vector<Index> lines;
-  for (int64_t line = 0; line < each; ++line) {
-    lines.push_back(start + distance * size +
-                    (DenseOffset(plan, outer.subspan(first)) * each + line) * line_elements);
+  for (int64_t element = 0; element < share; element += line_elements) {
+    lines.push_back(start + distance * size + DenseOffset(plan, turns) * share + element);
   }
   return lines;
 }
@@ -81,7 +93,7 @@ absl::Status AddPrefetches(const Step& step, const Value& value, std::span<const
     if (node.kind == ValueNode::Kind::kLoad) loads.push_back(&node);
   });
   const Var var = loops[depth - 1];
-  Loop& loop = plan.loops[var];
+  const Loop& loop = plan.loops[var];
   for (const ValueNode* load : loads) {
     if (!load->operands.empty()) {
       return Illegal(step, "only a read with plain indices of axes can be prefetched");
@@ -89,11 +101,11 @@ absl::Status AddPrefetches(const Step& step, const Value& value, std::span<const
     const int64_t line_elements = kCacheLineBytes / SizeOf(load->type);
     const std::span<const Var> inner = loops.subspan(depth);
     const bool repeats = !load->index.Uses(var);
+    const int site = repeats ? InnermostRolled(loops, depth, plan) : depth - 1;
     const std::vector<Index> lines =
-        repeats
-            ? ShareOfBlock(load->index, distance, line_elements, loops.first(depth), inner, plan)
-            : Lines(load->index.Substitute(var, Index::Of(var) + distance), line_elements, inner,
-                    plan);
+        repeats ? ShareOfBlock(load->index, distance, line_elements, loops, depth, site, plan)
+                : Lines(load->index.Substitute(var, Index::Of(var) + distance), line_elements,
+                        inner, plan);
     if (lines.empty()) {
       return Illegal(step,
                      "each iteration of '%s' reads the same elements, and only a packed block "
@@ -106,7 +118,9 @@ absl::Status AddPrefetches(const Step& step, const Value& value, std::span<const
                      "a loop further in",
                      loop.name, kMaxLines);
     }
-    for (const Index& line : lines) loop.prefetches.push_back({{load->id, line}, repeats});
+    for (const Index& line : lines) {
+      plan.loops[loops[site]].prefetches.push_back({{load->id, line}, repeats});
+    }
   }
   return absl::OkStatus();
 }

@@ -10,7 +10,8 @@ Sketch::Sketch(const GroupTraits& traits, const FusionRole& role, const Target& 
       traits_(traits),
       role_(role),
       hardware_(HardwareOf(target)),
-      threads_(role.in_fusion ? 1 : target.threads) {
+      threads_(role.in_fusion ? 1 : target.threads),
+      constants_are_cold_(target.cache != CacheMode::kWarm) {
   for (int axis = 0; axis < traits.axis_count(); ++axis) {
     extents_.push_back(traits.Extent(axis));
     if (extents_.back() == 1 || std::ranges::count(role.outer_axes, axis) > 0) continue;

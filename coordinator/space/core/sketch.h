@@ -49,6 +49,7 @@ class Sketch {
   const FusionRole& role() const { return role_; }
   const Hardware& hardware() const { return hardware_; }
   int threads() const { return threads_; }
+  bool constants_are_cold() const { return constants_are_cold_; }
   int64_t lanes() const { return hardware_.vector_bytes / traits_.element_bytes; }
   const KnobScope knob;
 
@@ -83,6 +84,7 @@ class Sketch {
   const FusionRole& role_;
   Hardware hardware_;
   int threads_;
+  bool constants_are_cold_;
   std::vector<int> spatial_;
   std::vector<int> reduced_;
   std::vector<int64_t> extents_;

@@ -287,8 +287,9 @@ class TiledSketcher {
     if (column && deep_loop_ && operand.bytes > 2 * sketch_.hardware().l1_bytes) {
       // The operand is prefetched either a few steps of the depth ahead or, if AHEAD is 1, a whole
       // block ahead while the row tiles use the current block.
-      const bool by_blocks =
-          operand.constant && !row_tiles_.empty() && operand.bytes > sketch_.hardware().l2_bytes;
+      const bool distant =
+          sketch_.constants_are_cold() || operand.bytes > sketch_.hardware().l2_bytes;
+      const bool by_blocks = operand.constant && !row_tiles_.empty() && distant;
       const Formula ahead = knob_("AHEAD" + letter, 0, {0, by_blocks ? 1 : 0, 8, 24});
       if (by_blocks) {
         sketch_.Add({.verb = Verb::kPrefetch, .loops = {row_tiles_.back()}, .read = operand.read},
