@@ -175,6 +175,14 @@ class StatementEmitter {
 
   void Emit(const tile::Write& write) {
     const auto fold = [&](const Piece& piece) { return accumulators_->Fold(write.shape, piece); };
+    // A tile this large spills. LLVM aligns its slots only if the stack was aligned beforehand.
+    const Hardware hardware = HardwareOf(unit_.target);
+    if (!accumulators_ &&
+        2 * std::ssize(PieceEmitter::PiecesOf(write.shape)) >= hardware.vector_registers) {
+      llvm::Function& function = *builder_.GetInsertBlock()->getParent();
+      function.addFnAttr(llvm::Attribute::getWithStackAlignment(
+          function.getContext(), llvm::Align(hardware.vector_bytes)));
+    }
     PieceEmitter pieces(frame_, write.shape, fold);
     for (const Assignment& store : write.stores) pieces.Store(store, write.mask);
   }

@@ -9,6 +9,8 @@ namespace hone {
 namespace {
 
 constexpr int kFinalists = 3;
+constexpr size_t kAlwaysDescend = 8;
+constexpr double kFarBehind = 1.25;
 constexpr int kLongestJump = 12;
 // A move must bring the estimate below this fraction of what it was. A template's initial values
 // are its author's judgement, which is worth more than a smaller predicted gain.
@@ -95,12 +97,24 @@ absl::StatusOr<std::vector<CandidatePtr>> AnalyticOptima(Space& space, int most_
   const int plans = space.Budget(most_plans);
   const int64_t limit = space.evaluations() + plans;
   std::vector<Walker> walkers;
+  std::vector<double> starts;
   for (int family = 0; family < families; ++family) {
-    Walker walker{space.InitialPoint(family)};
+    Walker& walker = walkers.emplace_back(Walker{space.InitialPoint(family)});
     walker.candidate = space.Evaluate(walker.point);
-    Descend(walker, plans / 2 / families, space);
-    if (walker.candidate) walkers.push_back(std::move(walker));
+    if (walker.candidate) starts.push_back(walker.candidate->estimate.seconds);
   }
+  // With many families, those that start far behind leave their plans to the others.
+  std::ranges::sort(starts);
+  const auto descends = [&](const Walker& walker) {
+    return !walker.candidate || starts.size() <= kAlwaysDescend ||
+           walker.candidate->estimate.seconds <=
+               std::max(starts[kAlwaysDescend - 1], kFarBehind * starts[0]);
+  };
+  const int64_t descents = std::ranges::count_if(walkers, descends);
+  for (Walker& walker : walkers) {
+    if (descends(walker)) Descend(walker, plans / 2 / descents, space);
+  }
+  std::erase_if(walkers, [](const Walker& walker) { return !walker.candidate; });
   if (walkers.empty()) {
     absl::StatusOr<Walker> walker = FindAnyLegal(space);
     if (!walker.ok()) return walker.status();

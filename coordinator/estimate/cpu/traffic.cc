@@ -19,8 +19,11 @@ constexpr double kUsable = 0.8;
 // hardware prefetcher takes to catch on.
 constexpr Traffic kRunStartBytes = {32, 192, 256};
 
-// A software prefetch leaves this fraction of the wait for data from beyond L2.
-constexpr double kPrefetchedShare = 0.6;
+// A software prefetch leaves these fractions of the wait at each level. Only one that runs far
+// ahead and at a steady rate helps much with memory, and even then the memory's own rate is the
+// limit.
+constexpr Traffic kPrefetchedShare = {1, 0.6, 0.95};
+constexpr Traffic kSteadyShare = {1, 0.6, 0.8};
 
 // The memory that an access touches while some loops run: `bytes` in all, in `runs` contiguous
 // runs.
@@ -73,7 +76,7 @@ struct Access {
   // Entry i covers the loops from position i inwards, and the last entry a single element.
   std::vector<Footprint> footprints;
   double kept = 1;  // This fraction of the accesses is made, and the rest are skipped.
-  bool prefetched = false;
+  const Prefetch* prefetch = nullptr;
   bool is_load = false;
 };
 
@@ -109,7 +112,7 @@ std::vector<Access> AccessesOf(const Plan& plan, std::span<const NestWork> nests
       accesses.back().kept = nests[id].kept;
       for (const Var var : nests[id].loops) {
         for (const Prefetch& prefetch : plan.loops[var].prefetches) {
-          accesses.back().prefetched |= prefetch.address.buffer == node.id;
+          if (prefetch.address.buffer == node.id) accesses.back().prefetch = &prefetch;
         }
       }
     });
@@ -121,6 +124,20 @@ std::vector<Access> AccessesOf(const Plan& plan, std::span<const NestWork> nests
     }
   }
   return accesses;
+}
+
+// Returns the fraction of the wait at `level` that is left after the access's prefetch. The data is
+// loaded once in each run of the loops from `position` on.
+double Unhidden(const Plan& plan, const Access& access, const NestWork& work, size_t level,
+                int position) {
+  if (!access.prefetch) return 1;
+  bool steady = access.prefetch->distant;
+  for (; position < std::ssize(work.loops); ++position) {
+    const Var var = work.loops[position];
+    steady &= work.trips[position] <= 1 || access.prefetch->address.offset.Uses(var);
+    if (!plan.loops[var].prefetches.empty()) break;
+  }
+  return (steady ? kSteadyShare : kPrefetchedShare)[level];
 }
 
 }  // namespace
@@ -141,7 +158,14 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork>
     }
   }
   std::vector<double> occupied(plan.loops.size() + 1);
-  for (const auto& [key, bytes] : parts) occupied[key.first + 1] += bytes;
+  double activations = 0;
+  const auto is_constant = [&](BufferId id) {
+    return plan.buffers[id].scope == BufferScope::kConstant;
+  };
+  for (const auto& [key, bytes] : parts) {
+    occupied[key.first + 1] += bytes;
+    if (key.first < 0 && !is_constant(key.second)) activations += bytes;
+  }
 
   const Hardware hardware = HardwareOf(target);
   const std::array<int64_t, 3> capacities = {hardware.l1_bytes, hardware.l2_bytes,
@@ -155,6 +179,11 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork>
     for (size_t level = 0; level < capacities.size(); ++level) {
       const double room = kUsable * static_cast<double>(capacities[level]);
       if (target.cache == CacheMode::kWarm && occupied[0] <= room) continue;
+      // In a model, the layer before has left the activations in the last cache.
+      if (target.cache == CacheMode::kModel && level + 1 == capacities.size() &&
+          !is_constant(access.buffer) && activations <= room / 2) {
+        continue;
+      }
       int position = 0;
       while (position < std::ssize(work.loops) && occupied[work.loops[position] + 1] > room)
         ++position;
@@ -168,8 +197,8 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork>
           continue;
         }
       }
-      const double times = (access.prefetched && level > 0 ? kPrefetchedShare : 1) *
-                           work.Entries(position) * (position > work.depth ? access.kept : 1);
+      const double times = Unhidden(plan, access, work, level, position) * work.Entries(position) *
+                           (position > work.depth ? access.kept : 1);
       traffic[access.nest][level] +=
           access.weight * times * (footprint.bytes + footprint.runs * kRunStartBytes[level]);
     }

@@ -139,6 +139,9 @@ class TiledSketcher {
   void SplitRows() {
     bool blocked = sketch_.role().in_fusion;
     int64_t tasks = 1;
+    int64_t batches = 1;
+    for (const int axis : batches_) batches *= sketch_.Extent(axis);
+    const bool batches_suffice = batches >= 2 * kTasksPerThread * sketch_.threads();
     for (const int axis : rows_) {
       const int64_t period = traits_.Period(axis);
       const std::optional<Formula> size = axis == rows_.back()      ? height_
@@ -150,8 +153,8 @@ class TiledSketcher {
       const bool cut = !blocked && (tasks >= kTasksPerThread * sketch_.threads() || size);
       std::vector<Formula> factors;
       if (cut) {
-        const Formula parts =
-            knob_("MB", sketch_.threads(), GeometricSteps(Steps(axis), sketch_.threads()));
+        const Formula parts = knob_("MB", batches_suffice ? 1 : sketch_.threads(),
+                                    GeometricSteps(Steps(axis), sketch_.threads()));
         // With EVEN set, the blocks are of equal size and not whole tiles, so each may end in a
         // tail.
         const bool may_even = axis == rows_.back() && period == 1 && sketch_.threads() > 1;
@@ -210,12 +213,23 @@ class TiledSketcher {
     }
   }
 
+  // Returns whether an operand is a large constant that comes from beyond L2. It is best read once,
+  // a panel of columns at a time, while the next panel is prefetched.
+  bool IsDistant(const Operand& operand) const {
+    const Hardware& hardware = sketch_.hardware();
+    return operand.constant && operand.Varies(tiling_.column) &&
+           operand.bytes >
+               (sketch_.constants_are_cold() ? hardware.l2_bytes / 4 : hardware.l2_bytes);
+  }
+
   void OrderLoops() {
     Loops deep_last = reduced_;
     std::ranges::stable_partition(deep_last,
                                   [&](const LoopRef& loop) { return loop != deep_loop_; });
     const Formula deep_inside = deep_last == reduced_ ? 0 : knob_("DEEP", 0, {0, 1});
-    const Formula rows_inside = row_tiles_.empty() ? 0 : knob_("RI", 0, {0, 1});
+    const bool streams_panels =
+        std::ranges::any_of(traits_.operands, [&](const Operand& o) { return IsDistant(o); });
+    const Formula rows_inside = row_tiles_.empty() ? 0 : knob_("RI", streams_panels, {0, 1});
     const Loops tiles[2] = {row_tiles_, {column_tiles_}};
     for (const int rows : {0, 1}) {
       for (const int deep : {0, 1}) {
@@ -287,10 +301,8 @@ class TiledSketcher {
     if (column && deep_loop_ && operand.bytes > 2 * sketch_.hardware().l1_bytes) {
       // The operand is prefetched either a few steps of the depth ahead or, if AHEAD is 1, a whole
       // block ahead while the row tiles use the current block.
-      const bool distant =
-          sketch_.constants_are_cold() || operand.bytes > sketch_.hardware().l2_bytes;
-      const bool by_blocks = operand.constant && !row_tiles_.empty() && distant;
-      const Formula ahead = knob_("AHEAD" + letter, 0, {0, by_blocks ? 1 : 0, 8, 24});
+      const bool by_blocks = IsDistant(operand) && !row_tiles_.empty();
+      const Formula ahead = knob_("AHEAD" + letter, by_blocks, {0, by_blocks ? 1 : 0, 8, 24});
       if (by_blocks) {
         sketch_.Add({.verb = Verb::kPrefetch, .loops = {row_tiles_.back()}, .read = operand.read},
                     {1}, Equals(ahead, 1));
