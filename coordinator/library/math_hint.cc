@@ -16,43 +16,51 @@ namespace {
 // A level is named if it is this many times as fast as `ieee`, and as any stricter level that is
 // named.
 constexpr double kGainWorthAHint = 1.2;
-// All the estimates together make about as many plans as two default schedules do, so that a hint
-// adds little to a build. A model's estimates are then rough, but their errors partly cancel.
-constexpr int kPlansForAHint = 1'200;
-constexpr int kMostPlansForAnEstimate = 120;
+// The estimates share this many plans, so that a hint adds little to a build. A model's estimates
+// are then rough, but their errors partly cancel.
+constexpr int kPlansForAHint = 240;
+constexpr int kMostPlansForAnEstimate = 30;
 
-// Returns the task's own target, and then that target at each level that has more to offer it.
-std::vector<Target> LevelsThatDiffer(const HintedTask& task) {
-  std::vector<Target> levels = {task.target};
-  if (task.choice.has_text() || task.choice.has_record_id()) return levels;
-  for (const Target& level : AtEachLevel(task.target)) {
-    if (GainsRewrites(task.workload, levels.back(), level.math)) levels.push_back(level);
+// One task at one level of arithmetic.
+struct LevelEstimate {
+  size_t task;
+  Target target;
+  Rewrites variant;
+  double seconds = 0;
+};
+
+// Returns each task at `ieee`, and at each level that offers it new variants. Planning them all
+// would take longer than the build, so the middle one, which is of moderate size, stands for them.
+std::vector<LevelEstimate> EstimatesToMake(std::span<const HintedTask> tasks) {
+  std::vector<LevelEstimate> estimates;
+  for (size_t i = 0; i < tasks.size(); ++i) {
+    const HintedTask& task = tasks[i];
+    estimates.push_back({.task = i, .target = task.target});
+    if (task.choice.has_text() || task.choice.has_record_id()) continue;
+    for (const Target& level : AtEachLevel(task.target)) {
+      const std::vector<Rewrites> variants =
+          VariantsBeyond(estimates.back().target.math, task.workload, level);
+      if (variants.empty()) continue;
+      estimates.push_back(
+          {.task = i, .target = level, .variant = variants[(variants.size() - 1) / 2]});
+    }
   }
-  return levels;
+  return estimates;
 }
 
 }  // namespace
 
 std::string MathHint(const Planner& planner, std::span<const HintedTask> tasks) {
-  struct Estimated {
-    size_t task;
-    Target target;
-    double seconds = 0;
-  };
-  std::vector<Estimated> estimates;
+  std::vector<LevelEstimate> estimates = EstimatesToMake(tasks);
   std::set<Math> levels;
-  for (size_t task = 0; task < tasks.size(); ++task) {
-    for (Target& target : LevelsThatDiffer(tasks[task])) {
-      levels.insert(target.math);
-      estimates.push_back({task, std::move(target)});
-    }
-  }
+  for (const LevelEstimate& estimate : estimates) levels.insert(estimate.target.math);
   if (levels.size() < 2) return "";
   const int plans =
       std::min(kPlansForAHint / static_cast<int>(estimates.size()), kMostPlansForAnEstimate);
   const absl::Status status = InParallel(estimates.size(), [&](size_t i) -> absl::Status {
-    auto& [task, target, seconds] = estimates[i];
-    HONE_ASSIGN_OR_RETURN(seconds, planner.EstimateDefault(tasks[task].workload, target, plans));
+    auto& [task, target, variant, seconds] = estimates[i];
+    HONE_ASSIGN_OR_RETURN(seconds,
+                          planner.EstimateDefault(tasks[task].workload, target, variant, plans));
     return absl::OkStatus();
   });
   if (!status.ok()) return "";
@@ -60,7 +68,7 @@ std::string MathHint(const Planner& planner, std::span<const HintedTask> tasks) 
   // At any level, a task may take the fastest of its schedules for that level and stricter ones.
   const auto total_seconds = [&](Math level) {
     std::map<size_t, double> fastest;
-    for (const auto& [task, target, seconds] : estimates) {
+    for (const auto& [task, target, variant, seconds] : estimates) {
       if (target.math > level) continue;
       double& least = fastest.try_emplace(task, seconds).first->second;
       least = std::min(least, seconds);

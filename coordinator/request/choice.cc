@@ -13,6 +13,8 @@ namespace {
 constexpr int kMaxRecordsToMatch = 5'000;
 // A tuned kernel is about this many times as fast as the default schedule of its own level.
 constexpr double kUsualGainOfTuning = 1.15;
+// A descent of this many plans ends within a few percent of the default schedule's estimate.
+constexpr int kPlansToCompareLevels = 150;
 
 absl::StatusOr<StoredRecord> FindRecord(Store& store, const ResolvedWorkload& resolved,
                                         const std::string& id) {
@@ -130,12 +132,15 @@ absl::StatusOr<std::optional<StoredRecord>> ScheduleChooser::Best() const {
 // of its own level, which it has beaten.
 absl::StatusOr<bool> ScheduleChooser::DefaultOutruns(const StoredRecord& best) const {
   HONE_ASSIGN_OR_RETURN(const Target own, ParseTarget(best.record.target()));
+  const Workload& workload = resolved.workload;
+  if (VariantsBeyond(own.math, workload, target).empty()) return false;
   Target stricter = target;
   stricter.math = own.math;
-  if (!GainsRewrites(resolved.workload, stricter, target.math)) return false;
   const PlanningTurn turn;
-  HONE_ASSIGN_OR_RETURN(const double before, planner.EstimateDefault(resolved.workload, stricter));
-  HONE_ASSIGN_OR_RETURN(const double after, planner.EstimateDefault(resolved.workload, target));
+  HONE_ASSIGN_OR_RETURN(const double before,
+                        planner.EstimateDefault(workload, stricter, {}, kPlansToCompareLevels));
+  HONE_ASSIGN_OR_RETURN(const double after,
+                        planner.EstimateDefault(workload, target, {}, kPlansToCompareLevels));
   return before > kUsualGainOfTuning * after;
 }
 

@@ -1,6 +1,5 @@
 #include "coordinator/request/planner.h"
 
-#include <algorithm>
 #include <ctime>
 #include <utility>
 
@@ -8,7 +7,6 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/interruption.h"
 #include "common/base/status.h"
-#include "common/rewrite/rewrites.h"
 
 namespace hone {
 namespace {
@@ -37,12 +35,12 @@ bool IsPlanningTimeout(const absl::Status& status) {
   return absl::IsInvalidArgument(status) && absl::StartsWith(status.message(), kTimeoutMessage);
 }
 
-bool GainsRewrites(const Workload& workload, const Target& target, Math looser) {
-  if (looser <= target.math) return false;
-  Target loosened = target;
-  loosened.math = looser;
-  return std::ranges::any_of(Variants(workload, loosened),
-                             [&](const Rewrites& steps) { return LevelOf(steps) > target.math; });
+std::vector<Rewrites> VariantsBeyond(Math stricter, const Workload& workload,
+                                     const Target& target) {
+  if (target.math <= stricter) return {};
+  std::vector<Rewrites> variants = Variants(workload, target);
+  std::erase_if(variants, [&](const Rewrites& steps) { return LevelOf(steps) <= stricter; });
+  return variants;
 }
 
 absl::Status Planner::WithinLimit(absl::FunctionRef<absl::Status()> step) const {
@@ -74,10 +72,10 @@ absl::StatusOr<std::string> Planner::PlanDefault(
 }
 
 absl::StatusOr<double> Planner::EstimateDefault(const Workload& workload, const Target& target,
-                                                std::optional<int> most_plans) const {
+                                                const Rewrites& variant, int most_plans) const {
   absl::StatusOr<double> seconds;
   HONE_RETURN_IF_ERROR(OnIdleCores(
-      [&] { return (seconds = default_seconds(workload, target, most_plans)).status(); }));
+      [&] { return (seconds = default_seconds(workload, target, variant, most_plans)).status(); }));
   return seconds;
 }
 

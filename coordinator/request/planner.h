@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "common/host/core_lock.h"
+#include "common/rewrite/rewrites.h"
 #include "common/schedule/template.h"
 #include "coordinator/search/search.h"
 
@@ -31,9 +32,9 @@ class PlanningTurn {
 // Returns whether `status` says that a step of planning passed its time limit.
 bool IsPlanningTimeout(const absl::Status& status);
 
-// Returns whether the level `looser` allows a rewrite of the workload that the target's own level
+// Returns the variants of the workload that the target's level of arithmetic allows and `stricter`
 // does not. This plans nothing, and so is quick.
-bool GainsRewrites(const Workload& workload, const Target& target, Math looser);
+std::vector<Rewrites> VariantsBeyond(Math stricter, const Workload& workload, const Target& target);
 
 // The source of all schedules. The program fills it with DefaultSchedule, Search::Create,
 // GenerateSpace and DefaultSeconds; tests put stand-ins there.
@@ -51,9 +52,9 @@ struct Planner {
       const Workload& workload, const Target& target,
       const std::optional<std::string>& user_template = {}) const;
 
-  // Returns the estimated time of the default schedule. `most_plans` makes it quicker and rougher.
+  // Returns the estimated time of about the default schedule, as DefaultSeconds does.
   absl::StatusOr<double> EstimateDefault(const Workload& workload, const Target& target,
-                                         std::optional<int> most_plans = {}) const;
+                                         const Rewrites& variant, int most_plans) const;
 
   // Returns the schedule whose kernel others are compared with. It is the default under `ieee`,
   // because the workload's own bounds hold only for such a kernel.
@@ -75,8 +76,8 @@ struct Planner {
       create_search;
   std::function<std::vector<Template>(const Workload&, const Target&, const Template* given)>
       generate_space;
-  std::function<absl::StatusOr<double>(const Workload&, const Target&,
-                                       std::optional<int> most_plans)>
+  std::function<absl::StatusOr<double>(const Workload&, const Target&, const Rewrites& variant,
+                                       int most_plans)>
       default_seconds;
 
   // This counts the planning thread's processor time, so a busy machine fails no request.

@@ -20,9 +20,8 @@ absl::Status TaskSearch::Open(SimilarSchedules& similar) {
   const v1::WorkloadSpec& spec =
       progress_.has_task() ? progress_.task().workload() : context_.job.request().workload();
   HONE_ASSIGN_OR_RETURN(resolved_, ResolvedWorkload::Create(spec));
-  Target ieee = context_.target;
-  ieee.math = Math::kIeee;
-  can_pass_compute_limit_ = GainsRewrites(resolved_.workload, ieee, context_.target.math);
+  can_pass_compute_limit_ =
+      !VariantsBeyond(Math::kIeee, resolved_.workload, context_.target).empty();
   absl::Status status = context_.job.Persist([&] { return ReadPast(similar); });
   // A template's fault is best told at once, and an interrupted task may owe a confirmation.
   if (status.ok() && (search_options_.user_template || progress_.trials_done() > 0)) {

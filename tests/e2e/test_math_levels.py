@@ -1,14 +1,16 @@
 """`--math`: which level a request means, which records may serve it, and what users are told."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from harness import SMALL, Hone
-from small_models import convolutional
+from small_models import Graph, convolutional
 
 # Rewrites suit this convolution.
-CONV = ("conv2d", "H=16", "W=16", "CI=32", "CO=32", "R=3", "S=1", "P=1", "--threads", 1)
+SIZES = {"H": 24, "W": 24, "CI": 64, "CO": 64, "R": 3, "S": 1, "P": 1}
+CONV = ("conv2d", *(f"{name}={size}" for name, size in SIZES.items()), "--threads", 1)
 
 
 def level_of(message):
@@ -24,6 +26,31 @@ def at_level(record, level, **changes):
     """A copy of an `ieee` record, as if it had been made under `level`."""
     target = record["target"].replace(":features=", f":math={level}:features=")
     return record | {"id": f"{level}-{record['id']}", "target": target} | changes
+
+
+def hinted_gains(text):
+    """The gain of each level that the one hint in `text` names."""
+    (line,) = [line for line in text.splitlines() if line.startswith("Hint: ")]
+    return {
+        level: float(gain) for level, gain in re.findall(r"--math (\w+)\D* ([\d.]+) times", line)
+    }
+
+
+def rewritten(origin):
+    return "winograd" in origin["schedule"]
+
+
+def network(hone, wide=0):
+    """A 3x3 convolution, and a 1x1 one with `wide` channels, each with an output of its own."""
+    g = Graph()
+    image = g.input("image", g.floats(1, 64, 24, 24))
+    features = g.node("Conv", "features", image, g.floats(64, 64, 3, 3), pads=[1] * 4)
+    other = (
+        g.node("Conv", "other", image, g.floats(wide, 64, 1, 1))
+        if wide
+        else g.node("Relu", "other", image)
+    )
+    return g.save(hone, features, other)
 
 
 @pytest.fixture(scope="module")
@@ -100,10 +127,9 @@ def test_no_fast_record_is_ever_served_for_ieee(fast, tmp_path):
 
 
 def test_python_keeps_levels_apart(package, fast):
-    params = dict(pair.split("=") for pair in CONV[1:-2])
-    where = {"params": params, "threads": 1, "db": fast.folder / "data/hone/hone.db"}
+    where = {"params": SIZES, "threads": 1, "db": fast.folder / "data/hone/hone.db"}
     record = package.best("conv2d", math="fast", **where)
-    weights = {"F": np.zeros((3, 3, 32, 32), np.float32)}
+    weights = {"F": np.zeros((3, 3, 64, 64), np.float32)}
     kernel = package.load("conv2d", math="fast", constants=weights, **where)
     assert kernel.origins[0].record.id == record.id
     for look_up in (package.best, lambda *a, **k: package.load(*a, strict=True, **k)):
@@ -121,7 +147,7 @@ def test_a_cluster_without_runners_takes_no_level_from_its_records(empty_cluster
 
 
 def test_a_clusters_workers_take_work_of_any_level(cluster):
-    (job,) = cluster.hone.json("tune", *CONV, "--math", "tf32", "--trials", 1)
+    (job,) = cluster.hone.json("tune", *SMALL, "--math", "tf32", "--trials", 1)
     assert level_of(job["progress"][0]["best"]) == "fast"
 
 
@@ -163,3 +189,91 @@ def test_compare_tells_each_output_apart(hone):
         {"output": "Y", "largest_output": 6, **same},
         {"output": "Z", "largest_output": 3, **same},
     ]
+
+
+def test_a_schedule_with_a_looser_rewrite_is_refused_under_ieee(hone, fast):
+    record = next(filter(rewritten, fast.json("records")))
+    schedule = hone.write("fast.schedule", record["schedule"])
+    for command in ("build", "measure", "tune"):
+        assert "needs --math fast" in hone.refusal(command, *CONV, "--schedule", schedule)
+    forged = record | {"target": record["target"].replace(":math=fast", "")}
+    assert "needs --math fast" in imported(hone, forged, status=2).stderr
+
+
+def test_a_search_under_ieee_takes_no_rewrite_from_a_looser_best(hone, fast):
+    imported(hone, next(filter(rewritten, fast.json("records"))) | {"confirmed": True})
+    hone("tune", *CONV, "--trials", 3)
+    tried = hone.json("records", *CONV)
+    assert len(tried) == 3 and not any(map(rewritten, tried))
+
+
+def test_a_looser_default_replaces_a_stricter_record_that_it_should_beat(hone):
+    hone("tune", *CONV, "--trials", 1)
+    (origin,) = hone.json("build", *CONV, "--math", "fast")
+    assert origin["is_default"] and rewritten(origin) and level_of(origin) == "fast"
+    assert "--strict takes that" in origin["warnings"][0]
+    (origin,) = hone.json("build", *CONV, "--math", "fast", "--strict")
+    assert not rewritten(origin) and level_of(origin["record"]) == "ieee"
+    assert rewritten(hone.json("measure", *CONV, "--math", "fast")[0])
+
+
+def test_tune_and_build_name_a_level_that_would_pay(hone, package, capsys):
+    assert hinted_gains(hone("build", *CONV).stdout)["fast"] >= 1.2
+    tuning = hone("tune", *CONV, "--trials", 1, "--json")
+    job = json.loads(tuning.stdout)
+    assert hinted_gains(tuning.stderr)["fast"] >= 1.2 and job["hints"][0] in tuning.stderr
+    assert hinted_gains(hone("watch", job["id"]).stdout) == hinted_gains(tuning.stderr)
+    package.tune("conv2d", params=SIZES, threads=1, trials=1)
+    assert hinted_gains(capsys.readouterr().err) == hinted_gains(tuning.stderr)
+
+    assert "Hint" not in hone("build", *CONV, "--math", "fast").stdout
+    assert "Hint" not in hone("build", *SMALL, "--target", "cpu:znver3").stdout
+
+
+def test_a_models_hint_weighs_all_its_tasks(hone):
+    network(hone)
+    assert hinted_gains(hone("build", "model.onnx", "--target", "cpu:znver3").stdout)["fast"] >= 1.2
+    network(hone, wide=4096)
+    assert "Hint" not in hone("build", "model.onnx", "--target", "cpu:znver3").stdout
+
+
+def test_compare_gives_a_models_true_distance_from_ieee(hone):
+    np.save(hone.folder / "image.npy", network(hone).inputs["image"])
+    run = ("run", "model.onnx", "--threads", 1, "--input", "image=image.npy")
+    hone(*run, "--output", "features=ieee.npy")
+    run += ("--output", "features=fast.npy", "--math", "fast", "--compare")
+    features, other = hone.json(*run)[-2:]
+    ieee, loose = (np.load(hone.folder / f"{name}.npy").astype(float) for name in ("ieee", "fast"))
+    distance = abs(loose - ieee).max() / abs(ieee).max()
+    assert 0 < distance < 5e-5
+    assert features["output"] == "features"
+    assert features["relative_difference"] == pytest.approx(distance)
+    assert (other["output"], other["relative_difference"]) == ("other", 0)
+    assert re.search(rf"^features +{distance:.2g} ", hone(*run).stdout, re.MULTILINE)
+
+
+def test_compare_counts_an_infinity_that_has_spread(hone, fast):
+    image = np.ones((1, 24, 24, 64), np.float32)
+    image[0, 5, 5, 0] = np.inf
+    np.save(hone.folder / "x.npy", image)
+    np.save(hone.folder / "f.npy", np.ones((3, 3, 64, 64), np.float32))
+    record = next(filter(rewritten, fast.json("records")))
+    run = ("run", *CONV, "--input", "X=x.npy", "--input", "F=f.npy")
+    hone(*run, "--output", "Y=ieee.npy")
+    run += ("--math", "fast", "--schedule", hone.write("fast.schedule", record["schedule"]))
+    row = hone.json(*run, "--output", "Y=fast.npy", "--compare")[-1]
+    ieee, loose = (np.load(hone.folder / f"{name}.npy") for name in ("ieee", "fast"))
+    changed = ~(np.isfinite(ieee) & np.isfinite(loose)) & (ieee != loose)
+    assert row["nonfinite_mismatches"] == changed.sum() > 0
+
+
+def test_a_job_under_bf16_cuts_a_model_as_a_build_would(empty_cluster):
+    hone = empty_cluster.hone
+    convolutional(hone)
+    where = ("model.onnx", "--math", "bf16")
+    assert "name a model" in hone.refusal("tune", *where, "--detach")
+    where += ("--target", "cpu:znver4")
+    (job,) = hone.json("tune", *where, "--detach")
+    keys = [task["workload_key"] for task in hone.json("tasks", *where)]
+    assert [progress["workload_key"] for progress in job["progress"]] == keys
+    assert keys != [task["workload_key"] for task in hone.json("tasks", "model.onnx")]
