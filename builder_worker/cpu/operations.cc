@@ -27,10 +27,12 @@ const llvm::APInt* IntegerOf(Value* value) {
 // Emits a min or max that propagates NaN. x86's instructions return their second operand if either
 // is NaN, so only the first needs a test. `b` is made the first, which keeps the test out of the
 // dependency chain of an accumulator in `a`.
-Value* FloatExtreme(Builder& builder, llvm::CmpInst::Predicate wins, Value* a, Value* b) {
+Value* FloatExtreme(Builder& builder, const Target& target, llvm::CmpInst::Predicate wins, Value* a, Value* b) {
   if (RealOf(a) != nullptr) std::swap(a, b);
   Value* result = builder.CreateSelect(builder.CreateFCmp(wins, b, a), b, a);
   if (const llvm::APFloat* constant = RealOf(b)) return constant->isNaN() ? b : result;
+  // AVX-512 makes the choice for nothing, as the mask of the instruction itself.
+  if (target.Has("avx512f")) return builder.CreateSelect(builder.CreateFCmpORD(b, b), result, b);
   // A float whose bits are all ones is a NaN, and `or` is cheaper than a blend.
   llvm::Type* bits = Like(a, builder.getIntNTy(a->getType()->getScalarSizeInBits()));
   Value* nan = builder.CreateSExt(builder.CreateFCmpUNO(b, b), bits);
@@ -95,9 +97,9 @@ Value* ApplyToFloats(Builder& builder, const Target& target, Op op,
     case Op::kNotEqual:
       return builder.CreateFCmpUNE(a, b);
     case Op::kMin:
-      return FloatExtreme(builder, llvm::CmpInst::FCMP_OLT, a, b);
+      return FloatExtreme(builder, target, llvm::CmpInst::FCMP_OLT, a, b);
     case Op::kMax:
-      return FloatExtreme(builder, llvm::CmpInst::FCMP_OGT, a, b);
+      return FloatExtreme(builder, target, llvm::CmpInst::FCMP_OGT, a, b);
     case Op::kNegate:
       return builder.CreateFNeg(a);
     case Op::kAbs:

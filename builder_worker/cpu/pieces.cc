@@ -239,13 +239,9 @@ llvm::Value* PieceEmitter::Load(const ValueNode& load, const Piece& piece) {
     if (const int along = ContiguousDimension(load.index); along >= 0 && load.conditions.empty()) {
       return TransposedLoad(load, piece, along);
     }
-    if (stride && std::abs(*stride) <= kMaxShuffledStride) {
-      const int reach = (count - 1) * static_cast<int>(*stride);
-      const int span = std::abs(reach) + 1;
-      llvm::Value* run = LoadRun(frame_, {load.id, first.offset + std::min(reach, 0)}, span,
-                                 static_cast<int>(std::bit_ceil<unsigned>(span)));
-      return Slice(frame_, run, -std::min(reach, 0), static_cast<int>(*stride), count, lanes());
-    }
+  }
+  if (!extra && stride && stride != 0 && stride != 1 && std::abs(*stride) <= kMaxShuffledStride) {
+    return ShuffledLoad(load, piece, first, static_cast<int>(*stride));
   }
   const bool uniform = stride == 0 && !(mask && WidthOf(mask) > 0);
   if ((extra && WidthOf(extra) > 0) || !(uniform || stride == 1)) {
@@ -254,6 +250,43 @@ llvm::Value* PieceEmitter::Load(const ValueNode& load, const Piece& piece) {
   llvm::Value* pointer = frame_.Pointer(load.id, first.offset);
   if (extra) pointer = builder_.CreateGEP(frame_.TypeOf(load.type), pointer, extra);
   return LoadLanes(frame_, load.id, pointer, count, uniform ? 0 : lanes(), mask);
+}
+
+// Loads the whole run that the lanes lie in, from `first` on in either direction, and picks them
+// out of it.
+llvm::Value* PieceEmitter::ShuffledLoad(const ValueNode& load, const Piece& piece,
+                                        const Address& first, int stride) {
+  const int count = CountAt(piece);
+  const int lead = stride < 0 ? (count - 1) * -stride : 0;
+  const int span = (count - 1) * std::abs(stride) + 1;
+  const auto width = static_cast<int>(std::bit_ceil<unsigned>(span));
+  // The guards that are the same in all lanes choose between the run and zeros. They are kept apart
+  // from the others, whose mask is then often a constant.
+  const bool enough_zeros = int64_t{width} * SizeOf(load.type) <= tile::kOverreadBytes;
+  std::vector<Condition> uniform;
+  std::vector<Condition> varying;
+  for (const Condition& guard : load.conditions) {
+    const bool same = LaneStride(At(guard.slack, piece), piece) == 0;
+    (same && enough_zeros ? uniform : varying).push_back(guard);
+  }
+  llvm::Value* of_lanes = Mask(varying, piece);
+  llvm::Value* of_all = Mask(uniform, piece);
+  if (!of_lanes && !of_all) {
+    return Slice(frame_, LoadRun(frame_, {load.id, first.offset - lead}, span, width), lead, stride,
+                 count, lanes());
+  }
+  llvm::Value* pointer = frame_.Pointer(load.id, first.offset - lead);
+  if (of_all) pointer = builder_.CreateSelect(of_all, pointer, frame_.Zeros());
+  if (of_lanes) {
+    // An element that is no lane's takes its mask from the second operand, which is false.
+    llvm::SmallVector<int, 64> owners(width, lanes());
+    for (int lane = 0; lane < count; ++lane) owners[lead + lane * stride] = lane;
+    of_lanes = Broadcast(frame_, of_lanes, lanes());
+    of_lanes = builder_.CreateShuffleVector(
+        of_lanes, llvm::Constant::getNullValue(of_lanes->getType()), owners);
+  }
+  return Slice(frame_, LoadLanes(frame_, load.id, pointer, span, width, of_lanes), lead, stride,
+               count, lanes());
 }
 
 // Loads the square of lanes by lanes elements around the piece as rows along the contiguous

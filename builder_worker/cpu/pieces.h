@@ -63,6 +63,8 @@ class PieceEmitter {
   llvm::Value* Operation(const ValueNode& node, const Piece& piece);
   llvm::Value* Lanes(const Index& index, const Piece& piece, Type type);
   llvm::Value* Load(const ValueNode& load, const Piece& piece);
+  llvm::Value* ShuffledLoad(const ValueNode& load, const Piece& piece, const Address& first,
+                            int stride);
   llvm::Value* TransposedLoad(const ValueNode& load, const Piece& piece, int dimension);
   llvm::Value* Gather(const ValueNode& load, const Piece& piece, llvm::Value* extra,
                       llvm::Value* mask);
