@@ -27,7 +27,8 @@ const llvm::APInt* IntegerOf(Value* value) {
 // Emits a min or max that propagates NaN. x86's instructions return their second operand if either
 // is NaN, so only the first needs a test. `b` is made the first, which keeps the test out of the
 // dependency chain of an accumulator in `a`.
-Value* FloatExtreme(Builder& builder, const Target& target, llvm::CmpInst::Predicate wins, Value* a, Value* b) {
+Value* FloatExtreme(Builder& builder, const Target& target, llvm::CmpInst::Predicate wins, Value* a,
+                    Value* b) {
   if (RealOf(a) != nullptr) std::swap(a, b);
   Value* result = builder.CreateSelect(builder.CreateFCmp(wins, b, a), b, a);
   if (const llvm::APFloat* constant = RealOf(b)) return constant->isNaN() ? b : result;

@@ -10,9 +10,6 @@
 namespace hone::rewrite {
 namespace {
 
-// A longer step than this is no stride or dilation, and could make an index overflow.
-constexpr int64_t kLongestStep = 1 << 16;
-
 std::vector<Read> ReadsIn(const Expr& expr, const std::vector<Axis>& axes) {
   return ReadsOf({.axes = axes, .body = expr});
 }
@@ -32,17 +29,6 @@ std::vector<Axis> Widened(std::vector<Axis> axes, const Window& window) {
       (window.stride * axes[window.output].extent) + (window.dilation * axes[window.tap].extent);
   axes[window.output].extent = axes[window.tap].extent = 2 * reach;
   return axes;
-}
-
-// Returns whether `expr` stays the same when the window's position does.
-bool Slides(const Expr& expr, const std::vector<Axis>& axes, const Window& window) {
-  const std::vector<Axis> wide = Widened(axes, window);
-  const auto shifted = [&](Var axis, int64_t by) {
-    std::vector<Index> values = AxisIndices(static_cast<int>(axes.size()));
-    values[axis] = values[axis] + by;
-    return StructureOf(*SubstituteAxes(expr, values, wide));
-  };
-  return shifted(window.output, window.dilation) == shifted(window.tap, window.stride);
 }
 
 // Adds the window that `index` makes of these two axes, if it makes one.
@@ -90,6 +76,16 @@ void SplitGroups(Convolution& found) {
 }
 
 }  // namespace
+
+bool Slides(const Expr& expr, const std::vector<Axis>& axes, const Window& window) {
+  const std::vector<Axis> wide = Widened(axes, window);
+  const auto shifted = [&](Var axis, int64_t by) {
+    std::vector<Index> values = AxisIndices(static_cast<int>(axes.size()));
+    values[axis] = values[axis] + by;
+    return StructureOf(*SubstituteAxes(expr, values, wide));
+  };
+  return shifted(window.output, window.dilation) == shifted(window.tap, window.stride);
+}
 
 Expr Convolution::Guarded(const Expr& value) const {
   if (!guard) return value;

@@ -18,6 +18,12 @@ struct Window {
   int64_t dilation;
 };
 
+// A longer step than this is no stride or dilation, and could make an index overflow.
+inline constexpr int64_t kLongestStep = 1 << 16;
+
+// Returns whether `expr` stays the same when the window's position does.
+bool Slides(const Expr& expr, const std::vector<Axis>& axes, const Window& window);
+
 // A sum of float products, seen as a filter that slides over data.
 struct Convolution {
   // These are the stage's axes, the reduced ones last. An axis that runs through groups of

@@ -136,6 +136,12 @@ Expr SubstituteAxes(const Expr& expr, std::span<const Index> values, std::span<c
   return walk(walk, expr);
 }
 
+double PointsOf(std::span<const Axis> axes) {
+  double points = 1;
+  for (const Axis& axis : axes) points *= static_cast<double>(axis.extent);
+  return points;
+}
+
 std::vector<Index> AxisIndices(int count) {
   std::vector<Index> indices;
   for (Var axis = 0; axis < count; ++axis) indices.push_back(Index::Of(axis));

@@ -48,6 +48,9 @@ Expr SubstituteAxes(const Expr& expr, std::span<const Index> values, std::span<c
 // Returns the same read or operation with other operands.
 Expr WithOperands(const Expr& expr, std::vector<Expr> operands);
 
+// Returns the product of the extents.
+double PointsOf(std::span<const Axis> axes);
+
 // Returns the indices that stand for the first `count` axes.
 std::vector<Index> AxisIndices(int count);
 

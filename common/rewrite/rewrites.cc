@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/rewrite/overlap_add.h"
 #include "common/rewrite/round_factors.h"
+#include "common/rewrite/separate.h"
 #include "common/rewrite/winograd.h"
 #include "common/workload/dependence.h"
 
@@ -24,6 +25,7 @@ struct RewriteRule {
 };
 
 constexpr RewriteRule kRules[] = {
+    {"separate", Math::kIeee, rewrite::Separate, rewrite::OfferSeparate},
     {"overlap_add", Math::kIeee, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
     {"winograd", Math::kFast, rewrite::Winograd, rewrite::OfferWinograd},
     {"round_factors", Math::kBf16, rewrite::RoundFactors, rewrite::OfferRoundFactors},

@@ -38,12 +38,6 @@ std::vector<Expr> FactorsOfTerm(const Expr& term) {
   return {};
 }
 
-double PointsOf(std::span<const Axis> axes) {
-  double points = 1;
-  for (const Axis& axis : axes) points *= static_cast<double>(axis.extent);
-  return points;
-}
-
 class FactorRounder {
  public:
   FactorRounder(const Workload& workload, TensorId product)

@@ -17,7 +17,8 @@ Splice::Splice(Workload workload, TensorId stage)
   workload_.tensors.resize(stage);
 }
 
-TensorId Splice::Add(const std::string& suffix, std::vector<Axis> axes, int rank, Expr body) {
+TensorId Splice::Add(const std::string& suffix, std::vector<Axis> axes, int rank, Expr body,
+                     Op op) {
   Tensor tensor{.name = later_[0].name + "_" + suffix, .role = Role::kIntermediate};
   while (std::ranges::count(workload_.tensors, tensor.name, &Tensor::name) > 0 ||
          std::ranges::count(later_, tensor.name, &Tensor::name) > 0) {
@@ -28,7 +29,7 @@ TensorId Splice::Add(const std::string& suffix, std::vector<Axis> axes, int rank
     if (axis - axes.begin() < rank) tensor.shape.push_back(axis->extent);
   }
   tensor.type = body->type;
-  const auto reduction = rank < std::ssize(axes) ? std::optional(Op::kAdd) : std::nullopt;
+  const auto reduction = rank < std::ssize(axes) ? std::optional(op) : std::nullopt;
   tensor.stage = Stage{std::move(axes), reduction, MakeCast(body, ComputeType(tensor.type))};
   workload_.tensors.push_back(std::move(tensor));
   return static_cast<TensorId>(workload_.tensors.size()) - 1;

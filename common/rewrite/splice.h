@@ -15,8 +15,10 @@ class Splice {
   Splice(Workload workload, TensorId stage);
 
   // Adds a stage whose first `rank` axes are its own, and returns its id. It is named after the
-  // rewritten stage, as `Y_suffix`, and has the type of its body. It sums over any further axes.
-  TensorId Add(const std::string& suffix, std::vector<Axis> axes, int rank, Expr body);
+  // rewritten stage, as `Y_suffix`, and has the type of its body. It reduces any further axes by
+  // `op`.
+  TensorId Add(const std::string& suffix, std::vector<Axis> axes, int rank, Expr body,
+               Op op = Op::kAdd);
 
   // Returns a read of a stage that was added, or of one that comes before those.
   Expr Read(TensorId id, std::span<const Index> position) const;

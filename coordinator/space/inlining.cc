@@ -71,11 +71,27 @@ double Points(const Stage& stage) {
   return points;
 }
 
+// Returns whether the reader folds runs of `source` that fill a vector into runs that do not, as
+// the last levels of a tree of products do. A run is the axes from the last one that shrinks on.
+bool FoldsVectors(const Tensor& reader, const Tensor& source, double reads) {
+  constexpr double kShortestVector = 8;
+  const double shrinkage =
+      static_cast<double>(source.elements()) / static_cast<double>(reader.elements());
+  if (reader.stage->reduction || shrinkage > reads) return false;
+  double run = 1;
+  for (int back = 1; back <= source.rank(); ++back) {
+    run *= static_cast<double>(source.shape.end()[-back]);
+    if (back > reader.rank() || reader.shape.end()[-back] != source.shape.end()[-back]) break;
+  }
+  return run >= kShortestVector && run / shrinkage < kShortestVector;
+}
+
 void Inline(const Workload& workload, bool reread, Device device, Schedule& schedule) {
   const size_t count = workload.tensors.size();
   std::vector<std::map<TensorId, double>> reads(count);
   std::vector<double> times_read(count);
   std::vector<bool> only_transforms_read(count, true);
+  std::vector<bool> folded(count);
   for (size_t id = 0; id < count; ++id) {
     const std::optional<Stage>& stage = workload.tensors[id].stage;
     for (const TensorId source : stage ? SourcesOf(*stage) : std::vector<TensorId>()) {
@@ -83,6 +99,9 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
       reads[id][source] = static_cast<double>(DistinctReads(*stage, source).size());
       times_read[source] += reads[id][source] * Points(*stage) /
                             static_cast<double>(workload.tensors[source].elements());
+      if (FoldsVectors(workload.tensors[id], workload.tensors[source], reads[id][source])) {
+        folded[source] = true;
+      }
     }
   }
   // The operations, stages and depth of nesting that an inlined stage brings into each of its
@@ -98,6 +117,9 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role != Role::kIntermediate || tensor.stage->reduction) continue;
+    // Inlined, such a stage would make each of its several reads one element at a time.
+    const auto several = [](const auto& entry) { return entry.second > 1; };
+    if (device == Device::kCpu && folded[id] && std::ranges::any_of(reads[id], several)) continue;
     Expansion own{OwnCost(workload, id), 1, 1};
     for (const auto& [source, times] : reads[id]) {
       own = {own.cost + times * expansions[source].cost,

@@ -31,6 +31,8 @@ constexpr double kStraddlingLoad = 0.75;
 // A value that is kept for later steps but finds no register costs this many stores, and as many
 // loads, in each step.
 constexpr double kSpillsOfKept = 0.5;
+// This share of the number of vector registers is left for the masks that go with kept values.
+constexpr double kRegistersForTests = 0.25;
 // A loop with more micro-operations than this no longer runs from the cache of decoded
 // instructions.
 constexpr double kDecodedCache = 2500;
@@ -81,6 +83,12 @@ class Counter {
     }
     uops_.vector += pieces * (instruction_ ? instruction_->Cost(target)
                                            : OperationCost(reduction.op, term->type));
+    if (reduction.op != Op::kAdd && IsFloat(term->type)) {
+      // A min or max tests each value for NaN once, and keeps the answer as long as the value.
+      // There are registers for few of those, and the others are moved in and out.
+      uops_.vector +=
+          2 * std::max(0.0, kept_ - kRegistersForTests * registers) - std::min(reused_, pieces);
+    }
     const double lacking = Accumulators() + held + 1 - registers;
     const double spills =
         2 * std::max(0.0, lacking) + kSpillsOfKept * std::clamp(lacking + kept_, 0.0, kept_);
@@ -267,6 +275,7 @@ class Counter {
       const Overlap overlap = keeps_loads_ ? OverlapOf(value->index) : Overlap();
       uops_.loads = std::lerp(before, uops_.loads, overlap.loaded);
       kept_ += overlap.kept * pieces;
+      reused_ += (1 - overlap.loaded) * pieces;
     } else if (IsChosenByPiece(*value)) {
       // The code of each piece has only its own branch.
     } else if (value->kind == Kind::kOperation && (dimensions != 0 || tile_.empty())) {
@@ -286,7 +295,8 @@ class Counter {
   absl::flat_hash_map<Value, Dimensions> seen_;
   Uops uops_;
   bool keeps_loads_ = false;
-  double kept_ = 0;  // This many registers hold loaded values for later steps.
+  double kept_ = 0;    // This many registers hold loaded values for later steps.
+  double reused_ = 0;  // A step takes this many values from earlier ones, and does not load them.
 };
 
 }  // namespace
