@@ -41,7 +41,7 @@ Value SpellOutPower(const Value& base, double exponent) {
           ? reciprocal(x)
           : MakeOperation(Op::kSelect, {MakeOperation(Op::kEqual, {base, number(-kInfinity)}),
                                         number(kInfinity), x});
-  const Value root = MakeOperation(Op::kSqrt, {x});
+  Value root = MakeOperation(Op::kSqrt, {x});
   if (whole == 0) return root;
   const Value power = MakeOperation(Op::kMul, {WholePower(x, whole), root});
   return exponent < 0 && whole % 2 == 0 ? MakeOperation(Op::kAbs, {power}) : power;
