@@ -154,8 +154,8 @@ LAYERS = {
     "reduce_mean": Layer("ReduceMean", x(512, 768), [-1]),
     "reduce_max": Layer("ReduceMax", x(1, 256, 56, 56), [1]),
     "reduce_prod": Layer("ReduceProd", Input((1024, 512), (0.9, 1.1)), [-1]),
+    "reduce_prod_short": Layer("ReduceProd", Input((4096, 64), (0.9, 1.1)), [-1]),
     "arg_max": Layer("ArgMax", x(16, 32000), axis=-1),
-    "cum_sum": Layer("CumSum", x(256, 1024), 1),
     "layer_norm": Layer("LayerNormalization", x(1, 197, 768), w(768), w(768)),
     "instance_norm": Layer("InstanceNormalization", x(1, 64, 128, 128), w(64), w(64)),
     "batch_norm": Layer(
