@@ -88,6 +88,13 @@ def layer_norm(p, X, Scale, Shift):
     return {"Y": normal * Scale + Shift}
 
 
+def laplacian(p, X):
+    weights = [-205 / 72, 8 / 5, -1 / 5, 8 / 315, -1 / 560]
+    shifts = itertools.product(range(3), range(-4, 5))
+    whole = sum(weights[abs(shift)] * np.roll(X, shift, axis) for axis, shift in shifts)
+    return {"Y": whole[4:-4, 4:-4, 4:-4]}
+
+
 def uneven_pool(p, X):
     y = np.empty((1, 5, 7, 6))
     for row, column in np.ndindex(7, 6):
@@ -202,6 +209,9 @@ REFERENCES = {
     "scalar_sum": Reference({}, lambda p: {"X": (37, 1009, 3)}, lambda p, X: {"Total": X.sum()}),
     "softmax": Reference(
         {"M": 256, "N": 256}, lambda p: {"X": (p.M, p.N)}, lambda p, X: {"Y": softmax(X, 1)}
+    ),
+    "stencil3d": Reference(
+        {"D": 64, "H": 256, "W": 256}, lambda p: {"X": (p.D + 8, p.H + 8, p.W + 8)}, laplacian
     ),
     "two_outputs": Reference(
         {},

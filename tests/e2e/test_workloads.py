@@ -89,7 +89,12 @@ def test_every_built_in_workload_has_a_reference():
 
 @pytest.mark.parametrize(
     ("workload", "settings"),
-    [*rows("suite.txt"), *rows("hard.txt"), pytest.param("matmul_nt", [], id="matmul_nt")],
+    [
+        *rows("suite.txt"),
+        *rows("hard.txt"),
+        pytest.param("matmul_nt", [], id="matmul_nt"),
+        pytest.param("stencil3d", ["D=5", "H=131", "W=300"], id="stencil3d"),
+    ],
 )
 def test_a_tuned_kernel_agrees_with_numpy(hone, workload, settings):
     tune_and_compare(hone, workload, settings, trials=3)

@@ -2,6 +2,8 @@
 // and plain reductions.
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "common/base/arithmetic.h"
 #include "coordinator/space/cpu/sketches.h"
@@ -24,6 +26,45 @@ Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_
     if (std::ranges::count(except, axis) == 0) loops.push_back(sketch.Split(axis)[0]);
   }
   return loops;
+}
+
+// Returns how many planes the group works on at once, where a plane is what one value of `axis`
+// selects of a tensor. That is 0 unless it reads several of one tensor's, as a stencil does.
+int64_t PlanesInUse(const GroupTraits& traits, int axis) {
+  std::map<TensorId, std::set<int64_t>> shifts;
+  Visit(traits.group.Values(), [&](const ValueNode& node) {
+    if (node.kind != ValueNode::Kind::kRead) return;
+    for (const Value& operand : node.operands) {
+      if (const auto shift = (operand->index - Index::Of(axis)).AsConstant()) {
+        shifts[node.id].insert(*shift);
+      }
+    }
+  });
+  int64_t read = 0;
+  for (const auto& [tensor, own] : shifts) read += std::ssize(own);
+  return read > std::ssize(shifts) ? read + 1 : 0;
+}
+
+// A stencil reads each plane again in its next steps, and finds it in cache only if all the planes
+// in use fit there. So the rows of large planes are cut into blocks, and each block goes through
+// all the planes.
+struct StencilBlocks {
+  int axis;       // This axis is cut.
+  int64_t count;  // With this many blocks, the planes in use fill at most half of L2.
+};
+
+std::optional<StencilBlocks> FindStencilBlocks(const Sketch& sketch) {
+  const std::vector<int>& spatial = sketch.spatial();
+  if (sketch.role().in_fusion) return std::nullopt;
+  for (size_t i = 0; i + 2 < spatial.size(); ++i) {
+    int64_t bytes = PlanesInUse(sketch.traits(), spatial[i]) * sketch.traits().element_bytes;
+    for (size_t inner = i + 1; inner < spatial.size(); ++inner) {
+      bytes *= sketch.Extent(spatial[inner]);
+    }
+    const int64_t count = CeilDiv(2 * bytes, sketch.hardware().l2_bytes);
+    if (count > 1) return StencilBlocks{spatial[i + 1], count};
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -60,6 +101,8 @@ void SketchElementwise(Sketch& sketch) {
   const std::vector<int>& spatial = sketch.spatial();
   int row = transposed;
   if (row < 0 && spatial.size() > 1 && !traits.Guarded(spatial.end()[-2])) row = spatial.end()[-2];
+  const std::optional<StencilBlocks> stencil = FindStencilBlocks(sketch);
+  Loops blocks;
   Loops outer;
   for (const int axis : spatial) {
     if (axis == column) continue;
@@ -68,11 +111,21 @@ void SketchElementwise(Sketch& sketch) {
       rows = {row == transposed ? sketch.knob("MR", 2 * lanes, {lanes, 2 * lanes})
                                 : sketch.knob("MR", 1, NotAbove({1, 2, 4}, sketch.Extent(row)))};
     }
-    const Loops loops = sketch.Split(axis, rows);
+    const bool cut = stencil && axis == stencil->axis;
+    if (cut) {
+      const int64_t extent = sketch.Extent(axis);
+      const Formula count = sketch.knob("MB", stencil->count, GeometricSteps(extent));
+      rows.insert(rows.begin(), PartSize(extent, count, rows.empty() ? Formula(1) : rows[0]));
+    }
+    Loops loops = sketch.Split(axis, rows);
+    if (cut) {
+      blocks.push_back(loops[0]);
+      loops.erase(loops.begin());
+    }
     outer.push_back(loops[0]);
     if (axis == row) tile.insert(tile.begin(), loops[1]);
   }
-  sketch.Order({outer, columns, tile});
+  sketch.Order({blocks, outer, columns, tile});
   sketch.Apply(Verb::kRegisters, {tile});
   sketch.Apply(Verb::kVector, {{tile.back()}});
   // Only guards that differ between lanes are peeled. Any other costs too little to be worth more
@@ -82,7 +135,7 @@ void SketchElementwise(Sketch& sketch) {
   // Only as many loops are parallel as it takes to share the work evenly, since each task needs a
   // division for each of them to find its place.
   int64_t tasks = 1;
-  Loops parallel;
+  Loops parallel = blocks;
   for (size_t i = 0; i < spatial.size() && tasks < kLongRun * sketch.threads(); ++i) {
     parallel.push_back(i < outer.size() ? outer[i] : columns[0]);
     tasks *= sketch.Extent(spatial[i]) / (spatial[i] == transposed ? lanes : 1) + 1;

@@ -58,6 +58,13 @@ TEST(SpaceTest, AttentionRunsByBlocksOfRows) {
               Contains(AllOf(HasSubstr("at Mix.i.0"), HasSubstr("epilogue of Mix"))));
 }
 
+TEST(SpaceTest, AStencilGoesThroughLargePlanesByBlocksOfRows) {
+  EXPECT_THAT(Starts(Builtin("stencil3d")).front(),
+              AllOf(HasSubstr("order y.0 z y.1 "), HasSubstr("parallel y.0 z")));
+  EXPECT_THAT(Starts(Builtin("stencil3d", {{"H", "32"}, {"W", "32"}})).front(),
+              HasSubstr("order z y.0 "));
+}
+
 TEST(SpaceTest, GroupsAndStridesOfZerosAreSplitOff) {
   EXPECT_THAT(Starts(Builtin("conv2d", {{"CI", "64"}, {"CO", "96"}, {"G", "4"}})),
               Contains(HasSubstr("split o by 24,")));
