@@ -71,6 +71,16 @@ struct Overlapping {
         windows, [&](const Inputs& w) { return w.output == axis || w.tap == axis; });
     return found == windows.end() ? nullptr : &*found;
   }
+  // Returns the axes of the products: the rows, the taps and the columns. Where the stage has its
+  // columns first, as NCHW does, they are in the reverse order, so that nothing is transposed.
+  std::vector<Var> Order() const {
+    const bool columns_first = !columns.empty() && columns.back() < rows.back();
+    std::vector<Var> order = columns_first ? columns : rows;
+    for (const Inputs& window : windows) order.push_back(window.tap);
+    const std::vector<Var>& last = columns_first ? rows : columns;
+    order.insert(order.end(), last.begin(), last.end());
+    return order;
+  }
 };
 
 absl::StatusOr<Overlapping> FindOverlapping(const Workload& workload, TensorId stage) {
@@ -112,13 +122,11 @@ absl::StatusOr<Overlapping> FindOverlapping(const Workload& workload, TensorId s
   return found;
 }
 
-// Adds the products, whose axes are the rows, the taps and the columns. A row along a window is an
-// input, and the taps are reversed, so that tap k of input p adds to output `period*p + k` or so.
+// Adds the products. A row along a window is an input, and the taps are reversed, so that tap k of
+// input p adds to output `period*p + k` or so.
 TensorId WriteOverlappingProducts(const Overlapping& found, Splice& splice) {
   const Convolution& convolution = found.convolution;
-  std::vector<Var> order = found.rows;
-  for (const Inputs& window : found.windows) order.push_back(window.tap);
-  order.insert(order.end(), found.columns.begin(), found.columns.end());
+  std::vector<Var> order = found.Order();
   const auto rank = static_cast<int>(order.size());
   order.insert(order.end(), found.terms.begin(), found.terms.end());
   std::vector<Axis> axes;
@@ -164,33 +172,31 @@ absl::StatusOr<Workload> OverlapAdd(const Workload& workload, TensorId stage,
   const auto shifted = [&](const Inputs& window) {
     return convolution.position[window.output] + FloorMod(lead(window), window.period);
   };
-  for (const Var axis : found.rows) {
+  const std::vector<Var> order = found.Order();
+  for (const Var axis : order) {
     const Inputs* window = found.WindowOf(axis);
     if (!window) {
       add(convolution.axes[axis], convolution.position[axis]);
-      continue;
+    } else if (axis == window->tap) {
+      add({convolution.axes[axis].name, window->period},
+          FloorMod(shifted(*window), window->period));
+    } else {
+      const int64_t reach = found.Extent(axis) + FloorMod(lead(*window), window->period);
+      add({convolution.axes[axis].name, CeilDiv(reach, window->period)},
+          FloorDiv(shifted(*window), window->period));
     }
-    const int64_t reach = found.Extent(axis) + FloorMod(lead(*window), window->period);
-    add({convolution.axes[axis].name, CeilDiv(reach, window->period)},
-        FloorDiv(shifted(*window), window->period));
   }
-  for (const Inputs& window : found.windows) {
-    add({convolution.axes[window.tap].name, window.period},
-        FloorMod(shifted(window), window.period));
-  }
-  for (const Var axis : found.columns) add(convolution.axes[axis], convolution.position[axis]);
 
   const auto rank = static_cast<int>(axes.size());
   std::vector<Condition> exists;
-  for (size_t i = 0; i < found.windows.size(); ++i) {
-    const Inputs& window = found.windows[i];
+  for (const Inputs& window : found.windows) {
     Index overlap;
     if (found.Extent(window.tap) > window.period) {
       overlap = Index::Of(static_cast<Var>(axes.size()));
       axes.push_back({"q", CeilDiv(found.Extent(window.tap), window.period)});
     }
-    Index& input = product[std::ranges::find(found.rows, window.output) - found.rows.begin()];
-    Index& tap = product[found.rows.size() + i];
+    Index& input = product[std::ranges::find(order, window.output) - order.begin()];
+    Index& tap = product[std::ranges::find(order, window.tap) - order.begin()];
     input = input + FloorDiv(lead(window), window.period) - overlap;
     tap = tap + overlap * window.period;
     exists.insert(exists.end(), {Condition::AtMost(0, input), Condition::Below(input, window.count),
