@@ -1,4 +1,4 @@
-"""Convolutions that read and write a model's own NCHW tensors, and so run along the image's rows."""
+"""Convolutions that read and write a model's own NCHW tensors, and so run along their rows."""
 
 import numpy as np
 import pytest
