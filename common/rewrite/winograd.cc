@@ -29,6 +29,7 @@ constexpr double kMostExpectedError = 2e-5;
 constexpr double kErrorOfOneTerm = 2e-8;
 constexpr int64_t kMostTileProducts = 256;
 constexpr size_t kMostWindows = 4;
+constexpr size_t kMostOffers = 3;
 
 // With fewer channels than this on either side, the transforms cost more than the products save.
 constexpr double kFewestChannels = 8;
@@ -36,6 +37,11 @@ constexpr double kFewestChannels = 8;
 constexpr double kLeastSaving = 0.2;
 // An offer must have this much fewer multiplications than the last one with a smaller filter.
 constexpr double kLeastStep = 0.07;
+
+// A transform takes about this long for each vector of the products' operands or results.
+constexpr double kTransformCycles = 6;
+constexpr double kMemoryBytesPerCycle = 8;
+constexpr double kCacheBytesPerCycle = 20;
 
 template <typename T>
 std::vector<T> Join(std::initializer_list<std::vector<T>> parts) {
@@ -67,6 +73,22 @@ class Tiling {
     return Size(PointAxes()) * Size(AxesOf(Join({groups_, channels_, columns_})));
   }
   double Multiplications() const { return FilterSize() * static_cast<double>(TileCount()); }
+
+  // Returns roughly the cycles that one core would take. That is enough to choose the few tiles
+  // that are worth planning and estimating.
+  double RoughCycles(const Target& target) const {
+    const Hardware hardware = HardwareOf(target);
+    const double element_bytes = SizeOf(convolution_.filter->type);
+    const double lanes = hardware.vector_bytes / element_bytes;
+    const double products = Multiplications() / lanes / 2;
+    const double transforms = kTransformCycles * Multiplications() / lanes *
+                              ((1 / Size(AxesOf(channels_))) + (1 / Size(AxesOf(columns_))));
+    const double bytes = FilterSize() * element_bytes;
+    const bool from_memory =
+        target.cache != CacheMode::kWarm || bytes > static_cast<double>(hardware.l3_bytes) / 2;
+    const double waiting = bytes / (from_memory ? kMemoryBytesPerCycle : kCacheBytesPerCycle);
+    return std::hypot(products, waiting) + transforms;
+  }
 
   bool HasManyChannels() const {
     return std::min(Size(AxesOf(channels_)), Size(AxesOf(columns_))) >= kFewestChannels;
@@ -216,7 +238,7 @@ class Tiling {
 
   // Adds a stage for each transform, which applies its `matrix` along one of the axes from `first`
   // on, and returns the last. `read` gives an element before any is applied.
-  TensorId WritePasses(Splice& splice, const std::string& name, Matrix BilinearAlgorithm::* matrix,
+  TensorId WritePasses(Splice& splice, const std::string& name, Matrix BilinearAlgorithm::*matrix,
                        std::vector<Axis> axes, int first, Reader read) const {
     const auto rank = static_cast<int>(axes.size());
     for (size_t i = 0; i < transforms_.size(); ++i) {
@@ -387,6 +409,7 @@ std::vector<std::vector<int64_t>> OfferWinograd(const Workload& workload, Tensor
   struct Offer {
     double filter_size;
     double multiplications;
+    double cycles;
     std::vector<int64_t> tiles;
   };
   std::vector<Offer> offers;
@@ -397,7 +420,8 @@ std::vector<std::vector<int64_t>> OfferWinograd(const Workload& workload, Tensor
   while (advance()) {
     const absl::StatusOr<Tiling> tiling = Tiling::Of(*convolution, tiles);
     if (tiling.ok() && tiling->HasManyChannels()) {
-      offers.push_back({tiling->FilterSize(), tiling->Multiplications(), tiles});
+      offers.push_back(
+          {tiling->FilterSize(), tiling->Multiplications(), tiling->RoughCycles(target), tiles});
     }
   }
   std::ranges::stable_sort(offers, {}, [](const Offer& offer) {
@@ -405,12 +429,16 @@ std::vector<std::vector<int64_t>> OfferWinograd(const Workload& workload, Tensor
   });
   double to_beat = 1 - kLeastSaving;
   for (const Axis& axis : convolution->axes) to_beat *= static_cast<double>(axis.extent);
-  std::vector<std::vector<int64_t>> best;
+  std::vector<Offer> unbeaten;
   for (const Offer& offer : offers) {
     if (offer.multiplications > to_beat) continue;
     to_beat = offer.multiplications * (1 - kLeastStep);
-    best.insert(best.begin(), offer.tiles);
+    unbeaten.push_back(offer);
   }
+  std::ranges::stable_sort(unbeaten, {}, &Offer::cycles);
+  unbeaten.resize(std::min(unbeaten.size(), kMostOffers));
+  std::vector<std::vector<int64_t>> best(unbeaten.size());
+  std::ranges::transform(unbeaten, best.begin(), &Offer::tiles);
   return best;
 }
 

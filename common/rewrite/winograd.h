@@ -16,7 +16,8 @@ namespace hone::rewrite {
 absl::StatusOr<Workload> Winograd(const Workload& workload, TensorId stage,
                                   std::span<const int64_t> tiles);
 
-// Returns the tiles that no other beats both in multiplications and in the filter's size.
+// Returns the likeliest few of the tiles that no other beats both in multiplications and in the
+// filter's size.
 std::vector<std::vector<int64_t>> OfferWinograd(const Workload& workload, TensorId stage,
                                                 const Target& target);
 

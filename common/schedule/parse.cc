@@ -16,7 +16,7 @@ namespace {
 
 constexpr size_t kMaxKnobValues = 4096;
 constexpr size_t kMaxValuesInAll = size_t{1} << 20;
-constexpr size_t kMaxRewrites = 128;
+constexpr size_t kMaxRewrites = 256;
 constexpr int kMaxOrdinal = 9999;
 
 bool EndsStatement(const Token& token) {

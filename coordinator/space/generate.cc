@@ -20,7 +20,7 @@ namespace {
 // even in the user's longer names.
 constexpr size_t kMaxTextBytes = 700 << 10;
 constexpr size_t kTemplatesOfVariant = 3;
-constexpr size_t kTemplatesOfVariants = 10;
+constexpr size_t kTemplatesOfVariants = 8;
 
 // Builds the templates for one choice of inlined stages and epilogues.
 class Generator {
@@ -144,7 +144,9 @@ std::vector<Template> BestOfVariants(const Workload& workload, const Target& tar
   std::vector<Ranked> all;
   for (const Rewrites& rewrites : Variants(workload, target)) {
     std::vector<Ranked> own;
-    for (Template& family : TemplatesOf(workload, rewrites, target, nullptr)) {
+    std::vector<Template> families = TemplatesOf(workload, rewrites, target, nullptr);
+    if (!families.empty()) families.pop_back();
+    for (Template& family : families) {
       const absl::StatusOr<Schedule> schedule = family.Instantiate(family.InitialValues());
       const absl::StatusOr<Plan> plan =
           schedule.ok() ? MakePlan(workload, *schedule, target) : schedule.status();

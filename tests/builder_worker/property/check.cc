@@ -45,13 +45,20 @@ class Guarded {
   char* data_;
 };
 
-absl::Status CompareOutputs(const Workload& workload, const Target& target,
-                            const std::vector<void*>& tensors) {
-  Interpreter interpreter(workload, {tensors.begin(), tensors.end()}, SubnormalsOf(target));
+absl::Status CompareOutputs(const Case& test, const std::vector<void*>& tensors) {
+  // Only a rewrite that `ieee` does not allow has bounds of its own.
+  const Rewrites& rewrites = test.schedule.rewrites;
+  HONE_ASSIGN_OR_RETURN(
+      const Workload workload,
+      ApplyRewrites(test.workload, LevelOf(rewrites) == Math::kIeee ? Rewrites() : rewrites));
+  Interpreter interpreter(workload, {tensors.begin(), tensors.end()}, SubnormalsOf(test.target));
+  const std::vector<TensorId> arguments = test.workload.WithRole(Role::kOutput);
+  auto argument = arguments.begin();
   for (const TensorId id : workload.WithRole(Role::kOutput)) {
+    const void* data = tensors[*argument++];
     const Tensor& output = workload.tensors[id];
     for (int64_t element = 0; element < output.elements(); ++element) {
-      const Scalar actual = LoadScalar(tensors[id], output.type, element);
+      const Scalar actual = LoadScalar(data, output.type, element);
       const Reference expected = interpreter.At(id, element);
       if (expected.Admits(actual)) continue;
       return absl::InternalError(absl::StrCat("element ", element, " of ", output.name, " is ",
@@ -129,7 +136,7 @@ absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe&
   allow(Role::kInput, PROT_READ);
   HONE_RETURN_IF_ERROR(call(kernel.run));
   allow(Role::kConst, PROT_READ);
-  return CompareOutputs(workload, test.target, tensors);
+  return CompareOutputs(test, tensors);
 }
 
 absl::Status Check(const Case& test, const LoadedKernel& kernel) {

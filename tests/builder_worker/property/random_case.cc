@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstdlib>
 #include <map>
-#include <random>
 #include <utility>
 #include <vector>
 
@@ -19,6 +19,7 @@
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
 #include "coordinator/space/generate.h"
+#include "tests/builder_worker/property/dice.h"
 #include "tests/support/random_workload.h"
 #include "tests/support/status_matchers.h"
 
@@ -33,26 +34,6 @@ constexpr double kMaxCopies = 128;
 // Emulation is slower: what all threads do, and the elements in the source.
 constexpr double kMaxEmulatedSteps = 1.5e6;
 constexpr double kMaxEmulatedCopies = 600;
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : random_(seed) {}
-
-  int Between(int low, int high) { return low + static_cast<int>(random_() % (high - low + 1)); }
-  bool OneIn(int count) { return Between(1, count) == 1; }
-
-  template <typename Items>
-  auto Pick(const Items& items) {
-    return items[Between(0, static_cast<int>(items.size()) - 1)];
-  }
-  template <typename Items>
-  void Shuffle(Items& items) {
-    std::ranges::shuffle(items, random_);
-  }
-
- private:
-  std::mt19937_64 random_;
-};
 
 // Whether the nests run, and compile, quickly enough for a test.
 bool IsQuick(const Plan& plan, std::span<const NestId> nests, double runs = 1, double copies = 1) {
@@ -469,6 +450,11 @@ Target TargetNamed(const char* text, int threads) {
 }
 
 }  // namespace
+
+uint64_t Setting(const char* name, uint64_t fallback) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoull(text) : fallback;
+}
 
 std::string Case::Description() const {
   return absl::StrCat("--- seed ", seed, ", target ", TargetText(target), ", parameters ", params,

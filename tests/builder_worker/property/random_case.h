@@ -9,6 +9,9 @@
 
 namespace hone {
 
+// Returns the number in the environment variable `name`, if that is set.
+uint64_t Setting(const char* name, uint64_t fallback);
+
 // A small workload and a legal schedule of it, for a target that this machine can run.
 struct Case {
   uint64_t seed;

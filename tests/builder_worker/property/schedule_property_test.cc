@@ -81,11 +81,6 @@ Case Shrunk(Case test) {
   _exit(1);
 }
 
-uint64_t Setting(const char* name, uint64_t fallback) {
-  const char* text = std::getenv(name);
-  return text != nullptr ? std::stoull(text) : fallback;
-}
-
 TEST(SchedulePropertyTest, EveryLegalScheduleComputesTheWorkload) {
   const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
   const uint64_t cases = Setting("HONE_PROPERTY_CASES", kDefaultCases);

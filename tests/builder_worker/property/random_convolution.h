@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "tests/builder_worker/property/random_case.h"
+
+namespace hone {
+
+// Returns a small convolution, in one of the many ways in which people write them, with rewrites
+// that fit it and a random schedule of their variant. The target is a CPU or an emulated GPU.
+Case RandomRewriteCase(uint64_t seed, Device device = Device::kCpu);
+
+}  // namespace hone
