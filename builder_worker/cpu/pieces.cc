@@ -245,7 +245,8 @@ llvm::Value* PieceEmitter::Load(const ValueNode& load, const Piece& piece) {
   }
   const bool uniform = stride == 0 && !(mask && WidthOf(mask) > 0);
   if ((extra && WidthOf(extra) > 0) || !(uniform || stride == 1)) {
-    return Gather(load, piece, extra, mask);
+    llvm::Value* runs = mask || extra ? nullptr : LoadOfRuns(load, piece);
+    return runs ? runs : Gather(load, piece, extra, mask);
   }
   llvm::Value* pointer = frame_.Pointer(load.id, first.offset);
   if (extra) pointer = builder_.CreateGEP(frame_.TypeOf(load.type), pointer, extra);
@@ -308,6 +309,27 @@ llvm::Value* PieceEmitter::TransposedLoad(const ValueNode& load, const Piece& pi
     Known(load, corner) = columns[column];
   }
   return columns[piece[dimension] - start];
+}
+
+// If the lanes take their elements from a few contiguous runs in turn, as those of X[i % 2, i // 2]
+// do, loads the runs and interleaves them. Otherwise returns null.
+llvm::Value* PieceEmitter::LoadOfRuns(const ValueNode& load, const Piece& piece) {
+  const Index offset = At(load.index, piece);
+  const int count = CountAt(piece);
+  std::vector<Index> offsets(count);
+  for (int lane = 0; lane < count; ++lane) offsets[lane] = AtLane(offset, piece, lane);
+  const auto follows = [](const Index& a, const Index& b) { return b == a + 1; };
+  for (int runs = 2; 2 * runs <= count; runs *= 2) {
+    if (!std::equal(offsets.begin(), offsets.end() - runs, offsets.begin() + runs, follows))
+      continue;
+    std::vector<llvm::Value*> parts(runs);
+    for (int run = 0; run < runs; ++run) {
+      parts[run] =
+          LoadRun(frame_, {load.id, offsets[run]}, (count - run + runs - 1) / runs, lanes() / runs);
+    }
+    return Interleave(frame_, parts);
+  }
+  return nullptr;
 }
 
 llvm::Value* PieceEmitter::Gather(const ValueNode& load, const Piece& piece, llvm::Value* extra,

@@ -68,6 +68,7 @@ class PieceEmitter {
   llvm::Value* TransposedLoad(const ValueNode& load, const Piece& piece, int dimension);
   llvm::Value* Gather(const ValueNode& load, const Piece& piece, llvm::Value* extra,
                       llvm::Value* mask);
+  llvm::Value* LoadOfRuns(const ValueNode& load, const Piece& piece);
   void TransposedStore(const Assignment& store, int dimension);
   llvm::Value*& Known(const ValueNode& node, Piece piece);
 

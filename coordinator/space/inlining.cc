@@ -22,6 +22,7 @@ constexpr double kCheap = 4;
 constexpr double kFewReads = 3;
 // A GPU does this many operations in the time that storing and loading a result takes.
 constexpr double kCheapOnGpu = 40;
+constexpr int64_t kShortestRun = 4;
 constexpr int kMaxDepth = 16;
 constexpr double kMaxExpansions = 48;
 // A stage whose indices have grown larger than this is stored, so that its readers start afresh.
@@ -155,8 +156,27 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
   }
 }
 
+// Returns whether a CPU would store an epilogue's elements one by one, because no axis of its
+// source that is long enough for a vector or a transpose gives neighbours in memory.
+bool Scatters(const Inverse& inverse, const Tensor& source, const Tensor& reader) {
+  Index offset;
+  for (int axis = 0; axis < reader.rank(); ++axis) {
+    offset = offset * reader.shape[axis] + inverse.position[axis];
+  }
+  for (Var axis = 0; axis < source.rank(); ++axis) {
+    // An axis that the reader splits has no constant stride, so only its first steps are looked at.
+    const auto at = [&](int64_t step) {
+      return offset.Evaluate([&](Var var) { return var == axis ? step : 0; });
+    };
+    if (source.shape[axis] >= kShortestRun && at(kShortestRun - 1) - at(0) == kShortestRun - 1) {
+      return false;
+    }
+  }
+  return true;
+}
+
 // Makes each stage that can be one an epilogue of the last reduction or transform that it reads.
-void AddEpilogues(const Workload& workload, Schedule& schedule) {
+void AddEpilogues(const Workload& workload, Device device, Schedule& schedule) {
   const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, schedule);
   if (!groups.ok()) return;
   std::vector<const Group*> by_stage;
@@ -177,13 +197,15 @@ void AddEpilogues(const Workload& workload, Schedule& schedule) {
     Visit(group->Values(), [&](const ValueNode& node) {
       if (node.kind != ValueNode::Kind::kRead || !takes_epilogues[node.id]) return;
       const Tensor& source = workload.tensors[node.id];
-      if (!Invert(node, source, workload.tensors[id])) return;
+      const std::optional<Inverse> inverse = Invert(node, source, workload.tensors[id]);
+      if (!inverse) return;
       // An epilogue that merges axes keeps a reduction out of the loops of a later one.
       const auto divides = [](const Value& index) {
         return rewrite::CountDivisions(index->index) > 0;
       };
-      if (id < last_reduction && source.stage->reduction &&
-          std::ranges::any_of(node.operands, divides)) {
+      if (source.stage->reduction && std::ranges::any_of(node.operands, divides) &&
+          (id < last_reduction ||
+           (device == Device::kCpu && Scatters(*inverse, source, workload.tensors[id])))) {
         return;
       }
       last = std::max(last, node.id);
@@ -214,7 +236,7 @@ std::vector<Schedule> InliningChoices(const Workload& workload, const Schedule& 
     Inline(workload, reread, device, schedule);
     if (!FormGroups(workload, schedule).ok()) schedule = given;
     if (reread && InlinedStages(workload, schedule) == InlinedStages(workload, choices[0])) break;
-    AddEpilogues(workload, schedule);
+    AddEpilogues(workload, device, schedule);
     choices.push_back(std::move(schedule));
   }
   return choices;

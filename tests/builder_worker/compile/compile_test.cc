@@ -285,6 +285,18 @@ B: split i by 16; split j by 16; registers i.1 j.1; vector i.1)");
   }
 }
 
+TEST_F(CompileTest, LanesThatTakeTurnsAmongRuns) {
+  for (const std::string type : {"u8", "f32"}) {
+    ExpectRight("input X: " + type + R"([4, 23]
+output A[i:45] = X[(i + 1) % 2, (i + 1) // 2]
+output B[i:91] = X[i % 4, i // 4]
+output C[i:69] = X[i % 3, i // 3])",
+                "", R"(A: split i by 16; vector i.1
+B: split i by 16; vector i.1
+C: split i by 24; vector i.1)");
+  }
+}
+
 TEST_F(CompileTest, ExponentialsFromUnderflowToOverflow) {
   ExpectRight("input X: f32[999] in -120..100\noutput Y[i:999] = exp(X[i])", "",
               "Y: split i by lanes; vector i.1");

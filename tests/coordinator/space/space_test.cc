@@ -65,6 +65,18 @@ TEST(SpaceTest, AStencilGoesThroughLargePlanesByBlocksOfRows) {
               HasSubstr("order z y.0 "));
 }
 
+TEST(SpaceTest, AStageThatInterleavesAProductsResultsIsNoEpilogue) {
+  const std::string product = R"(
+input X: f32[16, 32]
+const W: f32[16, 2]
+P[s:2, j:32] = sum[k:16](X[k, j] * W[k, s])
+)";
+  EXPECT_THAT(Starts(Must(ParseWorkload(product + "output Y[x:64] = P[x % 2, x // 2]"))),
+              Each(Not(HasSubstr("epilogue"))));
+  EXPECT_THAT(Starts(Must(ParseWorkload(product + "output Y[x:64] = P[x // 32, x % 32]"))),
+              Contains(HasSubstr("epilogue")));
+}
+
 TEST(SpaceTest, GroupsAndStridesOfZerosAreSplitOff) {
   EXPECT_THAT(Starts(Builtin("conv2d", {{"CI", "64"}, {"CO", "96"}, {"G", "4"}})),
               Contains(HasSubstr("split o by 24,")));
