@@ -223,7 +223,9 @@ class Counter {
         const auto rows = static_cast<double>(extents_[i]);
         const double shift = static_cast<double>(row) / static_cast<double>(tap);
         widening = std::min(widening, ((rows - 1) * shift + taps) / rows);
-        overlap.kept = std::max(overlap.kept, (distinct * (rows - 1) + 1) / rows / shift);
+        // A value is used again `shift` steps later, so this many steps' values wait at one time.
+        const double waiting = std::min(shift, taps - shift);
+        overlap.kept = std::max(overlap.kept, (distinct * (rows - 1) + 1) / rows * waiting);
       }
       overlap.loaded *= widening / taps;
       distinct *= widening;

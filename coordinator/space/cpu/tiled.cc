@@ -7,6 +7,7 @@
 // An axis is a row if an operand that runs along the columns stays the same along it.
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "common/base/arithmetic.h"
 #include "coordinator/space/cpu/sketches.h"
@@ -18,7 +19,10 @@ namespace {
 // not at all.
 constexpr int64_t kMaxTaps = 8;
 constexpr int64_t kUsualHeight = 6;
+constexpr int64_t kUsualWidth = 4;
 constexpr int64_t kWindowHeight = 3;
+// The patterns of a transpose stay in this many registers all through the reduction.
+constexpr int64_t kShuffleRegisters = 2;
 constexpr int64_t kTasksPerThread = 4;
 constexpr double kSmallCopyBytes = 32 << 20;
 constexpr int64_t kMinDepthBlock = 16;
@@ -29,6 +33,7 @@ class TiledSketcher {
       : sketch_(sketch), traits_(sketch.traits()), knob_(sketch.knob), tiling_(tiling) {}
 
   void Write() {
+    FuseColumns();
     FindRows();
     SizeTile();
     SplitColumns();
@@ -46,6 +51,16 @@ class TiledSketcher {
     return axis != tiling_.column && std::ranges::any_of(traits_.operands, [&](const Operand& o) {
              return o.Varies(tiling_.column) && !o.Varies(axis);
            });
+  }
+
+  // Makes short rows of columns one long row, where all tensors have them end to end, as the rows
+  // of an NCHW image are in a 1x1 convolution.
+  void FuseColumns() {
+    const int column = tiling_.column;
+    if (sketch_.role().in_fusion || sketch_.Extent(column) >= kUsualWidth * sketch_.lanes()) return;
+    sketch_.FuseInto(column, [&](int outer, int inner) {
+      return traits_.Contiguous(outer, inner) && !traits_.Guarded(inner) && !traits_.Guarded(outer);
+    });
   }
 
   void FindRows() {
@@ -94,11 +109,18 @@ class TiledSketcher {
                                [&](int axis) { return sketch_.Extent(axis) <= kMaxTaps; });
   }
 
+  // Returns whether an epilogue stores the results with their rows, not their columns, adjacent.
+  bool TransposesResults() const {
+    const Index& stored = traits_.offsets.back();
+    return !rows_.empty() && stored.Stride(rows_.back()) == 1 && stored.Stride(tiling_.column) > 1;
+  }
+
   void SizeTile() {
     const int64_t registers = sketch_.hardware().vector_registers;
     const int64_t rows = rows_.empty() ? 1 : Steps(rows_.back());
     const int64_t vectors = CeilDiv(ColumnRun(), sketch_.lanes());
-    const int64_t spare = tiling_.instruction && !tiling_.instruction->accumulates ? 2 : 1;
+    const int64_t spare = (tiling_.instruction && !tiling_.instruction->accumulates ? 2 : 1) +
+                          (TransposesResults() ? kShuffleRegisters : 0);
     // A window's tile leaves over half of the registers for the values that its taps share.
     const bool window = IsWindow();
     const int64_t width = window ? 1 : std::min(vectors, registers / (rows < 3 ? 4 : 8));
@@ -176,6 +198,15 @@ class TiledSketcher {
     tile_.push_back(vector_);
   }
 
+  // Returns whether a step along this reduced axis moves an operand by part of a row of columns.
+  bool SlidesAlongColumns(int axis) const {
+    return std::ranges::any_of(traits_.operands, [&](const Operand& operand) {
+      const int64_t step = std::abs(operand.strides[axis].value_or(0));
+      const int64_t column = std::abs(operand.strides[tiling_.column].value_or(0));
+      return !operand.constant && step > 0 && step < column * sketch_.Extent(tiling_.column);
+    });
+  }
+
   void SplitReduced() {
     if (sketch_.reduced().empty()) return;
     const int deep =
@@ -184,8 +215,12 @@ class TiledSketcher {
     const int64_t extent = sketch_.Extent(deep);
     const int64_t depth = tiling_.instruction ? tiling_.instruction->depth : 1;
     const bool long_axis = extent > kMaxTaps || tiling_.instruction;
+    // Taps along the rows go innermost, since only they load vectors that other rows have loaded.
+    std::vector<int> axes = sketch_.reduced();
+    if (!long_axis)
+      std::ranges::stable_partition(axes, [&](int a) { return SlidesAlongColumns(a); });
     Loops taps;
-    for (const int axis : sketch_.reduced()) {
+    for (const int axis : axes) {
       if (axis != deep || !long_axis) {
         reduced_.push_back(sketch_.Split(axis)[0]);
         if (sketch_.Extent(axis) <= kMaxTaps) taps.push_back(reduced_.back());
