@@ -2,6 +2,7 @@
 #include <cstdlib>
 #include <numeric>
 #include <optional>
+#include <ranges>
 #include <tuple>
 
 #include "common/base/interruption.h"
@@ -29,13 +30,20 @@ int64_t Significance(const Index& index) {
 
 class LayoutChooser {
  public:
-  explicit LayoutChooser(Graph& graph) : graph_(graph) {}
+  explicit LayoutChooser(Graph& graph) : graph_(graph) {
+    const std::vector<TensorId> stages = graph.Stages();
+    for (const TensorId id : std::views::reverse(stages)) {
+      if (!feeds_product_.contains(id) && (!ChannelAxis(id) || IsDepthwise(id))) continue;
+      for (const Read& read : graph[id].reads) feeds_product_.insert(read.tensor());
+    }
+  }
 
   void Choose(TensorId id) {
     if (graph_[id].constant) return;
+    const bool channels_last = ChannelAxis(id) && !StaysInPlanes(id);
     if (graph_[id].reduces()) {
       for (size_t i = 0; i < graph_[id].reads.size(); ++i) {
-        if (ChannelAxis(id)) TransposeInput(id, Read(graph_[id].reads[i]));
+        if (channels_last) TransposeInput(id, Read(graph_[id].reads[i]));
         JoinDigits(id, Read(graph_[id].reads[i]));
       }
     } else {
@@ -47,7 +55,7 @@ class LayoutChooser {
       if (settled_.contains(lead->tensor())) settled_.insert(id);
       Follow(id, *lead);
     }
-    if (const std::optional<Var> channel = ChannelAxis(id)) {
+    if (const std::optional<Var> channel = ChannelAxis(id); channel && channels_last) {
       MakeLast(id, *channel);
       settled_.insert(id);
     }
@@ -90,6 +98,24 @@ class LayoutChooser {
       if (!slides && !shared) shared = axis;
     }
     return shared;
+  }
+
+  // Returns whether each channel of a product's result comes from that channel alone.
+  bool IsDepthwise(TensorId id) const {
+    const std::optional<Var> channel = ChannelAxis(id);
+    return channel && std::ranges::all_of(graph_[id].reads, [&](const Read& read) {
+             return IsWeight(read) || std::ranges::count(read.indices, Index::Of(*channel)) > 0;
+           });
+  }
+
+  // Returns whether this is a depthwise convolution with no other kind of product before or after
+  // it, as a filter of an image is. It runs along the image's rows faster than the model's input
+  // and output could be transposed for it.
+  bool StaysInPlanes(TensorId id) const {
+    const Node& node = graph_[id];
+    const auto settled = [&](const Read& read) { return settled_.contains(read.tensor()); };
+    return IsDepthwise(id) && node.shape.back() >= kFewChannels && !feeds_product_.contains(id) &&
+           std::ranges::none_of(node.reads, settled);
   }
 
   void MakeLast(TensorId id, Var axis) {
@@ -199,6 +225,8 @@ class LayoutChooser {
   Graph& graph_;
   // The layout of these tensors comes from a product's, and not from an input's.
   std::set<TensorId> settled_;
+  // A product with weights, other than a depthwise one, depends on each of these tensors.
+  std::set<TensorId> feeds_product_;
 };
 
 }  // namespace

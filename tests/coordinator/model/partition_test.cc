@@ -153,6 +153,20 @@ TEST(Partition, FusesAroundConvolutionsAndKeepsChannelsLast) {
   EXPECT_THAT(tasks[2], HasSubstr("sum[r:16, k:8](X[r, k] * W[j, r + k * 16])"));
 }
 
+TEST(Partition, LeavesALoneDepthwiseConvolutionInPlanes) {
+  const std::string filter = R"(
+input In: f32[8, 10, 11]
+const F: f32[8, 3, 3]
+const W: f32[2, 8]
+Blur[c:8, y:8, x:9] = sum[r:3, s:3](In[c, y + r, x + s] * F[c, r, s])
+)";
+  EXPECT_THAT(TasksOf(filter + "output Out[c:8, y:8, x:9] = max(Blur[c, y, x], 0)").front(),
+              HasSubstr("[h:8, i:8, j:9] = sum"));
+  EXPECT_THAT(
+      TasksOf(filter + "output Out[o:2, y:8, x:9] = sum[c:8](Blur[c, y, x] * W[o, c])").front(),
+      HasSubstr("[h:8, i:9, j:8] = sum"));
+}
+
 TEST(Partition, PassesQuantisedActivationsAsBytes) {
   const std::vector<std::string> tasks = TasksOf(R"(
 input In: u8[4, 8]
