@@ -199,7 +199,8 @@ void Accumulators::AddProducts(const tile::Accumulate& accumulate, PieceEmitter&
       std::ranges::find(dimensions, true, &tile::Dimension::reduces) - dimensions.begin());
   std::array<Value, 2> factors = *MatchFactors(instruction, accumulate.term);
   // One zero cancels a product of integers. The other factor of a float might be infinite or NaN.
-  for (Value& factor : std::span(factors).first(IsFloat(instruction.accumulator) ? 2 : 1)) {
+  const bool zeroes_both = IsFloat(instruction.accumulator);
+  for (Value& factor : std::span(factors).first(zeroes_both ? 2 : 1)) {
     factor = MakeOperation(Op::kSelect,
                            {MakeTest(accumulate.mask), factor, MakeConstant(factor->type, 0)});
   }
@@ -212,8 +213,9 @@ void Accumulators::AddProducts(const tile::Accumulate& accumulate, PieceEmitter&
   std::erase_if(support, [&](const Condition& c) { return c.slack.Uses(dimensions[along].var); });
   for (const Piece& piece : all) {
     if (PieceEmitter::IsNever(pieces.Mask(support, piece))) continue;
-    llvm::Value* a = pieces.Interleaved(factors[0], piece, along, instruction.depth);
-    llvm::Value* b = pieces.Interleaved(factors[1], piece, along, instruction.depth);
+    llvm::Value* a = pieces.Interleaved(factors[0], piece, along, instruction.depth, zeroes_both);
+    llvm::Value* b =
+        pieces.Interleaved(factors[1], piece, along, instruction.depth, /*zero_tail=*/true);
     llvm::Value* slot = Slot(accumulate.shape, piece);
     frame_.builder().CreateStore(
         EmitInstruction(frame_, instruction, frame_.builder().CreateLoad(type_, slot), a, b), slot);

@@ -351,26 +351,31 @@ llvm::Value* PieceEmitter::Gather(const ValueNode& load, const Piece& piece, llv
   return vector;
 }
 
-llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dimension, int depth) {
+llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dimension, int depth,
+                                       bool zero_tail) {
   const tile::Dimension& along = shape_.dimensions[dimension];
   const bool casts = value->Is(Op::kCast);
   const ValueNode& load = casts ? *value->operands[0] : *value;
   const Index offset = At(load.index, piece);
   const std::optional<int64_t> stride = LaneStride(offset, piece);
+  const auto steps = static_cast<int>(std::min<int64_t>(depth, along.extent - piece[dimension]));
   if (load.kind == Kind::kLoad && load.operands.empty() && load.index.Stride(along.var) == 1 &&
-      piece[dimension] + depth <= along.extent && (stride == 0 || stride == depth) &&
+      (stride == 0 || (stride >= steps && stride <= depth)) &&
       std::ranges::none_of(load.conditions, [&](auto& c) { return c.slack.Uses(along.var); }) &&
       !Mask(load.conditions, piece)) {
     const Address first{load.id, AtLane(offset, piece, 0)};
-    llvm::Value* run = stride == 0
-                           ? LoadRun(frame_, first, depth, depth)
-                           : LoadRun(frame_, first, CountAt(piece) * depth, lanes() * depth);
-    if (stride == 0) {
+    const auto pitch = static_cast<int>(*stride);
+    llvm::Value* run = LoadRun(frame_, first, (CountAt(piece) - 1) * pitch + steps,
+                               pitch == 0 ? depth : lanes() * depth);
+    if (pitch == 0) {
       llvm::Value* word =
           builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));
       run = builder_.CreateBitCast(
           Broadcast(frame_, word, lanes()),
           llvm::FixedVectorType::get(frame_.TypeOf(load.type), lanes() * depth));
+    }
+    if ((pitch != 0 && pitch != depth) || (zero_tail && steps < depth)) {
+      run = Regroup(frame_, run, pitch == 0 ? depth : pitch, steps, depth);
     }
     return casts ? frame_.operations().Cast(run, load.type, value->type) : run;
   }

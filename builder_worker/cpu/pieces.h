@@ -38,8 +38,10 @@ class PieceEmitter {
   static bool IsNever(const llvm::Value* mask);
 
   // Returns a vector that has, for each lane, `depth` consecutive values along `dimension` side by
-  // side, as a dot-product instruction takes them. Values past the tile's end are 0.
-  llvm::Value* Interleaved(const Value& value, Piece piece, int dimension, int depth);
+  // side, as a dot-product instruction takes them. Values past the tile's end are 0 if `zero_tail`
+  // is set, and otherwise may be anything.
+  llvm::Value* Interleaved(const Value& value, Piece piece, int dimension, int depth,
+                           bool zero_tail);
 
   void Store(const Assignment& store, std::span<const Condition> mask);
 

@@ -76,12 +76,31 @@ llvm::Value* Slice(Frame& frame, llvm::Value* vector, int first, int step, int c
 
 llvm::Value* Interleave(Frame& frame, std::span<llvm::Value* const> vectors) {
   if (vectors.size() == 1) return vectors[0];
+  // Bytes cannot be shuffled across a whole register, so they are widened and shifted into place.
+  if (vectors.size() == 4 && vectors[0]->getType()->getScalarSizeInBits() == 8) {
+    llvm::IRBuilder<>& builder = frame.builder();
+    llvm::Type* type = vectors[0]->getType()->getWithNewBitWidth(32);
+    llvm::Value* words = builder.CreateZExt(vectors[0], type);
+    for (size_t i = 1; i < vectors.size(); ++i) {
+      words =
+          builder.CreateOr(words, builder.CreateShl(builder.CreateZExt(vectors[i], type), 8 * i));
+    }
+    return builder.CreateBitCast(
+        words, llvm::FixedVectorType::get(builder.getInt8Ty(), 4 * WidthOf(words)));
+  }
   std::vector<llvm::Value*> halves[2];
   for (size_t i = 0; i < vectors.size(); ++i) halves[i % 2].push_back(vectors[i]);
   llvm::Value* even = Interleave(frame, halves[0]);
   const int width = WidthOf(even);
   return Shuffle(frame, even, Interleave(frame, halves[1]), 2 * width,
                  [&](int lane) { return lane / 2 + lane % 2 * width; });
+}
+
+llvm::Value* Regroup(Frame& frame, llvm::Value* vector, int pitch, int count, int size) {
+  const int lanes = WidthOf(vector);
+  return Shuffle(
+      frame, vector, llvm::Constant::getNullValue(vector->getType()), lanes,
+      [&](int lane) { return lane % size < count ? lane / size * pitch + lane % size : lanes; });
 }
 
 // The first loop transposes the small squares that fit in a 16-byte group of lanes, by unpacking.

@@ -26,6 +26,10 @@ llvm::Value* Slice(Frame& frame, llvm::Value* vector, int first, int step, int c
 // power of two.
 llvm::Value* Interleave(Frame& frame, std::span<llvm::Value* const> vectors);
 
+// Takes runs of `count` lanes that start `pitch` lanes apart, and pads each with zeros to `size`
+// lanes. The result is as wide as `vector`.
+llvm::Value* Regroup(Frame& frame, llvm::Value* vector, int pitch, int count, int size);
+
 // Returns the columns of a square matrix. `rows` may leave out its last rows, and the lanes that
 // they would fill are then of no use.
 std::vector<llvm::Value*> Transpose(Frame& frame, std::vector<llvm::Value*> rows);
