@@ -359,14 +359,19 @@ llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dime
   const Index offset = At(load.index, piece);
   const std::optional<int64_t> stride = LaneStride(offset, piece);
   const auto steps = static_cast<int>(std::min<int64_t>(depth, along.extent - piece[dimension]));
-  if (load.kind == Kind::kLoad && load.operands.empty() && load.index.Stride(along.var) == 1 &&
+  const bool adjacent =
+      load.kind == Kind::kLoad && load.operands.empty() && load.index.Stride(along.var) == 1 &&
       (stride == 0 || (stride >= steps && stride <= depth)) &&
-      std::ranges::none_of(load.conditions, [&](auto& c) { return c.slack.Uses(along.var); }) &&
-      !Mask(load.conditions, piece)) {
+      std::ranges::none_of(load.conditions, [&](auto& c) { return c.slack.Uses(along.var); });
+  llvm::Value* mask = adjacent ? Mask(load.conditions, piece) : nullptr;
+  if (adjacent && (!mask || (WidthOf(mask) == 0 && !IsNever(mask)))) {
     const Address first{load.id, AtLane(offset, piece, 0)};
     const auto pitch = static_cast<int>(*stride);
-    llvm::Value* run = LoadRun(frame_, first, (CountAt(piece) - 1) * pitch + steps,
-                               pitch == 0 ? depth : lanes() * depth);
+    const int count = (CountAt(piece) - 1) * pitch + steps;
+    const int width = pitch == 0 ? depth : lanes() * depth;
+    llvm::Value* run =
+        mask ? LoadLanes(frame_, load.id, frame_.Pointer(load.id, first.offset), count, width, mask)
+             : LoadRun(frame_, first, count, width);
     if (pitch == 0) {
       llvm::Value* word =
           builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));

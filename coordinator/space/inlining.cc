@@ -132,7 +132,7 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
     const bool few_reads = times_read[id] <= kFewReads && !constant[id];
     // A constant that is only narrowed is converted as it is packed, so that one copy is kept.
     const bool narrows =
-        constant[id] && own.cost <= 1 && std::ranges::any_of(reads[id], [&](const auto& read) {
+        constant[id] && own.cost <= 2 && std::ranges::any_of(reads[id], [&](const auto& read) {
           return SizeOf(tensor.type) < SizeOf(workload.tensors[read.first].type);
         });
     const bool pays = own.cost == 0 || narrows ||
