@@ -4,6 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 from onnx_graphs import run_file
 from small_models import Graph, convolutional, encoder, quantised
 
@@ -102,6 +103,31 @@ def test_layers_take_a_manual_schedule_a_tuning_or_the_default(hone):
     file = hone.write("task.hone", hone("tasks", MODEL, "--only", "fc2/*", "--source").stdout)
     (record,) = hone.json("best", file, "--cache", "model")
     assert record["workload_key"] == twins["workload_key"]
+
+
+@pytest.mark.parametrize("zero", [-128, 0, 5])
+def test_signed_activations_are_multiplied_as_unsigned_and_change_no_value(hone, zero):
+    g = Graph()
+
+    def requantised(name, x, scale):
+        parameters = np.float32(scale), np.int8(zero)
+        x = g.node("QuantizeLinear", f"{name}/q", x, *parameters)
+        return g.node("DequantizeLinear", f"{name}/dq", x, *parameters)
+
+    def conv(name, x):
+        integers = g.random.integers(-20, 20, (16, 16, 3, 3), np.int8)
+        w = g.node("DequantizeLinear", f"{name}/w", integers, np.float32(2**-6))
+        return requantised(name, g.node("Conv", name, x, w, pads=[1] * 4), 2**-5)
+
+    skip = conv("first", requantised("image", g.input("x", g.floats(1, 16, 9, 9)), 2**-6))
+    g.save(hone, requantised("sum", g.node("Add", "add", conv("second", skip), skip), 2**-4))
+    (y,) = run_file(hone, MODEL, g.inputs, g.outputs)
+    g.model.opset_import[0].version = 19  # The reference has no older DequantizeLinear.
+    np.testing.assert_array_equal(y, ReferenceEvaluator(g.model).run(None, g.inputs)[0])
+    first, _ = hone.json("tasks", MODEL)
+    assert first["shapes"].endswith("-> u8[9,9,16]")
+    schedules = hone("show", "schedule", MODEL, "--target", "cpu:cascadelake").stdout
+    assert schedules.count("instruction dot4_u8_i8") == 2
 
 
 def test_a_vnni_schedule_for_one_layer_is_taken_unchanged(hone):

@@ -7,6 +7,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/plan/make_plan.h"
+#include "common/rewrite/rewrites.h"
 #include "coordinator/space/generate.h"
 #include "tests/builder_worker/compile/cases.h"
 
@@ -44,6 +45,61 @@ std::string SumOfProducts(int lanes, int depth, const char* widen_a) {
   return absl::StrCat(text, "ret $V %s", depth, "\n}\n");
 }
 
+// Plain LLVM for the instructions of AVX512-BF16 on `lanes` floats, as Intel's manual gives them.
+std::string Bf16StandIns(int lanes) {
+  constexpr const char* kText = R"(
+define internal $F @flush.$B($F %x) {
+  %bits = bitcast $F %x to $I
+  %exponent = and $I %bits, splat (i32 2139095040)
+  %tiny = icmp eq $I %exponent, zeroinitializer
+  %sign = and $I %bits, splat (i32 -2147483648)
+  %chosen = select <$N x i1> %tiny, $I %sign, $I %bits
+  %result = bitcast $I %chosen to $F
+  ret $F %result
+}
+define internal $F @step.$B($F %sum, $I %a, $I %b) {
+  %x = bitcast $I %a to $F
+  %y = bitcast $I %b to $F
+  %fx = call $F @flush.$B($F %x)
+  %fy = call $F @flush.$B($F %y)
+  %fsum = call $F @flush.$B($F %sum)
+  %next = call $F @llvm.fma.v$Nf32($F %fx, $F %fy, $F %fsum)
+  %result = call $F @flush.$B($F %next)
+  ret $F %result
+}
+define internal $F @plain.dpbf16ps.$B($F %sum, <$W x i16> %x, <$W x i16> %y) {
+  %a = bitcast <$W x i16> %x to $I
+  %b = bitcast <$W x i16> %y to $I
+  %odd_a = and $I %a, splat (i32 -65536)
+  %odd_b = and $I %b, splat (i32 -65536)
+  %even_a = shl $I %a, splat (i32 16)
+  %even_b = shl $I %b, splat (i32 16)
+  %half = call $F @step.$B($F %sum, $I %odd_a, $I %odd_b)
+  %result = call $F @step.$B($F %half, $I %even_a, $I %even_b)
+  ret $F %result
+}
+define internal <$N x i16> @plain.cvtneps2bf16.$B($F %x) {
+  %flushed = call $F @flush.$B($F %x)
+  %bits = bitcast $F %flushed to $I
+  %high = lshr $I %bits, splat (i32 16)
+  %odd = and $I %high, splat (i32 1)
+  %bias = add $I %odd, splat (i32 32767)
+  %biased = add $I %bits, %bias
+  %rounded = lshr $I %biased, splat (i32 16)
+  %quiet = or $I %high, splat (i32 64)
+  %nan = fcmp uno $F %x, %x
+  %chosen = select <$N x i1> %nan, $I %quiet, $I %rounded
+  %result = trunc $I %chosen to <$N x i16>
+  ret <$N x i16> %result
+}
+)";
+  return absl::StrReplaceAll(kText, {{"$F", absl::StrCat("<", lanes, " x float>")},
+                                     {"$I", absl::StrCat("<", lanes, " x i32>")},
+                                     {"$N", absl::StrCat(lanes)},
+                                     {"$W", absl::StrCat(2 * lanes)},
+                                     {"$B", absl::StrCat(32 * lanes)}});
+}
+
 // The instructions that the emitter names and AVX2 lacks, as functions.
 std::string StandIns() {
   std::string text = R"(
@@ -73,6 +129,7 @@ define internal <16 x float> @plain.mask.scalef.ps.512(<16 x float> %x, <16 x fl
     add("define internal $V @plain.vpdpbusd.$B($V %s0, $V %x, $V %y) {\n"
         "%a = bitcast $V %x to <$W x $T>\n%b = bitcast $V %y to <$W x $T>\n",
         lanes, 4, "zext");
+    text += Bf16StandIns(lanes);
   }
   return text;
 }
@@ -102,18 +159,19 @@ std::string Unpinned(const std::string& line, std::string& functions) {
   return line.substr(0, end) + name + line.substr(line.find('(', end));
 }
 
-// A kernel that this host cannot run is compiled from its LLVM form for AVX2 instead. That keeps
-// its vectors, masks and layouts, and tests all but LLVM's own choice of instructions.
-LoadedKernel BuildForHost(const Case& test) {
-  if (CanRun(HostTarget(), test.target)) return Must(Build(test));
+// Compiles a kernel from its LLVM form for AVX2. That keeps its vectors, masks and layouts, and
+// tests all but LLVM's own choice of instructions.
+LoadedKernel BuildWithStandIns(const Case& test) {
   std::string text;
   std::string functions = StandIns();
   const std::string original = Show(test, KernelForm::kLlvm);
   for (const absl::string_view line : absl::StrSplit(original, '\n')) {
-    if (line.find("declare") == 0 && line.find("@llvm.x86.avx512.") != line.npos) continue;
+    if (line.find("declare") == 0 && line.find("@llvm.x86.avx512") != line.npos) continue;
     absl::StrAppend(&text, Unpinned(std::string(line), functions), "\n");
   }
   absl::StrReplaceAll({{"@llvm.x86.avx512.", "@plain."},
+                       {"@llvm.x86.avx512bf16.", "@plain."},
+                       {" x bfloat>", " x i16>"},
                        {"\"target-features\"", "\"unused\""},
                        {"\"target-cpu\"", "\"also-unused\""}},
                       &text);
@@ -121,6 +179,10 @@ LoadedKernel BuildForHost(const Case& test) {
   object.code = CompileWith("'" HONE_LLC "' -mcpu=x86-64-v3 -relocation-model=pic -filetype=obj",
                             text + functions);
   return Must(LoadKernel(object));
+}
+
+LoadedKernel BuildForHost(const Case& test) {
+  return CanRun(HostTarget(), test.target) ? Must(Build(test)) : BuildWithStandIns(test);
 }
 
 // On every x86-64, on AVX2 and on AVX-512.
@@ -184,6 +246,73 @@ TEST_F(CompileTest, WideningProductsAreExact) {
     EXPECT_THAT(Check(test, kernel), IsOk());
     // Two products of 255 and -128 are past the 16 bits in which a pair's sum would saturate.
     EXPECT_THAT(RunOnce(test, kernel, {.integers = {-128, 255}, .extremes = 0.9}, true), IsOk());
+  }
+}
+
+TEST_F(CompileTest, AWindowOfBytesThatDoesNotFillAnInstructionIsExact) {
+  for (const char* taps : {"K=2", "K=3", "K=7"}) {
+    for (const char* read : {"X[0, i + k]", "X[j, i + k]", "X[i + k, j]"}) {
+      const Case test =
+          CaseOf(absl::StrCat(R"(param K = 1
+input X: u8[21, 21]
+const W: i8[21, K]
+Dot[i:7, j:21] = sum[k:K](i32()",
+                              read, R"() * i32(W[j, k]))
+output Y[i:7, j:21] = Dot[i, j] + 1)"),
+                 taps,
+                 absl::StrReplaceAll(
+                     kWidening, {{"NAME", "dot4_u8_i8"}, {"DEPTH", "4"}, {"PACK", "pack W once"}}),
+                 "cascadelake");
+      EXPECT_THAT(Check(test, BuildForHost(test)), IsOk()) << test.Description();
+    }
+  }
+}
+
+// Each kernel also runs with stand-ins, so that a host with the instructions tests those too.
+TEST_F(CompileTest, ProductsOfBf16PairsAreRightButForSubnormals) {
+  constexpr const char* kSource = R"(param N = 37, K = 67
+input X: bf16[7, K]
+const W: f32[K, N]
+Pad[i:8, k:K] = X[i - 1, k] if i > 0 else 0
+Dot[i:8, j:N] = sum[k:K](f32(Pad[i, k]) * W[k, j])
+output Y[i:8, j:N] = bf16(Dot[i, j]))";
+  struct Row {
+    const char *params, *depth, *pack, *assembly;
+  };
+  for (const Row& row : {
+           Row{"", "2", "pack Dot_W once\nDot_W: inline\nPad: inline", "vdpbf16ps\t%zmm"},
+           Row{"N=7 K=1500", "4", "pack Pad at i.0", "vdpbf16ps\t%ymm"},
+           Row{"N=3 K=1", "2", "pack Dot_W once", "vdpbf16ps\t%xmm"},
+       }) {
+    const std::string schedule = absl::StrReplaceAll(
+        kWidening, {{"NAME", "dot2_bf16"}, {"DEPTH", row.depth}, {"PACK", row.pack}});
+    Case test =
+        CaseOf(kSource, row.params, "rewrite Dot as round_factors" + schedule, "znver4:math=bf16");
+    test.workload = Must(ApplyRewrites(test.workload, std::exchange(test.schedule.rewrites, {})));
+    SCOPED_TRACE(test.Description());
+    EXPECT_THAT(Show(test, KernelForm::kAssembly),
+                testing::AllOf(HasSubstr(row.assembly), HasSubstr("vcvtneps2bf16")));
+    const LoadedKernel emulated = BuildWithStandIns(test);
+    EXPECT_THAT(Check(test, emulated), IsOk());
+    if (CanRun(HostTarget(), test.target)) {
+      EXPECT_THAT(Check(test, Must(Build(test))), IsOk());
+    }
+
+    test.target.math = Math::kFast;
+    EXPECT_THAT(Check(test, emulated), testing::Not(IsOk()));
+    EXPECT_THAT(CompileKernel(test.workload, test.schedule, test.target).status().message(),
+                HasSubstr("needs --math bf16"));
+  }
+}
+
+TEST_F(CompileTest, QuantisingRoundsTiesToEvenBeforeItAddsTheZeroPoint) {
+  for (const char* type : {"u8", "i8", "i16"}) {
+    ExpectRight(absl::StrReplaceAll(R"(input X: f32[3, 50]
+const Zero: T[3]
+output Y[i:3, j:50] = T(round(X[i, j] * 0.5) + f32(Zero[i]))
+output Z[i:3, j:50] = T(round(X[i, j] * 200) + 3))",
+                                    {{"T", type}}),
+                "", "Y: split j by lanes; vector j.1");
   }
 }
 
