@@ -1,7 +1,7 @@
 // This pass stores activations in bf16. The level of arithmetic allows only the factors of products
-// to be rounded, so a tensor is narrowed only if all that it ever becomes is such a factor. On the
-// way it may be padded, joined or pooled by a maximum, since those choose a value and change none.
-// A residual connection is added and not multiplied, and so it stays f32.
+// to be rounded, so a reader gets a narrowed tensor only if all that it makes of it is such a
+// factor. On the way it may pad, join or pool by a maximum, since those choose a value and change
+// none. A residual connection is added and not multiplied, and so it stays f32.
 
 #include <algorithm>
 #include <ranges>
@@ -29,37 +29,6 @@ void AddComputedWith(const Expr& expr, bool chosen, std::set<TensorId>& tensors)
   }
 }
 
-// Returns, by TensorId, whether a tensor is an f32 activation that may be rounded.
-std::vector<bool> FindRoundable(const Graph& graph, std::span<const Target> places) {
-  const std::vector<TensorId> stages = graph.Stages();
-  std::vector<bool> roundable(graph.size());
-  std::set<TensorId> needed_whole;
-  for (const TensorId id : std::views::reverse(stages)) {
-    const Node& node = graph[id];
-    const bool rounds = node.place < std::ssize(places) && UsesBf16Instructions(places[node.place]);
-    roundable[id] = rounds && node.role == Role::kIntermediate && node.type == Type::kF32 &&
-                    !node.constant && !node.exact && !needed_whole.contains(id);
-    const std::vector<Expr> factors =
-        graph.Reuses(id) ? rewrite::FactorsOf(*node.stage) : std::vector<Expr>();
-    for (const Expr& factor : factors) AddComputedWith(factor, rounds, needed_whole);
-    if (factors.empty()) {
-      AddComputedWith(node.stage->body, roundable[id] && node.stage->reduction != Op::kAdd,
-                      needed_whole);
-    }
-  }
-  return roundable;
-}
-
-void StoreAsBf16(Graph& graph, TensorId id) {
-  graph[id].type = Type::kBF16;
-  for (const TensorId reader : std::set(graph[id].readers)) {
-    graph.SetBody(reader, rewrite::RewriteReads(*graph[reader].stage, [&](const Read& read) {
-                    if (read.tensor() != id) return read.expr;
-                    return MakeCast(MakeRead(id, Type::kBF16, read.expr->operands), Type::kF32);
-                  }));
-  }
-}
-
 // A task cannot tell that its float input was computed from integers alone, and would round it. So
 // in such a task each product that must stay exact gets 0 added, which no rewrite takes for a
 // product.
@@ -79,32 +48,109 @@ void KeepExact(Graph& graph, std::span<const TensorId> group) {
   }
 }
 
+class Narrower {
+ public:
+  Narrower(Graph& graph, std::vector<std::vector<TensorId>>& groups, std::span<const Target> places)
+      : graph_(graph),
+        places_(places),
+        stages_(graph.Stages()),
+        group_of_(graph.size()),
+        computes_with_(graph.size()) {
+    for (std::vector<TensorId>& group : groups) {
+      for (const TensorId id : group) group_of_[id] = &group;
+    }
+  }
+
+  void Narrow() {
+    for (const TensorId id : std::views::reverse(stages_)) FindComputedWith(id);
+    for (const TensorId id : stages_) {
+      if (!CheckInterruption().ok()) return;
+      if (!IsActivation(id)) continue;
+      const std::set<TensorId> whole = ReadersOfWhole(id);
+      const bool leaves = std::ranges::any_of(graph_[id].readers, [&](TensorId reader) {
+        return !whole.contains(reader) && group_of_[reader] != group_of_[id];
+      });
+      if (whole.empty() && (leaves || CopiesBf16(id))) {
+        StoreAsBf16(id);
+      } else if (leaves && graph_[id].bytes() <= HardwareOf(places_[graph_[id].place]).l2_bytes) {
+        // A second copy costs little while it stays in the cache, and spares its readers a pass.
+        const TensorId original = graph_.Detach(id);
+        group_of_[id]->push_back(original);
+        group_of_.push_back(group_of_[id]);
+        computes_with_.push_back(computes_with_[id]);
+        for (const TensorId reader : whole) Redirect(reader, id, original);
+        StoreAsBf16(id);
+      }
+    }
+  }
+
+ private:
+  bool Rounds(const Node& node) const {
+    return node.place < std::ssize(places_) && UsesBf16Instructions(places_[node.place]);
+  }
+
+  bool IsActivation(TensorId id) const {
+    const Node& node = graph_[id];
+    return Rounds(node) && node.role == Role::kIntermediate && node.type == Type::kF32 &&
+           !node.constant && !node.exact;
+  }
+
+  // Returns the readers that must have the tensor unrounded.
+  std::set<TensorId> ReadersOfWhole(TensorId id) const {
+    std::set<TensorId> readers = graph_[id].readers;
+    std::erase_if(readers, [&](TensorId reader) { return !computes_with_[reader].contains(id); });
+    return readers;
+  }
+
+  // It must have been called for the stage's readers already.
+  void FindComputedWith(TensorId id) {
+    const Node& node = graph_[id];
+    const std::vector<Expr> factors =
+        graph_.Reuses(id) ? rewrite::FactorsOf(*node.stage) : std::vector<Expr>();
+    for (const Expr& factor : factors) AddComputedWith(factor, Rounds(node), computes_with_[id]);
+    if (!factors.empty()) return;
+    const bool chosen =
+        IsActivation(id) && node.stage->reduction != Op::kAdd && ReadersOfWhole(id).empty();
+    AddComputedWith(node.stage->body, chosen, computes_with_[id]);
+  }
+
+  // Returns whether a stage, such as a padding, only chooses among values that are bf16 already.
+  bool CopiesBf16(TensorId id) const {
+    return !graph_[id].reduces() && std::ranges::all_of(graph_[id].reads, [&](const Read& read) {
+      return graph_[read.tensor()].type == Type::kBF16 &&
+             !computes_with_[id].contains(read.tensor());
+    });
+  }
+
+  void StoreAsBf16(TensorId id) {
+    graph_[id].type = Type::kBF16;
+    for (const TensorId reader : std::set(graph_[id].readers)) Redirect(reader, id, id);
+  }
+
+  // Makes `reader` read `to`, in the type that it has now, in place of `from`.
+  void Redirect(TensorId reader, TensorId from, TensorId to) {
+    graph_.SetBody(reader, rewrite::RewriteReads(*graph_[reader].stage, [&](const Read& read) {
+                     if (read.tensor() != from) return read.expr;
+                     return MakeCast(MakeRead(to, graph_[to].type, read.expr->operands),
+                                     Type::kF32);
+                   }));
+  }
+
+  Graph& graph_;
+  std::span<const Target> places_;
+  const std::vector<TensorId> stages_;
+  std::vector<std::vector<TensorId>*> group_of_;
+  // These are the tensors that each stage must have unrounded.
+  std::vector<std::set<TensorId>> computes_with_;
+};
+
 }  // namespace
 
-void NarrowActivations(Graph& graph, std::span<const std::vector<TensorId>> groups,
+void NarrowActivations(Graph& graph, std::vector<std::vector<TensorId>>& groups,
                        std::span<const Target> places) {
   if (std::ranges::none_of(places, UsesBf16Instructions)) return;
-  const std::vector<bool> roundable = FindRoundable(graph, places);
-  std::vector<const std::vector<TensorId>*> group_of(graph.size());
-  for (const std::vector<TensorId>& group : groups) {
-    for (const TensorId id : group) group_of[id] = &group;
-  }
   for (const std::vector<TensorId>& group : groups) KeepExact(graph, group);
-  for (const TensorId id : graph.Stages()) {
-    if (!CheckInterruption().ok()) return;
-    const Node& node = graph[id];
-    if (!roundable[id]) continue;
-    const bool leaves = std::ranges::any_of(
-        node.readers, [&](TensorId reader) { return group_of[reader] != group_of[id]; });
-    // A stage within a group, such as a padding, is narrowed if its values are bf16 already.
-    std::set<TensorId> computed_with;
-    AddComputedWith(node.stage->body, /*chosen=*/!node.reduces(), computed_with);
-    const bool copies =
-        !node.reads.empty() && std::ranges::all_of(node.reads, [&](const Read& read) {
-          return graph[read.tensor()].type == Type::kBF16 && !computed_with.contains(read.tensor());
-        });
-    if (leaves || copies) StoreAsBf16(graph, id);
-  }
+  Narrower(graph, groups, places).Narrow();
 }
 
 }  // namespace hone::model

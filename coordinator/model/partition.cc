@@ -15,7 +15,7 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
   model::InlineDequantising(graph);
   // This comes before grouping, since it may add a copy after a product.
   model::ChooseLayouts(graph);
-  const std::vector<std::vector<TensorId>> groups = model::GroupStages(graph);
+  std::vector<std::vector<TensorId>> groups = model::GroupStages(graph);
   model::NarrowActivations(graph, groups, places);
 
   std::map<TensorId, int> numbers;

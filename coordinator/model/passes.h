@@ -34,8 +34,9 @@ std::vector<std::vector<TensorId>> GroupStages(const Graph& graph);
 
 // Changes the type of f32 tensors that pass between groups to bf16, where the target rounds the
 // factors of products and the tensor is used in no other way. That halves the bytes that move, and
-// the result is the same as if each product had rounded its own factors.
-void NarrowActivations(Graph& graph, std::span<const std::vector<TensorId>> groups,
+// the result is the same as if each product had rounded its own factors. A small tensor that has
+// other uses too gets a bf16 copy in its group.
+void NarrowActivations(Graph& graph, std::vector<std::vector<TensorId>>& groups,
                        std::span<const Target> places);
 
 // Writes a group, with the constant stages that it needs, as a workload in the form that the
