@@ -71,11 +71,11 @@ def test_a_layer_that_is_applied_again_is_right_each_time(hone):
 
 def test_attention_by_default_goes_through_its_scores_a_block_at_a_time(hone):
     g = Graph()
-    q, k, v = (g.input(name, g.floats(4, 256, 32)) for name in "qkv")
+    q, k, v = (g.input(name, g.floats(4, 1024, 32)) for name in "qkv")
     scores = g.node("MatMul", "scores", q, g.node("Transpose", "kt", k, perm=[0, 2, 1]))
     g.save(hone, g.node("MatMul", "mix", g.node("Softmax", "softmax", scores), v))
     (origin,) = build(hone, "--threads", 2).values()
-    assert int(origin["kernel"]["scratch_bytes"]) < 4 * 256 * 256 * 4 / 2
+    assert int(origin["kernel"]["scratch_bytes"]) < 4 * 1024 * 1024 * 4 / 4
 
 
 def test_layers_take_a_manual_schedule_a_tuning_or_the_default(hone):
