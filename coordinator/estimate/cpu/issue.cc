@@ -94,6 +94,8 @@ class Counter {
         2 * std::max(0.0, lacking) + kSpillsOfKept * std::clamp(lacking + kept_, 0.0, kept_);
     uops_.loads += spills;
     uops_.stores += spills;
+    // An operation waits for its reloaded value, so a spill is never quite hidden.
+    uops_.vector += spills / 2;
     return uops_;
   }
 
