@@ -7,6 +7,7 @@
 #include "common/rewrite/overlap_add.h"
 #include "common/rewrite/round_factors.h"
 #include "common/rewrite/separate.h"
+#include "common/rewrite/strassen.h"
 #include "common/rewrite/winograd.h"
 #include "common/workload/dependence.h"
 
@@ -28,6 +29,7 @@ constexpr RewriteRule kRules[] = {
     {"separate", Math::kIeee, rewrite::Separate, rewrite::OfferSeparate},
     {"overlap_add", Math::kIeee, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
     {"winograd", Math::kFast, rewrite::Winograd, rewrite::OfferWinograd},
+    {"strassen", Math::kFast, rewrite::Strassen, rewrite::OfferStrassen},
     {"round_factors", Math::kBf16, rewrite::RoundFactors, rewrite::OfferRoundFactors},
 };
 

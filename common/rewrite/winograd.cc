@@ -38,6 +38,10 @@ constexpr double kLeastSaving = 0.2;
 // An offer must have this much fewer multiplications than the last one with a smaller filter.
 constexpr double kLeastStep = 0.07;
 
+// An offer's filter takes at most twice the memory of the original, or at most this much more.
+// Such large filters come from memory in each call, so a larger tile would gain them little.
+constexpr double kMostAddedBytes = 32 << 20;
+
 // A transform takes about this long for each vector of the products' operands or results.
 constexpr double kTransformCycles = 6;
 constexpr double kMemoryBytesPerCycle = 8;
@@ -88,6 +92,15 @@ class Tiling {
         target.cache != CacheMode::kWarm || bytes > static_cast<double>(hardware.l3_bytes) / 2;
     const double waiting = bytes / (from_memory ? kMemoryBytesPerCycle : kCacheBytesPerCycle);
     return std::hypot(products, waiting) + transforms;
+  }
+
+  bool HasModestFilter() const {
+    double original = Size(AxesOf(Join({groups_, channels_, columns_})));
+    for (const Transformed& transform : transforms_) {
+      original *= static_cast<double>(Extent(transform.tap));
+    }
+    const double added = FilterSize() - original;
+    return added <= original || added * SizeOf(convolution_.filter->type) <= kMostAddedBytes;
   }
 
   bool HasManyChannels() const {
@@ -238,7 +251,7 @@ class Tiling {
 
   // Adds a stage for each transform, which applies its `matrix` along one of the axes from `first`
   // on, and returns the last. `read` gives an element before any is applied.
-  TensorId WritePasses(Splice& splice, const std::string& name, Matrix BilinearAlgorithm::*matrix,
+  TensorId WritePasses(Splice& splice, const std::string& name, Matrix BilinearAlgorithm::* matrix,
                        std::vector<Axis> axes, int first, Reader read) const {
     const auto rank = static_cast<int>(axes.size());
     for (size_t i = 0; i < transforms_.size(); ++i) {
@@ -419,7 +432,7 @@ std::vector<std::vector<int64_t>> OfferWinograd(const Workload& workload, Tensor
   };
   while (advance()) {
     const absl::StatusOr<Tiling> tiling = Tiling::Of(*convolution, tiles);
-    if (tiling.ok() && tiling->HasManyChannels()) {
+    if (tiling.ok() && tiling->HasManyChannels() && tiling->HasModestFilter()) {
       offers.push_back(
           {tiling->FilterSize(), tiling->Multiplications(), tiling->RoughCycles(target), tiles});
     }

@@ -100,6 +100,32 @@ std::string RandomConvolution(int dimensions, bool transposed, Dice& dice) {
                       " + 0.25, 0)\n");
 }
 
+// Returns a product of a matrix of data and a constant one, each with one or two axes of its own.
+std::string RandomProduct(Dice& dice) {
+  const auto size = [&](int most) { return absl::StrCat(dice.Between(2, most)); };
+  const std::string batch = dice.OneIn(3) ? size(3) : "1";
+  const std::string heads = dice.OneIn(3) ? size(3) : "1";
+  return absl::Substitute(
+      dice.OneIn(2) ? "input X: f32[$0, $1, $4]\nconst F: f32[$4, $2, $3]\n"
+                      "Conv[n:$0, x:$1, g:$2, o:$3] = sum[c:$4](X[n, x, c] * F[c, g, o])\n"
+                      "output Y[n:$0, x:$1, g:$2, o:$3] = max(Conv[n, x, g, o] + 0.25, 0)\n"
+                    : "input X: f32[$0, $4, $1]\nconst F: f32[$2, $3, $4]\n"
+                      "output Conv[n:$0, g:$2, x:$1, o:$3] = sum[c:$4](F[g, o, c] * X[n, c, x])\n",
+      batch, size(20), heads, size(40), size(30));
+}
+
+// Returns a pooling whose windows overlap.
+std::string RandomPooling(Dice& dice) {
+  const int taps = dice.Between(3, 5);
+  const int stride = dice.Between(1, 2);
+  const int outputs = dice.Between(2, 9);
+  return absl::Substitute(
+      "input X: f32[$0, $0, $1]\n"
+      "output Conv[x:$2, y:$2, c:$1] = $3[r:$4, s:$4](X[x*$5 + r, y*$5 + s, c])\n",
+      (stride * (outputs - 1)) + taps, dice.Between(1, 20), outputs,
+      dice.Pick(std::array{"max", "min", "sum"}), taps, stride);
+}
+
 }  // namespace
 
 Case RandomRewriteCase(uint64_t seed, Device device) {
@@ -107,9 +133,16 @@ Case RandomRewriteCase(uint64_t seed, Device device) {
   for (;;) {
     const int dimensions = dice.Pick(std::array{1, 1, 2, 2, 2, 3});
     const bool transposed = dice.OneIn(4);
-    const std::string source = RandomConvolution(dimensions, transposed, dice);
-    const Workload workload = Must(ParseWorkload(source));
+    std::string source = RandomConvolution(dimensions, transposed, dice);
     RewriteStep step{.name = transposed || dice.OneIn(8) ? "overlap_add" : "winograd"};
+    if (seed % 12 == 5) {
+      source = RandomProduct(dice);
+      step.name = "strassen";
+    } else if (seed % 12 == 11) {
+      source = RandomPooling(dice);
+      step = {.name = "separate", .numbers = {dice.Between(0, 1)}};
+    }
+    const Workload workload = Must(ParseWorkload(source));
     while (workload.tensors[step.stage].name != "Conv") ++step.stage;
     for (int i = 0; i < dimensions && step.name == "winograd"; ++i) {
       step.numbers.push_back(dice.Between(1, 8 - (2 * dimensions) + (dimensions > 1 ? 2 : 0)));

@@ -95,6 +95,8 @@ TEST(RewritePropertyTest, InF64AVariantEqualsItsOriginalAndLosesNoNan) {
 
 TEST(RewritePropertyTest, TheDefaultCasesHaveEveryKindOfVariant) {
   std::map<std::string, int> cases = {{"as overlap_add", 0},
+                                      {"as strassen", 0},
+                                      {"as separate", 0},
                                       {"Conv_data2", 0},
                                       {"by 1, ", 0},
                                       {"x*2", 0},
