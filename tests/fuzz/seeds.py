@@ -40,7 +40,7 @@ def workloads() -> Iterator[bytes]:
 
 def schedules() -> Iterator[bytes]:
     yield from (path.read_bytes() for path in sorted(ROOT.glob("examples/*.schedule")))
-    yield from code_blocks("schedules.md", "cuda.md")
+    yield from code_blocks("schedules.md", "cuda.md", "math.md")
     yield b"""knob A = 2 in [1..3, 8], C = -1..1
 require 0 < A <= lanes and not C or A << 1 != M % 3
 Pad: at Z.i.0; fuse b i into i; unroll k by min(A, 2) if C else ceil_div(K, 4)
