@@ -74,10 +74,7 @@ class Narrower {
         StoreAsBf16(id);
       } else if (leaves && graph_[id].bytes() <= HardwareOf(places_[graph_[id].place]).l2_bytes) {
         // A second copy costs little while it stays in the cache, and spares its readers a pass.
-        const TensorId original = graph_.Detach(id);
-        group_of_[id]->push_back(original);
-        group_of_.push_back(group_of_[id]);
-        computes_with_.push_back(computes_with_[id]);
+        const TensorId original = Detach(id);
         for (const TensorId reader : whole) Redirect(reader, id, original);
         StoreAsBf16(id);
       }
@@ -122,7 +119,18 @@ class Narrower {
     });
   }
 
+  // Moves a stage's computation to a new stage of its group, of which it becomes a copy.
+  TensorId Detach(TensorId id) {
+    const TensorId original = graph_.Detach(id);
+    group_of_[id]->push_back(original);
+    group_of_.push_back(group_of_[id]);
+    computes_with_.push_back(computes_with_[id]);
+    return original;
+  }
+
   void StoreAsBf16(TensorId id) {
+    // A sum has the type of its terms, and those must not be rounded.
+    if (graph_[id].stage->reduction == Op::kAdd) Detach(id);
     graph_[id].type = Type::kBF16;
     for (const TensorId reader : std::set(graph_[id].readers)) Redirect(reader, id, id);
   }

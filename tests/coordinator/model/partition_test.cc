@@ -189,7 +189,12 @@ std::vector<std::string> InputTypes(const std::string& source, const std::string
   const std::vector<StageLabel> labels(model.tensors.size());
   std::vector<std::string> types;
   for (const ModelCall& call : Partition(model, labels, {{Must(ParseTarget(target))}})) {
-    types.emplace_back(TypeName(Must(ParseWorkload(call.source)).tensors[0].type));
+    std::string& own = types.emplace_back();
+    const Workload task = Must(ParseWorkload(call.source));
+    for (const Tensor& tensor : task.tensors) {
+      if (tensor.role == Role::kInput)
+        own += (own.empty() ? "" : " ") + std::string(TypeName(tensor.type));
+    }
   }
   return types;
 }
@@ -207,9 +212,10 @@ C[i:7, j:8] = sum[k:8](B[i, k] * W[2, k, j])
 output Out[i:7, j:8] = C[i, j] + Skip[i, j]
 )";
   EXPECT_THAT(InputTypes(kChain, "cpu:znver4:math=bf16"),
-              ElementsAre("f32", "bf16", "bf16", "f32", "bf16"));
+              ElementsAre("f32", "bf16", "bf16", "bf16", "bf16 f32"));
   for (const char* target : {"cpu:znver4:math=fast", "cpu:znver3:math=bf16"}) {
-    EXPECT_THAT(InputTypes(kChain, target), testing::Each("f32")) << target;
+    EXPECT_THAT(InputTypes(kChain, target), testing::Each(Not(testing::HasSubstr("bf16"))))
+        << target;
   }
   EXPECT_THAT(InputTypes(R"(
 input In: i32[8, 8]
