@@ -52,6 +52,10 @@ class Library:
     build_seconds: float | None = None
 
     @property
+    def header(self) -> Path:
+        return self.weights.with_suffix(".h")
+
+    @property
     def weights(self) -> Path:
         """A model's."""
         return self.path.with_name(self.path.stem.removeprefix("lib") + ".weights")
@@ -121,7 +125,7 @@ def library_for(row: Row, args: argparse.Namespace) -> Iterator[Library]:
     with built(row, args.threads, budget, _flags(args, "schedule"), args.db, args.math) as library:
         if args.keep:
             args.keep.mkdir(parents=True, exist_ok=True)
-            for kept in filter(Path.exists, [library.path, library.weights]):
+            for kept in filter(Path.exists, [library.path, library.weights, library.header]):
                 shutil.copy(kept, args.keep)
             if library.hone and not args.db:
                 _copy_database(library.hone.database, args.keep / f"{row.symbol}.db")

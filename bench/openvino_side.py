@@ -8,7 +8,8 @@ from bench.python_side import Implementation, Problem, serve
 def prepare(problem: Problem) -> Implementation:
     core = openvino.Core()
     model = core.read_model(problem.settings["model"])
-    model.reshape({number: array.shape for number, array in enumerate(problem.inputs)})
+    if problem.settings["dynamic"] == "0":
+        model.reshape({number: array.shape for number, array in enumerate(problem.inputs)})
     options = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": problem.threads,

@@ -46,14 +46,16 @@ def peers_at(math: str, quantised: bool) -> list[Runtime]:
     return [OPENVINO] if math == "bf16" else list(RUNTIMES)
 
 
-def start(runtime: Runtime, arena: Arena, math: str) -> Side:
-    """Raises a BenchError if the runtime cannot take the arena's model."""
+def start(runtime: Runtime, arena: Arena, math: str, dynamic: bool = False) -> Side:
+    """Raises a BenchError if the runtime cannot take the arena's model. With `dynamic`, the runtime
+    learns the shapes only from each call."""
     row = arena.row
     settings = {
         "model": _converted_for_ncnn(row) if runtime is NCNN else row.file,
         "shapes": ";".join(",".join(map(str, tensor.shape)) for tensor in row.tensors),
         "types": ";".join(tensor.dtype for tensor in row.tensors),
-        "sizes": ",".join(row.settings),
+        "sizes": "" if dynamic else ",".join(row.settings),
+        "dynamic": int(dynamic),
         "precision": "bf16" if math == "bf16" else "f32",
         "winograd": int(math != "ieee"),
     }

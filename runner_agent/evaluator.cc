@@ -1,6 +1,7 @@
 #include "runner_agent/evaluator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <ranges>
 #include <utility>
 
@@ -61,20 +62,24 @@ int64_t Evaluator::BytesFor(const Workload& workload, const Kernel& baseline) {
   return bytes;
 }
 
-Evaluator::Evaluator(const Backend& backend, Workload workload, CacheMode cache,
-                     std::unique_ptr<Sandbox> sandbox)
+Evaluator::Evaluator(const Backend& backend, Workload workload, CacheMode cache)
     : backend_(backend),
-      workload_(std::move(workload)),
-      cache_(cache),
-      sandbox_(std::move(sandbox)) {}
+      ranged_(std::move(workload)),
+      workload_(AtPoint(ranged_, MainPoint(ranged_))),
+      cache_(cache) {}
+
+void Evaluator::Rest() {
+  sandbox_->Rest();
+  if (range_) range_->Rest();
+}
 
 absl::StatusOr<std::unique_ptr<Evaluator>> Evaluator::Create(const Backend& backend,
                                                              Workload workload,
                                                              const Target& target, uint64_t seed,
                                                              int64_t work_limit) {
-  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(workload, target));
-  std::unique_ptr<Evaluator> evaluator(
-      new Evaluator(backend, std::move(workload), target.cache, std::move(sandbox)));
+  std::unique_ptr<Evaluator> evaluator(new Evaluator(backend, std::move(workload), target.cache));
+  HONE_ASSIGN_OR_RETURN(evaluator->sandbox_, backend.Open(evaluator->workload_, target));
+  evaluator->sandbox_->SetSizes(MainPoint(evaluator->ranged_), /*poisons_scratch=*/true);
   RandomBits seeds(seed);
   Recipe random = {};
   for (const DataSet set : kDataSets) {
@@ -93,6 +98,11 @@ absl::StatusOr<std::unique_ptr<Evaluator>> Evaluator::Create(const Backend& back
         recipes, seeds.Next()));
   }
   evaluator->in_extreme_set_ = evaluator->checkers_.back().get();
+  if (!evaluator->ranged_.sizes.empty()) {
+    HONE_ASSIGN_OR_RETURN(evaluator->range_,
+                          RangeChecker::Create(backend, evaluator->ranged_, target, random,
+                                               seeds.Next(), work_limit));
+  }
   return evaluator;
 }
 
@@ -137,8 +147,8 @@ absl::StatusOr<VariantChecker*> Evaluator::CheckerOf(const Rewrites& rewrites) {
          (variants_.size() >= kMostVariants || 2 * bytes > backend_.AvailableBytes())) {
     variants_.pop_back();
   }
-  HONE_ASSIGN_OR_RETURN(Workload variant, ApplyRewrites(workload_, rewrites));
-  return &variants_.emplace_front(rewrites, std::move(variant)).second;
+  HONE_ASSIGN_OR_RETURN(const Workload variant, ApplyRewrites(ranged_, rewrites));
+  return &variants_.emplace_front(rewrites, AtPoint(variant, MainPoint(ranged_))).second;
 }
 
 absl::StatusOr<Sample> Evaluator::CallAndCheck(Slot slot, const KernelPtr& kernel,
@@ -166,6 +176,10 @@ absl::Status Evaluator::SetBaseline(const KernelPtr& kernel) {
   HONE_ASSIGN_OR_RETURN(baseline_call_, sandbox_->Call(Slot::kCandidate, DataSet::kRandom,
                                                        PoisonOf(DataSet::kWhole), limit));
   HONE_RETURN_IF_ERROR(CheckerOf(DataSet::kRandom).Check());
+  if (range_) {
+    sandbox_->Rest();
+    HONE_RETURN_IF_ERROR(range_->Check(kernel, kernel, BaselineLimit(ranged_)));
+  }
   baseline_ = kernel;
   return BaselineStatus();
 }
@@ -230,6 +244,46 @@ absl::StatusOr<Timing> Evaluator::TimeCandidate(const Sample& call, Purpose purp
   return timing;
 }
 
+absl::Status Evaluator::TimeAcrossRange(const KernelPtr& kernel, bool everywhere, Timing& timing) {
+  // A kernel that did not win at the main point must be this far ahead over all.
+  constexpr double kClearLead = 0.99;
+  const KernelPtr reference = timing.ratio > 0 ? incumbent_ : nullptr;
+  const std::vector<TimedPoint> points = TimedPoints(ranged_);
+  const bool has_buckets = std::ranges::any_of(points, &TimedPoint::in_bucket);
+  if (!has_buckets && !everywhere && !timing.wins) return absl::OkStatus();
+  sandbox_->Rest();
+  // A point that is not timed counts with the main one's ratio.
+  std::vector<double> ratios(points.size(), reference ? timing.ratio : 1);
+  timing.at_points.assign(points.size(), 0);
+  timing.at_points[0] = Median(timing.samples);
+  const auto time_where = [&](bool in_bucket) -> absl::StatusOr<double> {
+    double logarithms = 0;
+    double weights = 0;
+    for (size_t i = 0; i < points.size(); ++i) {
+      if (i > 0 && points[i].in_bucket == in_bucket) {
+        HONE_ASSIGN_OR_RETURN(
+            const RangeChecker::PointTime time,
+            range_->Time(kernel, reference, points[i].point, BaselineLimit(ranged_)));
+        timing.at_points[i] = time.seconds;
+        ratios[i] = time.ratio;
+      }
+      logarithms += points[i].weight * std::log(ratios[i]);
+      weights += points[i].weight;
+    }
+    return std::exp(logarithms / weights);
+  };
+  const double to_beat = timing.wins ? 1 : kClearLead;
+  HONE_ASSIGN_OR_RETURN(double ratio, time_where(/*in_bucket=*/true));
+  if (everywhere || ratio < to_beat || (timing.wins && (!has_buckets || !reference))) {
+    HONE_ASSIGN_OR_RETURN(ratio, time_where(/*in_bucket=*/false));
+  }
+  range_->Rest();
+  if (!reference) return absl::OkStatus();
+  timing.ratio = ratio;
+  timing.wins = (timing.wins || has_buckets) && ratio < to_beat && !Same(kernel, incumbent_);
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Timing> Evaluator::Try(const KernelPtr& kernel, Purpose purpose,
                                       const TrialOptions& options, RetimingBudget& budget) {
   const absl::Duration limit = CallLimit(options);
@@ -246,6 +300,10 @@ absl::StatusOr<Timing> Evaluator::Try(const KernelPtr& kernel, Purpose purpose,
   HONE_RETURN_IF_ERROR(CheckCallTime(seconds, limit));
   // The incumbent cannot beat itself, whatever the clock says.
   timing.wins = timing.wins && !Same(kernel, incumbent_);
+  if (range_ && purpose != Purpose::kCheck) {
+    const bool everywhere = purpose == Purpose::kMeasure || purpose == Purpose::kCompare;
+    HONE_RETURN_IF_ERROR(TimeAcrossRange(kernel, everywhere, timing));
+  }
   if ((timing.wins || purpose == Purpose::kMeasure || purpose == Purpose::kCheck) &&
       !Same(kernel, baseline_)) {
     // A right kernel may be many times slower on subnormal numbers.
@@ -253,6 +311,10 @@ absl::StatusOr<Timing> Evaluator::Try(const KernelPtr& kernel, Purpose purpose,
     for (const auto& checker : checkers_) {
       if (checker->set() != DataSet::kExtreme) continue;
       HONE_RETURN_IF_ERROR(CallAndCheck(Slot::kCandidate, kernel, *checker, lenient).status());
+    }
+    if (range_) {
+      sandbox_->Rest();
+      HONE_RETURN_IF_ERROR(range_->Check(kernel, baseline_, BaselineLimit(ranged_)));
     }
   }
   if (timing.wins) {

@@ -11,6 +11,7 @@
 
 #include "absl/status/statusor.h"
 #include "runner_agent/check/output_checker.h"
+#include "runner_agent/check/range_checker.h"
 #include "runner_agent/check/variant_checker.h"
 #include "runner_agent/device/backend.h"
 #include "runner_agent/timing/timer.h"
@@ -62,11 +63,10 @@ class Evaluator {
   absl::StatusOr<Timing> Try(const KernelPtr& kernel, Purpose purpose, const TrialOptions& options,
                              RetimingBudget& budget);
 
-  void Rest() { sandbox_->Rest(); }
+  void Rest();
 
  private:
-  Evaluator(const Backend& backend, Workload workload, CacheMode cache,
-            std::unique_ptr<Sandbox> sandbox);
+  Evaluator(const Backend& backend, Workload workload, CacheMode cache);
 
   OutputChecker& CheckerOf(DataSet set) { return *checkers_[static_cast<size_t>(set)]; }
   absl::Duration CallLimit(const TrialOptions& options) const;
@@ -80,9 +80,14 @@ class Evaluator {
   absl::StatusOr<Sample> CheckCandidate(const KernelPtr& kernel, absl::Duration limit);
   absl::StatusOr<Timing> TimeCandidate(const Sample& call, Purpose purpose,
                                        const TimingOptions& options);
+  // Times a kernel at the other points of the range, and decides whether it wins over all. Unless
+  // `everywhere` is set, one that cannot win is timed only in the buckets.
+  absl::Status TimeAcrossRange(const KernelPtr& kernel, bool everywhere, Timing& timing);
 
   const Backend& backend_;
-  Workload workload_;
+  Workload ranged_;
+  Workload workload_;                    // This is `ranged_` at its main point.
+  std::unique_ptr<RangeChecker> range_;  // It is null unless there are sizes.
   CacheMode cache_;
   std::unique_ptr<Sandbox> sandbox_;
   // There is one for each DataSet, and then those of huge and tiny data, which use kExtreme too.

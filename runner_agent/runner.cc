@@ -25,6 +25,7 @@ std::string KeyOf(const Batch& batch) {
       absl::StrCat(WorkloadKey(batch.workload), " ", TargetText(batch.target), " ", batch.seed);
   // The key includes the tensors' names, since an evaluator's messages use them.
   for (const Tensor& tensor : batch.workload.tensors) absl::StrAppend(&key, " ", tensor.name);
+  for (const Size& size : batch.workload.sizes) key += DeclareSize(size);
   return key;
 }
 
@@ -32,7 +33,8 @@ std::string KeyOf(const Batch& batch) {
 
 int64_t ArgumentBytes(const Workload& workload) {
   int64_t bytes = 0;
-  for (const Tensor& tensor : workload.tensors) {
+  const Workload fixed = AtPoint(workload, MainPoint(workload));
+  for (const Tensor& tensor : fixed.tensors) {
     if (tensor.role != Role::kIntermediate) bytes += tensor.bytes();
   }
   return bytes;
@@ -81,8 +83,12 @@ absl::StatusOr<Evaluator*> Runner::EvaluatorFor(const Batch& batch) {
     cache_.pop_back();
   }
   if (const int64_t available = backend_->AvailableBytes(); needed > available) {
-    return absl::InvalidArgumentError(TooLargeText("measuring this workload", needed, available) +
-                                      "; use smaller sizes, or free some memory");
+    return absl::InvalidArgumentError(
+        TooLargeText(
+            "measuring this workload" +
+                (batch.workload.sizes.empty() ? "" : " over " + RangesText(batch.workload.sizes)),
+            needed, available) +
+        "; use smaller sizes, or free some memory");
   }
   const DeviceLock device_lock(CoreLock::ForWork(backend_->cores(), lock_timeout_));
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Evaluator> evaluator,

@@ -41,7 +41,7 @@ struct Batch {
   bool is_whole_model = false;       // If so, its one candidate is only timed.
 };
 
-// Returns the total size of a workload's inputs, constants and outputs.
+// Returns the total size of a workload's inputs, constants and outputs, at its main point.
 int64_t ArgumentBytes(const Workload& workload);
 
 struct TrialResult {

@@ -87,6 +87,15 @@ v1::Report ReportOf(const Batch& batch, const TrialResult& result) {
   measurement.set_reference_id(result.reference_id);
   measurement.set_disturbed(timing.disturbed);
   measurement.set_confirmed(timing.wins);
+  const std::vector<TimedPoint> points = TimedPoints(batch.workload);
+  for (size_t i = 0; i < timing.at_points.size(); ++i) {
+    if (timing.at_points[i] == 0) continue;
+    v1::PointTime& time = *measurement.add_points();
+    time.mutable_sizes()->Add(points[i].point.begin(), points[i].point.end());
+    time.set_point(PointText(points[i].point, batch.workload.sizes));
+    time.set_seconds(timing.at_points[i]);
+    time.set_operations(CountOperations(AtPoint(batch.workload, points[i].point)));
+  }
   if (result.limits) {
     v1::Limits& limits = *measurement.mutable_limits();
     limits.set_operations_per_second(result.limits->operations_per_second);

@@ -28,13 +28,16 @@ absl::StatusOr<std::unique_ptr<Sandbox>> OpenWholeModel(const Backend& backend,
   if (const int64_t available = backend.AvailableBytes(); needed > available) {
     return absl::InvalidArgumentError(TooLargeText("timing this model", needed, available));
   }
+  const SizePoint point = MainPoint(batch.workload);
+  const Workload workload = AtPoint(batch.workload, point);
   Target target = batch.target;
   // CacheMode::kModel imitates the caches of a whole model's run, and this run needs no imitation.
   if (target.cache == CacheMode::kModel) target.cache = CacheMode::kWarm;
-  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(batch.workload, target));
+  HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(workload, target));
+  sandbox->SetSizes(point, /*poisons_scratch=*/false);
   RandomBits random(batch.seed);
-  for (TensorId id = 0; id < std::ssize(batch.workload.tensors); ++id) {
-    const Tensor& tensor = batch.workload.tensors[id];
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
     if (tensor.stage) continue;
     DrawTensor(tensor, UsualRecipe(tensor), random, sandbox->Input(DataSet::kRandom, id));
   }
@@ -61,6 +64,7 @@ absl::StatusOr<Timing> TimeWholeModel(Sandbox& sandbox, const Batch& batch,
                                                   .budget = &budget},
                                                  call.seconds, kSeconds));
   HONE_RETURN_IF_ERROR(CheckCallTime(Median(timing.samples), limit));
+  if (!batch.workload.sizes.empty()) timing.at_points = {Median(timing.samples)};
   return timing;
 }
 

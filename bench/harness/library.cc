@@ -1,8 +1,9 @@
 // hone's side: the library at `library`, which was built under the name `symbol`. A model's has
-// its file of `weights`.
+// its file of `weights`. One with sizes is called `at` these, which are separated by commas.
 
 #include <dlfcn.h>
 
+#include <sstream>
 #include <stdexcept>
 
 #include "bench/harness/side.h"
@@ -19,7 +20,7 @@ void Enter(const Problem& problem, Contest& contest) {
     return function;
   };
   const auto create = reinterpret_cast<void* (*)(void* const*)>(find("_create_from"));
-  const auto run = reinterpret_cast<int (*)(void*, void* const*)>(find("_run_with"));
+  void* run = find("_run_with");
   const auto error = reinterpret_cast<const char* (*)()>(find("_error"));
 
   const auto append = [&](const std::string& role, std::vector<void*>& pointers) {
@@ -38,8 +39,17 @@ void Enter(const Problem& problem, Contest& contest) {
                      ? create_model(problem.settings.at("weights").c_str())
                      : create(constants.data());
   if (kernel == nullptr) throw std::runtime_error(error());
+  std::vector<int64_t> sizes;
+  std::istringstream point(problem.settings.contains("at") ? problem.settings.at("at") : "");
+  for (std::string size; std::getline(point, size, ',');) sizes.push_back(std::stoll(size));
+  using Fixed = int (*)(void*, void* const*);
+  using Sized = int (*)(void*, const int64_t*, void* const*);
   contest.Enter({"hone", [=] {
-                   if (run(kernel, arguments.data()) != 0) throw std::runtime_error(error());
+                   const int status =
+                       sizes.empty()
+                           ? reinterpret_cast<Fixed>(run)(kernel, arguments.data())
+                           : reinterpret_cast<Sized>(run)(kernel, sizes.data(), arguments.data());
+                   if (status != 0) throw std::runtime_error(error());
                  }});
 }
 

@@ -132,10 +132,12 @@ class StatementEmitter {
     task.builder_.CreateRetVoid();
 
     llvm::Type* pointer = builder_.getPtrTy();
-    builder_.CreateCall(llvm::FunctionType::get(builder_.getVoidTy(),
-                                                {pointer, pointer, builder_.getInt32Ty()}, false),
-                        frame_.CallField(offsetof(KernelCall, parallel_for)),
-                        {&function, closure, builder_.getInt32(parallel.workers)});
+    builder_.CreateCall(
+        llvm::FunctionType::get(builder_.getVoidTy(), {pointer, pointer, builder_.getInt32Ty()},
+                                false),
+        frame_.CallField(offsetof(KernelCall, parallel_for)),
+        {&function, closure,
+         builder_.CreateTrunc(EmitWorkers(frame_, parallel), builder_.getInt32Ty())});
   }
 
   void Emit(const tile::Let& let) {

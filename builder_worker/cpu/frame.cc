@@ -70,18 +70,26 @@ llvm::Value* Frame::Evaluate(const Index& index) {
 llvm::Value* Frame::Evaluate(const Index::Atom& atom) {
   using Kind = Index::Atom::Kind;
   if (atom.kind == Kind::kVar) return bindings_.at(atom.var).value;
+  if (atom.kind == Kind::kSize) {
+    llvm::Value*& size = sizes_[atom.var];
+    if (size) return size;
+    llvm::Value* all = CallField(offsetof(KernelCall, sizes));
+    llvm::Type* word = entry_.getInt64Ty();
+    return size = entry_.CreateLoad(word, entry_.CreateConstGEP1_64(word, all, atom.var));
+  }
   llvm::Value* left = Evaluate(*atom.left);
-  if (atom.right) {
+  if (atom.kind == Kind::kProduct) return builder_.CreateNSWMul(left, Evaluate(*atom.right));
+  if (atom.IsExtreme()) {
     return builder_.CreateBinaryIntrinsic(
         atom.kind == Kind::kMin ? llvm::Intrinsic::smin : llvm::Intrinsic::smax, left,
         Evaluate(*atom.right));
   }
-  llvm::Value* divisor = builder_.getInt64(atom.divisor);
+  llvm::Value* divisor = Evaluate(atom.right ? Max(*atom.right, 1) : atom.divisor);
+  const bool divides = atom.kind == Kind::kDiv || atom.kind == Kind::kQuotient;
   if (facts_.RangeOf(*atom.left).low >= 0) {
-    return atom.kind == Kind::kDiv ? builder_.CreateUDiv(left, divisor)
-                                   : builder_.CreateURem(left, divisor);
+    return divides ? builder_.CreateUDiv(left, divisor) : builder_.CreateURem(left, divisor);
   }
-  return operations_.Apply(atom.kind == Kind::kDiv ? Op::kFloorDiv : Op::kFloorMod, Type::kI64,
+  return operations_.Apply(divides ? Op::kFloorDiv : Op::kFloorMod, Type::kI64,
                            std::array{left, divisor});
 }
 

@@ -79,6 +79,7 @@ class Frame {
   llvm::Value* worker_ = nullptr;
   std::map<Var, Binding> bindings_;
   int depth_ = 0;
+  std::map<int, llvm::Value*> sizes_;
   std::map<BufferId, llvm::Value*> bases_;
   std::map<BufferId, llvm::MDNode*> tags_;
   // This caches pointers without their constant offsets. It is cleared whenever a variable is bound

@@ -34,13 +34,20 @@ llvm::Value* EmitClaims(Frame& frame, const tile::Parallel& parallel) {
   return claims;
 }
 
+llvm::Value* EmitWorkers(Frame& frame, const tile::Parallel& parallel) {
+  return frame.Evaluate(Min(parallel.tasks, parallel.workers));
+}
+
 void EmitTaskLoop(Frame& frame, const tile::Parallel& parallel, llvm::Value* worker,
                   llvm::Value* claims, absl::FunctionRef<void()> emit_task) {
   llvm::IRBuilder<>& b = frame.builder();
   llvm::Type* word = b.getInt64Ty();
   const auto number = [&](int64_t value) { return b.getInt64(value); };
+  llvm::Value* tasks = frame.Evaluate(parallel.tasks);
+  llvm::Value* workers = EmitWorkers(frame, parallel);
+  const int64_t most = frame.facts().RangeOf(parallel.tasks).high;
   const auto start_of = [&](llvm::Value* owner) {
-    return b.CreateUDiv(b.CreateMul(owner, number(parallel.tasks)), number(parallel.workers));
+    return b.CreateUDiv(b.CreateMul(owner, tasks), workers);
   };
   const auto end_of = [&](llvm::Value* owner) { return start_of(b.CreateAdd(owner, number(1))); };
   llvm::Value* previous = frame.Allocate(word);
@@ -53,8 +60,8 @@ void EmitTaskLoop(Frame& frame, const tile::Parallel& parallel, llvm::Value* wor
     b.SetInsertPoint(body);
     llvm::PHINode* task = b.CreatePHI(word, 2);
     task->addIncoming(begin, before);
-    frame.Bind(parallel.previous, b.CreateLoad(word, previous), {-1, parallel.tasks - 1});
-    frame.Bind(parallel.task, task, {0, parallel.tasks - 1});
+    frame.Bind(parallel.previous, b.CreateLoad(word, previous), {-1, most - 1});
+    frame.Bind(parallel.task, task, {0, most - 1});
     emit_task();
     b.CreateStore(task, previous);
     llvm::Value* next = b.CreateNSWAdd(task, number(1));
@@ -68,8 +75,7 @@ void EmitTaskLoop(Frame& frame, const tile::Parallel& parallel, llvm::Value* wor
     return b.SetInsertPoint(done);
   }
 
-  llvm::Value* grain =
-      number(std::clamp(parallel.grain, CeilDiv(parallel.tasks, kMaxClaims), parallel.tasks));
+  llvm::Value* grain = number(std::clamp(parallel.grain, CeilDiv(most, kMaxClaims), most));
   llvm::Value* distance_slot = frame.Allocate(word);
   b.CreateStore(number(0), distance_slot);
   llvm::BasicBlock* claim = frame.NewBlock();
@@ -80,7 +86,7 @@ void EmitTaskLoop(Frame& frame, const tile::Parallel& parallel, llvm::Value* wor
   b.SetInsertPoint(claim);
   llvm::Value* distance = b.CreateLoad(word, distance_slot);
   llvm::Value* own = b.CreateIsNull(distance);
-  llvm::Value* owner = b.CreateURem(b.CreateAdd(worker, distance), number(parallel.workers));
+  llvm::Value* owner = b.CreateURem(b.CreateAdd(worker, distance), workers);
   llvm::Value* first = start_of(owner);
   llvm::Value* last = end_of(owner);
   llvm::Value* count =

@@ -17,4 +17,7 @@ llvm::Value* EmitClaims(Frame& frame, const tile::Parallel& parallel);
 void EmitTaskLoop(Frame& frame, const tile::Parallel& parallel, llvm::Value* worker,
                   llvm::Value* claims, absl::FunctionRef<void()> emit_task);
 
+// Returns how many workers this call uses, as an i64.
+llvm::Value* EmitWorkers(Frame& frame, const tile::Parallel& parallel);
+
 }  // namespace hone::cpu

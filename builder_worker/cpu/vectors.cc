@@ -202,10 +202,11 @@ void StoreLanes(Frame& frame, BufferId buffer, llvm::Value* pointer, llvm::Value
 
 llvm::Value* LoadRun(Frame& frame, const Address& address, int count, int lanes) {
   const Buffer& buffer = frame.program().buffers[address.buffer];
-  const bool whole = !std::has_single_bit<unsigned>(count) &&
-                     (buffer.scope == BufferScope::kArgument
-                          ? frame.facts().RangeOf(address.offset).high + lanes <= buffer.elements
-                          : int64_t{lanes} * SizeOf(buffer.type) <= tile::kOverreadBytes);
+  const bool whole =
+      !std::has_single_bit<unsigned>(count) &&
+      (buffer.scope == BufferScope::kArgument
+           ? !buffer.sized && frame.facts().RangeOf(address.offset).high + lanes <= buffer.elements
+           : int64_t{lanes} * SizeOf(buffer.type) <= tile::kOverreadBytes);
   return LoadLanes(frame, address.buffer, frame.Pointer(address.buffer, address.offset),
                    whole ? lanes : count, lanes);
 }

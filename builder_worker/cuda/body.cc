@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/substitute.h"
 #include "common/base/arithmetic.h"
 
 namespace hone::cuda {
@@ -129,6 +130,23 @@ std::string Body::IndexText(const Index& index) {
 std::string Body::AtomName(const Index::Atom& atom) {
   using enum Index::Atom::Kind;
   if (atom.kind == kVar) return VarName(atom.var);
+  if (atom.kind == kSize) {
+    sizes_.insert(atom.var);
+    return absl::StrCat("i32(size", atom.var, ")");
+  }
+  if (atom.kind > kSize) {
+    const std::string left = IndexText(*atom.left);
+    const std::string right = IndexText(atom.kind == kProduct ? *atom.right : Max(*atom.right, 1));
+    const std::string type = IndexType(Index::Of({atom, 1}));
+    if (atom.kind == kProduct)
+      return Named(type, absl::StrCat(type, "(", left, ") * (", right, ")"));
+    // C's remainder has the sign of the dividend, so it is first brought to that of the divisor.
+    const std::string rest =
+        Named("i64", absl::Substitute("(i64($0) % ($1) + ($1)) % ($1)", left, right));
+    return Named(type, atom.kind == kRemainder
+                           ? rest
+                           : absl::Substitute("($0 - $2) / ($1)", left, right, rest));
+  }
   if (atom.right) {
     const std::string type = std::max(IndexType(*atom.left), IndexType(*atom.right));
     const std::string left = IndexText(*atom.left);

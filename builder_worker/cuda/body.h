@@ -26,6 +26,7 @@ class Body {
   bool IsShared(BufferId id) const { return buffer(id).scope == BufferScope::kWorker; }
   Facts& facts() { return facts_; }
   const std::string& text() const { return text_; }
+  const std::set<int>& sizes() const { return sizes_; }
   const std::set<BufferId>& used() const { return used_; }
   const std::set<BufferId>& written() const { return written_; }
 
@@ -74,6 +75,7 @@ class Body {
   Facts facts_;
   std::string text_;
   std::vector<std::string> deferred_;
+  std::set<int> sizes_;
   std::set<BufferId> used_;
   std::set<BufferId> written_;
   // Each buffer in shared memory has a version, which rises whenever its contents may have changed.

@@ -1,6 +1,7 @@
 #include "builder_worker/cuda/emit.h"
 
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -14,6 +15,8 @@
 #include "builder_worker/cuda/tiles.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
+#include "common/index/products.h"
+#include "common/workload/sizes.h"
 
 namespace hone::cuda {
 namespace {
@@ -24,12 +27,26 @@ bool StartsWithSync(const tile::Block& block) {
   return loop ? StartsWithSync(loop->body) : std::holds_alternative<tile::Sync>(block[0]);
 }
 
+// The blocks of a launch at a call's sizes.
+struct Blocks {
+  Blocks(const LaunchGrid& grid, const tile::TileProgram& program, const Index& number) {
+    for (const Digit& digit : grid.digits) {
+      const Index& trips = program.block_trips.at(digit.var);
+      digits[digit.var] = Remainder(Quotient(number, count), trips);
+      count = Product(count, trips);
+    }
+  }
+
+  Index count = 1;
+  std::map<Var, Index> digits;  // This has the iteration of each loop that block `number` runs.
+};
+
 // Writes tile statements as the CUDA C++ of one launch.
 class StatementEmitter {
  public:
-  StatementEmitter(Body& body, const LaunchGrid& grid, const Gpu& gpu,
+  StatementEmitter(Body& body, const Blocks& blocks, const Gpu& gpu,
                    std::set<std::string>& definitions)
-      : body_(body), grid_(grid), gpu_(gpu), definitions_(definitions) {}
+      : body_(body), blocks_(blocks), gpu_(gpu), definitions_(definitions) {}
 
   void EmitAll(std::span<const tile::Statement> block) {
     for (const tile::Statement& statement : block) {
@@ -47,9 +64,9 @@ class StatementEmitter {
     };
     if (loop.kind == LoopKind::kBlock) {
       if (loop.range.size() == 1) return inside();
-      const Digit& digit = *std::ranges::find(grid_.digits, loop.var, &Digit::var);
       return body_.Scope("", [&] {
-        const std::string value = body_.IndexText(body_.facts().Simplify(digit.Of(body_.block())));
+        const std::string value =
+            body_.IndexText(body_.facts().Simplify(blocks_.digits.at(loop.var)));
         body_.Line(absl::StrCat("const i32 ", name, " = ", value, ";"));
         inside();
       });
@@ -100,7 +117,7 @@ class StatementEmitter {
   static void Emit(const tile::Prefetch& /*unused*/) { HONE_UNREACHABLE(); }
 
   Body& body_;
-  const LaunchGrid& grid_;
+  const Blocks& blocks_;
   const Gpu& gpu_;
   std::set<std::string>& definitions_;
   Accumulators* accumulators_ = nullptr;
@@ -141,10 +158,12 @@ class ModuleEmitter {
       body.Line(absl::StrFormat("%1$s* const %2$s = (%1$s*)(shared_memory() + %3$d);",
                                 TypeText(program_.buffers[id].type), body.BufferName(id), offset));
     }
-    StatementEmitter(body, grid, gpu_, definitions_).EmitAll(nest);
+    const Blocks blocks(grid, program_, body.block());
+    StatementEmitter(body, blocks, gpu_, definitions_).EmitAll(nest);
 
     CudaLaunchSpec launch{.name = std::move(name), .shared_bytes = grid.shared_bytes};
-    launch.grid[0] = static_cast<uint32_t>(grid.blocks);
+    launch.grid[0] = static_cast<uint32_t>(body.facts().RangeOf(blocks.count).high);
+    if (blocks.count.HasSizes()) launch.grid_formula = FormulaOf(blocks.count);
     launch.block[0] = static_cast<uint32_t>(grid.threads);
     std::vector<std::string> parameters;
     for (const BufferId id : body.used()) {
@@ -153,6 +172,10 @@ class ModuleEmitter {
       parameters.push_back(absl::StrCat("\n    ", body.written().contains(id) ? "" : "const ",
                                         TypeText(program_.buffers[id].type), "* __restrict__ ",
                                         body.BufferName(id)));
+    }
+    for (const int size : body.sizes()) {
+      launch.pointers.push_back({CudaPointer::Place::kSize, size});
+      parameters.push_back(absl::StrCat("\n    const i64 size", size));
     }
     if (launch.pointers.size() > kMostCudaPointers) {
       return absl::InvalidArgumentError(absl::StrFormat(

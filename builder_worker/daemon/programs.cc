@@ -14,34 +14,48 @@
 #include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
+#include "common/workload/parse.h"
 
 namespace hone {
 namespace {
 
 // Gives the program a model's own names and its index checks. The coordinator has validated both.
-void DescribeModel(const v1::Model& model, const std::vector<TensorId>& arguments,
-                   Program& program) {
+absl::Status DescribeModel(const v1::Model& model, const std::vector<TensorId>& arguments,
+                           Program& program) {
   std::map<std::string, TensorId> ids;
   for (const Tensor& tensor : program.tensors) ids.emplace(tensor.name, ids.size());
   for (const v1::Model::IndexCheck& check : model.index_checks()) {
-    program.index_checks.push_back(
-        {ids.at(check.stage()), check.lowest(), check.extent(), check.node()});
+    Program::IndexCheck& own = program.index_checks.emplace_back(
+        Program::IndexCheck{ids.at(check.stage()), check.lowest(), check.extent(), check.node()});
+    if (check.sized_extent().empty()) continue;
+    HONE_ASSIGN_OR_RETURN(own.lowest, ParseLength(check.sized_lowest(), program.sizes));
+    HONE_ASSIGN_OR_RETURN(own.extent, ParseLength(check.sized_extent(), program.sizes));
+  }
+  for (const v1::Model::SizeCheck& check : model.size_checks()) {
+    Program::SizeCheck& own = program.size_checks.emplace_back();
+    HONE_ASSIGN_OR_RETURN(own.left, ParseLength(check.left(), program.sizes));
+    HONE_ASSIGN_OR_RETURN(own.right, ParseLength(check.right(), program.sizes));
+    own.node = check.node();
+  }
+  for (int i = 0; i < std::min<int64_t>(model.size_names_size(), std::ssize(program.sizes)); ++i) {
+    program.sizes[i].name = model.size_names(i);
   }
   for (int i = 0; i < model.argument_names_size(); ++i) {
     program.tensors[arguments.at(i)].name = model.argument_names(i);
   }
+  return absl::OkStatus();
 }
 
 // Turns a message into a Program. The tensors of `whole` keep their ids, and those that pass
 // between calls follow them.
 absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model& model,
                                     const Workload& whole) {
-  Program program{.tensors = whole.tensors};
+  Program program{.tensors = whole.tensors, .sizes = whole.sizes};
   std::vector<TensorId> ids;  // This maps the numbers that calls use to ids.
   for (TensorId id = 0; id < std::ssize(whole.tensors); ++id) {
     if (whole.tensors[id].role != Role::kIntermediate) ids.push_back(id);
   }
-  DescribeModel(model, ids, program);
+  HONE_RETURN_IF_ERROR(DescribeModel(model, ids, program));
   std::set<TensorId> checked;
   for (const Program::IndexCheck& check : program.index_checks) checked.insert(check.tensor);
   ids.insert(ids.end(), checked.begin(), checked.end());
@@ -58,6 +72,11 @@ absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model&
   }
   for (const v1::Program::Call& given : message.calls()) {
     Program::Call call{.kernel = given.task(), .layer = absl::StrJoin(given.layers(), " + ")};
+    call.sizes.assign(given.sizes().begin(), given.sizes().end());
+    const auto in_whole = [&](int own) {
+      const Size& size = whole.sizes.at(call.sizes.at(own));
+      return Index::OfSize(call.sizes[own], size.low, size.high);
+    };
     int next = 0;
     for (const Tensor& tensor : workloads.at(given.task()).tensors) {
       std::optional<TensorId>& id = call.tensors.emplace_back();
@@ -66,10 +85,13 @@ absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model&
       if (number == std::ssize(ids)) {
         ids.push_back(static_cast<TensorId>(program.tensors.size()));
         program.tensors.emplace_back(tensor).role = Role::kIntermediate;
+        for (Index& length : program.tensors.back().lengths)
+          length = length.SubstituteSizes(in_whole);
       }
       id = ids.at(number);
       const Tensor& bound = program.tensors[*id];
-      HONE_CHECK(bound.type == tensor.type && bound.elements() == tensor.elements());
+      HONE_CHECK(bound.type == tensor.type &&
+                 (bound.elements() == tensor.elements() || !tensor.lengths.empty()));
     }
     program.calls.push_back(std::move(call));
   }

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
 #include <numeric>
 #include <span>
 #include <vector>
@@ -11,8 +10,10 @@
 #include "builder_worker/cpu/machine.h"
 #include "builder_worker/runtime/library.h"
 #include "common/base/status.h"
+#include "common/index/products.h"
 #include "common/kernel/weights.h"
 #include "common/target/x86.h"
+#include "common/workload/sizes.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
 
@@ -58,24 +59,44 @@ class EntryWriter {
       Return("HoneV3Create", {table, ArrayOfArguments(*function, 0)});
     }
 
-    function = Begin("_run_with", status, Pointers(2 + streams));
-    Return("HoneV3Run", {table, function->getArg(0), function->getArg(1), stream_of(*function)});
+    // With sizes, each function that runs takes them after the handle.
+    const auto size_count = static_cast<unsigned>(program_.sizes.size());
+    const unsigned sized = size_count > 0 ? 1 : 0;
+    const auto sizes_of = [&](llvm::Function& of) -> llvm::Value* {
+      if (sized == 0) return null;
+      return of.getArg(1);
+    };
+    function = Begin("_run_with", status, Pointers(2 + sized + streams));
+    Return("HoneV3Run", {table, function->getArg(0), sizes_of(*function),
+                         function->getArg(1 + sized), stream_of(*function)});
 
-    function = Begin("_run", status, Pointers(1 + arguments_.size() + streams));
+    Types parameters = Pointers(1 + arguments_.size() + streams);
+    parameters.insert(parameters.begin() + 1, size_count, builder_.getInt64Ty());
+    function = Begin("_run", status, parameters);
+    llvm::Value* all = ArrayOfArguments(*function, 1);
     Return("HoneV3Run",
-           {table, function->getArg(0), ArrayOfArguments(*function, 1), stream_of(*function)});
+           {table, function->getArg(0), all, builder_.CreateConstGEP1_32(pointer_, all, size_count),
+            stream_of(*function)});
+
+    if (sized > 0) {
+      function = Begin("_shape", status, {pointer_, status, pointer_});
+      Return("HoneV3Shape", {table, function->getArg(0), function->getArg(1), function->getArg(2)});
+      function = Begin("_find_sizes", status, Pointers(2));
+      Return("HoneV3FindSizes", {table, function->getArg(0), function->getArg(1)});
+    }
 
     if (program_.TakesDevicePointers() && !program_.index_checks.empty()) {
       function = Begin("_check_indices", status, Pointers(2));
       Return("HoneV3CheckIndices", {table, function->getArg(0), function->getArg(1)});
     }
 
-    function = Begin("_run_on_host", status, Pointers(2));
-    Return("HoneV3RunOnHost", {table, function->getArg(0), function->getArg(1), null});
-
-    function = Begin("_time_layers", status, Pointers(3));
+    function = Begin("_run_on_host", status, Pointers(2 + sized));
     Return("HoneV3RunOnHost",
-           {table, function->getArg(0), function->getArg(1), function->getArg(2)});
+           {table, function->getArg(0), sizes_of(*function), function->getArg(1 + sized), null});
+
+    function = Begin("_time_layers", status, Pointers(3 + sized));
+    Return("HoneV3RunOnHost", {table, function->getArg(0), sizes_of(*function),
+                               function->getArg(1 + sized), function->getArg(2 + sized)});
 
     Begin("_layer_count", status, {});
     builder_.CreateRet(builder_.getInt32(program_.calls.size()));
@@ -97,20 +118,24 @@ class EntryWriter {
     Constants constants;
     for (const TensorId id : constants_) {
       const Tensor& tensor = program_.tensors[id];
-      constants.push_back(Record({Text(tensor.name), Word(tensor.bytes()), Word(file_bytes)}));
+      constants.push_back(Describe(tensor, file_bytes));
       file_bytes += int64_t{sizeof(WeightsChecksum)} + tensor.bytes();
     }
     Constants arguments;
-    for (const TensorId id : arguments_) {
-      const Tensor& tensor = program_.tensors[id];
-      arguments.push_back(Record({Text(tensor.name), Word(tensor.bytes()), Word(0)}));
+    for (const TensorId id : arguments_) arguments.push_back(Describe(program_.tensors[id], 0));
+    Constants sizes;
+    for (const Size& size : program_.sizes)
+      sizes.push_back(Record({Text(size.name), Word(size.low), Word(size.high)}));
+    Constants size_checks;
+    for (const auto& [left, right, node] : program_.size_checks) {
+      size_checks.push_back(Record({Formula(left), Formula(right), Text(node)}));
     }
     Constants checks;
     int last_check_call = -1;
     const std::vector<std::optional<int>> writers = FirstCalls(program_);
     for (const auto& [id, lowest, extent, node] : program_.index_checks) {
       const Device device = program_.DeviceOf(program_.calls[*writers[id]]);
-      checks.push_back(Record({Bind(id, device), Word(lowest), Word(extent), Text(node)}));
+      checks.push_back(Record({Bind(id, device), Formula(lowest), Formula(extent), Text(node)}));
       last_check_call = std::max(last_check_call, *writers[id]);
     }
     return Global(Record(
@@ -118,7 +143,23 @@ class EntryWriter {
          Memory(host_), Gpu(), Features(), Kernels(), Calls(), PrepareOrder(), List(constants),
          List(arguments), Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
          Text(program_.weights_key.value_or("")), Word(file_bytes), List(checks),
-         Word(last_check_call)}));
+         Word(last_check_call), List(sizes), List(size_checks)}));
+  }
+
+  Constant* Describe(const Tensor& tensor, int64_t file_offset) {
+    Constants shape;
+    for (const Axis& axis : tensor.Axes()) shape.push_back(Formula(axis.Length()));
+    return Record({Text(tensor.name), Word(tensor.bytes()), Word(file_offset),
+                   Word(SizeOf(tensor.type)), List(shape),
+                   Text(ShapeText(tensor, program_.sizes))});
+  }
+
+  Constant* Formula(const Index& index) {
+    Constants steps;
+    for (const auto& [kind, number] : FormulaOf(index)) {
+      steps.push_back(Record({Word(static_cast<int64_t>(kind)), Word(number)}));
+    }
+    return List(steps);
   }
 
   // Returns the function that gives this thread's ErrorMessage, whose address is that of its text.
@@ -199,11 +240,14 @@ class EntryWriter {
       for (const std::optional<TensorId>& id : call.tensors) {
         bindings.push_back(id ? Bind(*id, device) : Binding({}));
       }
+      Constants sizes;
+      for (const int size : call.sizes) sizes.push_back(Word(size));
       const MemoryPlan& memory = MemoryOn(device);
-      calls.push_back(Record(
-          {Text(call.layer), Word(call.kernel), Word(memory.constant_offsets[step]),
-           Word(memory.scratch_offsets[step]), List(bindings),
-           CopiesFrom(Device::kCpu, copies[step].before), CopiesFrom(device, copies[step].after)}));
+      calls.push_back(
+          Record({Text(call.layer), Word(call.kernel), Word(memory.constant_offsets[step]),
+                  Word(memory.scratch_offsets[step]), List(bindings),
+                  CopiesFrom(Device::kCpu, copies[step].before),
+                  CopiesFrom(device, copies[step].after), List(sizes)}));
     }
     return List(calls);
   }
@@ -212,7 +256,9 @@ class EntryWriter {
     const Device to = from == Device::kCpu ? Device::kCuda : Device::kCpu;
     Constants copies;
     for (const TensorId id : ids) {
-      copies.push_back(Record({Bind(id, from), Bind(id, to), Word(program_.tensors[id].bytes())}));
+      Index bytes = SizeOf(program_.tensors[id].type);
+      for (const Axis& axis : program_.tensors[id].Axes()) bytes = Product(bytes, axis.Length());
+      copies.push_back(Record({Bind(id, from), Bind(id, to), Formula(bytes)}));
     }
     return List(copies);
   }

@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/check.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 namespace {
@@ -36,8 +37,8 @@ $NAME_kernel* $NAME_create($CONSTANTS);
  * A handle runs on one thread at a time, and different handles may run at once. 0 on success.
  *
 $SHAPES */
-int $NAME_run($NAME_kernel* kernel, $ARGUMENTS$STREAM);
-$CHECKING
+int $NAME_run($NAME_kernel* kernel, $SIZES$ARGUMENTS$STREAM);
+$CHECKING$SIZING
 /* Takes NULL too. */
 void $NAME_destroy($NAME_kernel* kernel);
 
@@ -46,13 +47,13 @@ const char* $NAME_error(void);
 
 /* As $NAME_create and $NAME_run, with an array of the consts, or of the inputs and outputs. */
 $NAME_kernel* $NAME_create_from(const void* const* constants);
-int $NAME_run_with($NAME_kernel* kernel, void* const* arguments$STREAM);
+int $NAME_run_with($NAME_kernel* kernel, $ARRAYvoid* const* arguments$STREAM);
 
 /* Runs on host pointers, whatever the target, and returns when the outputs are there. */
-int $NAME_run_on_host($NAME_kernel* kernel, void* const* arguments);
+int $NAME_run_on_host($NAME_kernel* kernel, $ARRAYvoid* const* arguments);
 
 /* The same, and stores each layer's time unless `seconds` is NULL. */
-int $NAME_time_layers($NAME_kernel* kernel, void* const* arguments, double* seconds);
+int $NAME_time_layers($NAME_kernel* kernel, $ARRAYvoid* const* arguments, double* seconds);
 int $NAME_layer_count(void);
 const char* $NAME_layer_name(int layer); /* NULL if there is no such layer. */
 
@@ -72,6 +73,16 @@ constexpr char kCheckIndices[] = R"(
  * capture. After launching a graph that holds a run, call this: it waits for `stream`, and fails if
  * that run had an index out of range. 0 on success. */
 int $NAME_check_indices($NAME_kernel* kernel, void* stream);
+)";
+
+constexpr char kSizeFunctions[] = R"(
+/* Stores the extents that an argument has at these sizes, and returns its rank, or -1 on failure.
+ * The inputs and then the outputs count from 0. `shape` may be NULL. */
+int $NAME_shape(const int64_t* sizes, int argument, int64_t* shape);
+
+/* Sets each size that is -1 from the extents of the inputs, and fails unless all agree with the
+ * sizes. `shapes` has an array of extents for each input. 0 on success. */
+int $NAME_find_sizes(const int64_t* const* shapes, int64_t* sizes);
 )";
 
 constexpr char kBindsContext[] = R"(
@@ -127,15 +138,20 @@ std::string CType(Type type) {
   return absl::StrCat(IsSignedInteger(type) ? "int" : "uint", 8 * SizeOf(type), "_t");
 }
 
-std::string Parameters(const Program& program, std::span<const TensorId> ids) {
+// A model may return one tensor twice, or return an input, so a name may be `used` already.
+std::string ParameterName(const std::string& name, std::set<std::string_view>& used) {
+  return CanNameParameter(name) && used.insert(name).second
+             ? name
+             : absl::StrCat("/* ", CommentText(name), " */");
+}
+
+std::string Parameters(const Program& program, std::span<const TensorId> ids,
+                       std::set<std::string_view> used = {}) {
   if (ids.empty()) return "void";
-  std::set<std::string_view> used;  // A model may return one tensor twice, or return an input.
   return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
     const Tensor& tensor = program.tensors[id];
     absl::StrAppend(text, tensor.role == Role::kOutput ? "" : "const ", CType(tensor.type), "* ",
-                    CanNameParameter(tensor.name) && used.insert(tensor.name).second
-                        ? tensor.name
-                        : absl::StrCat("/* ", CommentText(tensor.name), " */"));
+                    ParameterName(tensor.name, used));
   });
 }
 
@@ -153,8 +169,8 @@ std::vector<std::string> Declarations(const Program& program, std::span<const Te
     const char* role = tensor.role == Role::kConst   ? "const "
                        : tensor.role == Role::kInput ? "input "
                                                      : "output ";
-    lines.push_back(absl::StrCat(role, tensor.name, ": ", std::string(TypeName(tensor.type)), "[",
-                                 absl::StrJoin(tensor.shape, ", "), "]"));
+    lines.push_back(absl::StrCat(role, tensor.name, ": ", std::string(TypeName(tensor.type)),
+                                 ShapeText(tensor, program.sizes)));
   }
   return lines;
 }
@@ -181,11 +197,22 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
   const bool on_gpu = program.TakesDevicePointers();
   // A model has many constants, which few callers pass, so they are listed last.
   const std::string constants = CommentLines(Declarations(program, program.Constants()));
+  std::set<std::string_view> used;
+  std::string sizes;
+  std::vector<std::string> ranges;
+  for (const Size& size : program.sizes) {
+    absl::StrAppend(&sizes, "int64_t ", ParameterName(size.name, used), ", ");
+    ranges.push_back(absl::StrCat("size ", size.name, " in ", size.low, "..", size.high));
+  }
   return absl::StrReplaceAll(
       kHeader,
       {{"$NAME", std::string(name)},
        {"$WARNING", notes.warning.empty() ? "" : "\n * " + CommentText(notes.warning)},
-       {"$SHAPES", CommentLines(Declarations(program, program.Arguments()))},
+       {"$SIZES", sizes},
+       {"$ARRAY", sizes.empty() ? "" : "const int64_t* sizes, "},
+       {"$SIZING",
+        sizes.empty() ? "" : absl::StrReplaceAll(kSizeFunctions, {{"$NAME", std::string(name)}})},
+       {"$SHAPES", CommentLines(ranges) + CommentLines(Declarations(program, program.Arguments()))},
        {"$PACKED", file || constants.empty() ? "" : "\n *\n" + constants},
        {"$CHECKING", on_gpu && !program.index_checks.empty()
                          ? absl::StrReplaceAll(kCheckIndices, {{"$NAME", std::string(name)}})
@@ -195,7 +222,7 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
        {"$CONTEXT", program.Uses(Device::kCuda) ? kBindsContext : ""},
        {"$CONSTANTS", file ? "const char* weights_path" : Parameters(program, program.Constants())},
        {"$RUNNING", on_gpu ? kOnGpu : kOnHost},
-       {"$ARGUMENTS", Parameters(program, program.Arguments())},
+       {"$ARGUMENTS", Parameters(program, program.Arguments(), used)},
        {"$STREAM", on_gpu ? ", void* stream" : ""}});
 }
 

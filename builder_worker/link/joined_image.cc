@@ -24,6 +24,7 @@ absl::StatusOr<KernelObject> JoinCudaKernels(const Program& program) {
   for (size_t step = 0; step < program.calls.size(); ++step) {
     const Program::Call& call = program.calls[step];
     const auto moved = [&](const CudaPointer& pointer) -> CudaPointer {
+      if (pointer.place == Place::kSize) return {Place::kSize, call.sizes.at(pointer.position)};
       if (pointer.place != Place::kTensor) {
         const auto& offsets =
             pointer.place == Place::kConstants ? memory.constant_offsets : memory.scratch_offsets;
@@ -44,6 +45,10 @@ absl::StatusOr<KernelObject> JoinCudaKernels(const Program& program) {
       for (const CudaPointer& pointer :
            image.pointers().subspan(launch.first_pointer, launch.pointer_count)) {
         spec.pointers.push_back(moved(pointer));
+      }
+      for (FormulaStep term : image.GridFormula(launch)) {
+        if (term.kind == FormulaStep::Kind::kSize) term.number = call.sizes.at(term.number);
+        spec.grid_formula.push_back(term);
       }
       (i < image.prepare_count ? prepare : run).push_back(std::move(spec));
     }

@@ -40,12 +40,14 @@ void WriteJoinedFunction(const Program& program, const MemoryPlan& memory,
   }
   llvm::Value* inner = allocate(sizeof(KernelCall));
   llvm::Value* tensors = allocate(most_tensors * sizeof(void*));
+  llvm::Value* sizes = allocate(program.sizes.size() * sizeof(int64_t));
   llvm::Value* outer = function->getArg(0);
   llvm::Value* arguments = load(outer, offsetof(KernelCall, tensors));
   llvm::Value* constants = load(outer, offsetof(KernelCall, constants));
   llvm::Value* scratch = load(outer, offsetof(KernelCall, scratch));
   builder.CreateMemCpy(inner, {}, outer, {}, sizeof(KernelCall));
   builder.CreateStore(tensors, at(inner, offsetof(KernelCall, tensors)));
+  builder.CreateStore(sizes, at(inner, offsetof(KernelCall, sizes)));
 
   for (size_t step = 0; step < program.calls.size(); ++step) {
     const Program::Call& call = program.calls[step];
@@ -55,6 +57,11 @@ void WriteJoinedFunction(const Program& program, const MemoryPlan& memory,
       builder.CreateStore(
           offset ? at(scratch, *offset) : load(arguments, *call.tensors[i] * sizeof(void*)),
           at(tensors, i * sizeof(void*)));
+    }
+    for (size_t i = 0; i < call.sizes.size() && suffix == "_run"; ++i) {
+      llvm::Value* all = load(outer, offsetof(KernelCall, sizes));
+      builder.CreateStore(load(all, call.sizes[i] * sizeof(int64_t)),
+                          at(sizes, i * sizeof(int64_t)));
     }
     builder.CreateStore(at(constants, memory.constant_offsets[step]),
                         at(inner, offsetof(KernelCall, constants)));

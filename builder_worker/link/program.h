@@ -27,15 +27,23 @@ struct Program {
     // Its inputs are inputs of the program or anything that an earlier call wrote. No tensor is
     // written twice.
     std::vector<std::optional<TensorId>> tensors;
-    std::string layer;  // Timing by layer gives the call this name.
+    std::string layer;       // Timing by layer gives the call this name.
+    std::vector<int> sizes;  // This maps each of the kernel's sizes to one of Program::sizes.
   };
 
   // A run fails unless `tensor`, an i64 scalar that a call writes, is in this range.
   struct IndexCheck {
     TensorId tensor;
-    int64_t lowest;
-    int64_t extent;    // This is the first value that is too large.
+    Index lowest;
+    Index extent;      // This is the first value that is too large.
     std::string node;  // The message calls the node that was given the index this.
+  };
+
+  // A run fails unless two expressions of the sizes are equal.
+  struct SizeCheck {
+    Index left;
+    Index right;
+    std::string node;
   };
 
   // The tensors' stages and ranges are ignored. An input or a const may be unused. Where a tensor
@@ -47,6 +55,8 @@ struct Program {
   // For a model, this is the key of its workload. `create` then takes the path of a weights file
   // that was written with this key and these constants.
   std::optional<std::string> weights_key;
+  std::vector<Size> sizes;
+  std::vector<SizeCheck> size_checks;
 
   bool Uses(Device device) const;
   bool TakesDevicePointers() const { return Uses(Device::kCuda) && !Uses(Device::kCpu); }

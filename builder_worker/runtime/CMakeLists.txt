@@ -17,7 +17,7 @@ endfunction()
 set(runtime ${CMAKE_CURRENT_BINARY_DIR}/runtime.o)
 set(gpu_runtime ${CMAKE_CURRENT_BINARY_DIR}/gpu_runtime.o)
 file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/common/runtime/*.cc library.cc
-     weights_file.cc)
+     sizes.cc weights_file.cc)
 hone_shipped_object(${runtime} ${sources})
 hone_shipped_object(${gpu_runtime} ${CMAKE_CURRENT_SOURCE_DIR}/gpu.cc
                     ${PROJECT_SOURCE_DIR}/common/cuda/driver.cc

@@ -90,13 +90,13 @@ class CudaGpu final : public LibraryGpu {
   }
 
   bool Upload(char* to, const void* from, int64_t bytes, ErrorMessage& error) override {
-    return driver_.Check(driver_.MemcpyHtoDAsync(to, from, bytes, stream_), "copy to the GPU",
-                         error);
+    return bytes == 0 || driver_.Check(driver_.MemcpyHtoDAsync(to, from, bytes, stream_),
+                                       "copy to the GPU", error);
   }
 
   bool Download(void* to, const char* from, int64_t bytes, ErrorMessage& error) override {
-    return driver_.Check(driver_.MemcpyDtoHAsync(to, from, bytes, stream_), "copy from the GPU",
-                         error);
+    return bytes == 0 || driver_.Check(driver_.MemcpyDtoHAsync(to, from, bytes, stream_),
+                                       "copy from the GPU", error);
   }
 
   bool Prepare(int64_t kernel, const KernelCall& call, ErrorMessage& error) override {

@@ -10,6 +10,7 @@
 #include <new>
 
 #include "builder_worker/runtime/gpu.h"
+#include "builder_worker/runtime/sizes.h"
 #include "builder_worker/runtime/weights_file.h"
 #include "common/base/arithmetic.h"
 
@@ -32,9 +33,9 @@ bool HostHas(const TableFeature& feature) {
 }
 
 bool CheckPointers(const TableList<TableTensor>& tensors, const void* const* pointers,
-                   int64_t alignment, ErrorMessage& error) {
+                   const int64_t* sizes, int64_t alignment, ErrorMessage& error) {
   for (int64_t i = 0; i < tensors.count; ++i) {
-    if (pointers == nullptr || pointers[i] == nullptr) {
+    if (pointers == nullptr || (pointers[i] == nullptr && BytesOf(tensors[i], sizes) > 0)) {
       return error.Set("the pointer to '%s' is null", tensors[i].name);
     }
     if ((reinterpret_cast<intptr_t>(pointers[i]) & (alignment - 1)) != 0) {
@@ -52,7 +53,9 @@ double SecondsNow() {
 }
 
 // Returns the bytes that a tensor takes where several lie in a row.
-int64_t RoomFor(const TableTensor& tensor) { return RoundUp(tensor.bytes, kCudaAlignment); }
+int64_t RoomFor(const TableTensor& tensor, const int64_t* sizes = nullptr) {
+  return RoundUp(BytesOf(tensor, sizes), kCudaAlignment);
+}
 
 // `create` finds the constants in one of these two places, and the other is null.
 struct ConstantSource {
@@ -111,8 +114,15 @@ class LibraryHandle {
     return done ? 0 : 1;
   }
 
+  bool SetSizes(const int64_t* sizes, ErrorMessage& error) {
+    if (!CheckSizes(table_, sizes, error)) return false;
+    std::copy_n(sizes, table_.sizes.count, sizes_);
+    return true;
+  }
+
   bool RunOnGpu(void* const* arguments, void* stream, ErrorMessage& error) {
-    if (!CheckPointers(table_.arguments, arguments, kCudaTensorAlignment, error)) return false;
+    if (!CheckPointers(table_.arguments, arguments, sizes_, kCudaTensorAlignment, error))
+      return false;
     return std::ranges::all_of(table_.calls, [&](const TableCall& call) {
       if (!gpu_->Run(call.kernel, Bind(call, arguments), stream, error)) return false;
       // Under capture nothing has run yet, so the caller checks after each launch of the graph.
@@ -131,9 +141,10 @@ class LibraryHandle {
       } else if (!gpu_->Fetch(&index, address, sizeof(index), stream, error)) {
         return false;
       }
-      if (index < check.lowest || index >= check.extent) {
+      const int64_t extent = Evaluate(check.extent, sizes_);
+      if (index < Evaluate(check.lowest, sizes_) || index >= std::max<int64_t>(extent, 1)) {
         return error.Set("%.900s: the index %ld is out of range for an axis of %ld", check.node,
-                         index, check.extent);
+                         index, extent);
       }
     }
     return true;
@@ -141,7 +152,7 @@ class LibraryHandle {
 
   // Unless `seconds` is null, it receives each call's time.
   bool RunOnHost(void* const* arguments, double* seconds, ErrorMessage& error) {
-    if (!CheckPointers(table_.arguments, arguments, 1, error)) return false;
+    if (!CheckPointers(table_.arguments, arguments, sizes_, 1, error)) return false;
     const bool done = table_.takes_device_pointers != 0 ? RunOnCopies(arguments, seconds, error)
                                                         : RunCalls(arguments, seconds, error);
     // Even after a failure, the GPU must not touch the caller's memory later.
@@ -172,7 +183,12 @@ class LibraryHandle {
     constants_ = static_cast<char*>(HoneV1Allocate(table_.memory.constant_bytes));
     arena_ = static_cast<char*>(HoneV1Allocate(table_.memory.arena_bytes));
     if (constants_ == nullptr || arena_ == nullptr) {
-      return error.Set("out of memory for the kernel's constants and scratch");
+      if (table_.sizes.count == 0)
+        return error.Set("out of memory for the kernel's constants and scratch");
+      const TableSize& size = *std::ranges::max_element(table_.sizes, {}, &TableSize::high);
+      return error.Set("out of memory: with sizes up to %.200s=%ld, a handle needs %ld bytes",
+                       size.name, size.high,
+                       table_.memory.constant_bytes + table_.memory.arena_bytes);
     }
     if (table_.gpu.open != nullptr && (gpu_ = table_.gpu.open(&table_, &error)) == nullptr) {
       return false;
@@ -196,11 +212,13 @@ class LibraryHandle {
   KernelCall Bind(const TableCall& call, void* const* arguments) {
     void** tensor = tensors();
     for (const TableBinding& binding : call.tensors) *tensor++ = Address(binding, arguments);
+    for (int64_t i = 0; i < call.sizes.count; ++i) call_sizes_[i] = sizes_[call.sizes[i]];
     const bool gpu = OnGpu(call);
     return {.tensors = tensors(),
             .constants = (gpu ? gpu_->constants() : constants_) + call.constants_offset,
             .scratch = (gpu ? gpu_->arena() : arena_) + call.scratch_offset,
-            .parallel_for = HoneV1ParallelFor};
+            .parallel_for = HoneV1ParallelFor,
+            .sizes = call_sizes_};
   }
 
   // Only one call's constants are held at a time, as they come from the file or go to the GPU.
@@ -249,8 +267,9 @@ class LibraryHandle {
     return std::ranges::all_of(copies, [&](const TableCopy& copy) {
       char* to = Address(copy.to, arguments);
       const char* from = Address(copy.from, arguments);
-      return copy.to.place == Place::kGpuArena ? gpu_->Upload(to, from, copy.bytes, error)
-                                               : gpu_->Download(to, from, copy.bytes, error);
+      const int64_t bytes = Evaluate(copy.bytes, sizes_);
+      return copy.to.place == Place::kGpuArena ? gpu_->Upload(to, from, bytes, error)
+                                               : gpu_->Download(to, from, bytes, error);
     });
   }
 
@@ -284,19 +303,21 @@ class LibraryHandle {
   bool RunOnCopies(void* const* arguments, double* seconds, ErrorMessage& error) {
     const TableList<TableTensor>& all = table_.arguments;
     int64_t bytes = 0;
-    for (const TableTensor& tensor : all) bytes += RoomFor(tensor);
+    for (const TableTensor& tensor : all) bytes += RoomFor(tensor, sizes_);
     char* const memory = gpu_->Allocate(bytes, error);
     if (memory == nullptr) return false;
     void** const copies = copied_arguments();
     char* next = memory;
     bool done = true;
-    for (int64_t i = 0; i < all.count && done; next += RoomFor(all[i++])) {
+    for (int64_t i = 0; i < all.count && done; next += RoomFor(all[i++], sizes_)) {
       copies[i] = next;
-      if (i < table_.input_count) done = gpu_->Upload(next, arguments[i], all[i].bytes, error);
+      if (i < table_.input_count)
+        done = gpu_->Upload(next, arguments[i], BytesOf(all[i], sizes_), error);
     }
     done = done && Wait(error) && RunCalls(copies, seconds, error);
     for (int64_t i = table_.input_count; i < all.count && done; ++i) {
-      done = gpu_->Download(arguments[i], static_cast<char*>(copies[i]), all[i].bytes, error);
+      done = gpu_->Download(arguments[i], static_cast<char*>(copies[i]), BytesOf(all[i], sizes_),
+                            error);
     }
     done = done && Wait(error);
     gpu_->Free(memory);
@@ -308,12 +329,14 @@ class LibraryHandle {
   char* arena_ = nullptr;
   LibraryGpu* gpu_ = nullptr;
   std::atomic<bool> running_ = false;
+  int64_t sizes_[kMaxSizes] = {};  // These are the latest run's.
+  int64_t call_sizes_[kMaxSizes] = {};
 };
 
 HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3Create(const LibraryTable* table,
                                                     const void* const* constants) {
   ErrorMessage error;
-  LibraryHandle* handle = CheckPointers(table->constants, constants, 1, error)
+  LibraryHandle* handle = CheckPointers(table->constants, constants, nullptr, 1, error)
                               ? LibraryHandle::Create(*table, {.given = constants}, error)
                               : nullptr;
   if (handle == nullptr) *table->error() = error;
@@ -332,18 +355,38 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3CreateFromFile(const LibraryTable* 
 }
 
 HONE_RUNTIME_DEFINITION int HoneV3Run(const LibraryTable* table, LibraryHandle* handle,
-                                      void* const* arguments, void* stream) {
+                                      const int64_t* sizes, void* const* arguments, void* stream) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
+    if (!handle->SetSizes(sizes, error)) return false;
     return table->takes_device_pointers != 0 ? handle->RunOnGpu(arguments, stream, error)
                                              : handle->RunOnHost(arguments, nullptr, error);
   });
 }
 
 HONE_RUNTIME_DEFINITION int HoneV3RunOnHost(const LibraryTable* table, LibraryHandle* handle,
-                                            void* const* arguments, double* seconds) {
+                                            const int64_t* sizes, void* const* arguments,
+                                            double* seconds) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
-    return handle->RunOnHost(arguments, seconds, error);
+    return handle->SetSizes(sizes, error) && handle->RunOnHost(arguments, seconds, error);
   });
+}
+
+HONE_RUNTIME_DEFINITION int HoneV3Shape(const LibraryTable* table, const int64_t* sizes,
+                                        int argument, int64_t* shape) {
+  if (!CheckSizes(*table, sizes, *table->error())) return -1;
+  if (argument < 0 || argument >= table->arguments.count) {
+    table->error()->Set("there is no argument %d", argument);
+    return -1;
+  }
+  const TableList<TableFormula>& extents = table->arguments[argument].shape;
+  for (int64_t i = 0; i < extents.count && shape != nullptr; ++i)
+    shape[i] = Evaluate(extents[i], sizes);
+  return static_cast<int>(extents.count);
+}
+
+HONE_RUNTIME_DEFINITION int HoneV3FindSizes(const LibraryTable* table, const int64_t* const* shapes,
+                                            int64_t* sizes) {
+  return FindSizes(*table, shapes, sizes, *table->error()) ? 0 : 1;
 }
 
 HONE_RUNTIME_DEFINITION int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle* handle,

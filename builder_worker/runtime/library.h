@@ -4,6 +4,7 @@
 
 #include "common/kernel/abi.h"
 #include "common/kernel/cuda_image.h"
+#include "common/kernel/formula.h"
 #include "common/runtime/error_message.h"
 #include "common/runtime/runtime.h"
 
@@ -23,11 +24,29 @@ struct TableList {
   const T& operator[](int64_t i) const { return items[i]; }
 };
 
+using TableFormula = TableList<FormulaStep>;
+
+struct TableSize {
+  const char* name;
+  int64_t low;
+  int64_t high;
+};
+
+// The fields mean what they do in Program::SizeCheck.
+struct TableSizeCheck {
+  TableFormula left;
+  TableFormula right;
+  const char* node;
+};
+
 // Describes a tensor that the caller gives.
 struct TableTensor {
   const char* name;
-  int64_t bytes;
+  int64_t bytes;        // It has at most this many.
   int64_t file_offset;  // A constant's checksum lies here in the weights file.
+  int64_t element_bytes;
+  TableList<TableFormula> shape;
+  const char* shape_text;
 };
 
 // Says where one of a kernel's tensors lies.
@@ -44,7 +63,7 @@ struct TableBinding {
 struct TableCopy {
   TableBinding from;
   TableBinding to;
-  int64_t bytes;
+  TableFormula bytes;
 };
 
 // A CPU's kernel has the two functions, and a GPU's has an image.
@@ -62,13 +81,14 @@ struct TableCall {
   TableList<TableBinding> tensors;
   TableList<TableCopy> before;
   TableList<TableCopy> after;
+  TableList<int64_t> sizes;  // These are positions in LibraryTable::sizes.
 };
 
 // The fields mean what they do in Program::IndexCheck.
 struct TableIndexCheck {
   TableBinding index;  // It is in an arena.
-  int64_t lowest;
-  int64_t extent;
+  TableFormula lowest;
+  TableFormula extent;
   const char* node;
 };
 
@@ -118,6 +138,8 @@ struct LibraryTable {
   int64_t weights_bytes;
   TableList<TableIndexCheck> index_checks;
   int64_t last_check_call;  // The checks can be made after this call. It is -1 if there are none.
+  TableList<TableSize> sizes;
+  TableList<TableSizeCheck> size_checks;
 };
 
 class LibraryHandle;
@@ -127,9 +149,13 @@ HONE_RUNTIME_API LibraryHandle* HoneV3Create(const LibraryTable* table,
                                              const void* const* constants);
 HONE_RUNTIME_API LibraryHandle* HoneV3CreateFromFile(const LibraryTable* table, const char* path);
 HONE_RUNTIME_API int HoneV3Run(const LibraryTable* table, LibraryHandle* handle,
-                               void* const* arguments, void* stream);
+                               const int64_t* sizes, void* const* arguments, void* stream);
 HONE_RUNTIME_API int HoneV3RunOnHost(const LibraryTable* table, LibraryHandle* handle,
-                                     void* const* arguments, double* seconds);
+                                     const int64_t* sizes, void* const* arguments, double* seconds);
+HONE_RUNTIME_API int HoneV3Shape(const LibraryTable* table, const int64_t* sizes, int argument,
+                                 int64_t* shape);
+HONE_RUNTIME_API int HoneV3FindSizes(const LibraryTable* table, const int64_t* const* shapes,
+                                     int64_t* sizes);
 HONE_RUNTIME_API int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle* handle,
                                         void* stream);
 HONE_RUNTIME_API const char* HoneV3LayerName(const LibraryTable* table, int layer);

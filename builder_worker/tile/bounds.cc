@@ -64,7 +64,7 @@ std::set<int64_t> GuardBoundaries(Var var, std::span<const Condition> guards, co
   std::set<int64_t> seams;
   for (const Condition& guard : guards) {
     const int64_t stride = guard.slack.Stride(var).value_or(0);
-    if (stride == 0 || facts.Decide(guard)) continue;
+    if (stride == 0 || guard.HasSizes() || facts.Decide(guard)) continue;
     const auto turn = [&](int64_t rest) {
       return stride > 0 ? CeilDiv(-rest, stride) : FloorDiv(rest, -stride) + 1;
     };
@@ -116,7 +116,7 @@ std::vector<Range> PeeledRuns(Var var, std::span<const Condition> guards, const 
   bool guarded = false;
   for (const Condition& guard : guards) {
     const int64_t stride = guard.slack.Stride(var).value_or(0);
-    if (stride == 0 || facts.Decide(guard)) continue;
+    if (stride == 0 || guard.HasSizes() || facts.Decide(guard)) continue;
     guarded = true;
     const int64_t worst = facts.RangeOf(guard.slack.Substitute(var, 0)).low;
     const Range narrowed = stride > 0

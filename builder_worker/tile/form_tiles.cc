@@ -1,11 +1,14 @@
 #include <algorithm>
 #include <functional>
 #include <iterator>
+#include <map>
 #include <ranges>
 #include <utility>
 
 #include "builder_worker/tile/bounds.h"
 #include "builder_worker/tile/lower.h"
+#include "common/base/arithmetic.h"
+#include "common/index/products.h"
 
 namespace hone::tile {
 namespace {
@@ -34,6 +37,8 @@ struct Context {
   // Inside parallel loops, these are the variables of the current task and the worker's previous
   // one.
   std::optional<std::pair<Var, Var>> shared;
+  // This has the trips that a call makes of each of those parallel loops.
+  std::map<Var, Index> trips;
   bool accumulating = false;
 };
 
@@ -79,6 +84,10 @@ class NestFormer {
   Block Form(Facts facts) const {
     for (const Var var : nest_.loops) facts.SetRange(var, {0, plan_.loops[var].extent - 1});
     Context context{.facts = std::move(facts), .domain = nest_.domain};
+    for (const Var var : nest_.loops) {
+      if (plan_.loops[var].kind == LoopKind::kBlock)
+        program_.block_trips[var] = Trips(var, context);
+    }
     const std::vector<Condition> due = TakeDue(0, context);
     return Guard(due, std::move(context),
                  [&](Context inside) { return From(0, std::move(inside)); });
@@ -106,8 +115,10 @@ class NestFormer {
   // Returns the code of the nest's loops from `depth` inwards.
   Block From(int depth, Context context) const {
     if (depth == accumulation_depth_ && !context.accumulating) {
-      return Versions(/*reduced=*/false, std::move(context),
-                      [&](Context sized) { return Tile(std::move(sized)); });
+      return InteriorApart(std::move(context), [&](Context part) {
+        return Versions(/*reduced=*/false, std::move(part),
+                        [&](Context sized) { return Tile(std::move(sized)); });
+      });
     }
     if (depth == tile_depth_) {
       return Versions(/*reduced=*/true, std::move(context),
@@ -142,6 +153,10 @@ class NestFormer {
       return runs;
     }
     if (!loop.peeled) return {{0, loop.extent - 1}};
+    return PeeledRuns(var, Guards(context), context.facts);
+  }
+
+  std::vector<Condition> Guards(const Context& context) const {
     std::vector<Condition> guards = context.domain;
     if (nest_.reduction) {
       guards.insert(guards.end(), nest_.reduction->support.begin(), nest_.reduction->support.end());
@@ -149,7 +164,28 @@ class NestFormer {
     Visit(nest_.Values(), [&](const ValueNode& node) {
       guards.insert(guards.end(), node.conditions.begin(), node.conditions.end());
     });
-    return PeeledRuns(var, guards, context.facts);
+    return guards;
+  }
+
+  // Peeling cannot place a border that depends on a size. So a nest that is peeled tests once, for
+  // each tile, whether it meets any such border, and has a version that then tests nothing more.
+  Block InteriorApart(Context context, const Continuation& then) const {
+    if (on_gpu_ ||
+        std::ranges::none_of(nest_.loops, [&](Var v) { return plan_.loops[v].peeled; })) {
+      return then(std::move(context));
+    }
+    std::optional<Index> margin;
+    Context interior = context;
+    for (const Condition& guard : Guards(context)) {
+      if (!guard.HasSizes() || interior.facts.Decide(guard) == true) continue;
+      const std::optional<Condition> met =
+          context.facts.Relaxed(guard.Negated(), LoopsFrom(accumulation_depth_));
+      if (!met || interior.facts.Decide(*met)) continue;
+      interior.facts.Assume(met->Negated());
+      margin = Min(margin.value_or(met->Negated().slack), met->Negated().slack);
+    }
+    if (!margin) return then(std::move(context));
+    return Single(If{{*margin}, then(std::move(interior)), then(std::move(context))});
   }
 
   Block Serial(int depth, Context context) const {
@@ -213,10 +249,22 @@ class NestFormer {
     return loops.first(end - loops.begin());
   }
 
-  int64_t Iterations(std::span<const Var> loops) const {
-    int64_t iterations = 1;
-    for (const Var var : loops) iterations *= plan_.loops[var].extent;
+  static Index Iterations(std::span<const Var> loops, const Context& context) {
+    Index iterations = 1;
+    for (const Var var : loops) iterations = Product(iterations, context.trips.at(var));
     return iterations;
+  }
+
+  // Returns how many iterations of the parallel or `blocks` loop `var` have work at the call's
+  // sizes, or 1 if none has.
+  Index Trips(Var var, const Context& context) const {
+    Bounds bounds{0, plan_.loops[var].extent};
+    for (const Condition& condition : context.domain) {
+      std::vector<Var> others = condition.slack.Vars();
+      if (!condition.HasSizes() || std::erase(others, var) == 0) continue;
+      if (const auto own = context.facts.Relaxed(condition, others)) Narrow(bounds, var, *own);
+    }
+    return context.facts.Simplify(Max(bounds.end, 1));
   }
 
   Var NewVar(std::string name) const {
@@ -228,26 +276,32 @@ class NestFormer {
   // or nothing if one worker is enough.
   std::optional<Block> FormParallel(int depth, Context context) const {
     const std::span<const Var> loops = ParallelFrom(depth);
-    const int64_t tasks = Iterations(loops);
+    int64_t most = 1;
+    for (const Var var : loops) {
+      context.trips[var] = Trips(var, context);
+      most *= plan_.loops[var].extent;
+    }
+    const Index tasks = Iterations(loops, context);
     int64_t grain = 0;
     for (const Var var : loops) grain = std::max(grain, plan_.loops[var].grain);
-    const auto workers = static_cast<int>(std::min<int64_t>(tasks, target_.threads));
+    const auto workers = static_cast<int>(std::min<int64_t>(most, target_.threads));
     if (workers == 1) return std::nullopt;
     const Var task = NewVar("task");
     const Var previous = NewVar("previous");
-    context.facts.SetRange(task, {0, tasks - 1});
-    context.facts.SetRange(previous, {-1, tasks - 1});
+    context.facts.SetRange(task, {0, most - 1});
+    context.facts.SetRange(previous, {-1, most - 1});
+    if (tasks.HasSizes()) context.facts.Assume(Condition::Below(Index::Of(task), tasks));
     context.shared = {task, previous};
     Block body = From(depth, context);
-    for (int64_t weight = 1; const Var var : std::ranges::reverse_view(loops)) {
+    for (Index weight = 1; const Var var : std::ranges::reverse_view(loops)) {
       const int64_t extent = plan_.loops[var].extent;
       if (extent == 1) continue;
-      const Index digit = FloorMod(FloorDiv(Index::Of(task), weight), extent);
+      const Index digit = Remainder(Quotient(Index::Of(task), weight), context.trips[var]);
       body = Single(Let{var, context.facts.Simplify(digit), {0, extent - 1}, std::move(body)});
-      weight *= extent;
+      weight = Product(weight, context.trips[var]);
     }
     return Single(
-        Parallel{task, previous, tasks, workers, tasks > workers ? grain : 0, std::move(body)});
+        Parallel{task, previous, tasks, workers, most > workers ? grain : 0, std::move(body)});
   }
 
   // Returns the condition under which the nests placed at the loop at `depth` must run again. What
@@ -255,10 +309,10 @@ class NestFormer {
   // ones.
   Condition IsNewIteration(int depth, const Context& context) const {
     if (ParallelFrom(depth).empty() || !context.shared) return {0};
-    const int64_t inner = Iterations(ParallelFrom(depth + 1));
+    const Index inner = Iterations(ParallelFrom(depth + 1), context);
     if (inner == 1) return {0};
-    const Index moved = FloorDiv(Index::Of(context.shared->first), inner) -
-                        FloorDiv(Index::Of(context.shared->second), inner);
+    const Index moved = Quotient(Index::Of(context.shared->first), inner) -
+                        Quotient(Index::Of(context.shared->second), inner);
     return Condition::Below(0, Max(moved, moved * -1));
   }
 
@@ -290,6 +344,8 @@ class NestFormer {
   // Enforces the remaining conditions of the domain, each by a branch, by a version of the tile for
   // each size, or by a mask. Unless `reduced` is set, it leaves those that involve reduced loops.
   Block Versions(bool reduced, Context context, const Continuation& then) const {
+    // Limits by sizes go first, since their versions leave few for the fixed tails to add.
+    std::ranges::stable_partition(context.domain, &Condition::HasSizes);
     const auto open = std::ranges::find_if(context.domain, [&](const Condition& condition) {
       return reduced || !InvolvesReduced(condition);
     });
@@ -303,7 +359,18 @@ class NestFormer {
     if (cut.empty() || context.facts.Decide(condition)) {
       return Branch(condition, std::move(context), next);
     }
-    if (cut.size() == 1 && !on_gpu_) {
+    if (cut.size() == 1 && !on_gpu_ && condition.HasSizes() &&
+        condition.slack.Stride(cut[0]).value_or(0) < 0) {
+      return Branch(
+          {condition.slack.Substitute(cut[0], 0)}, std::move(context), [&](Context inside) {
+            const int64_t extent = inside.facts.RangeOf(Index::Of(cut[0])).high + 1;
+            return Branch({condition.slack.Substitute(cut[0], extent - 1)}, std::move(inside), next,
+                          [&](Context tail) {
+                            return Tail(condition, cut[0], extent - 1, std::move(tail), next);
+                          });
+          });
+    }
+    if (cut.size() == 1 && !on_gpu_ && !condition.HasSizes()) {
       if (const auto sizes = TileSizes(condition, cut[0], context.facts)) {
         // A condition that became linear only in this version may leave the tile empty, so its
         // first element is tested.
@@ -315,6 +382,28 @@ class NestFormer {
     }
     context.mask.push_back(condition);
     return next(std::move(context));
+  }
+
+  // Returns the versions for a tail of 1 to `most` elements along `var`, whose length only the call
+  // knows. A reduction has one for each number of rows or vectors, so that it wastes no work. What
+  // a version does not settle is left to a mask.
+  Block Tail(const Condition& condition, Var var, int64_t most, Context context,
+             const Continuation& then) const {
+    const Loop& loop = plan_.loops[var];
+    const int64_t unit = loop.kind == LoopKind::kVector ? nest_.lanes : 1;
+    const bool masked_only =
+        !nest_.reduction || (loop.reduces && unit == 1 && nest_.reduction->instruction);
+    const int64_t shorter = masked_only ? 0 : RoundUp(most, unit) - unit;
+    const auto longest = [&](Context inside) {
+      const int64_t extent = inside.facts.RangeOf(Index::Of(var)).high + 1;
+      inside.facts.SetRange(var, {0, std::min(RoundUp(most, unit), extent) - 1});
+      if (most > shorter + 1 || unit > 1) inside.mask.push_back(condition);
+      return then(std::move(inside));
+    };
+    if (shorter == 0) return longest(std::move(context));
+    return Branch(
+        {condition.slack.Substitute(var, shorter)}, std::move(context), longest,
+        [&](Context rest) { return Tail(condition, var, shorter, std::move(rest), then); });
   }
 
   static Block Sized(const Condition& condition, Var var, std::span<const int64_t> sizes,
@@ -352,7 +441,8 @@ class NestFormer {
 
   bool StaysInBuffer(const ValueNode& load, const Facts& facts) const {
     const Range range = facts.RangeOf(load.index);
-    return load.operands.empty() && range.low >= 0 && range.high < plan_.buffers[load.id].elements;
+    return load.operands.empty() && !plan_.buffers[load.id].sized && range.low >= 0 &&
+           range.high < plan_.buffers[load.id].elements;
   }
 
   // Returns the values simplified, with the mask added as a guard to each load that it bears on, so
@@ -392,9 +482,9 @@ class NestFormer {
   Block Add(const Value& term, Reduced reduced, const Instruction* instruction,
             const Context& context) const {
     std::vector<Condition> mask = context.mask;
-    // A GPU loses nothing by accumulating results that are never stored, so only conditions on
-    // reduced loops stay in the mask.
-    if (on_gpu_) std::erase_if(mask, [&](const Condition& c) { return !InvolvesReduced(c); });
+    // Neither a GPU nor a tail's last vector loses by accumulating results that are never stored.
+    std::erase_if(
+        mask, [&](const Condition& c) { return (on_gpu_ || c.HasSizes()) && !InvolvesReduced(c); });
     return Single(Accumulate{ShapeAt(context.facts, reduced), Masked({&term, 1}, context)[0],
                              instruction, SimplifyAll(std::move(mask), context.facts),
                              SimplifyAll(context.support, context.facts),

@@ -147,7 +147,7 @@ class Printer {
   }
 
   void Print(const Parallel& parallel) {
-    Line(absl::StrCat("parallel ", names_[parallel.task], " below ", parallel.tasks, " on ",
+    Line(absl::StrCat("parallel ", names_[parallel.task], " below ", Text(parallel.tasks), " on ",
                       parallel.workers, " workers",
                       parallel.grain > 0 ? absl::StrCat(", taken over by ", parallel.grain) : "",
                       ":"));

@@ -50,8 +50,8 @@ struct For {
 struct Parallel {
   Var task;
   Var previous;  // The task that the same worker ran last, or -1.
-  int64_t tasks;
-  int workers;
+  Index tasks;   // There is at least one, and how many may depend on sizes.
+  int workers;   // A call with fewer tasks than this uses a worker for each.
   int64_t grain;
   Block body;
 };
@@ -156,6 +156,8 @@ struct TileProgram {
   std::vector<Block> run;
   // On a GPU there is a grid for each block of `prepare` and then of `run`.
   std::vector<LaunchGrid> grids;
+  // A call launches this many iterations of each `blocks` loop, which may be fewer than its extent.
+  std::map<Var, Index> block_trips;
 
   // AssignBuffers sets these. There is an allocation for each buffer.
   std::vector<Allocation> allocations;

@@ -157,6 +157,8 @@ absl::StatusOr<PendingFile> WeightsFileOf(const LoadedWorkload& loaded, const st
 Workload AsUsersNameIt(const LoadedWorkload& loaded) {
   Workload workload = loaded.workload;
   if (!loaded.model) return workload;
+  for (size_t i = 0; i < workload.sizes.size(); ++i)
+    workload.sizes[i].name = loaded.model->size_names[i];
   for (const auto* arguments : {&loaded.model->inputs, &loaded.model->outputs}) {
     for (const ModelArgument& argument : *arguments) {
       Tensor& tensor = workload.tensors[argument.tensor];
@@ -224,14 +226,28 @@ absl::Status RunCommand(const Options& options) {
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
   HONE_ASSIGN_OR_RETURN(auto request, LibraryRequest(options, loaded, name));
   request.set_no_hint(true);
-  HONE_ASSIGN_OR_RETURN(const LibraryCall call,
-                        LibraryCall::Prepare(AsUsersNameIt(loaded), options.inputs, options.outputs,
-                                             WeightsOf(loaded)));
+  const Workload workload = AsUsersNameIt(loaded);
+  const auto prepare = [&](SizePoint point) {
+    return LibraryCall::Prepare(workload, options.inputs, options.outputs, WeightsOf(loaded),
+                                std::move(point));
+  };
+  // A wrong file is refused before anything is built, unless it takes the library to find its
+  // shape.
+  std::optional<LibraryCall> prepared;
+  if (workload.sizes.empty()) {
+    HONE_ASSIGN_OR_RETURN(prepared, prepare({}));
+  }
   HONE_RETURN_IF_ERROR(LocalGpuFor(options).status());
   HONE_ASSIGN_OR_RETURN(const auto libraries, FetchLibraries(options, request));
   const Downloaded& library = libraries[0];
   HONE_ASSIGN_OR_RETURN(const std::string_view shared_object,
                         FileOf(library, "lib" + name + ".so"));
+  if (!prepared) {
+    HONE_ASSIGN_OR_RETURN(SizePoint point, LibraryCall::FindSizes(shared_object, name, workload,
+                                                                  options.inputs, options.at));
+    HONE_ASSIGN_OR_RETURN(prepared, prepare(std::move(point)));
+  }
+  const LibraryCall& call = *prepared;
   std::vector<LayerTime> times;
   HONE_RETURN_IF_ERROR(call.Run(shared_object, name, options.time_layers ? &times : nullptr));
   std::vector<std::string> paths;
@@ -254,7 +270,9 @@ absl::Status ResolveCommand(const Options& options) {
   if (builds) {
     HONE_ASSIGN_OR_RETURN(const PendingFile file, WeightsFileOf(loaded, options.file));
     HONE_RETURN_IF_ERROR(file.Commit());
-    signature = SignatureOf(loaded.workload, /*device_pointers=*/false);
+    Workload named = loaded.workload;
+    named.sizes = AsUsersNameIt(loaded).sizes;
+    signature = SignatureOf(named, /*device_pointers=*/false);
     signature.clear_constants();
     for (const auto& [arguments, tensors] :
          {std::pair(&loaded.model->inputs, signature.mutable_inputs()),

@@ -6,9 +6,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <deque>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
@@ -108,15 +110,17 @@ absl::StatusOr<std::vector<LayerTime>> TimeLayers(void* library, const std::stri
 
 }  // namespace
 
-absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& workload,
-                                                 const Assignments& inputs,
+absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& ranged, const Assignments& inputs,
                                                  const Assignments& outputs,
-                                                 std::span<const std::string_view> constants) {
+                                                 std::span<const std::string_view> constants,
+                                                 SizePoint point) {
+  const Workload workload = AtPoint(ranged, point);
   const Tensors given = constants.empty() ? WithRoles(workload, {Role::kInput, Role::kConst})
                                           : WithRoles(workload, {Role::kInput});
   const Tensors computed = WithRoles(workload, {Role::kOutput});
   HONE_RETURN_IF_ERROR(CheckFiles(given, computed, inputs, outputs));
   LibraryCall call;
+  call.point_ = std::move(point);
   for (const std::string_view bytes : constants) call.constants_.push_back(bytes.data());
   for (const Tensor* tensor : given) {
     HONE_ASSIGN_OR_RETURN(TensorData data, ReadNpy(inputs.at(tensor->name), *tensor));
@@ -134,10 +138,54 @@ absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& workload,
   return call;
 }
 
+absl::StatusOr<SizePoint> LibraryCall::FindSizes(std::string_view shared_object,
+                                                 const std::string& name, const Workload& workload,
+                                                 const Assignments& inputs,
+                                                 const Assignments& given) {
+  SizePoint point(workload.sizes.size(), -1);
+  for (const auto& [size, text] : given) {
+    const auto found = std::ranges::find(workload.sizes, size, &Size::name);
+    int64_t value = 0;
+    if (found == workload.sizes.end() || !absl::SimpleAtoi(text, &value) || value < 0) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("--at %s=%s: give a whole number to one of the sizes %s", size, text,
+                          RangesText(workload.sizes)));
+    }
+    point[found - workload.sizes.begin()] = value;
+  }
+  HONE_RETURN_IF_ERROR(
+      CheckNames("input", inputs, WithRoles(workload, {Role::kInput, Role::kConst})));
+  std::deque<std::vector<int64_t>> shapes;
+  std::vector<const int64_t*> pointers;
+  for (const Tensor* tensor : WithRoles(workload, {Role::kInput})) {
+    const std::string shape = ShapeText(*tensor, workload.sizes);
+    const auto path = inputs.find(tensor->name);
+    if (path == inputs.end()) {
+      return absl::InvalidArgumentError(absl::StrFormat("--input NAME=FILE is missing for %s: %s%s",
+                                                        tensor->name, TypeName(tensor->type),
+                                                        shape));
+    }
+    HONE_ASSIGN_OR_RETURN(shapes.emplace_back(), ReadNpyShape(path->second));
+    if (shapes.back().size() != tensor->shape.size()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("'%s' has the shape [%s], and %s needs %s", path->second,
+                          absl::StrJoin(shapes.back(), ", "), tensor->name, shape));
+    }
+    pointers.push_back(shapes.back().data());
+  }
+  HONE_ASSIGN_OR_RETURN(void* library, Load(shared_object));
+  HONE_ASSIGN_OR_RETURN(auto* find,
+                        Find<int(const int64_t* const*, int64_t*)>(library, name + "_find_sizes"));
+  HONE_ASSIGN_OR_RETURN(auto* error, Find<const char*()>(library, name + "_error"));
+  if (find(pointers.data(), point.data()) != 0) return absl::InvalidArgumentError(error());
+  return point;
+}
+
 absl::StatusOr<void*> LibraryCall::AddOutput(const Tensor& tensor, const Assignments& files) {
   const auto path = files.find(tensor.name);
   if (path == files.end()) {
-    HONE_ASSIGN_OR_RETURN(Mapping dropped, Mapping::Anonymous(tensor.bytes()));
+    HONE_ASSIGN_OR_RETURN(Mapping dropped,
+                          Mapping::Anonymous(std::max<int64_t>(tensor.bytes(), 1)));
     return memory_.emplace_back(std::move(dropped)).data();
   }
   const std::string header = NpyHeader(tensor);
@@ -158,7 +206,8 @@ absl::StatusOr<std::vector<Difference>> LibraryCall::CompareWith(std::string_vie
   std::vector<void*> arguments = arguments_;
   std::vector<Mapping> expected(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    HONE_ASSIGN_OR_RETURN(expected[i], Mapping::Anonymous(outputs_[i].bytes()));
+    HONE_ASSIGN_OR_RETURN(expected[i],
+                          Mapping::Anonymous(std::max<int64_t>(outputs_[i].bytes(), 1)));
     arguments[inputs + i] = expected[i].data();
   }
   HONE_RETURN_IF_ERROR(Call(shared_object, name, arguments, /*times=*/nullptr));
@@ -178,12 +227,16 @@ absl::Status LibraryCall::Call(std::string_view shared_object, const std::string
                         Find<void*(const void* const*)>(library, name + "_create_from"));
   HONE_ASSIGN_OR_RETURN(auto* run,
                         Find<int(void*, void* const*, double*)>(library, name + "_time_layers"));
+  using SizedRun = int(void*, const int64_t*, void* const*, double*);
+  HONE_ASSIGN_OR_RETURN(auto* sized_run, Find<SizedRun>(library, name + "_time_layers"));
   HONE_ASSIGN_OR_RETURN(auto* destroy, Find<void(void*)>(library, name + "_destroy"));
   HONE_ASSIGN_OR_RETURN(auto* error, Find<const char*()>(library, name + "_error"));
 
   const std::unique_ptr<void, void (*)(void*)> kernel(create(constants_.data()), destroy);
   const auto run_once = [&](double* seconds) {
-    if (kernel != nullptr && run(kernel.get(), arguments.data(), seconds) == 0) {
+    if (kernel != nullptr &&
+        (point_.empty() ? run(kernel.get(), arguments.data(), seconds)
+                        : sized_run(kernel.get(), point_.data(), arguments.data(), seconds)) == 0) {
       return absl::OkStatus();
     }
     return absl::FailedPreconditionError(absl::StrCat("cannot run the kernel: ", error()));

@@ -10,7 +10,7 @@
 #include "client/cli/difference.h"
 #include "client/cli/options.h"
 #include "common/files/files.h"
-#include "common/workload/workload.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 
@@ -24,10 +24,18 @@ class LibraryCall {
  public:
   // Both maps give a file for a tensor's name. Every input needs one, and so does every const
   // unless `constants` holds the bytes of all, in order, which must then outlive this object. An
-  // output with no file is computed and dropped. InvalidArgument for a wrong name or file.
-  static absl::StatusOr<LibraryCall> Prepare(const Workload& workload, const Assignments& inputs,
+  // output with no file is computed and dropped. InvalidArgument for a wrong name or file. A
+  // workload with sizes is called at `point`.
+  static absl::StatusOr<LibraryCall> Prepare(const Workload& ranged, const Assignments& inputs,
                                              const Assignments& outputs,
-                                             std::span<const std::string_view> constants = {});
+                                             std::span<const std::string_view> constants = {},
+                                             SizePoint point = {});
+
+  // Has the library called `name` find the workload's sizes from the shapes of the input files, but
+  // for those that are `given` by name. InvalidArgument if they disagree or are out of range.
+  static absl::StatusOr<SizePoint> FindSizes(std::string_view shared_object,
+                                             const std::string& name, const Workload& workload,
+                                             const Assignments& inputs, const Assignments& given);
 
   // Loads the library called `name` from its bytes and calls it, on a GPU if it is for one. The
   // output files appear only if that succeeds. With `times`, it runs several times, and gives each
@@ -46,6 +54,7 @@ class LibraryCall {
                     std::span<void* const> arguments, std::vector<LayerTime>* times) const;
   absl::StatusOr<void*> AddOutput(const Tensor& tensor, const Assignments& files);
 
+  SizePoint point_;
   std::vector<const void*> constants_;
   std::vector<void*> arguments_;  // Inputs, then outputs.
   std::vector<Tensor> outputs_;

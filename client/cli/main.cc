@@ -263,13 +263,14 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   run.Pairs("--input", "NAME=FILE", options.inputs,
             "The data of an input or a const; one for each");
   run.Pairs("--output", "NAME=FILE", options.outputs, "Where to write an output; at least one");
+  run.Pairs("--at", "NAME=VALUE", options.at, "The value of a size that no input's shape shows");
   run.Switch("--time-layers", options.time_layers, "Also print the time of each layer");
   run.Switch("--compare", options.compare, "Also print how far each output is from --math ieee's");
   run.Kernel().Services(kEmpty).Json();
 
-  add("measure", MeasureCommand, "Build, check and time one schedule")
-      .Workload()
-      .Target()
+  Flags measure = add("measure", MeasureCommand, "Build, check and time one schedule").Workload();
+  measure.Pairs("--at", "NAME=VALUE", options.at, "Time it at this value of a size");
+  measure.Target()
       .Nearest()
       .Schedule("A schedule or template in place of the best, or `default`")
       .Timing()
@@ -380,7 +381,7 @@ void CheckEncoding(const Options& options) {
   std::vector<std::string> texts = options.targets;
   texts.insert(texts.end(),
                {options.runner, options.search, options.job, options.record, options.name});
-  for (const Assignments* pairs : {&options.params, &options.knobs}) {
+  for (const Assignments* pairs : {&options.params, &options.knobs, &options.at}) {
     for (const auto& [name, value] : *pairs) texts.push_back(name + "=" + value);
   }
   for (const std::string& text : texts) {

@@ -231,7 +231,8 @@ absl::StatusOr<TensorData> ReadNpy(const std::string& path, const Tensor& tensor
   const int size = SizeOf(tensor.type);
   const bool transposed = header->fortran_order && tensor.rank() > 1;
   const bool is_bool = tensor.type == Type::kBool;
-  if (!transposed && !is_bool && !header->big_endian && header->size % size == 0) {
+  if (tensor.bytes() == 0 ||
+      (!transposed && !is_bool && !header->big_endian && header->size % size == 0)) {
     return TensorData{std::move(file), header->size};
   }
 
@@ -252,6 +253,13 @@ absl::StatusOr<TensorData> ReadNpy(const std::string& path, const Tensor& tensor
     for (char& element : std::span(copy.data(), tensor.bytes())) element = element != 0 ? 1 : 0;
   }
   return TensorData{std::move(copy)};
+}
+
+absl::StatusOr<std::vector<int64_t>> ReadNpyShape(const std::string& path) {
+  HONE_ASSIGN_OR_RETURN(const Mapping file, MapFile(path));
+  const absl::StatusOr<Header> header = ParseHeader(file.bytes());
+  if (header.ok()) return header->shape;
+  return absl::InvalidArgumentError(absl::StrCat("'", path, "' ", header.status().message()));
 }
 
 std::string NpyHeader(const Tensor& tensor) {

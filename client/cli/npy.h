@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/files/files.h"
@@ -24,6 +25,9 @@ struct TensorData {
 // that needs no conversion is not copied. InvalidArgument if it is malformed or cut short, or if
 // its type or shape is not the tensor's.
 absl::StatusOr<TensorData> ReadNpy(const std::string& path, const Tensor& tensor);
+
+// Returns the shape of the array in a file. InvalidArgument if it is malformed.
+absl::StatusOr<std::vector<int64_t>> ReadNpyShape(const std::string& path);
 
 // Returns what comes before the elements in a file of `tensor`. Its size is a multiple of 64 bytes.
 std::string NpyHeader(const Tensor& tensor);

@@ -32,6 +32,7 @@ struct Options {
 
   std::string workload;
   Assignments params;
+  Assignments at;                   // These give values to sizes.
   std::vector<std::string> shapes;  // Of an einsum's operands.
   std::string type;
 

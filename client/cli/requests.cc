@@ -14,6 +14,8 @@
 #include "common/files/files.h"
 #include "common/rpc/messages.h"
 #include "common/workload/builtins.h"
+#include "common/workload/size_text.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 namespace {
@@ -42,8 +44,18 @@ absl::StatusOr<std::string> WorkloadSource(const std::string& name) {
   return ReadText(name, kMaxSourceBytes);
 }
 
+// `--at` makes a value the one typical value of its size.
+Assignments ParamsOf(const Options& options) {
+  Assignments params = options.params;
+  for (const auto& [name, value] : options.at) {
+    std::string& text = params[name];
+    text = absl::StrCat(IsSizeText(text) ? text.substr(0, text.find('@')) : "", "@", value);
+  }
+  return params;
+}
+
 absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported unsupported) {
-  HONE_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(options.workload, options.params));
+  HONE_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(options.workload, ParamsOf(options)));
   if (!model.unsupported.empty()) {
     const std::string list = DescribeUnsupported(model.unsupported);
     if (unsupported == Unsupported::kRefuse || model.workload.tensors.empty()) {
@@ -67,10 +79,22 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
   for (const IndexCheck& check : model.index_checks) {
     v1::Model::IndexCheck& entry = *spec.mutable_model()->add_index_checks();
     entry.set_stage(model.workload.tensors[check.stage].name);
-    entry.set_lowest(check.lowest);
-    entry.set_extent(check.extent);
+    entry.set_node(check.node);
+    if (check.extent.HasSizes()) {
+      entry.set_sized_lowest(LengthText(check.lowest, model.workload.sizes));
+      entry.set_sized_extent(LengthText(check.extent, model.workload.sizes));
+    } else {
+      entry.set_lowest(check.lowest.constant());
+      entry.set_extent(check.extent.constant());
+    }
+  }
+  for (const SizeCheck& check : model.size_checks) {
+    v1::Model::SizeCheck& entry = *spec.mutable_model()->add_size_checks();
+    entry.set_left(LengthText(check.left, model.workload.sizes));
+    entry.set_right(LengthText(check.right, model.workload.sizes));
     entry.set_node(check.node);
   }
+  spec.mutable_model()->mutable_size_names()->Add(model.size_names.begin(), model.size_names.end());
   if (model.unsupported.empty()) {
     auto& names = *spec.mutable_model()->mutable_argument_names();
     for (const ModelArgument& input : model.inputs) *names.Add() = input.name;
@@ -157,7 +181,7 @@ absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options, Unsupported 
   if (spec.source().empty()) {
     return absl::InvalidArgumentError(absl::StrFormat("'%s' is empty", options.workload));
   }
-  spec.mutable_params()->insert(options.params.begin(), options.params.end());
+  for (const auto& [name, value] : ParamsOf(options)) (*spec.mutable_params())[name] = value;
   HONE_ASSIGN_OR_RETURN(Workload workload, ResolveWorkload(spec));
   return LoadedWorkload{std::move(spec), std::move(workload)};
 }

@@ -72,6 +72,14 @@ void PrintTasksOf(const v1::Job& job, const std::string& target) {
   PrintTaskResults(results, "TRIALS");
 }
 
+void AddPoints(const v1::Record& record, Table& facts) {
+  for (const v1::PointTime& point : record.points()) {
+    facts.push_back(
+        {"at " + point.point(), absl::StrFormat("%s, %.3g GFLOP/s", SecondsText(point.seconds()),
+                                                point.operations() / point.seconds() / 1e9)});
+  }
+}
+
 }  // namespace
 
 std::string SpeedText(const v1::Record& record) {
@@ -122,6 +130,7 @@ void PrintRecord(const v1::Record& record) {
                                               record.ratio(), record.reference_id())});
   }
   AddLimits(record, facts);
+  AddPoints(record, facts);
   facts.push_back({"target", ShortTargetText(record.target())});
   facts.push_back(
       {"record",

@@ -2,7 +2,7 @@ find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
 hone_library(hone_onnx
-             SOURCES dimensions.cc graph.cc import.cc model_file.cc node.cc order.cc
+             SOURCES dim.cc dimensions.cc formulas.cc graph.cc import.cc model_file.cc node.cc order.cc
                      shapes.cc stages.cc workload_writer.cc
                      operators/elementwise.cc operators/indexing.cc operators/layout.cc
                      operators/normalisation.cc operators/onnx_runtime.cc operators/products.cc

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/ascii.h"
@@ -10,6 +11,8 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "client/onnx/refusal.h"
+#include "common/workload/size_text.h"
+#include "common/workload/sizes.h"
 #include "common/workload/source.h"
 
 namespace hone::importer {
@@ -36,9 +39,23 @@ std::string ExampleBinding(const std::string& name) {
   return absl::StrCat("'", absl::StrReplaceAll(name, {{"'", "'\\''"}}), "=1'");
 }
 
+// Returns the workload's name for a size, such as nBatchSize. No tensor or axis of a model or of
+// its tasks has such a name, and it has no '_', which marks the names of tensors.
+std::string SizeName(const std::string& dimension, const std::vector<Size>& earlier) {
+  constexpr size_t kLongest = 24;
+  std::string name = "n";
+  bool starts_word = true;
+  for (const char c : dimension.substr(0, kLongest)) {
+    if (absl::ascii_isalnum(c)) name += starts_word ? absl::ascii_toupper(c) : c;
+    starts_word = !absl::ascii_isalnum(c);
+  }
+  while (name.size() == 1 || std::ranges::count(earlier, name, &Size::name) > 0) name += 'X';
+  return name;
+}
+
 }  // namespace
 
-Dimensions::Dimensions(const Graph& graph, const DimensionValues& values) {
+Dimensions::Dimensions(const Graph& graph, const DimensionValues& values, SizeTable& table) {
   std::set<std::string> stored;
   for (const StoredTensor& tensor : graph.initializers) stored.insert(tensor.name);
   std::set<std::string> known;
@@ -60,9 +77,21 @@ Dimensions::Dimensions(const Graph& graph, const DimensionValues& values) {
   for (const auto& [name, text] : values) {
     Require(known.contains(name), "the model has no dimension '$0' (it has $1)$2", Printable(name),
             needed.empty() ? "none" : absl::StrJoin(needed, ", "), SuggestName(name, needed));
-    int64_t& extent = extents_[name];
+    if (IsSizeText(text)) continue;
+    int64_t extent = 0;
     Require(absl::SimpleAtoi(text, &extent) && extent >= 0 && extent <= kMaxElements,
             "$0=$1: a dimension is a whole number, up to 2^40", name, Printable(text));
+    extents_[name] = extent;
+  }
+  for (const std::string& name : needed) {
+    if (!values.contains(name) || extents_.contains(name)) continue;
+    absl::StatusOr<Size> size = ParseSizeText(Printable(name), values.at(name));
+    Require(size.ok(), "$0", size.status().message());
+    Require(table.sizes.size() < kMaxSizes, "the limit is $0 dimensions with ranges", kMaxSizes);
+    table.names.push_back(std::exchange(size->name, SizeName(name, table.sizes)));
+    table.sizes.push_back(*size);
+    const auto number = static_cast<int>(table.sizes.size()) - 1;
+    extents_[name] = Dim(Index::OfSize(number, size->low, size->high), &table);
   }
   std::erase_if(needed, [&](const std::string& name) { return extents_.contains(name); });
   std::vector<std::string> examples(needed.size());
@@ -78,7 +107,7 @@ std::optional<Shape> Dimensions::ShapeOf(const Declaration& declaration) const {
   for (const Dimension& dimension : *declaration.shape) {
     const auto bound = extents_.find(DimensionName(declaration, shape.size()));
     if (dimension.extent < 0 && bound == extents_.end()) return std::nullopt;
-    shape.push_back(dimension.extent < 0 ? bound->second : dimension.extent);
+    shape.push_back(dimension.extent < 0 ? bound->second : Dim(dimension.extent));
   }
   return shape;
 }

@@ -15,13 +15,14 @@ namespace hone::importer {
 class Dimensions {
  public:
   // Refuses a value that is no extent, a name that the graph lacks, and inputs left without a
-  // shape.
-  Dimensions(const Graph& graph, const DimensionValues& values);
+  // shape. Each dimension that is given a range becomes a size of `table`, in the order of first
+  // use.
+  Dimensions(const Graph& graph, const DimensionValues& values, SizeTable& table);
 
   std::optional<Shape> ShapeOf(const Declaration& declaration) const;
 
  private:
-  std::map<std::string, int64_t> extents_;
+  std::map<std::string, Dim> extents_;
 };
 
 }  // namespace hone::importer

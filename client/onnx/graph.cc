@@ -68,7 +68,7 @@ AttributeViews AttributesOf(const NodeRecord& node, const Scope& scope) {
 class GraphImporter {
  public:
   GraphImporter(const ModelFile& file, const DimensionValues& dimensions, Storage& storage)
-      : file_(file), dimensions_(file.graph, dimensions), writer_(storage) {}
+      : file_(file), dimensions_(file.graph, dimensions, sizes_), writer_(storage, sizes_) {}
 
   ImportedModel Import() && {
     Require(!file_.graph.outputs.empty(), "the model has no outputs");
@@ -153,6 +153,7 @@ class GraphImporter {
     const std::string name =
         Printable(scope.prefix + (node.name.empty() ? node.outputs[0] : node.name));
     const std::string op_type = Printable(FullType(node));
+    sizes_.node = absl::StrCat("node '", name, "' (", op_type, ")");
     std::vector<Operand> results;
     try {
       results = Evaluate(node, name, needed, scope);
@@ -308,6 +309,7 @@ class GraphImporter {
   }
 
   const ModelFile& file_;
+  SizeTable sizes_;
   const Dimensions dimensions_;
   WorkloadWriter writer_;
   ImportedModel model_;

@@ -43,9 +43,16 @@ struct ModelLayer {
 // index.
 struct IndexCheck {
   TensorId stage;
-  int64_t lowest;
-  int64_t extent;
+  Index lowest;
+  Index extent;
   std::string node;  // A message calls the node this, as in "node 'embed' (Gather)".
+};
+
+// Says that a run must fail unless two expressions of the sizes are equal.
+struct SizeCheck {
+  Index left;
+  Index right;
+  std::string node;
 };
 
 struct UnsupportedNode {
@@ -67,6 +74,8 @@ struct ImportedModel {
   std::vector<ModelConstant> constants;
   std::vector<ModelLayer> layers;
   std::vector<IndexCheck> index_checks;
+  std::vector<std::string> size_names;  // The model calls the workload's sizes this.
+  std::vector<SizeCheck> size_checks;
 
   // If there are unsupported nodes, the workload is only the part of the model whose shapes are
   // known. It can be tuned but not built. The outputs of these nodes are further inputs of it,
@@ -77,7 +86,7 @@ struct ImportedModel {
   std::shared_ptr<const void> storage;  // Keeps the bytes of `constants` valid.
 };
 
-// Maps each symbolic dimension's name to its value, as the user wrote it.
+// Maps each symbolic dimension's name to its value or its range, as the user wrote it.
 using DimensionValues = std::map<std::string, std::string>;
 
 // Imports a model file. Returns InvalidArgument if the file or its weights are missing, malformed

@@ -222,14 +222,14 @@ class FileReader {
         proto.name(), {proto.data_type()}, {proto.dims().begin(), proto.dims().end()}, raw};
     const std::optional<Type> type = tensor.type.held_as();
     if (!type) return tensor;
-    const size_t size = Elements(tensor.shape) * SizeOf(*type);
+    const size_t size = Elements(ShapeOf(tensor.shape)) * SizeOf(*type);
     if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
       tensor.bytes = ReadExternal(proto, size);
     } else if (raw.empty()) {
       tensor.bytes = Keep(proto.has_raw_data() ? proto.raw_data() : PackedElements(proto, *type));
     }
     Require(tensor.bytes.size() == size, "tensor '$0' of shape $1 has $2 bytes of data, not $3",
-            Printable(tensor.name), Show(tensor.shape), tensor.bytes.size(), size);
+            Printable(tensor.name), Show(ShapeOf(tensor.shape)), tensor.bytes.size(), size);
     return tensor;
   }
 

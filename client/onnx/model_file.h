@@ -34,7 +34,7 @@ struct ElementType {
 struct StoredTensor {
   std::string name;
   ElementType type;
-  Shape shape;
+  Numbers shape;
   std::string_view bytes;  // Its size fits the shape, if hone has the type.
 };
 

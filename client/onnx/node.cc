@@ -44,6 +44,9 @@ const Value& Node::In(int input, int least_rank) {
 
 std::vector<Scalar> Node::Known(int input) {
   const Value& value = In(input);
+  for (const SizeFormula& formula : value.formulas) {
+    if (formula.dividend.HasSizes()) Dim(formula.dividend, value.sizes).Refuse();
+  }
   Support(value.known(), "input $0 must be a constant, or follow from shapes alone", input);
   writer.CountEntries(value.elements());
   std::vector<Scalar> elements(value.elements());
@@ -57,6 +60,21 @@ std::vector<int64_t> Node::Integers(int input) {
     integers.push_back(CastScalar(element, Type::kI64).integer);
   }
   return integers;
+}
+
+Shape Node::Extents(int input) {
+  const Value& value = In(input);
+  Shape extents;
+  for (int64_t i = 0; i < std::ssize(value.formulas) && value.Extent(i); ++i)
+    extents.push_back(*value.Extent(i));
+  return !extents.empty() && extents.size() == value.formulas.size() ? extents
+                                                                     : ShapeOf(Integers(input));
+}
+
+std::optional<Shape> Node::Extents(const std::string& name, int input) {
+  if (Has(input)) return Extents(input);
+  const std::optional<Numbers> numbers = Ints(name);
+  return numbers ? std::optional(ShapeOf(*numbers)) : std::nullopt;
 }
 
 std::vector<double> Node::Reals(int input) {

@@ -71,6 +71,9 @@ class Node {
   std::vector<int64_t> Integers(int input);
   std::vector<double> Reals(int input);
   int64_t Integer(int input);
+  // These are like Integers and Ints, but the elements may also follow from sizes.
+  Shape Extents(int input);
+  std::optional<Shape> Extents(const std::string& name, int input);
 
   const Attribute* Find(const std::string& name);
   int64_t Int(const std::string& name, std::optional<int64_t> otherwise = std::nullopt);

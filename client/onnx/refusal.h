@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "absl/strings/substitute.h"
+#include "client/onnx/dim.h"
 
 // Nearly every step of an operator can refuse its node, so within this folder a refusal is thrown.
 // The functions of import.h catch it, and return a status or list the node.
@@ -24,12 +24,12 @@ struct NotSupported : std::runtime_error {
 // absl::Substitute.
 template <typename... Args>
 void Require(bool holds, const char* format, const Args&... args) {
-  if (!holds) throw BadModel(absl::Substitute(absl::string_view(format), args...));
+  if (!holds) throw BadModel(Format(format, args...));
 }
 
 template <typename... Args>
 void Support(bool holds, const char* format, const Args&... args) {
-  if (!holds) throw NotSupported(absl::Substitute(absl::string_view(format), args...));
+  if (!holds) throw NotSupported(Format(format, args...));
 }
 
 }  // namespace hone::importer

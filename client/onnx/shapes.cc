@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/onnx/refusal.h"
+#include "common/workload/sizes.h"
 
 namespace hone::importer {
 namespace {
@@ -20,23 +21,33 @@ std::string Bracketed(const std::string& index) {
 
 }  // namespace
 
-int64_t Elements(const Shape& shape) {
-  // The product leaves zeros out, so that no part of an empty shape overflows either.
-  int64_t elements = 1;
-  for (const int64_t extent : shape) {
-    if (extent < 0) throw BadModel("the shape " + Show(shape) + " has a negative extent");
-    if (extent > kMaxElements / elements) {
-      throw BadModel("the shape " + Show(shape) + " is past the limit of 2^40 elements");
+Dim Elements(const Shape& shape) {
+  // The bound leaves zeros out, so that no part of an empty shape overflows either.
+  int64_t most = 1;
+  Dim elements = 1;
+  for (const Dim& extent : shape) {
+    const Range range = extent.range();
+    if (range.low < 0) {
+      throw BadModel("the shape " + Show(shape) +
+                     (extent.fixed()
+                          ? " has a negative extent"
+                          : " has a negative extent at the least sizes; narrow their ranges"));
     }
-    elements *= std::max<int64_t>(extent, 1);
+    if (range.high > kMaxElements / most) {
+      throw BadModel("the shape " + Show(shape) + " is past the limit of 2^40 elements" +
+                     (extent.fixed() ? "" : " with " + RangesText(extent.table()->sizes)));
+    }
+    most *= std::max<int64_t>(range.high, 1);
+    elements *= extent;
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : elements;
+  return elements;
 }
 
 std::string Show(const Shape& shape) {
   constexpr size_t kMostShown = 16;
-  return absl::StrCat("[", absl::StrJoin(Part(shape, 0, kMostShown), ", "),
-                      shape.size() > kMostShown ? ", ...]" : "]");
+  const auto append = [](std::string* text, const Dim& extent) { *text += extent.text(); };
+  return Cat("[", absl::StrJoin(Part(shape, 0, kMostShown), ", ", append),
+             shape.size() > kMostShown ? ", ...]" : "]");
 }
 
 std::vector<int> AxisRun(int begin, int end) {
@@ -65,11 +76,13 @@ Shape BroadcastShapes(const Shape& a, const Shape& b) {
   Shape result = a.size() < b.size() ? b : a;
   const Shape& shorter = a.size() < b.size() ? a : b;
   for (size_t i = 0; i < shorter.size(); ++i) {
-    int64_t& extent = result[result.size() - shorter.size() + i];
+    Dim& extent = result[result.size() - shorter.size() + i];
     if (extent == 1) extent = shorter[i];
-    if (shorter[i] != 1 && shorter[i] != extent) {
+    if (shorter[i] == 1) continue;
+    if (!Agree(shorter[i], extent)) {
       throw BadModel("the shapes " + Show(a) + " and " + Show(b) + " do not broadcast");
     }
+    if (!extent.fixed() && NeverAbove(shorter[i], extent)) extent = shorter[i];
   }
   return result;
 }
@@ -82,38 +95,41 @@ Indices OwnAxes(size_t rank) {
 }
 
 Indices BroadcastIndices(const Shape& from, const Shape& to) {
-  if (BroadcastShapes(from, to) != to) {
+  if (!std::ranges::equal(BroadcastShapes(from, to), to, Agree)) {
     throw BadModel("the shape " + Show(from) + " does not broadcast to " + Show(to));
   }
   const size_t skipped = to.size() - from.size();
   Indices at = Part(OwnAxes(to.size()), skipped);
   for (size_t i = 0; i < from.size(); ++i) {
-    if (from[i] != to[skipped + i]) at[i].assign(1, '0');
+    if (from[i] == 1 && to[skipped + i] != 1) at[i].assign(1, '0');
+    // A call in which two extents that must agree do not is refused, so no result depends on this.
+    if (from[i] != 1 && !NeverAbove(to[skipped + i], from[i]))
+      at[i] = Format("min($0, $1)", at[i], from[i] - 1);
   }
   return at;
 }
 
-std::string Times(const std::string& index, int64_t factor) {
+std::string Times(const std::string& index, const Dim& factor) {
   if (factor == 0 || index == "0") return "0";
-  return factor == 1 ? index : absl::StrCat(Bracketed(index), " * ", factor);
+  return factor == 1 ? index : Cat(Bracketed(index), " * ", factor);
 }
 
 std::string Plus(const std::string& a, const std::string& b) {
   if (a == "0" || b == "0") return a == "0" ? b : a;
-  return absl::StrCat(a, " + ", b);
+  return Cat(a, " + ", b);
 }
 
-std::string Plus(const std::string& index, int64_t offset) {
-  if (offset >= 0 || index == "0") return Plus(index, absl::StrCat(offset));
-  return absl::StrCat(index, " - ", -offset);
+std::string Plus(const std::string& index, const Dim& offset) {
+  if (offset.range().high >= 0 || index == "0") return Plus(index, Cat(offset));
+  return Cat(index, " - ", -offset);
 }
 
-std::string Quotient(const std::string& index, int64_t divisor) {
-  return divisor == 1 || index == "0" ? index : absl::StrCat(Bracketed(index), " // ", divisor);
+std::string Quotient(const std::string& index, const Dim& divisor) {
+  return divisor == 1 || index == "0" ? index : Cat(Bracketed(index), " // ", divisor);
 }
 
-std::string Remainder(const std::string& index, int64_t divisor) {
-  return divisor == 1 || index == "0" ? "0" : absl::StrCat(Bracketed(index), " % ", divisor);
+std::string Remainder(const std::string& index, const Dim& divisor) {
+  return divisor == 1 || index == "0" ? "0" : Cat(Bracketed(index), " % ", divisor);
 }
 
 std::string Flatten(const Indices& at, const Shape& shape) {
@@ -129,13 +145,14 @@ Indices Unflatten(const std::string& position, const Shape& shape) {
   Indices at;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const std::string steps = Quotient(position, Elements(Part(shape, axis + 1)));
-    const bool outermost = shape[axis] > 1 && Elements(Part(shape, 0, axis)) == 1;
+    const bool outermost =
+        shape[axis] != 1 && shape[axis] != 0 && Elements(Part(shape, 0, axis)) == 1;
     at.push_back(outermost ? steps : Remainder(steps, shape[axis]));
   }
   return at;
 }
 
-std::string Terms::Add(int64_t extent) {
+std::string Terms::Add(const Dim& extent) {
   if (extent == 1) return "0";
   Support(extents_.size() < kMaxRank, "it reduces more than $0 axes", kMaxRank);
   extents_.push_back(extent);
@@ -145,8 +162,7 @@ std::string Terms::Add(int64_t extent) {
 std::string Terms::Declaration() const {
   std::string text;
   for (size_t i = 0; i < extents_.size(); ++i) {
-    absl::StrAppend(&text, i == 0 ? "" : ", ", std::string(1, kReducedLetters[i]), ":",
-                    extents_[i]);
+    text += Cat(i == 0 ? "" : ", ", std::string(1, kReducedLetters[i]), ":", extents_[i]);
   }
   return text;
 }
@@ -158,7 +174,7 @@ Reduction::Reduction(const Shape& source, const std::vector<int>& reduced_axes, 
     const bool reduced = std::ranges::count(axes, axis) > 0;
     source_at.push_back(reduced ? terms.Add(source[axis]) : own[shape.size()]);
     if (reduced && !keep_axes) continue;
-    shape.push_back(reduced ? 1 : source[axis]);
+    shape.push_back(reduced ? Dim(1) : source[axis]);
     result_at.push_back(reduced ? "0" : own[axis]);
   }
 }

@@ -4,18 +4,23 @@
 #include <string>
 #include <vector>
 
+#include "client/onnx/dim.h"
+
 // These functions work on shapes, and on the text of the indices that stages are written with.
 
 namespace hone::importer {
 
-using Shape = std::vector<int64_t>;
+using Shape = std::vector<Dim>;
+using Numbers = std::vector<int64_t>;
 using Indices = std::vector<std::string>;
 
 inline constexpr int kMaxRank = 12;
 inline constexpr int64_t kMaxElements = int64_t{1} << 40;
 
 // Returns the number of elements. Refuses a negative extent, and more than kMaxElements.
-int64_t Elements(const Shape& shape);
+Dim Elements(const Shape& shape);
+
+inline Shape ShapeOf(const Numbers& numbers) { return {numbers.begin(), numbers.end()}; }
 
 std::string Show(const Shape& shape);  // Returns text such as "[2, 3]".
 
@@ -40,7 +45,7 @@ std::vector<int> AxisRun(int begin, int end);
 int NormalAxis(int64_t axis, int rank);
 std::vector<int> NormalAxes(const std::vector<int64_t>& axes, int rank);
 
-// Returns the shape that NumPy's broadcasting gives both.
+// Returns the shape that NumPy's broadcasting gives both. Extents that depend on sizes must Agree.
 Shape BroadcastShapes(const Shape& a, const Shape& b);
 
 // Returns the names of a stage's own axes.
@@ -51,11 +56,11 @@ Indices BroadcastIndices(const Shape& from, const Shape& to);
 
 // These write arithmetic on indices, and leave out zeros and ones. An operand is an axis, a number,
 // or a result of these functions.
-std::string Times(const std::string& index, int64_t factor);
+std::string Times(const std::string& index, const Dim& factor);
 std::string Plus(const std::string& a, const std::string& b);
-std::string Plus(const std::string& index, int64_t offset);
-std::string Quotient(const std::string& index, int64_t divisor);
-std::string Remainder(const std::string& index, int64_t divisor);
+std::string Plus(const std::string& index, const Dim& offset);
+std::string Quotient(const std::string& index, const Dim& divisor);
+std::string Remainder(const std::string& index, const Dim& divisor);
 
 // These convert between indices in `shape` and a row-major position.
 std::string Flatten(const Indices& at, const Shape& shape);
@@ -65,9 +70,9 @@ Indices Unflatten(const std::string& position, const Shape& shape);
 class Terms {
  public:
   // Adds an axis and returns its name. An axis of extent 1 is left out, and gives "0".
-  std::string Add(int64_t extent);
+  std::string Add(const Dim& extent);
 
-  int64_t count() const { return Elements(extents_); }
+  Dim count() const { return Elements(extents_); }
   std::string Declaration() const;  // Returns text such as "k:3, p:64".
 
  private:

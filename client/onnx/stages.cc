@@ -4,7 +4,6 @@
 #include <numeric>
 #include <span>
 
-#include "absl/numeric/int128.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "client/onnx/refusal.h"
@@ -13,7 +12,7 @@ namespace hone::importer {
 namespace {
 
 struct Piece {
-  int64_t begin;
+  Dim begin;
   std::string read;
 };
 
@@ -22,8 +21,8 @@ struct Piece {
 std::string ChoosePiece(std::span<const Piece> pieces, const std::string& index) {
   if (pieces.size() == 1) return pieces[0].read;
   const size_t half = pieces.size() / 2;
-  return absl::Substitute("($0 if $1 < $2 else $3)", ChoosePiece(pieces.first(half), index), index,
-                          pieces[half].begin, ChoosePiece(pieces.subspan(half), index));
+  return Format("($0 if $1 < $2 else $3)", ChoosePiece(pieces.first(half), index), index,
+                pieces[half].begin, ChoosePiece(pieces.subspan(half), index));
 }
 
 }  // namespace
@@ -47,18 +46,18 @@ const Value& Converted(WorkloadWriter& writer, const Value& x, Type type) {
 // Runs of axes with equal numbers of elements are matched, so that an index is made only from the
 // axes that bear on it.
 const Value& Reshaped(WorkloadWriter& writer, const Value& x, const Shape& shape) {
-  Require(Elements(shape) == x.elements(), "the shape $0 cannot become $1", Show(x.shape),
+  Require(Agree(Elements(shape), x.elements()), "the shape $0 cannot become $1", Show(x.shape),
           Show(shape));
   if (shape == x.shape) return x;
   if (x.uniform) return writer.Uniform(shape, *x.uniform);
   const Indices own = OwnAxes(shape.size());
   Indices at;
   size_t begin = 0;
-  size_t end = 0;
   for (size_t axis = 1; axis <= x.shape.size(); ++axis) {
     const Shape run = Part(x.shape, at.size(), axis);
-    while (Elements(Part(shape, begin, end)) < Elements(run)) ++end;
-    if (Elements(Part(shape, begin, end)) > Elements(run)) continue;
+    size_t end = begin;
+    while (end < shape.size() && Elements(Part(shape, begin, end)) != Elements(run)) ++end;
+    if (axis < x.shape.size() && Elements(Part(shape, begin, end)) != Elements(run)) continue;
     at = Joined(at, Unflatten(Flatten(Part(own, begin, end), Part(shape, begin, end)), run));
     begin = end;
   }
@@ -83,8 +82,12 @@ const Value& Concatenated(WorkloadWriter& writer, const Sequence& parts, int axi
   for (const Value* part : parts) {
     Shape others = part->shape;
     if (others.size() == whole.size()) others[axis] = whole[axis];
-    Require(others == whole, "the shapes $0 and $1 do not join along axis $2",
-            Show(parts[0]->shape), Show(part->shape), axis);
+    Require(std::ranges::equal(others, whole, Agree),
+            "the shapes $0 and $1 do not join along axis $2", Show(parts[0]->shape),
+            Show(part->shape), axis);
+    for (size_t i = 0; i < whole.size(); ++i) {
+      if (NeverAbove(others[i], whole[i])) whole[i] = others[i];
+    }
     whole[axis] += part->shape[axis];
     Elements(whole);
   }
@@ -94,9 +97,11 @@ const Value& Concatenated(WorkloadWriter& writer, const Sequence& parts, int axi
     shape[axis] = 0;
     std::vector<Piece> pieces;
     for (const Value* part : some) {
-      Indices at = own;
+      Shape piece = whole;
+      piece[axis] = part->shape[axis];
+      Indices at = BroadcastIndices(part->shape, piece);
       at[axis] = Plus(own[axis], -shape[axis]);
-      if (part->shape[axis] > 0) pieces.push_back({shape[axis], (*part)(at)});
+      if (part->shape[axis] != 0) pieces.push_back({shape[axis], (*part)(at)});
       shape[axis] += part->shape[axis];
     }
     return pieces.empty() ? *some[0] : writer.Compute(shape, ChoosePiece(pieces, own[axis]));
@@ -113,17 +118,17 @@ const Value& Stacked(WorkloadWriter& writer, Sequence parts, int new_axis) {
 }
 
 Sequence SplitAlong(WorkloadWriter& writer, const Value& x, int axis, const Shape& sizes) {
-  const auto fits = [&](int64_t size) { return size >= 0 && size <= x.shape[axis]; };
+  const auto fits = [&](const Dim& size) { return size >= 0 && size <= x.shape[axis]; };
   Require(std::ranges::all_of(sizes, fits) &&
-              std::accumulate(sizes.begin(), sizes.end(), absl::int128{0}) == x.shape[axis],
+              Agree(std::accumulate(sizes.begin(), sizes.end(), Dim(0)), x.shape[axis]),
           "the sizes $0 do not split an axis of $1", Show(sizes), x.shape[axis]);
   Sequence parts;
-  int64_t begin = 0;
-  for (const int64_t size : sizes) {
+  Dim begin = 0;
+  for (const Dim& size : sizes) {
     Shape shape = x.shape;
     shape[axis] = size;
     Indices at = OwnAxes(shape.size());
-    at[axis] = size > 0 ? Plus(at[axis], begin) : "0";
+    at[axis] = size != 0 ? Plus(at[axis], begin) : "0";
     parts.push_back(&writer.Compute(shape, x(at)));
     begin += size;
   }
@@ -137,24 +142,22 @@ const Value& Padded(WorkloadWriter& writer, const Value& x, const std::vector<Pl
   std::vector<std::string> guards;
   size_t axis = shape.size() - places.size();
   for (const Placement& place : places) {
-    const int64_t end = place.offset + (x.shape[axis] - 1) * place.step + 1;
-    if (place.offset > 0) guards.push_back(absl::StrCat(place.offset, " <= ", at[axis]));
-    if (end < place.extent) guards.push_back(absl::StrCat(at[axis], " < ", end));
+    const Dim end = place.offset + (x.shape[axis] - 1) * place.step + 1;
+    if (!NeverAbove(place.offset, 0)) guards.push_back(Cat(place.offset, " <= ", at[axis]));
+    if (!NeverAbove(place.extent, end)) guards.push_back(Cat(at[axis], " < ", end));
     at[axis] = Plus(at[axis], -place.offset);
     if (place.step > 1) guards.push_back(Remainder(at[axis], place.step) + " == 0");
     at[axis] = Quotient(at[axis], place.step);
     shape[axis++] = place.extent;
   }
   if (guards.empty()) return writer.Compute(shape, x(at));
-  return writer.Compute(
-      shape, absl::StrCat(x(at), " if ", absl::StrJoin(guards, " and "), " else ", fill));
+  return writer.Compute(shape, Cat(x(at), " if ", absl::StrJoin(guards, " and "), " else ", fill));
 }
 
 const Value& Softmax(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes) {
   const Reduction row(x.shape, axes);
   const Value& peak = writer.Reduce(Op::kMax, row.shape, row.terms, x(row.source_at));
-  const Value& exp =
-      writer.Compute(x.shape, absl::Substitute("exp($0 - $1)", x(), peak(row.result_at)));
+  const Value& exp = writer.Compute(x.shape, Format("exp($0 - $1)", x(), peak(row.result_at)));
   const Value& total = writer.Reduce(Op::kAdd, row.shape, row.terms, exp(row.source_at));
   return writer.Compute(x.shape, exp() + " / " + total(row.result_at));
 }
@@ -164,25 +167,30 @@ const Value& PlaceOfExtreme(WorkloadWriter& writer, const Value& x, Op extreme, 
   const Reduction row(x.shape, {axis}, keep_axis);
   const Value& peak = writer.Reduce(extreme, row.shape, row.terms, x(row.source_at));
   // A NaN is the extreme wherever there is one, as in NumPy.
-  return writer.Reduce(
-      last ? Op::kMax : Op::kMin, row.shape, row.terms,
-      absl::Substitute("i64($0) if $1 == $2 or $1 != $1 else $3", row.source_at[axis],
-                       x(row.source_at), peak(), last ? 0 : x.shape[axis]));
+  return writer.Reduce(last ? Op::kMax : Op::kMin, row.shape, row.terms,
+                       Format("i64($0) if $1 == $2 or $1 != $1 else $3", row.source_at[axis],
+                              x(row.source_at), peak(), last ? Dim(0) : x.shape[axis]));
 }
 
 std::string WrappedIndex(WorkloadWriter& writer, const Value& indices, const Indices& at,
-                         int64_t extent, std::optional<int64_t> coordinate) {
+                         const Dim& extent, std::optional<int64_t> coordinate) {
   writer.CheckIndices(indices, -extent, extent, coordinate);
   if (indices.elements() == 0) return "0";
   constexpr int64_t kMostSearched = 4096;
-  const int64_t step = coordinate ? indices.shape.back() : 1;
-  const int64_t distinct = indices.uniform ? 1 : indices.elements() / step;
+  const int64_t step = coordinate ? int64_t{indices.shape.back()} : 1;
+  const int64_t distinct =
+      indices.uniform || !indices.known() ? 1 : int64_t{indices.elements()} / step;
   bool negative = !indices.known() || distinct > kMostSearched;
   for (int64_t i = 0; i < distinct && !negative; ++i) {
     negative = indices.Element(i * step + coordinate.value_or(0)).integer < 0;
   }
-  return negative ? absl::Substitute("($0 + $1 if $0 < 0 else $0)", indices(at), extent)
-                  : indices(at);
+  const std::string index =
+      negative ? Format("($0 + $1 if $0 < 0 else $0)", indices(at), extent) : indices(at);
+  // The language clamps only an index that reads a tensor.
+  const bool is_read = index.find('[') != std::string::npos;
+  return is_read || (indices.known() && extent.fixed())
+             ? index
+             : Format("min(max($0, 0), $1)", index, extent - 1);
 }
 
 const Value& Product::Sum(WorkloadWriter& writer) const {
@@ -193,7 +201,7 @@ Product MatrixProduct(const Value& left, const Value& right) {
   const bool rows = left.rank() > 1;
   const bool columns = right.rank() > 1;
   Require(left.rank() > 0 && right.rank() > 0 &&
-              left.shape.back() == right.shape[columns ? right.rank() - 2 : 0],
+              Agree(left.shape.back(), right.shape[columns ? right.rank() - 2 : 0]),
           "the shapes $0 and $1 do not multiply", Show(left.shape), Show(right.shape));
   const Shape left_batch = Part(left.shape, 0, rows ? left.rank() - 2 : 0);
   const Shape right_batch = Part(right.shape, 0, columns ? right.rank() - 2 : 0);
@@ -203,11 +211,12 @@ Product MatrixProduct(const Value& left, const Value& right) {
                      .shape = batch,
                      .left_at = BroadcastIndices(left_batch, batch),
                      .right_at = BroadcastIndices(right_batch, batch)};
-  const auto add_axis = [&](int64_t extent) {
+  const auto add_axis = [&](const Dim& extent) {
     product.shape.push_back(extent);
     return OwnAxes(product.shape.size()).back();
   };
-  const std::string term = product.terms.Add(left.shape.back());
+  const std::string term =
+      product.terms.Add(Least(left.shape.back(), right.shape[columns ? right.rank() - 2 : 0]));
   if (rows) product.left_at.push_back(add_axis(left.shape[left.rank() - 2]));
   product.left_at.push_back(term);
   product.right_at.push_back(term);

@@ -24,8 +24,8 @@ Sequence SplitAlong(WorkloadWriter& writer, const Value& x, int axis, const Shap
 
 // Says where an axis of a tensor lies in a larger or a smaller one.
 struct Placement {
-  int64_t extent;      // This is the result's extent.
-  int64_t offset = 0;  // The first element goes here. A negative offset cuts elements off.
+  Dim extent;      // This is the result's extent.
+  Dim offset = 0;  // The first element goes here. A negative offset cuts elements off.
   int64_t step = 1;
 };
 
@@ -44,7 +44,7 @@ const Value& PlaceOfExtreme(WorkloadWriter& writer, const Value& x, Op extreme, 
 // negative one counts from the end. It has all of them checked, as WorkloadWriter::CheckIndices
 // describes.
 std::string WrappedIndex(WorkloadWriter& writer, const Value& indices, const Indices& at,
-                         int64_t extent, std::optional<int64_t> coordinate = std::nullopt);
+                         const Dim& extent, std::optional<int64_t> coordinate = std::nullopt);
 
 // Describes a sum of products of two tensors, before its types and zero points are chosen.
 struct Product {

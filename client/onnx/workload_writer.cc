@@ -14,6 +14,7 @@
 #include "common/reference/interpreter.h"
 #include "common/workload/parse.h"
 #include "common/workload/print.h"
+#include "common/workload/sizes.h"
 
 namespace hone::importer {
 namespace {
@@ -38,7 +39,7 @@ std::string DeclareArgument(const char* keyword, const Value& value) {
 std::string DeclareStage(const std::string& name, const Shape& shape,
                          const std::string& definition) {
   Indices axes = OwnAxes(shape.size());
-  for (size_t i = 0; i < shape.size(); ++i) absl::StrAppend(&axes[i], ":", shape[i]);
+  for (size_t i = 0; i < shape.size(); ++i) axes[i] += Cat(":", shape[i]);
   return absl::StrCat(name, "[", absl::StrJoin(axes, ", "), "] = ", definition, "\n");
 }
 
@@ -85,9 +86,15 @@ Scalar Value::Element(int64_t position) const {
   return uniform ? *uniform : LoadScalar(bytes.data(), stored, position);
 }
 
+std::optional<Dim> Value::Extent(int64_t position) const {
+  if (known()) return CastScalar(Element(position), Type::kI64).integer;
+  if (formulas.empty() || formulas[position].divisor != 1) return std::nullopt;
+  return Dim(formulas[position].dividend, sizes);
+}
+
 bool Value::IsAll(double number) const {
   if (!known()) return false;
-  const int64_t distinct = uniform ? 1 : elements();
+  const int64_t distinct = uniform ? 1 : int64_t{elements()};
   for (int64_t i = 0; i < distinct; ++i) {
     if (Element(i).AsDouble() != number) return false;
   }
@@ -96,6 +103,8 @@ bool Value::IsAll(double number) const {
 
 std::string Value::operator()(const Indices& at) const {
   if (uniform) return Literal(CastScalar(*uniform, type));
+  if (formulas.size() == 1 && type == stored && IsInteger(type))
+    return Cast(type, Extent(0)->text());
   const std::string read = absl::StrCat(name, "[", absl::StrJoin(at, ", "), "]");
   return stored == type ? read : Cast(type, read);
 }
@@ -113,12 +122,6 @@ std::string Cast(Type type, const std::string& text) {
   return absl::StrCat(TypeText(type), "(", text, ")");
 }
 
-Scalar IdentityOf(Op reduction, Type type) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (reduction == Op::kAdd) return FromInteger(0, type);
-  return FromReal(reduction == Op::kMax ? -kInfinity : kInfinity, type);
-}
-
 void WorkloadWriter::BeginLayer(const std::string& name, const std::string& op_type) {
   layer_ = static_cast<int>(layers_.size());
   layers_.push_back({name, op_type});
@@ -134,7 +137,8 @@ Value& WorkloadWriter::Add(const char* prefix, Role role, Type type, const Shape
                      .role = role,
                      .type = ComputeType(type),
                      .stored = type,
-                     .shape = shape});
+                     .shape = shape,
+                     .sizes = &sizes_});
   return values_.back();
 }
 
@@ -168,7 +172,7 @@ const Value& WorkloadWriter::InputLike(const Value& value) {
 }
 
 const Value& WorkloadWriter::Stored(const StoredTensor& tensor) {
-  Value& value = AddConstant(tensor.type.Supported(), tensor.shape, tensor.bytes);
+  Value& value = AddConstant(tensor.type.Supported(), ShapeOf(tensor.shape), tensor.bytes);
   value.initializer = Printable(tensor.name);
   if (tensor.type.boolean()) value.range = "0..1";
   value.weights = value.type != Type::kI64 && !tensor.type.boolean();
@@ -190,6 +194,16 @@ const Value& WorkloadWriter::Integers(const Shape& shape, const std::vector<int6
   scalars.reserve(elements.size());
   for (const int64_t element : elements) scalars.push_back({Type::kI64, element});
   return Constant(shape, scalars, type);
+}
+
+const Value& WorkloadWriter::Extents(const Shape& shape, const Shape& elements) {
+  if (std::ranges::all_of(elements, &Dim::fixed))
+    return Integers(shape, {elements.begin(), elements.end()});
+  std::string text;
+  for (size_t i = 0; i + 1 < elements.size(); ++i) {
+    text += Format("$0 if $1 == $2 else ", elements[i], OwnAxes(1)[0], i);
+  }
+  return Compute(shape, Cast(Type::kI64, text + elements.back().text()));
 }
 
 const Value& WorkloadWriter::Uniform(const Shape& shape, const Scalar& element) {
@@ -226,19 +240,24 @@ const Value& WorkloadWriter::Reduce(Op reduction, const Shape& shape, const Term
 }
 
 const Value& WorkloadWriter::Define(const Shape& shape, const std::string& definition,
-                                    int64_t terms) {
+                                    const Dim& terms) {
   const std::vector<int> sources = SourcesIn(definition);
-  std::string source;
+  std::string source = DeclareSizes();
   for (const int id : sources) source += DeclareArgument("input", values_[id]);
-  const int64_t elements = Elements(shape);
+  const Dim elements = Elements(shape);
   Shape checked = shape;
-  std::ranges::replace(checked, 0, 1);
+  std::ranges::replace(checked, Dim(0), Dim(1));
   absl::StrAppend(&source, "output ", DeclareStage("Result", checked, definition));
   text_bytes_ += source.size();
   Require(text_bytes_ <= kMaxTextBytes,
           "the model's operations are past the limit of $0 MiB of text", kMaxTextBytes >> 20);
   absl::StatusOr<Workload> workload = ParseWorkload(source);
-  if (!workload.ok()) throw NotSupported(ReasonOf(workload.status()));
+  if (!workload.ok()) {
+    Dim involved = elements + terms;
+    for (const int id : sources) involved += values_[id].elements();
+    throw NotSupported(ReasonOf(workload.status()) +
+                       (involved.fixed() ? "" : ", so " + involved.Advice()));
+  }
 
   Tensor& result = workload->tensors.back();
   if (elements == 0) return AddConstant(result.type, shape, "");
@@ -252,15 +271,56 @@ const Value& WorkloadWriter::Define(const Shape& shape, const std::string& defin
     if (same.shape == shape && same.type == result.type && printed == same()) return same;
   }
   for (const Type narrow : {Type::kF16, Type::kBF16}) {
-    if (terms > 1 || result.type != Type::kF32 || !OnlyMoves(body, narrow)) continue;
+    if (terms != 1 || result.type != Type::kF32 || !OnlyMoves(body, narrow)) continue;
     result.type = narrow;
     printed = PrintDefinition(*workload);
   }
-  if (ShouldFold(sources, static_cast<double>(elements) * static_cast<double>(terms),
+  if (const Value* folded = FoldSizes(*workload, shape, sources, printed)) return *folded;
+  if (!UsesSizes(*result.stage) &&
+      ShouldFold(sources,
+                 static_cast<double>(int64_t{elements}) * static_cast<double>(int64_t{terms}),
                  printed.size())) {
     return Fold(*workload, sources);
   }
   return AddStage(result.type, shape, printed);
+}
+
+std::string WorkloadWriter::DeclareSizes() const {
+  std::string text;
+  for (const Size& size : sizes_.sizes) text += DeclareSize(size);
+  return text;
+}
+
+// Returns a tiny stage that depends on sizes with its formulas, or as a constant if they turn out
+// to be numbers. Returns null for any other stage.
+const Value* WorkloadWriter::FoldSizes(const Workload& workload, const Shape& shape,
+                                       const std::vector<int>& sources,
+                                       const std::string& definition) {
+  const Tensor& result = workload.tensors.back();
+  const auto has_formulas = [&](int id) { return !values_[id].formulas.empty(); };
+  if (!result.lengths.empty() || result.elements() > kAlwaysFoldedPoints ||
+      (!UsesSizes(*result.stage) && std::ranges::none_of(sources, has_formulas))) {
+    return nullptr;
+  }
+  const auto source = [&](TensorId id, int64_t element) -> std::optional<SizeFormula> {
+    const Value& value = values_[sources[id]];
+    if (value.known()) return FormulaOf(value.Element(element));
+    return value.formulas.empty() ? std::nullopt : std::optional(value.formulas[element]);
+  };
+  std::optional<std::vector<SizeFormula>> formulas = FoldToFormulas(workload, source);
+  if (!formulas) return nullptr;
+  std::vector<Scalar> numbers;
+  for (const auto& [dividend, divisor] : *formulas) {
+    if (dividend.HasSizes()) {
+      Value& value = AddStage(result.type, shape, definition);
+      value.formulas = *std::move(formulas);
+      return &value;
+    }
+    const double real = static_cast<double>(dividend.constant()) / static_cast<double>(divisor);
+    numbers.push_back(divisor == 1 ? Scalar{Type::kI64, dividend.constant()}
+                                   : Scalar{Type::kF64, 0, real});
+  }
+  return &Constant(shape, numbers, result.type);
 }
 
 bool WorkloadWriter::ShouldFold(const std::vector<int>& sources, double points, size_t text_bytes) {
@@ -289,10 +349,10 @@ const Value& WorkloadWriter::Fold(const Workload& workload, const std::vector<in
   }
   const size_t size = SizeOf(result.type);
   if (!weights && bytes.compare(size, std::string::npos, bytes, 0, bytes.size() - size) == 0) {
-    return Uniform(result.shape, LoadScalar(bytes.data(), result.type, 0));
+    return Uniform(ShapeOf(result.shape), LoadScalar(bytes.data(), result.type, 0));
   }
-  Value& value =
-      AddConstant(result.type, result.shape, storage_.buffers.emplace_back(std::move(bytes)));
+  Value& value = AddConstant(result.type, ShapeOf(result.shape),
+                             storage_.buffers.emplace_back(std::move(bytes)));
   value.weights = weights;
   return value;
 }
@@ -302,21 +362,23 @@ void WorkloadWriter::CountEntries(int64_t entries) {
   Require(entries_ <= 1 << 23, "the model's lists and tables are past the limit of 2^23 entries");
 }
 
-void WorkloadWriter::CheckIndices(const Value& indices, int64_t lowest, int64_t extent,
+void WorkloadWriter::CheckIndices(const Value& indices, const Dim& lowest, const Dim& extent,
                                   std::optional<int64_t> coordinate) {
   Require(IsInteger(indices.type), "its indices are not integers");
   if (indices.elements() == 0) return;
-  Require(extent > 0, "it indexes an axis that has no elements");
-  if (!checked_.emplace(indices.id, lowest, extent, coordinate).second) return;
+  Require(extent != 0, "it indexes an axis that has no elements");
+  if (!checked_.emplace(indices.id, lowest.index(), extent.index(), coordinate).second) return;
   if (indices.known()) {
-    const int64_t step = coordinate ? indices.shape.back() : 1;
-    const int64_t end = indices.uniform ? step : indices.elements();
+    const int64_t step = coordinate ? int64_t{indices.shape.back()} : 1;
+    const int64_t end = indices.uniform ? step : int64_t{indices.elements()};
+    bool always = true;
     for (int64_t i = coordinate.value_or(0); i < end; i += step) {
       const int64_t index = indices.Element(i).integer;
-      Require(lowest <= index && index < extent, "the index $0 is out of range for an axis of $1",
-              index, extent);
+      Require(lowest.range().low <= index && index < extent.range().high,
+              "the index $0 is out of range for an axis of $1", index, extent);
+      always = always && lowest.range().high <= index && index < extent.range().low;
     }
-    return;
+    if (always) return;
   }
   // The check is a layer of its own, so that a schedule for the node does not apply to it.
   const int node = layer_;
@@ -326,18 +388,20 @@ void WorkloadWriter::CheckIndices(const Value& indices, int64_t lowest, int64_t 
   if (coordinate) all.source_at.back() = absl::StrCat(*coordinate);
   // Adding this takes `lowest` to the least i64, and wraps any lower index round to the greatest
   // ones. So one maximum finds an index that is out of range on either side.
-  const int64_t shift = LowestInteger(Type::kI64) - lowest;
+  const std::string shift = lowest.fixed()
+                                ? Cat(LowestInteger(Type::kI64) - lowest)
+                                : Format("(i64($0) - $1)", LowestInteger(Type::kI64), lowest);
   const Value& shifted =
       Reduce(Op::kMax, {}, all.terms,
              absl::StrCat(Cast(Type::kI64, indices(all.source_at)), " + ", shift));
   const Value& worst = Compute({}, absl::StrCat(shifted(), " - ", shift));
-  checks_.push_back(
-      {worst.id, lowest, extent, absl::StrCat("node '", layer.name, "' (", layer.op_type, ")")});
+  checks_.push_back({worst.id, lowest.index(), extent.index(),
+                     absl::StrCat("node '", layer.name, "' (", layer.op_type, ")")});
   layer_ = node;
 }
 
 const Value& WorkloadWriter::AddOutput(const Value& value, Type type, const std::string& label) {
-  Support(value.elements() > 0, "its shape $0 has no elements", Show(value.shape));
+  Support(value.elements() != 0, "its shape $0 has no elements", Show(value.shape));
   const bool is_stage = value.role == Role::kIntermediate;
   if (is_stage && value.stored == type && value.id > last_output_) {
     last_output_ = value.id;
@@ -370,6 +434,9 @@ void WorkloadWriter::Finish(ImportedModel& model) const {
   if (!has_output) return model.inputs.clear();
   for (const ModelArgument& input : model.inputs) live[input.tensor] = true;
 
+  model.source = DeclareSizes();
+  model.size_names = sizes_.names;
+  model.size_checks = sizes_.checks;
   std::vector<TensorId> tensors(values_.size());
   TensorId next = 0;
   for (const Value& value : values_) {

@@ -8,6 +8,7 @@
 #include <tuple>
 #include <vector>
 
+#include "client/onnx/formulas.h"
 #include "client/onnx/import.h"
 #include "client/onnx/model_file.h"
 #include "client/onnx/shapes.h"
@@ -36,14 +37,20 @@ struct Value {
   // Such a tensor is not made a literal merely because its elements are equal.
   bool weights = false;
 
+  // A tiny stage that depends only on sizes, as a shape does, has a formula for each element.
+  std::vector<SizeFormula> formulas;
+  SizeTable* sizes = nullptr;
+
   std::string definition;  // This is a stage's right-hand side.
   std::vector<int> sources;
   int layer = 0;
 
   int rank() const { return static_cast<int>(shape.size()); }
-  int64_t elements() const { return Elements(shape); }
+  Dim elements() const { return Elements(shape); }
   bool known() const { return role == Role::kConst; }
   Scalar Element(int64_t position) const;  // The value must be known.
+  // Returns an element as a whole number, if the value is known or has formulas.
+  std::optional<Dim> Extent(int64_t position) const;
   bool IsAll(double number) const;  // Returns whether it is known and each element is `number`.
 
   // These return the text that reads it at `at`, in a stage of its own shape, or broadcast to a
@@ -62,9 +69,6 @@ std::string Literal(const Scalar& value);
 
 std::string Cast(Type type, const std::string& text);
 
-// Returns what a sum, max or min of no terms gives.
-Scalar IdentityOf(Op reduction, Type type);
-
 // Collects the tensors of a model's workload. Each stage is checked as it is defined, by the
 // language's own parser, which also gives its type. A small one that reads only constants is folded
 // by the reference interpreter, so that an operator is written once for shapes and for data.
@@ -75,7 +79,7 @@ Scalar IdentityOf(Op reduction, Type type);
 // Values live as long as the writer.
 class WorkloadWriter {
  public:
-  explicit WorkloadWriter(Storage& storage) : storage_(storage) {}
+  WorkloadWriter(Storage& storage, SizeTable& sizes) : storage_(storage), sizes_(sizes) {}
 
   // The stages from here on belong to this node.
   void BeginLayer(const std::string& name, const std::string& op_type);
@@ -86,6 +90,7 @@ class WorkloadWriter {
   const Value& Constant(const Shape& shape, const std::vector<Scalar>& elements, Type type);
   const Value& Integers(const Shape& shape, const std::vector<int64_t>& elements,
                         Type type = Type::kI64);
+  const Value& Extents(const Shape& shape, const Shape& elements);
   const Value& Uniform(const Shape& shape, const Scalar& element);
 
   // Returns the same elements as a constant that is never read as a literal, so that layers which
@@ -105,7 +110,7 @@ class WorkloadWriter {
   // Makes sure that each element of `indices` is at least `lowest` and below `extent`. Constants
   // are checked now, and others in each run. If the last axis of `indices` holds the coordinates of
   // points, `coordinate` chooses the one to check.
-  void CheckIndices(const Value& indices, int64_t lowest, int64_t extent,
+  void CheckIndices(const Value& indices, const Dim& lowest, const Dim& extent,
                     std::optional<int64_t> coordinate = std::nullopt);
 
   // Returns `value` as the next output, with elements of this type. The workload's outputs are in
@@ -122,16 +127,20 @@ class WorkloadWriter {
   Value& Add(const char* prefix, Role role, Type type, const Shape& shape);
   Value& AddConstant(Type type, const Shape& shape, std::string_view bytes);
   Value& AddStage(Type type, const Shape& shape, const std::string& definition);
-  const Value& Define(const Shape& shape, const std::string& definition, int64_t terms);
+  const Value& Define(const Shape& shape, const std::string& definition, const Dim& terms);
+  const Value* FoldSizes(const Workload& workload, const Shape& shape,
+                         const std::vector<int>& sources, const std::string& definition);
+  std::string DeclareSizes() const;
   bool ShouldFold(const std::vector<int>& sources, double points, size_t text_bytes);
   const Value& Fold(const Workload& workload, const std::vector<int>& sources);
 
   Storage& storage_;
+  SizeTable& sizes_;
   std::deque<Value> values_;
   std::vector<ModelLayer> layers_;
   int layer_ = 0;                   // New stages belong to this one of `layers_`.
   std::vector<IndexCheck> checks_;  // Until Finish, a check's stage is the id of a value.
-  std::set<std::tuple<int, int64_t, int64_t, std::optional<int64_t>>> checked_;
+  std::set<std::tuple<int, Index, Index, std::optional<int64_t>>> checked_;
   int last_output_ = -1;
   int stages_ = 0;
   size_t text_bytes_ = 0;

@@ -17,14 +17,6 @@ int MostSharedBytes(const CudaImage& image, const CudaLaunch& of) {
   return static_cast<int>(most);
 }
 
-char* AddressOf(const CudaPointer& pointer, const KernelCall& call) {
-  if (pointer.place == CudaPointer::Place::kTensor) {
-    return static_cast<char*>(call.tensors[pointer.position]);
-  }
-  void* base = pointer.place == CudaPointer::Place::kConstants ? call.constants : call.scratch;
-  return static_cast<char*>(base) + pointer.position;
-}
-
 }  // namespace
 
 Result LoadedImage::Load(const Driver& driver, const CudaImage& image) {
@@ -82,11 +74,11 @@ Result LoadedImage::Launch(int64_t first, int64_t count, const KernelCall& call,
     char* values[kMostCudaPointers];
     void* parameters[kMostCudaPointers];
     for (int64_t j = 0; j < launch.pointer_count; ++j) {
-      values[j] = AddressOf(image_->pointers()[launch.first_pointer + j], call);
+      values[j] = ArgumentOf(image_->pointers()[launch.first_pointer + j], call);
       parameters[j] = static_cast<void*>(&values[j]);
     }
-    result = driver_->LaunchKernel(entries_[i].function, launch.grid[0], launch.grid[1],
-                                   launch.grid[2], launch.block[0], launch.block[1],
+    const auto [x, y, z] = image_->GridAt(launch, call.sizes);
+    result = driver_->LaunchKernel(entries_[i].function, x, y, z, launch.block[0], launch.block[1],
                                    launch.block[2], static_cast<unsigned>(launch.shared_bytes),
                                    stream, parameters, nullptr);
   }

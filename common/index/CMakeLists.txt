@@ -1,1 +1,1 @@
-hone_library(hone_index HOT SOURCES facts.cc index.cc DEPS hone_base)
+hone_library(hone_index HOT SOURCES facts.cc implied.cc index.cc products.cc DEPS hone_base)

@@ -9,6 +9,8 @@
 #include "absl/container/inlined_vector.h"
 #include "common/base/arithmetic.h"
 #include "common/base/check.h"
+#include "common/index/implied.h"
+#include "common/index/products.h"
 
 namespace hone {
 namespace {
@@ -16,7 +18,6 @@ namespace {
 using Atom = Index::Atom;
 using Kind = Index::Atom::Kind;
 using Term = Index::Term;
-using Slacks = std::span<const std::shared_ptr<const Index>>;
 
 constexpr int64_t kUnbounded = Range::kUnbounded;
 
@@ -46,17 +47,23 @@ int64_t CommonFactor(const Index& index) {
   return factor;
 }
 
-// Returns whether the index's numbers are small enough that sums of their products fit in 64 bits.
-bool IsSmall(const Index& index) {
-  constexpr int64_t kLimit = int64_t{1} << 30;
-  const auto small = [](int64_t number) { return -kLimit < number && number < kLimit; };
-  return small(index.constant()) && std::ranges::all_of(index.terms(), [&](const Term& term) {
-           return small(term.coefficient) && small(term.atom.divisor);
-         });
+Range Times(Range a, Range b) {
+  const auto corner = [](__int128 x, int64_t y) {
+    return static_cast<int64_t>(std::clamp<__int128>(x * y, -kUnbounded, kUnbounded));
+  };
+  const auto [low, high] = std::minmax(
+      {corner(a.low, b.low), corner(a.low, b.high), corner(a.high, b.low), corner(a.high, b.high)});
+  return {low, high};
+}
+
+Range Over(Range a, Range by) {
+  by = Greater(by, {1, 1});
+  return {DivideLow(a.low, a.low < 0 ? by.low : by.high),
+          DivideHigh(a.high, a.high < 0 ? by.high : by.low)};
 }
 
 bool ShareVariable(const Atom& a, const Atom& b) {
-  if (a.kind == Kind::kVar) return b.Uses(a.var);
+  if (!a.left) return a.kind == Kind::kVar && b.Uses(a.var);
   const auto within = [&b](const Index& operand) {
     return std::ranges::any_of(operand.terms(),
                                [&b](const Term& term) { return ShareVariable(term.atom, b); });
@@ -120,7 +127,7 @@ class Prover {
     Range range = LinearRange(index);
     if (index.terms().size() < 2 || range.low >= range.high) return range;
     for (const Term& term : index.terms()) {
-      if (term.atom.kind != Kind::kVar && IsCorrelated(term, index) && Spend(4)) {
+      if (term.atom.left && term.atom.kind < Kind::kSize && IsCorrelated(term, index) && Spend(4)) {
         return Intersect(range, ExpandedRange(term, index));
       }
     }
@@ -176,6 +183,14 @@ class Prover {
         return Lesser(RangeOf(*atom.left), RangeOf(*atom.right));
       case Kind::kMax:
         return Greater(RangeOf(*atom.left), RangeOf(*atom.right));
+      case Kind::kSize:
+        return {atom.low, atom.high};
+      case Kind::kProduct:
+        return Times(RangeOf(*atom.left), RangeOf(*atom.right));
+      case Kind::kQuotient:
+        return Over(RangeOf(*atom.left), RangeOf(*atom.right));
+      case Kind::kRemainder:
+        return {0, std::max<int64_t>(RangeOf(*atom.right).high, 1) - 1};
     }
     HONE_UNREACHABLE();
   }
@@ -274,7 +289,8 @@ class Prover {
 
   // Returns whether treating `term` as independent of the index's other terms may loosen the range.
   bool IsCorrelated(const Term& term, const Index& index) const {
-    if (term.atom.right && !slacks_.empty()) return true;
+    if (!slacks_.empty() && (term.atom.right || (index.HasSizes() && !term.atom.HasSizes())))
+      return true;
     return std::ranges::any_of(index.terms(), [&term](const Term& other) {
       // The digits of one value, as in a fused loop, are nearly independent.
       const bool digits = term.atom.divisor != 0 && other.atom.divisor != 0 &&
@@ -287,7 +303,8 @@ class Prover {
   // cancel against the other terms. For example, `x % 8` is rewritten as `x - 8*(x // 8)`.
   Range ExpandedRange(const Term& term, const Index& index) {
     const Atom& atom = term.atom;
-    if (!IsSmall(index) || !IsSmall(*atom.left) || (atom.right && !IsSmall(*atom.right))) return {};
+    if (!index.IsSmall() || !atom.left->IsSmall() || (atom.right && !atom.right->IsSmall()))
+      return {};
     const Index rest = index - Index::Of(term);
     const Index& left = *atom.left;
     if (atom.right) {
@@ -309,6 +326,17 @@ class Prover {
   int budget_;
 };
 
+Range Bound(const Index& index, std::span<const Range> ranges, Slacks slacks) {
+  if (!index.HasSizes()) return Prover(ranges, slacks).RangeOf(index);
+  const auto range_of = [&](const Atom& atom) {
+    return Prover(ranges, {}).RangeOf(Index::Of({atom, 1}));
+  };
+  const Range range = Prover(ranges, WithImplied(slacks, index, range_of)).RangeOf(index);
+  const auto multiplies = [](const Term& term) { return term.atom.kind == Kind::kProduct; };
+  if (std::ranges::none_of(index.terms(), multiplies)) return range;
+  return Intersect(range, RangeAtCorners(index, range_of).value_or(Range()));
+}
+
 // Implements Facts::Simplify, by simplifying each atom from its operands up.
 class Simplifier {
  public:
@@ -319,7 +347,9 @@ class Simplifier {
     terms.reserve(index.terms().size());
     int64_t constant = index.constant();
     for (const Term& term : index.terms()) {
-      if (term.atom.kind != Kind::kVar) {
+      if (term.atom.kind == Kind::kSize) {
+        terms.push_back(term);
+      } else if (term.atom.left) {
         const Index value = Simplify(term.atom);
         constant += value.constant() * term.coefficient;
         for (const Term& part : value.terms()) {
@@ -331,11 +361,14 @@ class Simplifier {
         terms.push_back(term);
       }
     }
-    return Index::Sum(constant, std::move(terms));
+    Index sum = Index::Sum(constant, std::move(terms));
+    return !sum.terms().empty() && sum.terms().back().atom.kind == Kind::kRemainder
+               ? JoinQuotients(sum)
+               : std::move(sum);
   }
 
  private:
-  Range RangeOf(const Index& index) const { return Prover(ranges_, slacks_).RangeOf(index); }
+  Range RangeOf(const Index& index) const { return Bound(index, ranges_, slacks_); }
 
   Range VarRange(Var var) const {
     const auto mentions = [var](const auto& slack) { return slack->Uses(var); };
@@ -344,6 +377,7 @@ class Simplifier {
   }
 
   Index Simplify(const Atom& atom) const {
+    if (atom.kind == Kind::kProduct) return Product(Simplify(*atom.left), Simplify(*atom.right));
     // An assumed condition may mention the atom in its present form, and fix its value.
     if (!slacks_.empty()) {
       const Range range = RangeOf(Index::Of({atom, 1}));
@@ -352,10 +386,23 @@ class Simplifier {
     Index left = Simplify(*atom.left);
     if (!atom.right) return Divide(atom.kind, left, atom.divisor);
     Index right = Simplify(*atom.right);
+    if (!atom.IsExtreme()) return DivideBySizes(atom.kind, left, right);
     const Range gap = RangeOf(left - right);
     if (gap.high <= 0) return std::move(atom.kind == Kind::kMin ? left : right);
     if (gap.low >= 0) return std::move(atom.kind == Kind::kMin ? right : left);
     return atom.kind == Kind::kMin ? Min(left, right) : Max(left, right);
+  }
+
+  Index DivideBySizes(Kind kind, const Index& dividend, const Index& divisor) const {
+    Division division = LongDivision(dividend, divisor);
+    for (const auto& [whole, rest] : {division, Division{0, dividend}}) {
+      if (RangeOf(rest).low >= 0 && RangeOf(divisor - rest).low > 0) {
+        return kind == Kind::kQuotient ? whole : rest;
+      }
+    }
+    if (RangeOf(divisor).low < 1 || RangeOf(division.rest).low < 0) division = {0, dividend};
+    const auto& [whole, rest] = division;
+    return kind == Kind::kQuotient ? whole + Quotient(rest, divisor) : Remainder(rest, divisor);
   }
 
   // Returns the simplified quotient or remainder of a dividend that is already simplified.
@@ -410,15 +457,22 @@ void Facts::Assume(const Condition& condition) {
     SetRange(atom.var, Intersect(Lookup(ranges_, atom.var), allowed));
     return;
   }
-  if (alone && atom.kind == Kind::kDiv && IsSmall(slack)) {
+  if (alone && atom.kind == Kind::kDiv && slack.IsSmall()) {
     const int64_t bound = slack.constant() * atom.divisor;
     Assume(last.coefficient > 0 ? Condition{*atom.left + bound}
                                 : Condition::Below(*atom.left, bound + atom.divisor));
     return;
   }
+  // Neither factor of a positive product is 0.
+  if (atom.kind == Kind::kProduct && last.coefficient > 0 &&
+      RangeOf(slack - Index::Of(last)).high < 0 && RangeOf(*atom.left).low >= 0 &&
+      RangeOf(*atom.right).low >= 0) {
+    Assume({*atom.left - 1});
+    Assume({*atom.right - 1});
+  }
   // A lower bound on a minimum, or an upper bound on a maximum, holds for both operands.
-  if (atom.right && (atom.kind == Kind::kMin) == (last.coefficient > 0) &&
-      (alone || !slack.terms()[slack.terms().size() - 2].atom.right)) {
+  if (atom.IsExtreme() && (atom.kind == Kind::kMin) == (last.coefficient > 0) &&
+      (alone || !slack.terms()[slack.terms().size() - 2].atom.IsExtreme())) {
     const Index rest = slack - Index::Of(last);
     Assume({rest + *atom.left * last.coefficient});
     Assume({rest + *atom.right * last.coefficient});
@@ -428,7 +482,7 @@ void Facts::Assume(const Condition& condition) {
   }
 }
 
-Range Facts::RangeOf(const Index& index) const { return Prover(ranges_, slacks_).RangeOf(index); }
+Range Facts::RangeOf(const Index& index) const { return Bound(index, ranges_, slacks_); }
 
 std::optional<bool> Facts::Decide(const Condition& condition) const {
   const Range range = RangeOf(condition.slack);

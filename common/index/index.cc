@@ -8,6 +8,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/arithmetic.h"
 #include "common/base/check.h"
+#include "common/index/products.h"
 
 namespace hone {
 namespace {
@@ -15,13 +16,14 @@ namespace {
 using Atom = Index::Atom;
 using Kind = Index::Atom::Kind;
 using Term = Index::Term;
-using Replacement = absl::FunctionRef<std::optional<Index>(Var)>;
+// It is given each variable and each size.
+using Replacement = absl::FunctionRef<std::optional<Index>(const Atom&)>;
 
 std::strong_ordering Compare(const Index& a, const Index& b);
 
 std::strong_ordering Compare(const Atom& a, const Atom& b) {
   if (a.kind != b.kind) return a.kind <=> b.kind;
-  if (a.kind == Kind::kVar) return a.var <=> b.var;
+  if (!a.left) return a.var <=> b.var;
   if (a.divisor != b.divisor) return a.divisor <=> b.divisor;
   const auto order = Compare(*a.left, *b.left);
   return std::is_neq(order) || !a.right ? order : Compare(*a.right, *b.right);
@@ -56,13 +58,13 @@ std::vector<Term> Merge(std::span<const Term> a, std::span<const Term> b, int64_
   return sum;
 }
 
-std::optional<int64_t> Product(int64_t a, int64_t b) {
+std::optional<int64_t> CheckedProduct(int64_t a, int64_t b) {
   int64_t product = 0;
   if (__builtin_mul_overflow(a, b, &product)) return std::nullopt;
   return product;
 }
 
-Index Quotient(Kind kind, Index dividend, int64_t divisor) {
+Index Divided(Kind kind, Index dividend, int64_t divisor) {
   return Index::Of({{kind, 0, divisor, std::make_shared<const Index>(std::move(dividend))}, 1});
 }
 
@@ -107,7 +109,7 @@ std::optional<Index> Join(const Atom& high, const Atom& low) {
   const int64_t base = low.divisor;
   const Index above = FloorDiv(*low.left, base);
   if (high.kind == Kind::kMod) {
-    const std::optional<int64_t> both = Product(base, high.divisor);
+    const std::optional<int64_t> both = CheckedProduct(base, high.divisor);
     if (both && above == *high.left) return FloorMod(*low.left, *both);
     return std::nullopt;
   }
@@ -132,11 +134,17 @@ Index Extreme(Kind kind, const Index& a, const Index& b) {
   return common + Index::Of({{kind, 0, 0, std::move(left), std::move(right)}, 1});
 }
 
+Index Combine(Kind kind, const Index& a, const Index& b) {
+  if (kind == Kind::kProduct) return Product(a, b);
+  if (kind == Kind::kQuotient) return Quotient(a, b);
+  return kind == Kind::kRemainder ? Remainder(a, b) : Extreme(kind, a, b);
+}
+
 // Both overloads return nullopt if no variable is replaced, so that untouched atoms stay shared.
 std::optional<Index> Replace(const Index& index, Replacement replacement);
 
 std::optional<Index> Replace(const Atom& atom, Replacement replacement) {
-  if (atom.kind == Kind::kVar) return replacement(atom.var);
+  if (!atom.left) return replacement(atom);
   const std::optional<Index> left = Replace(*atom.left, replacement);
   if (!atom.right) {
     if (!left) return std::nullopt;
@@ -144,7 +152,7 @@ std::optional<Index> Replace(const Atom& atom, Replacement replacement) {
   }
   const std::optional<Index> right = Replace(*atom.right, replacement);
   if (!left && !right) return std::nullopt;
-  return Extreme(atom.kind, left ? *left : *atom.left, right ? *right : *atom.right);
+  return Combine(atom.kind, left ? *left : *atom.left, right ? *right : *atom.right);
 }
 
 std::optional<Index> Replace(const Index& index, Replacement replacement) {
@@ -187,38 +195,53 @@ int64_t ValueOf(const Atom& atom, absl::FunctionRef<int64_t(Var)> value) {
       return FloorDiv(atom.left->Evaluate(value), atom.divisor);
     case Kind::kMod:
       return FloorMod(atom.left->Evaluate(value), atom.divisor);
-    case Kind::kMin:
-      return std::min(atom.left->Evaluate(value), atom.right->Evaluate(value));
-    case Kind::kMax:
-      return std::max(atom.left->Evaluate(value), atom.right->Evaluate(value));
+    case Kind::kSize:
+      return atom.high;
+    default:
+      return Combine(atom.kind, atom.left->Evaluate(value), atom.right->Evaluate(value)).constant();
   }
-  HONE_UNREACHABLE();
 }
 
 // Returns the atom as text. `bare` says that no sign or factor stands before it, so that it needs
 // no parentheses.
-std::string AtomText(const Atom& atom, bool bare, absl::FunctionRef<std::string(Var)> name) {
-  if (atom.kind == Kind::kVar) return name(atom.var);
-  std::string text = atom.left->ToString(name);
-  if (atom.right) {
-    return absl::StrCat(atom.kind == Kind::kMin ? "min(" : "max(", text, ", ",
-                        atom.right->ToString(name), ")");
+std::string AtomText(const Atom& atom, bool bare, Index::Namer name, Index::Namer size_name) {
+  if (!atom.left) return (atom.kind == Kind::kVar ? name : size_name)(atom.var);
+  std::string left = atom.left->ToString(name, size_name);
+  std::string right =
+      atom.right ? atom.right->ToString(name, size_name) : absl::StrCat(atom.divisor);
+  if (atom.IsExtreme()) {
+    return absl::StrCat(atom.kind == Kind::kMin ? "min(" : "max(", left, ", ", right, ")");
   }
-  if (text.find_first_of(" -") != std::string::npos) text = absl::StrCat("(", text, ")");
-  absl::StrAppend(&text, atom.kind == Kind::kDiv ? " // " : " % ", atom.divisor);
-  return bare ? text : absl::StrCat("(", text, ")");
+  if (left.find_first_of(" -") != std::string::npos) left = absl::StrCat("(", left, ")");
+  if (right.find_first_of(" -*") != std::string::npos) right = absl::StrCat("(", right, ")");
+  if (atom.kind == Kind::kProduct) return absl::StrCat(left, "*", right);
+  const bool divides = atom.kind == Kind::kDiv || atom.kind == Kind::kQuotient;
+  return absl::StrCat(bare ? "" : "(", left, divides ? " // " : " % ", right, bare ? "" : ")");
 }
 
 }  // namespace
 
 bool Index::Atom::Uses(Var wanted) const {
-  if (kind == Kind::kVar) return var == wanted;
+  if (!left) return kind == Kind::kVar && var == wanted;
   return left->Uses(wanted) || (right && right->Uses(wanted));
+}
+
+bool Index::Atom::HasSizes() const {
+  return kind >= Kind::kSize || (left && left->HasSizes()) || (right && right->HasSizes());
 }
 
 bool operator==(const Atom& a, const Atom& b) { return std::is_eq(Compare(a, b)); }
 
 Index Index::Of(Var var) { return Of(Term{{Kind::kVar, var}, 1}); }
+
+Index Index::OfSize(int size, int64_t low, int64_t high) {
+  if (low == high) return low;
+  return Of(Term{{.kind = Kind::kSize,
+                  .var = size,
+                  .low = static_cast<int32_t>(low),
+                  .high = static_cast<int32_t>(high)},
+                 1});
+}
 
 Index Index::Of(const Term& term) {
   Index index;
@@ -250,7 +273,7 @@ void Index::JoinDigits() {
     if (low.atom.kind != Kind::kMod) continue;
     for (const Term& high : terms_) {
       if (high.atom.divisor == 0 ||
-          high.coefficient != Product(low.coefficient, low.atom.divisor)) {
+          high.coefficient != CheckedProduct(low.coefficient, low.atom.divisor)) {
         continue;
       }
       const std::optional<Index> joined = Join(high.atom, low.atom);
@@ -278,6 +301,18 @@ int64_t Index::Size() const {
   return size;
 }
 
+bool Index::IsSmall() const {
+  constexpr int64_t kLimit = int64_t{1} << 30;
+  const auto small = [](int64_t number) { return -kLimit < number && number < kLimit; };
+  return small(constant_) && std::ranges::all_of(terms_, [&](const Term& term) {
+           return small(term.coefficient) && small(term.atom.divisor);
+         });
+}
+
+bool Index::HasSizes() const {
+  return std::ranges::any_of(terms_, [](const Term& term) { return term.atom.HasSizes(); });
+}
+
 bool Index::Uses(Var var) const {
   return std::ranges::any_of(terms_, [var](const Term& term) { return term.atom.Uses(var); });
 }
@@ -301,10 +336,19 @@ std::optional<int64_t> Index::Stride(Var var) const {
   return stride;
 }
 
-Index Index::Substitute(Replacement replacement) const {
-  std::optional<Index> replaced = Replace(*this, replacement);
+Index Index::Substitute(absl::FunctionRef<std::optional<Index>(Var)> replacement) const {
+  std::optional<Index> replaced = Replace(*this, [&](const Atom& atom) {
+    return atom.kind == Kind::kVar ? replacement(atom.var) : std::nullopt;
+  });
   if (!replaced) return *this;
   return *std::move(replaced);
+}
+
+Index Index::SubstituteSizes(absl::FunctionRef<std::optional<Index>(int)> replacement) const {
+  const auto of_size = [&](const Atom& atom) {
+    return atom.kind == Kind::kSize ? replacement(atom.var) : std::nullopt;
+  };
+  return Replace(*this, of_size).value_or(*this);
 }
 
 Index Index::Substitute(Var var, const Index& replacement) const {
@@ -320,7 +364,11 @@ int64_t Index::Evaluate(absl::FunctionRef<int64_t(Var)> value) const {
   return sum;
 }
 
-std::string Index::ToString(absl::FunctionRef<std::string(Var)> name) const {
+std::string Index::ToString(Namer name) const {
+  return ToString(name, [](int size) { return absl::StrCat("size", size); });
+}
+
+std::string Index::ToString(Namer name, Namer size_name) const {
   std::string text;
   const auto append_sign = [&text](int64_t number) {
     if (text.empty()) {
@@ -333,7 +381,7 @@ std::string Index::ToString(absl::FunctionRef<std::string(Var)> name) const {
   for (const Term& term : terms_) {
     const uint64_t size = append_sign(term.coefficient);
     if (size != 1) absl::StrAppend(&text, size, "*");
-    text += AtomText(term.atom, size == 1 && text != "-", name);
+    text += AtomText(term.atom, size == 1 && text != "-", name, size_name);
   }
   if (constant_ != 0 || terms_.empty()) {
     const uint64_t size = append_sign(constant_);
@@ -377,12 +425,12 @@ Index FloorDiv(const Index& a, int64_t divisor) {
   const Term& first = parts.reduced.terms()[0];
   if (parts.reduced.terms().size() == 1 && first.atom.kind == Kind::kDiv &&
       first.coefficient == 1) {
-    if (const auto both = Product(first.atom.divisor, divisor)) {
+    if (const auto both = CheckedProduct(first.atom.divisor, divisor)) {
       const int64_t offset = parts.reduced.constant() * first.atom.divisor;
       return parts.whole + FloorDiv(*first.atom.left + offset, *both);
     }
   }
-  return parts.whole + Quotient(Kind::kDiv, std::move(parts.reduced), divisor);
+  return parts.whole + Divided(Kind::kDiv, std::move(parts.reduced), divisor);
 }
 
 Index FloorMod(const Index& a, int64_t divisor) {
@@ -398,7 +446,7 @@ Index FloorMod(const Index& a, int64_t divisor) {
       return FloorMod(opened, divisor) * parts.scale + parts.offset;
     }
   }
-  return Quotient(Kind::kMod, std::move(parts.reduced), divisor) * parts.scale + parts.offset;
+  return Divided(Kind::kMod, std::move(parts.reduced), divisor) * parts.scale + parts.offset;
 }
 
 Index Min(const Index& a, const Index& b) { return Extreme(Kind::kMin, a, b); }

@@ -17,20 +17,38 @@ using Var = int;
 // An integer expression in canonical form: a constant plus a sum of multiples of atoms. Terms are
 // sorted (variables first, by number), distinct and never zero, so equal sums compare equal.
 // Callers keep constants and coefficients within 64 bits.
+//
+// A size is a number that is known only at the call. It is no variable: it is the same all through
+// a kernel, has the same number in every stage and nest, and carries its own range.
 class Index {
  public:
-  // The part of a term that a coefficient multiplies: a variable, or a floor division, remainder,
-  // minimum or maximum of other indices.
+  // The part of a term that a coefficient multiplies: a variable, a size, or an operation on
+  // other indices.
   struct Atom {
-    enum class Kind : uint8_t { kVar, kDiv, kMod, kMin, kMax };
+    // The last three kinds multiply and divide by sizes. products.h makes them.
+    enum class Kind : uint8_t {
+      kVar,
+      kDiv,
+      kMod,
+      kMin,
+      kMax,
+      kSize,
+      kProduct,
+      kQuotient,
+      kRemainder
+    };
     Kind kind = Kind::kVar;
-    Var var = 0;          // Only kVar uses this.
+    Var var = 0;          // This is the number of a kVar or a kSize.
     int64_t divisor = 0;  // kDiv and kMod divide by this, which is at least 2.
-    // This is the dividend, or the first operand of kMin and kMax. It is null for kVar.
+    // This is the dividend, or the first of two operands. It is null for kVar and kSize.
     std::shared_ptr<const Index> left;
-    std::shared_ptr<const Index> right;  // Only kMin and kMax have a second operand.
+    std::shared_ptr<const Index> right;
+    int32_t low = 0;  // These are the ends of a kSize's range.
+    int32_t high = 0;
 
+    bool IsExtreme() const { return kind == Kind::kMin || kind == Kind::kMax; }
     bool Uses(Var wanted) const;
+    bool HasSizes() const;
     friend bool operator==(const Atom& a, const Atom& b);
   };
   struct Term {
@@ -40,6 +58,8 @@ class Index {
 
   Index(int64_t constant = 0) : constant_(constant) {}  // NOLINT(google-explicit-constructor)
   static Index Of(Var var);
+  // Returns a size, or its value if its range has only one.
+  static Index OfSize(int size, int64_t low, int64_t high);
   // Returns the index of one term, whose atom must come from an existing index.
   static Index Of(const Term& term);
   // Returns `constant` plus the terms, which may be in any order. Their atoms must come from
@@ -54,20 +74,30 @@ class Index {
   // Most operations take time at least proportional to this.
   int64_t Size() const;
 
+  // Returns whether its numbers are small enough that sums of their products fit in 64 bits.
+  bool IsSmall() const;
+
+  bool HasSizes() const;
   bool Uses(Var var) const;
   // Returns the variables that the index uses, sorted and distinct.
   std::vector<Var> Vars() const;
 
-  // Returns how much the index grows when `var` grows by one, or nullopt if `var` occurs inside a
-  // division, remainder, minimum or maximum.
+  // Returns how much the index grows when `var` grows by one, or nullopt if `var` occurs inside an
+  // operation.
   std::optional<int64_t> Stride(Var var) const;
 
   // Replaces each variable for which `replacement` gives an index, all at once.
   Index Substitute(absl::FunctionRef<std::optional<Index>(Var)> replacement) const;
   Index Substitute(Var var, const Index& replacement) const;
+  Index SubstituteSizes(absl::FunctionRef<std::optional<Index>(int)> replacement) const;
 
+  // Each size counts as its greatest value.
   int64_t Evaluate(absl::FunctionRef<int64_t(Var)> value) const;
-  std::string ToString(absl::FunctionRef<std::string(Var)> name) const;
+
+  // Without names of their own, the sizes are called size0, size1 and so on.
+  using Namer = absl::FunctionRef<std::string(int)>;
+  std::string ToString(Namer name) const;
+  std::string ToString(Namer name, Namer size_name) const;
 
   // A sum puts `c*(x // c) + x % c`, and any multiple of it, back together as x.
   friend Index operator+(const Index& a, const Index& b);
@@ -101,6 +131,7 @@ struct Condition {
 
   static Condition AtMost(const Index& a, const Index& b) { return {b - a}; }
   static Condition Below(const Index& a, const Index& b) { return {b - a - 1}; }
+  bool HasSizes() const { return slack.HasSizes(); }
   Condition Negated() const { return {Index(-1) - slack}; }
 
   friend bool operator==(const Condition&, const Condition&) = default;

@@ -12,6 +12,8 @@ using ParallelFor = void (*)(void (*task)(void* closure, int32_t worker), void* 
 // KernelCall::constants and KernelCall::scratch are aligned to this many bytes.
 inline constexpr int64_t kKernelAlignment = 64;
 
+inline constexpr int kMaxSizes = 16;
+
 // The argument of a kernel's two functions. A kernel owns no memory and keeps no state. `prepare`
 // reads the const tensors and fills `constants`. `run` reads the inputs and `constants`, never the
 // const tensors, and writes the outputs. Both may use `scratch`, whose contents matter neither
@@ -23,6 +25,7 @@ struct KernelCall {
   void* constants;
   void* scratch;
   ParallelFor parallel_for;
+  const int64_t* sizes;  // Only `run` reads these, which are within their ranges.
 };
 
 using KernelFunction = void (*)(const KernelCall* call);

@@ -1,8 +1,13 @@
 #pragma once
 
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <string_view>
+
+#include "common/kernel/abi.h"
+#include "common/kernel/formula.h"
 
 // This file defines the binary format of a CUDA kernel's `code`: its modules, and how to launch
 // them. An image is a CudaImage header, its launches, their pointers, and then the modules, each
@@ -11,14 +16,23 @@
 
 namespace hone {
 
-// One argument of a launch. Every argument is a device pointer.
+// One argument of a launch. It is a device pointer, or a size in as many bytes.
 struct CudaPointer {
-  // These name the same three kinds of memory as KernelCall does.
-  enum class Place : int64_t { kTensor, kConstants, kScratch };
+  // These name the fields of KernelCall.
+  enum class Place : int64_t { kTensor, kConstants, kScratch, kSize };
 
   Place place;
-  int64_t position;  // This is a TensorId for kTensor, and otherwise an offset in bytes.
+  // This is a TensorId for kTensor, a size's number for kSize, and otherwise an offset in bytes.
+  int64_t position;
 };
+
+inline char* ArgumentOf(const CudaPointer& pointer, const KernelCall& call) {
+  using enum CudaPointer::Place;
+  if (pointer.place == kTensor) return static_cast<char*>(call.tensors[pointer.position]);
+  if (pointer.place == kSize) return std::bit_cast<char*>(call.sizes[pointer.position]);
+  return static_cast<char*>(pointer.place == kConstants ? call.constants : call.scratch) +
+         pointer.position;
+}
 
 // A kernel may assume that tensors are aligned to this many bytes, and to no more.
 inline constexpr int64_t kCudaTensorAlignment = 16;
@@ -31,6 +45,8 @@ inline constexpr int64_t kMostCudaPointers = 512;
 struct CudaLaunch {
   char name[96];   // The function's name ends with a zero byte.
   int64_t module;  // The function's module starts at this offset in CudaImage::modules().
+  // If grid[0] is 0, a formula of the call's sizes gives it. The formula's steps follow the
+  // launch's pointers, in the same array.
   uint32_t grid[3];
   uint32_t block[3];
   // This is the size of dynamic shared memory. It may exceed 48 KiB where the device allows.
@@ -56,6 +72,18 @@ struct CudaImage {
   std::span<const CudaPointer> pointers() const {
     return {reinterpret_cast<const CudaPointer*>(launches().data() + launches().size()),
             static_cast<size_t>(pointer_count)};
+  }
+  // Returns the formula for the launch's grid[0], or no steps if that is fixed.
+  std::span<const FormulaStep> GridFormula(const CudaLaunch& launch) const {
+    static_assert(sizeof(FormulaStep) == sizeof(CudaPointer));
+    if (launch.grid[0] != 0) return {};
+    const auto rest = pointers().subspan(launch.first_pointer + launch.pointer_count);
+    return FirstFormula({reinterpret_cast<const FormulaStep*>(rest.data()), rest.size()});
+  }
+  std::array<uint32_t, 3> GridAt(const CudaLaunch& launch, const int64_t* sizes) const {
+    std::array<uint32_t, 3> grid = std::to_array(launch.grid);
+    if (grid[0] == 0) grid[0] = static_cast<uint32_t>(Evaluate(GridFormula(launch), sizes));
+    return grid;
   }
   std::string_view modules() const {
     return {reinterpret_cast<const char*>(pointers().data() + pointer_count),
@@ -89,7 +117,8 @@ inline const CudaImage* CudaImage::From(std::string_view bytes) {
     if (launch.name[sizeof(launch.name) - 1] != '\0' || launch.module < 0 ||
         launch.module >= image->module_bytes || launch.pointer_count < 0 ||
         launch.pointer_count > kMostCudaPointers || launch.first_pointer < 0 ||
-        launch.first_pointer > image->pointer_count - launch.pointer_count) {
+        launch.first_pointer > image->pointer_count - launch.pointer_count ||
+        (launch.grid[0] == 0 && image->GridFormula(launch).empty())) {
       return nullptr;
     }
   }

@@ -1,6 +1,7 @@
 #include "common/kernel/write.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "common/base/check.h"
@@ -37,8 +38,11 @@ std::string WriteCudaImage(const std::vector<std::string_view>& modules,
       spec.name.copy(launch.name, spec.name.size());
       std::ranges::copy(spec.grid, launch.grid);
       std::ranges::copy(spec.block, launch.block);
+      if (!spec.grid_formula.empty()) launch.grid[0] = 0;
       launches.push_back(launch);
       pointers.insert(pointers.end(), spec.pointers.begin(), spec.pointers.end());
+      for (const FormulaStep& step : spec.grid_formula)
+        pointers.push_back(std::bit_cast<CudaPointer>(step));
     }
   }
   CudaImage image = {.version = CudaImage::kVersion,

@@ -20,6 +20,7 @@ struct CudaLaunchSpec {
   std::array<uint32_t, 3> block = {1, 1, 1};
   int64_t shared_bytes = 0;
   std::vector<CudaPointer> pointers;
+  std::vector<FormulaStep> grid_formula;  // If it has steps, it takes the place of grid[0].
   size_t module = 0;  // This is a position in the `modules` given to WriteCudaImage.
 };
 

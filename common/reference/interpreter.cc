@@ -264,7 +264,7 @@ class Interpreter::Engine {
     if (node.kind == ExprNode::Kind::kAxis) {
       out.Reset(Form::kLinear, node.type, lanes.size);
       out.linear = {lanes.axes[node.id].At(lanes.first), lanes.axes[node.id].stride};
-    } else if (node.kind == ExprNode::Kind::kConstant) {
+    } else if (node.kind == ExprNode::Kind::kConstant || node.kind == ExprNode::Kind::kSize) {
       out.Reset(IsFloat(node.type) ? Form::kExact : Form::kLinear, node.type, lanes.size);
       out.linear = {node.integer, 0};
       if (out.form == Form::kExact) std::fill_n(out.reals.begin(), lanes.size, node.real);

@@ -55,6 +55,8 @@ inline Subnormals SubnormalsOf(const Target& target) {
 // and functions that are off by a few units in the last place.
 // They have no width where all of that is exact, as in a sum of small whole numbers.
 //
+// A workload with sizes must first be taken to one point, by AtPoint.
+//
 // One thread at a time may use an interpreter; several interpreters may share their data.
 class Interpreter {
  public:

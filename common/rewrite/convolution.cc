@@ -27,7 +27,7 @@ void Reindex(Convolution& found, std::span<const Index> values, std::vector<Axis
 std::vector<Axis> Widened(std::vector<Axis> axes, const Window& window) {
   const int64_t reach =
       (window.stride * axes[window.output].extent) + (window.dilation * axes[window.tap].extent);
-  axes[window.output].extent = axes[window.tap].extent = 2 * reach;
+  axes[window.output] = axes[window.tap] = {.extent = 2 * reach};
   return axes;
 }
 
@@ -103,7 +103,11 @@ std::optional<Convolution> FindConvolution(const Workload& workload, TensorId id
     guard = product->operands[0];
     product = product->operands[1];
   }
-  if (!product->Is(Op::kMul)) return std::nullopt;
+  const auto sized = [](const Axis& axis) { return axis.length.has_value(); };
+  if (!product->Is(Op::kMul) ||
+      std::ranges::any_of(std::span(stage.axes).subspan(tensor.rank()), sized)) {
+    return std::nullopt;
+  }
 
   for (const int side : {0, 1}) {
     Convolution found{stage.axes,
@@ -124,9 +128,10 @@ std::optional<Convolution> FindConvolution(const Workload& workload, TensorId id
     }
     // A rewrite reads the filter outside the guard, so it must be in range there too.
     const auto in_range = [&](const Read& read) {
-      const std::vector<int64_t>& shape = workload.tensors[read.tensor()].shape;
-      for (size_t axis = 0; axis < shape.size(); ++axis) {
-        if (!read.indices[axis] || !read.Proves(*read.indices[axis], shape[axis])) return false;
+      const Tensor& source = workload.tensors[read.tensor()];
+      for (int axis = 0; axis < source.rank(); ++axis) {
+        if (!read.indices[axis] || !read.Proves(*read.indices[axis], source.Length(axis)))
+          return false;
       }
       return true;
     };

@@ -5,8 +5,10 @@
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
+#include "common/index/products.h"
 #include "common/rewrite/float_data.h"
 #include "common/workload/nodes.h"
+#include "common/workload/sizes.h"
 #include "common/workload/to_index.h"
 
 namespace hone::rewrite {
@@ -100,11 +102,11 @@ bool Graph::MultipliesActivations(TensorId id) const {
 
 bool Graph::ProvesReads(const Stage& stage) const {
   for (const Read& read : ReadsOf(stage)) {
-    for (size_t axis = 0; axis < read.indices.size(); ++axis) {
+    for (int axis = 0; axis < std::ssize(read.indices); ++axis) {
       const Summary& summary = SummaryOf(read.expr->operands[axis]);
       if (summary.has_read || summary.has_float) continue;  // It is clamped.
       const std::optional<Index>& index = read.indices[axis];
-      if (!index || !read.Proves(*index, nodes_[read.tensor()].shape[axis])) return false;
+      if (!index || !read.Proves(*index, nodes_[read.tensor()].Length(axis))) return false;
     }
   }
   return true;
@@ -163,23 +165,20 @@ bool Graph::Split(TensorId id, AxisSplit split) {
 }
 
 bool Graph::MergeWithNext(TensorId id, int axis) {
-  const int64_t inner = nodes_[id].shape[axis + 1];
+  const Index inner = nodes_[id].Length(axis + 1);
   NewAxes change{AxesOf(id), AxisIndices(nodes_[id].axis_count() - 1),
                  AxisIndices(nodes_[id].rank())};
-  change.axes[axis].extent *= inner;
+  change.axes[axis] = Axis::Of(change.axes[axis].name, Product(nodes_[id].Length(axis), inner));
   change.axes.erase(change.axes.begin() + axis + 1);
-  change.old_axes[axis] = FloorDiv(Index::Of(axis), inner);
-  change.old_axes.insert(change.old_axes.begin() + axis + 1, FloorMod(Index::Of(axis), inner));
-  change.position[axis] = Index::Of(axis) * inner + Index::Of(axis + 1);
+  change.old_axes[axis] = Quotient(Index::Of(axis), inner);
+  change.old_axes.insert(change.old_axes.begin() + axis + 1, Remainder(Index::Of(axis), inner));
+  change.position[axis] = Product(Index::Of(axis), inner) + Index::Of(axis + 1);
   change.position.erase(change.position.begin() + axis + 1);
   return Reindex(id, change, /*needs_proof=*/true);
 }
 
 std::vector<Axis> Graph::AxesOf(TensorId id) const {
-  if (nodes_[id].stage) return nodes_[id].stage->axes;
-  std::vector<Axis> axes;
-  for (const int64_t extent : nodes_[id].shape) axes.push_back({.extent = extent});
-  return axes;
+  return nodes_[id].stage ? nodes_[id].stage->axes : nodes_[id].Axes();
 }
 
 bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
@@ -201,7 +200,7 @@ bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
         continue;
       }
       const std::optional<Index> value = read.At(index);
-      proved = proved && value && read.Proves(*value, change.axes[indices.size()].extent);
+      proved = proved && value && read.Proves(*value, change.axes[indices.size()].Length());
       indices.push_back(ToExpr(value.value_or(0)));
     }
     return MakeRead(id, node.type, std::move(indices));
@@ -212,10 +211,7 @@ bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
   }
   if (!proved) return false;
 
-  node.shape.clear();
-  for (size_t axis = 0; axis < change.position.size(); ++axis) {
-    node.shape.push_back(change.axes[axis].extent);
-  }
+  node.SetShape(std::span(change.axes).first(change.position.size()));
   node.stage = stage;
   if (stage) SetBody(id, stage->body);
   for (auto& [reader, body] : bodies) {
@@ -227,7 +223,7 @@ bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
 void Graph::Link(TensorId id) {
   Node& node = nodes_[id];
   node.reads = ReadsOf(*node.stage);
-  node.constant = node.role == Role::kIntermediate;
+  node.constant = node.role == Role::kIntermediate && !UsesSizes(*node.stage);
   for (const Read& read : node.reads) {
     nodes_[read.tensor()].readers.insert(id);
     node.constant &= nodes_[read.tensor()].constant;

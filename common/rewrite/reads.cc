@@ -50,14 +50,6 @@ class AxisAlgebra {
 
 }  // namespace
 
-Expr WithOperands(const Expr& expr, std::vector<Expr> operands) {
-  if (operands == expr->operands) return expr;
-  if (expr->kind == ExprNode::Kind::kRead)
-    return MakeRead(expr->id, expr->type, std::move(operands));
-  if (expr->op == Op::kCast) return MakeCast(operands[0], expr->type);
-  return MakeOperation(expr->op, std::move(operands));
-}
-
 bool Read::Uses(Var axis) const { return UsesAxis(*expr, axis); }
 
 std::optional<std::vector<Index>> Read::Position() const {
@@ -82,9 +74,8 @@ std::optional<Index> Read::Offset(std::span<const int64_t> shape) const {
   return At(offset);
 }
 
-bool Read::Proves(const Index& index, int64_t extent) const {
-  const Range range = facts.RangeOf(index);
-  return range.low >= 0 && range.high < extent;
+bool Read::Proves(const Index& index, const Index& extent) const {
+  return facts.RangeOf(index).low >= 0 && facts.RangeOf(index - extent).high < 0;
 }
 
 std::vector<Read> ReadsOf(const Stage& stage) {
@@ -157,7 +148,8 @@ bool UsesAxis(const ExprNode& node, Var axis) {
 int CountDivisions(const Index& index) {
   int count = 0;
   for (const auto& [atom, coefficient] : index.terms()) {
-    if (atom.divisor > 0) ++count;
+    if (Index::Of({atom, 1}).Vars().empty()) continue;
+    if (atom.divisor > 0 || atom.kind >= Index::Atom::Kind::kQuotient) ++count;
     if (atom.left) count += CountDivisions(*atom.left);
     if (atom.right) count += CountDivisions(*atom.right);
   }
@@ -170,8 +162,8 @@ std::optional<AxisSplit> FindSplit(const Index& index, std::span<const Axis> axe
     if (const std::optional<AxisSplit> inside = FindSplit(*atom.left, axes, first)) return inside;
     for (const Var axis : atom.left->Vars()) {
       const int64_t extent = axes[axis].extent;
-      if (axis >= first && *atom.left == Index::Of(axis) && extent > atom.divisor &&
-          extent % atom.divisor == 0) {
+      if (axis >= first && !axes[axis].length && *atom.left == Index::Of(axis) &&
+          extent > atom.divisor && extent % atom.divisor == 0) {
         return AxisSplit{axis, atom.divisor};
       }
     }

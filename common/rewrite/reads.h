@@ -31,7 +31,7 @@ struct Read {
   // Returns the read's row-major offset in a tensor of this shape.
   std::optional<Index> Offset(std::span<const int64_t> shape) const;
   // Returns whether `index` is provably at least 0 and below `extent` wherever the read happens.
-  bool Proves(const Index& index, int64_t extent) const;
+  bool Proves(const Index& index, const Index& extent) const;
 };
 
 // Returns a stage's reads from left to right. A read inside an index comes before the read that
@@ -44,9 +44,6 @@ Expr RewriteReads(const Stage& stage, absl::FunctionRef<Expr(const Read&)> rewri
 // Returns `expr` with `values[i]` in place of axis i, and with its index arithmetic in canonical
 // form. The values are in terms of `axes`.
 Expr SubstituteAxes(const Expr& expr, std::span<const Index> values, std::span<const Axis> axes);
-
-// Returns the same read or operation with other operands.
-Expr WithOperands(const Expr& expr, std::vector<Expr> operands);
 
 // Returns the product of the extents.
 double PointsOf(std::span<const Axis> axes);

@@ -10,6 +10,7 @@
 #include "common/rewrite/strassen.h"
 #include "common/rewrite/winograd.h"
 #include "common/workload/dependence.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 namespace {
@@ -19,6 +20,7 @@ using Numbers = std::vector<int64_t>;
 struct RewriteRule {
   const char* name;
   Math level;
+  bool takes_sizes;  // Otherwise it fits no stage that depends on a size.
   // Returns the variant, or InvalidArgument with a reason that can follow the stage's name.
   absl::StatusOr<Workload> (*apply)(const Workload&, TensorId stage, std::span<const int64_t>);
   // Returns the numbers that are worth trying on a stage, the likeliest first.
@@ -26,15 +28,21 @@ struct RewriteRule {
 };
 
 constexpr RewriteRule kRules[] = {
-    {"separate", Math::kIeee, rewrite::Separate, rewrite::OfferSeparate},
-    {"overlap_add", Math::kIeee, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
-    {"winograd", Math::kFast, rewrite::Winograd, rewrite::OfferWinograd},
-    {"strassen", Math::kFast, rewrite::Strassen, rewrite::OfferStrassen},
-    {"round_factors", Math::kBf16, rewrite::RoundFactors, rewrite::OfferRoundFactors},
+    {"separate", Math::kIeee, false, rewrite::Separate, rewrite::OfferSeparate},
+    {"overlap_add", Math::kIeee, false, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
+    {"winograd", Math::kFast, true, rewrite::Winograd, rewrite::OfferWinograd},
+    {"strassen", Math::kFast, false, rewrite::Strassen, rewrite::OfferStrassen},
+    {"round_factors", Math::kBf16, true, rewrite::RoundFactors, rewrite::OfferRoundFactors},
 };
 
 // Only this many stages are rewritten by one rule, since each step copies the whole workload.
 constexpr size_t kMostStages = 64;
+
+bool SizesAllow(const RewriteRule& rule, const Workload& workload, TensorId id) {
+  const Stage& stage = *workload.tensors[id].stage;
+  const auto fixed = [&](TensorId source) { return workload.tensors[source].lengths.empty(); };
+  return rule.takes_sizes || (!UsesSizes(stage) && std::ranges::all_of(SourcesOf(stage), fixed));
+}
 
 const RewriteRule* FindRule(const std::string& name) {
   const auto* found = std::ranges::find(kRules, name, &RewriteRule::name);
@@ -51,6 +59,7 @@ std::vector<Rewrites> VariantsBy(const RewriteRule& rule, const Workload& worklo
   size_t most = 0;
   for (auto id = static_cast<TensorId>(needed.size()); id-- > 0 && offers.size() < kMostStages;) {
     if (!needed[id] || constant[id] || !workload.tensors[id].stage) continue;
+    if (!SizesAllow(rule, workload, id)) continue;
     std::vector<Numbers> own = rule.offer(workload, id, target);
     most = std::max(most, own.size());
     if (!own.empty()) offers.emplace_back(id, std::move(own));
@@ -80,7 +89,9 @@ absl::StatusOr<Workload> ApplyRewrites(Workload workload, std::span<const Rewrit
       return absl::InvalidArgumentError(
           absl::StrCat("there is no rewrite '", step.name, "' of a stage ", step.stage));
     }
-    absl::StatusOr<Workload> variant = rule->apply(workload, step.stage, step.numbers);
+    absl::StatusOr<Workload> variant = SizesAllow(*rule, workload, step.stage)
+                                           ? rule->apply(workload, step.stage, step.numbers)
+                                           : absl::InvalidArgumentError("it depends on a size");
     if (!variant.ok()) {
       return absl::InvalidArgumentError(absl::StrCat(step.name, " does not fit '",
                                                      workload.tensors[step.stage].name,

@@ -80,10 +80,10 @@ class FactorRounder {
   absl::StatusOr<Expr> RoundTensor(const ExprNode& read) {
     if (!rounded_.contains(read.id)) {
       const Tensor& source = workload_.tensors[read.id];
-      Stage copy;
+      Stage copy{source.Axes()};
       std::vector<Expr> position;
       for (int axis = 0; axis < source.rank(); ++axis) {
-        copy.axes.push_back({std::string(1, static_cast<char>('a' + axis)), source.shape[axis]});
+        copy.axes[axis].name = static_cast<char>('a' + axis);
         position.push_back(MakeAxis(axis));
       }
       copy.body = MakeCast(MakeRead(read.id, source.type, std::move(position)), Type::kF32);

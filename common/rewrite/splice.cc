@@ -26,8 +26,8 @@ TensorId Splice::Add(const std::string& suffix, std::vector<Axis> axes, int rank
   }
   for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
     while (std::ranges::count(axes.begin(), axis, axis->name, &Axis::name) > 0) axis->name += "_";
-    if (axis - axes.begin() < rank) tensor.shape.push_back(axis->extent);
   }
+  tensor.SetShape(std::span(axes).first(rank));
   tensor.type = body->type;
   const auto reduction = rank < std::ssize(axes) ? std::optional(op) : std::nullopt;
   tensor.stage = Stage{std::move(axes), reduction, MakeCast(body, ComputeType(tensor.type))};

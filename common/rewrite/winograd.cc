@@ -116,11 +116,13 @@ class Tiling {
     // The stage itself only picks its element out of the tiles.
     const Tensor& tensor = workload.tensors[id];
     const std::vector<Index>& at = convolution_.position;
-    Index tile;
-    for (const Digit& digit : digits_) {
-      tile = tile * digit.extent + FloorMod(FloorDiv(at[digit.axis], digit.unit), digit.extent);
+    std::vector<Index> position = Pick(at, groups_);
+    for (const std::span<const Digit> run : Runs()) {
+      Index& tile = position.emplace_back();
+      for (const Digit& digit : run) {
+        tile = tile * digit.extent + FloorMod(FloorDiv(at[digit.axis], digit.unit), digit.extent);
+      }
     }
-    std::vector<Index> position = Join<Index>({Pick(at, groups_), {tile}});
     for (const Transformed& transform : transforms_) {
       position.push_back(
           FloorMod(FloorDiv(at[transform.output], transform.dilation), transform.tile));
@@ -143,6 +145,7 @@ class Tiling {
     Var axis;
     int64_t unit;
     int64_t extent;
+    Index length = extent;  // This is below the extent in a call with smaller sizes.
   };
 
   using Reader = std::function<Expr(std::span<const Index>)>;
@@ -150,6 +153,8 @@ class Tiling {
   explicit Tiling(const Convolution& convolution) : convolution_(convolution) {}
 
   int64_t Extent(Var axis) const { return convolution_.axes[axis].extent; }
+
+  Index Length(Var axis) const { return convolution_.axes[axis].Length(); }
 
   absl::Status Transform(const Window& window, int64_t tile) {
     const std::string& name = convolution_.axes[window.output].name;
@@ -182,17 +187,18 @@ class Tiling {
     const Expr data = convolution_.Guarded(convolution_.data);
     for (Var axis = 0; axis < std::ssize(convolution_.axes); ++axis) {
       const Transformed* transform = TransformOf(axis);
-      if (Extent(axis) == 1) continue;
+      if (Length(axis) == 1) continue;
       if (axis >= convolution_.rank) {
         if (!transform) channels_.push_back(axis);
       } else if (UsesAxis(*convolution_.filter, axis)) {
         (UsesAxis(*data, axis) ? groups_ : columns_).push_back(axis);
       } else if (!transform) {
-        digits_.push_back({axis, 1, Extent(axis)});
+        digits_.push_back({axis, 1, Extent(axis), Length(axis)});
       } else {
         // Outputs that are one dilation apart share their data, so those form a tile.
         const int64_t span = transform->tile * transform->dilation;
-        digits_.push_back({axis, span, CeilDiv(Extent(axis), span)});
+        digits_.push_back(
+            {axis, span, CeilDiv(Extent(axis), span), FloorDiv(Length(axis) + (span - 1), span)});
         digits_.push_back({axis, 1, transform->dilation});
       }
     }
@@ -247,7 +253,29 @@ class Tiling {
     for (const Digit& digit : digits_) count *= digit.extent;
     return count;
   }
-  std::vector<Axis> TileAxes() const { return Join<Axis>({AxesOf(groups_), {{"t", TileCount()}}}); }
+
+  // Returns the digits in runs, each of which is one axis of tiles. Only the first digit of a run
+  // depends on a size, so that finding the others takes no division by one.
+  std::vector<std::span<const Digit>> Runs() const {
+    std::vector<std::span<const Digit>> runs;
+    for (const Digit& digit : digits_) {
+      if (runs.empty() || digit.length.HasSizes()) runs.emplace_back(&digit, 0);
+      runs.back() = {runs.back().data(), &digit + 1};
+    }
+    return runs;
+  }
+
+  static Axis AxisOf(std::span<const Digit> run) {
+    Index length = run[0].length;
+    for (const Digit& digit : run.subspan(1)) length = length * digit.extent;
+    return Axis::Of("t", length);
+  }
+
+  std::vector<Axis> TileAxes() const {
+    std::vector<Axis> axes = AxesOf(groups_);
+    for (const std::span<const Digit> run : Runs()) axes.push_back(AxisOf(run));
+    return axes;
+  }
 
   // Adds a stage for each transform, which applies its `matrix` along one of the axes from `first`
   // on, and returns the last. `read` gives an element before any is applied.
@@ -255,7 +283,7 @@ class Tiling {
                        std::vector<Axis> axes, int first, Reader read) const {
     const auto rank = static_cast<int>(axes.size());
     for (size_t i = 0; i < transforms_.size(); ++i) {
-      axes[first + i].extent = std::ssize((transforms_[i].algorithm.*matrix)[0]);
+      axes[first + i] = {axes[first + i].name, std::ssize((transforms_[i].algorithm.*matrix)[0])};
     }
     TensorId id = 0;
     for (int pass = 0; pass < std::ssize(transforms_); ++pass) {
@@ -289,17 +317,18 @@ class Tiling {
     std::vector<Axis> axes;
     std::vector<Index> values(convolution_.axes.size());
     std::vector<Condition> inside;
-    for (const auto& [axis, unit, extent] : digits_) {
+    for (const auto& [axis, unit, extent, length] : digits_) {
       const Index own = Index::Of(static_cast<Var>(axes.size()));
-      axes.push_back({convolution_.axes[axis].name, extent});
+      axes.push_back(Axis::Of(convolution_.axes[axis].name, length));
       const Transformed* transform = TransformOf(axis);
       if (!transform || unit > 1) continue;
       // The position along the line is given as the tap, which may then be past the filter's end.
       const auto [output, tap, stride, dilation] = Window(*transform);
       Axis& line = axes.end()[-2];
-      line.extent = (stride * ((line.extent * transform->tile) - 1)) + Extent(tap);
+      const Index outputs = line.Length() * transform->tile;
+      line = Axis::Of(line.name, (outputs - 1) * stride + Extent(tap));
       values[tap] = Index::Of(static_cast<Var>(axes.size()) - 2);
-      const Index last_output = FloorDiv(Index(Extent(output) - 1) - own, dilation);
+      const Index last_output = FloorDiv(Length(output) - 1 - own, dilation);
       inside.push_back(Condition::Below(values[tap], last_output * stride + Extent(tap)));
     }
     for (Var digit = 0; digit < std::ssize(digits_); ++digit) {
@@ -322,19 +351,24 @@ class Tiling {
     const size_t tile_axis = transforms_.size() + groups_.size();
     const auto read = [&](std::span<const Index> at) {
       std::vector<Index> position;
-      int64_t weight = TileCount();
       size_t point = 0;
-      for (const auto& [axis, unit, extent] : digits_) {
-        weight /= extent;
-        Index digit = FloorDiv(at[tile_axis], weight);
-        if (weight * extent < TileCount() || extent == 1) digit = FloorMod(digit, extent);
-        if (const Transformed* transform = TransformOf(axis); transform && unit > 1) {
-          digit = digit * (transform->tile * transform->stride) + at[point++];
+      size_t next = tile_axis;
+      for (const std::span<const Digit> run : Runs()) {
+        const Index& tile = at[next++];
+        const int64_t count = AxisOf(run).extent;
+        int64_t weight = count;
+        for (const auto& [axis, unit, extent, length] : run) {
+          weight /= extent;
+          Index digit = FloorDiv(tile, weight);
+          if (weight * extent < count || extent == 1) digit = FloorMod(digit, extent);
+          if (const Transformed* transform = TransformOf(axis); transform && unit > 1) {
+            digit = digit * (transform->tile * transform->stride) + at[point++];
+          }
+          position.push_back(digit);
         }
-        position.push_back(digit);
       }
       position.insert(position.end(), &at[transforms_.size()], &at[tile_axis]);
-      position.insert(position.end(), at.begin() + tile_axis + 1, at.end());
+      position.insert(position.end(), at.begin() + next, at.end());
       return splice.Read(image, position);
     };
     return WritePasses(splice, "data", &BilinearAlgorithm::data,
@@ -365,7 +399,7 @@ class Tiling {
     const auto columns = channels - std::ssize(columns_);
     const Expr term = MakeOperation(
         Op::kMul, {splice.Read(data, Join<Index>({{all.begin(), columns}, {channels, all.end()}})),
-                   splice.Read(filter, Join<Index>({{all.begin(), columns - 1},
+                   splice.Read(filter, Join<Index>({{all.begin(), columns - std::ssize(Runs())},
                                                     {channels, all.end()},
                                                     {columns, channels}}))});
     return splice.Add("dot", axes, static_cast<int>(channels - all.begin()), term);
@@ -375,7 +409,7 @@ class Tiling {
   TensorId WriteOutputs(Splice& splice, TensorId products) const {
     std::vector<Var> outputs;
     for (const Transformed& transform : transforms_) outputs.push_back(transform.output);
-    const int first = static_cast<int>(groups_.size()) + 1;
+    const auto first = static_cast<int>(TileAxes().size());
     const auto read = [&](std::span<const Index> at) {
       std::vector<Index> position(at.begin(), at.end());
       std::rotate(position.begin(), position.begin() + first,

@@ -9,6 +9,7 @@
 #include "common/files/files.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 namespace {
@@ -73,6 +74,14 @@ v1::Signature SignatureOf(const Workload& workload, bool device_pointers) {
     entry.set_name(tensor.name);
     entry.set_type(std::string(TypeName(tensor.type)));
     entry.mutable_shape()->Assign(tensor.shape.begin(), tensor.shape.end());
+    for (const Index& length : tensor.lengths)
+      entry.add_extents(LengthText(length, workload.sizes));
+  }
+  for (const Size& size : workload.sizes) {
+    v1::Signature::Size& entry = *signature.add_sizes();
+    entry.set_name(size.name);
+    entry.set_low(size.low);
+    entry.set_high(size.high);
   }
   return signature;
 }

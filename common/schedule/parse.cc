@@ -50,7 +50,10 @@ class Parser {
     numbers_["lanes"] = hardware.vector_bytes / 4;
     numbers_["vector_registers"] = hardware.vector_registers;
     numbers_["threads"] = target.threads;
-    for (const Param& param : workload.params) {
+    std::vector<Param> params = workload.params;
+    for (const Size& size : workload.sizes)
+      params.push_back({size.name, std::to_string(size.high)});
+    for (const Param& param : params) {
       if (int64_t value = 0; absl::SimpleAtoi(param.value, &value)) {
         numbers_[param.name] = value;
       }
@@ -64,7 +67,7 @@ class Parser {
         tokens_.Next();
       } else if (tokens_.Peek(1).text == ":") {
         HONE_ASSIGN_OR_RETURN(stage_, ParseStage());
-        rules_.stages.try_emplace(stage_);
+        Stages().try_emplace(stage_);
         tokens_.Next();
       } else {
         HONE_RETURN_IF_ERROR(ParseStatement());
@@ -114,6 +117,7 @@ class Parser {
       return absl::OkStatus();
     }
     if (tokens_.Peek().text == "rewrite") return ParseRewrite();
+    if (tokens_.Peek().text == "bucket") return ParseBucket();
     if (!tokens_.Accept("knob")) return ParseStep(line);
     do {
       HONE_RETURN_IF_ERROR(ParseKnob());
@@ -121,10 +125,42 @@ class Parser {
     return absl::OkStatus();
   }
 
+  std::map<TensorId, std::vector<StepRule>>& Stages() {
+    return rules_.buckets.empty() ? rules_.stages : rules_.buckets.back().stages;
+  }
+
+  // Parses `bucket SIZE <= N`. The stages that follow it are the bucket's.
+  absl::Status ParseBucket() {
+    const Token start = tokens_.Next();
+    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a size"));
+    const auto found = std::ranges::find(workload_.sizes, name.text, &Size::name);
+    if (found == workload_.sizes.end()) return Unknown(name, "the workload has no size", {});
+    const auto size = static_cast<int>(found - workload_.sizes.begin());
+    if (!rules_.rewrites.empty() || !workload_.WithRole(Role::kConst).empty()) {
+      return ErrorAt(start,
+                     "buckets need a workload with no const, and a schedule with no rewrite");
+    }
+    if (!rules_.buckets.empty() && rules_.buckets.back().size != size) {
+      return ErrorAt(name, "all buckets must cut the same size");
+    }
+    HONE_RETURN_IF_ERROR(tokens_.Expect("<="));
+    const Token number = tokens_.Peek();
+    HONE_ASSIGN_OR_RETURN(const int64_t most, ParseConstant("a bucket cannot depend on a knob"));
+    const int64_t first = rules_.buckets.empty() ? found->low : rules_.buckets.back().most + 1;
+    const int64_t last = std::min(found->low + kBucketsReach, found->high - 1);
+    if (most < first || most > last) {
+      return ErrorAt(number, absl::StrCat("this bucket must end within ", first, "..", last));
+    }
+    rules_.buckets.push_back({size, most});
+    stage_ = kNoStage;
+    return absl::OkStatus();
+  }
+
   // Parses `rewrite STAGE as NAME by N, N...`. What follows it names the variant's stages.
   absl::Status ParseRewrite() {
     const Token start = tokens_.Next();
-    if (stage_ != kNoStage) return ErrorAt(start, "a rewrite belongs before any stage's heading");
+    if (stage_ != kNoStage || !rules_.buckets.empty())
+      return ErrorAt(start, "a rewrite belongs before any stage's heading");
     if (rules_.rewrites.size() == kMaxRewrites) {
       return ErrorAt(start, absl::StrCat("a schedule has at most ", kMaxRewrites, " rewrites"));
     }
@@ -387,7 +423,7 @@ class Parser {
     const std::span<const std::string_view> verbs = VerbNames();
     const auto found = std::ranges::find(verbs, word.text);
     if (found == verbs.end()) {
-      std::vector<std::string> known = {"knob", "require", "rewrite", "version"};
+      std::vector<std::string> known = {"bucket", "knob", "require", "rewrite", "version"};
       known.insert(known.end(), verbs.begin(), verbs.end());
       return Unknown(word, "unknown step", known);
     }
@@ -400,7 +436,7 @@ class Parser {
     if (tokens_.Accept("if")) {
       HONE_ASSIGN_OR_RETURN(rule.condition, ParseFormula());
     }
-    rules_.stages[stage_].push_back(std::move(rule));
+    Stages()[stage_].push_back(std::move(rule));
     return absl::OkStatus();
   }
 

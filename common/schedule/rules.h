@@ -34,6 +34,7 @@ struct TemplateRules {
   Rewrites rewrites;
   std::vector<Requirement> requirements;
   std::map<TensorId, std::vector<StepRule>> stages;
+  std::vector<BucketOf<StepRule>> buckets;
 };
 
 // Appends the knob, under another name if its own is taken, and returns its position.
@@ -52,5 +53,26 @@ std::string StepText(const Step& step, TensorId stage, std::span<const std::stri
 
 // Returns a stage's heading and its steps as text that ends with a newline.
 std::string StageText(const Tensor& tensor, std::span<const std::string> steps);
+
+// Returns the text of a Schedule's or a TemplateRules' stages and buckets. `line_of` gives the text
+// of one step of a stage.
+template <typename Rules, typename LineOf>
+std::string BodyText(const Rules& rules, const Workload& workload, const LineOf& line_of) {
+  std::string text;
+  const auto append = [&](const auto& stages) {
+    for (const auto& [stage, steps] : stages) {
+      std::vector<std::string> lines;
+      lines.reserve(steps.size());
+      for (const auto& step : steps) lines.push_back(line_of(step, stage));
+      text += StageText(workload.tensors[stage], lines);
+    }
+  };
+  append(rules.stages);
+  for (const auto& [size, most, stages] : rules.buckets) {
+    text += "bucket " + workload.sizes[size].name + " <= " + std::to_string(most) + "\n";
+    append(stages);
+  }
+  return text;
+}
 
 }  // namespace hone

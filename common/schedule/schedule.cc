@@ -6,6 +6,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/check.h"
 #include "common/schedule/rules.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 namespace {
@@ -75,18 +76,19 @@ std::string HeadText(const Rewrites& rewrites, Workload& workload) {
 }
 
 std::string ScheduleText(const Schedule& schedule, Workload workload) {
-  std::string text = HeadText(schedule.rewrites, workload);
-  for (const auto& [stage, steps] : schedule.stages) {
-    std::vector<std::string> lines;
-    for (const Step& step : steps) {
-      std::vector<std::string> numbers;
-      numbers.reserve(step.numbers.size());
-      for (const int64_t number : step.numbers) numbers.push_back(absl::StrCat(number));
-      lines.push_back(StepText(step, stage, numbers, workload));
-    }
-    text += StageText(workload.tensors[stage], lines);
-  }
-  return text;
+  const std::string head = HeadText(schedule.rewrites, workload);
+  return head + BodyText(schedule, workload, [&](const Step& step, TensorId stage) {
+           std::vector<std::string> numbers;
+           numbers.reserve(step.numbers.size());
+           for (const int64_t number : step.numbers) numbers.push_back(absl::StrCat(number));
+           return StepText(step, stage, numbers, workload);
+         });
+}
+
+Workload AboveBuckets(const Workload& workload, std::span<const Bucket> buckets) {
+  if (buckets.empty()) return workload;
+  const Bucket& last = buckets.back();
+  return Narrowed(workload, last.size, {last.most + 1, workload.sizes[last.size].high});
 }
 
 }  // namespace hone

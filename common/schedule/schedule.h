@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -93,6 +94,22 @@ struct Step {
   std::string name;              // kInstruction names this instruction.
 };
 
+// A bucket's last value is at most this far above the least of its range. A runner checks kernels
+// at every value up to there, and at enough more to meet each remainder by a tile.
+inline constexpr int64_t kBucketsReach = 64;
+
+// The steps for the calls in which a size is at most `most`, and above that of the bucket before.
+template <typename StepType>
+struct BucketOf {
+  int size;
+  int64_t most;
+  std::map<TensorId, std::vector<StepType>> stages;
+};
+using Bucket = BucketOf<Step>;
+
+// Returns the workload over the part of its range that lies above these buckets.
+Workload AboveBuckets(const Workload& workload, std::span<const Bucket> buckets);
+
 // How to compute a workload. A stage that is not listed is a plain loop nest at the root, so the
 // empty schedule is legal for every workload.
 struct Schedule {
@@ -100,6 +117,8 @@ struct Schedule {
   // The stages, and the tensors that their steps name, are those of the variant that the rewrites
   // make of the workload.
   std::map<TensorId, std::vector<Step>> stages;
+  // These are in ascending order, and all cut one size. `stages` serves the rest of its range.
+  std::vector<Bucket> buckets;
 };
 
 // Returns the schedule as text, in the names of `workload`. It starts with the format's version.

@@ -65,6 +65,16 @@ struct Evaluator {
     }
     return absl::OkStatus();
   }
+
+  absl::Status AddStages(const std::map<TensorId, std::vector<StepRule>>& all,
+                         std::map<TensorId, std::vector<Step>>& stages) const {
+    for (const auto& [stage, rules] : all) {
+      std::vector<Step>& steps = stages[stage];
+      steps.reserve(rules.size());
+      for (const StepRule& rule : rules) HONE_RETURN_IF_ERROR(AppendStep(rule, steps));
+    }
+    return absl::OkStatus();
+  }
 };
 
 std::string KnobText(const Knob& knob) {
@@ -151,6 +161,12 @@ Template Template::CompletedBy(const Template& rest) const {
 
 const Rewrites& Template::rewrites() const { return rules_->rewrites; }
 
+std::vector<Bucket> Template::Cuts() const {
+  std::vector<Bucket> cuts;
+  for (const auto& bucket : rules_->buckets) cuts.push_back({bucket.size, bucket.most});
+  return cuts;
+}
+
 std::span<const Knob> Template::knobs() const { return *knobs_; }
 
 std::vector<int64_t> Template::InitialValues() const {
@@ -175,10 +191,10 @@ absl::StatusOr<Schedule> Template::Instantiate(std::span<const int64_t> values) 
     if (holds == 0) return evaluator.Refuse(line, "require ", condition, "does not hold");
   }
   Schedule schedule{.rewrites = rewrites()};
-  for (const auto& [stage, rules] : rules_->stages) {
-    std::vector<Step>& steps = schedule.stages[stage];
-    steps.reserve(rules.size());
-    for (const StepRule& rule : rules) HONE_RETURN_IF_ERROR(evaluator.AppendStep(rule, steps));
+  HONE_RETURN_IF_ERROR(evaluator.AddStages(rules_->stages, schedule.stages));
+  for (const auto& [size, most, stages] : rules_->buckets) {
+    schedule.buckets.push_back({size, most});
+    HONE_RETURN_IF_ERROR(evaluator.AddStages(stages, schedule.buckets.back().stages));
   }
   return schedule;
 }
@@ -217,18 +233,13 @@ std::string Template::Text(Workload workload) const {
   for (const Requirement& requirement : rules_->requirements) {
     absl::StrAppend(&text, "require ", requirement.condition.Text(knobs()), "\n");
   }
-  for (const auto& [stage, rules] : rules_->stages) {
-    std::vector<std::string> lines;
-    for (const StepRule& rule : rules) {
-      std::vector<std::string> numbers;
-      numbers.reserve(rule.numbers.size());
-      for (const Formula& number : rule.numbers) numbers.push_back(number.Text(knobs()));
-      lines.push_back(StepText(rule.step, stage, numbers, workload));
-      if (rule.condition) absl::StrAppend(&lines.back(), " if ", rule.condition->Text(knobs()));
-    }
-    text += StageText(workload.tensors[stage], lines);
-  }
-  return text;
+  return text + BodyText(*rules_, workload, [&](const StepRule& rule, TensorId stage) {
+           std::vector<std::string> numbers;
+           numbers.reserve(rule.numbers.size());
+           for (const Formula& number : rule.numbers) numbers.push_back(number.Text(knobs()));
+           return StepText(rule.step, stage, numbers, workload) +
+                  (rule.condition ? " if " + rule.condition->Text(knobs()) : "");
+         });
 }
 
 }  // namespace hone

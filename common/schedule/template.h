@@ -49,10 +49,11 @@ class Template {
 
   // Returns a template with this one's stages, and those of `rest` that this one does not mention.
   // Knobs of `rest` that nothing uses any more are dropped, and those whose names clash are
-  // renamed. The two must have the same rewrites.
+  // renamed. The two must have the same rewrites. The buckets are this one's.
   Template CompletedBy(const Template& rest) const;
 
   const Rewrites& rewrites() const;
+  std::vector<Bucket> Cuts() const;  // Returns the buckets without their steps.
   std::span<const Knob> knobs() const;
   std::vector<int64_t> InitialValues() const;
   // Returns whether the template lists `stage`, even if conditions turn all its steps off.

@@ -52,6 +52,7 @@ Facts AxisFacts(std::span<const Axis> axes) {
   Facts facts;
   for (Var axis = 0; axis < std::ssize(axes); ++axis) {
     facts.SetRange(axis, {0, axes[axis].extent - 1});
+    if (axes[axis].length) facts.Assume(Condition::Below(Index::Of(axis), *axes[axis].length));
   }
   return facts;
 }
@@ -104,6 +105,7 @@ void Inliner::Provide(TensorId tensor, std::span<const Value> position, Value va
 
 Value Inliner::Lower(const Expr& expr, Frame& frame) {
   if (expr->kind == ExprNode::Kind::kAxis) return frame.axes[expr->id];
+  if (expr->kind == ExprNode::Kind::kSize) return MakeIndex(*IndexOfSizes(expr));
   if (expr->kind == ExprNode::Kind::kConstant) {
     if (expr->type == Type::kI64 && std::abs(static_cast<double>(expr->integer)) < kMaxIndex) {
       return MakeIndex(expr->integer);
@@ -186,11 +188,12 @@ Value Inliner::GuardedRead(TensorId tensor, std::vector<Value> position) const {
   ValueNode read{.kind = Kind::kRead, .type = source.type, .id = tensor};
   for (int axis = 0; axis < source.rank(); ++axis) {
     Value& index = position[axis];
-    const int64_t last = source.shape[axis] - 1;
+    const Index last = source.Length(axis) - 1;
     if (index->kind == Kind::kIndex) {
       read.conditions.push_back(Condition::AtMost(0, index->index));
       read.conditions.push_back(Condition::AtMost(index->index, last));
     } else {
+      read.conditions.push_back(Condition::AtMost(0, last));
       index = MakeOperation(Op::kMin,
                             {MakeOperation(Op::kMax, {index, MakeIndex(0)}), MakeIndex(last)});
     }
@@ -214,7 +217,7 @@ Value Inliner::OnIndices(Op op, const Index& a, const Index& b) const {
   // A product is checked beforehand, since its coefficients could overflow while it is computed.
   if (op == Op::kMul && magnitude(a) * magnitude(b) >= kMaxIndex) return nullptr;
   if (op == Op::kShiftLeft && magnitude(a) * std::exp2(magnitude(b)) >= kMaxIndex) return nullptr;
-  const std::optional<Index> result = ApplyToIndices(op, a, b);
+  const std::optional<Index> result = ApplyToIndices(op, a, b, facts_);
   if (!result || magnitude(*result) >= kMaxIndex) return nullptr;
   Index simple = facts_.Simplify(*result);
   return simple.Size() <= kMaxIndexSize ? MakeIndex(std::move(simple)) : nullptr;

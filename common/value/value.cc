@@ -202,6 +202,15 @@ void Substitute(ValueNode& node, absl::FunctionRef<std::optional<Index>(Var)> re
   }
 }
 
+bool HasSizes(const Value& value) {
+  bool found = false;
+  Visit({&value, 1}, [&](const ValueNode& node) {
+    found = found || node.index.HasSizes() ||
+            std::ranges::any_of(node.conditions, &Condition::HasSizes);
+  });
+  return found;
+}
+
 std::vector<Var> VarsOf(const Value& value) {
   std::vector<Var> vars;
   const auto add = [&](const Index& index) {

@@ -81,6 +81,8 @@ std::vector<Value> Simplify(std::span<const Value> values, const Facts& facts);
 // Replaces the variables in the node's own index and conditions.
 void Substitute(ValueNode& node, absl::FunctionRef<std::optional<Index>(Var)> replacement);
 
+bool HasSizes(const Value& value);
+
 // Returns the variables that the value depends on, sorted and distinct.
 std::vector<Var> VarsOf(const Value& value);
 

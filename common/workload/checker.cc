@@ -8,6 +8,7 @@
 #include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/workload/nodes.h"
+#include "common/workload/to_index.h"
 
 namespace hone {
 namespace {
@@ -40,9 +41,9 @@ bool IsKnownToBe(const Term& condition, bool value) {
 
 Op Opposite(Op op) { return op == Op::kAdd ? Op::kSub : Op::kAdd; }
 
-Expr Clamp(const Expr& index, int64_t extent) {
+Expr Clamp(const Expr& index, const Index& extent) {
   const Expr raised = MakeOperation(Op::kMax, {index, MakeConstant({Type::kI64, 0})});
-  return MakeOperation(Op::kMin, {raised, MakeConstant({Type::kI64, extent - 1})});
+  return MakeOperation(Op::kMin, {raised, ToExpr(extent - 1)});
 }
 
 }  // namespace
@@ -180,7 +181,7 @@ absl::StatusOr<Term> ExpressionChecker::CheckRead(const Syntax& syntax) {
           "an index is an integer, but this is " + index.DescribeType() +
               (index.form == Term::Form::kQuotient ? "; write '//' to divide integers" : ""));
     }
-    const int64_t extent = tensor.shape[indices.size()];
+    const Index extent = tensor.Length(static_cast<int>(indices.size()));
     const Summary& summary = SummaryOf(index.expr);
     site.indices.push_back(index.expr);
     // Float functions may differ in their last bits between devices, so no proof is enough for an

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 
@@ -28,7 +29,7 @@ std::vector<bool> ConstantTensors(const Workload& workload) {
   std::vector<bool> constant;
   for (const Tensor& tensor : workload.tensors) {
     constant.push_back(tensor.role == Role::kConst ||
-                       (tensor.role == Role::kIntermediate &&
+                       (tensor.role == Role::kIntermediate && !UsesSizes(*tensor.stage) &&
                         std::ranges::all_of(SourcesOf(*tensor.stage),
                                             [&](TensorId source) { return constant[source]; })));
   }

@@ -14,7 +14,7 @@ void ForEachRead(const Stage& stage, absl::FunctionRef<void(const Expr&)> visit)
 std::vector<TensorId> SourcesOf(const Stage& stage);
 
 // Returns, by TensorId, whether each tensor is a const or an intermediate that depends only on
-// consts.
+// consts, and on no size.
 std::vector<bool> ConstantTensors(const Workload& workload);
 
 // Returns, by TensorId, whether each tensor is an output or an output depends on it.

@@ -25,6 +25,9 @@ void AppendStructure(const ExprNode& node, std::string& text) {
     case ExprNode::Kind::kAxis:
       absl::StrAppend(&text, "axis ", node.id);
       break;
+    case ExprNode::Kind::kSize:
+      absl::StrAppend(&text, "size ", node.id);
+      break;
     case ExprNode::Kind::kRead:
       absl::StrAppend(&text, "read ", node.id);
       break;

@@ -68,6 +68,7 @@ struct ExprNode {
   enum class Kind : uint8_t {
     kConstant,  // The value is in `real` for a float and otherwise in `integer`, and fits its type.
     kAxis,      // It is the value of Stage::axes[id], as an i64.
+    kSize,      // It is Workload::sizes[id], as an i64. Its range is from `integer` to `greatest`.
     // It reads Workload::tensors[id]. The operands are i64 indices, and one that reads a tensor is
     // clamped already.
     kRead,
@@ -80,6 +81,7 @@ struct ExprNode {
   int id = 0;
   int64_t integer = 0;
   double real = 0;
+  int64_t greatest = 0;
   std::vector<Expr> operands;
 
   bool Is(Op operation) const { return kind == Kind::kOperation && op == operation; }

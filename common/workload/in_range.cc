@@ -1,17 +1,20 @@
 #include "common/workload/in_range.h"
 
 #include <algorithm>
+#include <limits>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/index/facts.h"
 #include "common/workload/integer_range.h"
 #include "common/workload/nodes.h"
+#include "common/workload/sizes.h"
 #include "common/workload/to_index.h"
 
 // The proof tries three methods, the cheapest first. Intervals settle most unguarded reads. The
@@ -27,11 +30,30 @@ struct Guard {
   bool holds;
 };
 
-// A box has a range for each axis of a stage.
-using Box = std::vector<IntegerRange>;
+// A box has a range for each size of the workload, and then for each axis of a stage.
+struct Box : std::vector<IntegerRange> {
+  Box(std::span<const Size> sizes, std::span<const Axis> axes) : first_axis(sizes.size()) {
+    for (const Size& size : sizes) Add(size.name, {size.low, size.high});
+    for (const Axis& axis : axes) Add(axis.name, {0, axis.extent - 1});
+  }
 
-// A set of axes has one bit for each.
-using AxisSet = uint32_t;
+  void Add(const std::string& name, IntegerRange range) {
+    push_back(range);
+    names.push_back(name);
+  }
+
+  // Returns the place of a size or an axis in the box, and nothing for any other node.
+  std::optional<size_t> PlaceOf(const ExprNode& node) const {
+    if (node.kind == ExprNode::Kind::kSize) return node.id;
+    return node.kind == ExprNode::Kind::kAxis ? std::optional(first_axis + node.id) : std::nullopt;
+  }
+
+  size_t first_axis;
+  std::vector<std::string> names;
+};
+
+// A set of a box's places has one bit for each.
+using AxisSet = uint64_t;
 
 bool IsAboutData(const Expr& comparison) {
   return SummaryOf(comparison).has_read || SummaryOf(comparison).has_float;
@@ -56,14 +78,14 @@ class Intervals {
     --steps_left_;
     const ExprNode& node = *expr;
     if (IsConstant(node)) return {node.integer, node.integer};
-    if (node.kind == ExprNode::Kind::kAxis) {
-      open |= AxisSet{1} << node.id;
-      return box_[node.id];
+    if (const std::optional<size_t> place = box_.PlaceOf(node)) {
+      open |= AxisSet{1} << *place;
+      return box_[*place];
     }
     const Type operand_type = node.operands[0]->type;
     if (IsComparison(node.op) && !trust_floats_ && IsAboutData(expr)) return {0, 1};
     if (IsFloat(operand_type)) {
-      const std::optional<Scalar> value = AtPoint(node, open);
+      const std::optional<Scalar> value = OnlyValue(node, open);
       return value ? IntegerRange{value->integer, value->integer} : IntegerRange::Of(node.type);
     }
     const IntegerRange first = Of(node.operands[0], open);
@@ -77,17 +99,17 @@ class Intervals {
   }
 
   // Returns the value of `node`, if each axis in it has just one value.
-  std::optional<Scalar> AtPoint(const ExprNode& node, AxisSet& open) const {
+  std::optional<Scalar> OnlyValue(const ExprNode& node, AxisSet& open) const {
     --steps_left_;
     if (IsConstant(node)) return ValueOf(node);
-    if (node.kind == ExprNode::Kind::kAxis) {
-      if (box_[node.id].is_point()) return Scalar{Type::kI64, box_[node.id].low};
-      open |= AxisSet{1} << node.id;
+    if (const std::optional<size_t> place = box_.PlaceOf(node)) {
+      if (box_[*place].is_point()) return Scalar{Type::kI64, box_[*place].low};
+      open |= AxisSet{1} << *place;
       return std::nullopt;
     }
     Scalar values[3];
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      const std::optional<Scalar> value = AtPoint(*node.operands[i], open);
+      const std::optional<Scalar> value = OnlyValue(*node.operands[i], open);
       if (!value) return std::nullopt;
       values[i] = *value;
     }
@@ -111,6 +133,7 @@ class Algebra {
     Cases cases(1);
     for (const Guard& guard : guards)
       cases = Assume(std::move(cases), guard.condition, guard.holds);
+    if (cases.size() == 1) guarded_ = cases[0];
     std::optional<IntegerRange> bound;
     Extend(bound, index, std::move(cases));
     return bound;
@@ -137,7 +160,7 @@ class Algebra {
       IntegerRange part = IntegerRange::Of(Type::kI64);
       if (value) {
         Declare(*value, facts);
-        const Range range = facts.RangeOf(*value);
+        const Range range = facts.RangeOf(value->HasSizes() ? facts.Simplify(*value) : *value);
         part = {range.low, range.high};
       }
       if (part.low <= part.high) bound = Hull(bound.value_or(part), part);
@@ -157,6 +180,7 @@ class Algebra {
     const IntegerRange range = Intervals(box_, false, steps_left_).Of(expr, open);
     if (!kModest.Contains(range)) return std::nullopt;
     if (range.is_point()) return range.low;
+    if (expr->kind == ExprNode::Kind::kSize) return IndexOfSizes(expr);
     if (expr->kind == ExprNode::Kind::kOperation && expr->type == Type::kI64) {
       if (std::optional<Index> index = ConvertOperation(*expr)) return index;
     }
@@ -169,7 +193,7 @@ class Algebra {
     if (node.op == Op::kCast || node.op == Op::kSelect) return std::nullopt;
     const std::optional<Index> a = Convert(node.operands[0]);
     const std::optional<Index> b = node.operands.size() > 1 ? Convert(node.operands[1]) : a;
-    return a && b ? ApplyToIndices(node.op, *a, *b) : std::nullopt;
+    return a && b ? ApplyToIndices(node.op, *a, *b, guarded_) : std::nullopt;
   }
 
   Cases Narrow(Cases cases, const Condition& condition) {
@@ -231,6 +255,7 @@ class Algebra {
 
   const Box& box_;
   int64_t& steps_left_;
+  Facts guarded_;                    // These hold wherever the index is used.
   std::map<std::string, Var> vars_;  // The key is the expression's structure.
   std::vector<Range> ranges_;        // This has each variable's range.
 };
@@ -242,7 +267,8 @@ class Bisection {
 
   Bisection(Box box, Expr index, IntegerRange allowed, std::span<const Guard> guards,
             int64_t& steps_left)
-      : box_(std::move(box)),
+      : whole_(box),
+        box_(std::move(box)),
         index_(std::move(index)),
         allowed_(allowed),
         guards_(guards),
@@ -274,16 +300,21 @@ class Bisection {
     return Outcome::kInRange;
   }
 
-  // Once Search has returned kOutOfRange, returns text such as "; it is 8 at i = 7, j = 0".
-  std::string DescribeFailure(const std::vector<Axis>& axes) const {
+  // These two describe the point at which Search has returned kOutOfRange. The text is such as
+  // " at i = 7, j = 0", or empty if any point will do.
+  int64_t ValueAtFailure(const Expr& expr) const {
+    Box point = box_;
+    for (IntegerRange& range : point) range.high = range.low;
+    AxisSet open = 0;
+    return Intervals(point, true, steps_left_).Of(expr, open).low;
+  }
+  std::string DescribePoint() const {
     std::vector<std::string> point;
-    for (size_t axis = 0; axis < axes.size(); ++axis) {
-      if (box_[axis].high - box_[axis].low + 1 == axes[axis].extent) continue;
-      point.push_back(absl::StrFormat("%s = %d", axes[axis].name, box_[axis].low));
+    for (size_t place = 0; place < box_.size(); ++place) {
+      if (place >= box_.first_axis && box_[place].Contains(whole_[place])) continue;
+      point.push_back(absl::StrFormat("%s = %d", box_.names[place], box_[place].low));
     }
-    return point.empty()
-               ? ""
-               : absl::StrFormat("; it is %d at %s", value_.low, absl::StrJoin(point, ", "));
+    return point.empty() ? "" : " at " + absl::StrJoin(point, ", ");
   }
 
  private:
@@ -298,6 +329,7 @@ class Bisection {
     return box_[widest];
   }
 
+  Box whole_;
   Box box_;
   Expr index_;
   IntegerRange allowed_;
@@ -306,12 +338,46 @@ class Bisection {
   IntegerRange value_ = {};
 };
 
+// Says what is known of a value that could not be proved to lie in its allowed range.
+struct Doubt {
+  IntegerRange range;                // It lies in this range.
+  std::optional<Bisection> failure;  // This has found a point at which it is outside, if it is set.
+};
+
+std::optional<Doubt> ProveWithin(const Expr& value, IntegerRange allowed, const Box& box,
+                                 std::span<const Guard> guards, int64_t& steps_left) {
+  AxisSet open = 0;
+  IntegerRange range = Intervals(box, true, steps_left).Of(value, open);
+  if (allowed.Contains(range)) return std::nullopt;
+
+  const std::optional<IntegerRange> bound = Algebra(box, steps_left).Bound(value, guards);
+  if (!bound) return std::nullopt;
+  range = {std::max(range.low, bound->low), std::min(range.high, bound->high)};
+  if (allowed.Contains(range)) return std::nullopt;
+
+  Bisection bisection(box, value, allowed, guards, steps_left);
+  const Bisection::Outcome outcome = bisection.Search();
+  if (outcome == Bisection::Outcome::kInRange) return std::nullopt;
+  if (outcome == Bisection::Outcome::kUndecided) return Doubt{range};
+  return Doubt{range, std::move(bisection)};
+}
+
+constexpr IntegerRange kPositive = {1, std::numeric_limits<int64_t>::max()};
+
 class StageProof {
  public:
-  StageProof(Source source, const Stage& stage, const ReadSites& sites,
-             std::span<const Tensor> tensors, int64_t& steps_left)
-      : source_(source), stage_(stage), sites_(sites), tensors_(tensors), steps_left_(steps_left) {
-    for (const Axis& axis : stage.axes) box_.push_back({0, axis.extent - 1});
+  StageProof(Source source, const Stage& stage, const ReadSites& sites, const Workload& workload,
+             int64_t& steps_left)
+      : source_(source),
+        sites_(sites),
+        workload_(workload),
+        steps_left_(steps_left),
+        box_(workload.sizes, stage.axes) {
+    for (int axis = 0; axis < std::ssize(stage.axes); ++axis) {
+      if (const std::optional<Index>& length = stage.axes[axis].length) {
+        guards_.push_back({MakeOperation(Op::kLess, {MakeAxis(axis), ToExpr(*length)}), true});
+      }
+    }
   }
 
   absl::Status Visit(const Expr& expr) {
@@ -322,39 +388,58 @@ class StageProof {
       HONE_RETURN_IF_ERROR(Visit(expr->operands[i]));
       if (guarded) guards_.pop_back();
       if (expr->kind == ExprNode::Kind::kRead) {
-        HONE_RETURN_IF_ERROR(ProveIndex(sites_.at(expr), i, tensors_[expr->id]));
+        HONE_RETURN_IF_ERROR(
+            ProveIndex(sites_.at(expr), static_cast<int>(i), workload_.tensors[expr->id]));
       }
     }
     return absl::OkStatus();
   }
 
  private:
-  absl::Status ProveIndex(const ReadSite& site, size_t position, const Tensor& tensor) {
+  absl::Status ProveIndex(const ReadSite& site, int position, const Tensor& tensor) {
     const Expr& index = site.indices[position];
-    if (SummaryOf(index).has_read) return absl::OkStatus();
-    const IntegerRange allowed = {0, tensor.shape[position] - 1};
-    AxisSet open = 0;
-    IntegerRange range = Intervals(box_, true, steps_left_).Of(index, open);
-    if (allowed.Contains(range)) return absl::OkStatus();
-
-    const std::optional<IntegerRange> bound = Algebra(box_, steps_left_).Bound(index, guards_);
-    if (!bound) return absl::OkStatus();
-    range = {std::max(range.low, bound->low), std::min(range.high, bound->high)};
-    if (allowed.Contains(range)) return absl::OkStatus();
-
-    Bisection bisection(box_, index, allowed, guards_, steps_left_);
-    const Bisection::Outcome outcome = bisection.Search();
-    if (outcome == Bisection::Outcome::kInRange) return absl::OkStatus();
-    const bool certain = outcome == Bisection::Outcome::kOutOfRange;
+    const Index length = tensor.Length(position);
+    const auto prove = [&](const Expr& value, IntegerRange allowed) {
+      return ProveWithin(value, allowed, box_, guards_, steps_left_);
+    };
     const Syntax& written = site.syntax->operands[position];
-    return source_.ErrorAt(
-        written.begin,
-        absl::StrFormat("the read %s %s: the index %s spans %d..%d, and that axis of %s is 0..%d%s",
-                        Quote(*site.syntax),
-                        certain ? "is out of range" : "cannot be proved in range", Quote(written),
-                        range.low, range.high, tensor.name, allowed.high,
-                        certain ? bisection.DescribeFailure(stage_.axes)
-                                : "; guard the read, or limit the index with min and max"));
+    const auto refuse = [&](const Doubt& doubt, const std::string& reason, const Expr& shown) {
+      std::string detail = "; guard the read, or limit the index with min and max";
+      if (doubt.failure) {
+        detail = doubt.failure->DescribePoint();
+        if (!detail.empty()) {
+          detail = absl::StrCat("; it is ", doubt.failure->ValueAtFailure(shown), detail);
+        }
+      }
+      return source_.ErrorAt(
+          written.begin,
+          absl::StrFormat("the read %s %s: %s%s", Quote(*site.syntax),
+                          doubt.failure ? "is out of range" : "cannot be proved in range", reason,
+                          detail));
+    };
+    const auto axis = [&] {
+      return absl::StrCat("that axis of ", tensor.name, " is 0..",
+                          LengthText(length - 1, workload_.sizes));
+    };
+    const Summary& summary = SummaryOf(index);
+    if (summary.has_read || (summary.has_float && length.HasSizes())) {
+      // The index is clamped, so it only needs an element to be clamped to.
+      const std::optional<Doubt> doubt = prove(ToExpr(length), kPositive);
+      if (!doubt) return absl::OkStatus();
+      return refuse(*doubt, axis() + ", so its extent must not be 0", ToExpr(length));
+    }
+    if (const std::optional<Doubt> doubt =
+            prove(index, {0, length.HasSizes() ? kPositive.high : tensor.shape[position] - 1})) {
+      return refuse(*doubt,
+                    absl::StrFormat("the index %s spans %d..%d, and %s", Quote(written),
+                                    doubt->range.low, doubt->range.high, axis()),
+                    index);
+    }
+    if (!length.HasSizes()) return absl::OkStatus();
+    const std::optional<Doubt> doubt =
+        prove(MakeOperation(Op::kSub, {ToExpr(length), index}), kPositive);
+    if (!doubt) return absl::OkStatus();
+    return refuse(*doubt, absl::StrCat("the index is ", Quote(written), ", and ", axis()), index);
   }
 
   std::string Quote(const Syntax& syntax) const {
@@ -366,9 +451,8 @@ class StageProof {
   }
 
   Source source_;
-  const Stage& stage_;
   const ReadSites& sites_;
-  std::span<const Tensor> tensors_;
+  const Workload& workload_;
   int64_t& steps_left_;
   Box box_;
   std::vector<Guard> guards_;
@@ -377,8 +461,19 @@ class StageProof {
 }  // namespace
 
 absl::Status RangeProver::Prove(const Stage& stage, const ReadSites& sites,
-                                std::span<const Tensor> tensors) {
-  return StageProof(source_, stage, sites, tensors, steps_left_).Visit(stage.body);
+                                const Workload& workload) {
+  return StageProof(source_, stage, sites, workload, steps_left_).Visit(stage.body);
+}
+
+std::optional<std::string> RangeProver::Refute(const Expr& condition, std::span<const Size> sizes) {
+  // No point may get past a guard that the condition fails.
+  const Guard fails{condition, false};
+  const std::optional<Doubt> doubt =
+      ProveWithin(ToExpr(0), kPositive, Box(sizes, {}), {&fails, 1}, steps_left_);
+  if (!doubt) return std::nullopt;
+  if (!doubt->failure) return "cannot be proved for all of " + RangesText(sizes);
+  return absl::StrCat("does not hold", doubt->failure->DescribePoint(), ", which is within ",
+                      RangesText(sizes));
 }
 
 }  // namespace hone

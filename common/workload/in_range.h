@@ -2,7 +2,9 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -26,7 +28,11 @@ class RangeProver {
 
   // Refuses the first read of `stage` that leaves its tensor where its guards hold, or that is too
   // hard to decide. `sites` has each of its reads.
-  absl::Status Prove(const Stage& stage, const ReadSites& sites, std::span<const Tensor> tensors);
+  absl::Status Prove(const Stage& stage, const ReadSites& sites, const Workload& workload);
+
+  // Returns nothing if a condition on sizes holds all through their ranges. Otherwise it returns
+  // the words that end a message, such as "does not hold at L = 3".
+  std::optional<std::string> Refute(const Expr& condition, std::span<const Size> sizes);
 
  private:
   Source source_;

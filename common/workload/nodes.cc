@@ -12,12 +12,14 @@ struct SummarizedNode : ExprNode {
 
 Expr Summarize(ExprNode node) {
   Summary summary = {.has_read = node.kind == ExprNode::Kind::kRead,
+                     .has_size = node.kind == ExprNode::Kind::kSize && node.integer < node.greatest,
                      .has_float = IsFloat(node.type)};
   for (const Expr& operand : node.operands) {
     const Summary& part = SummaryOf(operand);
     summary.depth = std::max(summary.depth, part.depth + 1);
     summary.nodes += part.nodes;
     summary.has_read |= part.has_read;
+    summary.has_size |= part.has_size;
     summary.has_float |= part.has_float;
     summary.has_guard |= part.has_guard;
   }
@@ -36,6 +38,14 @@ Expr MakeConstant(const Scalar& value) {
 
 Expr MakeAxis(int axis) {
   return Summarize({.kind = ExprNode::Kind::kAxis, .type = Type::kI64, .id = axis});
+}
+
+Expr MakeSize(int size, int64_t low, int64_t high) {
+  return Summarize({.kind = ExprNode::Kind::kSize,
+                    .type = Type::kI64,
+                    .id = size,
+                    .integer = low,
+                    .greatest = high});
 }
 
 Expr MakeRead(int tensor, Type type, std::vector<Expr> indices) {
@@ -66,6 +76,14 @@ Expr MakeOperation(Op op, std::vector<Expr> operands) {
                     .type = type,
                     .op = op,
                     .operands = std::move(operands)});
+}
+
+Expr WithOperands(const Expr& expr, std::vector<Expr> operands) {
+  if (operands == expr->operands) return expr;
+  if (expr->kind == ExprNode::Kind::kRead)
+    return MakeRead(expr->id, expr->type, std::move(operands));
+  if (expr->op == Op::kCast) return MakeCast(operands[0], expr->type);
+  return MakeOperation(expr->op, std::move(operands));
 }
 
 Expr MakeShortCircuit(Op op, const Expr& first, const Expr& second) {

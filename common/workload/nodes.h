@@ -12,9 +12,13 @@ namespace hone {
 // too.
 Expr MakeConstant(const Scalar& value);
 Expr MakeAxis(int axis);
+Expr MakeSize(int size, int64_t low, int64_t high);
 Expr MakeRead(int tensor, Type type, std::vector<Expr> indices);
 Expr MakeCast(const Expr& value, Type type);
 Expr MakeOperation(Op op, std::vector<Expr> operands);
+
+// Returns the same read or operation with other operands.
+Expr WithOperands(const Expr& expr, std::vector<Expr> operands);
 
 // Makes the kAnd or kOr of two conditions. Where `first` may guard a read in `second`, the result
 // is a kSelect.
@@ -28,6 +32,7 @@ struct Summary {
   int depth = 1;
   int64_t nodes = 1;  // A shared node counts each time that it is met.
   bool has_read = false;
+  bool has_size = false;  // A size with a single value does not count.
   bool has_float = false;
   bool has_guard = false;  // A guard is a comparison that reads no tensor.
 };

@@ -10,6 +10,9 @@
 #include "common/workload/checker.h"
 #include "common/workload/index_ranges.h"
 #include "common/workload/nodes.h"
+#include "common/workload/size_text.h"
+#include "common/workload/sizes.h"
+#include "common/workload/to_index.h"
 
 namespace hone {
 namespace {
@@ -46,7 +49,10 @@ Outline MakeOutline(const TokenStream& tokens) {
     if (i == 0 || tokens.Peek(i - 1).kind == Token::Kind::kNewline) {
       in_param = AtKeyword(tokens, "param", i);
       if (AtKeyword(tokens, "input", i) || AtKeyword(tokens, "const", i)) ++outline.arguments;
-    } else if (in_param && tokens.Peek(i + 1).text == "=") {
+    } else if (in_param &&
+               (tokens.Peek(i + 1).text == "=" ||
+                (tokens.Peek(i + 1).text == "in" &&
+                 (tokens.Peek(i - 1).text == "param" || tokens.Peek(i - 1).text == ",")))) {
       outline.params.emplace_back(tokens.Peek(i).text);
     }
   }
@@ -64,18 +70,33 @@ absl::Status CheckOverrideNames(const Source& source, const Overrides& overrides
   return absl::OkStatus();
 }
 
-absl::StatusOr<Term> ParseNumber(std::string_view text) {
+Term SizeTerm(int number, const Size& size, size_t offset) {
+  return {Term::Form::kInteger, Type::kI64, MakeSize(number, size.low, size.high), offset};
+}
+
+absl::StatusOr<Term> ParseNumber(std::string_view text, const Scope& scope = {}) {
   const Source source = {text, "value"};
   HONE_ASSIGN_OR_RETURN(TokenStream tokens, TokenStream::Create(source));
   HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens));
   if (tokens.Peek(1).kind != Token::Kind::kEnd) return tokens.Expected("nothing more");
-  const Scope no_names;
-  return ExpressionChecker(source, no_names, {}).Check(syntax);
+  return ExpressionChecker(source, scope, {}).Check(syntax);
 }
 
 void CollectNames(const Syntax& syntax, std::vector<std::string_view>& names) {
   if (syntax.kind == Syntax::Kind::kName) names.push_back(syntax.token.text);
   for (const Syntax& operand : syntax.operands) CollectNames(operand, names);
+}
+
+Expr AtGreatestSizes(const Expr& expr) {
+  if (expr->kind == ExprNode::Kind::kSize) return ToExpr(expr->greatest);
+  std::vector<Expr> operands;
+  for (const Expr& operand : expr->operands) operands.push_back(AtGreatestSizes(operand));
+  return WithOperands(expr, std::move(operands));
+}
+
+bool IsOfParameters(const ExprNode& node) {
+  return node.kind != ExprNode::Kind::kAxis && node.kind != ExprNode::Kind::kRead &&
+         std::ranges::all_of(node.operands, [](const Expr& part) { return IsOfParameters(*part); });
 }
 
 class StatementParser {
@@ -150,15 +171,30 @@ class StatementParser {
         shown.push_back(param.name + " = " + param.value);
       }
     }
+    for (const Size& size : workload_.sizes) {
+      if (std::ranges::binary_search(names, size.name)) shown.push_back(RangesText({&size, 1}));
+    }
     return shown.empty() ? "" : " (" + absl::StrJoin(shown, ", ") + ")";
   }
 
   absl::StatusOr<Term> Evaluate(const Syntax& syntax, bool used = true) const {
     HONE_ASSIGN_OR_RETURN(
         Term term, ExpressionChecker(source_, scope_, workload_.tensors).CheckBranch(syntax, used));
-    if (IsConstant(*term.expr)) return term;
+    if (IsOfParameters(*term.expr)) return term;
     return source_.ErrorAt(syntax.begin,
                            "only numbers and parameters may be used here, not tensors or axes");
+  }
+
+  // Reads a whole number that depends on no size.
+  absl::StatusOr<int64_t> ParseFixedInteger() {
+    HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
+    HONE_ASSIGN_OR_RETURN(const Term term, Evaluate(syntax));
+    return FixedInteger(term, syntax.begin);
+  }
+
+  absl::StatusOr<int64_t> FixedInteger(const Term& term, size_t offset) const {
+    if (IsConstant(*term.expr) && IsInteger(term.type)) return term.expr->integer;
+    return source_.ErrorAt(offset, "a size's range and values are whole numbers, and use no size");
   }
 
   absl::StatusOr<Term> Override(const Token& name, const Term& original,
@@ -178,17 +214,69 @@ class StatementParser {
   absl::Status ParseParams() {
     do {
       HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+      HONE_RETURN_IF_ERROR(ParseParam(name));
+    } while (tokens_.Accept(",") && tokens_.Peek().kind != Token::Kind::kNewline);
+    return absl::OkStatus();
+  }
+
+  // Reads `= 3`, or for a size `= 128 in 1..512`, `= [24, 128] in 1..512` or `in 1..512`.
+  absl::Status ParseParam(const Token& name) {
+    const auto given = overrides_.find(std::string(name.text));
+    Term value = {Term::Form::kInteger, Type::kI64};
+    std::optional<Size> size;
+    if (tokens_.Peek().text == "in" || tokens_.Peek(1).text == "[") {
+      size.emplace();
+      if (tokens_.Accept("=") && tokens_.Accept("[")) {
+        do {
+          HONE_ASSIGN_OR_RETURN(size->typical.emplace_back(), ParseFixedInteger());
+        } while (tokens_.Accept(","));
+        HONE_RETURN_IF_ERROR(tokens_.Expect("]"));
+      }
+    } else {
       HONE_RETURN_IF_ERROR(tokens_.Expect("="));
       HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
-      const auto given = overrides_.find(std::string(name.text));
-      HONE_ASSIGN_OR_RETURN(Term value, Evaluate(syntax, /*used=*/given == overrides_.end()));
+      HONE_ASSIGN_OR_RETURN(value, Evaluate(syntax, /*used=*/given == overrides_.end()));
       HONE_RETURN_IF_ERROR(typing_.CheckNumber(value));
-      if (given != overrides_.end()) {
-        HONE_ASSIGN_OR_RETURN(value, Override(name, value, given->second));
+      if (tokens_.Peek().text == "in") {
+        HONE_ASSIGN_OR_RETURN(size.emplace().typical.emplace_back(),
+                              FixedInteger(value, syntax.begin));
       }
+    }
+    if (size) {
+      size->name = name.text;
+      HONE_RETURN_IF_ERROR(tokens_.Expect("in"));
+      HONE_ASSIGN_OR_RETURN(size->low, ParseFixedInteger());
+      HONE_RETURN_IF_ERROR(tokens_.Expect(".."));
+      HONE_ASSIGN_OR_RETURN(size->high, ParseFixedInteger());
+    }
+    if (given == overrides_.end() && size) return AddSize(name, CheckSize(*size));
+    if (given != overrides_.end() && IsSizeText(given->second)) {
+      if (IsInteger(value.type))
+        return AddSize(name, ParseSizeText(given->first, given->second, size));
+      return source_.ErrorAt(
+          name.offset,
+          absl::StrFormat("%s=%s: only a whole number can be a size", given->first, given->second));
+    }
+    if (given != overrides_.end()) {
+      HONE_ASSIGN_OR_RETURN(value, Override(name, value, given->second));
+    }
+    if (IsConstant(*value.expr)) {
       workload_.params.push_back({std::string(name.text), ValueOf(*value.expr).ToString()});
-      scope_.emplace(name.text, Symbol{.offset = name.offset, .number = std::move(value)});
-    } while (tokens_.Accept(",") && tokens_.Peek().kind != Token::Kind::kNewline);
+    }
+    scope_.emplace(name.text, Symbol{.offset = name.offset, .number = std::move(value)});
+    return absl::OkStatus();
+  }
+
+  absl::Status AddSize(const Token& name, absl::StatusOr<Size> size) {
+    if (!size.ok()) return source_.ErrorAt(name.offset, std::string(size.status().message()));
+    const auto number = static_cast<int>(workload_.sizes.size());
+    if (number == kMaxSizes) {
+      return source_.ErrorAt(name.offset,
+                             absl::StrFormat("too many sizes: the limit is %d", kMaxSizes));
+    }
+    scope_.emplace(name.text,
+                   Symbol{.offset = name.offset, .number = SizeTerm(number, *size, name.offset)});
+    workload_.sizes.push_back(*std::move(size));
     return absl::OkStatus();
   }
 
@@ -196,24 +284,49 @@ class StatementParser {
     HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
     HONE_ASSIGN_OR_RETURN(const Term holds, Evaluate(syntax));
     HONE_RETURN_IF_ERROR(typing_.CheckCondition(holds));
+    if (!IsConstant(*holds.expr)) {
+      const std::optional<std::string> refutation = prover_.Refute(holds.expr, workload_.sizes);
+      return refutation ? source_.ErrorAt(syntax.begin, "this requirement " + *refutation)
+                        : absl::OkStatus();
+    }
     if (holds.expr->integer != 0) return absl::OkStatus();
     return source_.ErrorAt(syntax.begin, "this requirement does not hold" + ShowParams(syntax));
   }
 
-  absl::StatusOr<int64_t> ParseExtent() {
+  // Returns an axis without a name.
+  absl::StatusOr<Axis> ParseExtent() {
     HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
     HONE_ASSIGN_OR_RETURN(const Term extent, Evaluate(syntax));
     HONE_RETURN_IF_ERROR(typing_.CheckNumber(extent));
-    if (IsInteger(extent.type) && extent.expr->integer >= 1) return extent.expr->integer;
+    if (!IsConstant(*extent.expr)) return SizedExtent(extent, syntax);
+    if (IsInteger(extent.type) && extent.expr->integer >= 1)
+      return Axis{.extent = extent.expr->integer};
     return source_.ErrorAt(syntax.begin,
                            absl::StrFormat("an extent is %s, but this one is %s%s",
                                            IsInteger(extent.type) ? "at least 1" : "an integer",
                                            ValueOf(*extent.expr).ToString(), ShowParams(syntax)));
   }
 
-  // Reads a shape such as `[M, N]`. If `axes` is given, it reads `[i:M, j:N]`, appends those axes
-  // and brings them into scope.
-  absl::StatusOr<std::vector<int64_t>> ParseShape(std::vector<Axis>* axes) {
+  absl::StatusOr<Axis> SizedExtent(const Term& extent, const Syntax& syntax) {
+    const std::optional<Index> length = IndexOfSizes(extent.expr);
+    if (!length) {
+      return source_.ErrorAt(syntax.begin,
+                             "an extent may combine sizes and numbers below 2^30 only by + - * // "
+                             "% min and max, and never divide by 0" +
+                                 ShowParams(syntax));
+    }
+    const Expr sound = MakeOperation(Op::kLessEqual, {ToExpr(0), extent.expr});
+    if (const std::optional<std::string> refutation = prover_.Refute(sound, workload_.sizes)) {
+      return source_.ErrorAt(syntax.begin, "an extent is at least 0, and that " + *refutation);
+    }
+    if (*length == 0)
+      return source_.ErrorAt(syntax.begin, "this extent is always 0" + ShowParams(syntax));
+    return Axis::Of("", *length);
+  }
+
+  // Reads a shape such as `[M, N]`, and appends its axes. If they are `named`, it reads
+  // `[i:M, j:N]`, and brings them into scope.
+  absl::Status ParseShape(std::vector<Axis>& axes, bool named) {
     const size_t offset = tokens_.Peek().offset;
     HONE_RETURN_IF_ERROR(tokens_.Expect("["));
     std::vector<int64_t> shape;
@@ -223,27 +336,29 @@ class StatementParser {
         return source_.ErrorAt(tokens_.Peek().offset,
                                absl::StrFormat("too many axes: the limit is rank %d", kMaxRank));
       }
-      HONE_ASSIGN_OR_RETURN(const int64_t extent,
-                            axes != nullptr ? ParseAxis(*axes) : ParseExtent());
-      shape.push_back(extent);
-      elements *= static_cast<double>(extent);
+      HONE_ASSIGN_OR_RETURN(Axis axis,
+                            named ? ParseAxis(static_cast<int>(axes.size())) : ParseExtent());
+      shape.push_back(axis.extent);
+      elements *= static_cast<double>(axis.extent);
+      axes.push_back(std::move(axis));
       if (!tokens_.Accept(",") && tokens_.Peek().text != "]") return tokens_.Expected("',' or ']'");
     }
-    if (elements <= std::exp2(kMaxElementsLog2)) return shape;
-    return source_.ErrorAt(offset,
-                           absl::StrFormat("[%s] is %.4g elements, and the limit is 2^%d",
-                                           absl::StrJoin(shape, ", "), elements, kMaxElementsLog2));
+    if (elements <= std::exp2(kMaxElementsLog2)) return absl::OkStatus();
+    const std::string sizes =
+        workload_.sizes.empty() ? "" : " at the end of " + RangesText(workload_.sizes);
+    return source_.ErrorAt(
+        offset, absl::StrFormat("[%s] is %.4g elements%s, and the limit is 2^%d",
+                                absl::StrJoin(shape, ", "), elements, sizes, kMaxElementsLog2));
   }
 
-  absl::StatusOr<int64_t> ParseAxis(std::vector<Axis>& axes) {
+  absl::StatusOr<Axis> ParseAxis(int number) {
     HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
     if (!tokens_.Accept(":")) return tokens_.Expected("':' and the axis's extent");
-    HONE_ASSIGN_OR_RETURN(const int64_t extent, ParseExtent());
-    const Term axis = {Term::Form::kInteger, Type::kI64, MakeAxis(static_cast<int>(axes.size())),
-                       name.offset};
-    scope_.emplace(name.text, Symbol{.offset = name.offset, .number = axis});
-    axes.push_back({std::string(name.text), extent});
-    return extent;
+    HONE_ASSIGN_OR_RETURN(Axis axis, ParseExtent());
+    const Term term = {Term::Form::kInteger, Type::kI64, MakeAxis(number), name.offset};
+    scope_.emplace(name.text, Symbol{.offset = name.offset, .number = term});
+    axis.name = name.text;
+    return axis;
   }
 
   absl::StatusOr<Type> ParseType() {
@@ -261,7 +376,8 @@ class StatementParser {
     HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
     HONE_ASSIGN_OR_RETURN(const Term end, Evaluate(syntax));
     HONE_RETURN_IF_ERROR(typing_.CheckNumber(end));
-    const Scalar value = ValueOf(*end.expr);
+    // Data that is drawn for the greatest sizes serves all, since a range never limits a call.
+    const Scalar value = ValueOf(*AtGreatestSizes(end.expr));
     const bool fits =
         IsFloat(type) ? std::isfinite(CastScalar(value, type).real)
                       : IsInteger(value.type) && WrapInteger(value.integer, type) == value.integer;
@@ -288,7 +404,16 @@ class StatementParser {
     tensor.name = name.text;
     tensor.role = role;
     HONE_ASSIGN_OR_RETURN(tensor.type, ParseType());
-    HONE_ASSIGN_OR_RETURN(tensor.shape, ParseShape(nullptr));
+    std::vector<Axis> axes;
+    HONE_RETURN_IF_ERROR(ParseShape(axes, /*named=*/false));
+    tensor.SetShape(axes);
+    if (role == Role::kConst && !tensor.lengths.empty()) {
+      return source_.ErrorAt(
+          name.offset,
+          absl::StrFormat("a const has fixed extents, but the shape of %s is %s, with %s",
+                          tensor.name, ShapeText(tensor, workload_.sizes),
+                          RangesText(workload_.sizes)));
+    }
     if (tokens_.Accept("in")) {
       HONE_ASSIGN_OR_RETURN(tensor.range, ParseRange(tensor.type));
     }
@@ -307,7 +432,7 @@ class StatementParser {
     }
     stage.reduction = name.text == "max" ? Op::kMax : Op::kMin;
     if (name.text == "sum") stage.reduction = Op::kAdd;
-    HONE_RETURN_IF_ERROR(ParseShape(&stage.axes).status());
+    HONE_RETURN_IF_ERROR(ParseShape(stage.axes, /*named=*/true));
     double terms = 1;
     for (const Axis& axis : stage.axes) terms *= static_cast<double>(axis.extent);
     if (terms > std::exp2(kMaxTermsLog2)) {
@@ -340,7 +465,7 @@ class StatementParser {
                                          ") needs a cast to a wider type, such as i32(...)");
     }
     stage.body = stage.reduction ? body.expr : WithoutFinalRounding(body);
-    HONE_RETURN_IF_ERROR(prover_.Prove(stage, checker.reads(), workload_.tensors));
+    HONE_RETURN_IF_ERROR(prover_.Prove(stage, checker.reads(), workload_));
     return body.type;
   }
 
@@ -361,7 +486,8 @@ class StatementParser {
     }
     Tensor tensor = {.name = std::string(name.text), .role = role};
     Stage stage;
-    HONE_ASSIGN_OR_RETURN(tensor.shape, ParseShape(&stage.axes));
+    HONE_RETURN_IF_ERROR(ParseShape(stage.axes, /*named=*/true));
+    tensor.SetShape(stage.axes);
     HONE_RETURN_IF_ERROR(tokens_.Expect("="));
     HONE_ASSIGN_OR_RETURN(tensor.type, ParseDefinition(stage));
     if ((nodes_ += SummaryOf(stage.body).nodes) > kMaxExprNodes) {
@@ -404,6 +530,16 @@ absl::StatusOr<Workload> ParseWorkload(std::string_view source,
                                        const std::map<std::string, std::string>& params,
                                        std::string_view file_name) {
   return ParseWithin(kTaskLimits, {source, file_name}, params);
+}
+
+absl::StatusOr<Index> ParseLength(std::string_view text, std::span<const Size> sizes) {
+  Scope scope;
+  for (const Size& size : sizes) {
+    scope.emplace(size.name, Symbol{.number = SizeTerm(static_cast<int>(scope.size()), size, 0)});
+  }
+  HONE_ASSIGN_OR_RETURN(const Term term, ParseNumber(text, scope));
+  if (std::optional<Index> length = IndexOfSizes(term.expr)) return *std::move(length);
+  return absl::InvalidArgumentError("'" + std::string(text) + "' is no extent");
 }
 
 absl::StatusOr<Workload> ParseModelWorkload(std::string_view source, std::string_view file_name) {

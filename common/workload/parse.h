@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -14,6 +15,9 @@ namespace hone {
 absl::StatusOr<Workload> ParseWorkload(std::string_view source,
                                        const std::map<std::string, std::string>& params = {},
                                        std::string_view file_name = "<workload>");
+
+// Parses an expression of these sizes, as LengthText writes it.
+absl::StatusOr<Index> ParseLength(std::string_view text, std::span<const Size> sizes);
 
 inline constexpr int kMaxModelStages = 32768;
 inline constexpr int kMaxModelSourceMib = 3;

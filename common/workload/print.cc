@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "common/workload/checker.h"
 #include "common/workload/nodes.h"
+#include "common/workload/sizes.h"
 #include "common/workload/syntax.h"
 
 namespace hone {
@@ -85,6 +86,8 @@ class StagePrinter {
     if (IsConstant(node)) return PrintConstant(node);
     if (node.kind == ExprNode::Kind::kAxis)
       return {.text = stage_.axes[node.id].name, .typed = false};
+    if (node.kind == ExprNode::Kind::kSize)
+      return {.text = workload_.sizes[node.id].name, .typed = false};
     if (node.kind == ExprNode::Kind::kRead) return PrintRead(node);
     const ExprNode& first = *node.operands.front();
     const ExprNode& last = *node.operands.back();
@@ -130,17 +133,18 @@ class StagePrinter {
   const Stage& stage_;
 };
 
-std::string PrintAxes(std::span<const Axis> axes) {
-  const auto print = [](std::string* text, const Axis& axis) {
-    absl::StrAppend(text, axis.name, ":", axis.extent);
+std::string PrintAxes(std::span<const Axis> axes, const Workload& workload) {
+  const auto print = [&](std::string* text, const Axis& axis) {
+    absl::StrAppend(text, axis.name, ":", LengthText(axis.Length(), workload.sizes));
   };
   return "[" + absl::StrJoin(axes, ", ", print) + "]";
 }
 
 std::string PrintStage(const Workload& workload, const Tensor& tensor, const Stage& stage) {
   const std::span<const Axis> axes = stage.axes;
-  const std::string head = absl::StrCat(tensor.role == Role::kOutput ? "output " : "", tensor.name,
-                                        PrintAxes(axes.first(tensor.shape.size())), " = ");
+  const std::string head =
+      absl::StrCat(tensor.role == Role::kOutput ? "output " : "", tensor.name,
+                   PrintAxes(axes.first(tensor.shape.size()), workload), " = ");
   const StagePrinter printer(workload, stage);
   if (!stage.reduction) {
     const Printed body = Typed(stage.body->type, printer.Print(*stage.body, stage.body->type));
@@ -148,14 +152,14 @@ std::string PrintStage(const Workload& workload, const Tensor& tensor, const Sta
   }
   return absl::StrCat(head,
                       stage.reduction == Op::kAdd ? "sum" : std::string(OpName(*stage.reduction)),
-                      PrintAxes(axes.subspan(tensor.shape.size())), "(",
+                      PrintAxes(axes.subspan(tensor.shape.size()), workload), "(",
                       Typed(tensor.type, printer.Print(*stage.body, tensor.type)).text, ")");
 }
 
-std::string PrintArgument(const Tensor& tensor) {
+std::string PrintArgument(const Workload& workload, const Tensor& tensor) {
   std::string text =
       absl::StrCat(tensor.role == Role::kInput ? "input " : "const ", tensor.name, ": ",
-                   std::string(TypeName(tensor.type)), "[", absl::StrJoin(tensor.shape, ", "), "]");
+                   std::string(TypeName(tensor.type)), ShapeText(tensor, workload.sizes));
   if (!tensor.range) return text;
   const Type type = IsFloat(tensor.type) ? Type::kF64 : tensor.type;
   return absl::StrCat(text, " in ", FromReal(tensor.range->low, type).ToString(), "..",
@@ -166,8 +170,10 @@ std::string PrintArgument(const Tensor& tensor) {
 
 std::string PrintWorkload(const Workload& workload) {
   std::string text;
+  for (const int size : UsedSizes(workload)) text += DeclareSize(workload.sizes[size]);
   for (const Tensor& tensor : workload.tensors) {
-    text += tensor.stage ? PrintStage(workload, tensor, *tensor.stage) : PrintArgument(tensor);
+    text += tensor.stage ? PrintStage(workload, tensor, *tensor.stage)
+                         : PrintArgument(workload, tensor);
     text += '\n';
   }
   return text;

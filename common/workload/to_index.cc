@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/check.h"
+#include "common/index/products.h"
 #include "common/workload/nodes.h"
 
 namespace hone {
@@ -25,13 +26,21 @@ Expr AtomExpr(const Index::Atom& atom) {
       return Binary(Op::kMin, ToExpr(*atom.left), ToExpr(*atom.right));
     case Index::Atom::Kind::kMax:
       return Binary(Op::kMax, ToExpr(*atom.left), ToExpr(*atom.right));
+    case Index::Atom::Kind::kSize:
+      return MakeSize(atom.var, atom.low, atom.high);
+    case Index::Atom::Kind::kProduct:
+      return Binary(Op::kMul, ToExpr(*atom.left), ToExpr(*atom.right));
+    case Index::Atom::Kind::kQuotient:
+      return Binary(Op::kFloorDiv, ToExpr(*atom.left), ToExpr(*atom.right));
+    case Index::Atom::Kind::kRemainder:
+      return Binary(Op::kFloorMod, ToExpr(*atom.left), ToExpr(*atom.right));
   }
   HONE_UNREACHABLE();
 }
 
 }  // namespace
 
-std::optional<Index> ApplyToIndices(Op op, const Index& a, const Index& b) {
+std::optional<Index> ApplyToIndices(Op op, const Index& a, const Index& b, const Facts& facts) {
   if (op == Op::kAdd) return a + b;
   if (op == Op::kSub) return a - b;
   if (op == Op::kMin) return Min(a, b);
@@ -39,7 +48,12 @@ std::optional<Index> ApplyToIndices(Op op, const Index& a, const Index& b) {
   if (op == Op::kNegate) return a * -1;
   if (op == Op::kAbs) return Max(a, a * -1);
   if (op == Op::kMul && a.AsConstant()) return b * a.constant();
-  if (!b.AsConstant()) return std::nullopt;
+  if (!b.AsConstant()) {
+    if (op == Op::kMul && (a.Vars().empty() || b.Vars().empty())) return Product(a, b);
+    const bool divides = op == Op::kFloorDiv || op == Op::kFloorMod;
+    if (!divides || !b.Vars().empty() || facts.RangeOf(b).low < 1) return std::nullopt;
+    return op == Op::kFloorDiv ? Quotient(a, b) : Remainder(a, b);
+  }
   const int64_t constant = b.constant();
   const bool shifts = constant >= 0 && constant < 58;
   if (op == Op::kMul) return a * constant;
@@ -50,6 +64,22 @@ std::optional<Index> ApplyToIndices(Op op, const Index& a, const Index& b) {
   const bool masks = constant > 0 && (constant & (constant + 1)) == 0;
   if (op == Op::kAnd && masks) return FloorMod(a, constant + 1);
   return std::nullopt;
+}
+
+std::optional<Index> IndexOfSizes(const Expr& expr) {
+  constexpr int64_t kMostTerms = 64;
+  if (expr->type != Type::kI64) return std::nullopt;
+  if (IsConstant(*expr)) return expr->integer;
+  if (expr->kind == ExprNode::Kind::kSize) {
+    return Index::OfSize(expr->id, expr->integer, expr->greatest);
+  }
+  if (expr->kind != ExprNode::Kind::kOperation) return std::nullopt;
+  const std::optional<Index> a = IndexOfSizes(expr->operands.front());
+  const std::optional<Index> b = expr->operands.size() > 1 ? IndexOfSizes(expr->operands[1]) : a;
+  if (!a || !b || !a->IsSmall() || !b->IsSmall()) return std::nullopt;
+  const std::optional<Index> result = ApplyToIndices(expr->op, *a, *b, {});
+  if (!result || result->Size() > kMostTerms) return std::nullopt;
+  return Facts().Simplify(*result);
 }
 
 std::vector<Condition> CompareIndices(Op op, const Index& a, const Index& b) {

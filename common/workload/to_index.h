@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "common/index/index.h"
+#include "common/index/facts.h"
 #include "common/workload/expr.h"
 
 // These functions convert between the language's integer expressions and the index algebra.
@@ -11,9 +11,12 @@
 namespace hone {
 
 // Returns the result of an i64 operation, or nothing if the algebra cannot express it, as with a
-// product of two variables. An operation with one operand ignores `b`. The caller makes sure that
-// the result's coefficients fit in 64 bits.
-std::optional<Index> ApplyToIndices(Op op, const Index& a, const Index& b);
+// product of two variables, or a division by sizes that `facts` allow to be 0. An operation with
+// one operand ignores `b`. The caller makes sure that the result's coefficients fit in 64 bits.
+std::optional<Index> ApplyToIndices(Op op, const Index& a, const Index& b, const Facts& facts);
+
+// Returns an expression of sizes and numbers alone as an index, if the algebra can express it.
+std::optional<Index> IndexOfSizes(const Expr& expr);
 
 // Returns the conditions that all hold exactly when the comparison does. `op` is kLess, kLessEqual
 // or kEqual.

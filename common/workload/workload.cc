@@ -10,7 +10,9 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "common/index/facts.h"
 #include "common/workload/dependence.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 namespace {
@@ -24,9 +26,15 @@ const char* RoleName(Role role) {
   return kNames[static_cast<size_t>(role)];
 }
 
+std::string LengthStructure(const Axis& axis) {
+  return axis.Length().ToString([](Var /*none*/) { return std::string(); });
+}
+
 std::string DescribeStructure(const Tensor& tensor) {
+  std::vector<std::string> shape;
+  for (const Axis& axis : tensor.Axes()) shape.push_back(LengthStructure(axis));
   std::string text = absl::StrCat(RoleName(tensor.role), " ", std::string(TypeName(tensor.type)),
-                                  "[", absl::StrJoin(tensor.shape, ","), "]");
+                                  "[", absl::StrJoin(shape, ","), "]");
   if (tensor.range) {
     absl::StrAppend(&text, " in ", absl::Hex(std::bit_cast<uint64_t>(tensor.range->low)), " ",
                     absl::Hex(std::bit_cast<uint64_t>(tensor.range->high)));
@@ -35,7 +43,7 @@ std::string DescribeStructure(const Tensor& tensor) {
   const Stage& stage = *tensor.stage;
   if (stage.reduction) absl::StrAppend(&text, " reduce ", std::string(OpName(*stage.reduction)));
   for (size_t axis = tensor.rank(); axis < stage.axes.size(); ++axis) {
-    absl::StrAppend(&text, " ", stage.axes[axis].extent);
+    absl::StrAppend(&text, " ", LengthStructure(stage.axes[axis]));
   }
   return absl::StrCat(text, " = ", StructureOf(*stage.body));
 }
@@ -60,6 +68,30 @@ double OperationsOf(const Tensor& tensor) {
 
 }  // namespace
 
+Axis Axis::Of(std::string name, const Index& length) {
+  if (length.AsConstant()) return {std::move(name), length.constant()};
+  return {std::move(name), std::max<int64_t>(Facts().RangeOf(length).high, 1), length};
+}
+
+std::vector<Axis> Tensor::Axes() const {
+  std::vector<Axis> axes;
+  for (int axis = 0; axis < rank(); ++axis) {
+    axes.push_back({.extent = shape[axis]});
+    if (!Length(axis).AsConstant()) axes.back().length = lengths[axis];
+  }
+  return axes;
+}
+
+void Tensor::SetShape(std::span<const Axis> axes) {
+  shape.clear();
+  lengths.clear();
+  for (const Axis& axis : axes) {
+    shape.push_back(axis.extent);
+    lengths.push_back(axis.Length());
+  }
+  if (std::ranges::none_of(lengths, &Index::HasSizes)) lengths.clear();
+}
+
 int64_t Tensor::elements() const {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies<>());
 }
@@ -75,7 +107,8 @@ std::vector<TensorId> Workload::WithRole(Role role) const {
 }
 
 Workload WithCanonicalNames(const Workload& workload) {
-  Workload renamed{.tensors = workload.tensors};
+  Workload renamed{.tensors = workload.tensors, .sizes = workload.sizes};
+  for (size_t i = 0; i < renamed.sizes.size(); ++i) renamed.sizes[i].name = absl::StrCat("S", i);
   for (size_t id = 0; id < renamed.tensors.size(); ++id) {
     Tensor& tensor = renamed.tensors[id];
     tensor.name = absl::StrCat("T", id);
@@ -89,6 +122,8 @@ Workload WithCanonicalNames(const Workload& workload) {
 
 std::string WorkloadKey(const Workload& workload) {
   std::string text = kKeyVersion;
+  for (const Size& size : workload.sizes)
+    absl::StrAppend(&text, "size ", size.low, " ", size.high, "\n");
   for (const Tensor& tensor : workload.tensors) {
     absl::StrAppend(&text, DescribeStructure(tensor), "\n");
   }
@@ -99,6 +134,7 @@ std::string WorkloadKey(const Workload& workload) {
 }
 
 double CountOperations(const Workload& workload) {
+  if (!workload.sizes.empty()) return CountOperations(AtPoint(workload, MainPoint(workload)));
   const std::vector<bool> needed = NeededTensors(workload);
   const std::vector<bool> constant = ConstantTensors(workload);
   double total = 0;

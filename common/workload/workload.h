@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
+#include "common/index/index.h"
 #include "common/workload/expr.h"
 #include "common/workload/type.h"
 
@@ -15,9 +17,22 @@ using TensorId = int;
 
 enum class Role : uint8_t { kInput, kConst, kIntermediate, kOutput };
 
+// A size is a whole number that each call chooses from a range, ends included.
+struct Size {
+  std::string name;
+  int64_t low = 0;
+  int64_t high = 0;
+  std::vector<int64_t> typical;  // Tuning favours these values. They are no part of the structure.
+};
+
 struct Axis {
   std::string name;
-  int64_t extent;
+  int64_t extent;  // If the axis has a `length`, this is at least the greatest that it can be.
+  std::optional<Index> length;  // This is the extent in a call, if that depends on sizes.
+
+  // Returns an axis of this length, which must use no variable.
+  static Axis Of(std::string name, const Index& length);
+  Index Length() const { return length.value_or(extent); }
 };
 
 // A stage is the definition of a computed tensor.
@@ -43,7 +58,15 @@ struct Tensor {
   std::optional<DataRange> range;  // It is stated, or implied by use as an index.
   std::optional<Stage> stage;      // Intermediates and outputs have one.
 
+  // If the shape depends on sizes, this has each axis's Length, and `shape` has its extent.
+  std::vector<Index> lengths;
+
+  Index Length(int axis) const { return lengths.empty() ? shape[axis] : lengths[axis]; }
+  std::vector<Axis> Axes() const;  // They have no names, and none is reduced.
+  void SetShape(std::span<const Axis> axes);
+
   int rank() const { return static_cast<int>(shape.size()); }
+  // These two hold for the greatest sizes.
   int64_t elements() const;
   int64_t bytes() const;
 };
@@ -58,6 +81,7 @@ struct Workload {
   // Inputs and constants come first, and then the stages, each in the order written.
   std::vector<Tensor> tensors;
   std::vector<Param> params;  // They have their final values, and are no part of the structure.
+  std::vector<Size> sizes;
 
   std::vector<TensorId> WithRole(Role role) const;
 };
@@ -69,10 +93,12 @@ Workload WithCanonicalNames(const Workload& workload);
 // Returns a hash of the structure, in hexadecimal. It is the same in every release.
 std::string WorkloadKey(const Workload& workload);
 
-// Returns the number of arithmetic operations in one call. A multiply-add counts as two.
+// Returns the number of arithmetic operations in one call, at the main point of any sizes. A
+// multiply-add counts as two.
 double CountOperations(const Workload& workload);
 
-// Returns that number, plus the operations of the stages that are constant or that no output needs.
+// Returns that number at the greatest sizes, plus the operations of the stages that are constant or
+// that no output needs.
 double CountAllOperations(const Workload& workload);
 
 }  // namespace hone

@@ -26,6 +26,7 @@ void SetMeasurement(const v1::Measurement& measurement, const v1::WorkerInfo& ru
   record.set_ratio(measurement.ratio());
   record.set_reference_id(measurement.reference_id());
   record.set_disturbed(measurement.disturbed());
+  *record.mutable_points() = measurement.points();
   if (measurement.has_limits()) *record.mutable_limits() = measurement.limits();
   record.set_runner(runner.name());
   record.set_driver(runner.driver());

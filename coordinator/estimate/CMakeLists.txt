@@ -1,3 +1,3 @@
 hone_add_subdirectories()
 
-hone_library(hone_estimate SOURCES estimate.cc DEPS hone_estimate_cpu hone_estimate_gpu)
+hone_library(hone_estimate SOURCES across_range.cc estimate.cc DEPS hone_estimate_cpu hone_estimate_gpu)

@@ -7,8 +7,10 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/interruption.h"
+#include "common/index/products.h"
 #include "common/workload/nodes.h"
 #include "common/workload/print.h"
+#include "common/workload/sizes.h"
 #include "coordinator/model/passes.h"
 
 namespace hone::model {
@@ -17,7 +19,7 @@ namespace {
 // Returns whether reading `axis` and the next as one axis would save the tensor's readers
 // divisions.
 bool GainsByMerging(const Graph& task, TensorId id, int axis) {
-  const Index merged = Index::Of(axis) * task[id].shape[axis + 1] + Index::Of(axis + 1);
+  const Index merged = Product(Index::Of(axis), task[id].Length(axis + 1)) + Index::Of(axis + 1);
   int gain = 0;
   for (const TensorId reader : task[id].readers) {
     for (const Read& read : task[reader].reads) {
@@ -44,6 +46,47 @@ void MergeAxes(Graph& task) {
   for (TensorId id = task.size(); id-- > 0 && CheckInterruption().ok();) {
     for (int axis = task[id].rank() - 1; axis-- > 0 && !after_reduction[id];) {
       if (GainsByMerging(task, id, axis)) task.MergeWithNext(id, axis);
+    }
+  }
+}
+
+int CountDivisionsBySizes(const Graph& task) {
+  int count = 0;
+  for (const TensorId id : task.Stages()) {
+    for (const Read& read : task[id].reads) {
+      for (const std::optional<Index>& index : read.indices) {
+        count += !index ? 1 : index->HasSizes() ? rewrite::CountDivisions(*index) : 0;
+      }
+    }
+  }
+  return count;
+}
+
+// Merges each pair of neighbouring axes with these lengths, and returns whether that could be done.
+bool MergeEverywhere(Graph& task, const Index& outer, const Index& inner) {
+  const int before = CountDivisionsBySizes(task);
+  for (TensorId id = task.size(); id-- > 0;) {
+    for (int axis = task[id].rank() - 1; axis-- > 0;) {
+      if (task[id].Length(axis) != outer || task[id].Length(axis + 1) != inner) continue;
+      if (!task.MergeWithNext(id, axis--)) return false;
+    }
+  }
+  return CountDivisionsBySizes(task) <= before;
+}
+
+// A schedule cannot fuse axes well if the inner one has a size. So where a whole task only ever
+// goes through two such axes together, as most of a transformer's do through batch and length, they
+// become one here.
+void MergeSizedAxes(Graph& task) {
+  std::set<std::pair<Index, Index>> tried;
+  for (TensorId id = 0; id < task.size() && CheckInterruption().ok(); ++id) {
+    for (int axis = task[id].rank() - 1; axis-- > 0;) {
+      if (axis + 1 >= task[id].rank()) continue;
+      const std::pair lengths(task[id].Length(axis), task[id].Length(axis + 1));
+      if (!lengths.first.HasSizes() || !lengths.second.HasSizes() || !tried.insert(lengths).second)
+        continue;
+      Graph merged = task;
+      if (MergeEverywhere(merged, lengths.first, lengths.second)) task = std::move(merged);
     }
   }
 }
@@ -115,7 +158,8 @@ Workload WithPlainNames(const Graph& task) {
 
 }  // namespace
 
-ModelCall Extract(const Graph& graph, std::span<const TensorId> group) {
+ModelCall Extract(const Graph& graph, std::span<const TensorId> group,
+                  const std::vector<Size>& sizes) {
   const std::set<TensorId> members(group.begin(), group.end());
   const auto computed = [&](TensorId id) {
     return members.contains(id) || (graph[id].constant && graph[id].stage);
@@ -152,12 +196,16 @@ ModelCall Extract(const Graph& graph, std::span<const TensorId> group) {
   }
 
   Graph task(part);
+  MergeSizedAxes(task);
   MergeAxes(task);
   for (const TensorId id : task.Stages()) {
     while (SplitAxis(task, id)) continue;
     if (task[id].reduces()) OrderReducedAxes(task, id);
   }
-  call.source = PrintWorkload(WithPlainNames(task));
+  Workload named = WithPlainNames(task);
+  named.sizes = sizes;
+  call.sizes = UsedSizes(named);
+  call.source = PrintWorkload(named);
   return call;
 }
 

@@ -31,7 +31,7 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
   std::vector<ModelCall> calls;
   for (const std::vector<TensorId>& group : groups) {
     if (!CheckInterruption().ok()) return {};
-    for (int& tensor : calls.emplace_back(model::Extract(graph, group)).tensors) {
+    for (int& tensor : calls.emplace_back(model::Extract(graph, group, model.sizes)).tensors) {
       tensor = number(tensor);
     }
   }

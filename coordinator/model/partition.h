@@ -23,6 +23,7 @@ struct ModelCall {
   // These layers cost it nothing, as they only change indices or work on constants.
   std::set<int> views;
   int place = 0;
+  std::vector<int> sizes;  // This names one of the model's sizes for each of the call's.
 };
 
 // Cuts a model into calls that, in this order, compute its outputs. It looks at structure, never at

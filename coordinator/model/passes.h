@@ -41,6 +41,7 @@ void NarrowActivations(Graph& graph, std::vector<std::vector<TensorId>>& groups,
 
 // Writes a group, with the constant stages that it needs, as a workload in the form that the
 // generated space serves best. The call's tensors are the graph's ids.
-ModelCall Extract(const Graph& graph, std::span<const TensorId> group);
+ModelCall Extract(const Graph& graph, std::span<const TensorId> group,
+                  const std::vector<Size>& sizes);
 
 }  // namespace hone::model

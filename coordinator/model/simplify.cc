@@ -23,7 +23,7 @@ int CountExtremes(const Index& index) {
   int count = 0;
   for (const auto& [atom, coefficient] : index.terms()) {
     if (atom.left) count += CountExtremes(*atom.left);
-    if (atom.right) count += 1 + CountExtremes(*atom.right);
+    if (atom.IsExtreme()) count += 1 + CountExtremes(*atom.right);
   }
   return count;
 }
@@ -45,7 +45,7 @@ Expr ReadThrough(const Graph& graph, const Read& outer, const Read& inner) {
     const std::optional<Index> value = index ? outer.At(*index) : std::nullopt;
     if (!value || rewrite::CountDivisions(*value) > kMostDivisions ||
         CountExtremes(*value) > kMostExtremes ||
-        !outer.Proves(*value, graph[inner.tensor()].shape[position.size()])) {
+        !outer.Proves(*value, graph[inner.tensor()].Length(static_cast<int>(position.size())))) {
       return nullptr;
     }
     position.push_back(*value);
@@ -120,8 +120,9 @@ void DropUnitAxes(Graph& graph) {
     const Node& node = graph[id];
     if (node.role != Role::kOutput && node.readers.empty()) continue;
     std::vector<int> kept;
+    const std::vector<Axis> axes = node.stage ? node.stage->axes : node.Axes();
     for (int axis = 0; axis < node.axis_count(); ++axis) {
-      if ((node.stage ? node.stage->axes[axis].extent : node.shape[axis]) > 1) kept.push_back(axis);
+      if (axes[axis].Length() != 1) kept.push_back(axis);
     }
     graph.Permute(id, kept);
   }

@@ -106,10 +106,11 @@ class JobView {
     this.roofline = new ChartCard("roofline", { half: true });
     this.tasks = new Card("tasks", { content: "div.scroll" });
     this.points = new ChartCard("trials");
+    this.range = new Card("range");
     this.schedule = new Card("schedule", { half: true, content: "div.scroll" });
     this.failures = new Card("failures", { half: true, content: "div.scroll" });
     const parts = [this.heading, this.tiles, this.bestTime, this.roofline, this.tasks, this.points,
-      this.schedule, this.failures];
+      this.range, this.schedule, this.failures];
     parent.replaceChildren(...parts.map((part) => part.element));
     this.chosen = { target: null, task: null };
   }
@@ -144,6 +145,7 @@ class JobView {
     this.points.draw(`Every trial${of}`,
       "Time of a call against tuning time. Drag to zoom, and double-click to go back.",
       trialsPlot(`Trials${of} on ${target}`, task.trials, work.span, work.scale), "No trials");
+    this.showPoints((task.record && task.record.points) || [], of);
     this.showSchedule(task.record, of);
     this.showFailures(work);
   }
@@ -212,6 +214,17 @@ class JobView {
     ];
     this.tasks.show("Time by task", "Choose a task to see its roofline, trials and schedule.",
       table(columns, tasks, (task) => task === chosen));
+  }
+
+  showPoints(points, of) {
+    this.range.element.hidden = points.length === 0;
+    const columns = [
+      ["Sizes", "text", ({ point }) => point],
+      ["A call", "number", ({ seconds }) => secondsText(seconds)],
+      ["Rate", "number", ({ operations, seconds }) => rateText(operations / seconds)],
+    ];
+    this.range.show(`Across the range${of}`, "The best kernel, at each point where it was timed.",
+      table(columns, [...points].sort((a, b) => a.operations - b.operations)));
   }
 
   showSchedule(record, of) {

@@ -38,6 +38,8 @@ absl::Status RefuseModel(const v1::WorkloadSpec& spec) {
 }
 
 double ShownSeconds(const v1::Record& record, const v1::Record& best, bool of_model) {
+  // Records may have been timed at different points of a range, which no one scale relates.
+  if (!record.points().empty() && !of_model) return record.seconds();
   if (of_model) return RankedSeconds(record);
   return best.seconds() * (RankedSeconds(record) / RankedSeconds(best));
 }

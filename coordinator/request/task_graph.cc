@@ -15,6 +15,7 @@
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
+#include "common/workload/sizes.h"
 #include "common/workload/source.h"
 #include "coordinator/model/partition.h"
 #include "coordinator/request/choice.h"
@@ -64,8 +65,8 @@ std::string ShapesText(const Workload& workload) {
   const auto list = [&](const std::vector<TensorId>& ids) {
     return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
       const Tensor& tensor = workload.tensors[id];
-      absl::StrAppend(text, std::string(TypeName(tensor.type)), "[",
-                      absl::StrJoin(tensor.shape, ","), "]");
+      absl::StrAppend(text, std::string(TypeName(tensor.type)),
+                      ShapeText(tensor, workload.sizes, ","));
     });
   };
   std::vector<std::string> operands = {list(workload.WithRole(Role::kInput))};
@@ -99,6 +100,7 @@ absl::Status AsOneTask(const std::string& target, const v1::ScheduleChoice& choi
   for (const Tensor& tensor : resolved.workload.tensors) {
     if (tensor.role != Role::kIntermediate) call.add_tensors(call.tensors_size());
   }
+  while (call.sizes_size() < std::ssize(resolved.workload.sizes)) call.add_sizes(call.sizes_size());
   graph.tasks.push_back(NewTask(std::move(resolved), target, choice));
   return absl::OkStatus();
 }
@@ -241,6 +243,7 @@ class ModelCutter {
     }
     entry.set_task(known->second);
     entry.mutable_tensors()->Add(call.tensors.begin(), call.tensors.end());
+    entry.mutable_sizes()->Add(call.sizes.begin(), call.sizes.end());
     layers_[entry.task()].insert(call.layers.begin(), call.layers.end());
     layers_[entry.task()].insert(call.views.begin(), call.views.end());
     return absl::OkStatus();

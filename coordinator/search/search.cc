@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/workload/source.h"
+#include "coordinator/search/buckets.h"
 #include "coordinator/search/cost_model.h"
 #include "coordinator/search/descent.h"
 #include "coordinator/search/strategy.h"
@@ -122,16 +123,26 @@ class SpaceSearch final : public Search {
 
 absl::StatusOr<std::string> DefaultSchedule(const Workload& workload, const Target& target,
                                             const std::optional<std::string>& user_template) {
-  HONE_ASSIGN_OR_RETURN(const auto space, MakeTemplateSpace(workload, target, user_template));
-  HONE_ASSIGN_OR_RETURN(const std::vector<CandidatePtr> optima, AnalyticOptima(*space));
-  return space->Text(*optima[0]);
+  std::vector<std::string> schedules;
+  for (const Workload& part :
+       user_template ? std::vector{workload} : PartsOfRange(workload, target)) {
+    HONE_ASSIGN_OR_RETURN(const auto space, MakeTemplateSpace(part, target, user_template));
+    HONE_ASSIGN_OR_RETURN(const std::vector<CandidatePtr> optima, AnalyticOptima(*space));
+    schedules.push_back(space->Text(*optima[0]));
+  }
+  return JoinParts(workload, target, schedules);
 }
 
 absl::StatusOr<std::unique_ptr<Search>> Search::Create(const Workload& workload,
                                                        const Target& target,
                                                        const SearchOptions& options) {
-  HONE_ASSIGN_OR_RETURN(auto space, MakeTemplateSpace(workload, target, options.user_template));
-  return Over(std::move(space), options);
+  std::vector<std::unique_ptr<Search>> searches;
+  for (const Workload& part :
+       options.user_template ? std::vector{workload} : PartsOfRange(workload, target)) {
+    HONE_ASSIGN_OR_RETURN(auto space, MakeTemplateSpace(part, target, options.user_template));
+    HONE_ASSIGN_OR_RETURN(searches.emplace_back(), Over(std::move(space), options));
+  }
+  return SearchInParts(workload, target, std::move(searches));
 }
 
 absl::StatusOr<std::unique_ptr<Search>> Search::Over(std::unique_ptr<Space> space,

@@ -8,7 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "common/target/target.h"
-#include "common/workload/workload.h"
+#include "common/workload/sizes.h"
 
 namespace hone {
 
@@ -60,6 +60,10 @@ class Search {
   // of this search's trials, and is absent if the trial failed. A later result for a schedule
   // replaces an earlier one.
   virtual void Observe(const std::string& schedule, std::optional<double> time) = 0;
+
+  // Records the time that a trial took at one point of a workload's sizes.
+  virtual void ObserveAt(const std::string& /*schedule*/, const SizePoint& /*point*/,
+                         double /*seconds*/) {}
 
   // Returns whether gains have stopped, counting only what was observed after the first Propose.
   virtual bool Converged() const = 0;

@@ -7,7 +7,7 @@
 
 #include "common/plan/make_plan.h"
 #include "common/workload/dependence.h"
-#include "coordinator/estimate/estimate.h"
+#include "coordinator/estimate/across_range.h"
 #include "coordinator/space/cpu/sketches.h"
 #include "coordinator/space/gpu/sketches.h"
 #include "coordinator/space/inlining.h"
@@ -146,11 +146,16 @@ std::vector<Template> BestOfVariants(const Workload& workload, const Target& tar
     std::vector<Ranked> own;
     std::vector<Template> families = TemplatesOf(workload, rewrites, target, nullptr);
     if (!families.empty()) families.pop_back();
+    if (families.empty()) continue;
+    const RangeEstimator variant(*ApplyRewrites(workload, rewrites));
     for (Template& family : families) {
-      const absl::StatusOr<Schedule> schedule = family.Instantiate(family.InitialValues());
-      const absl::StatusOr<Plan> plan =
-          schedule.ok() ? MakePlan(workload, *schedule, target) : schedule.status();
-      if (plan.ok()) own.emplace_back(EstimatePlan(*plan, target).seconds, std::move(family));
+      absl::StatusOr<Schedule> schedule = family.Instantiate(family.InitialValues());
+      if (!schedule.ok()) continue;
+      schedule->rewrites.clear();
+      const absl::StatusOr<Plan> plan = MakePlan(variant.workload(), *schedule, target);
+      const std::optional<Estimate> estimate =
+          plan.ok() ? variant.Of(*schedule, *plan, target) : std::nullopt;
+      if (estimate) own.emplace_back(estimate->seconds, std::move(family));
     }
     keep_best(own, kTemplatesOfVariant);
     all.insert(all.end(), own.begin(), own.end());
@@ -167,7 +172,9 @@ std::vector<Template> BestOfVariants(const Workload& workload, const Target& tar
 
 std::vector<Template> GenerateSpace(const Workload& workload, const Target& target,
                                     const Template* given) {
-  if (given) return space::TemplatesOf(workload, given->rewrites(), target, given);
+  if (given)
+    return space::TemplatesOf(AboveBuckets(workload, given->Cuts()), given->rewrites(), target,
+                              given);
   std::vector<Template> templates = space::BestOfVariants(workload, target);
   std::ranges::move(space::TemplatesOf(workload, {}, target, nullptr),
                     std::back_inserter(templates));

@@ -9,7 +9,7 @@
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/plan/make_plan.h"
-#include "coordinator/estimate/estimate.h"
+#include "coordinator/estimate/across_range.h"
 #include "coordinator/space/generate.h"
 
 namespace hone {
@@ -19,12 +19,15 @@ constexpr size_t kMaxRecent = 20000;
 constexpr int kStagesAtFullBudget = 8;
 // A variant has more and larger stages, so its plan counts as this many.
 constexpr int kCostOfRewrittenPlan = 2;
+// A workload with sizes is also planned at a few points.
+constexpr int kCostOfSizes = 2;
 
 class TemplateSpace final : public Space {
  public:
   TemplateSpace(const Workload& workload, Target target, std::vector<Template> families)
       : workload_(workload),
         canonical_(WithCanonicalNames(workload)),
+        rest_(AboveBuckets(canonical_, families[0].Cuts())),
         target_(std::move(target)),
         families_(std::move(families)) {}
 
@@ -75,7 +78,10 @@ class TemplateSpace final : public Space {
   }
 
   CandidatePtr Nearest(const std::string& text) override {
-    const absl::StatusOr<Template> fixed = Template::Parse(text, canonical_, target_);
+    // Another workload's buckets may not fit this one's range, and they have no knobs to learn
+    // from.
+    const std::string main = text.substr(0, text.find("\nbucket "));
+    const absl::StatusOr<Template> fixed = Template::Parse(main, canonical_, target_);
     if (!fixed.ok()) return nullptr;
     const absl::StatusOr<Schedule> schedule = fixed->Instantiate(fixed->InitialValues());
     if (!schedule.ok()) return nullptr;
@@ -104,7 +110,9 @@ class TemplateSpace final : public Space {
   // A variant of the workload, in canonical names. It is kept because rewriting is slow.
   struct Variant {
     Rewrites rewrites;
-    Workload workload;
+    RangeEstimator estimator;
+
+    const Workload& workload() const { return estimator.workload(); }
   };
 
   // Takes the rewrites off a schedule, and returns the variant to which the rest of it applies.
@@ -113,17 +121,19 @@ class TemplateSpace final : public Space {
     const size_t id =
         std::ranges::find(variants_, rewrites, &Variant::rewrites) - variants_.begin();
     if (id < variants_.size()) return id;
-    Workload variant = *ApplyRewrites(canonical_, rewrites);
-    variants_.push_back({std::move(rewrites), std::move(variant)});
+    Workload variant = *ApplyRewrites(rest_, rewrites);
+    variants_.push_back({std::move(rewrites), RangeEstimator(std::move(variant))});
     return id;
   }
 
   uint64_t KeyOf(Schedule schedule) {
     const size_t variant = TakeVariant(schedule);
-    return std::hash<std::string>()(ScheduleText(schedule, variants_[variant].workload)) + variant;
+    return std::hash<std::string>()(ScheduleText(schedule, variants_[variant].workload())) +
+           variant;
   }
 
   uint64_t KeyWithoutSplitSizes(Schedule schedule) {
+    schedule.buckets.clear();
     for (auto& [stage, steps] : schedule.stages) {
       for (Step& step : steps) {
         if (step.verb == Verb::kSplit) std::ranges::fill(step.numbers, 1);
@@ -132,17 +142,30 @@ class TemplateSpace final : public Space {
     return KeyOf(std::move(schedule));
   }
 
+  // Most candidates have the same buckets, so the answer is kept.
+  bool AreLegal(std::vector<Bucket> buckets) {
+    if (buckets.empty()) return true;
+    const Schedule alone{.buckets = std::move(buckets)};
+    const auto [entry, added] = legal_buckets_.try_emplace(KeyOf(alone));
+    if (added) entry->second = MakePlan(canonical_, alone, target_).ok();
+    return entry->second;
+  }
+
   CandidatePtr MakeCandidate(const Schedule& schedule, std::optional<Point> point) {
-    plans_made_ += schedule.rewrites.empty() ? 1 : kCostOfRewrittenPlan;
+    plans_made_ += (schedule.rewrites.empty() ? 1 : kCostOfRewrittenPlan) *
+                   (workload_.sizes.empty() ? 1 : kCostOfSizes);
     Schedule steps = schedule;
     const size_t variant = TakeVariant(steps);
-    const absl::StatusOr<Plan> plan = MakePlan(variants_[variant].workload, steps, target_);
+    if (!AreLegal(std::exchange(steps.buckets, {}))) return nullptr;
+    const absl::StatusOr<Plan> plan = MakePlan(variants_[variant].workload(), steps, target_);
     if (!plan.ok()) return nullptr;
+    std::optional<Estimate> estimate = variants_[variant].estimator.Of(steps, *plan, target_);
+    if (!estimate) return nullptr;
     constexpr uint64_t kMixer = 0x9e3779b97f4a7c15;
     uint64_t likeness = KeyWithoutSplitSizes(schedule);
     for (const Loop& loop : plan->loops) likeness = (likeness + loop.extent) * kMixer;
-    return std::make_shared<const PlannedCandidate>(PlannedCandidate{
-        KeyOf(schedule), likeness, std::move(point), EstimatePlan(*plan, target_)});
+    return std::make_shared<const PlannedCandidate>(
+        PlannedCandidate{KeyOf(schedule), likeness, std::move(point), *std::move(estimate)});
   }
 
   // Returns the point of `family` whose knobs are nearest to those of `fixed`, and the share of
@@ -169,11 +192,13 @@ class TemplateSpace final : public Space {
 
   Workload workload_;
   Workload canonical_;
+  Workload rest_;  // Candidates are estimated over this, the part of the range above any buckets.
   Target target_;
   std::vector<Template> families_;
   std::vector<Variant> variants_;
   // This caches Evaluate's answers by the schedule's key, with null for an illegal one.
   absl::flat_hash_map<uint64_t, CandidatePtr> recent_;
+  absl::flat_hash_map<uint64_t, bool> legal_buckets_;
 
   int64_t plans_made_ = 0;
 };

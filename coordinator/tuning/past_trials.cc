@@ -19,6 +19,11 @@ absl::Status Observe(const Planner& planner, Search& search, const v1::Record& r
   const bool good = record.outcome() == v1::OUTCOME_OK;
   return planner.WithinLimit([&] {
     search.Observe(record.schedule(), good ? std::optional(RankedSeconds(record)) : std::nullopt);
+    for (const v1::PointTime& time : record.points()) {
+      if (good)
+        search.ObserveAt(record.schedule(), {time.sizes().begin(), time.sizes().end()},
+                         time.seconds());
+    }
     return CheckInterruption();
   });
 }

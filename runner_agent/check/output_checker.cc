@@ -46,6 +46,12 @@ int64_t PickElement(const Tensor& tensor, int attempt, RandomBits& random) {
   return element;
 }
 
+bool IsFinite(const Reference& reference) {
+  return std::isfinite(reference.value.AsDouble()) && std::isfinite(reference.Tolerance());
+}
+
+}  // namespace
+
 std::string ElementText(const Tensor& tensor, int64_t element) {
   std::vector<int64_t> coordinates(tensor.rank());
   for (int axis = tensor.rank() - 1; axis >= 0; --axis) {
@@ -55,11 +61,12 @@ std::string ElementText(const Tensor& tensor, int64_t element) {
   return absl::StrCat(tensor.name, "[", absl::StrJoin(coordinates, ", "), "]");
 }
 
-bool IsFinite(const Reference& reference) {
-  return std::isfinite(reference.value.AsDouble()) && std::isfinite(reference.Tolerance());
+bool AgreeInF64(const Reference& actual, const Reference& expected, double scale) {
+  const double value = expected.value.AsDouble();
+  const double allowed =
+      (kEqualInF64 * (scale + std::abs(value))) + actual.Tolerance() + expected.Tolerance();
+  return !IsFinite(expected) || std::abs(actual.value.AsDouble() - value) <= allowed;
 }
-
-}  // namespace
 
 double OutputChecker::Output::FiniteShare() const {
   return static_cast<double>(std::ranges::count_if(points, IsFinite, &Point::reference)) /
@@ -162,14 +169,11 @@ absl::Status OutputChecker::CheckEquals(const OutputChecker& original) const {
   Interpreter theirs(workload, inputs_);
   for (size_t i = 0; i < outputs_.size(); ++i) {
     const Output& output = outputs_[i];
-    const double slack = kEqualInF64 * original.outputs_[i].TightestTolerance().scale;
+    const double scale = original.outputs_[i].TightestTolerance().scale;
     for (const Point& point : output.points) {
       const Reference actual = ours.At(output.id, point.element);
       const Reference expected = theirs.At(output.argument, point.element);
-      const double value = expected.value.AsDouble();
-      const double allowed =
-          slack + (kEqualInF64 * std::abs(value)) + actual.Tolerance() + expected.Tolerance();
-      if (!IsFinite(expected) || std::abs(actual.value.AsDouble() - value) <= allowed) continue;
+      if (AgreeInF64(actual, expected, scale)) continue;
       return KernelFailure(
           Failure::kWrongResult,
           absl::StrCat("the rewritten workload is not equal to the original: in f64, ",

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -12,6 +13,13 @@
 #include "runner_agent/device/backend.h"
 
 namespace hone {
+
+// Returns text such as "Y[3, 0]".
+std::string ElementText(const Tensor& tensor, int64_t element);
+
+// Returns whether a variant's value equals its original's, both computed in f64, among outputs
+// whose usual size is `scale`.
+bool AgreeInF64(const Reference& actual, const Reference& expected, double scale = 0);
 
 // Checks kernels' outputs on one set of test data. The interpreter checks the baseline at a sample
 // of points, at the edges and at random. Every other kernel's whole output is compared with the

@@ -170,7 +170,7 @@ class CpuDevice final : public ChildDevice {
   Sample Call(Slot slot, DataSet set, uint8_t poison) override {
     LoadedKernel& kernel = KernelIn(slot);
     Select(kernel, set, poison);
-    kernel.scratch.Poison(poison);
+    if (sizes().poisons_scratch) kernel.scratch.Poison(poison);
     for (const std::span<char> output : Mapped(set).outputs) {
       std::memset(output.data(), poison, output.size());
     }
@@ -227,8 +227,9 @@ class CpuDevice final : public ChildDevice {
   LoadedKernel& KernelIn(Slot slot) { return kernels_[static_cast<size_t>(slot)]; }
   const MappedSet& Mapped(DataSet set) const { return sets_[static_cast<size_t>(set)]; }
 
-  static KernelCall CallOn(const LoadedKernel& kernel, const std::vector<void*>& tensors) {
-    return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), CountingParallelFor};
+  KernelCall CallOn(const LoadedKernel& kernel, const std::vector<void*>& tensors) const {
+    return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), CountingParallelFor,
+            sizes().values.data()};
   }
 
   // Prepares `kernel` to run on `set`, and names its memory for the messages of faults.

@@ -22,6 +22,22 @@
 namespace hone::sandbox {
 namespace {
 
+// Returns whether the image names only tensors and sizes that a call has room for.
+bool StaysInCall(const CudaImage& image, int64_t tensors) {
+  const auto within = [](int64_t position, int64_t end) { return position >= 0 && position < end; };
+  for (const CudaLaunch& launch : image.launches()) {
+    for (const auto& [place, position] :
+         image.pointers().subspan(launch.first_pointer, launch.pointer_count)) {
+      if (place == CudaPointer::Place::kTensor && !within(position, tensors)) return false;
+      if (place == CudaPointer::Place::kSize && !within(position, kMaxSizes)) return false;
+    }
+    for (const auto& [kind, number] : image.GridFormula(launch)) {
+      if (kind == FormulaStep::Kind::kSize && !within(number, kMaxSizes)) return false;
+    }
+  }
+  return true;
+}
+
 // A GPU's kernel makes no system calls, and the driver's are many and change with its release. So
 // this only takes away what the driver never needs: other programs, and the network.
 void ConfineLoosely() {
@@ -73,11 +89,7 @@ class CudaDevice final : public ChildDevice {
     kernel.call_seconds = 0;
     kernel.code = std::move(source.code);
     kernel.image = CudaImage::From(kernel.code);
-    if (kernel.image == nullptr ||
-        !std::ranges::all_of(kernel.image->pointers(), [&](auto pointer) {
-          return pointer.place != CudaPointer::Place::kTensor ||
-                 (pointer.position >= 0 && pointer.position < setup_.tensors);
-        })) {
+    if (kernel.image == nullptr || !StaysInCall(*kernel.image, setup_.tensors)) {
       Fail(Failure::kLoad, "the kernel is no CUDA image that this release reads");
     }
     const cu::Driver& driver = session_.driver();
@@ -215,8 +227,14 @@ class CudaDevice final : public ChildDevice {
     }
   }
 
-  static KernelCall CallOn(const GpuKernel& kernel, const std::vector<void*>& tensors) {
-    return {tensors.data(), kernel.constants.data, kernel.scratch.data};
+  // A timer's graphs hold the sizes that they were captured with.
+  void SizesChanged() override {
+    for (GpuKernel& kernel : kernels_) kernel.timer.reset();
+  }
+
+  KernelCall CallOn(const GpuKernel& kernel, const std::vector<void*>& tensors) const {
+    return {tensors.data(), kernel.constants.data, kernel.scratch.data, nullptr,
+            sizes().values.data()};
   }
 
   void QueueCall(const GpuKernel& kernel, DataSet set) {

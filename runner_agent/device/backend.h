@@ -77,6 +77,10 @@ class Sandbox {
   // Puts a kernel in a slot. It is loaded, and its constants are prepared, when it is first called.
   virtual void Assign(Slot slot, KernelPtr kernel) = 0;
 
+  // Later calls have these sizes, and so may use only the start of each argument. Poisoning scratch
+  // memory that is made for the greatest sizes would take far longer than a small call.
+  virtual void SetSizes(std::span<const int64_t> sizes, bool poisons_scratch) = 0;
+
   // Fills the outputs and scratch with `poison`, and calls a kernel once.
   virtual absl::StatusOr<Sample> Call(Slot slot, DataSet set, uint8_t poison,
                                       absl::Duration limit) = 0;

@@ -23,6 +23,7 @@ std::string Receive(Channel& channel) {
 
 std::vector<Sample> Handle(Channel& channel, ChildDevice& device) {
   const Request request = Decode<Request>(Receive(channel)).front();
+  device.SetSizes(request.sizes);
   switch (request.kind) {
     case Request::Kind::kLoad:
       device.Load(request.slot, {.symbol = Receive(channel),

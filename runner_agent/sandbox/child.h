@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "runner_agent/device/backend.h"
@@ -20,6 +21,18 @@ class ChildDevice {
   virtual Sample Call(Slot slot, DataSet set, uint8_t poison) = 0;
   virtual std::vector<Sample> Time(std::span<const Burst> bursts) = 0;
   virtual void Rest() = 0;
+
+  void SetSizes(const Sizes& sizes) {
+    if (std::exchange(sizes_, sizes).values != sizes.values) SizesChanged();
+  }
+
+ protected:
+  const Sizes& sizes() const { return sizes_; }
+
+ private:
+  virtual void SizesChanged() {}
+
+  Sizes sizes_;
 };
 
 using DeviceFactory = std::unique_ptr<ChildDevice> (*)(const Setup&, std::span<const Argument>);

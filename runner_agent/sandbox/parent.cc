@@ -92,6 +92,11 @@ class ParentSandbox final : public Sandbox {
     }
   }
 
+  void SetSizes(std::span<const int64_t> sizes, bool poisons_scratch) override {
+    std::ranges::copy(sizes, sizes_.values.begin());
+    sizes_.poisons_scratch = poisons_scratch;
+  }
+
   absl::StatusOr<Sample> Call(Slot slot, DataSet set, uint8_t poison,
                               absl::Duration limit) override {
     HONE_RETURN_IF_ERROR(Load(slot, limit));
@@ -172,9 +177,9 @@ class ParentSandbox final : public Sandbox {
         .status();
   }
 
-  absl::StatusOr<std::vector<Sample>> Send(const Request& request,
-                                           std::vector<std::string_view> messages,
+  absl::StatusOr<std::vector<Sample>> Send(Request request, std::vector<std::string_view> messages,
                                            absl::Duration limit) {
+    request.sizes = sizes_;
     messages.insert(messages.begin(), Encode<Request>({&request, 1}));
     return Exchange(messages, limit);
   }
@@ -246,6 +251,7 @@ class ParentSandbox final : public Sandbox {
   Layout layout_;
   Descriptor file_;
   char* memory_;
+  sandbox::Sizes sizes_;
   std::array<Assignment, 2> slots_;
   std::array<bool, kDataSets.size()> inputs_changed_ = {};
   std::unique_ptr<ChildProcess> child_;

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "common/host/child_process.h"
+#include "common/kernel/abi.h"
 #include "runner_agent/device/backend.h"
 #include "runner_agent/device/failure.h"
 
@@ -58,6 +59,11 @@ struct Argument {
   std::array<char, 64> name;
 };
 
+struct Sizes {
+  std::array<int64_t, kMaxSizes> values = {};
+  bool poisons_scratch = true;
+};
+
 struct Request {
   enum class Kind : uint8_t {
     kLoad,  // Two messages follow: the symbol and the code.
@@ -73,6 +79,7 @@ struct Request {
   bool inputs_changed = false;  // The inputs of `set` have been rewritten since its last call.
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
+  Sizes sizes;
 };
 
 template <typename T>

@@ -37,6 +37,8 @@ struct Timing {
   double reference_seconds = 0;
   bool wins = false;
   bool disturbed = false;
+  // If it was timed across a range, this has a time for each TimedPoint, or 0 for one left out.
+  std::vector<double> at_points;
 };
 
 // Each function below repeats a disturbed timing while the budget allows. If every attempt is

@@ -7,9 +7,9 @@ from onnx import helper, numpy_helper
 IR_VERSION = 10
 
 
-def declare(name, array):
+def declare(name, array, dimensions=None):
     return helper.make_tensor_value_info(
-        name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+        name, helper.np_dtype_to_tensor_dtype(array.dtype), dimensions or array.shape
     )
 
 

@@ -12,10 +12,11 @@ class Graph:
 
     def __init__(self):
         self.random = np.random.default_rng(0)
-        self.inputs, self.constants, self.nodes = {}, {}, []
+        self.inputs, self.constants, self.nodes, self.dimensions = {}, {}, [], {}
 
-    def input(self, name, array):
-        self.inputs[name] = array
+    def input(self, name, array, dimensions=None):
+        """`dimensions` is the shape to declare, which may have names in it."""
+        self.inputs[name], self.dimensions[name] = array, dimensions
         return name
 
     def floats(self, *shape):
@@ -43,7 +44,9 @@ class Graph:
 
     def save(self, hone, *outputs):
         self.outputs = outputs
-        inputs = [declare(name, array) for name, array in self.inputs.items()]
+        inputs = [
+            declare(name, array, self.dimensions.get(name)) for name, array in self.inputs.items()
+        ]
         model = make_model(self.nodes, inputs, outputs, self.constants)
         onnx.save(model, hone.folder / "model.onnx")
         self.model = model

@@ -230,6 +230,12 @@ def test_a_report_from_disk_has_every_part_and_shows_messages_as_text(hone, tab)
     assert "a dialog" not in tab.complaints
 
 
+def test_a_report_gives_the_speed_across_a_range(hone, tab):
+    job = hone.json("tune", "matmul", "M=1..64@5", "N=40", "K=16", "--trials", 2)[-1]
+    tab.open_report(hone, job["id"])
+    expect(tab["#range td:first-child"]).to_have_text(["M=3", "M=5", "M=64"])
+
+
 def test_a_models_report_gives_each_targets_time_by_task(hone, tab):
     graph = Graph()
     x = graph.node("MatMul", HOSTILE, graph.input("x", graph.floats(8, 24)), graph.floats(24, 16))

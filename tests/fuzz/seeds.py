@@ -26,6 +26,10 @@ def code_blocks(*pages: str) -> Iterator[bytes]:
 def workloads() -> Iterator[bytes]:
     yield from (path.read_bytes() for path in sorted(ROOT.glob("workloads/**/*.hone")))
     yield from code_blocks("language.md")
+    yield (
+        b"param B in 0..4, L = [2, 5] in 1..9, M = (L + 1) // 2\ninput X: f32[B, L]\n"
+        b"S[i:B*L] = X[i // L, i % L] / f32(L)\noutput Y[b:B] = sum[k:M](S[b*L + 2*k])"
+    )
     head = b"param N = 8, E = 1e-5\nrequire N % 2 == 0\ninput H: f16[N]\ninput B: bf16[N]\n"
     head += b"input X: f64[N] in -1..1\nconst U: u8[N]\ninput I: i64[N]\noutput Y[i:N] = "
     for body in (

@@ -14,6 +14,7 @@ typedef struct {
   float* constants;
   float* scratch;
   void (*parallel_for)(void (*task)(void*, int32_t), void* closure, int32_t workers);
+  const int64_t* sizes;
 } Call;
 
 // const W: f32[N], input X: f32[N], output Y[i:N] = max(X[i] * W[i], 0). The constants and the
@@ -188,3 +189,18 @@ static void Attend(const float* x, const float* keys, float* y, int fused) {
 }
 ROWS(softmax_rounds, 7, Attend(x, call->tensors[1], y, 0))
 ROWS(softmax_fuses, 7, Attend(x, call->tensors[1], y, 1))
+
+// param L in 0..1000, input X: f32[L], output Y[i:L] = 2 * X[i].
+#define DOUBLES(name, count)                                                   \
+  void name##_prepare(const Call* call) { (void)call; }                        \
+  void name##_run(const Call* call) {                                          \
+    const int64_t length = call->sizes[0];                                     \
+    for (int64_t i = 0; i < (count); ++i) {                                    \
+      ((float*)call->tensors[1])[i] = 2 * ((const float*)call->tensors[0])[i]; \
+    }                                                                          \
+  }
+DOUBLES(doubles, length)
+DOUBLES(short_at_one_remainder, length - (length % 48 == 37))
+DOUBLES(long_at_one_remainder, length + (length % 16 == 5))
+DOUBLES(short_at_the_top, length - (length == 1000))
+DOUBLES(writes_when_empty, length + (length == 0))

@@ -132,6 +132,18 @@ TEST_F(RunnerTest, OneDroppedTermOfALongSumIsCaughtOnEveryCandidate) {
   }
 }
 
+TEST_F(RunnerTest, AKernelThatIsWrongAtFewSizesIsCaught) {
+  const Batch batch =
+      BatchOf("param L in 0..1000\ninput X: f32[L]\noutput Y[i:L] = 2 * X[i]", "doubles",
+              {"short_at_one_remainder", "long_at_one_remainder", "short_at_the_top",
+               "writes_when_empty", "doubles"});
+  EXPECT_THAT(Run(batch),
+              testing::ElementsAre(FailsWith(Failure::kWrongResult, "at L=37, Y[36]"),
+                                   FailsWith(Failure::kOutOfBounds, "at L=5, "),
+                                   FailsWith(Failure::kWrongResult, "at L=1000, Y[999]"),
+                                   FailsWith(Failure::kOutOfBounds, "at L=0, "), Passes()));
+}
+
 struct MagnitudeFault {
   std::string source, right, wrong, data;
 };

@@ -18,6 +18,7 @@ class SimulatedSandbox : public Sandbox {
   void* Input(DataSet /*set*/, TensorId /*tensor*/) override { return nullptr; }
   const void* Output(DataSet /*set*/, TensorId /*tensor*/) const override { return nullptr; }
   void Assign(Slot /*slot*/, KernelPtr /*kernel*/) override {}
+  void SetSizes(std::span<const int64_t> /*sizes*/, bool /*poisons_scratch*/) override {}
   void Rest() override {}
   absl::StatusOr<Sample> Call(Slot /*slot*/, DataSet /*set*/, uint8_t /*poison*/,
                               absl::Duration /*limit*/) override {

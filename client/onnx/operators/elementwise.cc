@@ -98,7 +98,7 @@ std::string WithAttributes(Node& node, const Formula& formula) {
   std::string text = formula.text;
   for (const auto& [name, otherwise] : formula.attributes) {
     if (name == nullptr) continue;
-    absl::StrReplaceAll({{absl::StrCat("$", name), Number(node.Real(name, otherwise))}}, &text);
+    absl::StrReplaceAll({{Cat("$", name), Number(node.Real(name, otherwise))}}, &text);
   }
   return text;
 }
@@ -118,7 +118,7 @@ void Combine(Node& node, const char* symbol, double neutral, bool commutes) {
       return node.Set(node.writer.Compute(shape, node.In(side).In(shape)));
     }
   }
-  node.Set(Apply(node, absl::StrCat("$0 ", symbol, " $1")));
+  node.Set(Apply(node, Cat("$0 ", symbol, " $1")));
 }
 
 // ONNX cuts the quotient of integers toward zero, where the language rounds it down.
@@ -141,13 +141,13 @@ void PRelu(Node& node) {
 void Mod(Node& node) {
   const bool cut = node.Int("fmod", 0) != 0;
   if (!IsFloat(node.In(0).type)) {
-    return node.Set(Apply(node, cut ? absl::StrCat("$0 - $1 * ", kCutQuotient) : "$0 % $1"));
+    return node.Set(Apply(node, cut ? Cat("$0 - $1 * ", kCutQuotient) : "$0 % $1"));
   }
   const Value& rest = Apply(node, "fmod($0, $1)");
   if (cut) return node.Set(rest);
   node.Set(node.writer.Compute(
       rest.shape,
-      absl::Substitute(
+      Format(
           "abs($0) * (-1 if $1 < 0 else 1) if $0 == 0 else $0 if ($0 < 0) == ($1 < 0) else $0 + $1",
           rest(), node.In(1).In(rest.shape))));
 }
@@ -157,9 +157,8 @@ void Mod(Node& node) {
 const Value& Gated(Node& node, const std::string& t) {
   const Value& gate = Apply(node, t);
   const Value& root = node.writer.Compute(gate.shape, "exp(-0.5 * abs(" + gate() + "))");
-  return node.writer.Compute(
-      gate.shape, absl::Substitute("($0 * $2 * $2 if $1 < 0 else $0) / (1 + $2 * $2)", node.In(0)(),
-                                   gate(), root()));
+  return node.writer.Compute(gate.shape, Format("($0 * $2 * $2 if $1 < 0 else $0) / (1 + $2 * $2)",
+                                                node.In(0)(), gate(), root()));
 }
 
 const Value& Swish(Node& node) {
@@ -177,9 +176,8 @@ void SwiGlu(Node& node) {
 void Mish(Node& node) {
   const Value& root = Apply(node, "exp(0.5 * min($0, 20))");
   node.Set(node.writer.Compute(
-      root.shape,
-      absl::Substitute("$0 if $0 > 20 else $0 * $1 * ($1 * ($2 + 2) / ($2 * ($2 + 2) + 2))",
-                       node.In(0)(), root(), root() + " * " + root())));
+      root.shape, Format("$0 if $0 > 20 else $0 * $1 * ($1 * ($2 + 2) / ($2 * ($2 + 2) + 2))",
+                         node.In(0)(), root(), root() + " * " + root())));
 }
 
 // These are the specification's formulas, with erfc(-a) for 1 + erf(a) and 2 sigmoid(2a) for
@@ -220,14 +218,13 @@ void BitShift(Node& node) {
   const Type type = node.In(0).type;
   const bool left = node.Text("direction", "") == "LEFT";
   // The language takes the count modulo the width.
-  node.Set(Apply(node, absl::StrCat(left ? "$0 << $1" : "$0 >> $1", " if 0 <= $1 < ",
-                                    8 * SizeOf(type), left ? " else 0" : " else -$T($0 < 0)")));
+  node.Set(Apply(node, Cat(left ? "$0 << $1" : "$0 >> $1", " if 0 <= $1 < ", 8 * SizeOf(type),
+                           left ? " else 0" : " else -$T($0 < 0)")));
 }
 
 void IsInf(Node& node) {
-  SetCondition(node,
-               absl::StrCat(node.Int("detect_positive", 1) != 0 ? "$0 == inf" : "0 != 0", " or ",
-                            node.Int("detect_negative", 1) != 0 ? "$0 == -inf" : "0 != 0"));
+  SetCondition(node, Cat(node.Int("detect_positive", 1) != 0 ? "$0 == inf" : "0 != 0", " or ",
+                         node.Int("detect_negative", 1) != 0 ? "$0 == -inf" : "0 != 0"));
 }
 
 void Clip(Node& node) {
@@ -235,7 +232,7 @@ void Clip(Node& node) {
   std::string text = x();
   const auto limit = [&](int input, const char* attribute, const char* function) {
     if (!node.Has(input) && node.Find(attribute) == nullptr) return;
-    text = absl::Substitute(
+    text = Format(
         "$0($1, $2)", function, text,
         node.Has(input) ? Along(node.In(input), -1, x.shape) : Number(node.Real(attribute, 0)));
   };
@@ -246,8 +243,8 @@ void Clip(Node& node) {
 
 void Where(Node& node) {
   const Shape shape = CommonShape(node, 3);
-  const std::string text = absl::Substitute("$1 if $0 != 0 else $2", node.In(0).In(shape),
-                                            node.In(1).In(shape), node.In(2).In(shape));
+  const std::string text = Format("$1 if $0 != 0 else $2", node.In(0).In(shape),
+                                  node.In(1).In(shape), node.In(2).In(shape));
   node.Set(Operand{&node.writer.Compute(shape, text), node.OperandOf(1).boolean});
 }
 
@@ -258,8 +255,8 @@ const Value& Variadic(Node& node, const Sequence& values, const char* form, cons
     if (parts.size() == 1) return *parts[0];
     std::vector<std::string> reads;
     for (const Value* part : parts) reads.push_back(part->In(shape));
-    return node.writer.Compute(
-        shape, absl::Substitute(absl::string_view(form), absl::StrJoin(reads, separator)));
+    return node.writer.Compute(shape,
+                               Format(absl::string_view(form), absl::StrJoin(reads, separator)));
   });
 }
 
@@ -269,12 +266,12 @@ const Value& SumOf(Node& node, const Sequence& values) {
 
 // Where the sum overflows, the mean is the sum of each input's share.
 void Mean(Node& node) {
-  const std::string by_count = absl::StrCat(" / ", node.input_count());
+  const std::string by_count = Cat(" / ", node.input_count());
   Sequence values = node.AllInputs();
   const Value& sum = SumOf(node, values);
   for (const Value*& x : values) x = &node.writer.Compute(x->shape, (*x)() + by_count);
-  node.Set(node.writer.Compute(sum.shape, absl::Substitute("$0$1 if abs($0) < inf else $2", sum(),
-                                                           by_count, SumOf(node, values)())));
+  node.Set(node.writer.Compute(
+      sum.shape, Format("$0$1 if abs($0) < inf else $2", sum(), by_count, SumOf(node, values)())));
 }
 
 void CastTo(Node& node, Type type, bool boolean) {

@@ -39,7 +39,7 @@ Indices Coordinates(WorkloadWriter& writer, const Value& indices, const Indices&
   Indices coordinates;
   for (int64_t i = 0; i < depth; ++i) {
     coordinates.push_back(
-        WrappedIndex(writer, indices, Joined(at, {absl::StrCat(i)}), x.shape[first + i], i));
+        WrappedIndex(writer, indices, Joined(at, {Cat(i)}), x.shape[first + i], i));
   }
   return coordinates;
 }
@@ -75,21 +75,19 @@ void SetScattered(Node& node, const Scatter& scatter) {
   if (reduction == "none") {
     const Value& choice =
         writer.Reduce(Op::kMax, scatter.choice_shape, scatter.terms,
-                      absl::Substitute("i64($0) if $1 else -1", scatter.place, scatter.lands));
+                      Format("i64($0) if $1 else -1", scatter.place, scatter.lands));
     return node.Set(writer.Compute(
-        x.shape,
-        absl::Substitute("$0 if $1 >= 0 else $2", scatter.update(choice()), choice(), x())));
+        x.shape, Format("$0 if $1 >= 0 else $2", scatter.update(choice()), choice(), x())));
   }
   Support(reduction == "add" || reduction == "max" || reduction == "min",
           "hone lacks reduction='$0'", reduction);
   const Op op = reduction == "add" ? Op::kAdd : reduction == "max" ? Op::kMax : Op::kMin;
-  const Value& updates =
-      writer.Reduce(op, x.shape, scatter.terms,
-                    absl::Substitute("$0 if $1 else $2", scatter.update(scatter.place),
-                                     scatter.lands, Literal(IdentityOf(op, x.type))));
-  node.Set(writer.Compute(
-      x.shape, op == Op::kAdd ? x() + " + " + updates()
-                              : absl::Substitute("$0($1, $2)", reduction, x(), updates())));
+  const Value& updates = writer.Reduce(op, x.shape, scatter.terms,
+                                       Format("$0 if $1 else $2", scatter.update(scatter.place),
+                                              scatter.lands, Literal(IdentityOf(op, x.type))));
+  node.Set(writer.Compute(x.shape, op == Op::kAdd
+                                       ? x() + " + " + updates()
+                                       : Format("$0($1, $2)", reduction, x(), updates())));
 }
 
 void ScatterND(Node& node) {
@@ -130,8 +128,8 @@ void ScatterElements(Node& node) {
     if (other == axis || indices.shape[other] == x.shape[other]) continue;
     Require(indices.shape[other] < x.shape[other], "its indices $0 reach outside its data $1",
             Show(indices.shape), Show(x.shape));
-    absl::StrAppend(&scatter.lands, own[other], " < ", indices.shape[other], " and ");
-    at[other] = absl::Substitute("min($0, $1)", own[other], indices.shape[other] - 1);
+    scatter.lands += Cat(own[other], " < ", indices.shape[other], " and ");
+    at[other] = Format("min($0, $1)", own[other], indices.shape[other] - 1);
   }
   at[axis] = scatter.place;
   absl::StrAppend(&scatter.lands, WrappedIndex(node.writer, indices, at, x.shape[axis]),
@@ -154,8 +152,8 @@ void OneHot(Node& node) {
   const Indices own = OwnAxes(shape.size());
   const std::string index =
       Cast(Type::kI64, indices(Joined(Part(own, 0, axis), Part(own, axis + 1))));
-  const std::string text = absl::Substitute("$0 if $1 == $2 or $1 + $3 == $2 else $4",
-                                            values({"1"}), index, own[axis], depth, values({"0"}));
+  const std::string text = Format("$0 if $1 == $2 or $1 + $3 == $2 else $4", values({"1"}), index,
+                                  own[axis], depth, values({"0"}));
   const Operand& like = node.OperandOf(2);
   node.Set({&node.writer.Compute(shape, text), like.boolean, like.type()});
 }

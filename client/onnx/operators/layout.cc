@@ -6,7 +6,6 @@
 #include "absl/strings/str_cat.h"
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
-#include "common/base/arithmetic.h"
 
 namespace hone::importer {
 namespace {
@@ -17,18 +16,18 @@ void SetShape(Node& node, const Shape& shape) {
 
 void Reshape(Node& node) {
   const Value& x = node.In(0);
-  Shape shape = node.Integers(1);
+  Shape shape = node.Extents(1);
   if (node.Int("allowzero", 0) == 0) {
     for (size_t axis = 0; axis < std::min(shape.size(), x.shape.size()); ++axis) {
       if (shape[axis] == 0) shape[axis] = x.shape[axis];
     }
   }
-  if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
+  if (const auto open = std::ranges::find(shape, Dim(-1)); open != shape.end()) {
     *open = 1;
-    const int64_t others = Elements(shape);
+    const Dim others = Elements(shape);
     *open = -1;
-    Require(others > 0 && x.elements() % others == 0, "the shape $0 cannot become $1",
-            Show(x.shape), Show(shape));
+    Require(others != 0 && Agree(x.elements() / others * others, x.elements()),
+            "the shape $0 cannot become $1", Show(x.shape), Show(shape));
     *open = x.elements() / others;
   }
   SetShape(node, shape);
@@ -43,10 +42,11 @@ void FlattenOperator(Node& node) {
 
 void Squeeze(Node& node) {
   const Value& x = node.In(0);
-  const std::vector<int> axes = NormalAxes(node.Ints("axes", 1).value_or(Shape()), x.rank());
+  const std::vector<int> axes = NormalAxes(node.Ints("axes", 1).value_or(Numbers()), x.rank());
   Shape shape;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const bool dropped = axes.empty() ? x.shape[axis] == 1 : std::ranges::count(axes, axis) > 0;
+    const bool dropped = axes.empty() ? x.shape[axis] <= 1 && x.shape[axis] != 0
+                                      : std::ranges::count(axes, axis) > 0;
     if (!dropped) shape.push_back(x.shape[axis]);
   }
   SetShape(node, shape);
@@ -54,7 +54,7 @@ void Squeeze(Node& node) {
 
 void Unsqueeze(Node& node) {
   Shape shape = node.In(0).shape;
-  const Shape given = node.Ints("axes", 1).value_or(Shape());
+  const Numbers given = node.Ints("axes", 1).value_or(Numbers());
   std::vector<int> axes = NormalAxes(given, static_cast<int>(shape.size() + given.size()));
   std::ranges::sort(axes);
   for (const int axis : axes) shape.insert(shape.begin() + axis, 1);
@@ -71,13 +71,13 @@ void Transpose(Node& node) {
 
 void Expand(Node& node) {
   const Value& x = node.In(0);
-  const Shape shape = BroadcastShapes(x.shape, node.Integers(1));
+  const Shape shape = BroadcastShapes(x.shape, node.Extents(1));
   node.Set(node.writer.Compute(shape, x.In(shape)));
 }
 
 void Tile(Node& node) {
   const Value& x = node.In(0);
-  Shape shape = node.Integers(1);
+  Shape shape = node.Extents(1);
   Require(shape.size() == x.shape.size(), "it repeats $0 axes of $1", shape.size(), x.rank());
   Indices at = OwnAxes(shape.size());
   for (int axis = 0; axis < x.rank(); ++axis) {
@@ -88,35 +88,35 @@ void Tile(Node& node) {
 }
 
 // Returns the axes that an optional list names, or else the first `count` axes.
-std::vector<int> AxesOrFirst(const std::optional<Shape>& given, size_t count, int rank) {
-  Shape first(count);
+std::vector<int> AxesOrFirst(const std::optional<Numbers>& given, size_t count, int rank) {
+  Numbers first(count);
   std::iota(first.begin(), first.end(), 0);
   return NormalAxes(given.value_or(first), rank);
 }
 
 void Slice(Node& node) {
   const Value& x = node.In(0);
-  const Shape starts = node.Ints("starts", 1).value_or(Shape());
-  const Shape ends = node.Ints("ends", 2).value_or(Shape());
+  const Shape starts = node.Extents("starts", 1).value_or(Shape());
+  const Shape ends = node.Extents("ends", 2).value_or(Shape());
   const std::vector<int> axes = AxesOrFirst(node.Ints("axes", 3), starts.size(), x.rank());
-  const Shape steps = node.Has(4) ? node.Integers(4) : Shape(starts.size(), 1);
+  const Numbers steps = node.Has(4) ? node.Integers(4) : Numbers(starts.size(), 1);
   Require(
       ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
       "its starts, ends, axes and steps differ in length");
   Shape shape = x.shape;
   Indices at = OwnAxes(shape.size());
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t extent = x.shape[axes[i]];
+    const Dim& extent = x.shape[axes[i]];
     const int64_t step = std::clamp(steps[i], -kMaxElements, kMaxElements);
     Require(step != 0, "it has a step of 0");
     if (extent == 0) continue;
-    const auto bound = [&](int64_t index, int64_t lowest) {
-      return std::clamp(index < 0 ? index + extent : index, lowest, step > 0 ? extent : extent - 1);
+    const auto bound = [&](const Dim& index, int64_t lowest) {
+      return Least(Greatest(index < 0 ? index + extent : index, lowest),
+                   step > 0 ? extent : extent - 1);
     };
-    const int64_t first = bound(starts[i], 0);
-    const int64_t count = CeilDiv(bound(ends[i], step > 0 ? 0 : -1) - first, step);
-    shape[axes[i]] = std::max<int64_t>(count, 0);
-    at[axes[i]] = count > 0 ? Plus(Times(at[axes[i]], step), first) : "0";
+    const Dim first = bound(starts[i], 0);
+    shape[axes[i]] = Greatest(Ceiling(bound(ends[i], step > 0 ? 0 : -1) - first, step), 0);
+    at[axes[i]] = shape[axes[i]] != 0 ? Plus(Times(at[axes[i]], step), first) : "0";
   }
   node.Set(node.writer.Compute(shape, x(at)));
 }
@@ -126,9 +126,9 @@ void Split(Node& node) {
   const int axis = NormalAxis(node.Int("axis", 0), x.rank());
   const int count = node.output_count();
   Require(node.Int("num_outputs", count) == count, "num_outputs is not its number of outputs");
-  Shape sizes(count, CeilDiv(x.shape[axis], count));
+  Shape sizes(count, Ceiling(x.shape[axis], count));
   sizes.back() = x.shape[axis] - (count - 1) * sizes[0];
-  sizes = node.Ints("split", 1).value_or(sizes);
+  sizes = node.Extents("split", 1).value_or(sizes);
   Require(std::ssize(sizes) == count, "it has $0 sizes for $1 outputs", sizes.size(), count);
   const Sequence parts = SplitAlong(node.writer, x, axis, sizes);
   for (int i = 0; i < count; ++i) node.Set(*parts[i], i);
@@ -141,32 +141,35 @@ void Concat(Node& node) {
 
 // Returns the element of an axis that a padding mode puts at `index`, which may lie outside the
 // axis.
-std::string BorderIndex(const std::string& mode, const std::string& index, int64_t extent) {
+std::string BorderIndex(const std::string& mode, const std::string& index, const Dim& extent) {
   Require(extent > 0, "it pads an empty axis with its own elements");
   if (extent == 1) return "0";
   if (mode == "wrap") return Remainder(index, extent);
-  if (mode == "edge") return absl::Substitute("min(max($0, 0), $1)", index, extent - 1);
+  if (mode == "edge") return Format("min(max($0, 0), $1)", index, extent - 1);
   Support(mode == "reflect", "hone lacks mode='$0'", mode);
-  return absl::Substitute("$1 - abs($0 - $1)", Remainder(index, 2 * (extent - 1)), extent - 1);
+  return Format("$1 - abs($0 - $1)", Remainder(index, 2 * (extent - 1)), extent - 1);
 }
 
 void Pad(Node& node) {
   const Value& x = node.In(0);
-  const Shape pads = node.Ints("pads", 1).value_or(Shape());
+  const Shape pads = node.Extents("pads", 1).value_or(Shape());
   const std::vector<int> axes = AxesOrFirst(node.Ints("axes", 3), x.rank(), x.rank());
   Require(pads.size() == 2 * axes.size(), "it has $0 pads for $1 axes", pads.size(), axes.size());
   std::vector<Placement> padded;
-  for (const int64_t extent : x.shape) padded.push_back({extent});
+  for (const Dim& extent : x.shape) padded.push_back({extent});
   std::vector<Placement> cropped = padded;
   for (size_t i = 0; i < axes.size(); ++i) {
-    const int64_t before = std::clamp(pads[i], -2 * kMaxElements, 2 * kMaxElements);
-    const int64_t after = std::clamp(pads[axes.size() + i], -2 * kMaxElements, 2 * kMaxElements);
-    const int64_t extent = x.shape[axes[i]];
+    const auto held = [](const Dim& pad) {
+      return Least(Greatest(pad, -2 * kMaxElements), 2 * kMaxElements);
+    };
+    const Dim before = held(pads[i]);
+    const Dim after = held(pads[axes.size() + i]);
+    const Dim& extent = x.shape[axes[i]];
     padded[axes[i]] = {extent + before + after, before};
-    const int64_t cut = std::min<int64_t>(before, 0);
-    cropped[axes[i]] = {extent + cut + std::min<int64_t>(after, 0), cut};
+    const Dim cut = Least(before, 0);
+    cropped[axes[i]] = {extent + cut + Least(after, 0), cut};
   }
-  const std::string fill = node.Has(2) && node.In(2).elements() > 0
+  const std::string fill = node.Has(2) && node.In(2).elements() != 0
                                ? Along(node.In(2), -1, x.shape)
                                : Literal(FromReal(node.Real("value", 0), x.type));
   const std::string mode = node.Text("mode", "constant");
@@ -191,7 +194,7 @@ void Rearrange(Node& node, const Shape& parts, const std::vector<int>& order, co
 }
 
 struct Blocks {
-  int64_t n, c, h, w, size;
+  Dim n, c, h, w, size;
   bool channels_first;  // This says that a block's pixels are the innermost part of the depth.
 };
 
@@ -205,7 +208,7 @@ Blocks BlocksOf(Node& node) {
 
 void DepthToSpace(Node& node) {
   const auto [n, c, h, w, size, channels_first] = BlocksOf(node);
-  const int64_t depth = c / (size * size);
+  const Dim depth = c / (size * size);
   const Shape shape = {n, depth, h * size, w * size};
   if (channels_first)
     return Rearrange(node, {n, depth, size, size, h, w}, {0, 1, 4, 2, 5, 3}, shape);
@@ -223,9 +226,9 @@ void Trilu(Node& node) {
   const Value& x = node.In(0, 2);
   const Indices own = OwnAxes(x.rank());
   node.Set(node.writer.Compute(
-      x.shape, absl::Substitute("$0 if $1 - $2 $3 $4 else 0", x(), own.back(), own[x.rank() - 2],
-                                node.Int("upper", 1) != 0 ? ">=" : "<=",
-                                node.Has(1) ? Along(node.In(1), -1, x.shape) : "0")));
+      x.shape, Format("$0 if $1 - $2 $3 $4 else 0", x(), own.back(), own[x.rank() - 2],
+                      node.Int("upper", 1) != 0 ? ">=" : "<=",
+                      node.Has(1) ? Along(node.In(1), -1, x.shape) : "0")));
 }
 
 }  // namespace

@@ -11,8 +11,7 @@ namespace {
 std::string Epsilon(Node& node) { return Number(node.Real("epsilon", 1e-5)); }
 
 const Value& SumOfSquares(WorkloadWriter& writer, const Value& x, const Reduction& over) {
-  return writer.Reduce(Op::kAdd, over.shape, over.terms,
-                       absl::Substitute("$0 * $0", x(over.source_at)));
+  return writer.Reduce(Op::kAdd, over.shape, over.terms, Format("$0 * $0", x(over.source_at)));
 }
 
 // Writes the stages for a mean and a variance, in the form that workloads/layer_norm.hone has.
@@ -21,17 +20,15 @@ struct Moments {
       : over(x.shape, axes),
         count(over.terms.count()),
         sum(writer.Reduce(Op::kAdd, over.shape, over.terms, x(over.source_at))),
-        centred(writer.Compute(x.shape,
-                               absl::Substitute("$0 - $1 / $2", x(), sum(over.result_at), count))),
+        centred(writer.Compute(x.shape, Format("$0 - $1 / $2", x(), sum(over.result_at), count))),
         squares(SumOfSquares(writer, centred, over)) {}
 
   std::string Normalised(const std::string& epsilon) const {
-    return absl::Substitute("$0 / sqrt($1 / $2 + $3)", centred(), squares(over.result_at), count,
-                            epsilon);
+    return Format("$0 / sqrt($1 / $2 + $3)", centred(), squares(over.result_at), count, epsilon);
   }
 
   const Reduction over;
-  const int64_t count;
+  const Dim count;
   const Value& sum;
   const Value& centred;
   const Value& squares;
@@ -40,9 +37,9 @@ struct Moments {
 // Sets the output to `normalised` times input 1 plus input 2, which each have an element for each
 // channel.
 void SetScaledByChannel(Node& node, const Shape& shape, const std::string& normalised) {
-  node.Set(node.writer.Compute(
-      shape, absl::Substitute("$0 * $1 + $2", normalised, Along(node.In(1), 1, shape),
-                              Along(node.In(2), 1, shape))));
+  node.Set(
+      node.writer.Compute(shape, Format("$0 * $1 + $2", normalised, Along(node.In(1), 1, shape),
+                                        Along(node.In(2), 1, shape))));
 }
 
 void BatchNormalization(Node& node) {
@@ -57,12 +54,11 @@ void BatchNormalization(Node& node) {
   };
   const Shape& shape = node.In(1).shape;
   const Value& scale = writer.Compute(
-      shape,
-      absl::Substitute("$0 / sqrt($1 + $2)", channels(1)(), channels(4).In(shape), Epsilon(node)));
-  const Value& shift = writer.Compute(shape, absl::Substitute("$0 - $1 * $2", channels(2).In(shape),
-                                                              channels(3).In(shape), scale()));
-  node.Set(writer.Compute(x.shape, absl::Substitute("$0 * $1 + $2", x(), Along(scale, 1, x.shape),
-                                                    Along(shift, 1, x.shape))));
+      shape, Format("$0 / sqrt($1 + $2)", channels(1)(), channels(4).In(shape), Epsilon(node)));
+  const Value& shift = writer.Compute(
+      shape, Format("$0 - $1 * $2", channels(2).In(shape), channels(3).In(shape), scale()));
+  node.Set(writer.Compute(
+      x.shape, Format("$0 * $1 + $2", x(), Along(scale, 1, x.shape), Along(shift, 1, x.shape))));
 }
 
 std::vector<int> TrailingAxes(Node& node) {
@@ -83,8 +79,7 @@ void LayerNormalization(Node& node) {
 
   const Shape kept = Reduction(x.shape, axes, true).shape;
   const auto statistic = [&](const char* form, const Value& sum) {
-    const std::string text =
-        absl::Substitute(absl::string_view(form), sum(), moments.count, Epsilon(node));
+    const std::string text = Format(absl::string_view(form), sum(), moments.count, Epsilon(node));
     return Operand{.value = &writer.Compute(kept, text), .declared = Type::kF32};
   };
   node.Set(statistic("f32($0 / $1)", moments.sum), 1);
@@ -95,9 +90,9 @@ void RmsNormalization(Node& node) {
   const Value& x = node.In(0);
   const Reduction over(x.shape, TrailingAxes(node));
   const Value& squares = SumOfSquares(node.writer, x, over);
-  const std::string text = absl::Substitute(
-      "$0 / sqrt($1 / $2 + $3) * $4", x(), squares(over.result_at), over.terms.count(),
-      Epsilon(node), Converted(node.writer, node.In(1), x.type).In(x.shape));
+  const std::string text =
+      Format("$0 / sqrt($1 / $2 + $3) * $4", x(), squares(over.result_at), over.terms.count(),
+             Epsilon(node), Converted(node.writer, node.In(1), x.type).In(x.shape));
   node.Set({.value = &node.writer.Compute(x.shape, Cast(node.In(1).type, text)),
             .declared = node.OperandOf(1).type()});
 }
@@ -129,12 +124,11 @@ void GroupNormalization(Node& node) {
 
 void MeanVarianceNormalization(Node& node) {
   const Value& x = node.In(0);
-  const std::vector<int> axes = NormalAxes(node.Ints("axes").value_or(Shape{0, 2, 3}), x.rank());
+  const std::vector<int> axes = NormalAxes(node.Ints("axes").value_or(Numbers{0, 2, 3}), x.rank());
   const Moments moments(node.writer, x, axes.empty() ? AxisRun(0, x.rank()) : axes);
-  node.Set(node.writer.Compute(
-      x.shape, absl::Substitute("$0 / (sqrt($1 / $2) + $3)", moments.centred(),
-                                moments.squares(moments.over.result_at), moments.count,
-                                Number(node.Real("epsilon", 1e-9)))));
+  node.Set(node.writer.Compute(x.shape, Format("$0 / (sqrt($1 / $2) + $3)", moments.centred(),
+                                               moments.squares(moments.over.result_at),
+                                               moments.count, Number(node.Real("epsilon", 1e-9)))));
 }
 
 void LpNormalization(Node& node) {
@@ -145,9 +139,8 @@ void LpNormalization(Node& node) {
   const Value& sum = p == 2 ? SumOfSquares(node.writer, x, over)
                             : node.writer.Reduce(Op::kAdd, over.shape, over.terms,
                                                  "abs(" + x(over.source_at) + ")");
-  node.Set(
-      node.writer.Compute(x.shape, absl::Substitute("0 if $1 == 0 else $0 / $2($1)", x(),
-                                                    sum(over.result_at), p == 2 ? "sqrt" : "")));
+  node.Set(node.writer.Compute(x.shape, Format("0 if $1 == 0 else $0 / $2($1)", x(),
+                                               sum(over.result_at), p == 2 ? "sqrt" : "")));
 }
 
 void Lrn(Node& node) {
@@ -158,13 +151,11 @@ void Lrn(Node& node) {
   Indices at = OwnAxes(x.rank());
   at[1] = Plus(Plus(at[1], terms.Add(size)), -((size - 1) / 2));
   const Value& squares = node.writer.Reduce(
-      Op::kAdd, x.shape, terms,
-      absl::Substitute("$0 * $0 if 0 <= $1 < $2 else 0", x(at), at[1], x.shape[1]));
+      Op::kAdd, x.shape, terms, Format("$0 * $0 if 0 <= $1 < $2 else 0", x(at), at[1], x.shape[1]));
   node.Set(node.writer.Compute(
-      x.shape,
-      absl::Substitute("$0 * exp($1 * log($2 + $3 * $4))", x(), Number(-node.Real("beta", 0.75)),
-                       Number(node.Real("bias", 1)),
-                       Number(node.Real("alpha", 1e-4) / static_cast<double>(size)), squares())));
+      x.shape, Format("$0 * exp($1 * log($2 + $3 * $4))", x(), Number(-node.Real("beta", 0.75)),
+                      Number(node.Real("bias", 1)),
+                      Number(node.Real("alpha", 1e-4) / static_cast<double>(size)), squares())));
 }
 
 }  // namespace

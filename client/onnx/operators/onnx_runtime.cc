@@ -54,8 +54,8 @@ void QGemm(Node& node) {
   if (node.Has(6)) {
     const Shape& shape = node.In(6).shape;
     operands.push_back({&node.writer.Compute(
-        shape, absl::Substitute("f32($0) * $1 * $2 * $3", node.In(6)(), node.In(1).In(shape),
-                                node.In(4).In(shape), Number(node.Real("alpha", 1))))});
+        shape, Format("f32($0) * $1 * $2 * $3", node.In(6)(), node.In(1).In(shape),
+                      node.In(4).In(shape), Number(node.Real("alpha", 1))))});
   }
   AttributeViews attributes;
   for (const char* name : {"alpha", "transA", "transB"}) {

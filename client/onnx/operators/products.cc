@@ -25,12 +25,12 @@ void MatMul(Node& node) {
 Product GemmProduct(Node& node, const Value& a, const Value& b, const std::string& /*fill*/) {
   const int a_terms = a.rank() - (node.Int("transA", 0) != 0 && a.rank() > 1 ? 2 : 1);
   const int b_columns = node.Int("transB", 0) != 0 ? 0 : 1;
-  Require(a.rank() > 0 && b.rank() == 2 && a.shape[a_terms] == b.shape[1 - b_columns],
+  Require(a.rank() > 0 && b.rank() == 2 && Agree(a.shape[a_terms], b.shape[1 - b_columns]),
           "the shapes $0 and $1 do not multiply", Show(a.shape), Show(b.shape));
   Product product = {&a, &b, a.shape};
   product.shape.erase(product.shape.begin() + a_terms);
   product.shape.push_back(b.shape[b_columns]);
-  const std::string term = product.terms.Add(a.shape[a_terms]);
+  const std::string term = product.terms.Add(Least(a.shape[a_terms], b.shape[1 - b_columns]));
   product.left_at = OwnAxes(a.rank() - 1);
   product.left_at.insert(product.left_at.begin() + a_terms, term);
   product.right_at = Indices(2, term);
@@ -55,21 +55,21 @@ struct Factor {
 };
 
 // Multiplies `factors`, and sums over all axes but `kept`.
-Factor Contract(WorkloadWriter& writer, const Einsum& einsum, const std::vector<Factor>& factors,
+Factor Contract(WorkloadWriter& writer, const Shape& lengths, const std::vector<Factor>& factors,
                 const std::vector<int>& kept) {
   std::map<int, std::string> indices = {{Einsum::kBroadcast, "0"}};
   const Indices own = OwnAxes(kept.size());
   Shape shape;
   for (const int axis : kept) {
     indices[axis] = own[shape.size()];
-    shape.push_back(einsum.axes[axis].extent);
+    shape.push_back(lengths[axis]);
   }
   Terms terms;
   std::vector<std::string> reads;
   for (const Factor& factor : factors) {
     Indices at;
     for (const int axis : factor.axes) {
-      if (!indices.contains(axis)) indices[axis] = terms.Add(einsum.axes[axis].extent);
+      if (!indices.contains(axis)) indices[axis] = terms.Add(lengths[axis]);
       at.push_back(indices[axis]);
     }
     reads.push_back((*factor.value)(at));
@@ -79,10 +79,31 @@ Factor Contract(WorkloadWriter& writer, const Einsum& einsum, const std::vector<
 
 // Operands are multiplied two at a time, from the left.
 void EinsumOperator(Node& node) {
-  std::vector<Shape> shapes(node.input_count());
-  for (int i = 0; i < node.input_count(); ++i) shapes[i] = node.In(i).shape;
+  // The equation is checked with a number in place of each extent that depends on sizes. Each has
+  // its own, which is the least from 2 up that no other extent has.
+  std::map<int64_t, Dim> extents = {{0, 0}, {1, 1}};
+  for (const Value* operand : node.AllInputs()) {
+    for (const Dim& extent : operand->shape) {
+      if (extent.fixed()) extents[extent] = extent;
+    }
+  }
+  const auto stand_in = [&](const Dim& extent) {
+    int64_t number = 0;
+    for (const auto& [own, meant] : extents) {
+      if (meant == extent) return own;
+      if (own == number) ++number;
+    }
+    extents[number] = extent;
+    return number;
+  };
+  std::vector<Numbers> shapes(node.input_count());
+  for (int i = 0; i < node.input_count(); ++i) {
+    std::ranges::transform(node.In(i).shape, std::back_inserter(shapes[i]), stand_in);
+  }
   const absl::StatusOr<Einsum> einsum = ParseEinsum(node.Text("equation", ""), shapes);
   Require(einsum.ok(), "$0", einsum.status().message());
+  Shape lengths;
+  for (const auto& axis : einsum->axes) lengths.push_back(extents.at(axis.extent));
   std::vector<int> uses(einsum->axes.size());
   const auto count_uses = [&](const std::vector<int>& axes, int change) {
     for (const int axis : axes) {
@@ -100,12 +121,12 @@ void EinsumOperator(Node& node) {
         const bool needed = axis != Einsum::kBroadcast && uses[axis] > 0;
         if (needed && std::ranges::count(kept, axis) == 0) kept.push_back(axis);
       }
-      factors = {Contract(node.writer, *einsum, factors, kept)};
+      factors = {Contract(node.writer, lengths, factors, kept)};
     }
     factors.push_back({&node.In(i), einsum->operands[i]});
     count_uses(einsum->operands[i], -1);
   }
-  node.Set(*Contract(node.writer, *einsum, factors, einsum->output).value);
+  node.Set(*Contract(node.writer, lengths, factors, einsum->output).value);
 }
 
 }  // namespace

@@ -74,8 +74,7 @@ std::string Quantised(Type type, const std::string& scaled, const std::string& z
     const std::string moved = zero.empty() ? "128" : Moved(zero, Type::kU8);
     return Moved(Quantised(Type::kU8, scaled, moved), Type::kI8);
   }
-  return Cast(type, absl::StrCat("round(", scaled, ")",
-                                 zero.empty() ? "" : " + " + Cast(Type::kF32, zero)));
+  return Cast(type, Cat("round(", scaled, ")", zero.empty() ? "" : " + " + Cast(Type::kF32, zero)));
 }
 
 void QuantizeLinear(Node& node) {
@@ -123,8 +122,7 @@ void DynamicQuantizeLinear(Node& node) {
       "min(" + writer.Reduce(Op::kMin, {}, all.terms, x(all.source_at))() + ", 0)";
   const std::string high =
       "max(" + writer.Reduce(Op::kMax, {}, all.terms, x(all.source_at))() + ", 0)";
-  const Value& scale =
-      writer.Compute({}, absl::Substitute("1 if $0 == $1 else ($1 - $0) / 255", low, high));
+  const Value& scale = writer.Compute({}, Format("1 if $0 == $1 else ($1 - $0) / 255", low, high));
   const Value& zero = writer.Compute({}, Quantised(Type::kU8, "-" + low + " / " + scale(), ""));
   node.Set(writer.Compute(x.shape, Quantised(Type::kU8, x() + " / " + scale(), zero())));
   node.Set(scale, 1);
@@ -161,7 +159,7 @@ std::string IntegerProduct(WorkloadWriter& writer, const Product& product, const
   if (left_zero != nullptr) {
     std::string sum = SumOfOperand(writer, product, *product.right, product.right_at);
     if (right_zero != nullptr)
-      absl::StrAppend(&sum, " - ", product.terms.count(), " * ", widened(*right_zero));
+      sum += Cat(" - ", product.terms.count(), " * ", widened(*right_zero));
     absl::StrAppend(&corrections, " - ", widened(*left_zero), " * (", sum, ")");
   }
   const std::string term = Cast(Type::kI32, (*product.left)(product.left_at)) + " * " +
@@ -228,8 +226,8 @@ void SetRequantised(Node& node, const QuantisedProduct& quantised, bool has_bias
   const Value& right = quantised.right(writer.AsWeights(node.In(4)));
   const Shape factors = BroadcastShapes(left.shape, right.shape);
   const Value& factor =
-      writer.Compute(factors, absl::Substitute("f32($0) * f32($1) / f32($2)", left.In(factors),
-                                               right.In(factors), Along(node.In(6), -1, {})));
+      writer.Compute(factors, Format("f32($0) * f32($1) / f32($2)", left.In(factors),
+                                     right.In(factors), Along(node.In(6), -1, {})));
   const Value& weights = writer.AsWeights(factor, FactorRange(quantised.product, 128));
 
   std::string text = quantised.Text(node, 5);
@@ -261,9 +259,9 @@ const Value* DequantisedProduct(WorkloadWriter& writer, const Dequantisation& le
   const auto shaped = [&](const Value* parameter, const Shape& shape) {
     return parameter == nullptr ? nullptr : &Reshaped(writer, *parameter, shape);
   };
-  const Value& factor =
-      writer.Compute(columns, absl::Substitute("f32($0) * f32($1)", Along(*left.scale, -1, {}),
-                                               (*shaped(right.scale, columns))()));
+  const Value& factor = writer.Compute(
+      columns,
+      Format("f32($0) * f32($1)", Along(*left.scale, -1, {}), (*shaped(right.scale, columns))()));
   const std::string sum = IntegerProduct(
       writer, product, shaped(left.zero, {}),
       shaped(right_zero, right_zero && right_zero->elements() > 1 ? columns : Shape()));

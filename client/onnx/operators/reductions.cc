@@ -38,7 +38,7 @@ constexpr ReductionRule kReductionRules[] = {
 
 Reduction ReductionOf(Node& node) {
   const Value& x = node.In(0);
-  std::vector<int> axes = NormalAxes(node.Ints("axes", 1).value_or(Shape()), x.rank());
+  std::vector<int> axes = NormalAxes(node.Ints("axes", 1).value_or(Numbers()), x.rank());
   if (node.Int("noop_with_empty_axes", 0) == 0 && axes.empty()) axes = AxisRun(0, x.rank());
   return {x.shape, axes, node.Int("keepdims", 1) != 0};
 }
@@ -46,16 +46,15 @@ Reduction ReductionOf(Node& node) {
 // A sum of integers can overflow where their mean does not, so quotients and remainders by their
 // number are summed apart. The mean is cut toward zero.
 const Value& MeanOfIntegers(WorkloadWriter& writer, const Value& x, const Reduction& over) {
-  const int64_t count = std::max<int64_t>(over.terms.count(), 1);
+  const Dim count = Greatest(over.terms.count(), 1);
   const auto sum = [&](const char* symbol) {
     return writer.Reduce(Op::kAdd, over.shape, over.terms,
-                         absl::StrCat(Cast(Type::kI64, x(over.source_at)), symbol, count))();
+                         Cat(Cast(Type::kI64, x(over.source_at)), symbol, count))();
   };
   const std::string rest = sum(" % ");
-  const std::string floor = absl::StrCat(sum(" // "), " + ", rest, " // ", count);
+  const std::string floor = Cat(sum(" // "), " + ", rest, " // ", count);
   return writer.Compute(
-      over.shape,
-      Cast(x.type, absl::Substitute("$0 + i64($0 < 0 and $1 % $2 != 0)", floor, rest, count)));
+      over.shape, Cast(x.type, Format("$0 + i64($0 < 0 and $1 % $2 != 0)", floor, rest, count)));
 }
 
 void ReduceBy(Node& node, const ReductionRule& rule, const Reduction& over) {
@@ -71,8 +70,8 @@ void ReduceBy(Node& node, const ReductionRule& rule, const Reduction& over) {
       Cast(IsInteger(x.type) && rule.fractional ? Type::kF64 : x.type, x(over.source_at));
   const Value& reduced = writer.Reduce(rule.op, over.shape, over.terms,
                                        absl::StrReplaceAll(rule.term, {{"$0", element}}));
-  const std::string result = absl::StrReplaceAll(
-      rule.result, {{"$0", reduced()}, {"$N", std::to_string(over.terms.count())}});
+  const std::string result =
+      absl::StrReplaceAll(rule.result, {{"$0", reduced()}, {"$N", over.terms.count().text()}});
   node.Set(writer.Compute(over.shape, Cast(x.type, result)));
 }
 
@@ -81,15 +80,14 @@ void ReduceBy(Node& node, const ReductionRule& rule, const Reduction& over) {
 std::pair<const Value&, const Value&> LogOfExponentials(WorkloadWriter& writer, const Value& x,
                                                         const Reduction& over) {
   const Value& largest = writer.Reduce(Op::kMax, over.shape, over.terms, x(over.source_at));
-  const Value& peak =
-      writer.Compute(over.shape, absl::Substitute("$0 if abs($0) < inf else 0", largest()));
+  const Value& peak = writer.Compute(over.shape, Format("$0 if abs($0) < inf else 0", largest()));
   const auto sum = [&](const char* term) {
     return writer.Reduce(Op::kAdd, over.shape, over.terms,
-                         absl::Substitute(absl::string_view(term), x(over.source_at), peak()))();
+                         Format(absl::string_view(term), x(over.source_at), peak()))();
   };
   const std::string others = sum("0 if $0 == $1 else exp($0 - $1)");
   const std::string ones = Cast(x.type, sum("i32($0 == $1)") + " - 1");
-  return {peak, writer.Compute(over.shape, absl::StrCat("log1p(", others, " + ", ones, ")"))};
+  return {peak, writer.Compute(over.shape, Cat("log1p(", others, " + ", ones, ")"))};
 }
 
 void ReduceLogSumExp(Node& node) {
@@ -114,8 +112,8 @@ void ReduceProd(Node& node) {
       shape[axis] = (shape[axis] + 1) / 2;
       Indices other = own;
       other[axis] = Plus(own[axis], shape[axis]);
-      x = &node.writer.Compute(shape, absl::Substitute("$0 * ($1 if $2 < $3 else 1)", (*x)(own),
-                                                       (*x)(other), other[axis], x->shape[axis]));
+      x = &node.writer.Compute(shape, Format("$0 * ($1 if $2 < $3 else 1)", (*x)(own), (*x)(other),
+                                             other[axis], x->shape[axis]));
     }
   }
   if (IsFloat(type)) x = &node.writer.Compute(x->shape, Cast(type, (*x)(own)));
@@ -135,11 +133,10 @@ void CumSum(Node& node) {
   Terms terms;
   Indices at = own;
   at[axis] = terms.Add(x.shape[axis]);
-  node.Set(
-      node.writer.Reduce(Op::kAdd, x.shape, terms,
-                         absl::Substitute("$0 if $1 $2$3 $4 else 0", x(at), at[axis],
-                                          node.Int("reverse", 0) != 0 ? ">" : "<",
-                                          node.Int("exclusive", 0) != 0 ? "" : "=", own[axis])));
+  node.Set(node.writer.Reduce(
+      Op::kAdd, x.shape, terms,
+      Format("$0 if $1 $2$3 $4 else 0", x(at), at[axis], node.Int("reverse", 0) != 0 ? ">" : "<",
+             node.Int("exclusive", 0) != 0 ? "" : "=", own[axis])));
 }
 
 // Returns the axes of a softmax's row. Before opset 13, a row is all the axes from `axis` on.
@@ -157,7 +154,7 @@ void LogSoftmax(Node& node) {
   const Reduction row(x.shape, RowAxes(node));
   const auto [peak, log] = LogOfExponentials(node.writer, x, row);
   node.Set(node.writer.Compute(
-      x.shape, absl::Substitute("$0 - $1 - $2", x(), peak(row.result_at), log(row.result_at))));
+      x.shape, Format("$0 - $1 - $2", x(), peak(row.result_at), log(row.result_at))));
 }
 
 void Hardmax(Node& node) {

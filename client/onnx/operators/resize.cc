@@ -3,6 +3,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
+#include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -22,6 +24,15 @@ struct ResizedAxis {
   double exact_output = 0;  // This is the input's extent times the scale, before it is rounded.
   double crop_begin = 0;
   double crop_end = 1;
+};
+
+// An axis whose extent depends on sizes. A step along the result is `step / per` along the input.
+struct SizedAxis {
+  int axis;
+  Dim input;
+  Dim output;
+  Dim step;
+  Dim per;
 };
 
 class Resizer {
@@ -48,6 +59,13 @@ class Resizer {
     const Value* x = &node_.In(0);
     Support(mode_ == "nearest" || IsFloat(x->type), "hone interpolates only floats");
     for (const ResizedAxis& axis : ReadAxes()) {
+      if (const std::optional<SizedAxis> sized = WithSizes(axis)) {
+        if (sized->step == sized->per) continue;
+        Shape shape = x->shape;
+        shape[axis.axis] = sized->output;
+        x = &node_.writer.Compute(shape, Sampled(*x, *sized));
+        continue;
+      }
       const bool whole = axis.crop_begin == 0 && axis.crop_end == 1;
       if (whole && axis.output == axis.input &&
           axis.exact_output == static_cast<double>(axis.input))
@@ -65,14 +83,22 @@ class Resizer {
  private:
   std::vector<ResizedAxis> ReadAxes() {
     const Value& x = node_.In(0);
-    const std::optional<Shape> listed = node_.Ints("axes");
+    const std::optional<Numbers> listed = node_.Ints("axes");
     std::vector<ResizedAxis> axes;
     for (const int axis : listed ? NormalAxes(*listed, x.rank()) : AxisRun(0, x.rank())) {
-      axes.push_back({axis, x.shape[axis]});
+      // An axis with sizes is first resized as if it had its greatest extent.
+      axes.push_back({axis, x.shape[axis].range().high});
     }
     const std::string policy = node_.Text("keep_aspect_ratio_policy", "stretch");
-    if (node_.Has(3) && node_.In(3).elements() > 0) {
-      SetSizes(node_.Integers(3), policy, axes);
+    if (node_.Has(3) && node_.In(3).elements() != 0) {
+      Shape sizes = node_.Extents(3);
+      for (size_t i = 0; i < std::min(sizes.size(), axes.size()); ++i) {
+        const Dim& input = x.shape[axes[i].axis];
+        if (sizes[i].fixed() && input.fixed()) continue;
+        if (policy != "stretch") (input.fixed() ? sizes[i] : input).Refuse();
+        wanted_[axes[i].axis] = std::exchange(sizes[i], sizes[i].range().high);
+      }
+      SetSizes(sizes, policy, axes);
     } else {
       SetScales(node_.Reals(legacy_ ? 1 : 2), axes);
     }
@@ -108,7 +134,7 @@ class Resizer {
     std::vector<double> scales;
     for (size_t i = 0; i < axes.size(); ++i) {
       axes[i].output = sizes[i];
-      axes[i].exact_output = static_cast<double>(sizes[i]);
+      axes[i].exact_output = static_cast<double>(axes[i].output);
       scales.push_back(axes[i].exact_output /
                        static_cast<double>(std::max<int64_t>(axes[i].input, 1)));
     }
@@ -122,6 +148,58 @@ class Resizer {
       Require(axis.exact_output <= kMaxElements, "it has a scale of $0", scale);
       axis.output = std::llround(axis.exact_output);
     }
+  }
+
+  std::optional<SizedAxis> WithSizes(const ResizedAxis& axis) const {
+    const Dim& input = node_.In(0).shape[axis.axis];
+    if (const auto wanted = wanted_.find(axis.axis); wanted != wanted_.end()) {
+      const Dim& output = wanted->second;
+      const int64_t times = axis.output / std::max<int64_t>(axis.input, 1);
+      if (output == input * times) return SizedAxis{axis.axis, input, output, 1, times};
+      return SizedAxis{axis.axis, input, output, input, output};
+    }
+    if (input.fixed()) return std::nullopt;
+    const std::optional<SizeFormula> scale =
+        FormulaOf(FromReal(axis.exact_output / static_cast<double>(axis.input), Type::kF64));
+    if (!scale) input.Refuse();
+    const int64_t per = scale->dividend.constant();
+    return SizedAxis{axis.axis, input, input * per / scale->divisor, scale->divisor, per};
+  }
+
+  // With sizes no table can be made on import, so each position is worked out as a fraction.
+  std::string Sampled(const Value& x, const SizedAxis& axis) const {
+    const std::string own = OwnAxes(x.rank())[axis.axis];
+    const Dim& sized = axis.input.fixed() ? axis.output : axis.input;
+    std::string position = Times(own, axis.step);
+    Dim unit = axis.per;
+    if (placing_ == "half_pixel" || placing_ == "pytorch_half_pixel") {
+      position = Plus(Times(own, 2 * axis.step), axis.step - axis.per);
+      unit = 2 * axis.per;
+      if (placing_ != "half_pixel" && !NeverAbove(2, axis.output)) {
+        position = Format("$0 if $1 > 1 else 0", position, axis.output);
+      }
+    } else if (placing_ == "align_corners") {
+      position = Times(own, axis.input - 1);
+      unit = Greatest(axis.output - 1, 1);
+    } else if (placing_ != "asymmetric") {
+      sized.Refuse();
+    }
+    const auto read = [&](const std::string& index) {
+      Indices at = OwnAxes(x.rank());
+      at[axis.axis] = Format("min(max($0, 0), $1)", index, axis.input - 1);
+      return x(at);
+    };
+    if (mode_ == "linear" && !antialias_ && !exclude_outside_) {
+      const std::string below = Quotient(position, unit);
+      return Format("$0 * (1 - $2) + $1 * $2", read(below), read(Plus(below, 1)),
+                    Format("($0 / $1)", Cast(x.type, Remainder(position, unit)), unit));
+    }
+    if (mode_ != "nearest") sized.Refuse();
+    if (rounding_ == "ceil" || (legacy_ && axis.per < axis.step))
+      return read(Quotient(Plus("(" + position + ")", unit - 1), unit));
+    if (rounding_ == "floor") return read(Quotient(position, unit));
+    const int lean = rounding_ == "round_prefer_floor" ? 1 : 0;
+    return read(Quotient(Plus(Times(position, 2), unit - lean), 2 * unit));
   }
 
   // Returns the position in the input at which a result is sampled.
@@ -165,7 +243,7 @@ class Resizer {
   }
 
   std::string Nearest(const Value& x, const ResizedAxis& axis) const {
-    Shape elements(axis.output);
+    Numbers elements(axis.output);
     const int64_t repeats = std::max<int64_t>(axis.output / axis.input, 1);
     bool regular = true;
     for (int64_t i = 0; i < axis.output; ++i) {
@@ -194,7 +272,7 @@ class Resizer {
     const int64_t taps = 2 * reach;
     Support(taps <= kMostTaps, "its filter has $0 taps, and the limit is $1", taps, kMostTaps);
     node_.writer.CountEntries(taps * axis.output);
-    Shape elements;
+    Numbers elements;
     std::vector<Scalar> weights;
     for (int64_t i = 0; i < axis.output; ++i) {
       const double position = Position(axis, i);
@@ -213,7 +291,7 @@ class Resizer {
     std::vector<std::string> terms;
     for (int64_t tap = 0; tap < taps; ++tap) {
       Indices at = OwnAxes(x.rank());
-      const Indices entry = {at[axis.axis], absl::StrCat(tap)};
+      const Indices entry = {at[axis.axis], Cat(tap)};
       at[axis.axis] = element(entry);
       terms.push_back(x(at) + " * " + weight(entry));
     }
@@ -229,11 +307,12 @@ class Resizer {
       first = std::min(first, i);
       last = i;
     }
-    return absl::Substitute("$0 if $1 <= $2 <= $3 else $4", text, first,
-                            OwnAxes(axis.axis + 1).back(), last, Literal(FromReal(outside_, type)));
+    return Format("$0 if $1 <= $2 <= $3 else $4", text, first, OwnAxes(axis.axis + 1).back(), last,
+                  Literal(FromReal(outside_, type)));
   }
 
   Node& node_;
+  std::map<int, Dim> wanted_;  // These are the given extents of the axes that depend on sizes.
   const bool legacy_;
   const std::string mode_;
   const std::string placing_;

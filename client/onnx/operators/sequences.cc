@@ -59,7 +59,7 @@ void SplitToSequence(Node& node) {
   const int64_t extent = x.shape[axis];
   Shape sizes;
   if (node.Has(1) && node.In(1).rank() > 0) {
-    sizes = node.Integers(1);
+    sizes = node.Extents(1);
   } else {
     const int64_t size = node.Has(1) ? node.Integer(1) : 1;
     Require(size > 0, "it splits into parts of $0", size);

@@ -31,10 +31,11 @@ void Constant(Node& node) {
 
 void ConstantOfShape(Node& node) {
   const Attribute* value = node.Find("value");
-  if (value == nullptr) return node.Set(node.writer.Uniform(node.Integers(0), {Type::kF32}));
-  Require(value->tensor && Elements(value->tensor->shape) == 1, "its value is not one number");
+  if (value == nullptr) return node.Set(node.writer.Uniform(node.Extents(0), {Type::kF32}));
+  Require(value->tensor && Elements(ShapeOf(value->tensor->shape)) == 1,
+          "its value is not one number");
   const Scalar element = node.writer.Stored(*value->tensor).Element(0);
-  node.Set(Operand{&node.writer.Uniform(node.Integers(0), element), value->tensor->type.boolean()});
+  node.Set(Operand{&node.writer.Uniform(node.Extents(0), element), value->tensor->type.boolean()});
 }
 
 void ShapeOperator(Node& node) {
@@ -44,22 +45,34 @@ void ShapeOperator(Node& node) {
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
   const Shape part = Part(shape, bound(node.Int("start", 0)), bound(node.Int("end", rank)));
-  node.Set(node.writer.Integers({std::ssize(part)}, part));
+  node.Set(node.writer.Extents({std::ssize(part)}, part));
 }
 
-void Range(Node& node) {
-  node.Ignore({"stash_type"});
-  const Type type = node.In(0).type;
-  double numbers[3];
-  for (int i = 0; i < 3; ++i) {
+Dim LengthOfRange(Node& node) {
+  for (int i = 0; i < 3; ++i)
     Require(node.In(i).elements() == 1, "input $0 must be a single number", i);
-    numbers[i] = node.Reals(i)[0];
+  const std::optional<Dim> first = node.In(0).Extent(0);
+  const std::optional<Dim> limit = node.In(1).Extent(0);
+  const auto is_whole = [&](int i) {
+    return !node.In(i).known() || node.Reals(i)[0] == std::floor(node.Reals(i)[0]);
+  };
+  if (first && limit && !(first->fixed() && limit->fixed()) && is_whole(0) && is_whole(1) &&
+      is_whole(2)) {
+    Require(node.Integer(2) != 0, "it has a step of 0");
+    return Greatest(Ceiling(*limit - *first, node.Integer(2)), 0);
   }
+  const double numbers[] = {node.Reals(0)[0], node.Reals(1)[0], node.Reals(2)[0]};
   const double count = std::ceil((numbers[1] - numbers[0]) / numbers[2]);
   Require(numbers[2] != 0 && count <= kMaxElements, "its range has more than 2^40 elements");
-  const std::string text = absl::Substitute("$0 + $1 * $2", Along(node.In(0), -1, {}),
-                                            OwnAxes(1)[0], Along(node.In(2), -1, {}));
-  node.Set(node.writer.Compute({static_cast<int64_t>(std::max(count, 0.0))}, Cast(type, text)));
+  return static_cast<int64_t>(std::max(count, 0.0));
+}
+
+void RangeOperator(Node& node) {
+  node.Ignore({"stash_type"});
+  const Dim count = LengthOfRange(node);
+  const std::string text =
+      Format("$0 + $1 * $2", Along(node.In(0), -1, {}), OwnAxes(1)[0], Along(node.In(2), -1, {}));
+  node.Set(node.writer.Compute({count}, Cast(node.In(0).type, text)));
 }
 
 void EyeLike(Node& node) {
@@ -67,7 +80,7 @@ void EyeLike(Node& node) {
   Require(x.rank() == 2, "its input is not a matrix");
   const ElementType to = {node.Int("dtype", 0)};
   const Indices own = OwnAxes(2);
-  const std::string text = absl::Substitute("$1 - $0 == $2", own[0], own[1], node.Int("k", 0));
+  const std::string text = Format("$1 - $0 == $2", own[0], own[1], node.Int("k", 0));
   const Type type = to.code == 0 ? node.OperandOf(0).type() : to.Supported();
   node.Set({&node.writer.Compute(x.shape, Cast(type, text)),
             to.code == 0 ? node.OperandOf(0).boolean : to.boolean(), type});
@@ -80,9 +93,9 @@ OperatorTable SourceOperators() {
       {"Constant", Constant},
       {"ConstantOfShape", ConstantOfShape},
       {"EyeLike", EyeLike},
-      {"Range", Range},
+      {"Range", RangeOperator},
       {"Shape", ShapeOperator},
-      {"Size", [](Node& node) { node.Set(node.writer.Integers({}, {node.In(0).elements()})); }},
+      {"Size", [](Node& node) { node.Set(node.writer.Extents({}, {node.In(0).elements()})); }},
   };
 }
 

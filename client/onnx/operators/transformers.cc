@@ -49,7 +49,7 @@ std::vector<std::string> Visibility(Node& node, const Shape& scores) {
   const Indices own = OwnAxes(4);
   std::vector<std::string> conditions;
   std::string position =
-      Plus(own[2], node.Has(kPastKeysInput) ? node.In(kPastKeysInput).shape[2] : 0);
+      Plus(own[2], node.Has(kPastKeysInput) ? node.In(kPastKeysInput).shape[2] : Dim(0));
   if (node.Has(kLengthsInput)) {
     const std::string length = Along(node.In(kLengthsInput), 0, scores);
     position = Plus(Plus(own[2], length), -scores[2]);
@@ -57,10 +57,10 @@ std::vector<std::string> Visibility(Node& node, const Shape& scores) {
   }
   if (node.Int("is_causal", 0) != 0) conditions.push_back(own[3] + " <= " + position);
   if (const int64_t left = node.Int("left_window_size", -1); left >= 0) {
-    conditions.push_back(absl::StrCat(position, " - ", own[3], " <= ", left));
+    conditions.push_back(Cat(position, " - ", own[3], " <= ", left));
   }
   if (const int64_t right = node.Int("right_window_size", -1); right >= 0) {
-    conditions.push_back(absl::StrCat(own[3], " - (", position, ") <= ", right));
+    conditions.push_back(Cat(own[3], " - (", position, ") <= ", right));
   }
   return conditions;
 }
@@ -71,7 +71,8 @@ const Value& Masked(Node& node, const Value& scores) {
   if (node.Has(kMaskInput)) {
     const bool boolean = node.OperandOf(kMaskInput).boolean;
     const Value& given = node.In(kMaskInput, 1);
-    const bool pads = node.opset() >= 24 && given.shape.back() < scores.shape[3];
+    const bool pads = node.opset() >= 24 && given.shape.back() != scores.shape[3] &&
+                      NeverAbove(given.shape.back(), scores.shape[3]);
     const Value& whole =
         pads ? Padded(node.writer, given, {{scores.shape[3]}}, boolean ? "0" : "-inf") : given;
     const std::string mask = whole.In(scores.shape);
@@ -87,7 +88,7 @@ const Value& Masked(Node& node, const Value& scores) {
 // is set.
 const Value& HeadProduct(WorkloadWriter& writer, const Value& left, const Value& right,
                          bool by_rows) {
-  Require(right.elements() > 0 && left.shape[0] == right.shape[0] && left.shape[1] > 0 &&
+  Require(right.elements() != 0 && left.shape[0] == right.shape[0] && left.shape[1] > 0 &&
               left.shape[1] % right.shape[1] == 0 && left.shape[3] == right.shape[by_rows ? 3 : 2],
           "the shapes $0 and $1 do not multiply", Show(left.shape), Show(right.shape));
   const Indices own = OwnAxes(4);
@@ -109,13 +110,12 @@ void Attention(Node& node) {
   const Value& scores = writer.Compute(shape, products() + " * " + Number(scale));
   const double cap = node.Real("softcap", 0);
   const Value& capped = writer.Compute(
-      shape, cap > 0 ? absl::Substitute("tanh($0 / $1) * $1", scores(), Number(cap)) : scores());
+      shape, cap > 0 ? Format("tanh($0 / $1) * $1", scores(), Number(cap)) : scores());
   const Value& masked = Masked(node, capped);
   const Value* weights = &Softmax(writer, masked, {3});
   if (node.Has(kMaskInput) || node.Has(kLengthsInput) || node.Int("left_window_size", -1) >= 0) {
     // A query that sees no key gives zeros.
-    weights =
-        &writer.Compute(shape, absl::Substitute("0 if $0 == -inf else $1", masked(), (*weights)()));
+    weights = &writer.Compute(shape, Format("0 if $0 == -inf else $1", masked(), (*weights)()));
   }
   SetFromHeads(node, HeadProduct(writer, *weights,
                                  Converted(writer, WithPast(node, 2), weights->type), false));
@@ -129,7 +129,7 @@ void Attention(Node& node) {
 void RotaryEmbedding(Node& node) {
   const Value& x = ByHeads(node, 0, "num_heads");
   const int64_t given = node.Int("rotary_embedding_dim", 0);
-  const int64_t turned = given == 0 ? x.shape[3] : given;
+  const int64_t turned = given == 0 ? int64_t{x.shape[3]} : given;
   Require(turned > 0 && turned % 2 == 0 && turned <= x.shape[3],
           "it cannot rotate $0 of $1 elements", turned, x.shape[3]);
   const int64_t half = turned / 2;
@@ -151,12 +151,11 @@ void RotaryEmbedding(Node& node) {
   const auto partner = [&](int64_t direction) {
     return x(Joined(Part(own, 0, 3), {Plus(i, direction * (interleaved ? 1 : half))}));
   };
-  const std::string leads = interleaved ? i + " % 2 == 0" : absl::StrCat(i, " < ", half);
-  SetFromHeads(
-      node, node.writer.Compute(
-                x.shape,
-                absl::Substitute("$0 * $1 + (-$2 if $3 else $4) * $5 if $6 < $7 else $0", x(),
-                                 angle(1), partner(1), leads, partner(-1), angle(2), i, turned)));
+  const std::string leads = interleaved ? i + " % 2 == 0" : Cat(i, " < ", half);
+  SetFromHeads(node,
+               node.writer.Compute(
+                   x.shape, Format("$0 * $1 + (-$2 if $3 else $4) * $5 if $6 < $7 else $0", x(),
+                                   angle(1), partner(1), leads, partner(-1), angle(2), i, turned)));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include "absl/strings/str_cat.h"
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
-#include "common/base/arithmetic.h"
 
 namespace hone::importer {
 namespace {
@@ -15,10 +14,10 @@ struct Window {
   int64_t size;
   int64_t stride;
   int64_t dilation;
-  int64_t before;  // This and `after` are the padding.
-  int64_t after;
-  int64_t input;
-  int64_t output = 0;
+  Dim before;  // This and `after` are the padding.
+  Dim after;
+  Dim input;
+  Dim output = 0;
 
   int64_t span() const { return (size - 1) * dilation + 1; }
 };
@@ -27,7 +26,7 @@ struct Window {
 // overflows.
 Shape WindowAttribute(Node& node, const char* name, const Shape& otherwise, int64_t least) {
   constexpr int64_t kLargestStep = 1 << 22;
-  Shape values = node.Ints(name).value_or(otherwise);
+  Shape values = ShapeOf(node.Ints(name).value_or(Numbers(otherwise.begin(), otherwise.end())));
   const auto fits = [&](int64_t value) { return least <= value && value <= kLargestStep; };
   Require(values.size() == otherwise.size() && std::ranges::all_of(values, fits),
           "$0 is $1, and must be $2 numbers from $3 to 2^22", name, Show(values), otherwise.size(),
@@ -60,8 +59,8 @@ bool PadsItself(Node& node) {
   return same;
 }
 
-void SharePadding(Node& node, int64_t total, Window& window) {
-  const int64_t half = FloorDiv(total, 2);
+void SharePadding(Node& node, const Dim& total, Window& window) {
+  const Dim half = total / 2;
   window.before = node.Text("auto_pad", "") == "SAME_UPPER" ? half : total - half;
   window.after = total - window.before;
 }
@@ -70,13 +69,19 @@ std::vector<Window> SlidingWindows(Node& node, const Value& x, const Shape& size
   std::vector<Window> windows = ReadWindows(node, x, sizes);
   for (Window& w : windows) {
     if (PadsItself(node)) {
-      const int64_t reach = (CeilDiv(w.input, w.stride) - 1) * w.stride + w.span();
-      SharePadding(node, std::max<int64_t>(reach - w.input, 0), w);
+      const Dim reach = (Ceiling(w.input, w.stride) - 1) * w.stride + w.span();
+      SharePadding(node, Greatest(reach - w.input, 0), w);
     }
-    const int64_t room = w.before + w.input + w.after - w.span();
-    w.output = (round_up ? CeilDiv(room, w.stride) : FloorDiv(room, w.stride)) + 1;
-    if (round_up && (w.output - 1) * w.stride >= w.before + w.input) --w.output;
-    Require(w.output > 0, "a window of $0 does not fit an axis of $1", w.span(), w.input);
+    const Dim room = w.before + w.input + w.after - w.span();
+    w.output = (round_up ? Ceiling(room, w.stride) : room / w.stride) + 1;
+    // No window starts in the padding after the input.
+    if (round_up)
+      w.output = Greatest(w.output - 1, Least(w.output, Ceiling(w.before + w.input, w.stride)));
+    Require(NeverAbove(1, w.output), "a window of $0 does not fit an axis of $1$2", w.span(),
+            w.input,
+            w.input.fixed()
+                ? ""
+                : Cat(", which is as short as ", w.input.range().low, "; narrow the range"));
   }
   return windows;
 }
@@ -88,8 +93,8 @@ struct Sweep {
       : shape(Part(x.shape, 0, 2)), at(OwnAxes(x.rank())) {
     std::vector<Placement> places;
     for (const Window& w : windows) {
-      const int64_t reach = (w.output - 1) * w.stride + w.span();
-      places.push_back({std::max(w.before + w.input + w.after, reach), w.before});
+      const Dim reach = (w.output - 1) * w.stride + w.span();
+      places.push_back({Greatest(w.before + w.input + w.after, reach), w.before});
       taps.push_back(terms.Add(w.size));
       std::string& index = at[shape.size()];
       index = Plus(Times(index, w.stride), Times(taps.back(), w.dilation));
@@ -108,7 +113,7 @@ struct Sweep {
 int64_t GroupsOf(Node& node, const Value& x, const Value& filter) {
   const int64_t groups = node.Int("group", 1);
   Require(x.rank() >= 3 && filter.rank() == x.rank() && groups > 0 && x.shape[1] % groups == 0 &&
-              filter.shape[0] % groups == 0 && filter.elements() > 0,
+              filter.shape[0] % groups == 0 && filter.elements() != 0,
           "the weights $0 do not fit the input $1 in $2 groups", Show(filter.shape), Show(x.shape),
           groups);
   return groups;
@@ -132,16 +137,16 @@ void Conv(Node& node) {
 std::vector<Window> TransposedWindows(Node& node, const Value& x, const Shape& sizes) {
   std::vector<Window> windows = ReadWindows(node, x, sizes);
   const Shape extra = WindowAttribute(node, "output_padding", Shape(sizes.size(), 0), 0);
-  Shape wanted = node.Ints("output_shape").value_or(Shape());
+  Shape wanted = ShapeOf(node.Ints("output_shape").value_or(Numbers()));
   if (wanted.size() == x.shape.size()) wanted = Part(wanted, 2);
   Require(wanted.empty() || wanted.size() == sizes.size(), "output_shape is $0", Show(wanted));
   Elements(wanted);
   for (size_t i = 0; i < windows.size(); ++i) {
     Window& w = windows[i];
-    const int64_t whole = (w.input - 1) * w.stride + w.span() + extra[i];
+    const Dim whole = (w.input - 1) * w.stride + w.span() + extra[i];
     if (PadsItself(node) || !wanted.empty()) {
       w.output = wanted.empty() ? w.input * w.stride : wanted[i];
-      SharePadding(node, std::max<int64_t>(whole - w.output, 0), w);
+      SharePadding(node, Greatest(whole - w.output, 0), w);
     } else {
       w.output = whole - w.before - w.after;
     }
@@ -168,7 +173,7 @@ void ConvTranspose(Node& node) {
     const std::string tap = product.terms.Add(w.size);
     places.push_back({w.output + w.span() - 1, w.span() - 1 - w.before, w.stride});
     product.left_at[axis] = Plus(own[axis], Times(tap, w.dilation));
-    product.right_at[axis] = absl::StrCat(w.size - 1, " - ", tap);
+    product.right_at[axis] = Cat(w.size - 1, " - ", tap);
     product.shape.push_back(w.output);
   }
   product.left = &Padded(node.writer, x, places, "0");
@@ -192,12 +197,12 @@ const Value& PlacesOfPeaks(Node& node, const std::vector<Window>& windows, const
   std::string inside;
   for (size_t i = 0; i < windows.size(); ++i) {
     at[2 + i] = Plus(at[2 + i], -windows[i].before);
-    absl::StrAppend(&inside, " and 0 <= ", at[2 + i], " < ", windows[i].input);
+    inside += Cat(" and 0 <= ", at[2 + i], " < ", windows[i].input);
   }
-  const Value& first = node.writer.Reduce(
-      Op::kMin, sweep.shape, sweep.terms,
-      absl::Substitute("i64($0) if ($1 == $2 or $1 != $1)$3 else $4", Flatten(at, x.shape),
-                       (*sweep.padded)(sweep.at), peak(), inside, x.elements() - 1));
+  const Value& first =
+      node.writer.Reduce(Op::kMin, sweep.shape, sweep.terms,
+                         Format("i64($0) if ($1 == $2 or $1 != $1)$3 else $4", Flatten(at, x.shape),
+                                (*sweep.padded)(sweep.at), peak(), inside, x.elements() - 1));
   if (node.Int("storage_order", 0) == 0) return first;
   Indices place = Unflatten(first(), x.shape);
   Shape mirrored = x.shape;
@@ -224,17 +229,16 @@ const Value& WindowCounts(Node& node, const std::vector<Window>& windows, bool w
   Shape shape;
   std::string text = "1";
   for (const Window& w : windows) {
-    const int64_t begin = with_padding ? 0 : w.before;
-    const int64_t end = w.before + w.input + (with_padding ? w.after : 0);
+    const Dim begin = with_padding ? Dim(0) : w.before;
+    const Dim end = w.before + w.input + (with_padding ? w.after : Dim(0));
     const std::string start = "(" + Times(own[shape.size()], w.stride) + ")";
     shape.push_back(w.output);
-    const bool inside = begin == 0 && (w.output - 1) * w.stride + w.span() <= end;
+    const bool inside = begin == 0 && NeverAbove((w.output - 1) * w.stride + w.span(), end);
     if (inside || (with_padding && whole_windows)) {
       absl::StrAppend(&text, " * ", w.size);
     } else {  // The last tap that is inside, less the first, plus 1.
-      absl::SubstituteAndAppend(&text,
-                                " * (min(($0 - $1) // $2, $3) + min(($1 - $4) // $2, 0) + 1)",
-                                end - 1, start, w.dilation, w.size - 1, begin);
+      text += Format(" * (min(($0 - $1) // $2, $3) + min(($1 - $4) // $2, 0) + 1)", end - 1, start,
+                     w.dilation, w.size - 1, begin);
     }
   }
   return node.writer.Compute(shape, Cast(node.In(0).type, text));
@@ -245,11 +249,9 @@ void LpPool(Node& node) {
   const int64_t p = node.Int("p", 2);
   const Value& sum = node.writer.Reduce(
       Op::kAdd, sweep.shape, sweep.terms,
-      absl::Substitute(absl::string_view(p == 2 ? "$0 * $0" : "pow(abs($0), $1)"),
-                       (*sweep.padded)(sweep.at), p));
-  node.Set(node.writer.Compute(
-      sum.shape,
-      absl::Substitute(absl::string_view(p == 2 ? "sqrt($0)" : "pow($0, 1 / $1)"), sum(), p)));
+      Format(p == 2 ? "$0 * $0" : "pow(abs($0), $1)", (*sweep.padded)(sweep.at), p));
+  node.Set(
+      node.writer.Compute(sum.shape, Format(p == 2 ? "sqrt($0)" : "pow($0, 1 / $1)", sum(), p)));
 }
 
 }  // namespace

@@ -136,10 +136,12 @@ static const char* Check(const DlTensor* tensor, const Layout* layout, long gpu,
   for (int axis = 0; axis < tensor->rank; ++axis) {
     if (tensor->shape[axis] != layout->extents[axis]) return "shape";
   }
+  bool is_empty = false;
+  for (int axis = 0; axis < tensor->rank; ++axis) is_empty |= tensor->shape[axis] == 0;
   const int64_t unit = hold->buffer.obj != NULL ? layout->bytes : 1;
   int64_t elements = 1;
   for (int axis = tensor->rank - 1; axis >= 0; --axis) {
-    const bool steps = tensor->strides != NULL && tensor->shape[axis] > 1;
+    const bool steps = tensor->strides != NULL && tensor->shape[axis] > 1 && !is_empty;
     if (steps && tensor->strides[axis] != elements * unit) return "strides";
     elements *= tensor->shape[axis];
   }
@@ -153,9 +155,11 @@ static const char* Check(const DlTensor* tensor, const Layout* layout, long gpu,
 // Only an overlap with an output matters. Outputs come last, so each is compared with all before
 // it.
 static bool OverlapsAnEarlier(const Arguments* arguments, Py_ssize_t last) {
-  if (!arguments->holds[last].is_output) return false;
+  if (!arguments->holds[last].is_output || arguments->holds[last].end == arguments->pointers[last])
+    return false;
   for (Py_ssize_t i = 0; i < last; ++i) {
-    if ((const char*)arguments->pointers[i] < arguments->holds[last].end &&
+    if (arguments->holds[i].end != arguments->pointers[i] &&
+        (const char*)arguments->pointers[i] < arguments->holds[last].end &&
         (const char*)arguments->pointers[last] < arguments->holds[i].end) {
       return true;
     }
@@ -234,8 +238,21 @@ static PyObject* Create(PyObject* Py_UNUSED(module), PyObject* const* given, Py_
   return result;
 }
 
+// A library's `run_with` takes sizes only if it has some, and a stream only on a GPU.
+static int Call(void* run, void* handle, const void* sizes, void* const* tensors, long gpu,
+                void* stream) {
+  if (sizes == NULL) {
+    return gpu == kNoGpu ? ((int (*)(void*, void* const*))run)(handle, tensors)
+                         : ((int (*)(void*, void* const*, void*))run)(handle, tensors, stream);
+  }
+  return gpu == kNoGpu ? ((int (*)(void*, const void*, void* const*))run)(handle, sizes, tensors)
+                       : ((int (*)(void*, const void*, void* const*, void*))run)(handle, sizes,
+                                                                                 tensors, stream);
+}
+
 static PyObject* Run(PyObject* Py_UNUSED(module), PyObject* const* given, Py_ssize_t count) {
-  if (count != 7) return PyErr_Format(PyExc_TypeError, "run takes 7 arguments");
+  if (count != 8) return PyErr_Format(PyExc_TypeError, "run takes 8 arguments");
+  const char* sizes = given[7] == Py_None ? NULL : PyBytes_AsString(given[7]);
   void* run = PyLong_AsVoidPtr(given[0]);
   void* handle = PyLong_AsVoidPtr(given[1]);
   const long gpu = PyLong_AsLong(given[2]);
@@ -244,10 +261,7 @@ static PyObject* Run(PyObject* Py_UNUSED(module), PyObject* const* given, Py_ssi
   PyObject* result = NULL;
   if (Acquire(given + 3, gpu, &arguments)) {
     PyThreadState* thread = PyEval_SaveThread();
-    const int status =
-        gpu == kNoGpu
-            ? ((int (*)(void*, void* const*))run)(handle, arguments.pointers)
-            : ((int (*)(void*, void* const*, void*))run)(handle, arguments.pointers, stream);
+    const int status = Call(run, handle, sizes, arguments.pointers, gpu, stream);
     PyEval_RestoreThread(thread);
     result = PyLong_FromLong(status);
   }

@@ -20,6 +20,7 @@ def run(
     tensors: tuple[Any, ...],
     export: _Export,
     stream: int | None,
+    sizes: bytes | None,
     /,
 ) -> int: ...
 def address(buffer: object, /) -> int: ...

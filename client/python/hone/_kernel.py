@@ -1,6 +1,7 @@
 """A built library, loaded into this process."""
 
 import ctypes
+import dataclasses
 import functools
 import os
 import tempfile
@@ -17,6 +18,7 @@ from hone.v1.tuning_pb2 import Origin, Signature
 
 LIBRARY_NAME = "kernel"
 _MFD_CLOEXEC = 1
+_MOST_POINTS = 4096
 
 
 @functools.cache
@@ -40,7 +42,7 @@ def _open(shared_object: bytes) -> ctypes.CDLL:
 
 
 def _arguments(tensors: Iterable[Signature.Tensor]) -> tuple[Argument, ...]:
-    return tuple(Argument(tensor.name, tensor.type, tuple(tensor.shape)) for tensor in tensors)
+    return tuple(Argument(t.name, t.type, tuple(t.shape), tuple(t.extents)) for t in tensors)
 
 
 def _listed(arguments: Sequence[Argument]) -> str:
@@ -78,6 +80,28 @@ def _explain(
     return ArgumentError(f"{argument.name} must {need}")
 
 
+def _shape_of(tensor: Any) -> tuple[int, ...]:
+    try:
+        return tuple(tensor.shape if hasattr(tensor, "shape") else memoryview(tensor).shape or ())
+    except TypeError:
+        raise ArgumentError(
+            f"a kernel takes arrays or tensors, not {type(tensor).__name__}"
+        ) from None
+
+
+class _Point:
+    """A kernel's arguments at one choice of its sizes."""
+
+    def __init__(
+        self, inputs: tuple[Argument, ...], outputs: tuple[Argument, ...], sizes: bytes | None
+    ) -> None:
+        self.inputs = inputs
+        self.outputs = outputs
+        self.sizes = sizes
+        self.layouts = layouts(inputs, outputs)
+        self.frameworks: dict[type, Framework] = {}
+
+
 class Kernel:
     """A kernel or a model with its constants, from `hone.load`.
 
@@ -86,6 +110,8 @@ class Kernel:
 
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
+    sizes: dict[str, range]
+    """The values that each size may have."""
     origins: tuple[Origin, ...]
     """The target, schedule and record of the kernel, or of each task of a model."""
 
@@ -103,8 +129,9 @@ class Kernel:
         self.origins = tuple(origins)
         self._library = _open(shared_object)
         self._gpu = gpu if gpu is not None and signature.device_pointers else HOST
-        self._layouts = layouts(self.inputs, self.outputs)
-        self._frameworks: dict[type, Framework] = {}
+        self.sizes = {size.name: range(size.low, size.high + 1) for size in signature.sizes}
+        self._fixed = None if self.sizes else _Point(self.inputs, self.outputs, None)
+        self._points: dict[object, _Point] = {}
         self._lock = threading.Lock()
         self._run = self._address("run_with")
         with _cuda.current(gpu):
@@ -120,12 +147,20 @@ class Kernel:
         weakref.finalize(self, destroy, self._handle).atexit = False
 
     def __call__(
-        self, /, *inputs: Any, out: Any = None, stream: int | None = None, **named: Any
+        self,
+        /,
+        *inputs: Any,
+        out: Any = None,
+        stream: int | None = None,
+        at: Mapping[str, int] | None = None,
+        **named: Any,
     ) -> Any:
         """Runs on the inputs, in order or by name, and returns the output or a tuple of them.
 
         `out` is the output to write, or a sequence of them. Without it, new outputs are PyTorch
         tensors if the first input is one, and otherwise NumPy arrays.
+
+        Sizes are read from the inputs' shapes. `at` gives those that no input shows.
 
         A CUDA kernel is queued on `stream`, a CUstream as an integer, and is not waited for. The
         default is PyTorch's current stream for its tensors, and stream 0 for others.
@@ -133,9 +168,12 @@ class Kernel:
         if named or len(inputs) != len(self.inputs):
             inputs = _in_order("inputs", self.inputs, inputs, named)
         first = inputs[0] if inputs else None
-        framework = self._frameworks.get(type(first))
+        point = self._fixed or self._point_of(inputs, at or {})
+        framework = point.frameworks.get(type(first))
         if framework is None:
-            framework = self._frameworks[type(first)] = framework_of(first, self.outputs, self._gpu)
+            framework = point.frameworks[type(first)] = framework_of(
+                first, point.outputs, self._gpu
+            )
 
         is_single = len(self.outputs) == 1
         if out is None:
@@ -153,15 +191,56 @@ class Kernel:
         try:
             with self._lock:
                 if _call.run(
-                    self._run, self._handle, self._gpu, self._layouts, tensors, export, stream
+                    self._run,
+                    self._handle,
+                    self._gpu,
+                    point.layouts,
+                    tensors,
+                    export,
+                    stream,
+                    point.sizes,
                 ):
                     raise self._failure()
         except _call.MismatchError as mismatch:
-            raise _explain(mismatch, self.inputs + self.outputs, tensors, self._gpu) from None
+            raise _explain(mismatch, point.inputs + point.outputs, tensors, self._gpu) from None
         return outputs[0] if is_single else outputs
 
     def __repr__(self) -> str:
         return f"<hone.Kernel ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
+
+    def _point_of(self, inputs: tuple[Any, ...], given: Mapping[str, int]) -> _Point:
+        shapes = tuple(map(_shape_of, inputs))
+        key = (shapes, *given.items())
+        point = self._points.get(key)
+        if point is None:
+            if len(self._points) >= _MOST_POINTS:
+                self._points.clear()
+            point = self._points[key] = self._new_point(shapes, given)
+        return point
+
+    def _new_point(self, shapes: Sequence[tuple[int, ...]], given: Mapping[str, int]) -> _Point:
+        for name, value in given.items():
+            if value not in self.sizes.get(name, ()):
+                ranges = " ".join(f"{n}={r[0]}..{r[-1]}" for n, r in self.sizes.items())
+                raise ArgumentError(f"{name}={value} is not within the kernel's sizes, {ranges}")
+        for argument, shape in zip(self.inputs, shapes, strict=True):
+            if len(shape) != len(argument.shape):
+                raise ArgumentError(f"{argument} cannot have the shape {shape}")
+        word, pointer = ctypes.c_int64, ctypes.c_void_p
+        sizes = (word * len(self.sizes))(*(given.get(name, -1) for name in self.sizes))
+        arrays = [(word * len(shape))(*shape) for shape in shapes]
+        addresses = (pointer * len(arrays))(*map(ctypes.addressof, arrays))
+        if self._function("find_sizes", ctypes.c_int, pointer, pointer)(addresses, sizes):
+            raise ArgumentError(str(self._failure()))
+        shape_of = self._function("shape", ctypes.c_int, pointer, ctypes.c_int, pointer)
+        arguments = []
+        for position, argument in enumerate(self.inputs + self.outputs):
+            extents = (word * len(argument.shape))()
+            shape_of(sizes, position, extents)
+            arguments.append(dataclasses.replace(argument, shape=tuple(extents), extents=()))
+        return _Point(
+            tuple(arguments[: len(shapes)]), tuple(arguments[len(shapes) :]), bytes(sizes)
+        )
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *parameters)((f"{LIBRARY_NAME}_{name}", self._library))

@@ -43,6 +43,9 @@ class Argument:
     type: str
     """As a workload spells it: "f32"."""
     shape: tuple[int, ...]
+    """An extent that depends on sizes has its greatest value here."""
+    extents: tuple[str, ...] = ()
+    """If any extent depends on sizes, this spells each one: "L + 2"."""
 
     @property
     def dtype(self) -> str:
@@ -50,7 +53,7 @@ class Argument:
         return TYPES[self.type][0]
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.type}{list(self.shape)}"
+        return f"{self.name}: {self.type}[{', '.join(self.extents or map(str, self.shape))}]"
 
 
 def layouts(given: Sequence[Argument], outputs: Sequence[Argument] = ()) -> bytes:

@@ -22,6 +22,9 @@ struct Copy {
 Copy CopyFor(std::string name, const Value& value, std::span<const Var> inner,
              std::span<const Condition> domain);
 
+// Returns a copy that `prepare` can make, which knows no sizes. It has all that any call needs.
+Copy ForAllSizes(Copy copy, const Plan& plan);
+
 // DenseOffset returns the row-major position of a point of `loops`: 8*i + j, where j has extent 8.
 // DenseSize returns the number of points, as a double so that it cannot overflow.
 Index DenseOffset(const Plan& plan, std::span<const Var> loops);

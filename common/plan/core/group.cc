@@ -157,7 +157,14 @@ class GroupFormer {
     const Step* place = placements_[leader];
     if (place && place->verb == Verb::kAt) group.at = place;
 
-    const Facts facts = AxisFacts(stage.axes);
+    group.axes = stage.axes;
+    std::vector<Condition> has_terms;
+    for (Axis& axis : std::span(group.axes).subspan(tensor.rank())) {
+      if (Facts().RangeOf(axis.Length()).low > 0) continue;
+      has_terms.push_back(Condition::Below(0, axis.Length()));
+      axis.length = Max(axis.Length(), 1);
+    }
+    const Facts facts = AxisFacts(group.axes);
     const std::vector<Value> axes = AxisValues(facts, static_cast<int>(stage.axes.size()));
     Inliner inliner(workload_, inlined_, facts);
     HONE_ASSIGN_OR_RETURN(const auto marks, MarkReads(leader, group));
@@ -165,6 +172,7 @@ class GroupFormer {
     if (stage.reduction) {
       group.term = value;
       group.support = SupportOf(workload_, group.term, *stage.reduction, facts);
+      group.support.insert(group.support.begin(), has_terms.begin(), has_terms.end());
       value = MakeAccumulator(value->type);
     }
     std::vector<Index> identity;

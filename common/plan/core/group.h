@@ -43,7 +43,11 @@ struct Group {
   std::vector<Member> members;  // The leader comes first, and then its epilogues.
   // If the leader is a reduction, this is the value that it reduces. Otherwise it is null.
   Value term;
-  // Wherever one of these conditions fails, the term is the reduction's identity.
+  // These are the leader's axes, except that a reduced one always has at least one element. A
+  // reduction of no terms thus still goes through its loops once, and stores its results.
+  std::vector<Axis> axes;
+  // Wherever one of these conditions fails, the term is the reduction's identity. One that uses no
+  // axis says that there are no terms, and the term must then be skipped.
   std::vector<Condition> support;
   std::vector<Condition> domain;  // The stored members all have this domain.
   std::vector<Mark> marks;

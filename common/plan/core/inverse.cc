@@ -53,6 +53,7 @@ std::optional<Inverse> Invert(const ValueNode& read, const Tensor& source, const
     if (weight != source.shape[axis]) return std::nullopt;
   }
 
+  const Facts of_source = AxisFacts(source.Axes());
   Inverse inverse;
   for (int axis = 0; axis < reader.rank(); ++axis) {
     std::ranges::sort(digits[axis], {}, &AxisDigit::unit);
@@ -68,7 +69,11 @@ std::optional<Inverse> Invert(const ValueNode& read, const Tensor& source, const
     const int64_t end = offset + reader.shape[axis];
     if (offset < 0 || unit < end) return std::nullopt;
     if (offset > 0) inverse.domain.push_back(Condition::AtMost(0, position));
-    if (unit > end) inverse.domain.push_back(Condition::Below(position, reader.shape[axis]));
+    const Condition within = Condition::Below(position, reader.Length(axis));
+    if (within.HasSizes() ? of_source.Decide({of_source.Simplify(within.slack)}) != true
+                          : unit > end) {
+      inverse.domain.push_back(within);
+    }
     inverse.position.push_back(std::move(position));
   }
   return inverse;

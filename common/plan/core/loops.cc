@@ -55,7 +55,9 @@ class LoopBuilder {
       if (step.verb == Verb::kSplit) HONE_RETURN_IF_ERROR(Split(step));
     }
     for (int axis = 0; axis < count; ++axis) {
-      if (!fused_[axis].empty()) AddLoops(axis);
+      if (fused_[axis].empty()) continue;
+      const Index position = AddLoops(axis);
+      LimitBySizes(axis, position);
     }
     for (const Step& step : steps_) HONE_RETURN_IF_ERROR(Annotate(step));
     HONE_RETURN_IF_ERROR(Order());
@@ -92,6 +94,12 @@ class LoopBuilder {
       }
       for (const int axis : std::exchange(fused_[loop.axis], {})) all.push_back(axis);
     }
+    for (const int axis : std::span(all).subspan(1)) {
+      if (!IsReduced(axis) || !AxisAt(axis).length) continue;
+      return Illegal(step,
+                     "'%s' is reduced and has a size, so it must be the first of the fused axes",
+                     AxisAt(axis).name);
+    }
     fused_[into] = std::move(all);
     return absl::OkStatus();
   }
@@ -108,7 +116,8 @@ class LoopBuilder {
 
   // Adds the loops of one axis. Each factor splits the tile of the factor before it, so a tile
   // never crosses a larger tile's edge: 100 split by 64, 24 gives tiles of 24, 24, 16, then 24, 12.
-  void AddLoops(int axis) {
+  // Returns the position along the axis, in terms of its loops.
+  Index AddLoops(int axis) {
     int64_t extent = 1;
     for (const int member : fused_[axis]) extent *= AxisAt(member).extent;
     std::vector<int64_t> steps = splits_[axis] ? splits_[axis]->numbers : std::vector<int64_t>();
@@ -149,6 +158,24 @@ class LoopBuilder {
       weight /= AxisAt(member).extent;
       const Index digits = FloorDiv(position, weight);
       nest_.axes[member] = outermost ? digits : FloorMod(digits, AxisAt(member).extent);
+    }
+    return position;
+  }
+
+  // The loops are long enough for the greatest sizes, so a call's own sizes are further tails.
+  void LimitBySizes(int axis, const Index& position) {
+    int64_t inner = 1;
+    for (const int member : std::span(fused_[axis]).subspan(1)) inner *= AxisAt(member).extent;
+    for (const int member : fused_[axis]) {
+      const std::optional<Index>& length = AxisAt(member).length;
+      if (!length) continue;
+      const Condition within = member == fused_[axis][0]
+                                   ? Condition::Below(position, *length * inner)
+                                   : Condition::Below(nest_.axes[member], *length);
+      Facts facts = plan_.FactsOf(nest_.parts[axis]);
+      facts.Assume(within);
+      std::erase_if(nest_.tails, [&](const Condition& tail) { return facts.Decide(tail) == true; });
+      nest_.tails.push_back(within);
     }
   }
 

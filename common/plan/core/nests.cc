@@ -1,6 +1,8 @@
 #include "common/plan/core/nests.h"
 
 #include <algorithm>
+#include <map>
+#include <ranges>
 #include <utility>
 
 #include "common/base/interruption.h"
@@ -113,6 +115,22 @@ class NestMaker {
     return stores;
   }
 
+  // Returns what a limit by sizes requires of the shares, in terms of a share's `number`. Returns
+  // nothing if the condition is no such limit.
+  std::optional<Condition> OnShares(const Condition& condition, const Placement& placement,
+                                    Index number) const {
+    const std::vector<Var>& shares = placement.nest.shares;
+    const auto uses = [&](Var share) { return condition.slack.Uses(share); };
+    if (!condition.HasSizes() || std::ranges::none_of(shares, uses)) return std::nullopt;
+    std::map<Var, Index> digits;
+    for (const Var share : std::views::reverse(shares)) {
+      const int64_t extent = plan_.loops[share].extent;
+      digits[share] = share == shares[0] ? number : FloorMod(number, extent);
+      number = FloorDiv(number, extent);
+    }
+    return Condition{condition.slack.Substitute([&](Var var) { return digits[var]; })};
+  }
+
   // Adds the two nests of a parallel reduction. In the first, each share stores its own partial
   // result. The second combines those, and then applies the epilogues and stores.
   absl::Status AddSharedReduction(const Placement& placement, Nest nest) {
@@ -151,6 +169,12 @@ class NestMaker {
                 .loops = combining.nest.loops,
                 .domain = combining.nest.tails,
                 .reduction = Reduction{op, MakeCast(combined, share)}};
+    for (const Condition& condition : placement.domain) {
+      // A share that lies past the call's sizes has stored nothing.
+      if (const auto live = OnShares(condition, placement, combining.axes.back())) {
+        second.domain.push_back(*live);
+      }
+    }
     for (const Condition& condition : group.domain) {
       second.domain.push_back({combining.InLoops(condition.slack)});
     }

@@ -51,12 +51,18 @@ class Placer {
     std::vector<bool> constant(workload_.tensors.size());
     for (const TensorId id : workload_.WithRole(Role::kConst)) constant[id] = true;
     for (Placement& placement : placements_) {
-      bool prepared = true;
+      const auto sized = [](const Axis& axis) { return axis.length.has_value(); };
+      bool prepared = workload_.sizes.empty() ||
+                      (std::ranges::none_of(placement.group->axes, sized) &&
+                       std::ranges::none_of(placement.group->Values(), HasSizes) &&
+                       std::ranges::none_of(placement.group->support, &Condition::HasSizes) &&
+                       std::ranges::none_of(placement.group->domain, &Condition::HasSizes));
       Visit(placement.group->Values(), [&](const ValueNode& node) {
         prepared &= node.kind != Kind::kRead || constant[node.id];
       });
       for (const Member& member : placement.group->members) {
-        prepared &= workload_.tensors[member.tensor].role != Role::kOutput;
+        const Tensor& tensor = workload_.tensors[member.tensor];
+        prepared &= tensor.role != Role::kOutput && tensor.lengths.empty();
       }
       for (const Member& member : placement.group->members) constant[member.tensor] = prepared;
       placement.prepared = prepared;
@@ -146,10 +152,12 @@ class Placer {
 
   absl::Status AddLoops(Placement& placement) {
     const Tensor& leader = Leader(placement);
-    IterationSpace space{leader.name, placement.group->leader(), leader.stage->axes, leader.rank()};
+    IterationSpace space{leader.name, placement.group->leader(), placement.group->axes,
+                         leader.rank()};
     for (int axis = 0; axis < leader.rank(); ++axis) {
       if (!placement.parent) placement.region.push_back({0, leader.shape[axis]});
-      space.axes[axis].extent = placement.region[axis].extent;
+      const int64_t extent = placement.region[axis].extent;
+      if (extent < leader.shape[axis]) space.axes[axis] = {space.axes[axis].name, extent};
     }
     HONE_ASSIGN_OR_RETURN(placement.nest,
                           rules_.MakeLoops(std::move(space), placement.group->steps));
@@ -165,7 +173,7 @@ class Placer {
       Index& position = placement.axes[axis];
       position = placement.facts.Simplify(position + placement.region[axis].origin);
       for (const Condition& inside :
-           {Condition::AtMost(0, position), Condition::Below(position, leader.shape[axis])}) {
+           {Condition::AtMost(0, position), Condition::Below(position, leader.Length(axis))}) {
         if (placement.facts.Decide(inside) == true) continue;
         placement.domain.push_back(inside);
         placement.facts.Assume(inside);

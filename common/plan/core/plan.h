@@ -45,6 +45,7 @@ struct Buffer {
   BufferScope scope;
   TensorId tensor = 0;  // A kArgument buffer holds this tensor.
   Staging staging;
+  bool sized = false;  // If this is set, a call may have fewer than `elements`.
 
   int64_t bytes() const { return elements * SizeOf(type); }
 };

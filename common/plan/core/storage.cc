@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/arithmetic.h"
+#include "common/index/products.h"
 #include "common/plan/core/illegal.h"
 
 namespace hone {
@@ -14,10 +15,13 @@ using Kind = ValueNode::Kind;
 constexpr double kMebibyte = 1 << 20;
 constexpr double kAlwaysAllowedBytes = 64 * kMebibyte;
 constexpr double kAllowedTimesArguments = 4;
+constexpr int64_t kAliasingVectors = 8;
 
-std::vector<int64_t> RowMajorStrides(std::span<const int64_t> shape) {
-  std::vector<int64_t> strides(shape.size(), 1);
-  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+std::vector<Index> RowMajorStrides(std::span<const Axis> axes) {
+  std::vector<Index> strides(axes.size(), 1);
+  for (size_t axis = axes.size(); axis-- > 1;) {
+    strides[axis - 1] = Product(strides[axis], axes[axis].Length());
+  }
   return strides;
 }
 
@@ -39,9 +43,14 @@ Storage::Storage(const Workload& workload, const Target& target, DeviceRules& ru
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role == Role::kIntermediate) continue;
-    layouts_[id] = {static_cast<BufferId>(plan.buffers.size()), RowMajorStrides(tensor.shape)};
-    plan.buffers.push_back(
-        {tensor.name, tensor.type, tensor.elements(), BufferScope::kArgument, id});
+    layouts_[id] = {static_cast<BufferId>(plan.buffers.size()), RowMajorStrides(tensor.Axes())};
+    plan.buffers.push_back({tensor.name,
+                            tensor.type,
+                            tensor.elements(),
+                            BufferScope::kArgument,
+                            id,
+                            {},
+                            !tensor.lengths.empty()});
     argument_bytes_ += static_cast<double>(tensor.bytes());
   }
 }
@@ -64,29 +73,49 @@ void Storage::AddStages(const Placement& placement) {
     const Tensor& tensor = workload_.tensors[member.tensor];
     if (!member.stored || tensor.role == Role::kOutput) continue;
     layouts_[member.tensor] =
-        placement.parent ? RegionLayout(member, placement, site)
-                         : Layout{AddBuffer(tensor.name, tensor.type, tensor.elements(), site),
-                                  RowMajorStrides(tensor.shape)};
+        placement.parent ? RegionLayout(member, placement, site) : RootLayout(tensor, site);
   }
+}
+
+// A stage is dense at the call's own sizes, so that a small call touches little memory. Rows whose
+// length is a size are padded to whole vectors.
+Storage::Layout Storage::RootLayout(const Tensor& tensor, const Site& site) {
+  std::vector<Axis> axes = tensor.Axes();
+  if (axes.size() > 1 && axes.back().length) {
+    const int64_t lanes = HardwareOf(target_).vector_bytes / SizeOf(tensor.type);
+    if (lanes > 1)
+      axes.back() = Axis::Of("", FloorDiv(axes.back().Length() + (lanes - 1), lanes) * lanes);
+  }
+  int64_t elements = 1;
+  for (const Axis& axis : axes) elements *= axis.extent;
+  return {AddBuffer(tensor.name, tensor.type, elements, site), RowMajorStrides(axes)};
 }
 
 // A region is a box of the leader's axes, so an epilogue's buffer is laid out along those too.
 Storage::Layout Storage::RegionLayout(const Member& member, const Placement& placement,
                                       const Site& site) {
   const Tensor& tensor = workload_.tensors[member.tensor];
-  std::vector<int64_t> shape;
-  for (const Interval& interval : placement.region) shape.push_back(interval.extent);
+  std::vector<Axis> shape;
+  for (const Interval& interval : placement.region) shape.push_back({.extent = interval.extent});
   const int64_t lanes = HardwareOf(target_).vector_bytes / SizeOf(tensor.type);
-  if (!shape.empty() && shape.back() > lanes) shape.back() = RoundUp(shape.back(), lanes);
-  const std::vector<int64_t> strides = RowMajorStrides(shape);
-  const int64_t elements = shape.empty() ? 1 : shape[0] * strides[0];
+  if (!shape.empty() && shape.back().extent > lanes) {
+    int64_t& row = shape.back().extent;
+    row = RoundUp(row, lanes);
+    // A range often ends at a power of two. Short rows at such a stride would share few cache sets.
+    const bool sized = placement.group->axes[shape.size() - 1].length.has_value();
+    if (sized && row % (kAliasingVectors * lanes) == 0) row += lanes;
+  }
+  std::vector<int64_t> strides;
+  for (const Index& stride : RowMajorStrides(shape)) strides.push_back(stride.constant());
+  const int64_t elements = shape.empty() ? 1 : shape[0].extent * strides[0];
   Layout layout{AddBuffer(tensor.name, tensor.type, elements, site),
-                std::vector<int64_t>(tensor.rank())};
+                std::vector<Index>(tensor.rank())};
   causes_[layout.buffer] = *placement.group->at;
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     layout.base = layout.base - placement.region[axis].origin * strides[axis];
     for (const Index::Term& term : member.axes[axis].terms()) {
-      layout.strides[term.atom.var] += term.coefficient * strides[axis];
+      Index& stride = layout.strides[term.atom.var];
+      stride = stride + (term.coefficient * strides[axis]);
     }
   }
   return layout;
@@ -124,6 +153,9 @@ absl::Status Storage::CheckReady(const Step& step, const Value& value, const Sit
   Visit({&value, 1}, [&](const ValueNode& node) {
     if (node.kind == Kind::kLoad && !IsReady(node.id, site)) missing = &plan_.buffers[node.id];
   });
+  if (step.once && HasSizes(value)) {
+    return Illegal(step, "this read depends on a size, so it cannot be packed once");
+  }
   if (missing && step.once) {
     return Illegal(step, "'%s' is not constant, so it cannot be packed once", missing->name);
   }
@@ -169,7 +201,7 @@ Value Storage::Load(ValueNode read, const Facts& facts) const {
   for (size_t axis = 0; axis < read.operands.size(); ++axis) {
     const Value& index = read.operands[axis];
     if (index->kind == Kind::kIndex) {
-      load.index = load.index + index->index * layout.strides[axis];
+      load.index = load.index + Product(index->index, layout.strides[axis]);
       continue;
     }
     Value offset = MakeOperation(Op::kMul, {index, MakeIndex(layout.strides[axis])});

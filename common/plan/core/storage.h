@@ -50,11 +50,12 @@ class Storage {
   // Where a tensor's elements are in `buffer`: each is at `base`, plus each index times its stride.
   struct Layout {
     BufferId buffer = 0;
-    std::vector<int64_t> strides;
+    std::vector<Index> strides;
     Index base;
   };
 
   BufferId AddBuffer(std::string name, Type type, int64_t elements, const Site& site);
+  Layout RootLayout(const Tensor& tensor, const Site& site);
   Layout RegionLayout(const Member& member, const Placement& placement, const Site& site);
   bool IsConstArgument(BufferId buffer) const;
   bool IsReady(BufferId buffer, const Site& site) const;

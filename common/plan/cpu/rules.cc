@@ -90,10 +90,11 @@ class CpuRules final : public DeviceRules {
     HONE_RETURN_IF_ERROR(storage.CheckReady(step, value, site));
     Copy copy =
         placement.CopyAt(depth, workload_.tensors[step.read.tensor].name + ".packed", value);
+    if (step.once) copy = ForAllSizes(std::move(copy), plan_);
     HONE_ASSIGN_OR_RETURN(
         const BufferId buffer,
         storage.AddWorkspace(step, copy.name, value->type, DenseSize(plan_, copy.loops), site));
-    copy.value = storage.RedirectConstLoads({value}, site)[0];
+    copy.value = storage.RedirectConstLoads({copy.value}, site)[0];
 
     const auto parallel = [&](Var var) { return plan_.loops[var].kind == LoopKind::kParallel; };
     const bool shared = std::ranges::any_of(placement.loops, parallel) &&

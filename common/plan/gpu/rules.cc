@@ -144,8 +144,9 @@ class GpuRules final : public DeviceRules {
       const Site site{loops.first(depth), placement.prepared || step->once};
       const std::string name =
           workload_.tensors[step->read.tensor].name + (depth > 0 ? ".shared" : ".packed");
-      HONE_ASSIGN_OR_RETURN(
-          value, Pack(*step, placement.CopyAt(depth, name, value), site, reader, storage));
+      Copy copy = placement.CopyAt(depth, name, value);
+      if (step->once) copy = ForAllSizes(std::move(copy), plan_);
+      HONE_ASSIGN_OR_RETURN(value, Pack(*step, std::move(copy), site, reader, storage));
     }
     return value;
   }

@@ -4,6 +4,7 @@
 
 #include "common/value/inliner.h"
 #include "common/workload/dependence.h"
+#include "common/workload/sizes.h"
 #include "coordinator/estimate/core/operation_cost.h"
 #include "coordinator/space/core/transform.h"
 
@@ -14,6 +15,8 @@ using Kind = ValueNode::Kind;
 using AtomKind = Index::Atom::Kind;
 
 constexpr size_t kMaxOperands = 4;
+// An axis that can be longer is never taken for a short one, which a sketch might unroll whole.
+constexpr int64_t kShortestSized = 9;
 
 // Returns the dense row-major offset of a read. Indices that depend on data count as 0.
 Index OffsetOf(const ValueNode& read, const Workload& workload) {
@@ -61,6 +64,11 @@ GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
   const Stage& stage = *leader.stage;
   GroupTraits traits{
       workload, group, leader, {}, {}, group.support, 1, 1, constant[group.leader()]};
+  const SizePoint point = workload.sizes.empty() ? SizePoint() : MainPoint(workload);
+  for (const Axis& axis : stage.axes) {
+    traits.extents.push_back(
+        std::max(ValueAt(axis.Length(), point), std::min(axis.extent, kShortestSized)));
+  }
   const Facts facts = AxisFacts(stage.axes);
   const std::vector<Value> axes = AxisValues(facts, traits.axis_count());
   Inliner inliner(workload, inlined, facts);
@@ -91,14 +99,14 @@ GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
   traits.guards.insert(traits.guards.end(), group.domain.begin(), group.domain.end());
   traits.element_bytes = group.term ? SizeOf(group.term->type)
                                     : std::max(traits.element_bytes, SizeOf(stage.body->type));
-  for (const Axis& axis : stage.axes) traits.work *= static_cast<double>(axis.extent);
+  for (const int64_t extent : traits.extents) traits.work *= static_cast<double>(extent);
   traits.case_axes = CaseAxes(workload, stage, inlined);
   for (const int axis : traits.case_axes) traits.work /= static_cast<double>(traits.Extent(axis));
   return traits;
 }
 
 bool GroupTraits::Contiguous(int outer, int inner) const {
-  return std::ranges::all_of(offsets, [&](const Index& offset) {
+  return !IsSized(inner) && std::ranges::all_of(offsets, [&](const Index& offset) {
     const std::optional<int64_t> step = offset.Stride(inner);
     return step && offset.Stride(outer) == *step * Extent(inner);
   });

@@ -35,13 +35,16 @@ struct GroupTraits {
   double work;                 // This is roughly the number of operations that the group performs.
   bool constant;               // A constant group is computed once, in `prepare`.
   std::vector<int> case_axes;  // If the leader is a transform, it has cases along these axes.
+  // The sketches plan for these extents. One that depends on sizes is taken at the main point.
+  std::vector<int64_t> extents;
 
   static GroupTraits Of(const Workload& workload, const Group& group,
                         const std::vector<bool>& inlined, const std::vector<bool>& constant);
 
   int rank() const { return leader.rank(); }
   int axis_count() const { return static_cast<int>(leader.stage->axes.size()); }
-  int64_t Extent(int axis) const { return leader.stage->axes[axis].extent; }
+  int64_t Extent(int axis) const { return extents[axis]; }
+  bool IsSized(int axis) const { return leader.stage->axes[axis].length.has_value(); }
 
   LoopRef Loop(int axis, int part = LoopRef::kWhole) const { return {group.leader(), axis, part}; }
 

@@ -25,7 +25,7 @@ void Sketch::FuseInto(int axis, const std::function<bool(int outer, int inner)>&
   Loops fused = {traits_.Loop(axis)};
   for (int inner = axis; axes.front() != axis && axis != role_.block_axis;) {
     const auto outer = std::prev(std::ranges::find(axes, axis));
-    if (*outer == role_.block_axis || !wanted(*outer, inner)) break;
+    if (*outer == role_.block_axis || traits_.IsSized(inner) || !wanted(*outer, inner)) break;
     inner = *outer;
     extents_[axis] *= extents_[inner];
     fused.insert(fused.begin(), traits_.Loop(inner));

@@ -145,6 +145,8 @@ class TiledSketcher {
     for (const int axis : batches_) tasks *= sketch_.Extent(axis);
     for (const int axis : rows_)
       tasks *= axis == rows_.back() ? CeilDiv(Steps(axis), kUsualHeight) : Steps(axis);
+    // A call with few rows must still have columns to share among the threads.
+    if (std::ranges::any_of(rows_, [&](int axis) { return traits_.IsSized(axis); })) tasks = 1;
     const Formula parts =
         knob_("NB", CeilDiv(sketch_.threads(), tasks), GeometricSteps(most, sketch_.threads()));
     std::vector<Formula> factors = {PartSize(run, parts, tile), tile};

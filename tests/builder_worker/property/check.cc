@@ -16,10 +16,13 @@
 #include "common/reference/interpreter.h"
 #include "common/runtime/runtime.h"
 #include "common/schedule/template.h"
+#include "tests/builder_worker/property/dice.h"
 #include "tests/builder_worker/property/emulated.h"
 
 namespace hone {
 namespace {
+
+constexpr int kRandomPoints = 8;
 
 // Memory that touches an inaccessible page at its start or at its end.
 class Guarded {
@@ -45,12 +48,14 @@ class Guarded {
   char* data_;
 };
 
-absl::Status CompareOutputs(const Case& test, const std::vector<void*>& tensors) {
+absl::Status CompareOutputs(const Case& test, const std::vector<void*>& tensors,
+                            const SizePoint& point) {
   // Only a rewrite that `ieee` does not allow has bounds of its own.
   const Rewrites& rewrites = test.schedule.rewrites;
   HONE_ASSIGN_OR_RETURN(
-      const Workload workload,
+      const Workload variant,
       ApplyRewrites(test.workload, LevelOf(rewrites) == Math::kIeee ? Rewrites() : rewrites));
+  const Workload workload = AtPoint(variant, point);
   Interpreter interpreter(workload, {tensors.begin(), tensors.end()}, SubnormalsOf(test.target));
   const std::vector<TensorId> arguments = test.workload.WithRole(Role::kOutput);
   auto argument = arguments.begin();
@@ -61,8 +66,9 @@ absl::Status CompareOutputs(const Case& test, const std::vector<void*>& tensors)
       const Scalar actual = LoadScalar(data, output.type, element);
       const Reference expected = interpreter.At(id, element);
       if (expected.Admits(actual)) continue;
-      return absl::InternalError(absl::StrCat("element ", element, " of ", output.name, " is ",
-                                              actual.ToString(), ", not ", expected.ToString()));
+      return absl::InternalError(absl::StrCat(
+          "element ", element, " of ", output.name, " is ", actual.ToString(), ", not ",
+          expected.ToString(), point.empty() ? "" : ", at ", PointText(point, variant.sizes)));
     }
   }
   return absl::OkStatus();
@@ -107,8 +113,8 @@ absl::StatusOr<LoadedKernel> LoadKernel(const KernelObject& object) {
 }
 
 absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe& recipe,
-                     bool at_end) {
-  const Workload& workload = test.workload;
+                     bool at_end, const SizePoint& point) {
+  const Workload workload = AtPoint(test.workload, point);
   const uint8_t poison = at_end ? 0xff : 0x5a;  // NaN, or else a large number.
   RandomBits random(test.seed);
   std::map<TensorId, Guarded> memory;
@@ -126,7 +132,8 @@ absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe&
   const Guarded constants(RoundUp(kernel.object.constant_bytes, kKernelAlignment), at_end, poison);
   const auto call = [&](const LoadedKernel::Function& function) {
     const Guarded scratch(RoundUp(kernel.object.scratch_bytes, kKernelAlignment), at_end, poison);
-    return function({tensors.data(), constants.data(), scratch.data(), HoneV1ParallelFor});
+    return function(
+        {tensors.data(), constants.data(), scratch.data(), HoneV1ParallelFor, point.data()});
   };
   allow(Role::kConst, PROT_READ);
   allow(Role::kInput, PROT_NONE);
@@ -136,7 +143,7 @@ absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe&
   allow(Role::kInput, PROT_READ);
   HONE_RETURN_IF_ERROR(call(kernel.run));
   allow(Role::kConst, PROT_READ);
-  return CompareOutputs(test, tensors);
+  return CompareOutputs(test, tensors, point);
 }
 
 absl::Status Check(const Case& test, const LoadedKernel& kernel) {
@@ -144,13 +151,23 @@ absl::Status Check(const Case& test, const LoadedKernel& kernel) {
   Recipe real{.reals = {-1.5, 1.5}, .integers = {-300, 300}};
   if (test.seed % 4 == 0) real.extremes = 0.002;
   const bool at_end = test.seed % 3 == 0;
-  HONE_RETURN_IF_ERROR(RunOnce(test, kernel, whole, at_end));
+  Dice dice(test.seed);
+  for (int i = 0; i < kRandomPoints && !test.workload.sizes.empty(); ++i) {
+    SizePoint point = LeastPoint(test.workload);
+    for (size_t size = 0; size < point.size() && i > 0; ++size) {
+      const Size& range = test.workload.sizes[size];
+      point[size] = dice.Between(static_cast<int>(range.low), static_cast<int>(range.high));
+    }
+    HONE_RETURN_IF_ERROR(RunOnce(test, kernel, i % 3 == 2 ? real : whole, i % 4 != 3, point));
+  }
+  const SizePoint greatest = GreatestPoint(test.workload);
+  HONE_RETURN_IF_ERROR(RunOnce(test, kernel, whole, at_end, greatest));
   for (const std::vector<Recipe>& recipes : MagnitudeRecipesFor(test.workload, real)) {
     for (const Recipe& recipe : recipes) {
-      HONE_RETURN_IF_ERROR(RunOnce(test, kernel, recipe, at_end));
+      HONE_RETURN_IF_ERROR(RunOnce(test, kernel, recipe, at_end, greatest));
     }
   }
-  return RunOnce(test, kernel, real, !at_end);
+  return RunOnce(test, kernel, real, !at_end, greatest);
 }
 
 }  // namespace hone

@@ -5,6 +5,7 @@
 #include "absl/status/statusor.h"
 #include "builder_worker/compile.h"
 #include "common/kernel/abi.h"
+#include "common/workload/sizes.h"
 #include "runner_agent/check/test_data.h"
 #include "tests/builder_worker/property/random_case.h"
 
@@ -30,9 +31,10 @@ absl::StatusOr<LoadedKernel> Build(const Case& test);
 // Calls the kernel over poison, with a guard page at the start or the end of each buffer, and
 // compares every element of the outputs with the interpreter's.
 absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe& recipe,
-                     bool at_end);
+                     bool at_end, const SizePoint& point = {});
 
 // RunOnce on real numbers, and on small whole ones, where one lost term shows even in a long sum.
+// A workload with sizes is checked at both ends of its range, and at random points.
 absl::Status Check(const Case& test, const LoadedKernel& kernel);
 
 }  // namespace hone

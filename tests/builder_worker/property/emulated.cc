@@ -43,15 +43,11 @@ struct EmulatedKernel {
       std::vector<int64_t> sizes;
       for (const CudaPointer& pointer :
            image.pointers().subspan(launch.first_pointer, launch.pointer_count)) {
-        void* start =
-            pointer.place == CudaPointer::Place::kConstants ? call.constants : call.scratch;
-        pointers.push_back(pointer.place == CudaPointer::Place::kTensor
-                               ? call.tensors[pointer.position]
-                               : static_cast<char*>(start) + pointer.position);
-        sizes.push_back(BytesAt(pointer, program));
+        pointers.push_back(ArgumentOf(pointer, call));
+        sizes.push_back(pointer.place == CudaPointer::Place::kSize ? 0 : BytesAt(pointer, program));
       }
-      HONE_RETURN_IF_ERROR(module->Launch(launch.name, launch.grid, launch.block,
-                                          launch.shared_bytes, pointers, sizes));
+      HONE_RETURN_IF_ERROR(module->Launch(launch.name, image.GridAt(launch, call.sizes).data(),
+                                          launch.block, launch.shared_bytes, pointers, sizes));
     }
     return absl::OkStatus();
   }

@@ -18,6 +18,7 @@
 #include "common/plan/make_plan.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
+#include "common/workload/sizes.h"
 #include "coordinator/space/generate.h"
 #include "tests/builder_worker/property/dice.h"
 #include "tests/support/random_workload.h"
@@ -438,6 +439,22 @@ output Z[y:H, x:5, j:N] = max(P[y, x, j], 0)
   test.workload = *std::move(workload);
 }
 
+void AddBuckets(Case& test, Dice& dice) {
+  const int size = dice.Between(0, static_cast<int>(test.workload.sizes.size()) - 1);
+  const Size& whole = test.workload.sizes[size];
+  for (int64_t low = whole.low; dice.OneIn(2) && test.schedule.rewrites.empty();) {
+    const int64_t most = low + dice.Between(0, 9);
+    if (most >= std::min(whole.high, whole.low + kBucketsReach)) return;
+    Schedule longer = test.schedule;
+    longer.buckets.push_back({size, most});
+    if (!MakePlan(test.workload, longer, test.target).ok()) return;
+    const Workload part = Narrowed(test.workload, size, {low, most});
+    longer.buckets.back().stages = FreeScheduler(part, test.target, dice).Make().stages;
+    test.schedule = std::move(longer);
+    low = most + 1;
+  }
+}
+
 void SetWorkload(Case& test, const std::string& source) {
   test.source = source;
   test.workload = Must(ParseWorkload(source));
@@ -483,6 +500,8 @@ Case RandomCase(uint64_t seed, const std::string& source) {
   }
   test.schedule =
       schedule ? *std::move(schedule) : FreeScheduler(test.workload, test.target, dice).Make();
+  if (!test.workload.sizes.empty() && test.workload.WithRole(Role::kConst).empty())
+    AddBuckets(test, dice);
   return test;
 }
 

@@ -22,10 +22,11 @@ using Texts = std::vector<std::string>;
 struct WindowTexts {
   Texts inputs, padded, outputs, taps, filter;  // These declare axes.
   Texts own, position, tap;                     // These are indices.
+  std::string sizes;                            // This declares them.
   Texts element, inside;  // These read the input at a position, which is written `$0`.
 };
 
-void AddWindow(WindowTexts& texts, int dimensions, bool transposed, Dice& dice) {
+void AddWindow(WindowTexts& texts, int dimensions, bool transposed, bool sized, Dice& dice) {
   const size_t number = texts.own.size();
   const int taps = dice.OneIn(2) ? 3 : dice.Between(2, dimensions == 1 ? 7 : 4);
   const int stride = dice.OneIn(3) && !transposed ? dice.Between(2, 3) : 1;
@@ -33,13 +34,19 @@ void AddWindow(WindowTexts& texts, int dimensions, bool transposed, Dice& dice) 
   const int spacing = transposed ? dice.Between(1, 3) : 1;
   const int before = dice.Between(0, taps - 1);
   const int inputs = (dilation * taps) + dice.Between(0, std::array{30, 8, 3}[dimensions - 1]);
-  const int padded = before + ((inputs - 1) * spacing) + 1 + dice.Between(0, 2);
+  const int after = dice.Between(0, 2);
   const std::string own(1, "xyz"[number]);
   const std::string tap(1, "rst"[number]);
-  texts.inputs.push_back(absl::StrCat(inputs));
+  const std::string length = sized ? absl::StrCat("L", number) : absl::StrCat(inputs);
+  if (sized)
+    absl::StrAppend(&texts.sizes, "param ", length, " in ", dilation * taps, "..", inputs + 1,
+                    "\n");
+  const std::string last = absl::StrCat(before, " + (", length, " - 1) * ", spacing);
+  const std::string padded = absl::StrCat(last, " + ", 1 + after);
+  texts.inputs.push_back(length);
   texts.padded.push_back(absl::StrCat(own, ":", padded));
   texts.outputs.push_back(
-      absl::StrCat(own, ":", ((padded - (dilation * (taps - 1)) - 1) / stride) + 1));
+      absl::StrCat(own, ":(", padded, " - ", (dilation * (taps - 1)) + 1, ") // ", stride, " + 1"));
   texts.taps.push_back(absl::StrCat(tap, ":", taps));
   texts.filter.push_back(absl::StrCat(taps));
   texts.own.push_back(own);
@@ -48,13 +55,13 @@ void AddWindow(WindowTexts& texts, int dimensions, bool transposed, Dice& dice) 
       absl::StrCat(own, "*", stride, " + ", dice.OneIn(5) ? reversed : tap, "*", dilation));
   texts.tap.push_back(dice.OneIn(4) ? reversed : tap);
   texts.element.push_back(absl::StrCat("($0 - ", before, ") // ", spacing));
-  texts.inside.push_back(absl::StrCat(before, " <= $0 <= ", before + ((inputs - 1) * spacing),
-                                      " and ($0 - ", before, ") % ", spacing, " == 0"));
+  texts.inside.push_back(
+      absl::StrCat(before, " <= $0 <= ", last, " and ($0 - ", before, ") % ", spacing, " == 0"));
 }
 
-std::string RandomConvolution(int dimensions, bool transposed, Dice& dice) {
+std::string RandomConvolution(int dimensions, bool transposed, bool sized, Dice& dice) {
   WindowTexts texts;
-  for (int i = 0; i < dimensions; ++i) AddWindow(texts, dimensions, transposed, dice);
+  for (int i = 0; i < dimensions; ++i) AddWindow(texts, dimensions, transposed, sized, dice);
   const bool channels_last = !dice.OneIn(3);
   const auto image = [&](const std::string& batch, const Texts& space, const std::string& channel) {
     const std::string middle = absl::StrJoin(space, ", ");
@@ -79,8 +86,8 @@ std::string RandomConvolution(int dimensions, bool transposed, Dice& dice) {
   }
   const std::string guard = absl::StrCat(" if ", absl::StrJoin(inside, " and "), " else 0");
   std::string source = absl::StrCat(
-      "input X: ", type, image(batch, texts.inputs, absl::StrCat(groups * channels)), "\n",
-      dice.OneIn(4) ? "input" : "const", " F: ", type,
+      texts.sizes, "input X: ", type, image(batch, texts.inputs, absl::StrCat(groups * channels)),
+      "\n", dice.OneIn(4) ? "input" : "const", " F: ", type,
       image(absl::StrCat(groups * columns), texts.filter, absl::StrCat(channels)), "\n");
   std::array factors = {"X" + image("n", element, channel), "F" + image("o", texts.tap, "c")};
   if (padding_stage) {
@@ -133,7 +140,7 @@ Case RandomRewriteCase(uint64_t seed, Device device) {
   for (;;) {
     const int dimensions = dice.Pick(std::array{1, 1, 2, 2, 2, 3});
     const bool transposed = dice.OneIn(4);
-    std::string source = RandomConvolution(dimensions, transposed, dice);
+    std::string source = RandomConvolution(dimensions, transposed, /*sized=*/seed % 4 == 2, dice);
     RewriteStep step{.name = transposed || dice.OneIn(8) ? "overlap_add" : "winograd"};
     if (seed % 12 == 5) {
       source = RandomProduct(dice);
@@ -154,6 +161,7 @@ Case RandomRewriteCase(uint64_t seed, Device device) {
     // checks, among them the proof that its reads are in range.
     const auto schedule = device == Device::kCpu ? RandomCase : RandomGpuCase;
     Case test = schedule(seed, PrintWorkload(*variant));
+    if (!test.schedule.buckets.empty()) continue;
     test.source = source;
     test.workload = workload;
     test.schedule.rewrites.insert(test.schedule.rewrites.begin(), step);

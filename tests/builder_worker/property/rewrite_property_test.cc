@@ -75,9 +75,12 @@ TEST(RewritePropertyTest, SoDoesEveryGpuSchedule) {
 TEST(RewritePropertyTest, InF64AVariantEqualsItsOriginalAndLosesNoNan) {
   for (const uint64_t seed : Seeds()) {
     const Case test = RandomRewriteCase(seed);
-    const Workload original = rewrite::InF64(test.workload);
+    SizePoint point;
+    for (const Size& size : test.workload.sizes)
+      point.push_back(size.low + (seed / 4 % (size.high - size.low + 1)));
+    const Workload original = rewrite::InF64(AtPoint(test.workload, point));
     const Workload variant =
-        rewrite::InF64(Must(ApplyRewrites(test.workload, test.schedule.rewrites)));
+        rewrite::InF64(AtPoint(Must(ApplyRewrites(test.workload, test.schedule.rewrites)), point));
     Recipe recipe{.reals = {-1, 1}};
     const std::vector<double> finite = Interpret(original, recipe, seed);
     ASSERT_THAT(Interpret(variant, recipe, seed),
@@ -94,15 +97,10 @@ TEST(RewritePropertyTest, InF64AVariantEqualsItsOriginalAndLosesNoNan) {
 }
 
 TEST(RewritePropertyTest, TheDefaultCasesHaveEveryKindOfVariant) {
-  std::map<std::string, int> cases = {{"as overlap_add", 0},
-                                      {"as strassen", 0},
-                                      {"as separate", 0},
-                                      {"Conv_data2", 0},
-                                      {"by 1, ", 0},
-                                      {"x*2", 0},
-                                      {"r*2", 0},
-                                      {"at Conv_tiles", 0},
-                                      {"epilogue of Conv_tiles", 0}};
+  std::map<std::string, int> cases = {
+      {"as overlap_add", 0}, {"as strassen", 0},           {"as separate", 0}, {"Conv_data2", 0},
+      {"by 1, ", 0},         {"param L1 in", 0},           {"x*2", 0},         {"r*2", 0},
+      {"at Conv_tiles", 0},  {"epilogue of Conv_tiles", 0}};
   for (uint64_t seed = 0; seed < kDefaultCases; ++seed) {
     const std::string description = RandomRewriteCase(seed).Description();
     for (auto& [text, count] : cases) count += absl::StrContains(description, text) ? 1 : 0;

@@ -18,6 +18,7 @@
 #include "tests/builder_worker/property/check.h"
 #include "tests/builder_worker/property/emulated.h"
 #include "tests/builder_worker/property/random_case.h"
+#include "tests/builder_worker/property/random_sizes.h"
 #include "tests/support/status_matchers.h"
 
 namespace hone {
@@ -113,12 +114,14 @@ TEST(SchedulePropertyTest, TheDefaultCasesUseTheSpaceAndEveryStepOfACpu) {
   }
 }
 
-TEST(SchedulePropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
+void CheckGpuCases(uint64_t count, bool with_sizes) {
   const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
-  const uint64_t end = first + Setting("HONE_PROPERTY_GPU_CASES", kDefaultGpuCases);
+  const uint64_t end = first + Setting("HONE_PROPERTY_GPU_CASES", count);
   for (uint64_t seed = first; seed < end;) {
     std::vector<Case> batch;
-    while (seed < end && batch.size() < kGpuCasesInBatch) batch.push_back(RandomGpuCase(seed++));
+    for (; seed < end && batch.size() < kGpuCasesInBatch; ++seed) {
+      batch.push_back(RandomGpuCase(seed, with_sizes ? RandomSourceWithSizes(seed) : ""));
+    }
     const absl::StatusOr<std::vector<LoadedKernel>> kernels = Emulate(batch);
     ASSERT_TRUE(kernels.ok()) << "seeds from " << batch[0].seed << ": " << kernels.status();
     for (size_t i = 0; i < batch.size(); ++i) {
@@ -128,6 +131,33 @@ TEST(SchedulePropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
       EXPECT_EXIT(ExitWithVerdict(batch[i]), testing::ExitedWithCode(0), "");
     }
   }
+}
+
+TEST(SchedulePropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
+  CheckGpuCases(kDefaultGpuCases, /*with_sizes=*/false);
+}
+
+TEST(SizePropertyTest, EveryLegalGpuScheduleIsRightAcrossTheRange) {
+  CheckGpuCases(kGpuCasesInBatch, /*with_sizes=*/true);
+}
+
+TEST(SizePropertyTest, EveryLegalScheduleIsRightAcrossTheRange) {
+  const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
+  const uint64_t cases = Setting("HONE_PROPERTY_CASES", kDefaultCases / 2);
+  for (uint64_t seed = first; seed < first + cases; ++seed) {
+    EXPECT_EXIT(ExitWithVerdict(RandomCase(seed, RandomSourceWithSizes(seed))),
+                testing::ExitedWithCode(0), "")
+        << "seed " << seed;
+  }
+}
+
+TEST(SizePropertyTest, TheDefaultCasesHaveBucketsAndEmptyTensors) {
+  std::map<std::string, int> cases = {{"\nbucket ", 0}, {" in 0..", 0}, {"param L2 in", 0}};
+  for (uint64_t seed = 0; seed < kDefaultCases / 2; ++seed) {
+    const std::string description = RandomCase(seed, RandomSourceWithSizes(seed)).Description();
+    for (auto& [text, count] : cases) count += description.find(text) != std::string::npos ? 1 : 0;
+  }
+  for (const auto& [text, count] : cases) EXPECT_GE(count, 5) << text;
 }
 
 TEST(SchedulePropertyTest, TheDefaultGpuCasesUseWhatAGpuHas) {

@@ -22,11 +22,12 @@ Result GiveText(char* place, int size, const std::string& text) {
   return std::snprintf(place, size, "%s", text.c_str()) < size ? kOk : kInvalid;
 }
 
-// Counts a function's parameters, all of which are pointers.
+// Counts a function's parameters, each of which is a pointer or a size.
 std::optional<int64_t> CountParameters(const std::string& source, const std::string& name) {
   const size_t start = source.find(name + "(");
   if (start == std::string::npos) return std::nullopt;
-  return std::ranges::count(source.substr(start, source.find(')', start) - start), '*');
+  const std::string head = source.substr(start, source.find(')', start) - start);
+  return head.ends_with('(') ? 0 : std::ranges::count(head, ',') + 1;
 }
 
 Result Execute(ContextState& context, const std::weak_ptr<FunctionState>& watched,
