@@ -216,11 +216,7 @@ llvm::Value* PieceEmitter::Mask(std::span<const Condition> conditions, const Pie
       const bool narrow = FitsInt32(frame_.facts().RangeOf(slack));
       mask = builder_.CreateIsNotNeg(Lanes(slack, piece, narrow ? Type::kI32 : Type::kI64));
     }
-    if (all && WidthOf(all) != WidthOf(mask)) {
-      all = Broadcast(frame_, all, lanes());
-      mask = Broadcast(frame_, mask, lanes());
-    }
-    all = all ? builder_.CreateAnd(all, mask) : mask;
+    all = Both(all, mask);
   }
   return IsNever(all) ? builder_.getFalse() : all;
 }
@@ -234,11 +230,10 @@ llvm::Value* PieceEmitter::Load(const ValueNode& load, const Piece& piece) {
   const int count = CountAt(piece);
   const Address first{load.id, AtLane(offset, piece, 0)};
 
-  if (!mask && !extra && stride != 0) {
-    if (stride == 1) return LoadRun(frame_, first, count, lanes());
-    if (const int along = ContiguousDimension(load.index); along >= 0 && load.conditions.empty()) {
-      return TransposedLoad(load, piece, along);
-    }
+  if (!extra && stride != 0) {
+    if (!mask && stride == 1) return LoadRun(frame_, first, count, lanes());
+    const int along = ContiguousDimension(load.index);
+    if (along >= 0 && MasksRows(load.conditions, along)) return TransposedLoad(load, piece, along);
   }
   if (!extra && stride && stride != 0 && stride != 1 && std::abs(*stride) <= kMaxShuffledStride) {
     return ShuffledLoad(load, piece, first, static_cast<int>(*stride));
@@ -290,6 +285,40 @@ llvm::Value* PieceEmitter::ShuffledLoad(const ValueNode& load, const Piece& piec
                count, lanes());
 }
 
+// A fixed border has versions of the tile that need no mask, but a size's tail is always masked. So
+// the conditions of such a tail must not keep an access from being transposed.
+bool PieceEmitter::MasksRows(std::span<const Condition> conditions, int dimension) const {
+  return std::ranges::all_of(conditions, [&](const Condition& condition) {
+    return condition.HasSizes() && condition.slack.Stride(shape_.dimensions[dimension].var);
+  });
+}
+
+// Does what Mask does, for the row along `dimension` that starts at one lane of `corner`.
+llvm::Value* PieceEmitter::RowMask(std::span<const Condition> conditions, const Piece& corner,
+                                   int dimension, int lane) {
+  llvm::Value* all = nullptr;
+  for (const Condition& condition : conditions) {
+    const Index slack = AtLane(At(condition.slack, corner), corner, lane);
+    const int64_t stride = *condition.slack.Stride(shape_.dimensions[dimension].var);
+    llvm::Value* value = frame_.Evaluate(slack);
+    if (stride != 0) {
+      llvm::SmallVector<llvm::Constant*, 64> steps;
+      for (int i = 0; i < lanes(); ++i) steps.push_back(builder_.getInt64(i * stride));
+      value =
+          builder_.CreateAdd(Broadcast(frame_, value, lanes()), llvm::ConstantVector::get(steps));
+    }
+    all = Both(all, builder_.CreateIsNotNeg(value));
+  }
+  return all;
+}
+
+// Returns the conjunction of two masks, of which the first may be null.
+llvm::Value* PieceEmitter::Both(llvm::Value* first, llvm::Value* second) {
+  if (!first) return second;
+  if (WidthOf(first) == WidthOf(second)) return builder_.CreateAnd(first, second);
+  return builder_.CreateAnd(Broadcast(frame_, first, lanes()), Broadcast(frame_, second, lanes()));
+}
+
 // Loads the square of lanes by lanes elements around the piece as rows along the contiguous
 // `dimension`, and transposes it. The other pieces of the square are cached for later.
 llvm::Value* PieceEmitter::TransposedLoad(const ValueNode& load, const Piece& piece,
@@ -301,7 +330,11 @@ llvm::Value* PieceEmitter::TransposedLoad(const ValueNode& load, const Piece& pi
   const Index offset = At(load.index, corner);
   std::vector<llvm::Value*> rows;
   for (int lane = 0; lane < CountAt(piece); ++lane) {
-    rows.push_back(LoadRun(frame_, {load.id, AtLane(offset, corner, lane)}, length, lanes()));
+    const Address row{load.id, AtLane(offset, corner, lane)};
+    llvm::Value* mask = RowMask(load.conditions, corner, dimension, lane);
+    rows.push_back(mask ? LoadLanes(frame_, load.id, frame_.Pointer(load.id, row.offset), length,
+                                    lanes(), mask)
+                        : LoadRun(frame_, row, length, lanes()));
   }
   const std::vector<llvm::Value*> columns = Transpose(frame_, std::move(rows));
   for (int column = 0; column < length; ++column) {
@@ -396,8 +429,9 @@ llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dime
 
 void PieceEmitter::Store(const Assignment& store, std::span<const Condition> mask) {
   const BufferId buffer = store.address.buffer;
-  if (const int along = ContiguousDimension(store.address.offset); along >= 0 && mask.empty()) {
-    return TransposedStore(store, along);
+  if (const int along = ContiguousDimension(store.address.offset);
+      along >= 0 && MasksRows(mask, along)) {
+    return TransposedStore(store, mask, along);
   }
   for (const Piece& piece : PiecesOf(shape_)) {
     llvm::Value* wanted = Mask(mask, piece);
@@ -419,7 +453,8 @@ void PieceEmitter::Store(const Assignment& store, std::span<const Condition> mas
   }
 }
 
-void PieceEmitter::TransposedStore(const Assignment& store, int dimension) {
+void PieceEmitter::TransposedStore(const Assignment& store, std::span<const Condition> mask,
+                                   int dimension) {
   const BufferId buffer = store.address.buffer;
   const int64_t extent = shape_.dimensions[dimension].extent;
   for (const Piece& corner : PiecesOf(shape_)) {
@@ -433,7 +468,7 @@ void PieceEmitter::TransposedStore(const Assignment& store, int dimension) {
     const Index offset = At(store.address.offset, corner);
     for (int lane = 0; lane < CountAt(corner); ++lane) {
       StoreLanes(frame_, buffer, frame_.Pointer(buffer, AtLane(offset, corner, lane)),
-                 columns[lane], length);
+                 columns[lane], length, RowMask(mask, corner, dimension, lane));
     }
   }
 }

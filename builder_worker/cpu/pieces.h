@@ -71,7 +71,11 @@ class PieceEmitter {
   llvm::Value* Gather(const ValueNode& load, const Piece& piece, llvm::Value* extra,
                       llvm::Value* mask);
   llvm::Value* LoadOfRuns(const ValueNode& load, const Piece& piece);
-  void TransposedStore(const Assignment& store, int dimension);
+  void TransposedStore(const Assignment& store, std::span<const Condition> mask, int dimension);
+  bool MasksRows(std::span<const Condition> conditions, int dimension) const;
+  llvm::Value* RowMask(std::span<const Condition> conditions, const Piece& corner, int dimension,
+                       int lane);
+  llvm::Value* Both(llvm::Value* first, llvm::Value* second);
   llvm::Value*& Known(const ValueNode& node, Piece piece);
 
   Frame& frame_;
