@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
+#include "common/schedule/knob_text.h"
 #include "common/schedule/rules.h"
 #include "common/workload/source.h"
 
@@ -15,7 +16,6 @@ namespace hone {
 namespace {
 
 constexpr int64_t kMaxNumber = int64_t{1} << 40;
-constexpr size_t kLineWidth = 100;
 
 template <typename Steps, typename Visit>
 void ForEachFormula(Steps& steps, const Visit& visit) {
@@ -76,36 +76,6 @@ struct Evaluator {
     return absl::OkStatus();
   }
 };
-
-std::string KnobText(const Knob& knob) {
-  const std::vector<int64_t>& values = knob.values;
-  std::string start = absl::StrCat(knob.name, " = ", knob.initial);
-  if (values.size() == 1) return start;
-  const auto skips = [](int64_t a, int64_t b) { return a + 1 != b; };
-  if (std::ranges::adjacent_find(values, skips) == values.end()) {
-    return absl::StrCat(start, " in ", values.front(), "..", values.back());
-  }
-  return absl::StrCat(start, " in [", absl::StrJoin(values, ", "), "]");
-}
-
-// Returns the `knob` statements. A knob with a choice of values has a line to itself, and the
-// others share lines.
-std::string KnobLines(std::span<const Knob> knobs) {
-  std::vector<std::string> lines;
-  bool shared = false;
-  for (const Knob& knob : knobs) {
-    const std::string text = KnobText(knob);
-    const bool fixed = knob.values.size() == 1;
-    if (shared && fixed && lines.back().size() + 2 + text.size() <= kLineWidth) {
-      absl::StrAppend(&lines.back(), ", ", text);
-    } else {
-      lines.push_back("knob " + text);
-    }
-    shared = fixed;
-  }
-  lines.emplace_back();
-  return absl::StrJoin(lines, "\n");
-}
 
 }  // namespace
 

@@ -23,6 +23,12 @@ class Space;
 absl::StatusOr<std::string> DefaultSchedule(const Workload& workload, const Target& target,
                                             const std::optional<std::string>& user_template = {});
 
+// The result of a trial in another search.
+struct RelatedTrial {
+  std::string schedule;
+  std::optional<double> time;  // It is absent if the trial failed.
+};
+
 struct SearchOptions {
   // This is "learned" (the default, if empty), "analytic", "random" or "grid".
   std::string strategy;
@@ -32,6 +38,9 @@ struct SearchOptions {
   // Hints are schedules that did well on similar workloads or targets, or under an older compiler,
   // the best first. Those that do not fit the space are ignored.
   std::vector<std::string> hints;
+  // Each list has the trials of the same kernel on another target, at other parameters, on other
+  // data or under another compiler. Times are on one scale only within a list.
+  std::vector<std::vector<RelatedTrial>> related;
 };
 
 // Chooses what to try next for one workload on one target. A search can be resumed by passing its
