@@ -1,4 +1,4 @@
-// These are the functions that are built on the exponential and the logarithm.
+// These are the functions that are built on the exponential and the logarithm, and the arctangent.
 
 #include "builder_worker/cpu/math.h"
 
@@ -277,6 +277,30 @@ Real Erfc(Real x) {
   const Real square = a * a;
   const Real tail = MultiplyAdd(scaled, -ProductError(a, a, square), scaled) * Exp(-square);
   return tail.Unless(x < 0, x.Like(2) - tail);
+}
+
+// atan a = pi / 2 - atan(1 / a), so one odd polynomial from 0 to 1 covers every a. Its terms after
+// the first interpolate the function at Chebyshev's points.
+Real Atan(Real x) {
+  const Real a = Abs(x);
+  const Real r = a.Unless(a > 1, x.Like(1) / a);
+  const Real square = r * r;
+  const Real tail =
+      x.single()
+          ? Polynomial(square, std::array{-0.333333317, 0.199997393, -0.142785687, 0.110337641,
+                                          -0.0865688043, 0.0625016944, -0.035871539, 0.0135077714,
+                                          -0.00238699732})
+          : Polynomial(
+                square,
+                std::array{-0.3333333333333333,   0.19999999999999554,   -0.14285714285648404,
+                           0.11111111107234799,   -0.09090908969557403,  0.07692305354678655,
+                           -0.06666636435777692,  0.05882074956371294,   -0.05261265735709454,
+                           0.04752086773576656,   -0.04308119655330471,  0.03872640214042632,
+                           -0.033750132001619734, 0.027567942297344675,  -0.020238706986393514,
+                           0.012756172907694296,  -0.006575683344151698, 0.0026229778919060888,
+                           -0.000751847252697382, 0.0001368724853148122, -1.1832505417555692e-05});
+  const Real angle = MultiplyAdd(r * square, tail, r);
+  return CopySign(angle.Unless(a > 1, x.Like(std::numbers::pi / 2) - angle), x);
 }
 
 // This is exp(y log |x|), with the logarithm and the product in extra precision.

@@ -13,6 +13,7 @@ Real Expm1(Real x);
 Real Log(Real x);
 Real Log1p(Real x);
 Real Tanh(Real x);
+Real Atan(Real x);
 Real Erf(Real x);
 Real Erfc(Real x);  // This is within 8 units.
 

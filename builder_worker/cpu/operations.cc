@@ -67,6 +67,8 @@ math::Real ApplyFunction(Op op, math::Real a, math::Real b) {
       return math::Sin(a);
     case Op::kCos:
       return math::Cos(a);
+    case Op::kAtan:
+      return math::Atan(a);
     case Op::kPow:
       return math::Pow(a, b);
     case Op::kFmod:

@@ -18,8 +18,8 @@ constexpr int64_t kMaxIterations = 1024;
 
 // hone lacks these operators, but knows that their result has the type and shape of their first
 // input.
-constexpr const char* kShapeKeeping[] = {
-    "Acos", "Asin", "Atan", "CumProd", "ReverseSequence", "TensorScatter"};
+constexpr const char* kShapeKeeping[] = {"Bernoulli", "CumProd", "ReverseSequence",
+                                         "TensorScatter"};
 
 std::string FullType(const NodeRecord& node) {
   return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
@@ -301,7 +301,8 @@ class GraphImporter {
         return &writer_.Input(declared->second->type, *shape);
       }
     }
-    if (!node.domain.empty() || std::ranges::count(kShapeKeeping, node.op_type) == 0)
+    if (!node.domain.empty() || node.attributes.contains("dtype") ||
+        std::ranges::count(kShapeKeeping, node.op_type) == 0)
       return nullptr;
     const Scope::Entry* first = node.inputs.empty() ? nullptr : scope.Find(node.inputs[0]);
     if (first == nullptr || first->operand.value == nullptr) return nullptr;

@@ -225,6 +225,7 @@ RealBounds ApplyToRealBounds(Op op, Type type, const RealBounds& a, const RealBo
     case Op::kExp:
     case Op::kExpm1:
     case Op::kTanh:
+    case Op::kAtan:
     case Op::kErf:
       return Approximate(Monotonic(op, a), type);
     case Op::kErfc: {

@@ -13,9 +13,10 @@
 namespace hone {
 namespace {
 
-constexpr Op kFunctions[] = {Op::kAbs,   Op::kMin,  Op::kMax,  Op::kExp,   Op::kExpm1, Op::kLog,
-                             Op::kLog1p, Op::kSqrt, Op::kTanh, Op::kErf,   Op::kErfc,  Op::kSin,
-                             Op::kCos,   Op::kPow,  Op::kFmod, Op::kFloor, Op::kCeil,  Op::kRound};
+constexpr Op kFunctions[] = {Op::kAbs,  Op::kMin,   Op::kMax,  Op::kExp,  Op::kExpm1,
+                             Op::kLog,  Op::kLog1p, Op::kSqrt, Op::kTanh, Op::kErf,
+                             Op::kErfc, Op::kSin,   Op::kCos,  Op::kAtan, Op::kPow,
+                             Op::kFmod, Op::kFloor, Op::kCeil, Op::kRound};
 
 std::vector<std::string> FunctionNames() {
   std::vector<std::string> names;

@@ -43,10 +43,10 @@ void AppendStructure(const ExprNode& node, std::string& text) {
 
 std::string_view OpName(Op op) {
   static constexpr std::string_view kNames[] = {
-      "cast", "if",  "+",   "-",     "*",     "/",     "//",   "%",    "&",   "|",
-      "^",    "not", "<<",  ">>",    "<",     "<=",    "==",   "!=",   "min", "max",
-      "-",    "abs", "exp", "expm1", "log",   "log1p", "sqrt", "tanh", "erf", "erfc",
-      "sin",  "cos", "pow", "fmod",  "floor", "ceil",  "round"};
+      "cast", "if",  "+",    "-",     "*",    "/",     "//",   "%",    "&",   "|",
+      "^",    "not", "<<",   ">>",    "<",    "<=",    "==",   "!=",   "min", "max",
+      "-",    "abs", "exp",  "expm1", "log",  "log1p", "sqrt", "tanh", "erf", "erfc",
+      "sin",  "cos", "atan", "pow",   "fmod", "floor", "ceil", "round"};
   static_assert(std::size(kNames) == static_cast<size_t>(Op::kRound) + 1);
   return kNames[static_cast<size_t>(op)];
 }

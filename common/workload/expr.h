@@ -45,6 +45,7 @@ enum class Op : uint8_t {
   kErfc,
   kSin,
   kCos,
+  kAtan,
   kPow,
   kFmod,
   kFloor,

@@ -243,6 +243,8 @@ double ApplyToReals(Op op, double a, double b) {
       return std::sin(a);
     case Op::kCos:
       return std::cos(a);
+    case Op::kAtan:
+      return std::atan(a);
     case Op::kPow:
       return std::pow(a, b);
     case Op::kFloor:

@@ -178,14 +178,14 @@ def test_functions_and_known_branches_are_inlined(hone):
             long = Greater(size, three)
             y = If(long) <
                 then_branch = t () => (float[n] b) { a = local.F<slope = 0.25>(x) b = local.F(a) },
-                else_branch = e () => (float[n] c) { c = Atan(x) }>
+                else_branch = e () => (float[n] c) { c = Bernoulli(x) }>
         }
         <domain: "local", opset_import: ["" : 17]>
         F <slope: float = 0.5> (p) => (q) { q = LeakyRelu<alpha: float = @slope>(p) }
     """)
     [y] = run_model(hone, model, {"x": np.float32([-8, -16, 0, 2])}, "n=4")
     assert y.tolist() == [-1, -2, 0, 2]
-    assert "Atan: hone lacks this operator ('c')" in hone.refusal(
+    assert "Bernoulli: hone lacks this operator ('c')" in hone.refusal(
         "build", "model.onnx", "n=2", "-o", "out"
     )
 
@@ -253,7 +253,7 @@ def test_hyperbolic_functions_keep_their_precision_near_0_and_far_from_it(hone):
     small = [0, 1e-20, -1e-9, 2e-5, 0.5]
     cases = [
         ("Sinh", np.sinh, small),
-        ("Atanh", np.arctanh, small),
+        ("Bernoullih", np.arctanh, small),
         ("Asinh", np.arcsinh, [*small, -1e200]),
         ("Acosh", np.arccosh, [1, 2, 1e200]),
     ]

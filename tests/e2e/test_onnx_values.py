@@ -32,8 +32,11 @@ SELU_ALPHA, SELU_GAMMA = float(F32(1.6732632423543772)), float(F32(1.05070098735
 
 # Each operator of one input, with its attributes and its definition in f64.
 FUNCTIONS = [
+    ("Acos", {}, np.arccos),
     ("Acosh", {}, np.arccosh),
+    ("Asin", {}, np.arcsin),
     ("Asinh", {}, np.arcsinh),
+    ("Atan", {}, np.arctan),
     ("Atanh", {}, np.arctanh),
     ("Celu", {"alpha": 3.0}, lambda x: below_zero(x, 3 * np.expm1(x / 3))),
     ("Cos", {}, np.cos),

@@ -18,7 +18,7 @@
 
 extern "C" {
 #define UNARY(name) double name(double); float name##f(float);
-UNARY(expm1) UNARY(log1p) UNARY(erfc)
+UNARY(expm1) UNARY(log1p) UNARY(erfc) UNARY(atan)
 UNARY(fabs) UNARY(exp) UNARY(log) UNARY(sqrt) UNARY(tanh) UNARY(erf) UNARY(sin) UNARY(cos)
 UNARY(floor) UNARY(ceil) UNARY(rint)
 #define BINARY(name) double name(double, double); float name##f(float, float);

@@ -184,7 +184,7 @@ class Generator {
   std::string FloatFunction(const std::string& a, const std::string& b) {
     switch (Below(7)) {
       case 0:
-        return StrCat(OneOf({"tanh(", "erf(", "sin(", "cos("}), a, ")");
+        return StrCat(OneOf({"tanh(", "erf(", "sin(", "cos(", "atan("}), a, ")");
       case 1:
         return StrCat(OneOf({"floor(", "ceil(", "round("}), a, " * 3)");
       case 2:

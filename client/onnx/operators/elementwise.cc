@@ -24,11 +24,14 @@ struct Formula {
 // nearly equal numbers, and none overflows on the way to a finite result.
 constexpr Formula kArithmetic[] = {
     {"Abs", "abs($0)"},
+    {"Acos", "2 * atan(sqrt((1 - $0) / (1 + $0)))"},
     {"Acosh",
      "log($0) + 0.6931471805599453 if $0 > 1e9 else log1p($0 - 1 + sqrt($0 - 1) * sqrt($0 + 1))"},
+    {"Asin", "atan($0 / sqrt((1 - $0) * (1 + $0)))"},
     {"Asinh",
      "$0 if abs($0) < 1e-9 else (-1 if $0 < 0 else 1) * (log(abs($0)) + 0.6931471805599453 "
      "if abs($0) > 1e9 else log1p(abs($0) + $0 * $0 / (1 + sqrt($0 * $0 + 1))))"},
+    {"Atan", "atan($0)"},
     {"Atanh", "0.5 * (log1p($0) - log1p(-$0))"},
     {"BitwiseAnd", "$0 & $1"},
     {"BitwiseNot", "$0 ^ $T(-1)"},

@@ -14,6 +14,7 @@ double OperationCost(Op op, Type type) {
       return wide ? 30 : 24;
     case Op::kLog:
     case Op::kTanh:
+    case Op::kAtan:
       return wide ? 40 : 24;
     case Op::kLog1p:
     case Op::kErf:

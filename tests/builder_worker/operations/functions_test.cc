@@ -15,9 +15,9 @@
 namespace hone {
 namespace {
 
-constexpr Op kFunctions[] = {Op::kExp,  Op::kExpm1, Op::kLog,  Op::kLog1p, Op::kTanh,
-                             Op::kErf,  Op::kErfc,  Op::kSin,  Op::kCos,   Op::kPow,
-                             Op::kFmod, Op::kFloor, Op::kCeil, Op::kRound};
+constexpr Op kFunctions[] = {Op::kExp, Op::kExpm1, Op::kLog,   Op::kLog1p, Op::kTanh,
+                             Op::kErf, Op::kErfc,  Op::kSin,   Op::kCos,   Op::kAtan,
+                             Op::kPow, Op::kFmod,  Op::kFloor, Op::kCeil,  Op::kRound};
 
 long double Exact(Op op, long double a, long double b) {
   switch (op) {
@@ -39,6 +39,8 @@ long double Exact(Op op, long double a, long double b) {
       return std::sin(a);
     case Op::kCos:
       return std::cos(a);
+    case Op::kAtan:
+      return std::atan(a);
     case Op::kPow:
       return std::pow(a, b);
     case Op::kFmod:

@@ -148,16 +148,16 @@ TEST_F(OnnxImportTest, OutputsKeepTheModelsOrder) {
 TEST_F(OnnxImportTest, UnsupportedNodesAreAllListedAndTheRestIsKept) {
   const ImportedModel model = Must(Import(Model(R"(g (float[4] x) => (float[] y) {
         before = Exp(x)
-        angle = Atan(before)
+        angle = Bernoulli(before)
         after = Neg(angle)
         odd = Relu<novel = 1>(after)
         lost = Abs(odd)
         y = NonZero(lost)
-        unused = Det(x)
+        unused = Multinomial(x)
       })")));
   EXPECT_EQ(DescribeUnsupported(model.unsupported),
             "the model has 3 unsupported nodes:\n"
-            "  Atan: hone lacks this operator ('angle')\n"
+            "  Bernoulli: hone lacks this operator ('angle')\n"
             "  NonZero: hone lacks this operator ('y')\n"
             "  Relu: hone lacks its attribute 'novel' ('odd')");
   EXPECT_THAT(model.layers,
@@ -166,10 +166,10 @@ TEST_F(OnnxImportTest, UnsupportedNodesAreAllListedAndTheRestIsKept) {
 
 TEST_F(OnnxImportTest, UnsupportedNodesOfOneOperatorShareALine) {
   std::string graph = "g (float[4] t0) => (float[] t200) {";
-  for (int i = 0; i < 200; ++i) absl::StrAppend(&graph, " t", i + 1, " = Atan(t", i, ")");
+  for (int i = 0; i < 200; ++i) absl::StrAppend(&graph, " t", i + 1, " = Bernoulli(t", i, ")");
   EXPECT_EQ(DescribeUnsupported(Must(Import(Model(graph + "}"))).unsupported),
             "the model has 200 unsupported nodes:\n"
-            "  Atan: hone lacks this operator ('t1', 't2', 't3' and 197 more)");
+            "  Bernoulli: hone lacks this operator ('t1', 't2', 't3' and 197 more)");
 }
 
 TEST_F(OnnxImportTest, MovedHalvesStayHalvesAndArithmeticOnThemIsF32) {
