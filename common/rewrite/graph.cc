@@ -136,6 +136,27 @@ TensorId Graph::Detach(TensorId id) {
   return moved;
 }
 
+TensorId Graph::CopyFor(TensorId reader, TensorId source) {
+  const TensorId id = size();
+  Node copy = nodes_[source];
+  copy.role = Role::kIntermediate;
+  copy.layers = nodes_[reader].layers;
+  copy.views.clear();
+  copy.range.reset();
+  copy.place = nodes_[reader].place;
+  copy.readers.clear();
+  copy.stage = Stage{
+      .axes = copy.Axes(),
+      .body = MakeCast(ReadAt(*this, source, AxisIndices(copy.rank())), ComputeType(copy.type))};
+  nodes_.push_back(std::move(copy));
+  Link(id);
+  SetBody(reader, RewriteReads(*nodes_[reader].stage, [&](const Read& read) {
+            if (read.tensor() != source) return read.expr;
+            return MakeRead(id, read.expr->type, read.expr->operands);
+          }));
+  return id;
+}
+
 void Graph::Permute(TensorId id, std::span<const int> order) {
   const std::vector<Axis> axes = AxesOf(id);
   if (order.size() == axes.size() && std::ranges::is_sorted(order)) return;

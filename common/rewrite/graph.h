@@ -35,7 +35,7 @@ class Graph {
   Graph(const Workload& workload, std::span<const StageLabel> labels = {});
 
   int size() const { return static_cast<int>(nodes_.size()); }
-  // The reference is valid until the next Detach.
+  // The reference is valid until the next Detach or CopyFor.
   Node& operator[](TensorId id) { return nodes_[id]; }
   const Node& operator[](TensorId id) const { return nodes_[id]; }
 
@@ -60,6 +60,8 @@ class Graph {
   // Moves a stage's computation to a new intermediate, and returns that. The stage becomes a copy
   // of it.
   TensorId Detach(TensorId id);
+  // Makes `reader` read a new copy of `source` in its place, and returns the copy.
+  TensorId CopyFor(TensorId reader, TensorId source);
 
   // These three change a tensor's axes, and rewrite its readers to match. Permute's `order` lists
   // the axes to keep, the reduced ones last, and any other axis must have one element. The other

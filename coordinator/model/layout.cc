@@ -40,6 +40,7 @@ class LayoutChooser {
 
   void Choose(TensorId id) {
     if (graph_[id].constant) return;
+    if (GatherByChannels(id)) return;
     const bool channels_last = ChannelAxis(id) && !StaysInPlanes(id);
     if (graph_[id].reduces()) {
       for (size_t i = 0; i < graph_[id].reads.size(); ++i) {
@@ -137,6 +138,41 @@ class LayoutChooser {
       if (source.shape[axis] >= kFewChannels) MakeLast(read.tensor(), axis);
       return;
     }
+  }
+
+  // A reduction may gather pixels at positions that data gives, the same ones for each channel, as
+  // interpolation does. With the channels last it loads whole vectors, where it would otherwise
+  // load each lane by itself. Returns whether the stage is of that kind, and has been given that
+  // layout.
+  bool GatherByChannels(TensorId id) {
+    if (!graph_[id].reduces()) return false;
+    const std::vector<Read> reads = graph_[id].reads;
+    const auto gather =
+        std::ranges::find_if(reads, [](const Read& read) { return !read.Position(); });
+    if (gather == reads.end()) return false;
+    const int rank = graph_[gather->tensor()].rank();
+    for (Var channel = graph_[id].rank(); channel-- > 0;) {
+      const auto uses = [&](const Read& read) { return read.Uses(channel); };
+      const auto steps = [&](const std::optional<Index>& at) {
+        return at && at->Stride(channel) == 1;
+      };
+      const auto axis =
+          static_cast<Var>(std::ranges::find_if(gather->indices, steps) - gather->indices.begin());
+      if (axis == rank || std::ranges::count_if(reads, uses) > 1 ||
+          graph_[id].shape[channel] < kFewChannels)
+        continue;
+      if (axis != rank - 1) {
+        const auto pixels = static_cast<double>(graph_[gather->tensor()].elements());
+        if (gather->indices.back() || graph_[id].points() < pixels) return false;
+        MakeLast(graph_.CopyFor(id, gather->tensor()), axis);
+      }
+      const bool keeps_order = graph_[id].role == Role::kOutput && channel != graph_[id].rank() - 1;
+      const TensorId sums = keeps_order ? graph_.Detach(id) : id;
+      MakeLast(sums, channel);
+      settled_.insert(sums);
+      return true;
+    }
+    return false;
   }
 
   // Where a reduction reads several axes as one, as the product after attention reads the heads,

@@ -9,6 +9,7 @@
 #include "common/rewrite/reads.h"
 #include "common/value/inliner.h"
 #include "common/workload/dependence.h"
+#include "common/workload/nodes.h"
 #include "coordinator/estimate/core/operation_cost.h"
 #include "coordinator/space/core/transform.h"
 
@@ -87,17 +88,36 @@ bool FoldsVectors(const Tensor& reader, const Tensor& source, double reads) {
   return run >= kShortestVector && run / shrinkage < kShortestVector;
 }
 
+// Returns whether a stage moves another axis of what it reads to the end.
+bool Transposes(const Tensor& tensor) {
+  const Expr& body = tensor.stage->body;
+  const ExprNode& read = body->Is(Op::kCast) ? *body->operands[0] : *body;
+  if (read.kind != ExprNode::Kind::kRead || read.operands.empty()) return false;
+  const ExprNode& last = *read.operands.back();
+  return last.kind == ExprNode::Kind::kAxis && last.id != tensor.rank() - 1;
+}
+
+// Returns whether a read takes whole rows, which data chooses.
+bool GathersRows(const std::vector<Expr>& alike) {
+  const auto by_data = [](const Expr& index) { return SummaryOf(index).has_read; };
+  const std::vector<Expr>& indices = alike[0]->operands;
+  return std::ranges::any_of(indices, by_data) && !by_data(indices.back());
+}
+
 void Inline(const Workload& workload, bool reread, Device device, Schedule& schedule) {
   const size_t count = workload.tensors.size();
   std::vector<std::map<TensorId, double>> reads(count);
   std::vector<double> times_read(count);
   std::vector<bool> only_transforms_read(count, true);
   std::vector<bool> folded(count);
+  std::vector<bool> gathered(count);
   for (size_t id = 0; id < count; ++id) {
     const std::optional<Stage>& stage = workload.tensors[id].stage;
     for (const TensorId source : stage ? SourcesOf(*stage) : std::vector<TensorId>()) {
       if (!IsTransform(*stage)) only_transforms_read[source] = false;
-      reads[id][source] = static_cast<double>(DistinctReads(*stage, source).size());
+      const std::vector<std::vector<Expr>> distinct = DistinctReads(*stage, source);
+      if (std::ranges::any_of(distinct, GathersRows)) gathered[source] = true;
+      reads[id][source] = static_cast<double>(distinct.size());
       times_read[source] += reads[id][source] * Points(*stage) /
                             static_cast<double>(workload.tensors[source].elements());
       if (FoldsVectors(workload.tensors[id], workload.tensors[source], reads[id][source])) {
@@ -121,6 +141,8 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
     // Inlined, such a stage would make each of its several reads one element at a time.
     const auto several = [](const auto& entry) { return entry.second > 1; };
     if (device == Device::kCpu && folded[id] && std::ranges::any_of(reads[id], several)) continue;
+    // Only when it is stored are the rows that are gathered from a transpose contiguous.
+    if (gathered[id] && Transposes(tensor) && times_read[id] >= 1 && !reread) continue;
     Expansion own{OwnCost(workload, id), 1, 1};
     for (const auto& [source, times] : reads[id]) {
       own = {own.cost + times * expansions[source].cost,

@@ -22,6 +22,20 @@ void AddParallel(const KnobScope& knob, const Loops& loops, const Formula& condi
   knob.builder.AddStep(loops[0].stage, step, {grain}, Both(condition, Exceeds(grain, 0)));
 }
 
+// Returns whether the group reads at an index that comes from data and changes along `axis`. A
+// vector along that axis would be loaded a lane at a time.
+bool GathersAlong(const GroupTraits& traits, int axis) {
+  bool gathers = false;
+  Visit(traits.group.Values(), [&](const ValueNode& node) {
+    if (node.kind != ValueNode::Kind::kRead) return;
+    for (const Value& index : node.operands) {
+      gathers |=
+          index->kind != ValueNode::Kind::kIndex && std::ranges::count(VarsOf(index), axis) > 0;
+    }
+  });
+  return gathers;
+}
+
 std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& target) {
   const GroupTraits& traits = sketch.traits();
   if (!traits.case_axes.empty()) return {SketchTransform};
@@ -44,6 +58,7 @@ std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& targe
   for (const Operand& operand : traits.operands) {
     if (operand.Varies(last) || !(operand.constant || narrow) || columns.size() > 1) continue;
     for (const int axis : sketch.spatial()) {
+      if (GathersAlong(traits, axis) && !GathersAlong(traits, last)) continue;
       if (operand.Varies(axis) && sketch.Extent(axis) >= sketch.lanes() / 2) columns = {last, axis};
     }
   }
