@@ -2,12 +2,15 @@ find_package(Protobuf REQUIRED)
 find_package(ONNX REQUIRED)
 
 hone_library(hone_onnx
-             SOURCES dim.cc dimensions.cc formulas.cc graph.cc import.cc model_file.cc node.cc order.cc
-                     shapes.cc stages.cc workload_writer.cc
-                     operators/elementwise.cc operators/indexing.cc operators/layout.cc
-                     operators/normalisation.cc operators/onnx_runtime.cc operators/products.cc
-                     operators/quantisation.cc operators/reductions.cc operators/resize.cc
-                     operators/sequences.cc operators/sources.cc
+             SOURCES dim.cc dimensions.cc formulas.cc fourier.cc graph.cc import.cc interpolation.cc
+                     model_file.cc node.cc order.cc progressions.cc shapes.cc stages.cc window.cc
+                     workload_writer.cc operators/columns.cc operators/determinant.cc
+                     operators/elementwise.cc operators/fused_attention.cc operators/fusions.cc
+                     operators/grids.cc operators/indexing.cc operators/layout.cc
+                     operators/losses.cc operators/normalisation.cc operators/onnx_runtime.cc
+                     operators/products.cc operators/quantisation.cc operators/reductions.cc
+                     operators/regions.cc operators/resize.cc operators/scatters.cc
+                     operators/sequences.cc operators/signals.cc operators/sources.cc
                      operators/transformers.cc operators/windows.cc
              DEPS hone_einsum hone_files hone_reference hone_workload)
 # Only the messages: the library's checker and shape inference refuse opsets newer than itself.

@@ -18,8 +18,7 @@ constexpr int64_t kMaxIterations = 1024;
 
 // hone lacks these operators, but knows that their result has the type and shape of their first
 // input.
-constexpr const char* kShapeKeeping[] = {"Bernoulli", "CumProd", "ReverseSequence",
-                                         "TensorScatter"};
+constexpr const char* kShapeKeeping[] = {"Bernoulli", "CumProd"};
 
 std::string FullType(const NodeRecord& node) {
   return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
@@ -178,6 +177,8 @@ class GraphImporter {
     if (!standard && function != file_.functions.end()) {
       return Call(function->second, node, name, scope);
     }
+    Support(node.domain != "com.microsoft.nchwc",
+            "ONNX Runtime laid it out for one CPU; save the model at ORT_ENABLE_EXTENDED or below");
     Support(standard, "hone lacks this operator");
     std::vector<Operand> inputs;
     bool blocked = false;

@@ -144,9 +144,19 @@ Operand Node::Delegate(const std::string& op_type, std::vector<Operand> inputs,
 
 Operand Node::Delegate(const Operator& lower, std::vector<Operand> inputs,
                        AttributeViews attributes) {
-  Node part(writer, opset_, std::move(inputs), std::move(attributes), 1);
+  return RunPart(lower, std::move(inputs), std::move(attributes), 1)[0];
+}
+
+std::vector<Operand> Node::DelegateAll(const std::string& op_type, std::vector<Operand> inputs,
+                                       AttributeViews attributes, size_t outputs) {
+  return RunPart(Operators().at(op_type), std::move(inputs), std::move(attributes), outputs);
+}
+
+std::vector<Operand> Node::RunPart(const Operator& lower, std::vector<Operand> inputs,
+                                   AttributeViews attributes, size_t outputs) {
+  Node part(writer, opset_, std::move(inputs), std::move(attributes), outputs);
   lower(part);
-  return std::move(part).Finish()[0];
+  return std::move(part).Finish();
 }
 
 void Node::Set(const Value& value, int output) {
@@ -178,11 +188,14 @@ std::vector<Operand> Node::Finish() && {
 const OperatorTable& Operators() {
   static const auto* const table = [] {
     auto* all = new OperatorTable;
-    for (const auto family :
-         {ElementwiseOperators, IndexingOperators, LayoutOperators, NormalisationOperators,
-          OnnxRuntimeOperators, ProductOperators, QuantisationOperators, ReductionOperators,
-          ResizeOperators, SequenceOperators, SourceOperators, TransformerOperators,
-          WindowOperators}) {
+    for (const auto family : {ColumnOperators,         DeterminantOperators, ElementwiseOperators,
+                              FusedAttentionOperators, FusionOperators,      GridOperators,
+                              IndexingOperators,       LayoutOperators,      LossOperators,
+                              NormalisationOperators,  OnnxRuntimeOperators, ProductOperators,
+                              QuantisationOperators,   ReductionOperators,   RegionOperators,
+                              ResizeOperators,         ScatterOperators,     SequenceOperators,
+                              SignalOperators,         SourceOperators,      TransformerOperators,
+                              WindowOperators}) {
       all->merge(family());
     }
     return all;

@@ -92,6 +92,9 @@ class Node {
   Operand Delegate(const std::string& op_type, std::vector<Operand> inputs,
                    AttributeViews attributes);
   Operand Delegate(const Operator& lower, std::vector<Operand> inputs, AttributeViews attributes);
+  // This is like Delegate, but gives the first `outputs` outputs.
+  std::vector<Operand> DelegateAll(const std::string& op_type, std::vector<Operand> inputs,
+                                   AttributeViews attributes, size_t outputs);
 
   // Sets an output, or does nothing if the node lacks it. A u8 value is boolean if the first input
   // is. An f32 value is declared as f16, bf16 or f32 to match the first input of such a type,
@@ -104,6 +107,8 @@ class Node {
 
  private:
   std::vector<Scalar> Known(int input);
+  std::vector<Operand> RunPart(const Operator& lower, std::vector<Operand> inputs,
+                               AttributeViews attributes, size_t outputs);
 
   int64_t opset_;
   std::vector<Operand> inputs_;
@@ -119,16 +124,25 @@ using OperatorTable = std::map<std::string, Operator>;
 // before its name.
 const OperatorTable& Operators();
 
+OperatorTable ColumnOperators();
+OperatorTable DeterminantOperators();
 OperatorTable ElementwiseOperators();
+OperatorTable FusedAttentionOperators();
+OperatorTable FusionOperators();
+OperatorTable GridOperators();
 OperatorTable IndexingOperators();
 OperatorTable LayoutOperators();
+OperatorTable LossOperators();
 OperatorTable NormalisationOperators();
 OperatorTable OnnxRuntimeOperators();
 OperatorTable ProductOperators();
 OperatorTable QuantisationOperators();
 OperatorTable ReductionOperators();
+OperatorTable RegionOperators();
 OperatorTable ResizeOperators();
+OperatorTable ScatterOperators();
 OperatorTable SequenceOperators();
+OperatorTable SignalOperators();
 OperatorTable SourceOperators();
 OperatorTable TransformerOperators();
 OperatorTable WindowOperators();

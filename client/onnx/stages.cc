@@ -193,6 +193,18 @@ std::string WrappedIndex(WorkloadWriter& writer, const Value& indices, const Ind
              : Format("min(max($0, 0), $1)", index, extent - 1);
 }
 
+Indices Coordinates(WorkloadWriter& writer, const Value& indices, const Indices& at, const Value& x,
+                    int64_t first) {
+  const int64_t depth = indices.shape.back();
+  Require(depth <= x.rank() - first, "its indices have too many coordinates");
+  Indices coordinates;
+  for (int64_t i = 0; i < depth; ++i) {
+    coordinates.push_back(
+        WrappedIndex(writer, indices, Joined(at, {Cat(i)}), x.shape[first + i], i));
+  }
+  return coordinates;
+}
+
 const Value& Product::Sum(WorkloadWriter& writer) const {
   return writer.Reduce(Op::kAdd, shape, terms, (*left)(left_at) + " * " + (*right)(right_at));
 }

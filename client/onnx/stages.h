@@ -34,6 +34,7 @@ const Value& Padded(WorkloadWriter& writer, const Value& x, const std::vector<Pl
                     const std::string& fill);
 
 const Value& Softmax(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes);
+const Value& LogSoftmax(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes);
 
 // Returns the position along `axis` of the first or last element that is the largest (Op::kMax) or
 // the least (Op::kMin).
@@ -45,6 +46,10 @@ const Value& PlaceOfExtreme(WorkloadWriter& writer, const Value& x, Op extreme, 
 // describes.
 std::string WrappedIndex(WorkloadWriter& writer, const Value& indices, const Indices& at,
                          const Dim& extent, std::optional<int64_t> coordinate = std::nullopt);
+
+// Returns the point that `indices` holds at `at`, as indices for the axes of `x` from `first` on.
+Indices Coordinates(WorkloadWriter& writer, const Value& indices, const Indices& at, const Value& x,
+                    int64_t first);
 
 // Describes a sum of products of two tensors, before its types and zero points are chosen.
 struct Product {

@@ -242,12 +242,10 @@ const Value& WorkloadWriter::Reduce(Op reduction, const Shape& shape, const Term
 const Value& WorkloadWriter::Define(const Shape& shape, const std::string& definition,
                                     const Dim& terms) {
   const std::vector<int> sources = SourcesIn(definition);
-  std::string source = DeclareSizes();
-  for (const int id : sources) source += DeclareArgument("input", values_[id]);
   const Dim elements = Elements(shape);
   Shape checked = shape;
   std::ranges::replace(checked, Dim(0), Dim(1));
-  absl::StrAppend(&source, "output ", DeclareStage("Result", checked, definition));
+  const std::string source = DeclareAlone(checked, definition, sources);
   text_bytes_ += source.size();
   Require(text_bytes_ <= kMaxTextBytes,
           "the model's operations are past the limit of $0 MiB of text", kMaxTextBytes >> 20);
@@ -283,6 +281,21 @@ const Value& WorkloadWriter::Define(const Shape& shape, const std::string& defin
     return Fold(*workload, sources);
   }
   return AddStage(result.type, shape, printed);
+}
+
+// Returns the source of a workload that has just this stage, with all that it reads as inputs.
+std::string WorkloadWriter::DeclareAlone(const Shape& shape, const std::string& definition,
+                                         const std::vector<int>& sources) const {
+  std::string source = DeclareSizes();
+  for (const int id : sources) source += DeclareArgument("input", values_[id]);
+  return source + "output " + DeclareStage("Result", shape, definition);
+}
+
+Workload WorkloadWriter::DefinitionOf(const Value& stage) const {
+  absl::StatusOr<Workload> workload =
+      ParseWorkload(DeclareAlone(stage.shape, stage.definition, stage.sources));
+  if (!workload.ok()) throw NotSupported(ReasonOf(workload.status()));
+  return *std::move(workload);
 }
 
 std::string WorkloadWriter::DeclareSizes() const {

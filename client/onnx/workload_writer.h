@@ -103,6 +103,13 @@ class WorkloadWriter {
   const Value& Reduce(Op reduction, const Shape& shape, const Terms& terms,
                       const std::string& body);
 
+  // Returns a workload whose last tensor is this stage. SourceOf tells which value each of its
+  // other tensors stands for.
+  Workload DefinitionOf(const Value& stage) const;
+  const Value& SourceOf(const Value& stage, TensorId id) const {
+    return values_[stage.sources[id]];
+  }
+
   // Counts the entries of a list or a table that an operator goes through, and refuses a model that
   // has far too many in all.
   void CountEntries(int64_t entries);
@@ -131,6 +138,8 @@ class WorkloadWriter {
   const Value* FoldSizes(const Workload& workload, const Shape& shape,
                          const std::vector<int>& sources, const std::string& definition);
   std::string DeclareSizes() const;
+  std::string DeclareAlone(const Shape& shape, const std::string& definition,
+                           const std::vector<int>& sources) const;
   bool ShouldFold(const std::vector<int>& sources, double points, size_t text_bytes);
   const Value& Fold(const Workload& workload, const std::vector<int>& sources);
 

@@ -44,7 +44,8 @@ def run_file(hone, path, inputs, outputs, *bindings):
             flags += ["--input", f"{name}=in{n}.npy"]
     for n, name in enumerate(outputs):
         flags += ["--output", f"{name}=out{n}.npy"]
-    hone("run", path, *bindings, "--threads", 1, *flags)
+    threads = [] if "cuda" in bindings else ["--threads", 1]
+    hone("run", path, *bindings, *threads, *flags)
     return [np.load(hone.folder / f"out{n}.npy") for n in range(len(outputs))]
 
 
@@ -53,8 +54,8 @@ def run_model(hone, model, inputs, *bindings):
     return run_file(hone, "model.onnx", inputs, [o.name for o in model.graph.output], *bindings)
 
 
-def run_together(hone, models, inputs):
+def run_together(hone, models, inputs, *bindings):
     """The outputs of each model, from one run of them all."""
     feeds = {f"m{n}_{k}": v for n, own in enumerate(inputs) for k, v in own.items()}
-    results = iter(run_model(hone, merge(models), feeds))
+    results = iter(run_model(hone, merge(models), feeds, *bindings))
     return [[next(results) for _ in model.graph.output] for model in models]

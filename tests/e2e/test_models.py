@@ -161,7 +161,7 @@ def test_a_model_is_timed_whole_and_by_layer(hone):
 def test_unsupported_operators_stop_a_build_and_no_tuning(hone):
     g = Graph()
     x = g.dense("fc", g.input("x", g.floats(4, 8)), 8, 8)
-    g.save(hone, g.node("Odd", "first", x, domain="local"), g.node("Det", "second", x))
+    g.save(hone, g.node("Odd", "first", x, domain="local"), g.node("Bernoulli", "second", x))
     refusal = hone.refusal("build", MODEL)
     assert "first" in refusal and "second" in refusal
     tuned = hone("tune", MODEL, "--trials", 1)

@@ -26,19 +26,29 @@ def table_column(heading, column):
     return [word for row in rows for word in " ".join(re.findall("`(.*?)`", row[column])).split()]
 
 
-# Sequences have cases only as inputs and outputs, and operators of other domains have none.
-OPERATORS = [o for o in table_column("Operators", 1) if "Sequence" not in o and "." not in o]
+# Sequences have cases only as inputs and outputs, and MaxRoiPool and ONNX Runtime's operators
+# have none.
+WITHOUT_CASES = r"^Sequence|(From|To)Sequence|^Simplified|^MaxRoi|\."
+OPERATORS = [o for o in table_column("Operators", 1) if not re.search(WITHOUT_CASES, o)]
 TYPES = {getattr(onnx.TensorProto, name.upper()) for name in table_column("Types", 0)}
 EXCLUDED = table_column("Node tests", 0)
 
 # The tests give these operands as inputs, where models have constants.
 KNOWN_ON_IMPORT = {
+    "AffineGrid": [1],
+    "BlackmanWindow": [0],
+    "CenterCropPad": [1],
+    "Col2Im": [1, 2],
     "ConstantOfShape": [0],
     "CumSum": [1],
+    "DFT": [1, 2],
     "Dropout": [1, 2],
     "Expand": [1],
+    "HammingWindow": [0],
+    "HannWindow": [0],
     "If": [0],
     "Loop": [0, 1],
+    "MelWeightMatrix": [0, 1],
     "OneHot": [1],
     "Pad": [1, 3],
     "Range": [0, 1, 2],
@@ -47,6 +57,7 @@ KNOWN_ON_IMPORT = {
     "Slice": [1, 2, 3, 4],
     "Split": [1],
     "Squeeze": [1],
+    "STFT": [1, 3],
     "Tile": [1],
     "Unsqueeze": [1],
     "Upsample": [1],
@@ -150,6 +161,11 @@ def check(hone, cases):
         for first in range(0, len(alike), at_once):
             failures += find_failures(hone, alike[first : first + at_once])
     assert not failures, "\n".join(failures)
+
+
+def test_the_manual_lists_each_standard_operator_as_present_or_missing():
+    standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    assert standard - set(table_column("Operators", 1)) == set(table_column("Missing operators", 0))
 
 
 def test_a_case_of_each_operator_passes(cluster):

@@ -194,6 +194,11 @@ void Gelu(Node& node) {
                : Gated(node, "$0 * (1.5957691216057308 + 0.07135481627260025 * ($0 * $0))"));
 }
 
+void GeGlu(Node& node) {
+  const Operand gate = node.Delegate(Gelu, {node.OperandOf(0)}, node.TakeAttributes());
+  node.Set(node.Delegate("Mul", {gate, node.OperandOf(1)}, {}));
+}
+
 // The usual exponents are written out, which keeps whole powers of integers out of floats.
 void Pow(Node& node) {
   static constexpr std::pair<double, const char*> kPowers[] = {
@@ -313,6 +318,7 @@ OperatorTable ElementwiseOperators() {
       {"Clip", Clip},
       {"Div", Div},
       {"Dropout", Dropout},
+      {"GeGLU", GeGlu},
       {"Gelu", Gelu},
       {"Identity", [](Node& node) { node.Set(node.OperandOf(0)); }},
       {"IsInf", IsInf},

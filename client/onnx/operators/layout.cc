@@ -187,6 +187,22 @@ void Pad(Node& node) {
   node.Set(node.writer.Compute(shape, kept(at)));
 }
 
+// An odd element is cut from the end, or padded at the end.
+void CenterCropPad(Node& node) {
+  const Value& x = node.In(0);
+  const Shape extents = node.Extents(1);
+  const std::vector<int> axes = AxesOrFirst(node.Ints("axes"), x.rank(), x.rank());
+  Require(extents.size() == axes.size(), "it has $0 extents for $1 axes", extents.size(),
+          axes.size());
+  std::vector<Placement> places;
+  for (const Dim& extent : x.shape) places.push_back({extent});
+  for (size_t i = 0; i < axes.size(); ++i) {
+    const Dim growth = extents[i] - x.shape[axes[i]];
+    places[axes[i]] = {extents[i], Greatest(growth, 0) / 2 - Greatest(-growth, 0) / 2};
+  }
+  node.Set(Padded(node.writer, x, places, "0"));
+}
+
 // Reshapes the input to `parts`, transposes it, and reshapes it to `shape`.
 void Rearrange(Node& node, const Shape& parts, const std::vector<int>& order, const Shape& shape) {
   const Value& moved = Transposed(node.writer, Reshaped(node.writer, node.In(0), parts), order);
@@ -235,13 +251,21 @@ void Trilu(Node& node) {
 
 OperatorTable LayoutOperators() {
   return {
-      {"Concat", Concat}, {"DepthToSpace", DepthToSpace},
-      {"Expand", Expand}, {"Flatten", FlattenOperator},
-      {"Pad", Pad},       {"Reshape", Reshape},
-      {"Slice", Slice},   {"SpaceToDepth", SpaceToDepth},
-      {"Split", Split},   {"Squeeze", Squeeze},
-      {"Tile", Tile},     {"Transpose", Transpose},
-      {"Trilu", Trilu},   {"Unsqueeze", Unsqueeze},
+      {"CenterCropPad", CenterCropPad},
+      {"Concat", Concat},
+      {"DepthToSpace", DepthToSpace},
+      {"Expand", Expand},
+      {"Flatten", FlattenOperator},
+      {"Pad", Pad},
+      {"Reshape", Reshape},
+      {"Slice", Slice},
+      {"SpaceToDepth", SpaceToDepth},
+      {"Split", Split},
+      {"Squeeze", Squeeze},
+      {"Tile", Tile},
+      {"Transpose", Transpose},
+      {"Trilu", Trilu},
+      {"Unsqueeze", Unsqueeze},
   };
 }
 

@@ -48,6 +48,30 @@ void Gemm(Node& node) {
   node.Set(node.writer.Compute(sum.shape, text));
 }
 
+// Multiplies each row by the matrices of the experts that were chosen for it.
+void GroupedMatMul(Node& node) {
+  const Value& x = node.In(0);
+  const Value& experts = node.In(1);
+  const Value& chosen = node.In(2);
+  const int columns = node.Int("transB", 0) != 0 ? 1 : 2;
+  Require(x.rank() == 2 && experts.rank() == 3 && chosen.rank() == 2 &&
+              x.shape[1] == experts.shape[3 - columns] && Agree(x.shape[0], chosen.shape[0]),
+          "the shapes $0 and $1 do not multiply with the choices $2", Show(x.shape),
+          Show(experts.shape), Show(chosen.shape));
+  node.writer.CheckIndices(chosen, 0, experts.shape[0]);
+  const Indices own = OwnAxes(3);
+  const std::string expert = chosen(Part(own, 0, 2));
+  Product product = {
+      &x, &experts, {Least(x.shape[0], chosen.shape[0]), chosen.shape[1], experts.shape[columns]}};
+  const std::string term = product.terms.Add(x.shape[1]);
+  product.left_at = {own[0], term};
+  product.right_at = {expert, term, term};
+  product.right_at[columns] = own[2];
+  const Value& sum = product.Sum(node.writer);
+  if (!node.Has(3)) return node.Set(sum);
+  node.Set(node.writer.Compute(sum.shape, sum() + " + " + node.In(3, 2)({expert, own[2]})));
+}
+
 // A factor is a tensor, with the equation's axis for each of its own axes.
 struct Factor {
   const Value* value;
@@ -135,6 +159,7 @@ OperatorTable ProductOperators() {
   return {
       {"Einsum", EinsumOperator},
       {"Gemm", Gemm},
+      {"GroupedMatMul", GroupedMatMul},
       {"MatMul", MatMul},
   };
 }

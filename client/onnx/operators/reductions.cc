@@ -149,12 +149,8 @@ std::vector<int> RowAxes(Node& node) {
 
 void SoftmaxOperator(Node& node) { node.Set(Softmax(node.writer, node.In(0), RowAxes(node))); }
 
-void LogSoftmax(Node& node) {
-  const Value& x = node.In(0);
-  const Reduction row(x.shape, RowAxes(node));
-  const auto [peak, log] = LogOfExponentials(node.writer, x, row);
-  node.Set(node.writer.Compute(
-      x.shape, Format("$0 - $1 - $2", x(), peak(row.result_at), log(row.result_at))));
+void LogSoftmaxOperator(Node& node) {
+  node.Set(LogSoftmax(node.writer, node.In(0), RowAxes(node)));
 }
 
 void Hardmax(Node& node) {
@@ -177,6 +173,13 @@ void GlobalPool(Node& node, const ReductionRule& rule) {
 
 }  // namespace
 
+const Value& LogSoftmax(WorkloadWriter& writer, const Value& x, const std::vector<int>& axes) {
+  const Reduction row(x.shape, axes);
+  const auto [peak, log] = LogOfExponentials(writer, x, row);
+  return writer.Compute(x.shape,
+                        Format("$0 - $1 - $2", x(), peak(row.result_at), log(row.result_at)));
+}
+
 OperatorTable ReductionOperators() {
   OperatorTable table = {
       {"ArgMax", [](Node& node) { ArgExtreme(node, Op::kMax); }},
@@ -185,7 +188,7 @@ OperatorTable ReductionOperators() {
       {"GlobalAveragePool", [](Node& node) { GlobalPool(node, kMean); }},
       {"GlobalMaxPool", [](Node& node) { GlobalPool(node, kLargest); }},
       {"Hardmax", Hardmax},
-      {"LogSoftmax", LogSoftmax},
+      {"LogSoftmax", LogSoftmaxOperator},
       {"ReduceLogSumExp", ReduceLogSumExp},
       {"ReduceProd", ReduceProd},
       {"Softmax", SoftmaxOperator},

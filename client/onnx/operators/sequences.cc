@@ -44,6 +44,13 @@ void SequenceInsert(Node& node) {
   SetSequence(node, std::move(items), 1);
 }
 
+void SequenceErase(Node& node) {
+  Sequence items = SequenceOf(node);
+  items.erase(items.begin() +
+              PositionIn(items, node.Has(1) ? node.Integer(1) : -1, std::ssize(items) - 1));
+  SetSequence(node, std::move(items), 0);
+}
+
 void SequenceAt(Node& node) {
   const Sequence& items = SequenceOf(node);
   node.Set(*items[PositionIn(items, node.Integer(1), std::ssize(items) - 1)]);
@@ -89,8 +96,8 @@ OperatorTable SequenceOperators() {
   return {
       {"ConcatFromSequence", ConcatFromSequence}, {"SequenceAt", SequenceAt},
       {"SequenceConstruct", SequenceConstruct},   {"SequenceEmpty", SequenceEmpty},
-      {"SequenceInsert", SequenceInsert},         {"SequenceLength", SequenceLength},
-      {"SplitToSequence", SplitToSequence},
+      {"SequenceErase", SequenceErase},           {"SequenceInsert", SequenceInsert},
+      {"SequenceLength", SequenceLength},         {"SplitToSequence", SplitToSequence},
   };
 }
 

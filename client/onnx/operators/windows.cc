@@ -5,86 +5,10 @@
 #include "absl/strings/str_cat.h"
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
+#include "client/onnx/window.h"
 
 namespace hone::importer {
 namespace {
-
-// Describes how a window moves along one spatial axis.
-struct Window {
-  int64_t size;
-  int64_t stride;
-  int64_t dilation;
-  Dim before;  // This and `after` are the padding.
-  Dim after;
-  Dim input;
-  Dim output = 0;
-
-  int64_t span() const { return (size - 1) * dilation + 1; }
-};
-
-// Returns a list of sizes or steps. Each is at most 2^22, so that no arithmetic on them and extents
-// overflows.
-Shape WindowAttribute(Node& node, const char* name, const Shape& otherwise, int64_t least) {
-  constexpr int64_t kLargestStep = 1 << 22;
-  Shape values = ShapeOf(node.Ints(name).value_or(Numbers(otherwise.begin(), otherwise.end())));
-  const auto fits = [&](int64_t value) { return least <= value && value <= kLargestStep; };
-  Require(values.size() == otherwise.size() && std::ranges::all_of(values, fits),
-          "$0 is $1, and must be $2 numbers from $3 to 2^22", name, Show(values), otherwise.size(),
-          least);
-  return values;
-}
-
-// Returns the windows, with `output` still unset. `sizes` are zeros where kernel_shape must give
-// them.
-std::vector<Window> ReadWindows(Node& node, const Value& x, const Shape& sizes) {
-  const size_t count = sizes.size();
-  const Shape kernel = WindowAttribute(node, "kernel_shape", sizes, 1);
-  const Shape strides = WindowAttribute(node, "strides", Shape(count, 1), 1);
-  const Shape dilations = WindowAttribute(node, "dilations", Shape(count, 1), 1);
-  Shape pads = WindowAttribute(node, "pads", Shape(2 * count, 0), 0);
-  if (node.Text("auto_pad", "") == "VALID") pads.assign(2 * count, 0);
-  std::vector<Window> windows;
-  for (size_t i = 0; i < count; ++i) {
-    Require(sizes[i] == 0 || sizes[i] == kernel[i], "kernel_shape is not the shape of its weights");
-    windows.push_back(
-        {kernel[i], strides[i], dilations[i], pads[i], pads[count + i], x.shape[2 + i]});
-  }
-  return windows;
-}
-
-bool PadsItself(Node& node) {
-  const std::string mode = node.Text("auto_pad", "");
-  const bool same = mode == "SAME_UPPER" || mode == "SAME_LOWER";
-  Require(same || mode.empty() || mode == "NOTSET" || mode == "VALID", "auto_pad is '$0'", mode);
-  return same;
-}
-
-void SharePadding(Node& node, const Dim& total, Window& window) {
-  const Dim half = total / 2;
-  window.before = node.Text("auto_pad", "") == "SAME_UPPER" ? half : total - half;
-  window.after = total - window.before;
-}
-
-std::vector<Window> SlidingWindows(Node& node, const Value& x, const Shape& sizes, bool round_up) {
-  std::vector<Window> windows = ReadWindows(node, x, sizes);
-  for (Window& w : windows) {
-    if (PadsItself(node)) {
-      const Dim reach = (Ceiling(w.input, w.stride) - 1) * w.stride + w.span();
-      SharePadding(node, Greatest(reach - w.input, 0), w);
-    }
-    const Dim room = w.before + w.input + w.after - w.span();
-    w.output = (round_up ? Ceiling(room, w.stride) : room / w.stride) + 1;
-    // No window starts in the padding after the input.
-    if (round_up)
-      w.output = Greatest(w.output - 1, Least(w.output, Ceiling(w.before + w.input, w.stride)));
-    Require(NeverAbove(1, w.output), "a window of $0 does not fit an axis of $1$2", w.span(),
-            w.input,
-            w.input.fixed()
-                ? ""
-                : Cat(", which is as short as ", w.input.range().low, "; narrow the range"));
-  }
-  return windows;
-}
 
 // Pads a tensor, and works out where a stage with an element for each window reads it.
 struct Sweep {
@@ -110,49 +34,8 @@ struct Sweep {
   const Value* padded;
 };
 
-int64_t GroupsOf(Node& node, const Value& x, const Value& filter) {
-  const int64_t groups = node.Int("group", 1);
-  Require(x.rank() >= 3 && filter.rank() == x.rank() && groups > 0 && x.shape[1] % groups == 0 &&
-              filter.shape[0] % groups == 0 && filter.elements() != 0,
-          "the weights $0 do not fit the input $1 in $2 groups", Show(filter.shape), Show(x.shape),
-          groups);
-  return groups;
-}
-
-// Returns the first input channel of the group that the stage's own channel is in.
-std::string GroupStart(int64_t groups, int64_t inputs, int64_t outputs) {
-  return groups == 1 ? "0" : Times(Quotient(OwnAxes(2)[1], outputs), inputs);
-}
-
-void SetWithBias(Node& node, const Value& sum) {
-  if (!node.Has(2)) return node.Set(sum);
-  const Value& bias = node.writer.AsWeights(node.In(2));
-  node.Set(node.writer.Compute(sum.shape, sum() + " + " + Along(bias, 1, sum.shape)));
-}
-
 void Conv(Node& node) {
   SetWithBias(node, MultiplyInputs(node, std::bind_front(Convolution, std::ref(node))));
-}
-
-std::vector<Window> TransposedWindows(Node& node, const Value& x, const Shape& sizes) {
-  std::vector<Window> windows = ReadWindows(node, x, sizes);
-  const Shape extra = WindowAttribute(node, "output_padding", Shape(sizes.size(), 0), 0);
-  Shape wanted = ShapeOf(node.Ints("output_shape").value_or(Numbers()));
-  if (wanted.size() == x.shape.size()) wanted = Part(wanted, 2);
-  Require(wanted.empty() || wanted.size() == sizes.size(), "output_shape is $0", Show(wanted));
-  Elements(wanted);
-  for (size_t i = 0; i < windows.size(); ++i) {
-    Window& w = windows[i];
-    const Dim whole = (w.input - 1) * w.stride + w.span() + extra[i];
-    if (PadsItself(node) || !wanted.empty()) {
-      w.output = wanted.empty() ? w.input * w.stride : wanted[i];
-      SharePadding(node, Greatest(whole - w.output, 0), w);
-    } else {
-      w.output = whole - w.before - w.after;
-    }
-    Require(w.output > 0, "its padding leaves no output");
-  }
-  return windows;
 }
 
 // This convolves the input, spread out by the stride, with the mirrored filter, as
@@ -168,7 +51,7 @@ void ConvTranspose(Node& node) {
   const Indices own = OwnAxes(x.rank());
   Product product = {nullptr, &filter, {x.shape[0], outputs * groups}, {}, own, own};
   std::vector<Placement> places;
-  for (const Window& w : TransposedWindows(node, x, Part(filter.shape, 2))) {
+  for (const Window& w : TransposedWindows(node, x.shape, Part(filter.shape, 2))) {
     const size_t axis = product.shape.size();
     const std::string tap = product.terms.Add(w.size);
     places.push_back({w.output + w.span() - 1, w.span() - 1 - w.before, w.stride});
@@ -185,7 +68,7 @@ void ConvTranspose(Node& node) {
 
 std::vector<Window> PoolWindows(Node& node) {
   const Value& x = node.In(0, 3);
-  return SlidingWindows(node, x, Shape(x.rank() - 2, 0), node.Int("ceil_mode", 0) != 0);
+  return SlidingWindows(node, x.shape, Shape(x.rank() - 2, 0), node.Int("ceil_mode", 0) != 0);
 }
 
 // Returns the row-major position in the input of each window's first largest element, or of its
@@ -244,14 +127,43 @@ const Value& WindowCounts(Node& node, const std::vector<Window>& windows, bool w
   return node.writer.Compute(shape, Cast(node.In(0).type, text));
 }
 
-void LpPool(Node& node) {
-  const Sweep sweep(node.writer, node.In(0), PoolWindows(node), "0");
+void SetNorm(Node& node, const Shape& shape, const Terms& terms, const std::string& element) {
   const int64_t p = node.Int("p", 2);
   const Value& sum = node.writer.Reduce(
-      Op::kAdd, sweep.shape, sweep.terms,
-      Format(p == 2 ? "$0 * $0" : "pow(abs($0), $1)", (*sweep.padded)(sweep.at), p));
+      Op::kAdd, shape, terms, Format(p == 2 ? "$0 * $0" : "pow(abs($0), $1)", element, p));
   node.Set(
       node.writer.Compute(sum.shape, Format(p == 2 ? "sqrt($0)" : "pow($0, 1 / $1)", sum(), p)));
+}
+
+void LpPool(Node& node) {
+  const Sweep sweep(node.writer, node.In(0), PoolWindows(node), "0");
+  SetNorm(node, sweep.shape, sweep.terms, (*sweep.padded)(sweep.at));
+}
+
+void GlobalLpPool(Node& node) {
+  const Value& x = node.In(0, 2);
+  const Reduction image(x.shape, AxisRun(2, x.rank()), true);
+  SetNorm(node, image.shape, image.terms, x(image.source_at));
+}
+
+// This is a depthwise Conv of the past samples and the new ones. The last samples are the next
+// state.
+void CausalConvWithState(Node& node) {
+  WorkloadWriter& writer = node.writer;
+  const Value& x = node.In(0, 3);
+  const int64_t dilation = node.Int("dilation", 1);
+  const Dim history = (node.In(1, 3).shape[2] - 1) * dilation;
+  const Value& all = node.Has(3) ? Concatenated(writer, {&node.In(3, 3), &x}, 2)
+                                 : Padded(writer, x, {{history + x.shape[2], history}}, "0");
+  node.Set(*SplitAlong(writer, all, 2, {x.shape[2], history})[1], 1);
+  const Attribute groups = {.integers = {x.shape[1]}};
+  const Attribute dilations = {.integers = {dilation}};
+  const Operand sum = node.Delegate("Conv", {{&all}, node.OperandOf(1), node.Optional(2)},
+                                    {{"group", &groups}, {"dilations", &dilations}});
+  const std::string activation = node.Text("activation", "none");
+  Require(activation == "none" || activation == "silu" || activation == "swish",
+          "activation is '$0', and not none, silu or swish", activation);
+  node.Set(*(activation == "none" ? sum : node.Delegate("Swish", {sum}, {})).value);
 }
 
 }  // namespace
@@ -262,7 +174,8 @@ Product Convolution(Node& node, const Value& x, const Value& filter, const std::
   const int64_t inputs = filter.shape[1];
   Require(inputs == x.shape[1] / groups, "the weights $0 do not fit the input $1 in $2 groups",
           Show(filter.shape), Show(x.shape), groups);
-  const Sweep sweep(node.writer, x, SlidingWindows(node, x, Part(filter.shape, 2), false), fill);
+  const Sweep sweep(node.writer, x, SlidingWindows(node, x.shape, Part(filter.shape, 2), false),
+                    fill);
   Product product = {sweep.padded, &filter, sweep.shape, sweep.terms, sweep.at};
   const std::string channel = product.terms.Add(inputs);
   product.shape[1] = filter.shape[0];
@@ -284,8 +197,10 @@ void AveragePool(Node& node, bool whole_windows) {
 OperatorTable WindowOperators() {
   return {
       {"AveragePool", [](Node& node) { AveragePool(node, /*whole_windows=*/false); }},
+      {"CausalConvWithState", CausalConvWithState},
       {"Conv", Conv},
       {"ConvTranspose", ConvTranspose},
+      {"GlobalLpPool", GlobalLpPool},
       {"LpPool", LpPool},
       {"MaxPool", MaxPool},
   };
