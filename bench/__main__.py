@@ -18,6 +18,7 @@ COMMANDS = {
     "endurance": "endurance",
     "models": "against_runtimes",
     "layers": "layers",
+    "operators": "operators",
     "sizes": "sizes",
     "python": "python_call",
     "release": "against_release",
@@ -41,7 +42,7 @@ def main(words: list[str]) -> int:
         epilog=f"The commands are {', '.join(COMMANDS)}; the first is the default.",
     )
     parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
-    if command in ("vendors", "tvm", "search", "models", "layers", "sizes", "release"):
+    if command in ("vendors", "tvm", "search", "models", "layers", "operators", "sizes", "release"):
         add_row_arguments(parser)
     module.add_arguments(parser)
     try:

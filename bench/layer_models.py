@@ -42,8 +42,9 @@ class Layer:
     """One node. An operand is an Input, Weights, None for one that is left out, or a constant:
     a number or a list, which is int64 or float32."""
 
-    def __init__(self, operator: str, *operands: Any, **attributes: Any):
+    def __init__(self, operator: str, *operands: Any, outputs: int = 1, **attributes: Any):
         self.operator = operator
+        self._results = [f"result{number}" for number in range(outputs)]
         self._operands = {f"operand{number}": given for number, given in enumerate(operands)}
         self._attributes = attributes
 
@@ -68,14 +69,23 @@ class Layer:
                 array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
                 constants.append(numpy_helper.from_array(array, name))
         names = ["" if operand is None else name for name, operand in self._operands.items()]
-        node = helper.make_node(self.operator, names, ["result"], "layer", **self._attributes)
-        result = helper.make_empty_tensor_value_info("result")
+        node = helper.make_node(self.operator, names, self._results, "layer", **self._attributes)
+        results = [helper.make_empty_tensor_value_info(name) for name in self._results]
+        opsets = {node.domain: 1} | {"": OPSET}
         model = helper.make_model(
-            helper.make_graph([node], "layer", inputs, [result], constants),
-            opset_imports=[helper.make_opsetid("", OPSET)],
+            helper.make_graph([node], "layer", inputs, results, constants),
+            opset_imports=[helper.make_opsetid(*pair) for pair in opsets.items()],
             ir_version=IR_VERSION,
         )
         return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+
+    def write(self, name: str) -> Path:
+        """Writes the layer into the cache, where it stays so that a slow one can be looked into."""
+        path = CACHE / "layers" / f"{name}.onnx"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_suffix(f".{os.getpid()}")  # Another checkout may be reading the file.
+        partial.write_bytes(self.model().SerializeToString())
+        return partial.replace(path)
 
 
 def conv(
@@ -182,12 +192,3 @@ LAYERS = {
     "slice_strided": Layer("Slice", x(1, 3, 640, 640), [0, 1], [640, 640], [2, 3], [2, 2]),
     "gather": Layer("Gather", w(8000, 768), indices(8000, 1, 512)),
 }
-
-
-def write(name: str) -> Path:
-    """Writes the layer into the cache, where it stays so that a slow one can be looked into."""
-    path = CACHE / "layers" / f"{name}.onnx"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(f".{os.getpid()}")  # Another checkout may be reading the file.
-    partial.write_bytes(LAYERS[name].model().SerializeToString())
-    return partial.replace(path)

@@ -1,6 +1,7 @@
 """Times single ONNX layers of every family beside ONNX Runtime, to find the slow kinds."""
 
 import argparse
+from collections.abc import Mapping
 
 from bench import hone, layer_models, model_rows, runtimes
 from bench.report import Column, Report, Result, microseconds
@@ -44,13 +45,12 @@ def compare(row: Row, args: argparse.Namespace) -> Result:
     }
 
 
-def run(args: argparse.Namespace) -> int:
-    layers = layer_models.LAYERS
+def time_layers(layers: Mapping[str, layer_models.Layer], args: argparse.Namespace) -> int:
     if unknown := [name for name in args.rows if name not in layers]:
         raise BenchError(f"there is no layer {unknown[0]}; there are {', '.join(layers)}")
     report = Report(args, COLUMNS)
     report.add_rows(
-        (model_rows.model_row(name, layer_models.write(name)) for name in args.rows or layers),
+        (model_rows.model_row(name, layers[name].write(name)) for name in args.rows or layers),
         lambda row: compare(model_rows.with_arguments(row, layers[row.name].ranges), args),
     )
     results = sorted(report.results, key=lambda result: result["speed"])
@@ -59,3 +59,7 @@ def run(args: argparse.Namespace) -> int:
         report.add({field: result[field] for field in ("row", "speed", "file")})
     report.summarise("all layers", results)
     return report.failures
+
+
+def run(args: argparse.Namespace) -> int:
+    return time_layers(layer_models.LAYERS, args)

@@ -1,0 +1,119 @@
+"""Times single ONNX operators beside ONNX Runtime, each at a small real size and at one with about
+ten times the elements."""
+
+import argparse
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bench import layers
+from bench.layer_models import Input, Layer, indices, w, x
+
+add_arguments = layers.add_arguments
+
+
+def fused(operator: str, *operands: Any, **attributes: Any) -> Layer:
+    return Layer(operator, *operands, domain="com.microsoft", **attributes)
+
+
+def grid_sample(image: Input, *points: int, **attributes: Any) -> Layer:
+    grid = Input((image.shape[0], *points, len(points)), (-1.1, 1.1))
+    return Layer("GridSample", image, grid, **attributes)
+
+
+def boxes(regions: int, side: int) -> np.ndarray:
+    """They are constants, since each one's corners must be in order."""
+    random = np.random.default_rng(0)
+    corners = random.uniform(0, side - 28, (regions, 2))
+    return np.hstack([corners, corners + random.uniform(7, 28, (regions, 2))])
+
+
+def roi_align(regions: int, side: int, samples: int) -> Layer:
+    return Layer(
+        "RoiAlign",
+        x(1, 256, side, side),
+        boxes(regions, side),
+        indices(1, regions),
+        output_height=7,
+        output_width=7,
+        sampling_ratio=samples,
+    )
+
+
+def slice_assignment(channels: int) -> Layer:
+    lines = [0], range(channels), range(8, 88), range(8, 88)
+    grid = np.stack(np.meshgrid(*lines, indexing="ij"), -1)
+    return Layer("ScatterND", x(1, channels, 96, 96), grid, x(1, channels, 80, 80))
+
+
+# Each gives the layer at a scale of 1 or 10.
+OPERATORS: dict[str, Callable[[int], Layer]] = {
+    "atan": lambda n: Layer("Atan", Input((n, 8400, 4), (-5, 5))),
+    "asin": lambda n: Layer("Asin", x(n, 8400, 4)),
+    "acos": lambda n: Layer("Acos", x(n, 8400, 4)),
+    "grid_features": lambda n: grid_sample(x(8, 32, 40, 40), 300 * n, 4),
+    "grid_warp": lambda n: grid_sample(x(n, 3, 128, 128), 128, 128, padding_mode="border"),
+    "grid_nearest": lambda n: grid_sample(x(n, 16, 64, 64), 64, 64, mode="nearest"),
+    "grid_cubic": lambda n: grid_sample(x(n, 3, 64, 64), 64, 64, mode="cubic"),
+    "grid_volume": lambda n: grid_sample(x(n, 2, 16, 32, 32), 16, 32, 32),
+    "affine_grid": lambda n: Layer("AffineGrid", x(n, 2, 3), [n, 3, 128, 128]),
+    "roi_align": lambda n: roi_align(30 * n, 50, 2),
+    "roi_adaptive": lambda n: roi_align(30 * n, 50, 0),
+    "roi_wide": lambda n: roi_align(10 * n, 200, 0),
+    "roi_max": lambda n: Layer(
+        "MaxRoiPool", x(1, 256, 50, 50), np.insert(boxes(30 * n, 50), 0, 0, 1), pooled_shape=[7, 7]
+    ),
+    "dft": lambda n: Layer("DFT", x(8 * n, 1024, 2)),
+    # ONNX Runtime's f32 results are too far off to check against unless the length is a power of 2.
+    "dft_long": lambda n: Layer("DFT", x(1, 8192 << n.bit_length(), 1), onesided=1),
+    "dft_prime": lambda n: Layer("DFT", x(16 * n, 137, 2)),
+    "stft": lambda n: Layer("STFT", x(1, 16000 * n, 1), 128, w(512)),
+    "col2im": lambda n: Layer("Col2Im", x(n, 16 * 9, 56 * 56), [56, 56], [3, 3], pads=[1] * 4),
+    "overlap_add": lambda n: Layer(
+        "Col2Im", x(1, 1024, 100 * n), [1, 768 + 25600 * n], [1, 1024], strides=[1, 256]
+    ),
+    "deform_conv": lambda n: Layer(
+        "DeformConv", x(n, 64, 28, 28), w(64, 64, 3, 3), x(n, 18, 28, 28), pads=[1] * 4
+    ),
+    "slice_assign": lambda n: slice_assignment(3 * n),
+    "det_3x3": lambda n: Layer("Det", x(1000 * n, 3, 3)),
+    "det_8x8": lambda n: Layer("Det", x(100 * n, 8, 8)),
+    "reverse": lambda n: Layer("ReverseSequence", x(50 * n, 8, 256), indices(50 * n, 8)),
+    "global_lp": lambda n: Layer("GlobalLpPool", x(n, 512, 14, 14)),
+    "center_crop": lambda n: Layer("CenterCropPad", x(n, 3, 256, 256), [224, 224], axes=[2, 3]),
+    "cross_entropy": lambda n: Layer(
+        "SoftmaxCrossEntropyLoss", x(32 * n, 8000), indices(8000, 32 * n)
+    ),
+    "fused_conv": lambda n: fused(
+        "FusedConv", x(n, 64, 28, 28), w(64, 64, 3, 3), w(64), activation="Relu", pads=[1] * 4
+    ),
+    "fused_gemm": lambda n: fused("FusedGemm", x(8 * n, 512), w(512, 512), activation="Tanh"),
+    "fused_matmul": lambda n: fused(
+        "FusedMatMul", x(6 * n, 128, 64), x(6 * n, 128, 64), transB=1, alpha=0.125
+    ),
+    "bias_gelu": lambda n: fused("BiasGelu", x(n, 32, 1536), w(1536)),
+    "fast_gelu": lambda n: fused("FastGelu", x(n, 32, 1536), w(1536)),
+    "quick_gelu": lambda n: fused("QuickGelu", x(n, 32, 1536)),
+    "skip_norm": lambda n: fused(
+        "SkipLayerNormalization", x(n, 128, 384), x(n, 128, 384), w(384), w(384)
+    ),
+    "embed_norm": lambda n: fused(
+        "EmbedLayerNormalization",
+        Input((n, 128), (0, 7999), "int32"),
+        None,
+        w(8000, 384),
+        w(512, 384),
+        None,
+        w(384),
+        w(384),
+        outputs=2,
+    ),
+    "attention": lambda n: fused("Attention", x(n, 128, 384), w(384, 1152), w(1152), num_heads=12),
+    "multi_head": lambda n: fused("MultiHeadAttention", *[x(n, 128, 384)] * 3, num_heads=6),
+}
+
+
+def run(args: argparse.Namespace) -> int:
+    table = {f"{name}_x{n}": make(n) for name, make in OPERATORS.items() for n in (1, 10)}
+    return layers.time_layers(table, args)
