@@ -253,7 +253,7 @@ def test_hyperbolic_functions_keep_their_precision_near_0_and_far_from_it(hone):
     small = [0, 1e-20, -1e-9, 2e-5, 0.5]
     cases = [
         ("Sinh", np.sinh, small),
-        ("Bernoullih", np.arctanh, small),
+        ("Atanh", np.arctanh, small),
         ("Asinh", np.arcsinh, [*small, -1e200]),
         ("Acosh", np.arccosh, [1, 2, 1e200]),
     ]
