@@ -5,11 +5,14 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "builder_worker/cuda/nvrtc.h"
 #include "builder_worker/daemon/supervisor.h"
 #include "builder_worker/daemon/work.h"
+#include "builder_worker/user/compile_user.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/logging.h"
+#include "common/rpc/messages.h"
 #include "common/runtime/runtime.h"
 
 namespace hone {
@@ -24,12 +27,17 @@ struct Flags {
   int jobs = HoneV1UsableCores();
   int64_t seconds = absl::ToInt64Seconds(BuildLimits().time);
   int64_t mebibytes = BuildLimits().memory_bytes >> 20;
+  bool trusts_source = false;
+  bool is_child = false;
 };
 
 int Serve(Flags flags) {
   SetUpLogging("hone-builder");
   Supervisor supervisor(
-      {.arguments = {"hone-builder", kChildFlag}},
+      {.arguments = {"hone-builder", kChildFlag,
+                     absl::StrCat("--max-build-seconds=", flags.seconds),
+                     absl::StrCat("--max-build-mib=", flags.mebibytes),
+                     absl::StrCat("--trust-source=", flags.trusts_source ? "true" : "false")}},
       {.time = absl::Seconds(flags.seconds), .memory_bytes = flags.mebibytes << 20});
   // The others start when there is work for them, which a single `hone build` never has.
   if (const absl::Status started = supervisor.Prestart(); !started.ok()) {
@@ -48,6 +56,10 @@ int Serve(Flags flags) {
                                              nvrtc->compute_capabilities.end());
   }
   info.set_compiler(CompilerName());
+  for (const auto& [language, compiler] : FindSourceCompilers(flags.trusts_source)) {
+    (*info.mutable_source_compilers())[language] =
+        absl::StrCat("hone ", std::string(HoneVersion()), compiler.empty() ? "" : ", ", compiler);
+  }
   return RunWorker(std::move(flags.server), std::move(info),
                    [&](const v1::Lease& lease, Reporter& reporter) {
                      return Delegate(lease, supervisor, reporter);
@@ -68,12 +80,19 @@ int Main(int argc, char** argv) {
       ->check(CLI::Range(1, 86400));
   app.add_option("--max-build-mib", flags.mebibytes, "The memory limit of one build")
       ->check(CLI::Range(256, 1 << 20));
+  app.add_flag("--trust-source", flags.trusts_source,
+               "Compile users' own kernels even if this system cannot confine the compiler");
+  app.add_flag(kChildFlag, flags.is_child)->group("");
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {
     return app.exit(error) == 0 ? 0 : kBadUsage;
   }
-  return Serve(std::move(flags));
+  if (!flags.is_child) return Serve(std::move(flags));
+  ServeParent({.seconds = flags.seconds,
+               .memory_bytes = flags.mebibytes << 20,
+               .is_trusted = flags.trusts_source});
+  return 0;
 }
 
 }  // namespace
@@ -81,9 +100,7 @@ int Main(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   try {
-    if (argc != 2 || std::string_view(argv[1]) != hone::kChildFlag) return hone::Main(argc, argv);
-    hone::ServeParent();
-    return 0;
+    return hone::Main(argc, argv);
   } catch (const std::exception& error) {
     std::cerr << "hone-builder: " << error.what() << '\n';
     return 1;

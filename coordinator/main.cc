@@ -37,6 +37,7 @@ struct Flags {
   int calibration_seconds = 300;
   bool existing_database = false;
   bool insecure = false;
+  bool insecure_source = false;
   bool is_private = false;
   std::optional<std::string> private_gpu;
 };
@@ -52,7 +53,7 @@ absl::StatusOr<std::string> DefaultDatabase() {
 
 absl::StatusOr<Access> ChooseAccess(const Flags& flags) {
   if (!flags.credentials.empty()) return Access::Load(flags.credentials);
-  if (flags.insecure) return Access::Insecure();
+  if (flags.insecure) return Access::Insecure(flags.insecure_source);
   for (const std::string& address : {flags.listen, flags.http.value_or(flags.listen)}) {
     if (IsLocalAddress(address)) continue;
     return absl::InvalidArgumentError(absl::StrCat(
@@ -150,9 +151,12 @@ int Main(int argc, char** argv) {
                "Exit with status 3 if there is no such database, and make none");
   CLI::Option* credentials = app.add_option("--credentials", flags.credentials,
                                             "Use TLS and tokens from a folder of make-credentials");
-  app.add_flag("--insecure", flags.insecure,
-               "Serve other users and hosts, with no TLS and no tokens")
-      ->excludes(credentials);
+  CLI::Option* insecure = app.add_flag("--insecure", flags.insecure,
+                                       "Serve other users and hosts, with no TLS and no tokens")
+                              ->excludes(credentials);
+  app.add_flag("--insecure-source", flags.insecure_source,
+               "Also let them all run C and CUDA kernels of their own on the workers")
+      ->needs(insecure);
   app.add_option("--calibration-seconds", flags.calibration_seconds,
                  "How often each runner's health is checked; 0 for never")
       ->check(CLI::Range(0, 86400))

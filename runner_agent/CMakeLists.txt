@@ -1,5 +1,4 @@
 find_package(CLI11 REQUIRED)
-pkg_check_modules(SECCOMP REQUIRED IMPORTED_TARGET libseccomp)
 # UBSan's check of virtual calls opens a pipe, which the sandbox forbids.
 add_compile_options(-fno-sanitize=vptr)
 
@@ -12,12 +11,12 @@ hone_library(hone_runner_devices
                      cpu/lost_time.cc
                      cuda/cuda_backend.cc cuda/cuda_device.cc cuda/graph_timer.cc
                      cuda/guarded_memory.cc cuda/nvml.cc cuda/session.cc
-             DEPS hone_runner_sandbox hone_cuda_driver hone_runtime PkgConfig::SECCOMP
+             DEPS hone_runner_sandbox hone_cuda_driver hone_runtime hone_syscall_filter
                   ${CMAKE_DL_LIBS})
 hone_library(hone_runner
              SOURCES evaluator.cc runner.cc sandbox_main.cc whole_model.cc
                      check/baseline_output.cc check/output_checker.cc check/range_checker.cc
-                     check/test_data.cc
+                     check/reference_output.cc check/test_data.cc
                      check/variant_checker.cc timing/sequential_test.cc timing/timer.cc
              DEPS hone_runner_devices hone_reference)
 # ASan would read /proc on the way out of a signal handler.

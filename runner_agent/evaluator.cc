@@ -5,8 +5,10 @@
 #include <ranges>
 #include <utility>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "common/base/status.h"
+#include "common/workload/user_kernel.h"
 #include "runner_agent/device/failure.h"
 #include "runner_agent/timing/sequential_test.h"
 
@@ -37,7 +39,9 @@ absl::Duration BaselineLimit(const Workload& workload) {
 int64_t BaselineBytes(const Workload& workload) {
   int64_t bytes = 0;
   for (const TensorId id : workload.WithRole(Role::kOutput)) {
-    bytes += std::ssize(kDataSets) * BaselineOutput::BytesFor(workload.tensors[id]);
+    const Tensor& output = workload.tensors[id];
+    bytes += std::ssize(kDataSets) *
+             (output.lacks_formula() ? output.bytes() : BaselineOutput::BytesFor(output));
   }
   return bytes;
 }
@@ -56,7 +60,7 @@ int64_t Evaluator::BytesFor(const Workload& workload, const Kernel& baseline) {
   constexpr auto kSets = static_cast<int64_t>(kDataSets.size());
   int64_t bytes = (2 * baseline.own_bytes()) + BaselineBytes(workload);
   for (const Tensor& tensor : workload.tensors) {
-    if (!tensor.stage) bytes += kSets * tensor.bytes();
+    if (tensor.is_given()) bytes += kSets * tensor.bytes();
     if (tensor.role == Role::kOutput) bytes += tensor.bytes();
   }
   return bytes;
@@ -76,38 +80,96 @@ void Evaluator::Rest() {
 absl::StatusOr<std::unique_ptr<Evaluator>> Evaluator::Create(const Backend& backend,
                                                              Workload workload,
                                                              const Target& target, uint64_t seed,
-                                                             int64_t work_limit) {
+                                                             int64_t work_limit,
+                                                             std::shared_ptr<const RealData> real) {
   std::unique_ptr<Evaluator> evaluator(new Evaluator(backend, std::move(workload), target.cache));
   HONE_ASSIGN_OR_RETURN(evaluator->sandbox_, backend.Open(evaluator->workload_, target));
   evaluator->sandbox_->SetSizes(MainPoint(evaluator->ranged_), /*poisons_scratch=*/true);
-  RandomBits seeds(seed);
-  Recipe random = {};
-  for (const DataSet set : kDataSets) {
-    evaluator->checkers_.push_back(std::make_unique<OutputChecker>(
-        evaluator->workload_, SubnormalsOf(target), *evaluator->sandbox_, set,
-        RecipesFor(evaluator->workload_, set, random), seeds.Next(),
-        set == DataSet::kRandom ? work_limit : 0));
-    if (set == DataSet::kRandom) {
-      HONE_RETURN_IF_ERROR(evaluator->CheckerOf(set).RequireUsable());
-      random = evaluator->CheckerOf(set).recipe();
-    }
-  }
-  for (const std::vector<Recipe>& recipes : MagnitudeRecipesFor(evaluator->workload_, random)) {
-    evaluator->checkers_.push_back(std::make_unique<OutputChecker>(
-        evaluator->workload_, SubnormalsOf(target), *evaluator->sandbox_, DataSet::kExtreme,
-        recipes, seeds.Next()));
-  }
-  evaluator->in_extreme_set_ = evaluator->checkers_.back().get();
+  evaluator->subnormals_ = SubnormalsOf(target);
+  evaluator->seeds_ = RandomBits(seed);
+  evaluator->work_limit_ = work_limit;
+  evaluator->real_ = std::move(real);
+  HONE_RETURN_IF_ERROR(evaluator->DrawData(evaluator->RandomRecipes()));
   if (!evaluator->ranged_.sizes.empty()) {
+    Recipe drawn = evaluator->CheckerOf(DataSet::kRandom).recipe();
+    drawn.real = nullptr;
     HONE_ASSIGN_OR_RETURN(evaluator->range_,
-                          RangeChecker::Create(backend, evaluator->ranged_, target, random,
-                                               seeds.Next(), work_limit));
+                          RangeChecker::Create(backend, evaluator->ranged_, target, drawn,
+                                               evaluator->seeds_.Next(), work_limit));
   }
   return evaluator;
 }
 
+std::vector<Recipe> Evaluator::RandomRecipes() const {
+  std::vector<Recipe> recipes = RecipesFor(workload_, DataSet::kRandom, {});
+  for (Recipe& recipe : recipes) recipe.real = real_;
+  return recipes;
+}
+
+absl::Status Evaluator::DrawData(const std::vector<Recipe>& recipes) {
+  checkers_.clear();
+  const auto add = [&](DataSet set, const std::vector<Recipe>& choices) {
+    checkers_.push_back(std::make_unique<OutputChecker>(workload_, subnormals_, *sandbox_, set,
+                                                        choices, seeds_.Next(),
+                                                        set == DataSet::kRandom ? work_limit_ : 0));
+  };
+  add(DataSet::kRandom, recipes);
+  HONE_RETURN_IF_ERROR(CheckerOf(DataSet::kRandom).RequireUsable());
+  Recipe random = CheckerOf(DataSet::kRandom).recipe();
+  if (workload_.user_kernel) {
+    // A user's kernel may rely on the real data's structure, and promises nothing about NaNs or
+    // overflow. Whole numbers add only ties, unless a formula says how those are to be broken.
+    std::vector<Recipe> whole = {random};
+    if (!workload_.user_kernel->formula.empty())
+      whole = RecipesFor(workload_, DataSet::kWhole, random);
+    for (Recipe& recipe : whole) recipe.real = real_;
+    add(DataSet::kWhole, whole);
+    add(DataSet::kExtreme, {random});
+  } else {
+    random.real = nullptr;
+    for (const DataSet set : {DataSet::kWhole, DataSet::kExtreme})
+      add(set, RecipesFor(workload_, set, random));
+    for (const std::vector<Recipe>& choices : MagnitudeRecipesFor(workload_, random))
+      add(DataSet::kExtreme, choices);
+  }
+  in_extreme_set_ = checkers_.back().get();
+  return absl::OkStatus();
+}
+
+absl::Status Evaluator::DrawDataForReference(absl::Duration limit) {
+  constexpr double kEnoughFinite = 0.5;
+  bool is_drawn = true;
+  for (const Recipe& recipe : RandomRecipes()) {
+    if (!std::exchange(is_drawn, false)) HONE_RETURN_IF_ERROR(DrawData({recipe}));
+    OutputChecker& checker = CheckerOf(DataSet::kRandom);
+    HONE_RETURN_IF_ERROR(Call(Slot::kCandidate, checker, limit).status());
+    HONE_RETURN_IF_ERROR(checker.AdoptBaseline());
+    HONE_RETURN_IF_ERROR(
+        sandbox_->Call(Slot::kCandidate, DataSet::kRandom, PoisonOf(DataSet::kWhole), limit)
+            .status());
+    if (const absl::Status again = checker.Check(); !again.ok()) {
+      return KernelFailure(
+          Failure::kWrongResult,
+          absl::StrCat("a second call differs from the first: ", again.message(),
+                       ". The kernel has a race, or it reads that element "
+                       "or leaves it unwritten; if it means to, declare the tensor 'inout'"));
+    }
+    // On the user's own data, infinities may well be the right answer.
+    if (checker.FiniteShareWithoutFormula() >= (real_ ? 1e-12 : kEnoughFinite))
+      return absl::OkStatus();
+  }
+  return KernelFailure(
+      Failure::kWrongResult,
+      "an output is mostly infinite or NaN on every kind of test data tried; give the "
+      "inputs ranges, as in 'input X: f32[N] in 10..20', or real data with --input");
+}
+
 absl::Duration Evaluator::CallLimit(const TrialOptions& options) const {
   if (options.call_limit > absl::ZeroDuration()) return options.call_limit;
+  // A user's kernel may be any number of times as slow as hone's own for its formula.
+  if (workload_.user_kernel && !baseline_->of_user) {
+    return incumbent_ ? absl::Seconds(2 + (20 * incumbent_seconds_)) : BaselineLimit(workload_);
+  }
   return absl::Seconds(2 + (20 * baseline_call_.seconds));
 }
 
@@ -163,11 +225,13 @@ absl::StatusOr<Sample> Evaluator::CallAndCheck(Slot slot, const KernelPtr& kerne
   return call;
 }
 
-absl::Status Evaluator::SetBaseline(const KernelPtr& kernel) {
+absl::Status Evaluator::SetBaseline(const KernelPtr& kernel, const TrialOptions& options) {
   if (Same(kernel, baseline_)) return BaselineStatus();
   baseline_ = nullptr;
   HONE_RETURN_IF_ERROR(Assign(Slot::kCandidate, kernel));
-  const absl::Duration limit = BaselineLimit(workload_);
+  const bool has_limit = kernel->of_user && options.call_limit > absl::ZeroDuration();
+  const absl::Duration limit = has_limit ? options.call_limit : BaselineLimit(workload_);
+  if (kernel->of_user) HONE_RETURN_IF_ERROR(DrawDataForReference(limit));
   for (const auto& checker : std::views::reverse(checkers_)) {
     HONE_RETURN_IF_ERROR(Call(Slot::kCandidate, *checker, limit).status());
     HONE_RETURN_IF_ERROR(checker->AdoptBaseline());
@@ -298,8 +362,10 @@ absl::StatusOr<Timing> Evaluator::Try(const KernelPtr& kernel, Purpose purpose,
   HONE_ASSIGN_OR_RETURN(Timing timing, TimeCandidate(call, purpose, timing_options));
   const double seconds = Median(timing.samples);
   HONE_RETURN_IF_ERROR(CheckCallTime(seconds, limit));
-  // The incumbent cannot beat itself, whatever the clock says.
-  timing.wins = timing.wins && !Same(kernel, incumbent_);
+  // The incumbent cannot beat itself, whatever the clock says. Hone's own kernel is timed beside a
+  // user's only to be shown.
+  timing.wins =
+      timing.wins && !Same(kernel, incumbent_) && (kernel->of_user || !workload_.user_kernel);
   if (range_ && purpose != Purpose::kCheck) {
     const bool everywhere = purpose == Purpose::kMeasure || purpose == Purpose::kCompare;
     HONE_RETURN_IF_ERROR(TimeAcrossRange(kernel, everywhere, timing));

@@ -44,13 +44,13 @@ class Evaluator {
 
   // Draws the test data. Returns InvalidArgument if no data gives finite outputs, or if
   // `work_limit` is above 0 and the interpreter would have to evaluate more terms than that for one
-  // data set.
-  static absl::StatusOr<std::unique_ptr<Evaluator>> Create(const Backend& backend,
-                                                           Workload workload, const Target& target,
-                                                           uint64_t seed, int64_t work_limit);
+  // data set. `real` takes the place of drawn data when kernels are timed, and may be null.
+  static absl::StatusOr<std::unique_ptr<Evaluator>> Create(
+      const Backend& backend, Workload workload, const Target& target, uint64_t seed,
+      int64_t work_limit, std::shared_ptr<const RealData> real = nullptr);
 
   // Checks the kernel that the others are compared with. It must succeed before the calls below.
-  absl::Status SetBaseline(const KernelPtr& kernel);
+  absl::Status SetBaseline(const KernelPtr& kernel, const TrialOptions& options);
 
   // Returns an error once the baseline has been found wrong, which another kernel's trial can do.
   absl::Status BaselineStatus() const;
@@ -67,6 +67,13 @@ class Evaluator {
 
  private:
   Evaluator(const Backend& backend, Workload workload, CacheMode cache);
+
+  // Returns the recipes that DataSet::kRandom may be drawn by.
+  std::vector<Recipe> RandomRecipes() const;
+  // Makes a checker for each set of data. The timed one is drawn by the first usable recipe.
+  absl::Status DrawData(const std::vector<Recipe>& recipes);
+  // Finds data on which the user's kernel in the candidate's slot can serve as the reference.
+  absl::Status DrawDataForReference(absl::Duration limit);
 
   OutputChecker& CheckerOf(DataSet set) { return *checkers_[static_cast<size_t>(set)]; }
   absl::Duration CallLimit(const TrialOptions& options) const;
@@ -89,6 +96,10 @@ class Evaluator {
   Workload workload_;                    // This is `ranged_` at its main point.
   std::unique_ptr<RangeChecker> range_;  // It is null unless there are sizes.
   CacheMode cache_;
+  Subnormals subnormals_ = Subnormals::kKept;
+  RandomBits seeds_{0};
+  int64_t work_limit_ = 0;
+  std::shared_ptr<const RealData> real_;
   std::unique_ptr<Sandbox> sandbox_;
   // There is one for each DataSet, and then those of huge and tiny data, which use kExtreme too.
   std::vector<std::unique_ptr<OutputChecker>> checkers_;

@@ -21,8 +21,8 @@ constexpr size_t kMostEvaluators = 8;
 constexpr absl::Duration kLockHoldTime = absl::Milliseconds(500);
 
 std::string KeyOf(const Batch& batch) {
-  std::string key =
-      absl::StrCat(WorkloadKey(batch.workload), " ", TargetText(batch.target), " ", batch.seed);
+  std::string key = absl::StrCat(WorkloadKey(batch.workload), " ", TargetText(batch.target), " ",
+                                 batch.seed, " ", batch.real_digest);
   // The key includes the tensors' names, since an evaluator's messages use them.
   for (const Tensor& tensor : batch.workload.tensors) absl::StrAppend(&key, " ", tensor.name);
   for (const Size& size : batch.workload.sizes) key += DeclareSize(size);
@@ -93,7 +93,7 @@ absl::StatusOr<Evaluator*> Runner::EvaluatorFor(const Batch& batch) {
   const DeviceLock device_lock(CoreLock::ForWork(backend_->cores(), lock_timeout_));
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Evaluator> evaluator,
                         Evaluator::Create(*backend_, batch.workload, batch.target, batch.seed,
-                                          batch.reference_work_limit));
+                                          batch.reference_work_limit, batch.real));
   cache_.push_front({std::move(key), std::move(evaluator)});
   return cache_.front().evaluator.get();
 }
@@ -111,7 +111,7 @@ absl::Status Runner::RunWhileLocked(const Batch& batch, Evaluator& evaluator, Ba
   // A process that was frozen a moment ago probably still is, so the next wait is short.
   lock_timeout_ = device_lock.Disturbed() ? absl::Seconds(1) : CoreLock::kTimeout;
 
-  absl::Status baseline = evaluator.SetBaseline(batch.baseline.kernel);
+  absl::Status baseline = evaluator.SetBaseline(batch.baseline.kernel, batch.options);
   if (baseline.ok()) {
     const absl::Status status = evaluator.SetIncumbent(state.incumbent.kernel, batch.options);
     HONE_RETURN_IF_ERROR(state.RecordFailure(state.incumbent, status));

@@ -37,8 +37,10 @@ struct Batch {
   std::vector<BatchEntry> candidates;
   // Once the batch has taken this long, no candidate but its first is started.
   absl::Duration time_limit = absl::InfiniteDuration();
-  int64_t reference_work_limit = 0;  // This is as `work_limit` of Evaluator::Create.
-  bool is_whole_model = false;       // If so, its one candidate is only timed.
+  int64_t reference_work_limit = 0;      // This is as `work_limit` of Evaluator::Create.
+  std::shared_ptr<const RealData> real;  // It is null if all data is drawn.
+  std::string real_digest;
+  bool is_whole_model = false;  // If so, its one candidate is only timed.
 };
 
 // Returns the total size of a workload's inputs, constants and outputs, at its main point.

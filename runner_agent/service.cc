@@ -23,6 +23,9 @@ BatchEntry EntryOf(const v1::Candidate& candidate) {
   const std::string& code =
       kernel.shared_object().empty() ? kernel.object() : kernel.shared_object();
   Kernel loadable{kernel.symbol(), code, kernel.constant_bytes(), kernel.scratch_bytes()};
+  loadable.of_user = kernel.of_user();
+  loadable.openmp_runtime = kernel.openmp_runtime();
+  for (const v1::Kernel::Line& line : kernel.lines()) loadable.lines[line.address()] = line.place();
   for (const v1::Kernel::Rewrite& step : kernel.rewrites()) {
     loadable.rewrites.push_back(
         {step.name(), step.stage(), {step.numbers().begin(), step.numbers().end()}});
@@ -50,6 +53,29 @@ absl::StatusOr<Batch> BatchOf(const v1::Lease& lease) {
   }
   return batch;
 }
+
+// Keeps the real data that the coordinator sent last.
+class KeptInputs {
+ public:
+  absl::Status GiveTo(Batch& batch, const v1::Inputs& inputs) {
+    if (inputs.digest().empty()) return absl::OkStatus();
+    if (!inputs.tensors().empty()) {
+      auto data = std::make_shared<RealData>();
+      for (const auto& [name, tensor] : inputs.tensors()) (*data)[name] = tensor.elements();
+      data_ = std::move(data);
+      digest_ = inputs.digest();
+    }
+    if (inputs.digest() != digest_)
+      return absl::UnavailableError("the runner lacks the job's inputs");
+    batch.real = data_;
+    batch.real_digest = digest_;
+    return absl::OkStatus();
+  }
+
+ private:
+  std::string digest_;
+  std::shared_ptr<const RealData> data_;
+};
 
 v1::Outcome OutcomeOf(const absl::Status& status) {
   const std::optional<Failure> failure = FailureOf(status);
@@ -118,8 +144,11 @@ WorkerSetup SetUp(NamedBackend device) {
   info.set_memory_bytes(backend.AvailableBytes());
 
   const auto runner = std::make_shared<Runner>(std::move(device.backend));
-  return {std::move(info), [runner](const v1::Lease& lease, Reporter& reporter) -> absl::Status {
+  return {std::move(info),
+          [runner, inputs = KeptInputs()](const v1::Lease& lease,
+                                          Reporter& reporter) mutable -> absl::Status {
             HONE_ASSIGN_OR_RETURN(Batch batch, BatchOf(lease));
+            HONE_RETURN_IF_ERROR(inputs.GiveTo(batch, lease.batch().inputs()));
             batch.options.cancelled = [&] { return reporter.Cancelled(); };
             return runner->Run(
                 batch, [&](const TrialResult& result) { reporter.Send(ReportOf(batch, result)); });

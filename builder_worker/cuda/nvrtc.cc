@@ -56,6 +56,8 @@ struct Nvrtc {
                 const char* const* headers, const char* const* header_names);
   int (*destroy)(Handle*);
   int (*compile)(Handle, int option_count, const char* const* options);
+  int (*add_name)(Handle, const char* expression);
+  int (*lowered_name)(Handle, const char* expression, const char** symbol);
   Getter log;
   Getter ptx;
   Getter cubin;
@@ -104,6 +106,8 @@ absl::StatusOr<Nvrtc> Load(const char* path) {
   find(nvrtc.create, "nvrtcCreateProgram");
   find(nvrtc.destroy, "nvrtcDestroyProgram");
   find(nvrtc.compile, "nvrtcCompileProgram");
+  find(nvrtc.add_name, "nvrtcAddNameExpression");
+  find(nvrtc.lowered_name, "nvrtcGetLoweredName");
   find(nvrtc.log.size, "nvrtcGetProgramLogSize");
   find(nvrtc.log.copy, "nvrtcGetProgramLog");
   find(nvrtc.ptx.size, "nvrtcGetPTXSize");
@@ -175,6 +179,27 @@ absl::StatusOr<Nvrtc> Load() {
       absl::StrJoin(reasons, "; "), ")"));
 }
 
+// A toolkit has its headers beside its libraries. Python's packages have them there too, or for
+// CUDA 12 in packages of their own.
+std::vector<std::string> IncludeFolders(const Nvrtc& nvrtc) {
+  Dl_info library = {};
+  dladdr(reinterpret_cast<void*>(nvrtc.version), &library);
+  std::error_code error;
+  const std::filesystem::path prefix =
+      std::filesystem::canonical(library.dli_fname, error).parent_path().parent_path();
+  std::vector<std::filesystem::path> folders = {prefix / "include",
+                                                prefix / "../cuda_runtime/include"};
+  for (const std::string& toolkit : FoldersIn("CUDA_HOME"))
+    folders.emplace_back(toolkit + "/include");
+  folders.emplace_back("/usr/local/cuda/include");
+  for (const std::filesystem::path& folder : folders) {
+    if (!std::filesystem::exists(folder / "cuda_fp16.h", error)) continue;
+    return {folder, folder / "cccl", folder / "../../cuda_cccl/include",
+            folder / "../../cuda_nvcc/include"};
+  }
+  return {};
+}
+
 // Reads lines such as
 //   ptxas info    : Function properties for NAME
 //       0 bytes stack frame, 8 bytes spill stores, 8 bytes spill loads
@@ -203,13 +228,14 @@ absl::StatusOr<NvrtcInfo> DescribeNvrtc() {
   int minor = 0;
   int count = 0;
   if (nvrtc.version(&major, &minor) == kSuccess && nvrtc.count_architectures(&count) == kSuccess) {
-    NvrtcInfo info{1000 * major + 10 * minor, std::vector<int>(count)};
+    NvrtcInfo info{1000 * major + 10 * minor, std::vector<int>(count), IncludeFolders(nvrtc)};
     if (nvrtc.list_architectures(info.compute_capabilities.data()) == kSuccess) return info;
   }
   return absl::FailedPreconditionError("NVRTC does not say what version it is");
 }
 
-absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target) {
+absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& target,
+                                       const SourceOptions& more) {
   HONE_ASSIGN_OR_RETURN(const Nvrtc nvrtc, Load());
   Handle program = nullptr;
   int result = nvrtc.create(&program, source.c_str(), "kernel.cu", 0, nullptr, nullptr);
@@ -223,7 +249,12 @@ absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& 
   // NVRTC's cache would start the driver on a builder, and fill the disk with candidates.
   HONE_ASSIGN_OR_RETURN(const NvrtcInfo info, DescribeNvrtc());
   if (info.version >= kFirstVersionWithCache) options.push_back("--no-cache");
-  result = nvrtc.compile(program, static_cast<int>(options.size()), options.data());
+  for (const std::string& flag : more.flags) options.push_back(flag.c_str());
+  if (!more.entry.empty()) nvrtc.add_name(program, more.entry.c_str());
+  HONE_RETURN_IF_ERROR(more.around_compile([&] {
+    result = nvrtc.compile(program, static_cast<int>(options.size()), options.data());
+    return absl::OkStatus();
+  }));
   HONE_ASSIGN_OR_RETURN(std::string log, nvrtc.log.Text(program));
   if (result != kSuccess) {
     absl::StripTrailingAsciiWhitespace(&log);
@@ -237,6 +268,10 @@ absl::StatusOr<Compiled> CompileSource(const std::string& source, const Target& 
     return absl::InternalError(absl::StrCat(nvrtc.error_text(result), ": ", log));
   }
   Compiled compiled{.functions = ReadResources(log)};
+  if (const char* symbol = nullptr;
+      nvrtc.lowered_name(program, more.entry.c_str(), &symbol) == kSuccess) {
+    compiled.entry = symbol;
+  }
   HONE_ASSIGN_OR_RETURN(compiled.ptx, nvrtc.ptx.Text(program));
   HONE_ASSIGN_OR_RETURN(compiled.cubin, nvrtc.cubin.Bytes(program));
   return compiled;

@@ -14,4 +14,5 @@ add_custom_command(
 hone_library(hone_supervisor SOURCES supervisor.cc DEPS hone_base hone_host)
 
 hone_library(hone_builder_work SOURCES programs.cc work.cc ${CMAKE_CURRENT_BINARY_DIR}/source_hash.cc
-             DEPS hone_compile hone_link hone_logging hone_messages hone_schedule hone_supervisor)
+             DEPS hone_compile hone_link hone_logging hone_messages hone_schedule hone_supervisor
+                  hone_user_kernels)

@@ -1,5 +1,8 @@
 #include "builder_worker/daemon/work.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <csignal>
 #include <list>
@@ -10,12 +13,14 @@
 #include "builder_worker/compile.h"
 #include "builder_worker/daemon/programs.h"
 #include "builder_worker/link/link.h"
+#include "builder_worker/user/compile_user.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
 #include "common/host/core_lock.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
 #include "common/schedule/template.h"
+#include "google/protobuf/util/message_differencer.h"
 #include "llvm/Config/llvm-config.h"
 
 namespace hone {
@@ -29,21 +34,22 @@ class WorkloadCache {
  public:
   // The result is valid until the next call.
   absl::StatusOr<const Workload*> Get(const v1::WorkloadSpec& spec) {
-    Key key = {spec.source(), {spec.params().begin(), spec.params().end()}};
-    if (const auto found = std::ranges::find(entries_, key, &Entry::first);
-        found != entries_.end()) {
+    const auto matches = [&](const Entry& entry) {
+      return entry.first.source() == spec.source() &&
+             google::protobuf::util::MessageDifferencer::Equals(entry.first, spec);
+    };
+    if (const auto found = std::ranges::find_if(entries_, matches); found != entries_.end()) {
       entries_.splice(entries_.begin(), entries_, found);
     } else {
       HONE_ASSIGN_OR_RETURN(Workload workload, ResolveWorkload(spec));
-      entries_.emplace_front(std::move(key), std::move(workload));
+      entries_.emplace_front(spec, std::move(workload));
       if (entries_.size() > kCapacity) entries_.pop_back();
     }
     return &entries_.front().second;
   }
 
  private:
-  using Key = std::pair<std::string, std::map<std::string, std::string>>;
-  using Entry = std::pair<Key, Workload>;
+  using Entry = std::pair<v1::WorkloadSpec, Workload>;
   static constexpr size_t kCapacity = 64;
 
   std::list<Entry> entries_;  // The latest comes first.
@@ -101,9 +107,27 @@ absl::Status Show(const v1::ShowWork& work, const Workload& workload, const Targ
   return absl::OkStatus();
 }
 
-absl::Status Do(const v1::Lease& lease, WorkloadCache& workloads, v1::Report& report) {
+absl::Status DoForUser(const v1::Lease& lease, const Workload& workload, const Target& target,
+                       UserCompiler& compiler, v1::Report& report) {
+  const std::string& schedule =
+      lease.has_show() ? lease.show().schedule() : lease.compile().schedule();
+  HONE_ASSIGN_OR_RETURN(const Template fixed, Template::Parse(schedule, workload, target));
+  if (lease.has_show()) {
+    HONE_ASSIGN_OR_RETURN(*report.mutable_text(),
+                          compiler.Show(workload, fixed, target, lease.show().form()));
+  } else {
+    HONE_ASSIGN_OR_RETURN(*report.mutable_kernel(), compiler.Compile(workload, fixed, target));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Do(const v1::Lease& lease, WorkloadCache& workloads, UserCompiler& user_compiler,
+                v1::Report& report) {
   HONE_ASSIGN_OR_RETURN(const Workload* workload, workloads.Get(lease.workload()));
   HONE_ASSIGN_OR_RETURN(const Target target, ParseTarget(lease.target()));
+  if (workload->user_kernel && (lease.has_compile() || lease.has_show())) {
+    return DoForUser(lease, *workload, target, user_compiler, report);
+  }
   switch (lease.work_case()) {
     case v1::Lease::kCompile:
       return Compile(lease.compile(), *workload, target, *report.mutable_kernel());
@@ -179,17 +203,20 @@ absl::Status Delegate(const v1::Lease& lease, Supervisor& supervisor, Reporter& 
   return absl::OkStatus();
 }
 
-void ServeParent() {
+void ServeParent(const CompilerLimits& limits) {
   // A terminal or a service manager signals the whole group. The parent decides what then ends.
   std::signal(SIGINT, SIG_IGN);
   std::signal(SIGTERM, SIG_IGN);
   Channel parent = ChannelToParent();
+  // A user's source could otherwise include whatever the builder's standard input holds.
+  dup2(Descriptor(open("/dev/null", O_RDONLY | O_CLOEXEC)).get(), STDIN_FILENO);
   WorkloadCache workloads;
+  UserCompiler user_compiler(limits);
   for (auto request = parent.Receive(); request.ok(); request = parent.Receive()) {
     v1::Lease lease;
     HONE_CHECK(lease.ParseFromString(*request));
     v1::Report report;
-    if (const absl::Status status = Do(lease, workloads, report); !status.ok()) {
+    if (const absl::Status status = Do(lease, workloads, user_compiler, report); !status.ok()) {
       *report.mutable_error() = ToError(status);
     }
     if (!parent.Send(report.SerializeAsString()).ok()) return;

@@ -4,6 +4,7 @@
 
 #include "absl/status/status.h"
 #include "builder_worker/daemon/supervisor.h"
+#include "builder_worker/user/host_compiler.h"
 #include "common/rpc/worker_session.h"
 
 namespace hone {
@@ -18,6 +19,6 @@ absl::Status Delegate(const v1::Lease& lease, Supervisor& supervisor, Reporter& 
 
 // This is the child's main loop. It answers each Lease from its parent with a Report, until the
 // parent is gone.
-void ServeParent();
+void ServeParent(const CompilerLimits& limits);
 
 }  // namespace hone

@@ -49,14 +49,14 @@ class EntryWriter {
     };
 
     llvm::Function* function = Begin("_create_from", pointer_, Pointers(1));
-    Return("HoneV3Create", {table, function->getArg(0)});
+    Return("HoneV4Create", {table, function->getArg(0)});
 
     if (program_.weights_key) {
       function = Begin("_create", pointer_, Pointers(1));
-      Return("HoneV3CreateFromFile", {table, function->getArg(0)});
+      Return("HoneV4CreateFromFile", {table, function->getArg(0)});
     } else {
       function = Begin("_create", pointer_, Pointers(constants_.size()));
-      Return("HoneV3Create", {table, ArrayOfArguments(*function, 0)});
+      Return("HoneV4Create", {table, ArrayOfArguments(*function, 0)});
     }
 
     // With sizes, each function that runs takes them after the handle.
@@ -67,45 +67,45 @@ class EntryWriter {
       return of.getArg(1);
     };
     function = Begin("_run_with", status, Pointers(2 + sized + streams));
-    Return("HoneV3Run", {table, function->getArg(0), sizes_of(*function),
+    Return("HoneV4Run", {table, function->getArg(0), sizes_of(*function),
                          function->getArg(1 + sized), stream_of(*function)});
 
     Types parameters = Pointers(1 + arguments_.size() + streams);
     parameters.insert(parameters.begin() + 1, size_count, builder_.getInt64Ty());
     function = Begin("_run", status, parameters);
     llvm::Value* all = ArrayOfArguments(*function, 1);
-    Return("HoneV3Run",
+    Return("HoneV4Run",
            {table, function->getArg(0), all, builder_.CreateConstGEP1_32(pointer_, all, size_count),
             stream_of(*function)});
 
     if (sized > 0) {
       function = Begin("_shape", status, {pointer_, status, pointer_});
-      Return("HoneV3Shape", {table, function->getArg(0), function->getArg(1), function->getArg(2)});
+      Return("HoneV4Shape", {table, function->getArg(0), function->getArg(1), function->getArg(2)});
       function = Begin("_find_sizes", status, Pointers(2));
-      Return("HoneV3FindSizes", {table, function->getArg(0), function->getArg(1)});
+      Return("HoneV4FindSizes", {table, function->getArg(0), function->getArg(1)});
     }
 
     if (program_.TakesDevicePointers() && !program_.index_checks.empty()) {
       function = Begin("_check_indices", status, Pointers(2));
-      Return("HoneV3CheckIndices", {table, function->getArg(0), function->getArg(1)});
+      Return("HoneV4CheckIndices", {table, function->getArg(0), function->getArg(1)});
     }
 
     function = Begin("_run_on_host", status, Pointers(2 + sized));
-    Return("HoneV3RunOnHost",
+    Return("HoneV4RunOnHost",
            {table, function->getArg(0), sizes_of(*function), function->getArg(1 + sized), null});
 
     function = Begin("_time_layers", status, Pointers(3 + sized));
-    Return("HoneV3RunOnHost", {table, function->getArg(0), sizes_of(*function),
+    Return("HoneV4RunOnHost", {table, function->getArg(0), sizes_of(*function),
                                function->getArg(1 + sized), function->getArg(2 + sized)});
 
     Begin("_layer_count", status, {});
     builder_.CreateRet(builder_.getInt32(program_.calls.size()));
 
     function = Begin("_layer_name", pointer_, {status});
-    Return("HoneV3LayerName", {table, function->getArg(0)});
+    Return("HoneV4LayerName", {table, function->getArg(0)});
 
     function = Begin("_destroy", builder_.getVoidTy(), Pointers(1));
-    Return("HoneV3Destroy", {function->getArg(0)});
+    Return("HoneV4Destroy", {function->getArg(0)});
   }
 
  private:
@@ -150,8 +150,8 @@ class EntryWriter {
     Constants shape;
     for (const Axis& axis : tensor.Axes()) shape.push_back(Formula(axis.Length()));
     return Record({Text(tensor.name), Word(tensor.bytes()), Word(file_offset),
-                   Word(SizeOf(tensor.type)), List(shape),
-                   Text(ShapeText(tensor, program_.sizes))});
+                   Word(SizeOf(tensor.type)), List(shape), Text(ShapeText(tensor, program_.sizes)),
+                   Word(tensor.is_given())});
   }
 
   Constant* Formula(const Index& index) {
@@ -191,7 +191,7 @@ class EntryWriter {
         later.model = absl::StrCat("sm_", most + 1);
         if (!CanRun(later, target)) break;
       }
-      return Record({Import("HoneV3OpenGpu", pointer_, {pointer_, pointer_}), Text(target.model),
+      return Record({Import("HoneV4OpenGpu", pointer_, {pointer_, pointer_}), Text(target.model),
                      Word(least), Word(most), Word(target.emulated ? 1 : 0), Memory(gpu_)});
     }
     return Record(Constants(sizeof(TableGpu) / sizeof(int64_t), Word(0)));

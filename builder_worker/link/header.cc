@@ -168,6 +168,7 @@ std::vector<std::string> Declarations(const Program& program, std::span<const Te
     const Tensor& tensor = program.tensors[id];
     const char* role = tensor.role == Role::kConst   ? "const "
                        : tensor.role == Role::kInput ? "input "
+                       : tensor.in_place             ? "inout "
                                                      : "output ";
     lines.push_back(absl::StrCat(role, tensor.name, ": ", std::string(TypeName(tensor.type)),
                                  ShapeText(tensor, program.sizes)));

@@ -4,11 +4,13 @@
 #include <gnu/lib-names.h>
 
 #include <map>
+#include <set>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "builder_worker/link/entry_points.h"
 #include "builder_worker/link/header.h"
 #include "builder_worker/link/link.h"
@@ -82,17 +84,23 @@ absl::StatusOr<std::vector<ArchiveMember>> AdoptKernels(Program& program, const 
 
 }  // namespace
 
-absl::StatusOr<Library> BuildLibrary(Program program, const std::string& name,
-                                     const HeaderNotes& notes) {
+absl::StatusOr<Library> BuildLibrary(Program program, const std::string& name, HeaderNotes notes) {
   HONE_RETURN_IF_ERROR(CheckName(name));
   HONE_RETURN_IF_ERROR(CheckGpuKernels(program));
   HONE_ASSIGN_OR_RETURN(std::vector<ArchiveMember> members, AdoptKernels(program, name));
   HONE_ASSIGN_OR_RETURN(std::string entry_points, CompileEntryPoints(program, name));
+  std::set<std::string> runtimes;
+  for (const ArchiveMember& member : members) {
+    for (std::string& runtime : RuntimesNeededBy(member.object))
+      runtimes.insert(std::move(runtime));
+  }
+  if (!runtimes.empty()) notes.details += "\nit also needs: " + absl::StrJoin(runtimes, ", ");
   members.push_back({name + ".o", std::move(entry_points)});
   members.push_back({"hone.runtime.o", std::string(RuntimeObject())});
   LinkOptions options = {.soname = "lib" + name + ".so"};
   // This and libdl are parts of libc only since glibc 2.34.
   options.needed.emplace_back("libpthread.so.0");
+  options.needed.insert(options.needed.end(), runtimes.begin(), runtimes.end());
   if (program.Uses(Device::kCuda)) {
     members.push_back({"hone.gpu_runtime.o", std::string(GpuRuntimeObject())});
     options.needed.emplace_back("libdl.so.2");

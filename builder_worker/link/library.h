@@ -17,6 +17,6 @@ struct Library {
 // Makes a library that needs no part of hone, with the kernels' code as it is. Returns
 // InvalidArgument if `name` cannot begin the names of C functions.
 absl::StatusOr<Library> BuildLibrary(Program program, const std::string& name,
-                                     const HeaderNotes& notes = {});
+                                     HeaderNotes notes = {});
 
 }  // namespace hone

@@ -5,9 +5,11 @@
 
 #include <cerrno>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
 #include "common/host/descriptor.h"
@@ -16,12 +18,15 @@
 #include "llvm/ObjCopy/ConfigManager.h"
 #include "llvm/ObjCopy/ObjCopy.h"
 #include "llvm/Object/ArchiveWriter.h"
+#include "llvm/Object/ObjectFile.h"
 #include "llvm/Support/CrashRecoveryContext.h"
 
 LLD_HAS_DRIVER(elf)
 
 namespace hone {
 namespace {
+
+std::mutex linker_mutex;  // lld keeps its state in globals.
 
 std::string PathOf(const Descriptor& file) { return absl::StrCat("/proc/self/fd/", file.get()); }
 
@@ -51,8 +56,9 @@ absl::StatusOr<std::string> RunLinker(std::vector<std::string> arguments,
   const Descriptor from_linker(ends[0]);
   Descriptor to_us(ends[1]);
   const std::string output_path = PathOf(to_us);
-  std::vector<const char*> argv = {"ld.lld",  "-m", "elf_x86_64",       "--threads=1",
-                                   "-shared", "-o", output_path.c_str()};
+  std::vector<const char*> argv = {
+      "ld.lld",           "-m", "elf_x86_64", "--threads=1", "--no-dependent-libraries", "-o",
+      output_path.c_str()};
   for (const std::string& argument : arguments) argv.push_back(argument.c_str());
 
   std::string output;
@@ -74,26 +80,86 @@ absl::StatusOr<std::string> RunLinker(std::vector<std::string> arguments,
   return output;
 }
 
+absl::StatusOr<std::string> CopyObject(std::string_view object,
+                                       const llvm::objcopy::ConfigManager& config) {
+  auto binary = llvm::object::createBinary(llvm::MemoryBufferRef(object, "kernel"));
+  if (!binary) return Failure("read the kernel's object", binary.takeError());
+  std::string copy;
+  llvm::raw_string_ostream stream(copy);
+  if (llvm::Error error = llvm::objcopy::executeObjcopyOnBinary(config, **binary, stream)) {
+    return Failure("change the kernel's symbols", std::move(error));
+  }
+  return copy;
+}
+
+void AddName(const std::string& name, llvm::objcopy::NameMatcher& matcher) {
+  llvm::cantFail(matcher.addMatcher(llvm::objcopy::NameOrPattern::create(
+      name, llvm::objcopy::MatchStyle::Literal, [](llvm::Error error) { return error; })));
+}
+
+// Returns the library that defines a symbol, going by its name, or null for libc and libm.
+const char* RuntimeOf(llvm::StringRef name) {
+  if (name.starts_with("__kmpc_")) return "libomp.so.5";
+  if (name.starts_with("GOMP_") || name.starts_with("omp_")) return "libgomp.so.1";
+  if (name.starts_with("_Z") || name.starts_with("__gxx_") || name == "__dynamic_cast" ||
+      (name.starts_with("__cxa_") && name != "__cxa_atexit")) {
+    return "libstdc++.so.6";
+  }
+  // The compiler's helpers are called like __mulsc3 and __divti3.
+  const bool is_helper =
+      name.starts_with("__") && name.count('_') == 2 && absl::ascii_isdigit(name.back());
+  return is_helper || name.starts_with("_Unwind_") ? "libgcc_s.so.1" : nullptr;
+}
+
 }  // namespace
+
+std::vector<std::string> RuntimesNeededBy(std::string_view object) {
+  auto file = llvm::object::ObjectFile::createObjectFile({object, "kernel"});
+  if (!file) {
+    llvm::consumeError(file.takeError());  // The linker will say what is wrong with it.
+    return {};
+  }
+  std::set<std::string> libraries;
+  for (const llvm::object::SymbolRef& symbol : (*file)->symbols()) {
+    const uint32_t flags = llvm::expectedToOptional(symbol.getFlags()).value_or(0);
+    if ((flags & llvm::object::SymbolRef::SF_Undefined) == 0) continue;
+    const char* library = RuntimeOf(llvm::expectedToOptional(symbol.getName()).value_or(""));
+    if (library != nullptr) libraries.insert(library);
+  }
+  if (libraries.contains("libomp.so.5")) libraries.erase("libgomp.so.1");  // Both have omp_*.
+  return {libraries.begin(), libraries.end()};
+}
+
+absl::StatusOr<std::string> WithOnlyGlobals(std::string_view object,
+                                            const std::vector<std::string>& kept) {
+  // A linker would drop an inline function's section if another object had one of the same name, so
+  // the sections are first taken out of their groups.
+  const std::scoped_lock lock(linker_mutex);
+  HONE_ASSIGN_OR_RETURN(const std::string ungrouped,
+                        RunLinker({"-r", "--force-group-allocation"}, {&object, 1}));
+  llvm::objcopy::ConfigManager config;
+  for (const std::string& name : kept) AddName(name, config.Common.SymbolsToKeepGlobal);
+  return CopyObject(ungrouped, config);
+}
 
 absl::StatusOr<std::string> LinkSharedObject(std::span<const std::string_view> objects,
                                              const LinkOptions& options) {
-  static std::mutex mutex;  // lld keeps its state in globals.
   // An empty library with the right soname is enough for the linker to record a need.
   static std::map<std::string, std::string> stand_ins;
-  const std::scoped_lock lock(mutex);
+  const std::scoped_lock lock(linker_mutex);
 
   std::vector<std::string_view> inputs(objects.begin(), objects.end());
   for (const std::string& name : options.needed) {
     std::string& stand_in = stand_ins[name];
     if (stand_in.empty()) {
       const std::string_view nothing[] = {""};
-      HONE_ASSIGN_OR_RETURN(stand_in, RunLinker({"-soname", name, "--format=binary"}, nothing));
+      HONE_ASSIGN_OR_RETURN(stand_in,
+                            RunLinker({"-shared", "-soname", name, "--format=binary"}, nothing));
     }
     inputs.emplace_back(stand_in);
   }
-  std::vector<std::string> arguments = {"-Bsymbolic", "--eh-frame-hdr", "--hash-style=gnu",
-                                        "-znow"};
+  std::vector<std::string> arguments = {"-shared", "-Bsymbolic", "--eh-frame-hdr",
+                                        "--hash-style=gnu", "-znow"};
   if (!options.soname.empty()) arguments.push_back("-soname=" + options.soname);
   return RunLinker(std::move(arguments), inputs);
 }
@@ -117,19 +183,11 @@ absl::StatusOr<std::string> WithPrivateSymbols(std::string_view object,
   objcopy::NameMatcher renamed;
   for (const auto& [from, to] : names) {
     config.Common.SymbolsToRename[from] = to;
-    llvm::cantFail(renamed.addMatcher(objcopy::NameOrPattern::create(
-        from, objcopy::MatchStyle::Literal, [](llvm::Error error) { return error; })));
+    AddName(from, renamed);
   }
   config.ELF.SymbolsToSetVisibility.emplace_back(std::move(renamed), llvm::ELF::STV_HIDDEN);
 
-  auto binary = llvm::object::createBinary(llvm::MemoryBufferRef(object, "kernel"));
-  if (!binary) return Failure("read the kernel's object", binary.takeError());
-  std::string copy;
-  llvm::raw_string_ostream stream(copy);
-  if (llvm::Error error = objcopy::executeObjcopyOnBinary(config, **binary, stream)) {
-    return Failure("rename the kernel's symbols", std::move(error));
-  }
-  return copy;
+  return CopyObject(object, config);
 }
 
 }  // namespace hone

@@ -22,6 +22,15 @@ struct LinkOptions {
 absl::StatusOr<std::string> LinkSharedObject(std::span<const std::string_view> objects,
                                              const LinkOptions& options = {});
 
+// Returns the libraries beyond libc and libm that an object from a user's source calls into: those
+// of OpenMP, of C++ and of the compiler's own helpers.
+std::vector<std::string> RuntimesNeededBy(std::string_view object);
+
+// Returns the same object with all its definitions but `kept` made local, so that they cannot clash
+// with those of a program that links it.
+absl::StatusOr<std::string> WithOnlyGlobals(std::string_view object,
+                                            const std::vector<std::string>& kept);
+
 struct ArchiveMember {
   std::string name;
   std::string object;

@@ -195,7 +195,7 @@ class CudaGpu final : public LibraryGpu {
 
 }  // namespace
 
-HONE_RUNTIME_DEFINITION LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, ErrorMessage* error) {
+HONE_RUNTIME_DEFINITION LibraryGpu* HoneV4OpenGpu(const LibraryTable* table, ErrorMessage* error) {
   void* memory = std::malloc(sizeof(CudaGpu) + (table->kernels.count * sizeof(cu::LoadedImage)));
   if (memory == nullptr) {
     error->Set("out of memory");

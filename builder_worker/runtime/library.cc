@@ -311,7 +311,7 @@ class LibraryHandle {
     bool done = true;
     for (int64_t i = 0; i < all.count && done; next += RoomFor(all[i++], sizes_)) {
       copies[i] = next;
-      if (i < table_.input_count)
+      if (all[i].is_read != 0)
         done = gpu_->Upload(next, arguments[i], BytesOf(all[i], sizes_), error);
     }
     done = done && Wait(error) && RunCalls(copies, seconds, error);
@@ -333,7 +333,7 @@ class LibraryHandle {
   int64_t call_sizes_[kMaxSizes] = {};
 };
 
-HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3Create(const LibraryTable* table,
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV4Create(const LibraryTable* table,
                                                     const void* const* constants) {
   ErrorMessage error;
   LibraryHandle* handle = CheckPointers(table->constants, constants, nullptr, 1, error)
@@ -343,7 +343,7 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3Create(const LibraryTable* table,
   return handle;
 }
 
-HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3CreateFromFile(const LibraryTable* table,
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV4CreateFromFile(const LibraryTable* table,
                                                             const char* path) {
   ErrorMessage error;
   WeightsFile file;
@@ -354,7 +354,7 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV3CreateFromFile(const LibraryTable* 
   return handle;
 }
 
-HONE_RUNTIME_DEFINITION int HoneV3Run(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV4Run(const LibraryTable* table, LibraryHandle* handle,
                                       const int64_t* sizes, void* const* arguments, void* stream) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
     if (!handle->SetSizes(sizes, error)) return false;
@@ -363,7 +363,7 @@ HONE_RUNTIME_DEFINITION int HoneV3Run(const LibraryTable* table, LibraryHandle* 
   });
 }
 
-HONE_RUNTIME_DEFINITION int HoneV3RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV4RunOnHost(const LibraryTable* table, LibraryHandle* handle,
                                             const int64_t* sizes, void* const* arguments,
                                             double* seconds) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
@@ -371,7 +371,7 @@ HONE_RUNTIME_DEFINITION int HoneV3RunOnHost(const LibraryTable* table, LibraryHa
   });
 }
 
-HONE_RUNTIME_DEFINITION int HoneV3Shape(const LibraryTable* table, const int64_t* sizes,
+HONE_RUNTIME_DEFINITION int HoneV4Shape(const LibraryTable* table, const int64_t* sizes,
                                         int argument, int64_t* shape) {
   if (!CheckSizes(*table, sizes, *table->error())) return -1;
   if (argument < 0 || argument >= table->arguments.count) {
@@ -384,22 +384,22 @@ HONE_RUNTIME_DEFINITION int HoneV3Shape(const LibraryTable* table, const int64_t
   return static_cast<int>(extents.count);
 }
 
-HONE_RUNTIME_DEFINITION int HoneV3FindSizes(const LibraryTable* table, const int64_t* const* shapes,
+HONE_RUNTIME_DEFINITION int HoneV4FindSizes(const LibraryTable* table, const int64_t* const* shapes,
                                             int64_t* sizes) {
   return FindSizes(*table, shapes, sizes, *table->error()) ? 0 : 1;
 }
 
-HONE_RUNTIME_DEFINITION int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV4CheckIndices(const LibraryTable* table, LibraryHandle* handle,
                                                void* stream) {
   return LibraryHandle::Use(
       *table, handle, [&](ErrorMessage& error) { return handle->CheckIndices(stream, error); });
 }
 
-HONE_RUNTIME_DEFINITION const char* HoneV3LayerName(const LibraryTable* table, int layer) {
+HONE_RUNTIME_DEFINITION const char* HoneV4LayerName(const LibraryTable* table, int layer) {
   return layer >= 0 && layer < table->calls.count ? table->calls[layer].layer : nullptr;
 }
 
-HONE_RUNTIME_DEFINITION void HoneV3Destroy(LibraryHandle* handle) {
+HONE_RUNTIME_DEFINITION void HoneV4Destroy(LibraryHandle* handle) {
   if (handle != nullptr) handle->Destroy();
 }
 

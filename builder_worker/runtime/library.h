@@ -47,6 +47,7 @@ struct TableTensor {
   int64_t element_bytes;
   TableList<TableFormula> shape;
   const char* shape_text;
+  int64_t is_read;  // This holds for an input, a const and an inout.
 };
 
 // Says where one of a kernel's tensors lies.
@@ -145,22 +146,22 @@ struct LibraryTable {
 class LibraryHandle;
 
 // The functions of NAME.h call these.
-HONE_RUNTIME_API LibraryHandle* HoneV3Create(const LibraryTable* table,
+HONE_RUNTIME_API LibraryHandle* HoneV4Create(const LibraryTable* table,
                                              const void* const* constants);
-HONE_RUNTIME_API LibraryHandle* HoneV3CreateFromFile(const LibraryTable* table, const char* path);
-HONE_RUNTIME_API int HoneV3Run(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API LibraryHandle* HoneV4CreateFromFile(const LibraryTable* table, const char* path);
+HONE_RUNTIME_API int HoneV4Run(const LibraryTable* table, LibraryHandle* handle,
                                const int64_t* sizes, void* const* arguments, void* stream);
-HONE_RUNTIME_API int HoneV3RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API int HoneV4RunOnHost(const LibraryTable* table, LibraryHandle* handle,
                                      const int64_t* sizes, void* const* arguments, double* seconds);
-HONE_RUNTIME_API int HoneV3Shape(const LibraryTable* table, const int64_t* sizes, int argument,
+HONE_RUNTIME_API int HoneV4Shape(const LibraryTable* table, const int64_t* sizes, int argument,
                                  int64_t* shape);
-HONE_RUNTIME_API int HoneV3FindSizes(const LibraryTable* table, const int64_t* const* shapes,
+HONE_RUNTIME_API int HoneV4FindSizes(const LibraryTable* table, const int64_t* const* shapes,
                                      int64_t* sizes);
-HONE_RUNTIME_API int HoneV3CheckIndices(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API int HoneV4CheckIndices(const LibraryTable* table, LibraryHandle* handle,
                                         void* stream);
-HONE_RUNTIME_API const char* HoneV3LayerName(const LibraryTable* table, int layer);
-HONE_RUNTIME_API void HoneV3Destroy(LibraryHandle* handle);
+HONE_RUNTIME_API const char* HoneV4LayerName(const LibraryTable* table, int layer);
+HONE_RUNTIME_API void HoneV4Destroy(LibraryHandle* handle);
 
-HONE_RUNTIME_API LibraryGpu* HoneV3OpenGpu(const LibraryTable* table, ErrorMessage* error);
+HONE_RUNTIME_API LibraryGpu* HoneV4OpenGpu(const LibraryTable* table, ErrorMessage* error);
 
 }  // namespace hone

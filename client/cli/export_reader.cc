@@ -54,7 +54,7 @@ absl::StatusOr<std::string> ExportReader::RestOfObject() {
     if (!byte || (in_string && (*byte == '\n' || *byte == '\r'))) {
       return Refuse("the record that starts on this line is cut short");
     }
-    if (json.size() > kMaxMessageBytes / 2) return Refuse("the record is larger than 32 MiB");
+    if (json.size() > 32 << 20) return Refuse("the record is larger than 32 MiB");
     json += *byte;
     if (std::exchange(escaped, false)) continue;
     escaped = in_string && *byte == '\\';

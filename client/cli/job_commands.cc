@@ -38,6 +38,7 @@ absl::StatusOr<v1::SubmitJobRequest> JobRequest(const Options& options,
   v1::SubmitJobRequest request;
   HONE_RETURN_IF_ERROR(SetWorkloadAndChoices(options, loaded, request));
   request.mutable_targets()->Assign(options.targets.begin(), options.targets.end());
+  HONE_ASSIGN_OR_RETURN(*request.mutable_inputs(), LoadInputs(options, loaded));
   request.set_kind(kind);
   request.set_trials(options.trials);
   request.set_time_seconds(absl::ToDoubleSeconds(options.time));

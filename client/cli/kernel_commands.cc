@@ -190,7 +190,8 @@ void PrintLayerTimes(const Options& options, const std::vector<LayerTime>& times
 absl::Status BuildCommand(const Options& options) {
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options));
   const std::string name = LibraryName(options);
-  HONE_ASSIGN_OR_RETURN(const auto request, LibraryRequest(options, loaded, name));
+  HONE_ASSIGN_OR_RETURN(auto request, LibraryRequest(options, loaded, name));
+  HONE_ASSIGN_OR_RETURN(*request.mutable_kernel()->mutable_inputs(), LoadInputs(options, loaded));
   HONE_ASSIGN_OR_RETURN(const auto libraries, FetchLibraries(options, request));
   const Downloaded& library = libraries[0];
 
@@ -238,6 +239,10 @@ absl::Status RunCommand(const Options& options) {
     HONE_ASSIGN_OR_RETURN(prepared, prepare({}));
   }
   HONE_RETURN_IF_ERROR(LocalGpuFor(options).status());
+  // A user's kernel may not work on drawn data. Its real data goes no further than this machine.
+  if (loaded.workload.user_kernel && options.server.empty()) {
+    *request.mutable_kernel()->mutable_inputs() = LoadInputs(options, loaded).value_or(InputMap());
+  }
   HONE_ASSIGN_OR_RETURN(const auto libraries, FetchLibraries(options, request));
   const Downloaded& library = libraries[0];
   HONE_ASSIGN_OR_RETURN(const std::string_view shared_object,
@@ -265,9 +270,8 @@ absl::Status ResolveCommand(const Options& options) {
   const bool builds = !options.file.empty();
   HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded,
                         LoadWorkload(options, builds ? Unsupported::kRefuse : Unsupported::kWarn));
-  if (!loaded.model) return absl::InvalidArgumentError("'" + options.workload + "' is no model");
   v1::Signature signature;
-  if (builds) {
+  if (builds && loaded.model) {
     HONE_ASSIGN_OR_RETURN(const PendingFile file, WeightsFileOf(loaded, options.file));
     HONE_RETURN_IF_ERROR(file.Commit());
     Workload named = loaded.workload;

@@ -115,14 +115,16 @@ absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& ranged, const A
                                                  std::span<const std::string_view> constants,
                                                  SizePoint point) {
   const Workload workload = AtPoint(ranged, point);
-  const Tensors given = constants.empty() ? WithRoles(workload, {Role::kInput, Role::kConst})
-                                          : WithRoles(workload, {Role::kInput});
+  Tensors given = constants.empty() ? WithRoles(workload, {Role::kInput, Role::kConst})
+                                    : WithRoles(workload, {Role::kInput});
   const Tensors computed = WithRoles(workload, {Role::kOutput});
+  std::ranges::copy_if(computed, std::back_inserter(given), &Tensor::in_place);
   HONE_RETURN_IF_ERROR(CheckFiles(given, computed, inputs, outputs));
   LibraryCall call;
   call.point_ = std::move(point);
   for (const std::string_view bytes : constants) call.constants_.push_back(bytes.data());
   for (const Tensor* tensor : given) {
+    if (tensor->in_place) continue;
     HONE_ASSIGN_OR_RETURN(TensorData data, ReadNpy(inputs.at(tensor->name), *tensor));
     if (tensor->role == Role::kConst) {
       call.constants_.push_back(data.elements());
@@ -134,6 +136,11 @@ absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& ranged, const A
   for (const Tensor* tensor : computed) {
     HONE_ASSIGN_OR_RETURN(call.arguments_.emplace_back(), call.AddOutput(*tensor, outputs));
     call.outputs_.push_back(*tensor);
+    if (!tensor->in_place) continue;
+    HONE_ASSIGN_OR_RETURN(TensorData data, ReadNpy(inputs.at(tensor->name), *tensor));
+    call.starts_[call.arguments_.size() - 1] = {data.elements(),
+                                                static_cast<size_t>(tensor->bytes())};
+    call.memory_.push_back(std::move(data.memory));
   }
   return call;
 }
@@ -234,6 +241,8 @@ absl::Status LibraryCall::Call(std::string_view shared_object, const std::string
 
   const std::unique_ptr<void, void (*)(void*)> kernel(create(constants_.data()), destroy);
   const auto run_once = [&](double* seconds) {
+    for (const auto& [position, start] : starts_)
+      start.copy(static_cast<char*>(arguments[position]), start.size());
     if (kernel != nullptr &&
         (point_.empty() ? run(kernel.get(), arguments.data(), seconds)
                         : sized_run(kernel.get(), point_.data(), arguments.data(), seconds)) == 0) {

@@ -58,6 +58,7 @@ class LibraryCall {
   std::vector<const void*> constants_;
   std::vector<void*> arguments_;  // Inputs, then outputs.
   std::vector<Tensor> outputs_;
+  std::map<size_t, std::string_view> starts_;  // Each inout starts as this, by its position.
   std::vector<Mapping> memory_;
   std::vector<PendingFile> files_;
 };

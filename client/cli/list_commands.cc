@@ -45,6 +45,18 @@ absl::Status PrintSpace(const Options& options, const v1::Space& space) {
   return absl::OkStatus();
 }
 
+// Returns the builder's own compiler, and those that it has for users' kernels.
+std::string CompilersText(const v1::WorkerInfo& builder) {
+  std::string text = builder.compiler();
+  for (const char* language : {"C", "C++"}) {
+    const auto found = builder.source_compilers().find(language);
+    if (found == builder.source_compilers().end()) continue;
+    absl::StrAppend(&text, "; ", language, ": ",
+                    found->second.substr(found->second.find(", ") + 2));
+  }
+  return text;
+}
+
 }  // namespace
 
 absl::Status OpsCommand(const Options& options) {
@@ -95,7 +107,7 @@ absl::Status RunnersCommand(const Options& options) {
         {info.name(), is_runner ? "runner" : "builder", info.host(), worker.health(),
          absl::StrCat(worker.leases(), "/", info.slots()),
          is_runner ? ShortTargetText(info.target()) : absl::StrJoin(info.devices(), ", "),
-         is_runner ? info.description() : info.compiler()});
+         is_runner ? info.description() : CompilersText(info)});
     if (!worker.health_reason().empty()) {
       notes.push_back({absl::StrCat(info.name(), worker.excluded() ? " gets no trials: " : ": ",
                                     worker.health_reason())});

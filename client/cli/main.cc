@@ -17,6 +17,7 @@
 #include "common/files/files.h"
 #include "common/rpc/channel.h"
 #include "common/workload/source.h"
+#include "common/workload/user_kernel.h"
 
 namespace hone {
 namespace {
@@ -37,12 +38,19 @@ class Flags {
 
   Flags& Workload(bool required = true) {
     Text("WORKLOAD", "", options_->workload,
-         "A .hone or .onnx file, a name from `hone ops`, or an einsum such as 'ij,jk->ik'")
+         "A .hone, .onnx, .c, .cc or .cu file, a name from `hone ops`, or an einsum such as "
+         "'ij,jk->ik'")
         ->required(required);
     Pairs("NAME=VALUE", "", options_->params, "Sets a parameter, or a model's symbolic dimension")
         ->allow_extra_args();
     Texts("--shape", "70x30", options_->shapes, "Of an einsum's operand; one for each");
     Text("--type", "TYPE", options_->type, "Of an einsum's operands (default: f32)");
+    return Switch("--formula", options_->formula,
+                  "Of a .c, .cc or .cu file: take its formula, for hone's own kernel");
+  }
+
+  Flags& RealData() {
+    Pairs("--input", "NAME=FILE", options_->inputs, "A .npy file, in place of drawn data");
     return *this;
   }
 
@@ -243,6 +251,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   add("tune", TuneCommand, "Search for the fastest correct kernel")
       .Workload()
       .Only()
+      .RealData()
       .Budget()
       .Target(/*several=*/true)
       .Schedule("Search within this template; the stages that it leaves out are generated")
@@ -257,11 +266,11 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   Flags build = add("build", BuildCommand, "Write libNAME.so, libNAME.a and NAME.h").Workload();
   build.Text("-o,--output", "DIR", options.folder, "The folder to write them in (default: .)");
   build.Text("--name", "NAME", options.name, "A C identifier (default: the workload's name)");
-  build.Kernel().Services(kEmpty).Json();
+  build.RealData().Kernel().Services(kEmpty).Json();
 
   Flags run = add("run", RunCommand, "Run the kernel on .npy files, on this machine").Workload();
   run.Pairs("--input", "NAME=FILE", options.inputs,
-            "The data of an input or a const; one for each");
+            "The data of an input, an inout or a const; one for each");
   run.Pairs("--output", "NAME=FILE", options.outputs, "Where to write an output; at least one");
   run.Pairs("--at", "NAME=VALUE", options.at, "The value of a size that no input's shape shows");
   run.Switch("--time-layers", options.time_layers, "Also print the time of each layer");
@@ -270,7 +279,8 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
 
   Flags measure = add("measure", MeasureCommand, "Build, check and time one schedule").Workload();
   measure.Pairs("--at", "NAME=VALUE", options.at, "Time it at this value of a size");
-  measure.Target()
+  measure.RealData()
+      .Target()
       .Nearest()
       .Schedule("A schedule or template in place of the best, or `default`")
       .Timing()
@@ -413,6 +423,10 @@ int Main(int argc, char** argv) {
     return RefuseUsage(app, error);
   }
   ChooseServices(options);
+  if (LanguageOfFile(options.workload) == Language::kCuda && options.targets.empty() &&
+      command != RecordsCommand) {
+    options.targets = {"cuda"};
+  }
 
   absl::Status status = command(options);
   if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) {

@@ -35,6 +35,7 @@ struct Options {
   Assignments at;                   // These give values to sizes.
   std::vector<std::string> shapes;  // Of an einsum's operands.
   std::string type;
+  bool formula = false;  // The workload is the formula of a user's kernel, and not that kernel.
 
   std::vector<std::string> targets;  // Only `tune` takes more than one.
   int threads = 0;

@@ -176,7 +176,8 @@ std::string PrivateServices::Address() const {
 }
 
 absl::Status PrivateServices::Add(WorkerProgram worker) {
-  if (worker == WorkerProgram::kBuilder) return Launch({"hone-builder", "--server", Address()});
+  if (worker == WorkerProgram::kBuilder)
+    return Launch({"hone-builder", "--server", Address(), "--trust-source"});
   if (worker == WorkerProgram::kRunner) HONE_RETURN_IF_ERROR(gpu_.status());
   const auto launch = [&](const char* device) {
     return Launch({"hone-runner", "--server", Address(), "--device", device});

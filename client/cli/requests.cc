@@ -9,6 +9,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_split.h"
+#include "client/cli/npy.h"
 #include "client/cli/text.h"
 #include "common/base/status.h"
 #include "common/files/files.h"
@@ -16,6 +17,7 @@
 #include "common/workload/builtins.h"
 #include "common/workload/size_text.h"
 #include "common/workload/sizes.h"
+#include "common/workload/user_kernel.h"
 
 namespace hone {
 namespace {
@@ -182,8 +184,44 @@ absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options, Unsupported 
     return absl::InvalidArgumentError(absl::StrFormat("'%s' is empty", options.workload));
   }
   for (const auto& [name, value] : ParamsOf(options)) (*spec.mutable_params())[name] = value;
+  if (LanguageOfFile(options.workload)) {
+    HONE_ASSIGN_OR_RETURN(
+        const auto headers,
+        ReadHeaders(spec.source(), std::filesystem::path(options.workload).parent_path()));
+    spec.mutable_user_kernel()->mutable_headers()->insert(headers.begin(), headers.end());
+  }
   HONE_ASSIGN_OR_RETURN(Workload workload, ResolveWorkload(spec));
+  if (options.formula) {
+    const std::optional<v1::WorkloadSpec> formula = FormulaOf(spec, workload);
+    if (!formula) {
+      return absl::InvalidArgumentError(
+          "--formula needs a .c, .cc or .cu file in which every output has one");
+    }
+    spec = *formula;
+    HONE_ASSIGN_OR_RETURN(workload, ResolveWorkload(spec));
+  }
   return LoadedWorkload{std::move(spec), std::move(workload)};
+}
+
+absl::StatusOr<InputMap> LoadInputs(const Options& options, const LoadedWorkload& loaded) {
+  InputMap inputs;
+  size_t bytes = 0;
+  for (const auto& [name, path] : options.inputs) {
+    if (loaded.model)
+      return absl::InvalidArgumentError("a model is tuned on drawn data, and takes no --input");
+    HONE_ASSIGN_OR_RETURN(const Tensor tensor, TensorToGive(loaded.workload, name));
+    if ((bytes += tensor.bytes()) > kMaxInputBytes) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "--input takes up to %d MiB in all; give only the tensors whose values matter",
+          kMaxInputBytes >> 20));
+    }
+    HONE_ASSIGN_OR_RETURN(const TensorData data, ReadNpy(path, tensor));
+    v1::InputData& entry = inputs[name];
+    entry.set_type(std::string(TypeName(tensor.type)));
+    entry.mutable_shape()->Add(tensor.shape.begin(), tensor.shape.end());
+    entry.set_elements(data.elements(), tensor.bytes());
+  }
+  return inputs;
 }
 
 absl::StatusOr<Choices> LoadChoices(const Options& options, const LoadedWorkload& loaded) {
@@ -242,6 +280,7 @@ std::string CommandLine(const std::string& command, const Options& options,
   };
   for (const std::string& shape : options.shapes) add({"--shape", shape});
   if (!options.type.empty()) add({"--type", options.type});
+  if (options.formula) add({"--formula"});
   if (!options.targets.empty()) add({"--target", options.target()});
   if (options.threads > 0) add({"--threads", absl::StrCat(options.threads)});
   if (!options.cache.empty()) add({"--cache", options.cache});

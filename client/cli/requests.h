@@ -10,6 +10,7 @@
 #include "client/cli/options.h"
 #include "client/onnx/import.h"
 #include "common/base/status.h"
+#include "common/rpc/messages.h"
 #include "common/workload/workload.h"
 #include "hone/v1/tuning.pb.h"
 
@@ -41,6 +42,9 @@ struct Choices {
 absl::StatusOr<Choices> LoadChoices(const Options& options, const LoadedWorkload& loaded);
 
 v1::TargetOptions TargetOptionsOf(const Options& options);
+
+// Reads the files of --input.
+absl::StatusOr<InputMap> LoadInputs(const Options& options, const LoadedWorkload& loaded);
 
 // Sets the fields that the requests for a job, for a kernel and for tasks have in common.
 template <typename Request>

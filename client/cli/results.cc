@@ -72,6 +72,18 @@ void PrintTasksOf(const v1::Job& job, const std::string& target) {
   PrintTaskResults(results, "TRIALS");
 }
 
+// Describes hone's own kernel for the formula of a user's kernel.
+std::string GeneratedText(const v1::Progress& progress) {
+  const v1::Record& own = progress.generated();
+  if (own.outcome() != v1::OUTCOME_OK) return OutcomeText(own.outcome()) + ": " + own.message();
+  const double ratio = own.ratio();
+  return absl::StrFormat(
+      "%s, %.2fx as fast as yours (%s)",
+      TimeAndRateText(ratio * progress.shown().shown_seconds(), own.operations()), 1 / ratio,
+      own.id().empty() ? "untuned; --formula tunes and builds it"
+                       : "record " + own.id() + "; --formula builds it");
+}
+
 void AddPoints(const v1::Record& record, Table& facts) {
   for (const v1::PointTime& point : record.points()) {
     facts.push_back(
@@ -187,6 +199,7 @@ void PrintJobSummary(const v1::Job& job) {
     }
     facts.push_back({"best", BestText(totals)});
     if (progress.has_shown()) facts.push_back({"record", shown.id()});
+    if (progress.has_generated()) facts.push_back({"hone's own", GeneratedText(progress)});
     PrintWithSchedule(facts, shown);
   }
 }

@@ -2,9 +2,11 @@
 
 #include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <csignal>
@@ -23,10 +25,17 @@ namespace {
 struct Launch {
   const ChildOptions& options;
   std::vector<char*> argv;
+  std::vector<char*> environment;
   std::vector<int> descriptors;  // These become kChannelDescriptor and those after it.
   int errors;                    // The child writes errno here if the program cannot be executed.
   pid_t parent = getpid();
 };
+
+std::vector<char*> PointersTo(const std::vector<std::string>& texts) {
+  std::vector<char*> pointers(texts.size() + 1);
+  for (size_t i = 0; i < texts.size(); ++i) pointers[i] = const_cast<char*>(texts[i].c_str());
+  return pointers;
+}
 
 [[noreturn]] void Execute(Launch& launch) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -48,7 +57,14 @@ struct Launch {
   sigset_t none;
   sigemptyset(&none);
   pthread_sigmask(SIG_SETMASK, &none, nullptr);
-  execv(launch.options.program.c_str(), launch.argv.data());
+  for (const auto& [resource, value] : launch.options.limits) {
+    const rlimit limit = {static_cast<rlim_t>(value), static_cast<rlim_t>(value)};
+    setrlimit(resource, &limit);  // This fails only if a lower limit already holds.
+  }
+  if (launch.options.folder.empty() || chdir(launch.options.folder.c_str()) == 0) {
+    execve(launch.options.program.c_str(), launch.argv.data(),
+           launch.options.environment ? launch.environment.data() : environ);
+  }
   const int error = errno;
   _exit(write(errors, &error, sizeof(error)) < 0 ? 1 : 127);
 }
@@ -103,10 +119,8 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Start(const ChildOpt
   {
     const Descriptor errors_in_child(ends[1]);
     Launch launch = {.options = options, .descriptors = {far_end.get()}, .errors = ends[1]};
-    for (const std::string& argument : options.arguments) {
-      launch.argv.push_back(const_cast<char*>(argument.c_str()));
-    }
-    launch.argv.push_back(nullptr);
+    launch.argv = PointersTo(options.arguments);
+    if (options.environment) launch.environment = PointersTo(*options.environment);
     for (const int fd : options.descriptors) launch.descriptors.push_back(fd);
     state->forking_thread = std::thread(&State::Guard, state.get(), std::ref(launch));
     state->forked.WaitForNotification();
@@ -144,6 +158,21 @@ ExitStatus ChildProcess::Stop(absl::Duration grace) const {
   if (!Wait(absl::Now() + grace)) Signal(SIGKILL);
   state_->ended.WaitForNotification();
   return state_->status;
+}
+
+std::vector<std::string> EnvironmentWithoutSecrets() {
+  // Any variable may hold a secret, so only those that libraries and drivers read are passed on.
+  static constexpr std::string_view kStarts[] = {
+      "PATH=", "LD_LIBRARY_PATH=", "TMPDIR=", "CUDA_",      "NVIDIA_",
+      "ASAN_", "UBSAN_",           "TSAN_",   "HONE_TEST_", "HONE_EMULATION_"};
+  std::vector<std::string> variables;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    const auto starts = [&](std::string_view start) {
+      return std::string_view(*variable).starts_with(start);
+    };
+    if (std::ranges::any_of(kStarts, starts)) variables.emplace_back(*variable);
+  }
+  return variables;
 }
 
 Channel ChannelToParent() { return Channel(Descriptor(kChannelDescriptor)); }

@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,6 +25,10 @@ struct ChildOptions {
   // The child's standard output and error go here, or by default where this process's go.
   std::optional<int> output;
   std::vector<int> descriptors;  // The child gets no others, apart from the standard three.
+  // This has "NAME=VALUE" for each variable. By default the child gets this process's.
+  std::optional<std::vector<std::string>> environment;
+  std::string folder;  // The child starts in this folder, unless it is empty.
+  std::vector<std::pair<int, int64_t>> limits;  // Each is an RLIMIT_ and its value.
 };
 
 struct ExitStatus {
@@ -63,6 +68,10 @@ class ChildProcess {
 
   std::unique_ptr<State> state_;
 };
+
+// Returns this process's variables without any that may hold a secret, for a child that
+// runs or compiles a user's code.
+std::vector<std::string> EnvironmentWithoutSecrets();
 
 // Returns a child's own end of the channel. The child must call it only once.
 Channel ChannelToParent();

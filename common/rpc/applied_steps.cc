@@ -9,6 +9,7 @@ namespace hone {
 namespace {
 
 absl::StatusOr<std::string> InstantiatedText(const v1::Record& record) {
+  if (record.has_user_kernel()) return record.schedule().substr(record.schedule().find('\n') + 1);
   v1::WorkloadSpec spec;
   spec.set_source(record.source());
   *spec.mutable_params() = record.params();

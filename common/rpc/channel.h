@@ -14,7 +14,7 @@
 namespace hone {
 
 // Both ends of a connection keep to these.
-inline constexpr int kMaxMessageBytes = 64 << 20;
+inline constexpr int kMaxMessageBytes = 320 << 20;
 inline constexpr int kKeepaliveMs = 3'000;
 
 // A server calls this before it starts. Connect calls it by itself.

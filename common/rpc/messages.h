@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -13,8 +14,28 @@ namespace hone {
 // Returns this release's version, as records and workers state it.
 std::string_view HoneVersion();
 
-// Returns `spec` with its source filled in, if it is an einsum or names a built-in workload.
+// Returns `spec` with its source filled in, if it is an einsum or names a built-in workload. A
+// user's kernel gets its language and its file's name.
 absl::StatusOr<v1::WorkloadSpec> WithSource(v1::WorkloadSpec spec);
+
+// Returns whether `spec` is a kernel of the user's own, and so is code.
+bool IsUserKernel(const v1::WorkloadSpec& spec);
+
+// Returns the ordinary workload that the formulas of a user's kernel make, if all its outputs have
+// one. `workload` is what `spec` resolves to.
+std::optional<v1::WorkloadSpec> FormulaOf(const v1::WorkloadSpec& spec, const Workload& workload);
+
+// Returns the target that an empty text stands for: "cuda" for a user's CUDA kernel, and otherwise
+// the empty text itself.
+std::string TargetOrDefault(const std::string& text, const v1::WorkloadSpec& spec);
+
+using InputMap = google::protobuf::Map<std::string, v1::InputData>;
+inline constexpr size_t kMaxInputBytes = 256 << 20;
+
+// Returns the tensor that real data may be given for under `name`, at the main point of any sizes.
+absl::StatusOr<Tensor> TensorToGive(const Workload& workload, const std::string& name);
+// Returns InvalidArgument unless each entry has the type and the shape of such a tensor.
+absl::Status CheckInputs(const Workload& workload, const InputMap& inputs);
 
 // Parses and checks `spec`. Every refusal is InvalidArgument.
 absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec);

@@ -8,8 +8,10 @@
 #include "common/base/status.h"
 #include "common/schedule/rules.h"
 #include "common/schedule/template.h"
+#include "common/target/gpu.h"
 #include "common/workload/lexer.h"
 #include "common/workload/syntax.h"
+#include "common/workload/user_kernel.h"
 
 namespace hone {
 namespace {
@@ -62,10 +64,67 @@ class Parser {
   }
 
   absl::StatusOr<std::pair<std::vector<Knob>, TemplateRules>> Parse() && {
+    if (workload_.user_kernel) HONE_RETURN_IF_ERROR(ParseOwnTemplate(*workload_.user_kernel));
+    HONE_RETURN_IF_ERROR(ParseStatements());
+    return std::pair(std::move(knobs_), std::move(rules_));
+  }
+
+ private:
+  static constexpr TensorId kNoStage = -1;
+
+  // Reads the statements in the source of a user's kernel. The text that follows them may change
+  // their knobs.
+  absl::Status ParseOwnTemplate(const UserKernel& kernel) {
+    const KernelFiles& files = kernel.files;
+    const bool is_cuda = files.language == Language::kCuda;
+    if (is_cuda != (target_.device == Device::kCuda)) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(files.name, " is ", LanguageName(files.language), ", so its target is ",
+                       is_cuda ? "cuda" : "cpu", ", and not ", TargetText(target_)));
+    }
+    HONE_ASSIGN_OR_RETURN(TokenStream own, TokenStream::CreateWithin({files.text, files.name},
+                                                                     kernel.template_statements));
+    TokenStream given = std::exchange(tokens_, std::move(own));
+    if (is_cuda) rules_.most_shared_bytes = int64_t{1024} * GpuOf(target_).block_shared_kib;
+    HONE_RETURN_IF_ERROR(ParseStatements());
+    if (is_cuda && (rules_.grid.numbers.empty() || rules_.block.numbers.empty())) {
+      return absl::InvalidArgumentError(
+          absl::StrCat(files.name,
+                       " does not say how to launch its kernel; it needs lines like\n"
+                       "  #pragma hone grid ceil_div(N, THREADS)\n  #pragma hone block THREADS"));
+    }
+    tokens_ = std::move(given);
+    counted_ = 0;
+    line_ = 1;
+    changes_knobs_ = true;
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseLaunch(int line) {
+    const Token word = tokens_.Next();
+    if (changes_knobs_ || (word.text != "grid" && word.text != "block" && word.text != "shared")) {
+      return ErrorAt(word,
+                     "a kernel of your own has no steps to choose: its schedule has only 'knob' "
+                     "and 'require'");
+    }
+    if (target_.device != Device::kCuda) return ErrorAt(word, "only a CUDA kernel has a launch");
+    LaunchRule& rule = word.text == "grid"    ? rules_.grid
+                       : word.text == "block" ? rules_.block
+                                              : rules_.shared;
+    if (!rule.numbers.empty())
+      return ErrorAt(word, absl::StrCat("this is also given on line ", rule.line));
+    rule.line = line;
+    do {
+      HONE_ASSIGN_OR_RETURN(rule.numbers.emplace_back(), ParseFormula());
+    } while (rule.numbers.size() < (word.text == "shared" ? 1 : 3) && tokens_.Accept(","));
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseStatements() {
     while (tokens_.Peek().kind != Token::Kind::kEnd) {
       if (EndsStatement(tokens_.Peek())) {
         tokens_.Next();
-      } else if (tokens_.Peek(1).text == ":") {
+      } else if (tokens_.Peek(1).text == ":" && !workload_.user_kernel) {
         HONE_ASSIGN_OR_RETURN(stage_, ParseStage());
         Stages().try_emplace(stage_);
         tokens_.Next();
@@ -74,11 +133,8 @@ class Parser {
         if (!EndsStatement(tokens_.Peek())) return tokens_.Expected("';' or the end of the line");
       }
     }
-    return std::pair(std::move(knobs_), std::move(rules_));
+    return absl::OkStatus();
   }
-
- private:
-  static constexpr TensorId kNoStage = -1;
 
   void NameTensors() {
     for (TensorId id = 0; id < workload_.tensors.size(); ++id) {
@@ -116,6 +172,7 @@ class Parser {
       rules_.requirements.push_back({std::move(condition), line});
       return absl::OkStatus();
     }
+    if (workload_.user_kernel && tokens_.Peek().text != "knob") return ParseLaunch(line);
     if (tokens_.Peek().text == "rewrite") return ParseRewrite();
     if (tokens_.Peek().text == "bucket") return ParseBucket();
     if (!tokens_.Accept("knob")) return ParseStep(line);
@@ -247,14 +304,25 @@ class Parser {
     return values;
   }
 
+  // Returns the position in `knobs_` for a knob that is being declared.
+  absl::StatusOr<int> PositionOfKnob(const Token& name) const {
+    const auto old = numbers_.find(std::string(name.text));
+    const bool exists = old != numbers_.end() && !old->second.Knobs().empty();
+    if (changes_knobs_ && exists) return old->second.Knobs().front();
+    if (changes_knobs_) return Unknown(name, "the kernel has no knob", KeysOf(numbers_));
+    if (exists) return ErrorAt(name, "there is already a knob '" + old->first + "'");
+    if (workload_.user_kernel &&
+        std::ranges::count(workload_.params, name.text, &Param::name) > 0) {
+      return ErrorAt(name, "a knob and a parameter are both macros, so they need different names");
+    }
+    return static_cast<int>(knobs_.size());
+  }
+
   absl::Status ParseKnob() {
     HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a knob's name"));
     Knob knob{std::string(name.text)};
     if (IsReservedWord(name.text)) return ErrorAt(name, "'" + knob.name + "' cannot name a knob");
-    if (const auto old = numbers_.find(knob.name);
-        old != numbers_.end() && !old->second.Knobs().empty()) {
-      return ErrorAt(name, "there is already a knob '" + knob.name + "'");
-    }
+    HONE_ASSIGN_OR_RETURN(const int position, PositionOfKnob(name));
     HONE_RETURN_IF_ERROR(tokens_.Expect("="));
     const Token start = tokens_.Peek();
     HONE_ASSIGN_OR_RETURN(knob.values, ParseValues());
@@ -268,8 +336,9 @@ class Parser {
       return ErrorAt(start, absl::StrCat("'", knob.name, "' starts at ", knob.initial,
                                          ", which is not among its values"));
     }
-    numbers_[knob.name] = Formula::OfKnob(static_cast<int>(knobs_.size()));
-    knobs_.push_back(std::move(knob));
+    numbers_[knob.name] = Formula::OfKnob(position);
+    knobs_.resize(std::max<size_t>(knobs_.size(), position + 1));
+    knobs_[position] = std::move(knob);
     return absl::OkStatus();
   }
 
@@ -449,6 +518,7 @@ class Parser {
   std::vector<Knob> knobs_;
   TemplateRules rules_;
   TensorId stage_ = kNoStage;
+  bool changes_knobs_ = false;
   size_t values_in_all_ = 0;
   size_t counted_ = 0;
   int line_ = 1;

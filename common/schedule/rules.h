@@ -29,12 +29,22 @@ struct Requirement {
   int line;
 };
 
+// A `grid`, `block` or `shared` statement of a user's own CUDA kernel.
+struct LaunchRule {
+  std::vector<Formula> numbers;  // There are none if the statement is missing.
+  int line = 0;
+};
+
 // Everything in a template except its knobs.
 struct TemplateRules {
   Rewrites rewrites;
   std::vector<Requirement> requirements;
   std::map<TensorId, std::vector<StepRule>> stages;
   std::vector<BucketOf<StepRule>> buckets;
+  LaunchRule grid;
+  LaunchRule block;
+  LaunchRule shared;
+  int64_t most_shared_bytes = 0;  // The target allows a block this much.
 };
 
 // Appends the knob, under another name if its own is taken, and returns its position.

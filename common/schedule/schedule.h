@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <map>
 #include <optional>
@@ -110,6 +111,13 @@ using Bucket = BucketOf<Step>;
 // Returns the workload over the part of its range that lies above these buckets.
 Workload AboveBuckets(const Workload& workload, std::span<const Bucket> buckets);
 
+// The launch of a user's own CUDA kernel.
+struct UserLaunch {
+  std::array<uint32_t, 3> grid = {1, 1, 1};
+  std::array<uint32_t, 3> block = {1, 1, 1};
+  int64_t shared_bytes = 0;
+};
+
 // How to compute a workload. A stage that is not listed is a plain loop nest at the root, so the
 // empty schedule is legal for every workload.
 struct Schedule {
@@ -119,6 +127,7 @@ struct Schedule {
   std::map<TensorId, std::vector<Step>> stages;
   // These are in ascending order, and all cut one size. `stages` serves the rest of its range.
   std::vector<Bucket> buckets;
+  UserLaunch launch;
 };
 
 // Returns the schedule as text, in the names of `workload`. It starts with the format's version.

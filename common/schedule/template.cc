@@ -10,6 +10,7 @@
 #include "common/base/status.h"
 #include "common/schedule/knob_text.h"
 #include "common/schedule/rules.h"
+#include "common/target/gpu.h"
 #include "common/workload/source.h"
 
 namespace hone {
@@ -64,6 +65,34 @@ struct Evaluator {
       step.numbers.push_back(number);
     }
     return absl::OkStatus();
+  }
+
+  // Evaluates a launch's statement, whose numbers must each lie from `least` to their `most`.
+  template <typename Number>
+  absl::Status SetNumbers(const LaunchRule& rule, int64_t least, std::array<int64_t, 3> most,
+                          Number* numbers) const {
+    for (size_t i = 0; i < rule.numbers.size(); ++i) {
+      HONE_ASSIGN_OR_RETURN(const int64_t number, ValueOf(rule.numbers[i], rule.line));
+      if (number < least || number > most[i]) {
+        return Refuse(rule.line, "", rule.numbers[i],
+                      absl::StrCat("is ", number, ", and the GPU takes ", least, " to ", most[i]));
+      }
+      numbers[i] = static_cast<Number>(number);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status SetLaunch(const TemplateRules& rules, UserLaunch& launch) const {
+    HONE_RETURN_IF_ERROR(SetNumbers(rules.grid, 1, {kMaxBlocks, 65535, 65535}, launch.grid.data()));
+    HONE_RETURN_IF_ERROR(
+        SetNumbers(rules.block, 1, {kMaxBlockThreads, kMaxBlockThreads, 64}, launch.block.data()));
+    HONE_RETURN_IF_ERROR(
+        SetNumbers(rules.shared, 0, {rules.most_shared_bytes}, &launch.shared_bytes));
+    const uint32_t threads = launch.block[0] * launch.block[1] * launch.block[2];
+    if (threads <= kMaxBlockThreads) return absl::OkStatus();
+    return absl::InvalidArgumentError(absl::StrCat("line ", rules.block.line, ": a block has ",
+                                                   threads, " threads, and the GPU takes up to ",
+                                                   kMaxBlockThreads));
   }
 
   absl::Status AddStages(const std::map<TensorId, std::vector<StepRule>>& all,
@@ -161,6 +190,7 @@ absl::StatusOr<Schedule> Template::Instantiate(std::span<const int64_t> values) 
     if (holds == 0) return evaluator.Refuse(line, "require ", condition, "does not hold");
   }
   Schedule schedule{.rewrites = rewrites()};
+  HONE_RETURN_IF_ERROR(evaluator.SetLaunch(*rules_, schedule.launch));
   HONE_RETURN_IF_ERROR(evaluator.AddStages(rules_->stages, schedule.stages));
   for (const auto& [size, most, stages] : rules_->buckets) {
     schedule.buckets.push_back({size, most});
@@ -178,10 +208,10 @@ Template Template::Fixed(std::span<const int64_t> values) const {
   return {std::move(fixed), rules_};
 }
 
-absl::StatusOr<Template> Template::WithKnobs(const std::map<std::string, int64_t>& changes) const {
+absl::StatusOr<Template> Template::Holding(const std::map<std::string, int64_t>& changes) const {
   std::vector<std::string> names;
   for (const Knob& knob : knobs()) names.push_back(knob.name);
-  std::vector<int64_t> values = InitialValues();
+  std::vector<Knob> held = *knobs_;
   for (const auto& [name, value] : changes) {
     const auto found = std::ranges::find(names, name);
     if (found == names.end()) {
@@ -192,14 +222,22 @@ absl::StatusOr<Template> Template::WithKnobs(const std::map<std::string, int64_t
     if (!Formula(value).Evaluate({})) {
       return absl::InvalidArgumentError(absl::StrCat("the value of knob '", name, "' is too low"));
     }
-    values[found - names.begin()] = value;
+    held[found - names.begin()] = {name, {value}, value};
   }
+  return Template(std::move(held), rules_);
+}
+
+absl::StatusOr<Template> Template::WithKnobs(const std::map<std::string, int64_t>& changes) const {
+  HONE_ASSIGN_OR_RETURN(const Template held, Holding(changes));
+  const std::vector<int64_t> values = held.InitialValues();
   HONE_RETURN_IF_ERROR(Instantiate(values).status());
   return Fixed(values);
 }
 
 std::string Template::Text(Workload workload) const {
   std::string text = HeadText(rules_->rewrites, workload) + KnobLines(knobs());
+  // A record of a user's kernel has only knobs, so that it can be read at other parameters.
+  if (workload.user_kernel && Size() == 1) return text;
   for (const Requirement& requirement : rules_->requirements) {
     absl::StrAppend(&text, "require ", requirement.condition.Text(knobs()), "\n");
   }

@@ -43,6 +43,9 @@ class Template {
   // Parses a template for `workload`. Returns InvalidArgument, naming the line and the cause, if
   // the text is malformed, uses an unknown name, or has a rewrite that the workload or the target
   // does not allow.
+  //
+  // A user's own kernel has its template in its source. For such a workload, `text` can only give
+  // knobs other values and add constraints, and may be empty.
   static absl::StatusOr<Template> Parse(std::string_view text, const Workload& workload,
                                         const Target& target,
                                         std::string_view file_name = "<schedule>");
@@ -73,6 +76,9 @@ class Template {
   // the given values, which need not be among their own. Returns InvalidArgument for an unknown
   // knob, and wherever Instantiate would.
   absl::StatusOr<Template> WithKnobs(const std::map<std::string, int64_t>& changes) const;
+
+  // Does the same, but leaves the other knobs free and checks no constraint.
+  absl::StatusOr<Template> Holding(const std::map<std::string, int64_t>& changes) const;
 
   // Returns text that Parse reads back, in the names of `workload`, which may be any workload with
   // the same key. Parameters and the target's sizes appear as numbers.

@@ -17,10 +17,10 @@ file(CONFIGURE OUTPUT builtin_workloads.inc CONTENT "@rows@" @ONLY)
 hone_library(hone_syntax SOURCES lexer.cc source.cc syntax.cc DEPS hone_base)
 
 hone_library(hone_workload
-             SOURCES builtins.cc checker.cc dependence.cc expr.cc in_range.cc index_ranges.cc
+             SOURCES builtins.cc checker.cc dependence.cc directives.cc expr.cc in_range.cc index_ranges.cc
                      integer_range.cc nodes.cc parse.cc print.cc scalar.cc size_text.cc sizes.cc
-                     to_index.cc type.cc typing.cc workload.cc
-             DEPS hone_syntax hone_index OpenSSL::Crypto)
+                     to_index.cc type.cc typing.cc user_kernel.cc workload.cc
+             DEPS hone_files hone_syntax hone_index OpenSSL::Crypto)
 target_include_directories(hone_workload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # The interpreter's inner loops call these functions.
 set_source_files_properties(scalar.cc PROPERTIES COMPILE_OPTIONS -O2)

@@ -90,7 +90,12 @@ void EndLine(std::vector<Token>& tokens) {
 }  // namespace
 
 absl::StatusOr<TokenStream> TokenStream::Create(Source source, size_t limit_mib) {
-  const std::string_view text = source.text;
+  return CreateWithin(source, source.text, limit_mib);
+}
+
+absl::StatusOr<TokenStream> TokenStream::CreateWithin(Source source, std::string_view visible,
+                                                      size_t limit_mib) {
+  const std::string_view text = visible;
   if (text.size() > limit_mib << 20) {
     return absl::InvalidArgumentError(
         absl::StrFormat("%s: the text has %d bytes, and the limit is %d MiB (%d bytes)",

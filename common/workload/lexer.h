@@ -30,6 +30,10 @@ class TokenStream {
  public:
   // Refuses a text past the limit, stray characters and unmatched brackets.
   static absl::StatusOr<TokenStream> Create(Source source, size_t limit_mib = 1);
+  // Reads the tokens of `visible`, which is the source's text with parts of it left blank. Messages
+  // still show the source's own lines.
+  static absl::StatusOr<TokenStream> CreateWithin(Source source, std::string_view visible,
+                                                  size_t limit_mib = 1);
 
   const Source& source() const { return source_; }
 

@@ -8,6 +8,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/workload/checker.h"
+#include "common/workload/dependence.h"
 #include "common/workload/index_ranges.h"
 #include "common/workload/nodes.h"
 #include "common/workload/size_text.h"
@@ -21,8 +22,10 @@ struct Limits {
   int stages;
   const char* stages_in_words;
   int source_mib;
+  bool needs_formulas = true;
 };
 constexpr Limits kTaskLimits = {1024, "1,024", 1};
+constexpr Limits kUserKernelLimits = {kTaskLimits.stages, kTaskLimits.stages_in_words, 1, false};
 constexpr Limits kModelLimits = {kMaxModelStages, "32,768", kMaxModelSourceMib};
 
 constexpr size_t kMaxRank = 12;
@@ -134,6 +137,12 @@ class StatementParser {
     if (AcceptKeyword("require")) return ParseRequire();
     if (AcceptKeyword("input")) return ParseArgument(Role::kInput);
     if (AcceptKeyword("const")) return ParseArgument(Role::kConst);
+    if (!limits_.needs_formulas && tokens_.Peek(2).text == ":" && AcceptKeyword("output")) {
+      return ParseOutputWithoutFormula(/*in_place=*/false);
+    }
+    if (!limits_.needs_formulas && AcceptKeyword("inout")) {
+      return ParseOutputWithoutFormula(/*in_place=*/true);
+    }
     if (AcceptKeyword("output")) return ParseStage(Role::kOutput);
     if (tokens_.Peek(1).text == "[") return ParseStage(Role::kIntermediate);
     const std::vector<std::string> keywords = {"param", "require", "input", "const", "output"};
@@ -397,10 +406,18 @@ class StatementParser {
     return source_.ErrorAt(offset, absl::StrFormat("the range %g..%g is empty", low, high));
   }
 
-  absl::Status ParseArgument(Role role) {
+  absl::Status ParseArgument(Role role) { return ParseTypedTensor(role, arguments_++); }
+
+  absl::Status ParseOutputWithoutFormula(bool in_place) {
+    workload_.tensors.emplace_back().in_place = in_place;
+    return ParseTypedTensor(Role::kOutput, static_cast<TensorId>(workload_.tensors.size()) - 1);
+  }
+
+  // Reads `X: f32[M, N] in 0..1`.
+  absl::Status ParseTypedTensor(Role role, TensorId id) {
     HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
     HONE_RETURN_IF_ERROR(tokens_.Expect(":"));
-    Tensor& tensor = workload_.tensors[arguments_];
+    Tensor& tensor = workload_.tensors[id];
     tensor.name = name.text;
     tensor.role = role;
     HONE_ASSIGN_OR_RETURN(tensor.type, ParseType());
@@ -414,10 +431,10 @@ class StatementParser {
                           tensor.name, ShapeText(tensor, workload_.sizes),
                           RangesText(workload_.sizes)));
     }
-    if (tokens_.Accept("in")) {
+    if (tensor.is_given() && tokens_.Accept("in")) {
       HONE_ASSIGN_OR_RETURN(tensor.range, ParseRange(tensor.type));
     }
-    scope_.emplace(name.text, Symbol{.offset = name.offset, .tensor = arguments_++});
+    scope_.emplace(name.text, Symbol{.offset = name.offset, .tensor = id});
     return absl::OkStatus();
   }
 
@@ -465,6 +482,11 @@ class StatementParser {
                                          ") needs a cast to a wider type, such as i32(...)");
     }
     stage.body = stage.reduction ? body.expr : WithoutFinalRounding(body);
+    for (const TensorId read : limits_.needs_formulas ? std::vector<int>() : SourcesOf(stage)) {
+      if (!workload_.tensors[read].lacks_formula()) continue;
+      return source_.ErrorAt(offset, "a formula cannot read '" + workload_.tensors[read].name +
+                                         "', which has no formula of its own");
+    }
     HONE_RETURN_IF_ERROR(prover_.Prove(stage, checker.reads(), workload_));
     return body.type;
   }
@@ -517,8 +539,10 @@ class StatementParser {
   int64_t nodes_ = 0;
 };
 
-absl::StatusOr<Workload> ParseWithin(Limits limits, Source source, const Overrides& params) {
-  HONE_ASSIGN_OR_RETURN(TokenStream tokens, TokenStream::Create(source, limits.source_mib));
+absl::StatusOr<Workload> ParseWithin(Limits limits, Source source, std::string_view visible,
+                                     const Overrides& params) {
+  HONE_ASSIGN_OR_RETURN(TokenStream tokens,
+                        TokenStream::CreateWithin(source, visible, limits.source_mib));
   const Outline outline = MakeOutline(tokens);
   HONE_RETURN_IF_ERROR(CheckOverrideNames(tokens.source(), params, outline.params));
   return StatementParser(tokens, params, outline.arguments, limits).Parse();
@@ -529,7 +553,12 @@ absl::StatusOr<Workload> ParseWithin(Limits limits, Source source, const Overrid
 absl::StatusOr<Workload> ParseWorkload(std::string_view source,
                                        const std::map<std::string, std::string>& params,
                                        std::string_view file_name) {
-  return ParseWithin(kTaskLimits, {source, file_name}, params);
+  return ParseWithin(kTaskLimits, {source, file_name}, source, params);
+}
+
+absl::StatusOr<Workload> ParseDeclarations(Source source, std::string_view visible,
+                                           const std::map<std::string, std::string>& params) {
+  return ParseWithin(kUserKernelLimits, source, visible, params);
 }
 
 absl::StatusOr<Index> ParseLength(std::string_view text, std::span<const Size> sizes) {
@@ -543,7 +572,7 @@ absl::StatusOr<Index> ParseLength(std::string_view text, std::span<const Size> s
 }
 
 absl::StatusOr<Workload> ParseModelWorkload(std::string_view source, std::string_view file_name) {
-  return ParseWithin(kModelLimits, {source, file_name}, {});
+  return ParseWithin(kModelLimits, {source, file_name}, source, {});
 }
 
 }  // namespace hone

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
+#include "common/workload/source.h"
 #include "common/workload/workload.h"
 
 namespace hone {
@@ -15,6 +16,11 @@ namespace hone {
 absl::StatusOr<Workload> ParseWorkload(std::string_view source,
                                        const std::map<std::string, std::string>& params = {},
                                        std::string_view file_name = "<workload>");
+
+// Parses the statements of a user's own kernel, whose outputs need no formula. `visible` is as for
+// TokenStream::CreateWithin.
+absl::StatusOr<Workload> ParseDeclarations(Source source, std::string_view visible,
+                                           const std::map<std::string, std::string>& params);
 
 // Parses an expression of these sizes, as LengthText writes it.
 absl::StatusOr<Index> ParseLength(std::string_view text, std::span<const Size> sizes);

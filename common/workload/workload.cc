@@ -13,6 +13,7 @@
 #include "common/index/facts.h"
 #include "common/workload/dependence.h"
 #include "common/workload/sizes.h"
+#include "common/workload/user_kernel.h"
 
 namespace hone {
 namespace {
@@ -46,6 +47,18 @@ std::string DescribeStructure(const Tensor& tensor) {
     absl::StrAppend(&text, " ", LengthStructure(stage.axes[axis]));
   }
   return absl::StrCat(text, " = ", StructureOf(*stage.body));
+}
+
+// A user's kernel may make any use of its files and parameters, so all of them count.
+std::string DescribeUserKernel(const Workload& workload) {
+  const KernelFiles& files = workload.user_kernel->files;
+  std::string text = absl::StrCat("kernel ", LanguageName(files.language), " ", files.text.size(),
+                                  "\n", files.text);
+  for (const auto& [path, header] : files.headers) {
+    absl::StrAppend(&text, "header ", path, "\n", header.size(), "\n", header);
+  }
+  for (const auto& [name, value] : workload.params) absl::StrAppend(&text, name, "=", value, "\n");
+  return text;
 }
 
 // Indices, conditions and casts are not arithmetic on the data.
@@ -107,6 +120,7 @@ std::vector<TensorId> Workload::WithRole(Role role) const {
 }
 
 Workload WithCanonicalNames(const Workload& workload) {
+  if (workload.user_kernel) return workload;
   Workload renamed{.tensors = workload.tensors, .sizes = workload.sizes};
   for (size_t i = 0; i < renamed.sizes.size(); ++i) renamed.sizes[i].name = absl::StrCat("S", i);
   for (size_t id = 0; id < renamed.tensors.size(); ++id) {
@@ -127,6 +141,7 @@ std::string WorkloadKey(const Workload& workload) {
   for (const Tensor& tensor : workload.tensors) {
     absl::StrAppend(&text, DescribeStructure(tensor), "\n");
   }
+  if (workload.user_kernel) text += DescribeUserKernel(workload);
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
   SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(),
          reinterpret_cast<unsigned char*>(digest.data()));

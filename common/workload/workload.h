@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -60,6 +61,12 @@ struct Tensor {
 
   // If the shape depends on sizes, this has each axis's Length, and `shape` has its extent.
   std::vector<Index> lengths;
+  bool in_place = false;  // It is an `inout`: an output whose old contents the kernel reads.
+
+  // Only a user's own kernel has such outputs.
+  bool lacks_formula() const { return role == Role::kOutput && !stage; }
+  // Returns whether the caller gives its contents.
+  bool is_given() const { return role == Role::kInput || role == Role::kConst || in_place; }
 
   Index Length(int axis) const { return lengths.empty() ? shape[axis] : lengths[axis]; }
   std::vector<Axis> Axes() const;  // They have no names, and none is reduced.
@@ -76,18 +83,23 @@ struct Param {
   std::string value;  // It is spelled as in the language.
 };
 
+struct UserKernel;
+
 // A workload has passed all checks, so every read is in range wherever its guards hold.
 struct Workload {
   // Inputs and constants come first, and then the stages, each in the order written.
   std::vector<Tensor> tensors;
   std::vector<Param> params;  // They have their final values, and are no part of the structure.
   std::vector<Size> sizes;
+  // If this is set, kernels are compiled from the user's own source, and the stages only say what
+  // they should compute.
+  std::shared_ptr<const UserKernel> user_kernel;
 
   std::vector<TensorId> WithRole(Role role) const;
 };
 
 // Returns the workload with names made from positions (tensors T0, T1; axes a, b) and no `params`.
-// Workloads with one key give equal results.
+// Workloads with one key give equal results. A user's kernel keeps its names, as its key does.
 Workload WithCanonicalNames(const Workload& workload);
 
 // Returns a hash of the structure, in hexadecimal. It is the same in every release.

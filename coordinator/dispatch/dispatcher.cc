@@ -224,6 +224,12 @@ void Dispatcher::AssignNext(Worker& worker, WorkQueue& queue) {
 
 void Dispatcher::Assign(Worker& worker, WorkQueue& queue, v1::Lease lease) {
   v1::CoordinatorMessage message;
+  if (lease.has_batch() && queue.inputs_) {
+    v1::Inputs& inputs = *lease.mutable_batch()->mutable_inputs();
+    inputs.set_digest(queue.inputs_->digest());
+    if (std::exchange(worker.inputs_digest, inputs.digest()) != inputs.digest())
+      inputs = *queue.inputs_;
+  }
   *message.mutable_lease() = std::move(lease);
   ++queue.lane(worker.target.has_value()).held;
   ++leases_given_;
@@ -243,9 +249,12 @@ void Dispatcher::Deliver(Worker& worker, v1::Report report) {
     worker.leases.erase(found);
     ++worker.leases_done;
   }
+  // A runner never sees the data of a lease that is cancelled before it starts.
+  if (held.queue == nullptr || report.has_error()) worker.inputs_digest.clear();
   if (held.queue == nullptr) return;
   if (const auto& target = held.queue->demand_.target; report.has_kernel() && target) {
-    report.mutable_kernel()->set_compiler(worker.info->compiler());
+    report.mutable_kernel()->set_compiler(
+        KernelCompilerOf(*worker.info, held.queue->demand_.language));
     if (NeedsNvrtc(*target)) report.mutable_kernel()->set_cuda_version(worker.info->cuda_version());
   }
   if (report.finished()) {
@@ -354,6 +363,13 @@ void WorkQueue::SetTarget(const Target& target, bool any_model) {
   demand_.target = target;
   demand_.any_model = any_model;
   target_text_ = TargetText(target);
+  match_.reset();
+}
+
+void WorkQueue::SetWorkload(std::string language, std::shared_ptr<const v1::Inputs> inputs) {
+  const std::lock_guard lock(dispatcher_.mutex_);
+  demand_.language = std::move(language);
+  inputs_ = std::move(inputs);
   match_.reset();
 }
 

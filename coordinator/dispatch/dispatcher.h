@@ -105,6 +105,7 @@ class Dispatcher {
     int silent_ticks = 0;
     int64_t leases_done = 0;
     std::map<int64_t, Held> leases;
+    std::string inputs_digest;  // A runner is known to hold this real data.
 
     int free_slots() const {
       return draining ? 0 : info->slots() - static_cast<int>(leases.size());
@@ -151,6 +152,11 @@ class WorkQueue {
 
   // Call it before any work is submitted. `any_model` is as in Demand.
   void SetTarget(const Target& target, bool any_model = false);
+  // Call this too for a user's kernel, or with real data. `language` is as in Demand, and every
+  // batch gets the `inputs`, which may be null.
+  void SetWorkload(std::string language, std::shared_ptr<const v1::Inputs> inputs);
+  // Returns the digest of those inputs, or nothing if there are none.
+  std::string inputs_digest() const { return inputs_ ? inputs_->digest() : ""; }
 
   // Returns the lease's id, which it fills in along with the target.
   int64_t Submit(v1::Lease lease);
@@ -197,6 +203,7 @@ class WorkQueue {
   // The dispatcher's mutex guards these.
   Demand demand_;
   std::string target_text_;
+  std::shared_ptr<const v1::Inputs> inputs_;
   std::array<Lane, 2> lanes_;
   std::map<int64_t, v1::Lease> reserved_;  // The key is the runner's id.
   std::optional<Match> match_;             // It is kept until workers or the demand change.

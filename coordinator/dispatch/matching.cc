@@ -21,6 +21,8 @@ int OldestCuda(const Profiles& workers) {
 
 bool CanCompile(const v1::WorkerInfo& builder, const Demand& demand) {
   const Target& target = *demand.target;
+  if (!demand.language.empty() && !builder.source_compilers().contains(demand.language))
+    return false;
   if (target.device == Device::kCpu) return std::ranges::count(builder.devices(), "cpu") > 0;
   if (demand.source_only || !NeedsNvrtc(target)) return true;
   return std::ranges::count(builder.compute_capabilities(),
@@ -70,6 +72,25 @@ std::string MatchHealth(const Profiles& runners, Match& match) {
 
 bool NeedsNvrtc(const Target& target) { return target.device == Device::kCuda && !target.emulated; }
 
+std::string KernelCompilerOf(const v1::WorkerInfo& builder, const std::string& language) {
+  const auto found = builder.source_compilers().find(language);
+  return found == builder.source_compilers().end() ? builder.compiler() : found->second;
+}
+
+std::string CompilerOf(const v1::Kernel& kernel, const Target& target) {
+  if (!NeedsNvrtc(target)) return kernel.compiler();
+  const int version = kernel.cuda_version();
+  return absl::StrCat(kernel.compiler(), ", NVRTC ", version / 1000, ".", version % 1000 / 10);
+}
+
+std::string CompilerOf(const v1::WorkerInfo& builder, const std::string& language,
+                       const Target& target) {
+  v1::Kernel kernel;
+  kernel.set_compiler(KernelCompilerOf(builder, language));
+  kernel.set_cuda_version(builder.cuda_version());
+  return CompilerOf(kernel, target);
+}
+
 bool DriverLoads(int driver_version, int kernel_version) {
   return CudaMajor(driver_version) >= CudaMajor(kernel_version);
 }
@@ -99,13 +120,17 @@ Match MatchWorkers(const Demand& demand, std::span<const WorkerProfile* const> w
   }
   for (const WorkerProfile* builder : builders) {
     match.workers.insert(builder->id);
-    match.capacity.kernel_compilers.insert(builder->info->compiler());
+    match.capacity.kernel_compilers.insert(KernelCompilerOf(*builder->info, demand.language));
+    match.capacity.builds += builder->info->slots();
   }
   if (builders.empty()) {
     match.missing_builder = absl::StrCat("a builder for ", DeviceText(target.device));
+    if (!demand.language.empty()) {
+      match.missing_builder = absl::StrCat("a builder that compiles your own ", demand.language);
+    }
     if (needs_nvrtc) absl::StrAppend(&match.missing_builder, " whose NVRTC knows ", target.model);
   } else {
-    match.capacity.compiler = CompilerOf(*builders.back()->info, target);
+    match.capacity.compiler = CompilerOf(*builders.back()->info, demand.language, target);
   }
   return match;
 }

@@ -7,7 +7,6 @@
 #include <span>
 #include <string>
 
-#include "absl/strings/str_cat.h"
 #include "common/target/target.h"
 #include "coordinator/dispatch/health.h"
 #include "hone/v1/types.pb.h"
@@ -26,9 +25,10 @@ struct WorkerProfile {
 struct Demand {
   std::optional<Target> target;  // Nothing fits until it is known.
   std::string runner;            // If it is not empty, no other runner may be used.
-  int cuda_version = 0;          // Runners have to load kernels up to this version.
-  bool any_model = false;        // Any runner that can run the kernels will do.
-  bool source_only = false;      // Builders only print source, and compile nothing.
+  std::string language;      // Builders must compile users' kernels in this, unless it is empty.
+  int cuda_version = 0;      // Runners have to load kernels up to this version.
+  bool any_model = false;    // Any runner that can run the kernels will do.
+  bool source_only = false;  // Builders only print source, and compile nothing.
 };
 
 // The workers that fit a demand.
@@ -40,6 +40,7 @@ struct Capacity {
   }
 
   int runners = 0;                         // A runner in its first calibration counts.
+  int builds = 0;                          // The builders can do this many at once.
   std::string compiler;                    // This is CompilerOf the builder that joined last.
   std::set<std::string> kernel_compilers;  // These are the builders' values of Kernel.compiler.
 };
@@ -55,14 +56,13 @@ struct Match {
 // Returns whether kernels for `target` are NVRTC's work.
 bool NeedsNvrtc(const Target& target);
 
-// Returns what a record names as the maker of a kernel for `target`. `maker` is a Kernel, or the
-// WorkerInfo of a builder.
-template <typename Maker>
-std::string CompilerOf(const Maker& maker, const Target& target) {
-  if (!NeedsNvrtc(target)) return maker.compiler();
-  const int version = maker.cuda_version();
-  return absl::StrCat(maker.compiler(), ", NVRTC ", version / 1000, ".", version % 1000 / 10);
-}
+// Returns the Kernel.compiler of what a builder makes for a demand with this language.
+std::string KernelCompilerOf(const v1::WorkerInfo& builder, const std::string& language);
+
+// Both return what a record names as the maker of a kernel for `target`.
+std::string CompilerOf(const v1::Kernel& kernel, const Target& target);
+std::string CompilerOf(const v1::WorkerInfo& builder, const std::string& language,
+                       const Target& target);
 
 // Returns whether a driver loads a kernel. Both versions are as in WorkerInfo.cuda_version.
 bool DriverLoads(int driver_version, int kernel_version);

@@ -30,8 +30,10 @@ absl::Status CheckLimits(const v1::SubmitJobRequest& request) {
   const auto range = [](const char* name, auto value, double most) {
     return Range{.name = name, .value = static_cast<double>(value), .most = most};
   };
+  size_t bytes = request.ByteSizeLong();
+  for (const auto& [name, data] : request.inputs()) bytes -= data.elements().size();
   for (const auto& [name, value, most] :
-       {range("the size of a request, in bytes,", request.ByteSizeLong(),
+       {range("the size of a request, in bytes,", bytes,
               request.workload().has_model() ? kMaxModelRequestBytes : kMaxRequestBytes),
         range("the number of targets", request.targets_size(), kMaxTargets),
         range("the length of request_id", request.request_id().size(), kMaxNameBytes),
@@ -79,7 +81,11 @@ absl::StatusOr<std::string> AdmitTarget(const JobServices& services,
   if (!target) return text;
   const ScheduleChooser chooser{services.store, services.planner, part.resolved, *target};
   HONE_RETURN_IF_ERROR(chooser.CheckLevel(choice));
-  if (choice.has_text() || !choice.knobs().empty()) {
+  if (part.resolved.workload.user_kernel) {
+    HONE_ASSIGN_OR_RETURN(const auto given, chooser.ChooseTemplate(choice));
+    HONE_RETURN_IF_ERROR(
+        services.planner.PlanDefault(part.resolved.workload, *target, given).status());
+  } else if (choice.has_text() || !choice.knobs().empty()) {
     HONE_RETURN_IF_ERROR(chooser.ChooseTemplate(choice).status());
   }
   return text;
@@ -128,6 +134,7 @@ absl::StatusOr<Admission> AdmitJob(const JobServices& services, v1::SubmitJobReq
   for (const std::string& given : request.targets()) {
     HONE_ASSIGN_OR_RETURN(graph, TaskGraph::Create(services.store, services.planner,
                                                    services.machines, {request, given}));
+    HONE_RETURN_IF_ERROR(graph.CheckInputs(request.inputs()));
     HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts,
                           AdmitTasks(services, request, graph));
     for (const v1::Progress& part : parts) {
@@ -139,7 +146,10 @@ absl::StatusOr<Admission> AdmitJob(const JobServices& services, v1::SubmitJobReq
   }
   *request.mutable_workload() = graph.spec;
   if (!services.machines.is_private() && !request.search().empty()) {
-    const Target target = ParseTarget(job.progress(0).target()).value_or(HostTarget());
+    // Only the strategy's name is in question, so any target of the right device will do.
+    const std::string& text = job.progress(0).target();
+    const Target target =
+        ParseTarget(text).value_or(text == "cuda" ? *ParseTarget("cuda:sm_80") : HostTarget());
     HONE_RETURN_IF_ERROR(
         services.planner
             .PlanSearch(graph.tasks[0].resolved.workload, target, {.strategy = request.search()})

@@ -12,9 +12,11 @@
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
+#include "common/workload/user_kernel.h"
 #include "coordinator/jobs/model_timing.h"
 #include "coordinator/jobs/totals.h"
 #include "coordinator/library/math_hint.h"
+#include "coordinator/request/inputs.h"
 #include "coordinator/request/task_graph.h"
 #include "coordinator/tuning/measure_schedule.h"
 #include "coordinator/tuning/tune_tasks.h"
@@ -36,9 +38,14 @@ LiveJob::LiveJob(const JobServices& services, Claims& claims, StoredJob stored, 
     : services_(services),
       claims_(claims),
       id_(stored.job.id()),
+      inputs_(InputsForRunners(std::exchange(*stored.request.mutable_inputs(), {}))),
       request_(std::move(stored.request)),
       job_(std::move(stored.job)),
       cancelled_(cancelled) {
+  const v1::WorkloadSpec& spec = request_.workload();
+  const std::string language =
+      spec.has_user_kernel() ? LanguageName(static_cast<Language>(spec.user_kernel().language()))
+                             : "";
   std::map<std::string, TargetWork*> by_target;
   for (int part = 0; part < job_.progress_size(); ++part) {
     v1::Progress& progress = *job_.mutable_progress(part);
@@ -46,6 +53,7 @@ LiveJob::LiveJob(const JobServices& services, Claims& claims, StoredJob stored, 
     if (progress.end_reason() == kFailedReason) progress.clear_end_reason();
     TargetWork*& work = by_target[progress.target()];
     if (work == nullptr) work = &targets_.emplace_back(services.dispatcher, request_);
+    work->queue.SetWorkload(language, inputs_);
     work->parts.push_back(part);
   }
   thread_ = std::thread([this] { Run(); });
@@ -271,7 +279,8 @@ void LiveJob::End(const absl::Status& status) {
   };
   if (!status.ok() && !absl::IsCancelled(status)) fail(status);
   for (;;) {
-    const absl::Status stored = Persist([&] { return services_.store.UpdateJob(job); });
+    const absl::Status stored =
+        Persist([&] { return services_.store.UpdateJob(job, inputs_ ? &request_ : nullptr); });
     if (stored.ok()) break;
     if (services_.machines.is_private()) {
       fail(stored);

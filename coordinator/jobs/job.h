@@ -80,7 +80,8 @@ class LiveJob final : private JobHandle {
   const JobServices& services_;
   Claims& claims_;
   const std::string id_;
-  const v1::SubmitJobRequest request_;
+  const std::shared_ptr<const v1::Inputs> inputs_;
+  const v1::SubmitJobRequest request_;  // Its inputs have been moved out.
   std::deque<TargetWork> targets_;
 
   mutable std::mutex mutex_;

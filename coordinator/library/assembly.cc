@@ -47,9 +47,12 @@ v1::Lease CheckLease(const ResolvedWorkload& resolved, const Target& target,
                      const v1::Kernel& kernel, const v1::Kernel& baseline) {
   v1::Lease lease;
   *lease.mutable_workload() = resolved.spec;
-  lease.mutable_options()->set_run_timeout_seconds(
-      kLeastCallLimitSeconds +
-      (CountAllOperations(resolved.workload) / kSlowestOperationsPerSecond));
+  // Nothing says how much work a user's kernel does, so its limit is left to the runner.
+  if (!resolved.workload.user_kernel) {
+    lease.mutable_options()->set_run_timeout_seconds(
+        kLeastCallLimitSeconds +
+        (CountAllOperations(resolved.workload) / kSlowestOperationsPerSecond));
+  }
   *lease.mutable_batch()->mutable_baseline() = BatchMember(kBaselineId, baseline, target);
   *lease.mutable_batch()->add_candidates() =
       BatchMember("(kernel)", kernel, target, v1::PURPOSE_CHECK);
@@ -85,6 +88,7 @@ absl::StatusOr<v1::Program> Assembly::Build() {
     WorkQueue queue(dispatcher_, priority_);
     // A strict build would fail without a check, so it also takes a runner of another model.
     queue.SetTarget(parts[0]->choice.target, /*any_model=*/selection_.strict);
+    queue.SetWorkload(parts[0]->resolved.language(), selection_.inputs);
     HONE_RETURN_IF_ERROR(BuildFor(queue, parts));
   }
   v1::Program program;
@@ -96,6 +100,7 @@ absl::StatusOr<v1::Program> Assembly::Build() {
     task.set_schedule(origin.schedule());
     task.set_checked(origin.checked());
     (*task.mutable_kernel() = *part.kernel).clear_shared_object();
+    task.mutable_kernel()->clear_lines();
     (*origin.mutable_kernel() = task.kernel()).clear_object();
   }
   program.mutable_calls()->Add(selection_.graph.calls.begin(), selection_.graph.calls.end());
@@ -105,6 +110,7 @@ absl::StatusOr<v1::Program> Assembly::Build() {
 absl::StatusOr<v1::Report> Assembly::Ask(v1::Lease lease) {
   WorkQueue queue(dispatcher_, priority_);
   queue.SetTarget(parts_[0].choice.target);
+  if (lease.has_show()) queue.SetWorkload(parts_[0].resolved.language(), nullptr);
   *lease.mutable_workload() = selection_.graph.spec;
   HONE_ASSIGN_OR_RETURN(std::vector<LeaseEvent> ends, RunLeases(queue, {lease}, keep_waiting_));
   HONE_RETURN_IF_ERROR(LeaseStatus(ends[0].report));
@@ -131,6 +137,13 @@ absl::Status Assembly::BuildFor(WorkQueue& queue, Parts parts) {
     HONE_RETURN_IF_ERROR(AboutTask(parts[i]->task, LeaseStatus(ends[i].report)));
     parts[i]->kernel = std::make_shared<const v1::Kernel>(ends[i].report.kernel());
   }
+  if (const Part* part = parts.empty() ? nullptr : parts[0];
+      part && part->resolved.workload.user_kernel &&
+      !part->choice.origin.record().inputs_digest().empty() && !selection_.inputs) {
+    // Drawn data may break what the kernel assumes, and a failure would be held against the record.
+    return LeaveUnchecked(*parts[0], "it was tuned on real data; give that with --input",
+                          /*warn=*/true);
+  }
   return Check(queue, parts, Baseline::kDefault);
 }
 
@@ -148,7 +161,7 @@ absl::StatusOr<std::vector<v1::Report>> Assembly::BuildBaselines(WorkQueue& queu
   }
   std::vector<v1::Lease> leases(unbuilt.size());
   HONE_RETURN_IF_ERROR(InParallel(unbuilt.size(), [&](size_t i) -> absl::Status {
-    const ResolvedWorkload& resolved = parts[unbuilt[i]]->resolved;
+    const ResolvedWorkload& resolved = parts[unbuilt[i]]->resolved.OfBaseline();
     const Target& target = parts[unbuilt[i]]->choice.target;
     std::string schedule = ScheduleText({}, resolved.canonical);
     if (baseline == Baseline::kDefault) {
@@ -207,7 +220,10 @@ absl::Status Assembly::Check(WorkQueue& queue, const Parts& parts, Baseline base
     // The failure of another schedule says nothing about this kernel.
     const bool lacks_baseline = result.candidate_id() == kBaselineId && !part.IsOwnBaseline();
     absl::Status verdict;
-    if (lacks_baseline && baseline == Baseline::kDefault) {
+    if (lacks_baseline && part.resolved.OfBaseline().workload.user_kernel) {
+      verdict = LeaveUnchecked(part, "the kernel at its initial values failed: " + result.message(),
+                               /*warn=*/true);
+    } else if (lacks_baseline && baseline == Baseline::kDefault) {
       again.push_back(&part);
     } else if (lacks_baseline) {
       verdict = LeaveUnchecked(

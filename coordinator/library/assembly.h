@@ -35,7 +35,9 @@ class Assembly {
     Selection::Choice& choice;
     std::shared_ptr<const v1::Kernel> kernel;
 
-    bool IsOwnBaseline() const { return choice.is_default && kernel->rewrites().empty(); }
+    bool IsOwnBaseline() const {
+      return choice.is_default && kernel->rewrites().empty() && !resolved.formula;
+    }
   };
   using Parts = std::vector<Part*>;
 

@@ -5,6 +5,7 @@
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
 #include "coordinator/library/in_parallel.h"
+#include "coordinator/request/inputs.h"
 
 namespace hone {
 namespace {
@@ -92,6 +93,7 @@ absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner
   }
   HONE_ASSIGN_OR_RETURN(TaskGraph graph,
                         TaskGraph::Create(store, planner, machines, {request, request.target()}));
+  HONE_RETURN_IF_ERROR(graph.CheckInputs(request.inputs()));
   std::vector<Choice> choices;
   std::vector<std::string> misses;
   for (const absl::StatusOr<Target>& target :
@@ -116,7 +118,8 @@ absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner
     HONE_RETURN_IF_ERROR(AboutTask(task, SettleOnBest(chooser, request, choice)));
     return AboutTask(task, Choose(chooser, task.schedule(), choice));
   }));
-  return Selection{std::move(graph), std::move(choices), request.strict()};
+  return Selection{std::move(graph), std::move(choices), request.strict(),
+                   InputsForRunners(request.inputs())};
 }
 
 }  // namespace hone

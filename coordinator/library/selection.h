@@ -23,6 +23,7 @@ struct Selection {
   TaskGraph graph;
   std::vector<Choice> choices;  // There is one for each of the graph's tasks.
   bool strict = false;
+  std::shared_ptr<const v1::Inputs> inputs;  // Kernels are checked on these, unless it is null.
 };
 
 }  // namespace hone

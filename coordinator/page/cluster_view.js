@@ -49,7 +49,8 @@ function workerColumns(title, describe) {
 const RUNNER_COLUMNS = workerColumns("Target",
   (info) => twoLines(targetCell(info.target), info.description));
 const BUILDER_COLUMNS = workerColumns("Compiles for",
-  (info) => twoLines(info.devices.join(", "), info.compiler));
+  (info) => twoLines([...info.devices, ...Object.keys(info.source_compilers).sort()].join(", "),
+    info.compiler));
 
 class ClusterView {
   // `page` is the token of a page of jobs, or "" for the newest.

@@ -2,7 +2,8 @@
 
 /* global element, button, table, twoLines, Slot, Card, Chart, numberText, countText, percentText,
    secondsText, clockText, rateText, dateText, stateBadge, hasEnded, shortTarget,
-   failuresByKind, fastestSoFar, bestTimePlot, trialsPlot, roofline, rooflinePlot */
+   failuresByKind, fastestSoFar, bestTimePlot, trialsPlot, roofline, rooflinePlot, bar,
+   knobPanel */
 /* exported JobView */
 
 const MESSAGES_SHOWN = 10;
@@ -63,12 +64,16 @@ function speedTiles({ job, totals, tasks, isModel }) {
   let note = tasks[0].isEarlier ? "a call; found by another job" : "a call";
   if (isModel) note = `a run, in ${totals.timed_tasks} of ${countText(totals.tasks, "task")}`;
   const place = isModel ? null : roofline(tasks[0].record);
+  const { generated } = tasks[0].part;
   return [
     tile(title, secondsText(totals.seconds), note),
     totals.operations > 0 && tile("Rate", rateText(totals.operations / totals.seconds),
       place && `${percentText(place.share)} of the ${place.bound} limit`),
     totals.gain > 0 && tile("Gain", `${totals.gain.toFixed(2)}×`,
       `over the first trial${totals.gain_disturbed ? "; disturbed" : ""}`),
+    generated && generated.ratio > 0 && tile("hone's own",
+      secondsText(generated.ratio * totals.seconds),
+      `for the same formula, ${generated.id ? "tuned" : "untuned"}`),
   ];
 }
 
@@ -107,16 +112,17 @@ class JobView {
     this.tasks = new Card("tasks", { content: "div.scroll" });
     this.points = new ChartCard("trials");
     this.range = new Card("range");
+    this.knobs = new Card("knobs", { content: "div.knobs" });
     this.schedule = new Card("schedule", { half: true, content: "div.scroll" });
     this.failures = new Card("failures", { half: true, content: "div.scroll" });
     const parts = [this.heading, this.tiles, this.bestTime, this.roofline, this.tasks, this.points,
-      this.range, this.schedule, this.failures];
+      this.range, this.knobs, this.schedule, this.failures];
     parent.replaceChildren(...parts.map((part) => part.element));
     this.chosen = { target: null, task: null };
   }
 
-  show(job, trials) {
-    Object.assign(this, { job, trials });
+  show({ job, knobs }, trials) {
+    Object.assign(this, { job, trials, effects: knobs });
     this.redraw();
   }
 
@@ -146,6 +152,7 @@ class JobView {
       "Time of a call against tuning time. Drag to zoom, and double-click to go back.",
       trialsPlot(`Trials${of} on ${target}`, task.trials, work.span, work.scale), "No trials");
     this.showPoints((task.record && task.record.points) || [], of);
+    this.showKnobs(this.effects[target] || [], work.scale);
     this.showSchedule(task.record, of);
     this.showFailures(work);
   }
@@ -196,11 +203,6 @@ class JobView {
       return twoLines(Object.assign(chooser, { value: index, title: part.task.names.join("\n") }),
         part.task.shapes);
     };
-    const bar = (task) => {
-      const filled = element("div");
-      filled.style.width = `${(100 * task.cost) / tasks[0].cost}%`;
-      return element("div.bar", filled);
-    };
     const timed = (cell) => (task) => (task.cost > 0 ? cell(task) : "–");
     const columns = [
       ["Task", "text", name],
@@ -210,7 +212,7 @@ class JobView {
       ["Trials", "number", (task) => numberText(task.part.trials_done)],
       ["In all", "number", timed((task) => secondsText(task.cost))],
       ["Share", "number", timed((task) => percentText(task.cost / totals.seconds))],
-      ["", "short", timed(bar)],
+      ["", "short", timed((task) => bar(task.cost / tasks[0].cost))],
     ];
     this.tasks.show("Time by task", "Choose a task to see its roofline, trials and schedule.",
       table(columns, tasks, (task) => task === chosen));
@@ -225,6 +227,14 @@ class JobView {
     ];
     this.range.show(`Across the range${of}`, "The best kernel, at each point where it was timed.",
       table(columns, [...points].sort((a, b) => a.operations - b.operations)));
+  }
+
+  showKnobs(effects, scale) {
+    this.knobs.element.hidden = effects.length === 0;
+    this.knobs.show("Knobs",
+      "Each knob's share of the variation in time, and the time at each value over that at its " +
+      "best one, with the other knobs held still.",
+      ...effects.map((effect) => knobPanel(effect, scale)));
   }
 
   showSchedule(record, of) {

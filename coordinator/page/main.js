@@ -60,7 +60,7 @@ function jobPoller(id, signal) {
     } while (view.more);
     const state = JSON.stringify([view.job, after]);
     jobView = jobView || new JobView(main);
-    if (state !== shown) jobView.show(view.job, trials);
+    if (state !== shown) jobView.show(view, trials);
     shown = state;
     return !hasEnded(view.job);
   };
@@ -138,7 +138,7 @@ function showReport(view) {
   const trials = new Trials();
   trials.add(view);
   jobView = new JobView(main);
-  jobView.show(view.job, trials);
+  jobView.show(view, trials);
   statusLine.textContent = hasEnded(view.job) ? "report" : "report, made while the job ran";
 }
 

@@ -66,7 +66,7 @@ absl::Status ScheduleChooser::CheckText(const v1::ScheduleChoice& choice) const 
   const std::string name = choice.file_name().empty() ? "<schedule>" : choice.file_name();
   HONE_ASSIGN_OR_RETURN(const Template given,
                         Template::Parse(choice.text(), resolved.workload, target, name));
-  if (!given.rewrites().empty()) return absl::OkStatus();
+  if (!given.rewrites().empty() || resolved.workload.user_kernel) return absl::OkStatus();
   for (TensorId stage = 0; stage < std::ssize(resolved.workload.tensors); ++stage) {
     if (given.Mentions(stage)) return absl::OkStatus();
   }
@@ -114,6 +114,15 @@ absl::StatusOr<std::optional<std::string>> ScheduleChooser::ChooseTemplate(
       HONE_RETURN_IF_ERROR(CheckText(choice));
       return choice.text();
     }
+  }
+  if (resolved.workload.user_kernel && !choice.has_record_id() && !choice.default_schedule()) {
+    // Its other knobs are still to be searched.
+    HONE_RETURN_IF_ERROR(CheckText(choice));
+    HONE_ASSIGN_OR_RETURN(const Template all,
+                          Template::Parse(choice.text(), resolved.workload, target));
+    HONE_ASSIGN_OR_RETURN(const Template held,
+                          all.Holding({choice.knobs().begin(), choice.knobs().end()}));
+    return held.Text(resolved.workload);
   }
   HONE_ASSIGN_OR_RETURN(const auto best, Best());
   HONE_ASSIGN_OR_RETURN(const ChosenSchedule chosen, ChooseSchedule(choice, best));

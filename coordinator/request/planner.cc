@@ -37,7 +37,7 @@ bool IsPlanningTimeout(const absl::Status& status) {
 
 std::vector<Rewrites> VariantsBeyond(Math stricter, const Workload& workload,
                                      const Target& target) {
-  if (target.math <= stricter) return {};
+  if (target.math <= stricter || workload.user_kernel) return {};
   std::vector<Rewrites> variants = Variants(workload, target);
   std::erase_if(variants, [&](const Rewrites& steps) { return LevelOf(steps) <= stricter; });
   return variants;
@@ -88,9 +88,10 @@ absl::StatusOr<std::vector<Template>> Planner::PlanSpace(
     const Workload& workload, const Target& target,
     const std::optional<std::string>& user_template) const {
   std::optional<Template> given;
-  if (user_template) {
-    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*user_template, workload, target));
+  if (user_template || workload.user_kernel) {
+    HONE_ASSIGN_OR_RETURN(given, Template::Parse(user_template.value_or(""), workload, target));
   }
+  if (given && workload.user_kernel) return std::vector{*given};
   std::vector<Template> space;
   HONE_RETURN_IF_ERROR(OnIdleCores([&] {
     space = generate_space(workload, target, given ? &*given : nullptr);

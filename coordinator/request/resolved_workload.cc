@@ -8,6 +8,7 @@
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
+#include "common/workload/user_kernel.h"
 #include "coordinator/request/ids.h"
 
 namespace hone {
@@ -19,8 +20,9 @@ std::string ParamsText(const v1::WorkloadSpec& spec) {
 }
 
 // Workloads with the same tensors and axes, whatever their extents, can read each other's
-// schedules.
-std::string Family(const Workload& workload) {
+// schedules. A user's kernel can read only those of the same source.
+std::string Family(Workload workload) {
+  if (workload.user_kernel) return WorkloadKey({.user_kernel = std::move(workload.user_kernel)});
   std::string outline;
   for (const Tensor& tensor : workload.tensors) {
     absl::StrAppend(&outline, static_cast<int>(tensor.role), ",", tensor.rank(), ",",
@@ -56,6 +58,12 @@ absl::StatusOr<ResolvedWorkload> ResolvedWorkload::Create(const v1::WorkloadSpec
                      .operations = CountOperations(resolved.workload),
                      .spec = resolved.spec};
   resolved.source.spec.clear_name();
+  // The text alone does not tell such kernels apart, since their headers may differ.
+  if (resolved.workload.user_kernel) resolved.source.id = Digest(resolved.source.id + resolved.key);
+  if (const auto formula = FormulaOf(resolved.spec, resolved.workload)) {
+    HONE_ASSIGN_OR_RETURN(ResolvedWorkload own, Create(*formula));
+    resolved.formula = std::make_shared<const ResolvedWorkload>(std::move(own));
+  }
   return resolved;
 }
 
@@ -83,9 +91,23 @@ absl::StatusOr<v1::Record> ResolvedWorkload::Present(v1::Record record) const {
   HONE_ASSIGN_OR_RETURN(const Template schedule, ScheduleOf(record));
   record.set_schedule(schedule.Text(workload));
   record.clear_shown_seconds();
-  record.set_source(spec.source());
   *record.mutable_params() = spec.params();
+  if (spec.has_user_kernel()) {
+    record.mutable_user_kernel()->set_language(spec.user_kernel().language());
+    record.mutable_user_kernel()->set_file_name(spec.user_kernel().file_name());
+  } else {
+    record.set_source(spec.source());
+  }
   return record;
+}
+
+void ResolvedWorkload::AddCode(v1::Record& record) const {
+  record.set_source(spec.source());
+  if (spec.has_user_kernel()) *record.mutable_user_kernel() = spec.user_kernel();
+}
+
+std::string ResolvedWorkload::language() const {
+  return workload.user_kernel ? LanguageName(workload.user_kernel->files.language) : "";
 }
 
 std::string ResolvedWorkload::Title() const {

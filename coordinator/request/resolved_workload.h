@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "absl/status/statusor.h"
@@ -26,8 +27,17 @@ struct ResolvedWorkload {
     return absl::IsDataLoss(ScheduleOf(record).status());
   }
 
-  // Returns such a record as if it had been made from this source.
+  // Returns such a record as if it had been made from this source. Anybody may see the result, so
+  // it lacks the code of a user's kernel.
   absl::StatusOr<v1::Record> Present(v1::Record record) const;
+  // Gives a presented record that code.
+  void AddCode(v1::Record& record) const;
+
+  // Returns the workload whose generated kernel others are checked against. That is this one,
+  // except for a user's kernel that has a formula.
+  const ResolvedWorkload& OfBaseline() const { return formula ? *formula : *this; }
+  // Returns the language of a user's kernel as WorkerInfo spells it, and otherwise nothing.
+  std::string language() const;
 
   // Returns the name and the parameters that were set: "matmul M=70 N=50".
   std::string Title() const;
@@ -37,6 +47,7 @@ struct ResolvedWorkload {
   Workload canonical;
   std::string key;
   StoredSource source;
+  std::shared_ptr<const ResolvedWorkload> formula;  // Only a user's kernel may have one.
 };
 
 absl::Status RefuseModel(const v1::WorkloadSpec& spec);

@@ -282,12 +282,18 @@ absl::StatusOr<TaskGraph> TaskGraph::Create(Store& store, const Planner& planner
   }
   ModelCutter cutter(asked.target, asked.choice, asked.model_options, graph);
   HONE_RETURN_IF_ERROR(planner.WithinLimit([&] {
-    return graph.is_model() ? cutter.Cut(store, machines, asked.target_options)
-                            : AsOneTask(asked.target, asked.choice, graph);
+    return graph.is_model()
+               ? cutter.Cut(store, machines, asked.target_options)
+               : AsOneTask(TargetOrDefault(asked.target, graph.spec), asked.choice, graph);
   }));
   CountCalls(graph);
   HONE_RETURN_IF_ERROR(cutter.KeepOnly());
   return graph;
+}
+
+absl::Status TaskGraph::CheckInputs(const InputMap& inputs) const {
+  if (!is_model() || inputs.empty()) return hone::CheckInputs(tasks[0].resolved.workload, inputs);
+  return absl::InvalidArgumentError("a model's tasks are tuned on drawn data, and take no inputs");
 }
 
 std::vector<absl::StatusOr<Target>> TaskGraph::LookUpTargets(

@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include "common/rpc/messages.h"
 #include "coordinator/request/planner.h"
 #include "coordinator/request/resolved_workload.h"
 #include "coordinator/request/targets.h"
@@ -38,6 +39,9 @@ struct TaskGraph {
   // arithmetic that rounds changes how a model is cut, so then its targets are looked up too.
   static absl::StatusOr<TaskGraph> Create(Store& store, const Planner& planner,
                                           const Machines& machines, const Asked& asked);
+
+  // Returns InvalidArgument unless a request's real data fits the workload.
+  absl::Status CheckInputs(const InputMap& inputs) const;
 
   bool is_model() const { return spec.has_model(); }
 

@@ -26,7 +26,7 @@
 namespace hone {
 namespace {
 
-constexpr std::array<const char*, 3> kRoleNames = {"reader", "submitter", "worker"};
+constexpr std::array<const char*, 4> kRoleNames = {"reader", "submitter", "author", "worker"};
 constexpr size_t kShortestToken = 16;
 
 const char* RoleName(AccessRole role) { return kRoleNames[static_cast<int>(role)]; }
@@ -49,9 +49,10 @@ absl::Status WriteNewFile(const std::string& path, const std::string& text, mode
 
 }  // namespace
 
-Access Access::Insecure() {
+Access Access::Insecure(bool with_authors) {
   Access access;
   access.insecure_ = true;
+  access.has_authors_ = with_authors;
   return access;
 }
 
@@ -76,10 +77,10 @@ absl::StatusOr<Access> Access::Load(const std::string& folder) {
     if (role == kRoleNames.end() || words.size() < 2 || words.size() > 3 ||
         words[1].size() < kShortestToken || !std::ranges::all_of(words[1], absl::ascii_isgraph) ||
         access.grants_.contains(Digest(words[1]))) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(path, ":", number,
-                       ": expected reader, submitter or worker, then a new token of at least ",
-                       kShortestToken, " ASCII characters, then perhaps a name"));
+      return absl::InvalidArgumentError(absl::StrCat(
+          path, ":", number,
+          ": expected reader, submitter, author or worker, then a new token of at least ",
+          kShortestToken, " ASCII characters, then perhaps a name"));
     }
     if (ValidUtf8(words.back()) != words.back()) {
       return absl::InvalidArgumentError(
@@ -94,6 +95,11 @@ absl::StatusOr<Access> Access::Load(const std::string& folder) {
 
 absl::StatusOr<std::string> Access::Check(const std::string& authorization,
                                           AccessRole needed) const {
+  if (needed == AccessRole::kAuthor && !has_authors_) {
+    return absl::PermissionDeniedError(
+        "a kernel's source is code, and this coordinator lets anyone in; it takes source only with "
+        "--credentials and an author's token, or with --insecure-source");
+  }
   if (!secured()) return "";
   constexpr absl::string_view kScheme = "Bearer ";
   if (!absl::StartsWithIgnoreCase(authorization, kScheme)) {
@@ -105,12 +111,15 @@ absl::StatusOr<std::string> Access::Check(const std::string& authorization,
     return absl::UnauthenticatedError("the token is not one of this coordinator's");
   }
   const Grant& grant = found->second;
-  if (grant.role == needed ||
-      (grant.role == AccessRole::kSubmitter && needed == AccessRole::kReader)) {
+  if (grant.role == needed || (needed < grant.role && grant.role != AccessRole::kWorker)) {
     return grant.name;
   }
-  return absl::PermissionDeniedError(absl::StrCat("this needs a ", RoleName(needed),
-                                                  "'s token, not a ", RoleName(grant.role), "'s"));
+  const auto owners = [](AccessRole role) {
+    return absl::StrCat(role == AccessRole::kAuthor ? "an " : "a ", RoleName(role), "'s");
+  };
+  return absl::PermissionDeniedError(
+      absl::StrCat(needed == AccessRole::kAuthor ? "a kernel's source is code, so " : "",
+                   "this needs ", owners(needed), " token, not ", owners(grant.role)));
 }
 
 absl::Status MakeCredentials(const std::string& folder, std::vector<std::string> hosts) {

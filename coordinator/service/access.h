@@ -9,15 +9,16 @@
 
 namespace hone {
 
-// A submitter may also do all that a reader may.
-enum class AccessRole : uint8_t { kReader, kSubmitter, kWorker };
+// Each of the first three may also do all that those before it may. Only an author may send the
+// source of a kernel, which is code that builders compile and runners run.
+enum class AccessRole : uint8_t { kReader, kSubmitter, kAuthor, kWorker };
 
 // Says who may connect, and what they may do. By default there is no TLS, and this process's user
 // alone may do anything.
 class Access {
  public:
-  // Lets anyone do anything, without TLS.
-  static Access Insecure();
+  // Lets anyone in, without TLS. Only `with_authors` makes them authors too.
+  static Access Insecure(bool with_authors = false);
 
   // Reads `server.crt`, `server.key` and `tokens` in a folder. Each line of `tokens` has a role, a
   // token and perhaps a name. No message quotes a secret.
@@ -40,6 +41,7 @@ class Access {
   };
 
   bool insecure_ = false;
+  bool has_authors_ = true;
   std::string certificate_;
   std::string key_;
   // The key is a token's digest, so that the time of a look-up tells a caller nothing.

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/rpc/messages.h"
 #include "coordinator/request/choice.h"
 #include "coordinator/request/paging.h"
 #include "coordinator/request/resolved_workload.h"
@@ -25,8 +26,14 @@ absl::StatusOr<std::optional<ResolvedWorkload>> AskedWorkload(const Request& req
 }  // namespace
 
 absl::StatusOr<v1::Record> Catalog::Present(const StoredRecord& stored,
-                                            const std::optional<ResolvedWorkload>& asked) {
-  if (asked) return asked->Present(stored.record);
+                                            const std::optional<ResolvedWorkload>& asked,
+                                            bool with_code) {
+  const auto present = [&](const ResolvedWorkload& workload) {
+    absl::StatusOr<v1::Record> record = workload.Present(stored.record);
+    if (record.ok() && with_code) workload.AddCode(*record);
+    return record;
+  };
+  if (asked) return present(*asked);
   std::unique_lock lock(mutex_);
   const auto known = sources_.find(stored.source_id);
   std::shared_ptr<const ResolvedWorkload> source =
@@ -50,25 +57,28 @@ absl::StatusOr<v1::Record> Catalog::Present(const StoredRecord& stored,
     sources_.emplace(stored.source_id, source);
     source_bytes_ += spec->ByteSizeLong();
   }
-  return source->Present(stored.record);
+  return present(*source);
 }
 
-absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& request) {
+absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& request,
+                                                     bool with_code) {
   if (request.top() < 0 || request.top() > kMaxTop) {
     return absl::InvalidArgumentError(absl::StrCat("top must be from 1 to ", kMaxTop));
   }
   HONE_ASSIGN_OR_RETURN(const auto asked, AskedWorkload(request));
   const std::string& key = asked ? asked->key : request.workload_key();
   if (key.empty()) return absl::InvalidArgumentError("give a workload or a workload_key");
-  HONE_ASSIGN_OR_RETURN(const Target target, LookUpTarget(store_, machines_, key, request.target(),
-                                                          request.target_options()));
+  HONE_ASSIGN_OR_RETURN(
+      const Target target,
+      LookUpTarget(store_, machines_, key, TargetOrDefault(request.target(), request.workload()),
+                   request.target_options()));
   std::vector<std::string> warnings;
   HONE_ASSIGN_OR_RETURN(const StoredRecord best,
                         LookUpBest(store_, key, target, request.nearest(), warnings));
   v1::GetBestResponse response;
   response.mutable_warnings()->Add(warnings.begin(), warnings.end());
   const auto add = [&](const StoredRecord& stored) -> absl::Status {
-    HONE_ASSIGN_OR_RETURN(v1::Record record, Present(stored, asked));
+    HONE_ASSIGN_OR_RETURN(v1::Record record, Present(stored, asked, with_code));
     record.set_shown_seconds(ShownSeconds(record, best.record, request.of_model()));
     *response.add_records() = std::move(record);
     return absl::OkStatus();
@@ -93,8 +103,8 @@ absl::StatusOr<v1::GetBestResponse> Catalog::GetBest(const v1::GetBestRequest& r
   return response;
 }
 
-absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
-    const v1::ListRecordsRequest& request) {
+absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(const v1::ListRecordsRequest& request,
+                                                             bool with_code) {
   HONE_ASSIGN_OR_RETURN(const Page page, ReadPage(request, 0));
   HONE_ASSIGN_OR_RETURN(const auto asked, AskedWorkload(request));
   RecordFilter filter{
@@ -117,7 +127,7 @@ absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
       response.set_next_page_token(absl::StrCat(records[i - 1].seq));
       break;
     }
-    absl::StatusOr<v1::Record> record = Present(records[i], asked);
+    absl::StatusOr<v1::Record> record = Present(records[i], asked, with_code);
     if (absl::IsDataLoss(record.status())) {
       response.add_warnings(std::string(record.status().message()));
       continue;
@@ -131,9 +141,10 @@ absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(
 absl::StatusOr<v1::Space> Catalog::GetSpace(const v1::GetSpaceRequest& request) {
   HONE_ASSIGN_OR_RETURN(const ResolvedWorkload resolved,
                         ResolvedWorkload::Create(request.workload()));
-  HONE_ASSIGN_OR_RETURN(
-      const Target target,
-      LookUpTarget(store_, machines_, resolved.key, request.target(), request.target_options()));
+  HONE_ASSIGN_OR_RETURN(const Target target,
+                        LookUpTarget(store_, machines_, resolved.key,
+                                     TargetOrDefault(request.target(), request.workload()),
+                                     request.target_options()));
   const ScheduleChooser chooser{store_, planner_, resolved, target};
   HONE_ASSIGN_OR_RETURN(const auto given, chooser.ChooseTemplate(request.schedule()));
   HONE_ASSIGN_OR_RETURN(const auto templates, planner_.PlanSpace(resolved.workload, target, given));

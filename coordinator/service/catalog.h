@@ -18,15 +18,17 @@ class Catalog {
   Catalog(Store& store, const Planner& planner, const Machines& machines)
       : store_(store), planner_(planner), machines_(machines) {}
 
-  absl::StatusOr<v1::GetBestResponse> GetBest(const v1::GetBestRequest& request);
-  absl::StatusOr<v1::ListRecordsResponse> ListRecords(const v1::ListRecordsRequest& request);
+  // Records of users' own kernels have their source only `with_code`.
+  absl::StatusOr<v1::GetBestResponse> GetBest(const v1::GetBestRequest& request, bool with_code);
+  absl::StatusOr<v1::ListRecordsResponse> ListRecords(const v1::ListRecordsRequest& request,
+                                                      bool with_code);
   absl::StatusOr<v1::Space> GetSpace(const v1::GetSpaceRequest& request);
   absl::StatusOr<v1::ListTasksResponse> ListTasks(const v1::ListTasksRequest& request);
 
  private:
   // Returns a record in the names of `asked`, or else in those of its own source.
   absl::StatusOr<v1::Record> Present(const StoredRecord& stored,
-                                     const std::optional<ResolvedWorkload>& asked);
+                                     const std::optional<ResolvedWorkload>& asked, bool with_code);
 
   Store& store_;
   const Planner& planner_;

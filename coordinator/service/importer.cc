@@ -16,6 +16,7 @@
 #include "coordinator/jobs/holder.h"
 #include "coordinator/request/ids.h"
 #include "coordinator/request/resolved_workload.h"
+#include "google/protobuf/util/message_differencer.h"
 
 namespace hone {
 namespace {
@@ -51,6 +52,9 @@ absl::Status CheckFields(const v1::Record& record) {
     return refuse("it needs an id; that and job_id have up to ", kMaxIdBytes,
                   " letters, digits, '-' and '_'");
   }
+  if (record.source().empty() && record.has_user_kernel()) {
+    return refuse("it lacks its kernel's source, which only an author's export has");
+  }
   if (record.source().empty()) return refuse("it has no source");
   if (record.schedule().empty()) return refuse("it has no schedule");
   if (record.outcome() == v1::OUTCOME_UNSPECIFIED || !v1::Outcome_IsValid(record.outcome())) {
@@ -75,7 +79,10 @@ absl::Status CheckFields(const v1::Record& record) {
 
 bool IsSourceOf(const ResolvedWorkload& workload, const v1::Record& record) {
   const auto& params = workload.spec.params();
-  return workload.spec.source() == record.source() && params.size() == record.params().size() &&
+  return workload.spec.source() == record.source() &&
+         google::protobuf::util::MessageDifferencer::Equals(workload.spec.user_kernel(),
+                                                            record.user_kernel()) &&
+         params.size() == record.params().size() &&
          std::ranges::all_of(record.params(), [&](const auto& param) {
            return params.contains(param.first) && params.at(param.first) == param.second;
          });
@@ -141,6 +148,7 @@ class RecordImport {
       v1::WorkloadSpec spec;
       spec.set_source(record.source());
       *spec.mutable_params() = record.params();
+      if (record.has_user_kernel()) *spec.mutable_user_kernel() = record.user_kernel();
       HONE_ASSIGN_OR_RETURN(workload_, ResolvedWorkload::Create(spec));
       if (source_ids_.insert(workload_->source.id).second) {
         sources_.push_back(workload_->source);
@@ -161,6 +169,7 @@ class RecordImport {
     record.set_schedule(schedule.Text(workload_->canonical));
     std::string().swap(*record.mutable_source());
     record.clear_params();
+    record.clear_user_kernel();
     bytes_ += record.ByteSizeLong();
     records_.push_back({.record = std::move(record), .source_id = workload_->source.id});
     return absl::OkStatus();
@@ -202,12 +211,14 @@ class RecordImport {
 }  // namespace
 
 absl::StatusOr<v1::ImportRecordsResponse> ImportRecords(
-    Store& store, absl::FunctionRef<bool(v1::ImportRecordsRequest&)> read,
+    Store& store, const absl::Status& as_author,
+    absl::FunctionRef<bool(v1::ImportRecordsRequest&)> read,
     absl::FunctionRef<bool()> is_cancelled) {
   RecordImport import(store);
   const auto read_all = [&]() -> absl::StatusOr<v1::ImportRecordsResponse> {
     for (v1::ImportRecordsRequest request; read(request);) {
       for (v1::Record& record : *request.mutable_records()) {
+        if (record.has_user_kernel()) HONE_RETURN_IF_ERROR(as_author);
         HONE_RETURN_IF_ERROR(import.Add(std::move(record)));
       }
     }

@@ -13,6 +13,7 @@
 #include "common/base/status.h"
 #include "common/rpc/channel.h"
 #include "common/rpc/local_socket.h"
+#include "common/rpc/messages.h"
 #include "coordinator/service/importer.h"
 #include "coordinator/service/views/views.h"
 #include "coordinator/service/worker_calls.h"
@@ -87,18 +88,23 @@ Caller<Message> CallerOf(Context* context, grpc::ServerWriter<Message>* writer) 
           .gone = [context] { return context->IsCancelled(); }};
 }
 
+AccessRole RoleFor(const v1::WorkloadSpec& workload, AccessRole otherwise) {
+  return IsUserKernel(workload) ? AccessRole::kAuthor : otherwise;
+}
+
 class TuningService : public v1::Tuning::Service {
  public:
   explicit TuningService(const Gate& gate) : gate_(gate) {}
 
   grpc::Status SubmitJob(Context* context, const v1::SubmitJobRequest* request,
                          v1::Job* job) override {
-    return gate_.Answer(*context, kSubmitter, *job, [&](Tenure& tenure) {
-      v1::SubmitJobRequest signed_request = *request;
-      const std::string name = gate_.Identify(*context, kSubmitter).value_or("");
-      if (!name.empty()) signed_request.set_owner(name);
-      return tenure.jobs.Submit(std::move(signed_request));
-    });
+    return gate_.Answer(
+        *context, RoleFor(request->workload(), kSubmitter), *job, [&](Tenure& tenure) {
+          v1::SubmitJobRequest signed_request = *request;
+          const std::string name = gate_.Identify(*context, kSubmitter).value_or("");
+          if (!name.empty()) signed_request.set_owner(name);
+          return tenure.jobs.Submit(std::move(signed_request));
+        });
   }
 
   grpc::Status WatchJob(Context* context, const v1::WatchJobRequest* request,
@@ -127,44 +133,49 @@ class TuningService : public v1::Tuning::Service {
 
   grpc::Status GetBest(Context* context, const v1::GetBestRequest* request,
                        v1::GetBestResponse* response) override {
-    return gate_.Answer(*context, kReader, *response,
-                        [&](Tenure& tenure) { return tenure.catalog.GetBest(*request); });
+    return gate_.Answer(
+        *context, RoleFor(request->workload(), kReader), *response,
+        [&](Tenure& tenure) { return tenure.catalog.GetBest(*request, AsAuthor(*context).ok()); });
   }
 
   grpc::Status ListRecords(Context* context, const v1::ListRecordsRequest* request,
                            v1::ListRecordsResponse* response) override {
-    return gate_.Answer(*context, kReader, *response,
-                        [&](Tenure& tenure) { return tenure.catalog.ListRecords(*request); });
+    return gate_.Answer(*context, RoleFor(request->workload(), kReader), *response,
+                        [&](Tenure& tenure) {
+                          return tenure.catalog.ListRecords(*request, AsAuthor(*context).ok());
+                        });
   }
 
   grpc::Status ImportRecords(Context* context, grpc::ServerReader<v1::ImportRecordsRequest>* reader,
                              v1::ImportRecordsResponse* response) override {
     return gate_.Answer(*context, kSubmitter, *response, [&](Tenure& tenure) {
       return hone::ImportRecords(
-          tenure.store, [&](v1::ImportRecordsRequest& request) { return reader->Read(&request); },
+          tenure.store, AsAuthor(*context),
+          [&](v1::ImportRecordsRequest& request) { return reader->Read(&request); },
           [&] { return context->IsCancelled(); });
     });
   }
 
   grpc::Status BuildLibrary(Context* context, const v1::BuildLibraryRequest* request,
                             grpc::ServerWriter<v1::Download>* writer) override {
-    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
-      return tenure.downloads.BuildLibrary(*request, CallerOf(context, writer));
-    });
+    return gate_.Pass(*context, RoleFor(request->kernel().workload(), kReader),
+                      [&](Tenure& tenure) {
+                        return tenure.downloads.BuildLibrary(*request, CallerOf(context, writer));
+                      });
   }
 
   grpc::Status FetchKernel(Context* context, const v1::KernelRequest* request,
                            grpc::ServerWriter<v1::Download>* writer) override {
-    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
+    return gate_.Pass(*context, RoleFor(request->workload(), kReader), [&](Tenure& tenure) {
       return tenure.downloads.FetchKernel(*request, CallerOf(context, writer));
     });
   }
 
   grpc::Status Show(Context* context, const v1::ShowRequest* request,
                     grpc::ServerWriter<v1::Download>* writer) override {
-    return gate_.Pass(*context, kReader, [&](Tenure& tenure) {
-      return tenure.downloads.Show(*request, CallerOf(context, writer));
-    });
+    return gate_.Pass(
+        *context, RoleFor(request->kernel().workload(), kReader),
+        [&](Tenure& tenure) { return tenure.downloads.Show(*request, CallerOf(context, writer)); });
   }
 
   grpc::Status RenderReport(Context* context, const v1::RenderReportRequest* request,
@@ -176,13 +187,13 @@ class TuningService : public v1::Tuning::Service {
 
   grpc::Status GetSpace(Context* context, const v1::GetSpaceRequest* request,
                         v1::Space* space) override {
-    return gate_.Answer(*context, kReader, *space,
+    return gate_.Answer(*context, RoleFor(request->workload(), kReader), *space,
                         [&](Tenure& tenure) { return tenure.catalog.GetSpace(*request); });
   }
 
   grpc::Status ListTasks(Context* context, const v1::ListTasksRequest* request,
                          v1::ListTasksResponse* response) override {
-    return gate_.Answer(*context, kReader, *response,
+    return gate_.Answer(*context, RoleFor(request->workload(), kReader), *response,
                         [&](Tenure& tenure) { return tenure.catalog.ListTasks(*request); });
   }
 
@@ -208,6 +219,10 @@ class TuningService : public v1::Tuning::Service {
  private:
   static constexpr AccessRole kReader = AccessRole::kReader;
   static constexpr AccessRole kSubmitter = AccessRole::kSubmitter;
+
+  absl::Status AsAuthor(const Context& context) const {
+    return gate_.Identify(context, AccessRole::kAuthor).status();
+  }
 
   const Gate& gate_;
 };

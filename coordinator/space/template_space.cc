@@ -11,6 +11,7 @@
 #include "common/plan/make_plan.h"
 #include "coordinator/estimate/across_range.h"
 #include "coordinator/space/generate.h"
+#include "coordinator/space/knob_space.h"
 
 namespace hone {
 namespace {
@@ -209,8 +210,12 @@ absl::StatusOr<std::unique_ptr<Space>> MakeTemplateSpace(
     const Workload& workload, const Target& target,
     const std::optional<std::string>& user_template) {
   std::optional<Template> given;
-  if (user_template) {
-    HONE_ASSIGN_OR_RETURN(given, Template::Parse(*user_template, workload, target));
+  if (user_template || workload.user_kernel) {
+    HONE_ASSIGN_OR_RETURN(given, Template::Parse(user_template.value_or(""), workload, target));
+  }
+  if (given && workload.user_kernel) {
+    return MakeKnobSpace({given->knobs().begin(), given->knobs().end()},
+                         [own = *given](auto values) { return own.Instantiate(values).status(); });
   }
   std::vector<Template> families = GenerateSpace(workload, target, given ? &*given : nullptr);
   std::set<std::string> texts;

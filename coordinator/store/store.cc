@@ -138,10 +138,12 @@ absl::StatusOr<std::string> Store::AddJob(const StoredJob& job,
   return id;
 }
 
-absl::Status Store::UpdateJob(const v1::Job& job) {
+absl::Status Store::UpdateJob(const v1::Job& job, const v1::SubmitJobRequest* request) {
   HONE_RETURN_IF_ERROR(Write([&](Sql& sql) {
     sql.Run("UPDATE jobs SET ended = $1, job = $2 WHERE id = $3",
             {int64_t{HasEnded(job) ? 1 : 0}, WithoutProgress(sql, job), job.id()});
+    if (request == nullptr) return;
+    sql.Run("UPDATE jobs SET request = $1 WHERE id = $2", {sql.Encode(*request), job.id()});
   }));
   if (observer_ != nullptr && HasEnded(job)) observer_->EndedJob(job.state());
   return absl::OkStatus();

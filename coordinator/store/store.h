@@ -106,8 +106,8 @@ class Store {
 
   // Returns the job's id, or that of the job which already has its request id.
   absl::StatusOr<std::string> AddJob(const StoredJob& job, std::span<const StoredSource> sources);
-  // Stores all of the job but its progress.
-  absl::Status UpdateJob(const v1::Job& job);
+  // Stores all of the job but its progress. A `request` replaces the stored one.
+  absl::Status UpdateJob(const v1::Job& job, const v1::SubmitJobRequest* request = nullptr);
   absl::Status UpdateProgress(const std::string& job_id, int part, const v1::Progress& progress);
   absl::StatusOr<std::optional<StoredJob>> FindJob(const std::string& id);
   absl::StatusOr<std::optional<std::string>> FindJobId(const std::string& request_id);

@@ -53,11 +53,38 @@ absl::StatusOr<std::vector<std::string>> PastTrials::Load(SimilarSchedules& simi
   std::vector<std::string> hints;
   // The stricter levels' bests come first, so that even a short search ends no slower than they.
   for (const StoredRecord& best : bests) {
-    if (best.record.target() != filter_.target) hints.push_back(best.record.schedule());
+    if (best.record.target() != filter_.target ||
+        best.record.inputs_digest() != context_.queue.inputs_digest()) {
+      hints.push_back(best.record.schedule());
+    }
   }
   for (const v1::Record& record : outdated_) hints.push_back(record.schedule());
   hints.insert(hints.end(), others.begin(), others.end());
   return hints;
+}
+
+absl::StatusOr<std::vector<std::vector<RelatedTrial>>> PastTrials::LoadRelated() const {
+  std::vector<std::vector<RelatedTrial>> related;
+  if (!resolved_.workload.user_kernel) return related;
+  HONE_ASSIGN_OR_RETURN(const auto bests,
+                        context_.store.SimilarBests(resolved_.source, kHintsOfEachKind));
+  for (const StoredRecord& stored : bests) {
+    const v1::Record& best = stored.record;
+    const RecordFilter filter{.workload_key = best.workload_key(), .target = best.target()};
+    if (filter.workload_key == filter_.workload_key && filter.target == filter_.target &&
+        CountsAsTried(best)) {
+      continue;
+    }
+    HONE_ASSIGN_OR_RETURN(const auto page, context_.store.ListRecords(filter, kPageSize));
+    std::vector<RelatedTrial>& trials = related.emplace_back();
+    for (const auto& [record, source_id, seq] : page) {
+      if (record.compiler() != best.compiler() || record.inputs_digest() != best.inputs_digest())
+        continue;
+      trials.push_back({record.schedule()});
+      if (record.outcome() == v1::OUTCOME_OK) trials.back().time = RankedSeconds(record);
+    }
+  }
+  return related;
 }
 
 absl::StatusOr<std::vector<std::string>> PastTrials::Propose(Search& search, int count) {
@@ -90,7 +117,9 @@ bool PastTrials::CountsAsTried(const v1::Record& record) const {
   // 0 stands for a worker's own limit, which may be longer or shorter than any other.
   const double then = record.timeout_seconds();
   const double now = TimeoutSeconds(record.outcome(), context_.job.request().measure_options());
-  return record.compiler() == compiler_ && (now == then || (now > 0 && now < then));
+  return record.compiler() == compiler_ &&
+         record.inputs_digest() == context_.queue.inputs_digest() &&
+         (now == then || (now > 0 && now < then));
 }
 
 absl::Status PastTrials::CatchUp() {

@@ -30,7 +30,7 @@ class SimilarSchedules {
 
 // Brings one task's search the trials of earlier jobs, and of those that run beside it. A trial by
 // the present compiler counts as tried, unless it ran out of less time than this job allows. A
-// trial by any other compiler is only a hint, and is timed again.
+// trial by any other compiler, or on other data, is only a hint, and is timed again.
 class PastTrials {
  public:
   PastTrials(const JobContext& context, Claims& claims, const ResolvedWorkload& resolved)
@@ -42,6 +42,8 @@ class PastTrials {
 
   // Reads all trials so far, and returns SearchOptions::hints.
   absl::StatusOr<std::vector<std::string>> Load(SimilarSchedules& similar);
+  // Returns SearchOptions::related, which only a user's kernel has.
+  absl::StatusOr<std::vector<std::vector<RelatedTrial>>> LoadRelated() const;
   // Reads those that other searches have stored since. Two tasks of one job may share a workload.
   absl::Status CatchUp();
 
@@ -66,7 +68,7 @@ class PastTrials {
   Claims::Claimant claimant_;
   std::set<std::string> held_back_;
   std::vector<v1::Record> unobserved_;
-  std::vector<v1::Record> outdated_;  // These are the fastest trials by other compilers.
+  std::vector<v1::Record> outdated_;  // These are the fastest trials that are only hints.
   int earlier_trials_ = 0;
 };
 

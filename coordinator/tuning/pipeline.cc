@@ -88,9 +88,9 @@ void Pipeline::Abandon() {
   building_baseline_ = building_incumbent_ = false;
 }
 
-v1::Lease Pipeline::NewLease() const {
+v1::Lease Pipeline::NewLease(const ResolvedWorkload& workload) const {
   v1::Lease lease;
-  *lease.mutable_workload() = resolved_.spec;
+  *lease.mutable_workload() = workload.spec;
   *lease.mutable_options() = options_.measure;
   return lease;
 }
@@ -98,9 +98,10 @@ v1::Lease Pipeline::NewLease() const {
 // Starts the builds of the baseline and the incumbent, if they are lacking.
 void Pipeline::BuildReferences() {
   if (baseline_ == nullptr && !std::exchange(building_baseline_, true)) {
-    Build build{.role = Role::kBaseline};
-    build.candidate.record().set_schedule(baseline_is_plain_ ? ScheduleText({}, resolved_.canonical)
-                                                             : options_.baseline);
+    Build build{.role = Role::kBaseline, .candidate = {.of_formula = true}};
+    build.candidate.record().set_schedule(baseline_is_plain_
+                                              ? ScheduleText({}, resolved_.OfBaseline().canonical)
+                                              : options_.baseline);
     SubmitBuild(std::move(build));
   }
   if (incumbent_ && incumbent_->trial.kernel == nullptr &&
@@ -110,11 +111,13 @@ void Pipeline::BuildReferences() {
 }
 
 void Pipeline::SubmitBuild(Build build) {
+  const ResolvedWorkload& workload =
+      build.candidate.of_formula ? resolved_.OfBaseline() : resolved_;
   absl::StatusOr<std::string> schedule =
-      resolved_.InOwnNames(build.candidate.record().schedule(), target_);
+      workload.InOwnNames(build.candidate.record().schedule(), target_);
   status_.Update(schedule.status());
   if (!schedule.ok()) return;
-  v1::Lease lease = NewLease();
+  v1::Lease lease = NewLease(workload);
   if (build.role != Role::kCandidate) lease.clear_options();  // A job's limits are for its trials.
   lease.mutable_compile()->set_schedule(*std::move(schedule));
   builds_.emplace(queue_.Submit(std::move(lease)), std::move(build));
@@ -126,7 +129,7 @@ void Pipeline::Submit() {
   if (baseline_ == nullptr || (incumbent_ && incumbent_->trial.kernel == nullptr)) return;
   while (ready_.size() >= options_.batch_size || (!ready_.empty() && builds_.empty())) {
     Batch batch{.baseline = baseline_, .incumbent = incumbent_};
-    v1::Lease lease = NewLease();
+    v1::Lease lease = NewLease(resolved_);
     v1::BatchWork& work = *lease.mutable_batch();
     work.set_seed(options_.seed);
     work.set_time_limit_seconds(kBatchSeconds);
@@ -153,7 +156,7 @@ void Pipeline::OnBuildEvent(LeaseEvent& event) {
   if (!report.has_kernel() && !report.has_compile_failure() && !report.finished()) return;
   Build build = std::move(builds_.extract(event.lease_id).mapped());
   Candidate& candidate = build.candidate;
-  candidate.record().set_compiler(CompilerOf(*event.worker, target_));
+  candidate.record().set_compiler(CompilerOf(*event.worker, resolved_.language(), target_));
   if (report.has_kernel()) {
     candidate.trial.kernel = std::make_shared<v1::Kernel>(std::move(*report.mutable_kernel()));
   } else if (report.has_compile_failure()) {
@@ -237,6 +240,13 @@ void Pipeline::OnMeasurement(Batch& batch, const v1::Measurement& measurement,
 
 void Pipeline::OnBaselineFailure(v1::Outcome outcome, const std::string& message) {
   const std::string why = absl::StrCat(OutcomeText(outcome), ": ", message);
+  if (resolved_.OfBaseline().workload.user_kernel) {
+    status_.Update(absl::FailedPreconditionError(absl::StrCat(
+        "without a formula, the kernel at its knobs' initial values is the reference for all "
+        "others, and it failed (",
+        OutcomeText(outcome), "):\n", message)));
+    return;
+  }
   if (std::exchange(baseline_is_plain_, true)) {
     status_.Update(absl::FailedPreconditionError(absl::StrCat(
         "there is nothing to check kernels against: the default schedule failed, and so did the "

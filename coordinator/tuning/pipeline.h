@@ -20,8 +20,8 @@ namespace hone {
 class Pipeline {
  public:
   struct Options {
-    // Candidates are checked against this schedule's kernel. If that fails, the plain schedule
-    // takes its place.
+    // Candidates are checked against this schedule's kernel. It is of the workload's OfBaseline. If
+    // a generated one fails, the plain schedule takes its place.
     std::string baseline;
     v1::MeasureOptions measure;
     uint64_t seed = 0;
@@ -74,7 +74,7 @@ class Pipeline {
     bool baseline_failed = false;
   };
 
-  v1::Lease NewLease() const;
+  v1::Lease NewLease(const ResolvedWorkload& workload) const;
   void BuildReferences();
   void SubmitBuild(Build build);
   void TakeBack(Batch& batch);

@@ -39,6 +39,7 @@ absl::Status TaskSearch::ReadPast(SimilarSchedules& similar) {
                                                                     : request.schedule()));
   past_ = std::make_unique<PastTrials>(context_, claims_, resolved_);
   HONE_ASSIGN_OR_RETURN(search_options_.hints, past_->Load(similar));
+  HONE_ASSIGN_OR_RETURN(search_options_.related, past_->LoadRelated());
   progress_.set_earlier_trials(past_->earlier_trials());
   HONE_ASSIGN_OR_RETURN(const auto best, chooser.Best());
   if (best) {

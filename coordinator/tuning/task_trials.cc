@@ -7,6 +7,7 @@
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
 #include "coordinator/request/ids.h"
+#include "coordinator/tuning/generated_rival.h"
 #include "coordinator/tuning/past_trials.h"
 
 namespace hone {
@@ -31,14 +32,14 @@ TaskTrials::TaskTrials(const JobContext& context, const ResolvedWorkload& resolv
                  .measure = context.job.request().measure_options(),
                  .seed = context.job.request().seed(),
                  .batch_size = options.batch_size}),
-      tournament_(context.job.id(), options.measured_schedule) {}
+      tournament_(context.job.id(), options.measured_schedule, context.queue.inputs_digest()) {}
 
 absl::StatusOr<std::unique_ptr<TaskTrials>> TaskTrials::Start(const JobContext& context,
                                                               const ResolvedWorkload& resolved,
                                                               v1::Progress& progress,
                                                               Options options) {
-  HONE_ASSIGN_OR_RETURN(std::string baseline,
-                        context.planner.PlanBaseline(resolved.workload, context.target));
+  HONE_ASSIGN_OR_RETURN(std::string baseline, context.planner.PlanBaseline(
+                                                  resolved.OfBaseline().workload, context.target));
   std::unique_ptr<TaskTrials> trials(
       new TaskTrials(context, resolved, progress, options, std::move(baseline)));
   HONE_RETURN_IF_ERROR(trials->Refresh());
@@ -60,6 +61,7 @@ absl::Status TaskTrials::Try(std::string schedule, const std::string& same_as) {
   record.set_schedule(std::move(schedule));
   record.set_hone_version(std::string(HoneVersion()));
   record.set_operations(resolved_.source.operations);
+  record.set_inputs_digest(context_.queue.inputs_digest());
   pipeline_.Add(std::move(candidate));
   ++in_flight_;
   return absl::OkStatus();
@@ -90,6 +92,16 @@ absl::Status TaskTrials::CompareWithFirst() {
   return absl::OkStatus();
 }
 
+absl::Status TaskTrials::CompareWithGenerated() {
+  if (!resolved_.formula || !progress_.has_best()) return absl::OkStatus();
+  return context_.job.Persist([&]() -> absl::Status {
+    HONE_ASSIGN_OR_RETURN(Candidate rival, GeneratedRival(context_, *resolved_.formula));
+    pipeline_.Add(std::move(rival));
+    awaits_generated_ = true;
+    return absl::OkStatus();
+  });
+}
+
 absl::Status TaskTrials::Refresh() {
   return context_.job.Persist([&]() -> absl::Status {
     HONE_RETURN_IF_ERROR(ReadBest());
@@ -99,7 +111,8 @@ absl::Status TaskTrials::Refresh() {
           const std::vector<StoredRecord> ranking,
           context_.store.Ranking(resolved_.key, progress_.target(), kFastestRecords));
       for (const StoredRecord& stored : ranking) {
-        if (!fastest && !resolved_.IsDamaged(stored.record)) fastest = stored;
+        const bool on_same_data = stored.record.inputs_digest() == context_.queue.inputs_digest();
+        if (!fastest && on_same_data && !resolved_.IsDamaged(stored.record)) fastest = stored;
       }
     }
     for (Candidate& challenger : tournament_.TakeChallenges(fastest)) {
@@ -147,7 +160,15 @@ absl::StatusOr<std::shared_ptr<const v1::Kernel>> TaskTrials::FindKernel(
 }
 
 absl::StatusOr<std::vector<Candidate>> TaskTrials::Absorb(std::span<LeaseEvent> events) {
-  std::vector<Candidate> results = tournament_.Judge(pipeline_.Take(events));
+  std::vector<Candidate> results = pipeline_.Take(events);
+  if (const auto rival = std::ranges::find_if(results, &Candidate::of_formula);
+      rival != results.end()) {
+    awaits_generated_ = false;
+    HONE_ASSIGN_OR_RETURN(*progress_.mutable_generated(),
+                          PresentRival(*resolved_.formula, rival->record()));
+    results.erase(rival);
+  }
+  results = tournament_.Judge(std::move(results));
   if (results.empty()) return results;
   v1::Progress progress = progress_;
   std::vector<Trial> trials;
@@ -204,6 +225,7 @@ absl::Status TaskTrials::Count(const Candidate& result, v1::Progress& progress) 
 
 void TaskTrials::Abandon() {
   in_flight_ = 0;
+  awaits_generated_ = false;
   tournament_.ForgetChallenges();
   pipeline_.Abandon();
 }

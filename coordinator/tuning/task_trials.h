@@ -37,6 +37,8 @@ class TaskTrials {
   // Sends the job's first good trial to be timed against the best, which gives Progress.gain.
   absl::Status CompareWithFirst();
 
+  // Sends hone's own kernel for the formula of a user's kernel likewise, for Progress.generated.
+  absl::Status CompareWithGenerated();
   // Reads the best, which another job may have moved, and sends out the challenges that are due.
   absl::Status Refresh();
 
@@ -51,7 +53,9 @@ class TaskTrials {
 
   // Returns how many new trials have started and are not yet committed.
   int in_flight() const { return in_flight_; }
-  bool awaits_results() const { return in_flight_ > 0 || tournament_.open_challenges() > 0; }
+  bool awaits_results() const {
+    return in_flight_ > 0 || awaits_generated_ || tournament_.open_challenges() > 0;
+  }
   const Pipeline& pipeline() const { return pipeline_; }
 
  private:
@@ -71,6 +75,7 @@ class TaskTrials {
   Pipeline pipeline_;
   Tournament tournament_;
   int in_flight_ = 0;
+  bool awaits_generated_ = false;
 };
 
 // Adds `more` to the count of its kind of failure.

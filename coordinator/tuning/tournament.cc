@@ -46,9 +46,13 @@ std::vector<Candidate> Tournament::Judge(std::vector<Candidate> results) {
 void Tournament::Rank(Candidate& result) {
   v1::Record& record = result.record();
   if (result.is_new && MeasuresBest()) {
-    record.set_ranked_seconds(RankedSeconds(best_->stored.record));
+    record.set_ranked_seconds(BestIsOfOtherData() ? record.seconds()
+                                                  : RankedSeconds(best_->stored.record));
     return;
   }
+  // The best's own schedule takes its place, so that the best has a time on this job's data.
+  result.won |=
+      result.is_new && BestIsOfOtherData() && record.schedule() == best_->stored.record.schedule();
   const auto reference = reference_seconds_.find(record.reference_id());
   const bool compared = reference != reference_seconds_.end() && record.ratio() > 0;
   record.set_ranked_seconds(compared ? record.ratio() * reference->second : record.seconds());
@@ -78,7 +82,7 @@ bool Tournament::CondemnsBest(const Candidate& result) const {
 
 void Tournament::SetBest(std::optional<Trial> best) {
   best_ = std::move(best);
-  if (!best_) return;
+  if (!best_ || BestIsOfOtherData()) return;
   const v1::Record& record = best_->stored.record;
   reference_seconds_[record.id()] = RankedSeconds(record);
   least_seconds_ = std::min(least_seconds_, record.seconds());

@@ -18,10 +18,13 @@ namespace hone {
 // was beaten. The caller stores what Judge returns, and reports the pointer to SetBest.
 class Tournament {
  public:
-  // A job that only measures one schedule gives it as `measured_schedule`.
-  explicit Tournament(std::string job_id, std::optional<std::string> measured_schedule = {})
+  // A job that only measures one schedule gives it as `measured_schedule`. `inputs_digest` is that
+  // of the job's real data, if it has any.
+  explicit Tournament(std::string job_id, std::optional<std::string> measured_schedule = {},
+                      std::string inputs_digest = "")
       : job_id_(std::move(job_id)),
         measured_schedule_(std::move(measured_schedule)),
+        inputs_digest_(std::move(inputs_digest)),
         wants_fastest_(!measured_schedule_) {}
 
   // Ranks `results`, marks each winner with the record that it beat, and returns what to store.
@@ -66,12 +69,17 @@ class Tournament {
   bool MeasuresBest() const {
     return best_ && best_->stored.record.schedule() == measured_schedule_;
   }
+  // Such a best still has to be beaten, but its stored time says nothing about this job's data.
+  bool BestIsOfOtherData() const {
+    return best_ && best_->stored.record.inputs_digest() != inputs_digest_;
+  }
   void Rank(Candidate& result);
   bool CondemnsBest(const Candidate& result) const;
   Candidate Challenge(Candidate candidate);
 
   const std::string job_id_;
   const std::optional<std::string> measured_schedule_;
+  const std::string inputs_digest_;
   bool wants_fastest_;
 
   std::optional<Trial> best_;

@@ -17,6 +17,8 @@ namespace {
 // Larger batches spend less on turns and round trips; smaller ones let the search learn sooner.
 constexpr int kBatchSize = 12;
 constexpr int kFirstRound = 4;  // On one machine the first round is small, to have a best soon.
+// A user's kernel has no estimate and is slow to compile, so its search gains from smaller batches.
+constexpr int kLeastUserBatch = 4;
 constexpr int kLargestRound = 20 * kBatchSize;
 
 // The last comparisons are given up if none ends for this long, plus the time of this many calls.
@@ -48,7 +50,7 @@ class TaskScheduler {
         request_(context.job.request()),
         one_machine_(one_machine),
         trials_left_(request_.trials() > 0 ? request_.trials() : std::numeric_limits<int>::max()),
-        batch_size_(std::min(kBatchSize, ((trials_left_ - 1) / Runners()) + 1)) {
+        batch_size_(std::min(LargestBatch(), ((trials_left_ - 1) / Runners()) + 1)) {
     for (const int part : parts) {
       const Task& task = tasks_.emplace_back(Task{TaskSearch(context, claims, part, batch_size_)});
       elapsed_ = std::max(elapsed_, absl::Seconds(task.search.progress().elapsed_seconds()));
@@ -74,6 +76,11 @@ class TaskScheduler {
   };
 
   int Runners() const { return std::max(context_.queue.capacity().runners, 1); }
+
+  int LargestBatch() const {
+    if (!request_.workload().has_user_kernel()) return kBatchSize;
+    return std::clamp(context_.queue.capacity().builds / Runners(), kLeastUserBatch, kBatchSize);
+  }
 
   absl::Duration TimeLeft() const {
     if (request_.time_seconds() == 0 || !start_) return absl::InfiniteDuration();
@@ -219,9 +226,12 @@ class TaskScheduler {
       HONE_RETURN_IF_ERROR(context_.job.stop_status());
       for (; next < tasks_.size() && std::ssize(busy_) <= Runners(); ++next) {
         const TaskSearch& search = tasks_[next].search;
+        if (search.trials() == nullptr) continue;
         // After earlier jobs, this one's first trial is an arbitrary schedule.
-        if (search.trials() == nullptr || search.progress().earlier_trials() > 0) continue;
-        HONE_RETURN_IF_ERROR(search.trials()->CompareWithFirst());
+        if (search.progress().earlier_trials() == 0) {
+          HONE_RETURN_IF_ERROR(search.trials()->CompareWithFirst());
+        }
+        HONE_RETURN_IF_ERROR(search.trials()->CompareWithGenerated());
         HONE_RETURN_IF_ERROR(Update(next));
         const absl::Duration call = absl::Seconds(search.progress().first_seconds());
         patience = std::max(patience, kComparisonPatience + (kComparisonCalls * call));

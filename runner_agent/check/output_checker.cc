@@ -99,6 +99,7 @@ Tolerance OutputChecker::Output::TightestTolerance() const {
   }
   if (magnitudes.empty()) return {};
   std::ranges::sort(magnitudes);
+  tolerance.absolute += slack / 2;
   tolerance.scale = magnitudes[magnitudes.size() / 2];
   return tolerance;
 }
@@ -187,7 +188,7 @@ absl::Status OutputChecker::CheckEquals(const OutputChecker& original) const {
 void OutputChecker::Fill(RandomBits& random) {
   inputs_.assign(workload_.tensors.size(), nullptr);
   for (TensorId id = 0; id < std::ssize(inputs_); ++id) {
-    if (workload_.tensors[id].stage) continue;
+    if (!workload_.tensors[id].is_given()) continue;
     void* data = sandbox_.Input(set_, id);
     DrawTensor(workload_.tensors[id], recipe_, random, data);
     inputs_[id] = data;
@@ -206,11 +207,19 @@ double OutputChecker::Draw(const Recipe& recipe) {
   interpreter_ = std::make_unique<Interpreter>(workload_, inputs_, subnormals_);
   if (work_limit_ > 0) interpreter_->LimitWork(work_limit_);
   outputs_.clear();
-  const std::vector<TensorId> ids = workload_.WithRole(Role::kOutput);
+  std::vector<TensorId> ids = workload_.WithRole(Role::kOutput);
+  std::erase_if(ids, [this](TensorId id) { return workload_.tensors[id].lacks_formula(); });
   double quality = 1;
   for (const TensorId id : ids) {
     outputs_.push_back({id, id, InterpretPoints(id, work_budget_ / std::ssize(ids), random)});
-    quality = std::min(quality, outputs_.back().Quality(workload_.tensors[id].type));
+    Output& output = outputs_.back();
+    quality = std::min(quality, output.Quality(workload_.tensors[id].type));
+    const double tolerance =
+        IsFloat(workload_.tensors[id].type) ? UserTolerance(workload_, workload_.tensors[id]) : 0;
+    for (const Point& point : output.points) {
+      if (!IsFinite(point.reference)) continue;
+      output.slack = std::max(output.slack, tolerance * std::abs(point.reference.value.AsDouble()));
+    }
   }
   work_of_points_ = interpreter_->work();
   gave_up_ = interpreter_->gave_up();
@@ -259,17 +268,23 @@ const char* OutputChecker::DataText() const {
   if (recipe_.magnitude == Magnitude::kSubnormal) return "tiny inputs";
   if (recipe_.magnitude == Magnitude::kExpUnderflow) return "inputs whose exponentials are tiny";
   if (recipe_.magnitude != Magnitude::kOrdinary) return "huge inputs";
-  if (set_ == DataSet::kExtreme) return "inputs with infinities and NaNs";
-  return set_ == DataSet::kWhole ? "small whole numbers" : "random inputs";
+  if (recipe_.extremes > 0) return "inputs with infinities and NaNs";
+  if (recipe_.real) return "the given inputs";
+  return recipe_.whole ? "small whole numbers" : "random inputs";
 }
 
-absl::Status OutputChecker::CheckElement(TensorId id, const Point& point,
+absl::Status OutputChecker::CheckElement(const Output& output, const Point& point,
                                          const Scalar& actual) const {
-  if (point.reference.Admits(actual)) return absl::OkStatus();
+  const Reference& bounds = point.reference;
+  if (bounds.Admits(actual) || (output.slack > 0 && actual.real >= bounds.low.real - output.slack &&
+                                actual.real <= bounds.high.real + output.slack)) {
+    return absl::OkStatus();
+  }
   return KernelFailure(
       Failure::kWrongResult,
-      absl::StrCat("on ", DataText(), ", ", ElementText(workload_.tensors[id], point.element),
-                   " is ", actual.ToString(), " and should be ", point.reference.ToString()));
+      absl::StrCat("on ", DataText(), ", ",
+                   ElementText(workload_.tensors[output.id], point.element), " is ",
+                   actual.ToString(), " and should be ", point.reference.ToString()));
 }
 
 absl::Status OutputChecker::CheckPoints() const {
@@ -277,14 +292,41 @@ absl::Status OutputChecker::CheckPoints() const {
     const Type type = workload_.tensors[output.id].type;
     const void* data = sandbox_.Output(set_, output.argument);
     for (const Point& point : output.points) {
-      HONE_RETURN_IF_ERROR(CheckElement(output.id, point, LoadScalar(data, type, point.element)));
+      HONE_RETURN_IF_ERROR(CheckElement(output, point, LoadScalar(data, type, point.element)));
     }
   }
   return absl::OkStatus();
 }
 
+absl::Status OutputChecker::CheckWithoutFormula() const {
+  for (const auto& [id, reference] : references_) {
+    const Tensor& tensor = workload_.tensors[id];
+    const void* data = sandbox_.Output(set_, id);
+    const std::optional<int64_t> element = reference.WorstElement(data);
+    if (!element) continue;
+    return KernelFailure(Failure::kWrongResult,
+                         absl::StrCat("on ", DataText(), ", ", ElementText(tensor, *element),
+                                      " is ", LoadScalar(data, tensor.type, *element).ToString(),
+                                      " and should be ", reference.TextAt(*element)));
+  }
+  return absl::OkStatus();
+}
+
+double OutputChecker::FiniteShareWithoutFormula() const {
+  double share = 1;
+  for (const auto& [id, reference] : references_) share = std::min(share, reference.finite_share());
+  return share;
+}
+
 absl::Status OutputChecker::AdoptBaseline() {
   baseline_status_ = absl::OkStatus();
+  references_.clear();
+  for (const TensorId id : workload_.WithRole(Role::kOutput)) {
+    const Tensor& tensor = workload_.tensors[id];
+    if (!tensor.lacks_formula()) continue;
+    references_.try_emplace(id, tensor, sandbox_.Output(set_, id),
+                            UserTolerance(workload_, tensor));
+  }
   HONE_RETURN_IF_ERROR(CheckPoints());
   if (checks_points_only()) return absl::OkStatus();
   for (Output& output : outputs_) {
@@ -298,6 +340,7 @@ absl::Status OutputChecker::AdoptBaseline() {
 
 absl::Status OutputChecker::Check() {
   if (checks_points_only()) return CheckPoints();
+  HONE_RETURN_IF_ERROR(CheckWithoutFormula());
   // The interpreter remembers what it has computed, and that memory must not grow with the trials.
   if (interpreter_->work() > 16 * std::max(work_budget_, work_of_points_)) {
     interpreter_ = std::make_unique<Interpreter>(workload_, inputs_, subnormals_);
@@ -320,9 +363,9 @@ absl::Status OutputChecker::ResolveMismatch(const Output& output, const Mismatch
   for (int64_t element = mismatch.first; element < mismatch.first + mismatch.count; ++element) {
     const Point point = {element, interpreter_->At(output.id, element)};
     if (const std::optional<Scalar> baseline = output.baseline->At(element)) {
-      baseline_status_.Update(CheckElement(output.id, point, *baseline));
+      baseline_status_.Update(CheckElement(output, point, *baseline));
     }
-    HONE_RETURN_IF_ERROR(CheckElement(output.id, point, LoadScalar(data, type, element)));
+    HONE_RETURN_IF_ERROR(CheckElement(output, point, LoadScalar(data, type, element)));
   }
   return absl::OkStatus();
 }

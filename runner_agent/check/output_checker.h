@@ -9,6 +9,7 @@
 #include "common/reference/interpreter.h"
 #include "runner_agent/check/baseline_output.h"
 #include "runner_agent/check/random_bits.h"
+#include "runner_agent/check/reference_output.h"
 #include "runner_agent/check/test_data.h"
 #include "runner_agent/device/backend.h"
 
@@ -28,6 +29,8 @@ bool AgreeInF64(const Reference& actual, const Reference& expected, double scale
 //
 // A fault that only huge or tiny numbers show affects many elements. On such data every kernel is
 // therefore checked at the points alone, which needs no memory for the baseline's outputs.
+//
+// An output of a user's kernel may lack a formula. The baseline's is then taken to be right.
 class OutputChecker {
  public:
   // Fills the sandbox's inputs of `set`. It uses the first of `recipes` that makes most outputs
@@ -60,6 +63,10 @@ class OutputChecker {
   absl::Status AdoptBaseline();
   absl::Status Check();
 
+  // Returns the least share of finite elements that the baseline left in an output without a
+  // formula, or 1 if there is no such output.
+  double FiniteShareWithoutFormula() const;
+
   // This becomes an error once a mismatch has shown that the baseline is the wrong one.
   const absl::Status& baseline_status() const { return baseline_status_; }
 
@@ -74,6 +81,7 @@ class OutputChecker {
     TensorId argument;  // The sandbox knows the output by this id, which differs in a variant.
     std::vector<Point> points;
     std::unique_ptr<BaselineOutput> baseline;
+    double slack = 0;  // A user's kernel may be this far beyond the interpreter's bounds.
 
     double FiniteShare() const;
     double Quality(Type type) const;
@@ -87,10 +95,11 @@ class OutputChecker {
   void Fill(RandomBits& random);
   bool checks_points_only() const { return recipe_.magnitude != Magnitude::kOrdinary; }
   absl::Status CheckPoints() const;
+  absl::Status CheckWithoutFormula() const;
   const char* DataText() const;
   std::vector<Point> InterpretPoints(TensorId id, int64_t work, RandomBits& random);
   absl::Status ResolveMismatch(const Output& output, const Mismatch& mismatch);
-  absl::Status CheckElement(TensorId id, const Point& point, const Scalar& actual) const;
+  absl::Status CheckElement(const Output& output, const Point& point, const Scalar& actual) const;
 
   const Workload& workload_;
   Subnormals subnormals_;
@@ -104,7 +113,8 @@ class OutputChecker {
   Recipe recipe_;
   std::vector<const void*> inputs_;
   std::unique_ptr<Interpreter> interpreter_;
-  std::vector<Output> outputs_;
+  std::vector<Output> outputs_;  // These have formulas, and the rest are in `references_`.
+  std::map<TensorId, ReferenceOutput> references_;
   absl::Status baseline_status_;
 };
 

@@ -231,6 +231,10 @@ std::vector<std::vector<Recipe>> MagnitudeRecipesFor(const Workload& workload,
 }
 
 void DrawTensor(const Tensor& tensor, const Recipe& recipe, RandomBits& random, void* data) {
+  if (recipe.real && recipe.real->contains(tensor.name)) {
+    recipe.real->at(tensor.name).copy(static_cast<char*>(data), tensor.bytes());
+    return;
+  }
   const bool scales = recipe.magnitude != Magnitude::kOrdinary && IsScalable(tensor) &&
                       (recipe.scales_consts || tensor.role != Role::kConst);
   if (!scales || recipe.scaled_share < 1) {

@@ -1,7 +1,10 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "common/workload/workload.h"
@@ -20,6 +23,9 @@ enum class Magnitude : uint8_t {
   kExpUnderflow,  // They lie from -100 to -96, so that `exp` gives a subnormal number.
 };
 
+// Holds the elements that the user gave for some tensors, by name.
+using RealData = std::map<std::string, std::string>;
+
 // Describes the distribution of a workload's inputs and consts. A tensor's own range overrides the
 // ranges here.
 struct Recipe {
@@ -35,6 +41,7 @@ struct Recipe {
   Magnitude magnitude = Magnitude::kOrdinary;
   double scaled_share = 1;    // The magnitude applies to this leading part of each tensor.
   bool scales_consts = true;  // Otherwise it applies only to inputs.
+  std::shared_ptr<const RealData> real;  // These tensors are not drawn at all.
 };
 
 // Returns the recipes to try in turn until the outputs are finite and varied. The later ones of

@@ -2,6 +2,7 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <seccomp.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -9,6 +10,8 @@
 #include <unistd.h>
 
 #include <array>
+#include <bit>
+#include <cerrno>
 #include <csignal>
 #include <cstdio>
 #include <cstring>
@@ -22,6 +25,28 @@ namespace hone::sandbox {
 namespace {
 
 int code_file = -1;  // During OpenSharedObject, the next openat returns this descriptor.
+
+bool confines_user = false;
+
+void OnHang(int /*signal*/) { Fail(Failure::kTimeout, "the kernel was stopped"); }
+
+// Answers a system call that the C library makes on behalf of ordinary code, and returns whether
+// there was one to answer.
+bool EmulateForUser(int call, greg_t* registers) {
+  const auto* text = std::bit_cast<const char*>(registers[REG_RSI]);
+  if (call == SYS_write &&
+      (registers[REG_RDI] == STDOUT_FILENO || registers[REG_RDI] == STDERR_FILENO)) {
+    NotePrinted({text, static_cast<size_t>(registers[REG_RDX])});
+    registers[REG_RAX] = registers[REG_RDX];
+    return true;
+  }
+  // The C library counts cores in another way if these are missing.
+  const bool asks_about_machine =
+      call == SYS_openat &&
+      (std::string_view(text).starts_with("/sys/") || std::string_view(text).starts_with("/proc/"));
+  if (asks_about_machine) registers[REG_RAX] = -ENOENT;
+  return asks_about_machine;
+}
 
 void OnCrash(int signal, siginfo_t* info, void* context) {
   constexpr greg_t kPageFault = 14;
@@ -46,7 +71,7 @@ void OnSyscall(int /*signal*/, siginfo_t* info, void* context) {
     registers[REG_RAX] = std::exchange(code_file, -1);
   } else if (info->si_syscall == SYS_newfstatat && first >= 0) {
     registers[REG_RAX] = syscall(SYS_fstat, first, registers[REG_RDX]);
-  } else {
+  } else if (!confines_user || !EmulateForUser(info->si_syscall, registers)) {
     const char* name = seccomp_syscall_resolve_num_arch(SCMP_ARCH_NATIVE, info->si_syscall);
     Message message;
     std::snprintf(message.data(), message.size(), "the kernel tried the system call %s (%d)",
@@ -65,6 +90,7 @@ void InstallHandlers() {
   for (const int fatal : {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGTRAP, SIGABRT}) {
     sigaction(fatal, &action, nullptr);
   }
+  std::signal(SIGXCPU, OnHang);
   action.sa_sigaction = OnSyscall;
   sigaction(SIGSYS, &action, nullptr);
 }
@@ -94,6 +120,15 @@ void InstallFilter() {
          SYS_exit_group});
   // Loading needs these. The process can open no files but those that it makes in memory.
   allow({SYS_memfd_create, SYS_pwrite64, SYS_read, SYS_pread64, SYS_fstat, SYS_close});
+  if (confines_user) {
+    allow({SYS_rseq, SYS_set_robust_list, SYS_exit, SYS_rt_sigaction, SYS_getrandom, SYS_nanosleep,
+           SYS_sysinfo, SYS_times, SYS_time, SYS_clock_getres});
+    // A filter cannot read the flags of clone3. Without that call, the C library uses clone.
+    HONE_CHECK(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SYS_clone3, 0) == 0);
+    const scmp_arg_cmp is_thread = {
+        .op = SCMP_CMP_MASKED_EQ, .datum_a = CLONE_THREAD, .datum_b = CLONE_THREAD};
+    HONE_CHECK(seccomp_rule_add_array(filter, SCMP_ACT_ALLOW, SYS_clone, 1, &is_thread) == 0);
+  }
   allow_on(0, {SYS_sched_setaffinity});
   allow_on(getpid(), {SYS_tgkill});
   allow_on(kChannelDescriptor, {SYS_sendto, SYS_recvfrom});
@@ -106,7 +141,8 @@ void InstallFilter() {
 
 }  // namespace
 
-void Confine() {
+void Confine(bool for_user) {
+  confines_user = for_user;
   InstallHandlers();
   InstallFilter();
 }

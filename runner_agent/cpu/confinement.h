@@ -7,8 +7,9 @@
 namespace hone::sandbox {
 
 // Closes the standard streams and the memory file. From then on, a bad access or a system call that
-// computing does not need ends the process with a fault, on whichever thread it happens.
-void Confine();
+// computing does not need ends the process with a fault, on whichever thread it happens. With
+// `for_user`, a kernel may also start threads, print, and ask about the machine.
+void Confine(bool for_user);
 
 // Does dlopen's job under the filter, for a shared object in memory. If it returns null, dlerror
 // says why.

@@ -3,15 +3,19 @@
 #include <cpuid.h>
 #include <dlfcn.h>
 #include <immintrin.h>
+#include <link.h>
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <chrono>
 #include <cmath>
 #include <cstring>
 #include <optional>
 #include <string>
+#include <thread>
 
 #include "absl/functional/function_ref.h"
 #include "common/kernel/abi.h"
@@ -26,6 +30,7 @@ namespace {
 constexpr int64_t kLineBytes = 64;
 // The parent sees progress only between loops of calls, and takes a long silence for a hang.
 constexpr double kLongestLoopSeconds = 2e-3;
+constexpr std::chrono::milliseconds kSpinningEnds(2);
 
 double Now() {
   return std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
@@ -99,6 +104,39 @@ void CountingParallelFor(void (*task)(void*, int32_t), void* closure, int32_t wo
   HoneV1ParallelFor(task, closure, workers);
 }
 
+// Loads what a user's kernel may call into, and starts OpenMP's threads, since both need system
+// calls that a kernel may not make.
+void LoadRuntimes(const Setup& setup) {
+  for (const char* library : {"libstdc++.so.6", "libgcc_s.so.1"}) dlopen(library, RTLD_NOW);
+  if (setup.openmp_runtime.front() == '\0') return;
+  void* openmp = dlopen(setup.openmp_runtime.data(), RTLD_NOW);
+  if (openmp == nullptr) {
+    FailSandbox(
+        absl::StatusCode::kFailedPrecondition,
+        (std::string("the runner's host lacks the kernel's OpenMP library: ") + dlerror()).c_str());
+  }
+  using Parallel = void (*)(void (*task)(void*), void* closure, unsigned threads, unsigned flags);
+  reinterpret_cast<Parallel>(dlsym(openmp, "GOMP_parallel"))([](void*) {}, nullptr, setup.threads,
+                                                             0);
+  // LLVM's library leaves this file behind when its process is killed.
+  unlink(
+      ("/dev/shm/__KMP_REGISTERED_LIB_" + std::to_string(getpid()) + "_" + std::to_string(getuid()))
+          .c_str());
+}
+
+// Returns the addresses at which a shared object of this size was loaded.
+std::span<const char> AddressesOf(void* library, size_t bytes) {
+  const link_map* map = nullptr;
+  dlinfo(library, RTLD_DI_LINKMAP, static_cast<void*>(&map));
+  return {std::bit_cast<const char*>(map->l_addr), bytes + (2 * kPageBytes)};
+}
+
+// Says how an inout gets back the contents that it starts with.
+struct Restoration {
+  char* to;
+  std::span<const char> contents;
+};
+
 struct CallsTime {
   double seconds = 0;
   double calls = 0;
@@ -111,7 +149,8 @@ struct LoadedKernel {
   OwnMemory constants;
   OwnMemory scratch;
   std::optional<DataSet> prepared_for;
-  int32_t threads = 1;  // Its last run used this many.
+  std::span<const char> user_code;  // It is empty for a generated kernel.
+  int32_t threads = 1;              // Its last run used this many.
 };
 
 // Holds the addresses of one data set in this process.
@@ -124,6 +163,7 @@ struct MappedSet {
   std::vector<Region> run_regions;  // These cover the inputs and outputs.
   std::vector<std::span<char>> outputs;
   std::vector<RedZone> red_zones;
+  std::vector<Restoration> inouts;
 };
 
 class CpuDevice final : public ChildDevice {
@@ -136,11 +176,13 @@ class CpuDevice final : public ChildDevice {
     for (const Argument& argument : arguments) Map(argument);
     HoneV1ReserveThreads(setup_.threads);
     meter_.emplace();
-    Confine();
+    if (setup_.for_user) LoadRuntimes(setup_);
+    Confine(setup_.for_user);
   }
 
   void Load(Slot slot, Kernel source) override {
     LoadedKernel& kernel = KernelIn(slot);
+    NameCode(slot, {});
     Enter(Phase::kPrepare);
     if (kernel.library != nullptr) dlclose(kernel.library);
     const auto found = [](void* address) {
@@ -154,6 +196,8 @@ class CpuDevice final : public ChildDevice {
     };
     kernel.prepare = function("_prepare");
     kernel.run = function("_run");
+    kernel.user_code =
+        source.of_user ? AddressesOf(kernel.library, source.code.size()) : std::span<const char>();
     Enter(Phase::kSandbox);
     kernel.constants.Resize(source.constant_bytes);
     kernel.scratch.Resize(source.scratch_bytes);
@@ -175,7 +219,8 @@ class CpuDevice final : public ChildDevice {
       std::memset(output.data(), poison, output.size());
     }
     for (const RedZone& zone : Mapped(set).red_zones) zone.Fill();
-    WakePool();
+    Restore(set);
+    ReadyThreads(kernel);
     const Sample sample = Measure(kernel, [&] { return CallsTime{Run(kernel, set, 1), 1}; });
     VerifyRedZones(kernel, set);
     return sample;
@@ -188,7 +233,7 @@ class CpuDevice final : public ChildDevice {
     for (const Burst& burst : bursts) {
       LoadedKernel& kernel = KernelIn(burst.slot);
       Select(kernel, DataSet::kRandom);
-      WakePool();
+      ReadyThreads(kernel);
       if (burst.warm_up_seconds > 0) RunFor(kernel, burst.warm_up_seconds);
       samples.push_back(Measure(kernel, [&] { return RunFor(kernel, burst.seconds); }));
       if (&burst == &bursts.back()) VerifyRedZones(kernel, DataSet::kRandom);
@@ -209,6 +254,11 @@ class CpuDevice final : public ChildDevice {
       }
       MappedSet& set = sets_[i];
       char* data = pages + argument.data_at[i];
+      if (argument.in_place && !output) {
+        set.inouts.push_back({.contents = {data, static_cast<size_t>(argument.bytes)}});
+        continue;
+      }
+      if (argument.in_place) set.inouts.back().to = data;
       set.regions.push_back({argument.name.data(), data, argument.bytes});
       if (argument.role == Role::kConst) {
         set.for_prepare[argument.id] = data;
@@ -238,6 +288,7 @@ class CpuDevice final : public ChildDevice {
     regions_.push_back(kernel.constants.region("its constants"));
     regions_.push_back(kernel.scratch.region("its scratch"));
     NameRegions(regions_);
+    NameCode(static_cast<Slot>(&kernel - kernels_.data()), kernel.user_code);
     if (kernel.prepared_for == set) return;
 
     kernel.constants.Protect(PROT_READ | PROT_WRITE);
@@ -259,8 +310,21 @@ class CpuDevice final : public ChildDevice {
     kernel.scratch.red_zone().Verify();
   }
 
-  void WakePool() const {
-    HoneV1ParallelFor([](void*, int32_t) {}, nullptr, setup_.threads);
+  // A generated kernel finds the pool awake. A user's kernel has threads of its own, and neither
+  // kind must find the other's still spinning on the cores.
+  void ReadyThreads(const LoadedKernel& kernel) {
+    const bool uses_pool = kernel.user_code.empty();
+    if (std::exchange(last_used_pool_, uses_pool) != uses_pool) {
+      HoneV1Rest();
+      std::this_thread::sleep_for(kSpinningEnds);
+    }
+    if (uses_pool) HoneV1ParallelFor([](void*, int32_t) {}, nullptr, setup_.threads);
+  }
+
+  // Gives each inout the contents that it starts with, and returns whether there was any.
+  bool Restore(DataSet set) const {
+    for (const auto& [to, contents] : Mapped(set).inouts) std::ranges::copy(contents, to);
+    return !Mapped(set).inouts.empty();
   }
 
   // Returns the seconds that `calls` calls take together.
@@ -295,8 +359,8 @@ class CpuDevice final : public ChildDevice {
     double calls = 0;
     double next = 1;
     while (next >= 1) {
-      if (Evict(kernel)) {
-        WakePool();
+      if (const bool restored = Restore(DataSet::kRandom); Evict(kernel) || restored) {
+        ReadyThreads(kernel);
         next = 1;
       }
       seconds += Run(kernel, DataSet::kRandom, static_cast<int64_t>(next));
@@ -325,6 +389,7 @@ class CpuDevice final : public ChildDevice {
   std::array<LoadedKernel, 2> kernels_;
   std::vector<Region> regions_;
   std::optional<LostTimeMeter> meter_;
+  bool last_used_pool_ = true;
 };
 
 }  // namespace

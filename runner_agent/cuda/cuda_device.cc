@@ -1,8 +1,6 @@
 #include "runner_agent/cuda/cuda_device.h"
 
-#include <seccomp.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -15,6 +13,7 @@
 #include "common/base/arithmetic.h"
 #include "common/base/check.h"
 #include "common/cuda/loaded_image.h"
+#include "common/host/syscall_filter.h"
 #include "runner_agent/cuda/graph_timer.h"
 #include "runner_agent/cuda/guarded_memory.h"
 #include "runner_agent/sandbox/fault.h"
@@ -36,22 +35,6 @@ bool StaysInCall(const CudaImage& image, int64_t tensors) {
     }
   }
   return true;
-}
-
-// A GPU's kernel makes no system calls, and the driver's are many and change with its release. So
-// this only takes away what the driver never needs: other programs, and the network.
-void ConfineLoosely() {
-  scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-  HONE_CHECK(filter != nullptr);
-  HONE_CHECK(seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1) == 0);
-  for (const int call : {SYS_execve, SYS_execveat, SYS_ptrace, SYS_process_vm_readv,
-                         SYS_process_vm_writev, SYS_io_uring_setup}) {
-    HONE_CHECK(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), call, 0) == 0);
-  }
-  const scmp_arg_cmp not_local = {.op = SCMP_CMP_NE, .datum_a = AF_UNIX};
-  HONE_CHECK(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EPERM), SYS_socket, 1, &not_local) == 0);
-  HONE_CHECK(seccomp_load(filter) == 0);
-  seccomp_release(filter);
 }
 
 struct GpuKernel {
@@ -78,7 +61,9 @@ class CudaDevice final : public ChildDevice {
  public:
   CudaDevice(const Setup& setup, std::span<const Argument> arguments)
       : setup_(setup), arguments_(arguments), session_(setup.gpu), outputs_(arguments.size()) {
-    ConfineLoosely();
+    // A GPU's kernel makes no system calls, and the driver's are many and change with its release.
+    // So this only takes away what the driver never needs: other programs, and the network.
+    DenyReachingOut({SYS_execve, SYS_execveat}, FilterScope::kProcess);
   }
 
   void Load(Slot slot, Kernel source) override {
@@ -116,6 +101,7 @@ class CudaDevice final : public ChildDevice {
       output.Fill(session_, poison);
       output.FillRedZone(session_, kRedZoneFill);
     });
+    QueueRestoration(set);
     kernel.call_seconds = session_.Time([&] { QueueCall(kernel, set); });
     VerifyRedZones(kernel, set);
     ForEach(Role::kOutput, set, [&](const Argument& argument, const GpuBuffer& output) {
@@ -139,8 +125,13 @@ class CudaDevice final : public ChildDevice {
       const bool warm = setup_.cache == CacheMode::kWarm ||
                         (setup_.cache == CacheMode::kModel && kernel.constants.bytes == 0);
       if (!warm) MapFlushBuffer();
-      const double seconds = warm ? kernel.timer->Warm(burst.warm_up_seconds, burst.seconds)
-                                  : kernel.timer->Cold([&] { QueueFlush(); }, burst.seconds);
+      const auto between_calls = [&] {
+        QueueRestoration(kSet);
+        if (!warm) QueueFlush();
+      };
+      const double seconds = warm && std::ranges::none_of(arguments_, &Argument::in_place)
+                                 ? kernel.timer->Warm(burst.warm_up_seconds, burst.seconds)
+                                 : kernel.timer->Cold(between_calls, burst.seconds);
       samples.push_back({seconds, std::max(seconds, burst.seconds)});
     }
     Select(KernelIn(bursts.back().slot), kSet);
@@ -227,6 +218,17 @@ class CudaDevice final : public ChildDevice {
     }
   }
 
+  // Gives each inout the contents that it starts with.
+  void QueueRestoration(DataSet set) {
+    for (size_t i = 0; i < arguments_.size(); ++i) {
+      if (!arguments_[i].in_place || arguments_[i].role != Role::kOutput) continue;
+      const std::vector<GpuBuffer>& buffers = OnGpu(set).buffers;
+      session_.Check(session_.driver().MemcpyDtoDAsync(buffers[i].data, buffers[i - 1].data,
+                                                       buffers[i].bytes, session_.stream()),
+                     "copy within the GPU");
+    }
+  }
+
   // A timer's graphs hold the sizes that they were captured with.
   void SizesChanged() override {
     for (GpuKernel& kernel : kernels_) kernel.timer.reset();
@@ -278,6 +280,7 @@ class CudaDevice final : public ChildDevice {
     Select(kernel, DataSet::kRandom);
     if (kernel.timer) return;
     const auto queue_call = [this, &kernel] { QueueCall(kernel, DataSet::kRandom); };
+    QueueRestoration(DataSet::kRandom);
     if (kernel.call_seconds == 0) kernel.call_seconds = session_.Time(queue_call);
     kernel.timer.emplace(session_, queue_call, kernel.image->run_count, kernel.call_seconds);
   }

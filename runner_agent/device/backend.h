@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -23,7 +24,10 @@ struct Kernel {
   std::string code;    // This is a shared object or a CUDA image.
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
-  Rewrites rewrites;  // The kernel is checked against the variant that these make.
+  Rewrites rewrites;     // The kernel is checked against the variant that these make.
+  bool of_user = false;  // The next two are only for such a kernel, and are as in v1::Kernel.
+  std::string openmp_runtime;
+  std::map<uint64_t, std::string> lines;
 
   int64_t own_bytes() const { return constant_bytes + scratch_bytes; }
   friend bool operator==(const Kernel&, const Kernel&) = default;
@@ -68,7 +72,8 @@ class Sandbox {
  public:
   virtual ~Sandbox() = default;
 
-  // Returns the host memory of an input or a const. Call it again before rewriting that memory.
+  // Returns the host memory of an input or a const, or what an inout starts each call with. Call it
+  // again before rewriting that memory.
   virtual void* Input(DataSet set, TensorId tensor) = 0;
 
   // Returns what the last Call, which must have been on `set`, left in an output.

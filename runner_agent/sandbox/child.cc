@@ -29,7 +29,8 @@ std::vector<Sample> Handle(Channel& channel, ChildDevice& device) {
       device.Load(request.slot, {.symbol = Receive(channel),
                                  .code = Receive(channel),
                                  .constant_bytes = request.constant_bytes,
-                                 .scratch_bytes = request.scratch_bytes});
+                                 .scratch_bytes = request.scratch_bytes,
+                                 .of_user = request.of_user});
       return {};
     case Request::Kind::kCall:
       if (request.inputs_changed) device.InputsChanged(request.set);

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 #include <unistd.h>
+#include <unwind.h>
 
 #include <algorithm>
 #include <cstdio>
@@ -12,12 +13,27 @@ namespace {
 Control* shared_control = nullptr;
 std::span<const Region> named_regions;
 
+std::span<const char> named_code;
+
+_Unwind_Reason_Code NoteFrame(_Unwind_Context* frame, void* noted) {
+  int is_exact = 0;
+  const uintptr_t address = _Unwind_GetIPInfo(frame, &is_exact);
+  // Any but the faulting frame has the address after its call, which may be the next line's.
+  const uintptr_t offset =
+      address - (is_exact != 0 ? 0 : 1) - reinterpret_cast<uintptr_t>(named_code.data());
+  size_t& count = *static_cast<size_t*>(noted);
+  if (offset < named_code.size()) shared_control->code_addresses[count++] = offset;
+  return count < shared_control->code_addresses.size() ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
 [[noreturn]] void End(absl::StatusCode own_error, Failure failure, const char* message) {
   // The first thread to fault ends the process, once it has written why.
   while (shared_control->faulted.exchange(true)) sched_yield();
   shared_control->own_error = own_error;
   shared_control->failure = failure;
   std::snprintf(shared_control->message.data(), shared_control->message.size(), "%s", message);
+  // This comes last, since walking a damaged stack may end the process.
+  if (size_t noted = 0; !named_code.empty()) _Unwind_Backtrace(NoteFrame, &noted);
   _exit(1);
 }
 
@@ -31,6 +47,17 @@ void Enter(Phase phase) {
 }
 
 void NameRegions(std::span<const Region> regions) { named_regions = regions; }
+
+void NameCode(Slot slot, std::span<const char> code) {
+  shared_control->slot = slot;
+  named_code = code;
+}
+
+void NotePrinted(std::string_view text) {
+  Message& printed = shared_control->printed;
+  text = text.substr(text.size() - std::min(text.size(), printed.size() - 1));
+  printed[text.copy(printed.data(), text.size())] = '\0';
+}
 
 void Fail(Failure failure, const char* message) { End(absl::StatusCode::kOk, failure, message); }
 

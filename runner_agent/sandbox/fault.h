@@ -32,6 +32,13 @@ inline constexpr char kRedZoneFill = '\xa5';
 // Sets the regions of the calls to come. They must stay valid until they are replaced.
 void NameRegions(std::span<const Region> regions);
 
+// Says where the code of a user's kernel lies, so that a fault can be traced to its lines. It is
+// empty for any other kernel.
+void NameCode(Slot slot, std::span<const char> code);
+
+// Keeps the end of what a user's kernel prints, for the message of a crash.
+void NotePrinted(std::string_view text);
+
 // Each of these records its cause, unless another thread has, and ends the process. Only
 // FailSandbox blames no kernel.
 [[noreturn]] void Fail(Failure failure, const char* message);

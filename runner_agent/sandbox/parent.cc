@@ -1,18 +1,23 @@
 #include "runner_agent/sandbox/parent.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include <algorithm>
 #include <cerrno>
+#include <cmath>
 #include <csignal>
 #include <cstring>
 #include <utility>
 
+#include "absl/strings/ascii.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/clock.h"
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
+#include "common/files/files.h"
 #include "common/host/child_process.h"
+#include "runner_agent/device/host_resources.h"
 #include "runner_agent/sandbox/protocol.h"
 
 namespace hone {
@@ -36,23 +41,47 @@ struct Layout {
   int64_t file_bytes = kPageBytes;
 };
 
+void AddArgument(TensorId id, const Tensor& tensor, Role role, Layout& layout) {
+  Argument argument = {
+      .id = id, .role = role, .in_place = tensor.in_place, .bytes = tensor.bytes()};
+  argument.page_bytes = RoundUp(argument.bytes + kMallocOffset, kPageBytes);
+  argument.data_at = {kMallocOffset, argument.page_bytes - argument.bytes, SizeOf(tensor.type)};
+  for (int64_t& pages_at : argument.pages_at) {
+    pages_at = layout.file_bytes;
+    if (role != Role::kOutput) layout.file_bytes += argument.page_bytes;
+  }
+  if (role == Role::kOutput) layout.file_bytes += argument.page_bytes;
+  tensor.name.copy(argument.name.data(), argument.name.size() - 1);
+  layout.arguments.push_back(argument);
+}
+
 Layout LayOut(const Workload& workload) {
   Layout layout;
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
-    if (tensor.role == Role::kIntermediate) continue;
-    Argument argument = {.id = id, .role = tensor.role, .bytes = tensor.bytes()};
-    argument.page_bytes = RoundUp(argument.bytes + kMallocOffset, kPageBytes);
-    argument.data_at = {kMallocOffset, argument.page_bytes - argument.bytes, SizeOf(tensor.type)};
-    for (int64_t& pages_at : argument.pages_at) {
-      pages_at = layout.file_bytes;
-      if (tensor.role != Role::kOutput) layout.file_bytes += argument.page_bytes;
-    }
-    if (tensor.role == Role::kOutput) layout.file_bytes += argument.page_bytes;
-    tensor.name.copy(argument.name.data(), argument.name.size() - 1);
-    layout.arguments.push_back(argument);
+    if (tensor.in_place) AddArgument(id, tensor, Role::kInput, layout);
+    if (tensor.role != Role::kIntermediate) AddArgument(id, tensor, tensor.role, layout);
   }
   return layout;
+}
+
+// The child may have written anything in its messages.
+std::string TextOf(const sandbox::Message& message) {
+  return std::string(absl::StripAsciiWhitespace(
+      ValidUtf8({message.data(), strnlen(message.data(), message.size())})));
+}
+
+ChildOptions OptionsOfChild(const sandbox::Setup& setup, int memory_file) {
+  ChildOptions options = {.arguments = {"hone-runner", std::string(sandbox::kChildFlag)},
+                          .descriptors = {memory_file}};
+  if (!setup.for_user) return options;
+  std::vector<std::string>& variables = options.environment.emplace(EnvironmentWithoutSecrets());
+  // Idle OpenMP threads spin for about a millisecond, as hone's own do.
+  variables.insert(variables.end(), {"GOMP_SPINCOUNT=30000", "KMP_BLOCKTIME=1"});
+#ifndef __SANITIZE_ADDRESS__
+  if (setup.device == Device::kCpu) options.limits = {{RLIMIT_DATA, AvailableHostBytes() * 3 / 4}};
+#endif
+  return options;
 }
 
 class ParentSandbox final : public Sandbox {
@@ -82,13 +111,21 @@ class ParentSandbox final : public Sandbox {
   }
 
   const void* Output(DataSet set, TensorId tensor) const override {
-    return DataOf(ArgumentOf(tensor), set);
+    const Argument* argument = &ArgumentOf(tensor);
+    return DataOf(argument[argument->in_place ? 1 : 0], set);
   }
 
   void Assign(Slot slot, KernelPtr kernel) override {
     Assignment& assignment = slots_[static_cast<size_t>(slot)];
     if (assignment.kernel == nullptr || *assignment.kernel != *kernel) {
       assignment = {.kernel = std::move(kernel)};
+    }
+    // A confined child can load no further library.
+    auto& loaded = setup_.openmp_runtime;
+    if (const std::string& needed = assignment.kernel->openmp_runtime;
+        (needed == "libgomp.so.1" || needed == "libomp.so.5") && needed != loaded.data()) {
+      loaded[needed.copy(loaded.data(), needed.size())] = '\0';
+      DropChild();
     }
   }
 
@@ -107,6 +144,7 @@ class ParentSandbox final : public Sandbox {
         .poison = poison,
         .inputs_changed = std::exchange(inputs_changed_[static_cast<size_t>(set)], false)};
     HONE_ASSIGN_OR_RETURN(const std::vector<Sample> samples, Send(request, {}, limit));
+    HONE_RETURN_IF_ERROR(RequireSamples(samples, 1));
     return samples.front();
   }
 
@@ -118,6 +156,7 @@ class ParentSandbox final : public Sandbox {
       samples = Send({.kind = Request::Kind::kTime}, {Encode(bursts)}, limit);
     });
     HONE_RETURN_IF_ERROR(samples.status());
+    HONE_RETURN_IF_ERROR(RequireSamples(*samples, bursts.size()));
     for (Sample& sample : *samples) {
       sample.lost_seconds = std::max(sample.lost_seconds, lost_share * sample.elapsed_seconds);
     }
@@ -151,9 +190,7 @@ class ParentSandbox final : public Sandbox {
       static_cast<ParentSandbox*>(group_.with_children.front())->DropChild();
     }
     new (memory_) sandbox::Control{};
-    HONE_ASSIGN_OR_RETURN(
-        child_, ChildProcess::Start({.arguments = {"hone-runner", std::string(sandbox::kChildFlag)},
-                                     .descriptors = {file_.get()}}));
+    HONE_ASSIGN_OR_RETURN(child_, ChildProcess::Start(OptionsOfChild(setup_, file_.get())));
     group_.with_children.push_back(this);
     const absl::Status ready =
         Exchange({Encode<sandbox::Setup>({&setup_, 1}), Encode<Argument>(layout_.arguments)},
@@ -172,7 +209,8 @@ class ParentSandbox final : public Sandbox {
     return Send({.kind = Request::Kind::kLoad,
                  .slot = slot,
                  .constant_bytes = kernel.constant_bytes,
-                 .scratch_bytes = kernel.scratch_bytes},
+                 .scratch_bytes = kernel.scratch_bytes,
+                 .of_user = kernel.of_user},
                 {kernel.symbol, kernel.code}, limit)
         .status();
   }
@@ -205,11 +243,16 @@ class ParentSandbox final : public Sandbox {
       const Phase phase = control().phase;
       const absl::Duration allowed = LimitIn(phase, limit);
       if (stalled < allowed) continue;
+      if (setup_.for_user && setup_.device == Device::kCpu) {
+        child_->Signal(SIGXCPU);  // It then notes where it is, and ends.
+        child_->Wait(absl::Now() + absl::Seconds(1));
+      }
       DropChild();
       if (phase == Phase::kSandbox) return absl::InternalError("the sandbox stopped answering");
-      return KernelFailure(Failure::kTimeout,
-                           absl::StrCat(phase == Phase::kRun ? "a call" : "preparing the constants",
-                                        " did not end within ", absl::FormatDuration(allowed)));
+      return KernelFailure(
+          Failure::kTimeout,
+          absl::StrCat(PlaceOfFault(), phase == Phase::kRun ? "a call" : "preparing the constants",
+                       " did not end within ", absl::FormatDuration(allowed)));
     }
   }
 
@@ -222,22 +265,46 @@ class ParentSandbox final : public Sandbox {
     return call_limit + absl::Seconds(1 + (static_cast<double>(bytes) / kSlowestBytesPerSecond));
   }
 
+  // A user's kernel shares the child's channel, so an answer may be anything.
+  absl::Status RequireSamples(const std::vector<Sample>& samples, size_t count) {
+    const auto is_time = [](const Sample& sample) {
+      return std::isfinite(sample.seconds) && sample.seconds >= 0;
+    };
+    if (samples.size() == count && std::ranges::all_of(samples, is_time)) return absl::OkStatus();
+    DropChild();
+    return KernelFailure(Failure::kCrash, "the kernel damaged its sandbox");
+  }
+
+  // Returns "k.c:12: " for the innermost of the user's lines that were running, if it is known.
+  std::string PlaceOfFault() const {
+    const KernelPtr& kernel = slots_[control().slot == Slot::kCandidate ? 0 : 1].kernel;
+    for (const uint64_t address : control().code_addresses) {
+      if (kernel == nullptr || address == 0) break;
+      const auto after = kernel->lines.upper_bound(address);
+      if (after != kernel->lines.begin() && !std::prev(after)->second.empty()) {
+        return std::prev(after)->second + ": ";
+      }
+    }
+    return "";
+  }
+
   // Returns why the child has ended.
   absl::Status Diagnose() {
     const ExitStatus exit = child_->Stop(absl::Seconds(10));
     DropChild();
-    sandbox::Control& last = control();
+    const sandbox::Control& last = control();
+    const std::string printed =
+        TextOf(last.printed).empty() ? "" : "; it last printed: " + TextOf(last.printed);
     if (last.faulted) {
-      last.message.back() = '\0';
-      if (last.own_error != absl::StatusCode::kOk) return {last.own_error, last.message.data()};
-      return KernelFailure(last.failure, last.message.data());
+      if (last.own_error != absl::StatusCode::kOk) return {last.own_error, TextOf(last.message)};
+      return KernelFailure(last.failure, PlaceOfFault() + TextOf(last.message) + printed);
     }
     // Nothing in the sandbox sends this signal, so an operator or the system did.
     if (exit.signal == SIGKILL) {
       return absl::UnavailableError("the sandbox was killed from outside, perhaps for memory");
     }
     return KernelFailure(exit.signal == SIGSYS ? Failure::kForbiddenSyscall : Failure::kCrash,
-                         "the kernel's process " + exit.Text());
+                         "the kernel's process " + exit.Text() + printed);
   }
 
   void DropChild() {
@@ -274,7 +341,8 @@ absl::StatusOr<std::unique_ptr<Sandbox>> OpenSandbox(const Workload& workload, c
                                 .gpu = group.gpu,
                                 .tensors = static_cast<int32_t>(workload.tensors.size()),
                                 .threads = target.threads,
-                                .cache = target.cache};
+                                .cache = target.cache,
+                                .for_user = workload.user_kernel != nullptr};
   return std::make_unique<ParentSandbox>(group, setup, std::move(layout), std::move(file),
                                          static_cast<char*>(memory));
 }

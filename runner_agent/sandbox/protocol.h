@@ -36,6 +36,11 @@ struct Control {
   absl::StatusCode own_error;  // If this is OK, the kernel is to blame and `failure` says how.
   Failure failure;
   Message message;
+  // If the fault came within a user's kernel, this has the addresses in its shared object of the
+  // calls that were under way, the innermost first, and then zeros.
+  std::array<uint64_t, 8> code_addresses;
+  Slot slot;
+  Message printed;  // This is the last that a user's kernel wrote to a standard stream.
 };
 static_assert(sizeof(Control) <= kPageBytes);
 
@@ -45,12 +50,16 @@ struct Setup {
   int32_t tensors;
   int32_t threads;
   CacheMode cache;
+  bool for_user;                        // The workload is a user's own kernel.
+  std::array<char, 32> openmp_runtime;  // The child loads this library, unless it is empty.
 };
 
-// Describes an input, a const or an output. Its pages are a red zone wherever its data is not.
+// Describes an input, a const or an output. Its pages are a red zone wherever its data is not. An
+// inout has two: an input with what it starts as, and then an output.
 struct Argument {
   TensorId id;
   Role role;
+  bool in_place;
   int64_t bytes;
   int64_t page_bytes;
   // These are offsets in the file. All data sets share an output's pages.
@@ -79,6 +88,7 @@ struct Request {
   bool inputs_changed = false;  // The inputs of `set` have been rewritten since its last call.
   int64_t constant_bytes = 0;
   int64_t scratch_bytes = 0;
+  bool of_user = false;
   Sizes sizes;
 };
 

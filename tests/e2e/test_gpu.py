@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import BIN, TIMEOUT_SECONDS, Cluster, wait_until
+from harness import BIN, ROOT, TIMEOUT_SECONDS, Cluster, wait_until
 from small_models import Graph
 from test_models import MODEL, assert_agree, build, call_library
 
@@ -190,3 +190,55 @@ def test_the_gpu_check_ends_at_its_limit_and_leaves_no_process(start_check, hone
     assert "time ran out" in check.communicate(timeout=TIMEOUT_SECONDS)[0]
     assert check.returncode == 1
     wait_until(lambda: not hone.processes(), "no process is left")
+
+
+def test_a_users_kernel_gets_a_best_on_each_of_two_unlike_gpus(empty_cluster, monkeypatch):
+    hone = empty_cluster.hone
+    monkeypatch.setenv("HONE_TEST_GPUS", "80 90")
+    empty_cluster.add_builder()
+    empty_cluster.add_runner("--device", "cuda")
+    wait_until(lambda: len(hone.json("runners")) == 3, "both GPUs have joined")
+    example = (ROOT / "examples" / "own_kernel" / "transpose.cu", "N=40")
+    targets = ("--target", "cuda:sm_80", "--target", "cuda:sm_90")
+    job = hone.json("tune", *example, *targets, "--trials", 3)[-1]
+    assert [(p["trials_done"], p["failures"]) for p in job["progress"]] == [(3, [])] * 2
+    for model in ("sm_80", "sm_90"):
+        (best,) = hone.json("best", *example, "--target", f"cuda:{model}")
+        assert best["confirmed"]
+        assert best["target"].startswith(f"cuda:{model}:")
+
+
+def test_a_users_kernel_may_have_headers_constants_shared_memory_and_an_inout(hone):
+    hone.write("warp.cuh", """#pragma once
+template <typename T> __device__ T WarpSum(T x) {
+  for (int by = 16; by > 0; by /= 2) x += __shfl_down_sync(0xffffffff, x, by);
+  return x;
+}""")  # fmt: skip
+    hone.write("dot.cu", """#pragma hone const W: f32[200]
+#pragma hone input X: f32[200]
+#pragma hone inout Total: f32[1]
+#pragma hone knob THREADS = [32, 64, 2048], SKIP = 0..1
+#pragma hone entry dot<float>
+#pragma hone grid ceil_div(200, THREADS)
+#pragma hone block THREADS
+#pragma hone shared 4 * THREADS
+#include <cuda_runtime.h>
+#include <stdint.h>
+#include "warp.cuh"
+template <typename T> __global__ void dot(const T* W, const T* X, T* Total) {
+  extern __shared__ float products[];
+  const int32_t i = blockIdx.x * THREADS + threadIdx.x;
+  products[threadIdx.x] = i < 200 - SKIP ? W[i] * X[i] : 0;
+  __syncthreads();
+  const T sum = WarpSum(products[THREADS - 1 - threadIdx.x]);
+  if (threadIdx.x % 32 == 0) atomicAdd(Total, sum);
+}""")  # fmt: skip
+    hone("tune", "dot.cu", "--seed", 1)
+    outcomes = sorted(record["outcome"] for record in hone.json("records", "dot.cu"))
+    assert outcomes == ["OUTCOME_OK"] * 2 + ["OUTCOME_WRONG_RESULT"] * 2
+
+    for name, value, count in (("W", 2, 200), ("X", 3, 200), ("Total", 5, 1)):
+        np.save(hone.folder / f"{name}.npy", np.full(count, value, np.float32))
+    inputs = [f"--input={name}={name}.npy" for name in ("W", "X", "Total")]
+    hone("run", "dot.cu", *inputs, "--output", "Total=out.npy")
+    assert np.load(hone.folder / "out.npy") == [1205]

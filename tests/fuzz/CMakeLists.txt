@@ -13,6 +13,7 @@ function(hone_fuzzer name)
   _hone_configure(${target} -O0)
 endfunction()
 
+hone_fuzzer(kernel DEPS hone_schedule)
 hone_fuzzer(npy DEPS hone_npy)
 hone_fuzzer(onnx DEPS hone_onnx)
 hone_fuzzer(schedule DEPS hone_schedule)

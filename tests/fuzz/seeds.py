@@ -53,6 +53,12 @@ Out: epilogue of Z if A // 2
 """
 
 
+def kernels() -> Iterator[bytes]:
+    for path in sorted((ROOT / "examples" / "own_kernel").iterdir()):
+        yield path.read_bytes()
+    yield from code_blocks("own-kernels.md")
+
+
 def arrays() -> Iterator[bytes]:
     for shape, dtype, order, version in itertools.product(
         [(), (2, 3, 4)], ["u1", "<u2", "<f4", ">i8"], "CF", [(1, 0), (3, 0)]
@@ -92,6 +98,7 @@ def weights() -> Iterator[bytes]:
 
 
 SEEDS = {
+    "kernel": kernels,
     "npy": arrays,
     "onnx": models,
     "schedule": schedules,

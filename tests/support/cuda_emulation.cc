@@ -7,6 +7,7 @@
 #include <filesystem>
 #include <fstream>
 #include <mutex>
+#include <regex>
 #include <set>
 #include <sstream>
 #include <vector>
@@ -42,14 +43,37 @@ std::vector<std::string> KernelsIn(const std::string& source) {
 
 std::string EntryName(const std::string& kernel) { return kernel + "_emulated"; }
 
+bool IsOfUser(const std::string& source) { return source.starts_with("#define HONE_ENTRY "); }
+
+std::string EntryPoint(const std::string& name, const std::string& function) {
+  return absl::StrFormat(
+      "extern \"C\" void %s(hone::emulation::Machine* hone_m, void* const* hone_p) {"
+      " machine = hone_m; call_with(%s, hone_p); }\n",
+      EntryName(name), function);
+}
+
+// Returns a user's own kernel as the host's compiler can take it.
+std::string ForHost(std::string source) {
+  source =
+      std::regex_replace(source, std::regex(R"(# *include *[<"](cuda|device_)\w*\.h[>"])"), "");
+  source = std::regex_replace(source, std::regex(R"(extern\s+__shared__([^;]*);)"),
+                              R"(extern $1 asm("hone_dynamic_shared");)");
+  std::string entries = EntryPoint("hone_entry", "HONE_ENTRY");
+  for (const std::string& kernel : KernelsIn(source)) {
+    if (kernel.starts_with("hone_copy_")) entries += EntryPoint(kernel, kernel);
+  }
+  return source + entries;
+}
+
 // Leaves kernels.so in the folder.
 absl::Status CompileIn(const std::string& folder, const std::string& text) {
+  const char* stand_ins = IsOfUser(text) ? "cuda_user_stand_ins.inc" : "cuda_stand_ins.inc";
   std::ofstream(folder + "/kernels.cc") << text;
   const std::string command = absl::StrFormat(
       "cd '%s' && '%s' -std=c++17 -w -O0 -pipe -shared -fPIC -fno-exceptions -fno-stack-protector "
-      "-fno-asynchronous-unwind-tables -nostdlib -include '%s' kernels.cc -o kernels.so "
+      "-fno-asynchronous-unwind-tables -nostdlib -include '%s/%s' kernels.cc -o kernels.so "
       "-Wl,-Bsymbolic -lm -lc -lgcc >log 2>&1",
-      folder, HONE_HOST_CXX, HONE_STAND_INS);
+      folder, HONE_HOST_CXX, HONE_STAND_INS, stand_ins);
   if (std::system(command.c_str()) == 0) return absl::OkStatus();
   std::ostringstream log;
   log << std::ifstream(folder + "/log").rdbuf();
@@ -63,13 +87,12 @@ absl::StatusOr<std::unique_ptr<EmulatedModule>> EmulatedModule::Compile(
     std::span<const std::string> sources) {
   std::string text;
   for (const std::string& source : std::set(sources.begin(), sources.end())) {
-    absl::StrAppend(&text, "namespace source", text.size(), " {\n", source, "\n");
-    for (const std::string& kernel : KernelsIn(source)) {
-      absl::StrAppendFormat(&text,
-                            "extern \"C\" void %s(hone::emulation::Machine* m, void* const* p) {"
-                            " machine = m; call_with(%s, p); }\n",
-                            EntryName(kernel), kernel);
+    if (IsOfUser(source)) {
+      text = ForHost(source);
+      break;
     }
+    absl::StrAppend(&text, "namespace source", text.size(), " {\n", source, "\n");
+    for (const std::string& kernel : KernelsIn(source)) text += EntryPoint(kernel, kernel);
     text += "}\n";
   }
   const char* cache = std::getenv("HONE_EMULATION_CACHE");

@@ -16,7 +16,7 @@ namespace hone {
 // The source includes no header, and its `extern "C" __global__` functions take only pointers. It
 // may use threadIdx, blockIdx, blockDim, gridDim, __syncthreads, __trap, C's math, and the
 // functions that hone's prelude leaves to a CUDA compiler. Only accesses through those functions
-// are checked.
+// are checked. A user's own kernel comes alone, and gets cuda_user_stand_ins.inc in their place.
 class EmulatedModule {
  public:
   // Compiles with the host's C++ compiler, each source in a namespace of its own. Internal, with

@@ -28,6 +28,7 @@ from hone.v1.types_pb2 import Record
 def tune(
     workload: Workload,
     *,
+    inputs: Mapping[str, Any] | None = None,
     trials: int | None = None,
     time: float | str | None = None,
     target: str | Sequence[str] | None = None,
@@ -44,8 +45,10 @@ def tune(
 ) -> v1.Job:
     """Searches for the fastest correct kernel, stores every trial, and returns the finished job.
 
-    `workload` is a built-in name, a .hone or .onnx file, source text, an einsum with `shapes`, or a
-    model's task. The search stops after `trials` new trials or after `time` (seconds, or "1m30s"),
+    `workload` is a built-in name, a .hone, .onnx, .c, .cc or .cu file, source text, an einsum with
+    `shapes`, or a model's task. `inputs` has arrays, by name, that take the place of drawn data.
+
+    The search stops after `trials` new trials or after `time` (seconds, or "1m30s"),
     whichever is first; with neither, when gains stop. `schedule` is a template to search within,
     as text or a file. `only` keeps a model's tasks that have a layer matching a glob; `place` maps
     globs to other targets, and `schedule` may map them to templates.
@@ -53,9 +56,11 @@ def tune(
     Ctrl-C ends the job and keeps its results, and then raises KeyboardInterrupt as usual.
     """
     _requests.check_keywords(options)
-    targets = _listed(target) or [_target(workload, None)]
+    spec = _requests.resolve(workload, options).spec
+    targets = _listed(target) or [_target(workload, None) or _requests.default_target(spec)]
     request = v1.SubmitJobRequest(
-        workload=_requests.resolve(workload, options).spec,
+        workload=spec,
+        inputs=_requests.input_data(inputs),
         targets=filter(None, targets),
         target_options=_requests.target_options(options),
         trials=_requests.count("trials", trials),
@@ -99,7 +104,7 @@ def best(
         raise BadInputError("a model has a best record for each task; pass one from hone.tasks()")
     request = v1.GetBestRequest(
         workload=spec,
-        target=_target(workload, target),
+        target=_target(workload, target) or _requests.default_target(spec),
         target_options=_requests.target_options(options),
         nearest=nearest,
     )
@@ -113,6 +118,7 @@ def load(
     workload: Workload,
     *,
     constants: Mapping[str, Any] | None = None,
+    inputs: Mapping[str, Any] | None = None,
     target: str | None = None,
     schedule: Schedules | None = None,
     record: str | None = None,
@@ -129,6 +135,7 @@ def load(
     record it warns and uses the default schedule, or with `strict` raises NoRecordError; `strict`
     also refuses a kernel that no runner can check. `schedule` (text, a file or "default") or
     `record` (an id) chooses another kernel. A CUDA kernel is loaded on the device numbered `gpu`.
+    `inputs` is as for `tune`, and serves a kernel that has to be checked.
     """
     _requests.check_keywords(options)
     with tempfile.TemporaryDirectory() as folder:
@@ -138,7 +145,8 @@ def load(
             raise BadInputError("a model takes no constants=: its weights are in its file")
         kernel = v1.KernelRequest(
             workload=resolved.spec,
-            target=_target(workload, target),
+            inputs=_requests.input_data(inputs),
+            target=_target(workload, target) or _requests.default_target(resolved.spec),
             target_options=_requests.target_options(options),
             schedule=_requests.schedule_choice(schedule, record, knobs),
             model_options=_model_options((), place, schedule),

@@ -42,7 +42,9 @@ def _open(shared_object: bytes) -> ctypes.CDLL:
 
 
 def _arguments(tensors: Iterable[Signature.Tensor]) -> tuple[Argument, ...]:
-    return tuple(Argument(t.name, t.type, tuple(t.shape), tuple(t.extents)) for t in tensors)
+    return tuple(
+        Argument(t.name, t.type, tuple(t.shape), tuple(t.extents), t.in_place) for t in tensors
+    )
 
 
 def _listed(arguments: Sequence[Argument]) -> str:
@@ -126,6 +128,7 @@ class Kernel:
         """`constants` is a model's weights file. `gpu` is given if any of the code is CUDA."""
         self.inputs = _arguments(signature.inputs)
         self.outputs = _arguments(signature.outputs)
+        self._inouts = tuple(output for output in self.outputs if output.in_place)
         self.origins = tuple(origins)
         self._library = _open(shared_object)
         self._gpu = gpu if gpu is not None and signature.device_pointers else HOST
@@ -158,16 +161,21 @@ class Kernel:
         """Runs on the inputs, in order or by name, and returns the output or a tuple of them.
 
         `out` is the output to write, or a sequence of them. Without it, new outputs are PyTorch
-        tensors if the first input is one, and otherwise NumPy arrays.
+        tensors if the first input is one, and otherwise NumPy arrays. An `inout` is given after
+        the inputs, by name, or in `out`, and is changed in place.
 
         Sizes are read from the inputs' shapes. `at` gives those that no input shows.
 
         A CUDA kernel is queued on `stream`, a CUstream as an integer, and is not waited for. The
         default is PyTorch's current stream for its tensors, and stream 0 for others.
         """
-        if named or len(inputs) != len(self.inputs):
+        inouts: tuple[Any, ...] = ()
+        if self._inouts and out is None:
+            given = _in_order("inputs", self.inputs + self._inouts, inputs, named)
+            inputs, inouts = given[: len(self.inputs)], given[len(self.inputs) :]
+        elif named or len(inputs) != len(self.inputs):
             inputs = _in_order("inputs", self.inputs, inputs, named)
-        first = inputs[0] if inputs else None
+        first = inputs[0] if inputs else next(iter(inouts), None)
         point = self._fixed or self._point_of(inputs, at or {})
         framework = point.frameworks.get(type(first))
         if framework is None:
@@ -176,7 +184,11 @@ class Kernel:
             )
 
         is_single = len(self.outputs) == 1
-        if out is None:
+        if inouts:
+            rest = iter(inouts)
+            pairs = zip(self.outputs, framework.makers, strict=True)
+            outputs = tuple(next(rest) if output.in_place else make() for output, make in pairs)
+        elif out is None:
             makers = framework.makers
             outputs = (makers[0](),) if is_single else tuple([make() for make in makers])
         else:

@@ -12,16 +12,23 @@ from google.protobuf import json_format
 
 from hone import _programs
 from hone._connection import Cluster, decode_text
-from hone._tensors import TYPES
+from hone._tensors import TYPES, is_torch
 from hone.errors import BadInputError
 from hone.v1.tuning_pb2 import ScheduleChoice, Signature, TargetOptions, Task
-from hone.v1.types_pb2 import EinsumSpec, WorkloadSpec
+from hone.v1.types_pb2 import EinsumSpec, InputData, UserKernel, WorkloadSpec
 
 Text: TypeAlias = str | os.PathLike[str]
 Workload: TypeAlias = Text | Task
 Schedules: TypeAlias = Text | Mapping[str, Text]  # One, or one for each glob of a model's layers.
 
 _MAX_SOURCE_BYTES = 1 << 20
+_MAX_INPUT_BYTES = 256 << 20
+_OUR_TYPES = {theirs: ours for ours, (theirs, *_) in TYPES.items()}
+_LANGUAGES = {
+    "c": UserKernel.LANGUAGE_C,
+    "c++": UserKernel.LANGUAGE_CXX,
+    "cuda": UserKernel.LANGUAGE_CUDA,
+}
 
 
 class Options(TypedDict, total=False):
@@ -33,6 +40,10 @@ class Options(TypedDict, total=False):
     """The shapes of an einsum's operands."""
     dtype: Any
     """The type of an einsum's operands, as hone, NumPy or PyTorch names it. By default "f32"."""
+    language: Literal["c", "c++", "cuda"]
+    """The language of a kernel of your own that is given as text."""
+    formula: bool
+    """Whether a .c, .cc or .cu file stands for its formula, and so for hone's own kernel."""
     threads: int
     """The threads of a CPU kernel, which are part of the target. By default one for each core."""
     cache: Literal["warm", "cold", "model"]
@@ -68,14 +79,41 @@ def resolve(workload: Workload, options: Options, weights: Path | None = None) -
     if "dtype" in options:
         raise BadInputError("dtype= is for an einsum, and needs shapes=")
     if is_text and _is_source(text):
-        return Resolved(WorkloadSpec(source=text, params=params))
+        return Resolved(WorkloadSpec(source=text, params=params, user_kernel=_own(text, options)))
     if text.lower().endswith(".onnx"):
-        return _model(text, params, weights)
+        return _through_command(text, params, ["--output", str(weights)] if weights else [])
+    if options.get("formula"):
+        return Resolved(_through_command(text, params, ["--formula"]).spec)
     if is_text and re.fullmatch(r"[\w-]*", text):
         return Resolved(WorkloadSpec(name=text, params=params))
     if is_text and "->" in text and not os.path.exists(text):
         raise BadInputError(f"the einsum '{text}' needs shapes=, with one for each operand")
-    return Resolved(WorkloadSpec(name=_printable(text), source=_read(text), params=params))
+    spec = WorkloadSpec(name=_printable(text), source=_read(text), params=params)
+    # Only the command knows which headers belong to a kernel.
+    if re.search(r'#\s*include\s*"', spec.source):
+        spec = _through_command(text, params, []).spec
+    return Resolved(spec)
+
+
+def default_target(spec: WorkloadSpec) -> str:
+    """Returns the target that is meant when none is given, if that is not the usual one."""
+    is_cuda = spec.user_kernel.language == UserKernel.LANGUAGE_CUDA
+    return "cuda" if is_cuda or spec.name.lower().endswith((".cu", ".cu (formula)")) else ""
+
+
+def input_data(inputs: Mapping[str, Any] | None) -> dict[str, InputData]:
+    data = {}
+    for name, given in (inputs or {}).items():
+        array = np.asarray(given.detach().cpu() if is_torch(given) else given)
+        type_name = "bf16" if array.dtype.name == "uint16" else array.dtype.name
+        data[name] = InputData(
+            type=_OUR_TYPES.get(type_name, type_name),
+            shape=array.shape,
+            elements=array.astype(array.dtype.newbyteorder("="), copy=False).tobytes(),
+        )
+    if sum(entry.ByteSize() for entry in data.values()) > _MAX_INPUT_BYTES + _MAX_SOURCE_BYTES:
+        raise BadInputError("inputs= takes up to 256 MiB; give only those whose values matter")
+    return data
 
 
 def target_options(options: Options) -> TargetOptions:
@@ -156,16 +194,25 @@ def _read(path: str) -> str:
 def _einsum(equation: str, options: Options) -> EinsumSpec:
     dtype = options.get("dtype") or "f32"
     name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
-    ours = {theirs: ours for ours, (theirs, *_) in TYPES.items()}
     try:
         shapes = [EinsumSpec.Shape(extents=list(shape)) for shape in options["shapes"]]
     except (TypeError, ValueError):
         raise BadInputError("shapes= is a tuple of whole numbers for each operand") from None
-    return EinsumSpec(equation=equation, shapes=shapes, type=ours.get(name, name))
+    return EinsumSpec(equation=equation, shapes=shapes, type=_OUR_TYPES.get(name, name))
 
 
-def _model(path: str, params: Mapping[str, str], weights: Path | None) -> Resolved:
-    flags = ["--output", str(weights)] if weights else []
+def _own(source: str, options: Options) -> UserKernel | None:
+    if "language" not in options and not re.search(r"(?m)^\s*#\s*pragma\s+hone\b", source):
+        return None
+    if options.get("language") not in _LANGUAGES or options.get("formula"):
+        raise BadInputError(
+            "a kernel of your own that is given as text needs language='c', 'c++' or 'cuda', "
+            "and takes no formula="
+        )
+    return UserKernel(language=_LANGUAGES[options["language"]])
+
+
+def _through_command(path: str, params: Mapping[str, str], flags: Sequence[str]) -> Resolved:
     dimensions = [f"{name}={value}" for name, value in params.items()]
     file = f"./{path}" if path.startswith("-") else path
     spec, signature = _programs.run(["resolve", file, *dimensions, *flags])

@@ -46,6 +46,8 @@ class Argument:
     """An extent that depends on sizes has its greatest value here."""
     extents: tuple[str, ...] = ()
     """If any extent depends on sizes, this spells each one: "L + 2"."""
+    in_place: bool = False
+    """Whether it is an `inout`: an output that the kernel also reads."""
 
     @property
     def dtype(self) -> str:

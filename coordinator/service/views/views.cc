@@ -11,6 +11,7 @@
 #include "coordinator/page/page.h"
 #include "coordinator/request/send_file.h"
 #include "coordinator/service/views/json.h"
+#include "coordinator/service/views/knob_effects.h"
 #include "coordinator/service/views/trial_series.h"
 
 namespace hone {
@@ -29,12 +30,33 @@ void Lighten(v1::Job& job, bool with_steps) {
     }
     progress.clear_best();
     progress.clear_job_best();
+    if (progress.has_generated()) progress.mutable_generated()->clear_source();
     if (!progress.has_shown()) continue;
     v1::Record& record = *progress.mutable_shown();
     record.set_schedule(with_steps ? AppliedSteps(record) : "");
     record.clear_source();
     record.clear_samples();
   }
+}
+
+// Returns a JSON object with the effects of the knobs on each target. It is empty for a model, and
+// until the job has ended, since every answer would have to read all trials again.
+absl::StatusOr<std::string> KnobsJson(Store& store, const v1::Job& job) {
+  std::vector<std::string> entries;
+  for (const v1::Progress& part : job.progress()) {
+    if (part.has_task() || !HasEnded(job)) break;
+    HONE_ASSIGN_OR_RETURN(
+        const std::vector<StoredRecord> read,
+        store.ListRecords({.job_id = job.id(), .target = part.target()}, KnobEffects::kMostTrials));
+    KnobEffects effects;
+    for (const auto& [record, source_id, seq] : read) {
+      const bool good = record.outcome() == v1::OUTCOME_OK;
+      effects.Add(ReadKnobValues(record.schedule()),
+                  good ? std::optional(RankedSeconds(record)) : std::nullopt);
+    }
+    entries.push_back(JsonOf(part.target()) + ":" + JsonOf(effects.Fit()));
+  }
+  return "{" + absl::StrJoin(entries, ",") + "}";
 }
 
 }  // namespace
@@ -67,10 +89,11 @@ absl::StatusOr<std::string> JobView(Store& store, v1::Job job, int64_t after, in
     more = std::ssize(read) == wanted;
     limit -= wanted;
   }
+  HONE_ASSIGN_OR_RETURN(const std::string knobs, more ? "{}" : KnobsJson(store, job));
   Lighten(job, /*with_steps=*/true);
   const auto one = [](std::string* json, const auto& entry) { *json += entry.second.Json(); };
-  return absl::StrFormat(R"({"job":%s,"series":[%s],"cursor":"%d","more":%s})", JsonOf(job),
-                         absl::StrJoin(series, ",", one), filter.after_seq,
+  return absl::StrFormat(R"({"job":%s,"series":[%s],"knobs":%s,"cursor":"%d","more":%s})",
+                         JsonOf(job), absl::StrJoin(series, ",", one), knobs, filter.after_seq,
                          more ? "true" : "false");
 }
 
