@@ -10,7 +10,7 @@ RUN ./dev package
 FROM debian:12-slim
 RUN --mount=type=bind,from=build,source=/src/dist,target=/packages \
     apt-get update \
-    && apt-get install -y --no-install-recommends /packages/hone_*.deb \
+    && apt-get install -y --no-install-recommends /packages/hone_*.deb g++ \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home hone
 USER 10001

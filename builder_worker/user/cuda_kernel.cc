@@ -107,12 +107,13 @@ std::string WithHeadersInlined(const KernelFiles& files, const std::string& path
   return whole.append(text, done);
 }
 
-// The tests' emulated GPU compiles one text, and finds the function to call in a macro.
+// The tests' emulated GPU compiles one text, and finds the function and its arguments at the top.
 std::string EmulatedSource(const UserBuild& build) {
   std::set<std::string> open;
   size_t bytes_left = kMostInlinedBytes;
   const UserKernel& kernel = build.kernel();
-  return absl::StrCat("#define HONE_ENTRY ", kernel.entry, "\n",
+  return absl::StrCat("#define HONE_ENTRY ", kernel.entry, "\n// hone_entry(",
+                      absl::StrJoin(kernel.arguments, ", "), ")\n",
                       WithMacrosAndCopies(build, WithHeadersInlined(kernel.files, "", kernel.code,
                                                                     open, bytes_left)));
 }

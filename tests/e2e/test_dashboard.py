@@ -230,6 +230,25 @@ def test_a_report_from_disk_has_every_part_and_shows_messages_as_text(hone, tab)
     assert "a dialog" not in tab.complaints
 
 
+def test_a_report_shows_which_knob_matters(hone, tab):
+    source = """#pragma hone input X: f32[64]
+#pragma hone output Y[i:64] = X[i]
+#pragma hone knob IDLE = 0..2, WASTE = [1, 30, 900]
+void kernel(const float* X, volatile float* Y) {
+  for (int i = 0; i < 64 * WASTE; ++i) Y[i % 64] = X[i % 64];
+}"""
+    job = hone.json("tune", hone.write("k.c", source))[-1]
+    tab.open_report(hone, job["id"])
+    first, second = tab["#knobs h3"].all_text_contents()
+    assert (first.split()[0], second.split()[0]) == ("WASTE", "IDLE")
+    panel = tab["#knobs .knob"].first
+    assert panel.locator("td:first-child").all_text_contents() == ["1", "30", "900"]
+    times = [float(text[:-1]) for text in panel.locator("td:nth-child(2)").all_text_contents()]
+    assert times == sorted(set(times))
+    expect(tab[".tiles"]).to_contain_text("hone's own")
+    tab.picture("report-knobs")
+
+
 def test_a_report_gives_the_speed_across_a_range(hone, tab):
     job = hone.json("tune", "matmul", "M=1..64@5", "N=40", "K=16", "--trials", 2)[-1]
     tab.open_report(hone, job["id"])

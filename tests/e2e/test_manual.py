@@ -18,7 +18,15 @@ STEP = re.compile(
 
 
 @pytest.mark.parametrize(
-    "page", ["../README.md", "your-operator.md", "schedules.md", "sizes.md", "from-tvm.md"]
+    "page",
+    [
+        "../README.md",
+        "your-operator.md",
+        "schedules.md",
+        "sizes.md",
+        "from-tvm.md",
+        "own-kernels.md",
+    ],
 )
 def test_a_pages_commands_work(hone, page):
     path = os.pathsep.join([str(BIN), str(Path(sys.executable).parent), hone.env["PATH"]])

@@ -82,8 +82,8 @@ def test_the_example_is_tuned_beside_hones_own_kernel_and_ships_as_a_library(hon
 
     # The formula is another workload, which the user's kernel never serves.
     hone("best", EXAMPLE, *SMALL_PRODUCT, "--formula", status=3)
-    hone("best", "matmul", *SMALL_PRODUCT, status=3)
-    own = hone.json("tune", "matmul", *SMALL_PRODUCT, "--trials", 1)[-1]["progress"][0]["best"]
+    hone("tune", EXAMPLE, *SMALL_PRODUCT, "--formula", "--trials", 1)
+    (own,) = hone.json("best", EXAMPLE, *SMALL_PRODUCT, "--formula")
     assert f"record {own['id']}" in hone("tune", EXAMPLE, *SMALL_PRODUCT, "--trials", 1).stdout
 
     (origin,) = hone.json("build", EXAMPLE, *SMALL_PRODUCT, "--name", "mine", "--strict")
@@ -148,10 +148,10 @@ def test_the_tolerance_decides_how_far_a_candidate_may_be_off(hone):
 #pragma hone tolerance 1e-2
 #include <math.h>
 void kernel(const float* X, float* Y) {
-  for (int i = 0; i < 64; ++i) Y[i] = logf(X[i]) * (1 + OFF * 1e-3f) + sqrtf(X[i] * X[i] * X[i]);
+  for (int i = 0; i < 64; ++i) Y[i] = 9 * logf(X[i]) * (1 + OFF * 1e-3f) + sqrtf(X[i] * X[i] * X[i]);
 }
 """
-    hone("tune", hone.write("k.c", source.replace("Y[i] = logf(X[i])", "Y[i] = 9 * logf(X[i])")))
+    hone("tune", hone.write("k.c", source))
     outcomes = {off: r["outcome"] for off, r in by_knob(hone.json("records"), "OFF").items()}
     assert outcomes == {0: "OUTCOME_OK", 5: "OUTCOME_OK", 50: "OUTCOME_WRONG_RESULT"}
 
@@ -183,13 +183,13 @@ def test_a_sparse_kernel_is_tuned_on_real_data_and_its_inout_is_restored(hone, p
     assert kernel(structure["Starts"], structure["Columns"].copy(), values, x, y) is y
     np.testing.assert_allclose(y, expected, atol=1e-5)
 
-    assert "f32[50]" in hone.refusal("tune", "sparse.c", *save(hone, X=values))
+    assert "has shape (50,)" in hone.refusal("tune", "sparse.c", *save(hone, X=values))
     with pytest.raises(package.BadInputError, match=r"must be i32\[51\], and is i64\[51\]"):
         package.tune("sparse.c", inputs={"Starts": np.arange(51)})
 
 
 def test_real_data_serves_a_generated_kernel_too(hone):
-    flags = save(hone, X=np.ones((4, 4), np.float32))
+    flags = save(hone, X=np.ones((1, 4, 4), np.float32))
     job = hone.json("tune", "matmul", "M=4", "N=4", "K=4", "--trials", 2, *flags)[-1]
     assert job["progress"][0]["best"]["inputs_digest"]
 

@@ -56,8 +56,8 @@ std::string EntryPoint(const std::string& name, const std::string& function) {
 std::string ForHost(std::string source) {
   source =
       std::regex_replace(source, std::regex(R"(# *include *[<"](cuda|device_)\w*\.h[>"])"), "");
-  source = std::regex_replace(source, std::regex(R"(extern\s+__shared__([^;]*);)"),
-                              R"(extern $1 asm("hone_dynamic_shared");)");
+  source = std::regex_replace(source, std::regex(R"(extern\s+__shared__([^;]*?)(\w+)\s*\[\s*\])"),
+                              "$1 (&$2)[] = *(decltype(&$2))hone_dynamic_shared");
   std::string entries = EntryPoint("hone_entry", "HONE_ENTRY");
   for (const std::string& kernel : KernelsIn(source)) {
     if (kernel.starts_with("hone_copy_")) entries += EntryPoint(kernel, kernel);

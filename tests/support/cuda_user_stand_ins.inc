@@ -26,9 +26,7 @@
 #define __threadfence_block()
 #define __trap machine->trap
 static hone::emulation::Machine* machine;
-extern "C" {
-__attribute__((visibility("hidden"), aligned(128))) unsigned char hone_dynamic_shared[227 << 10];
-}
+alignas(128) static unsigned char hone_dynamic_shared[227 << 10];
 
 #define VECTORS(name, T) \
   struct alignas(2 * sizeof(T)) name##2 { T x, y; }; \

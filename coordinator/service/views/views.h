@@ -13,7 +13,8 @@ namespace hone {
 absl::StatusOr<std::string> ClusterView(const Dispatcher& dispatcher, Jobs& jobs,
                                         const std::string& page_token);
 
-// {"job": a Job, "series": TrialSeries, "cursor": text, "more": whether `limit` left trials out}
+// {"job": a Job, "series": TrialSeries, "knobs": KnobEffects by target, "cursor": text,
+//  "more": whether `limit` left trials out}
 //
 // Its trials are those that follow the cursor `after`, which is 0 at first. The job's records have
 // their applied steps as `schedule`.
