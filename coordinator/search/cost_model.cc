@@ -1,182 +1,224 @@
 #include "coordinator/search/cost_model.h"
 
-#include <xgboost/c_api.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
-#include <map>
-#include <string>
+#include <numbers>
+#include <numeric>
 #include <utility>
-
-#include "common/base/check.h"
 
 namespace hone {
 namespace {
 
-constexpr size_t kLeastObservations = 8;
-constexpr int kTrees = 40;
-constexpr int kMaxOwnColumns = 256;
-// Times count as at most this multiple of the best, since it matters little how slow a hopeless
-// candidate is.
-constexpr double kHopeless = 6;
-constexpr float kMissing = std::numeric_limits<float>::quiet_NaN();
+// The model takes this many trials to predict from, and this many to fit its lengths to.
+constexpr size_t kMaxRows = 256;
+constexpr size_t kMaxFittedRows = 160;
+constexpr int kFirstFitSteps = 12;
+constexpr int kRefitSteps = 5;
+constexpr size_t kMaxCachedInputs = 20000;
 
-constexpr std::pair<const char*, const char*> kParameters[] = {
-    {"objective", "reg:squarederror"},
-    {"base_score", "0"},
-    {"tree_method", "hist"},
-    {"max_bin", "32"},
-    {"max_depth", "4"},
-    {"eta", "0.2"},
-    {"min_child_weight", "1"},
-    {"nthread", "1"},
-    {"verbosity", "0"},
+// It matters little how slow a slow trial is. Differences below the median speed, or below
+// kSlowSpeed if that is lower, count only by the share kSlowWeight.
+constexpr double kSlowSpeed = 0.6;
+constexpr double kSlowWeight = 0.2;
+// In a related search, a failure counts as slower than this share of the timed trials.
+constexpr double kFailureRank = 0.9;
+// The model of failures gives values near 0 or 1, and is taken to be off by about this much.
+constexpr double kSuccessDoubt = 0.15;
+
+// The likely relevances move this far, in logarithms, towards those that related searches show.
+constexpr double kInheritance = 0.8;
+
+// Trials in the form that a GaussianProcess takes, the fastest first.
+struct TrainingSet {
+  std::vector<GaussianProcess::Input> inputs;
+  std::vector<double> speeds;
 };
 
-void Check(int result) {
-  if (result != 0) CheckFailed(__FILE__, __LINE__, XGBGetLastError());
+// Returns at most `count` observations, the fastest first. Half are the fastest of all, and half
+// are spread evenly over the rest.
+std::vector<Observation> Sample(std::span<const Observation> observations, size_t count) {
+  std::vector<Observation> sample(observations.begin(), observations.end());
+  SortByTime(sample);
+  if (sample.size() <= count) return sample;
+  const size_t kept = count / 2;
+  for (size_t i = kept; i < count; ++i) {
+    sample[i] = sample[kept + (i - kept) * (sample.size() - kept) / (count - kept)];
+  }
+  sample.resize(count);
+  return sample;
 }
 
-double AnalyticLog(const PlannedCandidate& candidate) {
-  return std::log(std::clamp(candidate.estimate.seconds, 1e-12, 1e12));
+// Returns the speeds of observations that are in order of time, as shares of the first one's.
+std::vector<double> SpeedsOf(std::span<const Observation> sample) {
+  std::vector<double> speeds;
+  for (const auto& [candidate, time] : sample) {
+    if (time) speeds.push_back(sample[0].time.value_or(0) / *time);
+  }
+  const auto at_rank = [&](double rank) {
+    return speeds[static_cast<size_t>(rank * static_cast<double>(speeds.size() - 1))];
+  };
+  if (speeds.size() >= 8) {
+    const double slow = std::min(kSlowSpeed, at_rank(0.5));
+    for (double& speed : speeds) speed = std::max(speed, std::lerp(slow, speed, kSlowWeight));
+  }
+  // A failure must be clearly worse than the best, even if the timed trials are few or all alike.
+  const double failed = speeds.empty() ? 0 : std::min(kSlowSpeed, at_rank(kFailureRank));
+  speeds.resize(sample.size(), failed);
+  return speeds;
 }
 
-// A least-squares line through weighted points, with its slope drawn towards 1 and kept within
-// 0..1.
-struct Line {
-  double slope;
-  double offset;
-};
+template <typename InputOf>
+TrainingSet TrainingSetOf(std::span<const Observation> observations, size_t rows,
+                          const InputOf& input_of) {
+  const std::vector<Observation> sample = Sample(observations, rows);
+  TrainingSet set{.speeds = SpeedsOf(sample)};
+  for (const Observation& observation : sample)
+    set.inputs.push_back(input_of(*observation.candidate));
+  return set;
+}
 
-Line FitLine(std::span<const double> x, std::span<const double> y, std::span<const float> weights) {
-  double total = 0;
-  double mean_x = 0;
-  double mean_y = 0;
-  for (size_t i = 0; i < x.size(); ++i) {
-    total += weights[i];
-    mean_x += weights[i] * x[i];
-    mean_y += weights[i] * y[i];
+// Trains `process`, after `steps` steps of fitting its lengths, and returns what it now follows.
+template <typename InputOf>
+TrainingSet Train(GaussianProcess& process, std::span<const Observation> observations, int steps,
+                  const InputOf& input_of) {
+  if (steps > 0) {
+    const TrainingSet set = TrainingSetOf(observations, kMaxFittedRows, input_of);
+    process.Fit(set.inputs, set.speeds, steps);
   }
-  mean_x /= total;
-  mean_y /= total;
-  constexpr double kPrior = 0.2;
-  double covariance = kPrior;
-  double variance = kPrior;
-  for (size_t i = 0; i < x.size(); ++i) {
-    covariance += weights[i] * (x[i] - mean_x) * (y[i] - mean_y);
-    variance += weights[i] * (x[i] - mean_x) * (x[i] - mean_x);
+  TrainingSet set = TrainingSetOf(observations, kMaxRows, input_of);
+  process.Condition(set.inputs, set.speeds);
+  return set;
+}
+
+std::vector<GaussianProcess> RelatedModels(const FeatureMap& features,
+                                           std::span<const std::vector<Observation>> related) {
+  std::vector<GaussianProcess> models;
+  for (const std::vector<Observation>& trials : related) {
+    Train(models.emplace_back(features.relevances()), trials, kFirstFitSteps,
+          [&](const PlannedCandidate& candidate) {
+            return GaussianProcess::Input{features.Of(candidate)};
+          });
   }
-  const double slope = std::clamp(covariance / variance, 0.0, 1.0);
-  return {slope, mean_y - slope * mean_x};
+  return models;
+}
+
+// Returns the likely relevances of the features, and last that of the mean guess.
+std::vector<double> LikelyRelevances(const FeatureMap& features,
+                                     std::span<const GaussianProcess> related) {
+  std::vector<double> relevances = features.relevances();
+  for (const GaussianProcess& other : related) {
+    const std::vector<double> theirs = other.relevances();
+    for (size_t i = 0; i < relevances.size(); ++i) {
+      relevances[i] *= std::pow(theirs[i] / features.relevances()[i],
+                                kInheritance / static_cast<double>(related.size()));
+    }
+  }
+  relevances.push_back(1);
+  return relevances;
 }
 
 }  // namespace
 
-CostModel::CostModel(const Space& space)
-    : space_(space), own_columns_(space.family_count()), booster_(nullptr, XGBoosterFree) {
-  std::map<std::string, int> columns;
-  for (int family = 0; family < space.family_count(); ++family) {
-    std::vector<int>& own = knob_columns_.emplace_back();
-    for (const Knob& knob : space.knobs(family)) {
-      if (own_columns_ < kMaxOwnColumns && columns.try_emplace(knob.name, own_columns_).second) {
-        ++own_columns_;
-      }
-      own.push_back(columns.contains(knob.name) ? columns[knob.name] : -1);
-    }
-  }
+double NormalShareBelow(double z) { return std::erfc(-z / std::numbers::sqrt2) / 2; }
+
+CostModel::CostModel(const Space& space, const PlannedCandidate& reference,
+                     std::span<const std::vector<Observation>> related)
+    : features_(space, reference),
+      related_(RelatedModels(features_, related)),
+      process_(LikelyRelevances(features_, related_)) {
+  if (space.HasEstimate()) best_estimate_ = reference.estimate.seconds;
 }
 
-// Returns the feature matrix, with a row for each candidate. A row has a one-hot column for each
-// family, and then the knobs, the analytic time and the estimate's features.
-CostModel::Handle CostModel::Matrix(std::span<const CandidatePtr> candidates) const {
-  std::vector<float> cells;
-  for (const CandidatePtr& candidate : candidates) {
-    const size_t row = cells.size();
-    cells.resize(row + knob_columns_.size(), 0);
-    cells.resize(row + own_columns_, kMissing);
-    if (const std::optional<Point>& point = candidate->point) {
-      cells[row + point->family] = 1;
-      const std::span<const Knob> knobs = space_.knobs(point->family);
-      for (size_t knob = 0; knob < knobs.size(); ++knob) {
-        const int column = knob_columns_[point->family][knob];
-        if (column < 0) continue;
-        cells[row + column] = static_cast<float>(knobs[knob].values[point->choices[knob]]);
-      }
-    }
-    cells.push_back(static_cast<float>(AnalyticLog(*candidate)));
-    for (const float feature : candidate->estimate.features) {
-      cells.push_back(std::isfinite(feature) ? feature : kMissing);
-    }
+const GaussianProcess::Input& CostModel::InputOf(const PlannedCandidate& candidate) {
+  if (inputs_.size() >= kMaxCachedInputs) inputs_.clear();
+  const auto [entry, added] = inputs_.try_emplace(candidate.key);
+  if (!added) return entry->second;
+  GaussianProcess::Input input{features_.Of(candidate)};
+  std::vector<float> guesses;
+  guesses.reserve(related_.size() + 1);
+  for (const GaussianProcess& other : related_)
+    guesses.push_back(static_cast<float>(other.Mean(input)));
+  if (best_estimate_) {
+    const double speed = *best_estimate_ / candidate.estimate.seconds;
+    guesses.push_back(std::isfinite(speed) ? static_cast<float>(std::min(speed, 2.0)) : 1);
   }
-  DMatrixHandle matrix = nullptr;
-  Check(XGDMatrixCreateFromMat_omp(cells.data(), candidates.size(),
-                                   cells.size() / candidates.size(), kMissing, &matrix,
-                                   /*nthread=*/1));
-  return {matrix, XGDMatrixFree};
+  // The mean guess is a feature too, so that speed need not be in proportion to it.
+  const float mean = std::reduce(guesses.begin(), guesses.end()) /
+                     std::max(1.0F, static_cast<float>(guesses.size()));
+  input.features.push_back(std::clamp(mean, 0.0F, 1.0F));
+  input.guesses = std::move(guesses);
+  return entry->second = std::move(input);
 }
 
 void CostModel::Learn(std::span<const Observation> observations) {
-  booster_.reset();
-  analytic_weight_ = 1;
-  double best = std::numeric_limits<double>::infinity();
-  for (const Observation& observation : observations) {
-    best = std::min(best, observation.time.value_or(best));
+  const size_t count = observations.size();
+  int steps = 0;
+  if (count > fitted_to_ + fitted_to_ / 8) {
+    steps = count > 2 * fitted_to_ ? kFirstFitSteps : kRefitSteps;
+    fitted_to_ = count;
   }
-  if (observations.size() < kLeastObservations || std::isinf(best)) return;
-
-  std::vector<CandidatePtr> candidates;
-  std::vector<double> analytic;
-  std::vector<double> measured;
-  std::vector<float> weights;
-  for (const auto& [candidate, time] : observations) {
-    const double slowdown = time ? std::min(*time / best, kHopeless) : kHopeless;
-    candidates.push_back(candidate);
-    analytic.push_back(AnalyticLog(*candidate));
-    measured.push_back(std::log(slowdown));
-    // Fast trials weigh more, because their order matters most.
-    weights.push_back(static_cast<float>(2 / slowdown));
+  // Trials are timed against the best of their moment, so their common scale drifts with each win.
+  absl::flat_hash_map<uint64_t, float> ages;
+  for (size_t i = 0; i < count; ++i) {
+    ages[observations[i].candidate->key] =
+        static_cast<float>(count - 1 - i) / static_cast<float>(count);
   }
-  const Line line = FitLine(analytic, measured, weights);
-  analytic_weight_ = line.slope;
-  std::vector<float> labels(measured.size());
-  for (size_t i = 0; i < labels.size(); ++i) {
-    labels[i] = static_cast<float>(measured[i] - line.slope * analytic[i] - line.offset);
+  // Failures have a model of their own. As speeds they would make a cliff, and keep the search from
+  // the fast candidates that often lie next to those that fail.
+  std::vector<Observation> timed(observations.begin(), observations.end());
+  if (std::erase_if(timed, [](const Observation& trial) { return !trial.time; }) > 0) {
+    LearnFailures(observations, steps);
   }
-
-  const Handle matrix = Matrix(candidates);
-  DMatrixHandle rows = matrix.get();
-  Check(XGDMatrixSetFloatInfo(rows, "label", labels.data(), labels.size()));
-  Check(XGDMatrixSetFloatInfo(rows, "weight", weights.data(), weights.size()));
-  BoosterHandle booster = nullptr;
-  Check(XGBoosterCreate(&rows, 1, &booster));
-  booster_.reset(booster);
-  for (const auto& [name, value] : kParameters) Check(XGBoosterSetParam(booster, name, value));
-  for (int tree = 0; tree < kTrees; ++tree) Check(XGBoosterUpdateOneIter(booster, tree, rows));
+  if (timed.empty()) timed.assign(observations.begin(), observations.end());
+  const TrainingSet set = Train(process_, timed, steps, [&](const PlannedCandidate& candidate) {
+    GaussianProcess::Input input = InputOf(candidate);
+    input.age = ages[candidate.key];
+    return input;
+  });
+  best_speed_ = -std::numeric_limits<double>::infinity();
+  for (const GaussianProcess::Input& input : set.inputs)
+    best_speed_ = std::max(best_speed_, process_.Mean(input));
 }
 
-std::vector<double> CostModel::Predict(std::span<const CandidatePtr> candidates) const {
-  std::vector<double> logs;
-  logs.reserve(candidates.size());
-  for (const CandidatePtr& candidate : candidates)
-    logs.push_back(analytic_weight_ * AnalyticLog(*candidate));
-  if (!booster_ || candidates.empty()) return logs;
-  const Handle matrix = Matrix(candidates);
-  bst_ulong count = 0;
-  const float* corrections = nullptr;
-  Check(XGBoosterPredict(booster_.get(), matrix.get(), /*option_mask=*/0, /*ntree_limit=*/0,
-                         /*training=*/0, &count, &corrections));
-  for (size_t i = 0; i < count; ++i) logs[i] += corrections[i];
-  return logs;
+void CostModel::LearnFailures(std::span<const Observation> observations, int steps) {
+  GaussianProcess& process =
+      success_ ? *success_ : success_.emplace(LikelyRelevances(features_, {}));
+  std::vector<GaussianProcess::Input> inputs;
+  std::vector<double> successes;
+  for (const auto& [candidate, time] : Sample(observations, kMaxRows)) {
+    inputs.push_back({InputOf(*candidate).features});
+    successes.push_back(time ? 1 : 0);
+  }
+  process.Fit(inputs, successes, steps);
+  process.Condition(inputs, successes);
 }
 
-std::optional<double> HeldOutAccuracy(const Space& space,
+void CostModel::NotePending(const PlannedCandidate& candidate) {
+  const GaussianProcess::Input& input = InputOf(candidate);
+  best_speed_ = std::max(best_speed_, process_.Mean(input));
+  process_.Assume(input);
+}
+
+std::vector<CostModel::Prediction> CostModel::Predict(std::span<const CandidatePtr> candidates) {
+  std::vector<GaussianProcess::Input> inputs;
+  inputs.reserve(candidates.size());
+  for (const CandidatePtr& candidate : candidates) inputs.push_back(InputOf(*candidate));
+  std::vector<Prediction> predictions;
+  for (const auto& [speed, deviation] : process_.Predict(inputs)) {
+    const double success = success_ ? success_->Mean({inputs[predictions.size()].features}) : 1;
+    predictions.push_back({speed, deviation, NormalShareBelow((success - 0.5) / kSuccessDoubt)});
+  }
+  return predictions;
+}
+
+std::optional<double> HeldOutAccuracy(const Space& space, const PlannedCandidate& reference,
                                       std::span<const Observation> observations) {
   constexpr size_t kFolds = 5;
-  if (observations.size() < 2 * kLeastObservations) return std::nullopt;
+  constexpr size_t kLeastObservations = 16;
+  if (observations.size() < kLeastObservations) return std::nullopt;
   double right = 0;
   double pairs = 0;
-  CostModel model(space);
   for (size_t fold = 0; fold < kFolds; ++fold) {
     std::vector<Observation> seen;
     std::vector<CandidatePtr> unseen;
@@ -190,13 +232,15 @@ std::optional<double> HeldOutAccuracy(const Space& space,
         times.push_back(*time);
       }
     }
+    CostModel model(space, reference);
     model.Learn(seen);
-    const std::vector<double> logs = model.Predict(unseen);
+    const std::vector<CostModel::Prediction> speeds = model.Predict(unseen);
     for (size_t i = 0; i < times.size(); ++i) {
       for (size_t j = 0; j < times.size(); ++j) {
         if (times[i] >= times[j]) continue;
         ++pairs;
-        if (logs[i] <= logs[j]) right += logs[i] < logs[j] ? 1 : 0.5;
+        if (speeds[i].speed >= speeds[j].speed)
+          right += speeds[i].speed > speeds[j].speed ? 1 : 0.5;
       }
     }
   }

@@ -15,17 +15,33 @@ constexpr size_t kLeastPatience = 150;
 
 }  // namespace
 
-void SearchHistory::NoteProposed(const PlannedCandidate& candidate) {
+std::optional<double> UsableTime(std::optional<double> time) {
+  return time && *time > 0 && std::isfinite(*time) ? time : std::nullopt;
+}
+
+void SortByTime(std::vector<Observation>& observations) {
+  std::ranges::stable_sort(observations, {}, [](const Observation& observation) {
+    return observation.time.value_or(std::numeric_limits<double>::infinity());
+  });
+}
+
+void SearchHistory::NoteProposed(CandidatePtr candidate) {
+  NoteTried(*candidate);
+  pending_.push_back(std::move(candidate));
+}
+
+void SearchHistory::NoteTried(const PlannedCandidate& candidate) {
   keys_.insert(candidate.key);
   alike_.insert(candidate.likeness);
 }
 
 void SearchHistory::NoteObserved(CandidatePtr candidate, std::optional<double> time) {
-  NoteProposed(*candidate);
-  if (time && !(*time > 0 && std::isfinite(*time))) time.reset();
+  NoteTried(*candidate);
+  ++results_;
+  std::erase_if(pending_, [&](const CandidatePtr& other) { return other->key == candidate->key; });
   const auto [position, added] = positions_.try_emplace(candidate->key, observations_.size());
   if (added) observations_.push_back({std::move(candidate)});
-  observations_[position->second].time = time;
+  observations_[position->second].time = UsableTime(time);
 }
 
 std::vector<Observation> SearchHistory::Ranking() const {
@@ -33,7 +49,7 @@ std::vector<Observation> SearchHistory::Ranking() const {
   for (const Observation& observation : observations_) {
     if (observation.time && observation.candidate->point) ranking.push_back(observation);
   }
-  std::ranges::stable_sort(ranking, {}, &Observation::time);
+  SortByTime(ranking);
   return ranking;
 }
 

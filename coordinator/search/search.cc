@@ -19,6 +19,7 @@ namespace {
 using StrategyFactory = std::unique_ptr<Strategy> (*)(const StrategyContext&);
 
 constexpr size_t kMaxHints = 8;
+constexpr size_t kLeastRelatedTimes = 4;
 // After this many points, or this many plans, in a row with nothing new and legal, the space counts
 // as used up.
 constexpr int kMaxFruitlessPoints = 200000;
@@ -40,16 +41,38 @@ absl::StatusOr<StrategyFactory> FindStrategy(const std::string& name) {
                                                  SuggestName(name, names)));
 }
 
+// Moves each related trial to the nearest point of the space. Where several land on one point, the
+// one that is exactly there counts, or else the first. Lists with too few times are dropped.
+std::vector<std::vector<Observation>> RelatedObservations(
+    Space& space, std::span<const std::vector<RelatedTrial>> related) {
+  std::vector<std::vector<Observation>> lists;
+  for (const std::vector<RelatedTrial>& trials : related) {
+    SearchHistory history;
+    for (const auto& [schedule, time] : trials) {
+      CandidatePtr candidate = space.Recognise(schedule);
+      if (!candidate || !candidate->point) {
+        candidate = space.Nearest(schedule);
+        if (!candidate || history.Tried(*candidate)) continue;
+      }
+      history.NoteObserved(std::move(candidate), time);
+    }
+    if (history.Ranking().size() < kLeastRelatedTimes) continue;
+    SortByTime(lists.emplace_back(history.observations()));
+  }
+  return lists;
+}
+
 class SpaceSearch final : public Search {
  public:
   SpaceSearch(std::unique_ptr<Space> space, std::vector<CandidatePtr> optima,
               StrategyFactory factory, const SearchOptions& options)
       : space_(std::move(space)),
         optima_(std::move(optima)),
+        related_(RelatedObservations(*space_, options.related)),
         seeds_{optima_[0]},
         random_(options.seed),
         grid_(*space_),
-        strategy_(factory({*space_, history_, optima_, random_})) {
+        strategy_(factory({*space_, history_, optima_, related_, random_})) {
     for (const std::string& hint : options.hints) {
       if (seeds_.size() > kMaxHints) break;
       CandidatePtr nearest = space_->Nearest(hint);
@@ -68,7 +91,7 @@ class SpaceSearch final : public Search {
     while (std::ssize(schedules) < count) {
       const CandidatePtr candidate = Next();
       if (!candidate) break;
-      history_.NoteProposed(*candidate);
+      history_.NoteProposed(candidate);
       schedules.push_back(space_->Text(*candidate));
     }
     return schedules;
@@ -84,7 +107,7 @@ class SpaceSearch final : public Search {
   bool Converged() const override { return inherited_ && history_.StalledSince(*inherited_); }
 
   std::optional<double> ModelAccuracy() const override {
-    return HeldOutAccuracy(*space_, history_.observations());
+    return HeldOutAccuracy(*space_, *optima_[0], history_.observations());
   }
 
  private:
@@ -108,6 +131,7 @@ class SpaceSearch final : public Search {
 
   std::unique_ptr<Space> space_;
   std::vector<CandidatePtr> optima_;
+  std::vector<std::vector<Observation>> related_;
   // These are proposed first: the default schedule, and then the hints.
   std::vector<CandidatePtr> seeds_;
 

@@ -24,13 +24,16 @@ struct StrategyContext {
   const SearchHistory& history;
   // These are the results of AnalyticOptima, the best first.
   const std::vector<CandidatePtr>& optima;
+  // Each list has the trials of a related search that are points of this space, the fastest first.
+  const std::vector<std::vector<Observation>>& related;
 
   Random& random;
 };
 
-// These strategies combine evolution with coordinate descent. The first is guided by a cost model
-// that learns from trials, and the second by the analytic estimate alone.
+// This strategy follows a cost model that learns from trials. It needs no estimate.
 std::unique_ptr<Strategy> MakeLearnedStrategy(const StrategyContext& context);
+
+// This strategy follows the analytic estimate alone.
 std::unique_ptr<Strategy> MakeAnalyticStrategy(const StrategyContext& context);
 
 // These strategies use no model, and serve as baselines for the others.

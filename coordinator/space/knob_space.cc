@@ -10,6 +10,9 @@
 namespace hone {
 namespace {
 
+// Checking the constraints is all the work that this space has, and is far quicker than planning.
+constexpr int kChecksPerEvaluation = 64;
+
 class KnobSpace final : public Space {
  public:
   KnobSpace(std::vector<Knob> knobs, KnobCheck check)
@@ -17,13 +20,17 @@ class KnobSpace final : public Space {
 
   int family_count() const override { return 1; }
   std::span<const Knob> knobs(int /*family*/) const override { return knobs_; }
-  bool MeetsConstraints(const Point& point) const override { return WhyIllegal(point).ok(); }
   absl::Status WhyIllegal(const Point& point) const override { return check_(ValuesAt(point)); }
-  int64_t evaluations() const override { return evaluations_; }
+  bool HasEstimate() const override { return false; }
+  int64_t evaluations() const override { return checks_ / kChecksPerEvaluation; }
+
+  bool MeetsConstraints(const Point& point) const override {
+    ++checks_;
+    return WhyIllegal(point).ok();
+  }
 
   CandidatePtr Evaluate(const Point& point) override {
     if (!CheckInterruption().ok() || !MeetsConstraints(point)) return nullptr;
-    ++evaluations_;
     const uint64_t key = std::hash<std::string_view>()(
         {reinterpret_cast<const char*>(point.choices.data()), point.choices.size() * sizeof(int)});
     return std::make_shared<const PlannedCandidate>(
@@ -38,6 +45,9 @@ class KnobSpace final : public Space {
   CandidatePtr Nearest(const std::string& text) override { return Find(text, /*exact=*/false); }
 
  private:
+  // A user declares knobs in any order.
+  int MendingReach() const override { return static_cast<int>(knobs_.size()); }
+
   CandidatePtr Find(const std::string& text, bool exact) {
     const KnobValues values = ReadKnobValues(text);
     if (values.empty() != knobs_.empty()) return nullptr;
@@ -53,7 +63,7 @@ class KnobSpace final : public Space {
 
   std::vector<Knob> knobs_;
   KnobCheck check_;
-  int64_t evaluations_ = 0;
+  mutable int64_t checks_ = 0;
 };
 
 }  // namespace

@@ -9,10 +9,7 @@
 namespace hone {
 namespace {
 
-// Move mends a broken constraint by changing a knob at most kMendingKnobs places away, by at most
-// kMendingSteps values. That suffices because knobs that constrain each other are declared
-// together.
-constexpr int kMendingKnobs = 6;
+// Move mends a broken constraint by changing a knob by at most this many values.
 constexpr int kMendingSteps = 12;
 
 }  // namespace
@@ -30,6 +27,15 @@ int NearestChoice(const Knob& knob, int64_t value) {
   const bool found = exact != knob.values.end() && *exact == value;
   return static_cast<int>((found ? exact : std::ranges::min_element(knob.values, {}, distance)) -
                           knob.values.begin());
+}
+
+std::vector<int> Space::FreeKnobs(int family) const {
+  const std::span<const Knob> all = knobs(family);
+  std::vector<int> free;
+  for (int knob = 0; knob < std::ssize(all); ++knob) {
+    if (all[knob].values.size() > 1) free.push_back(knob);
+  }
+  return free;
 }
 
 Point Space::InitialPoint(int family) const {
@@ -53,9 +59,9 @@ std::optional<Point> Space::Move(Point point, int knob, int choice) const {
   point.choices[knob] = choice;
   if (MeetsConstraints(point)) return point;
   const std::span<const Knob> knobs = this->knobs(point.family);
-  const int end = std::min(static_cast<int>(knobs.size()), knob + kMendingKnobs + 1);
+  const int end = std::min(static_cast<int>(knobs.size()), knob + MendingReach() + 1);
   for (int steps = 1; steps <= kMendingSteps; ++steps) {
-    for (int other = std::max(0, knob - kMendingKnobs); other < end; ++other) {
+    for (int other = std::max(0, knob - MendingReach()); other < end; ++other) {
       if (other == knob) continue;
       const int old = point.choices[other];
       for (const int moved : {old - steps, old + steps}) {

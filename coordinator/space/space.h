@@ -53,8 +53,11 @@ class Space {
   virtual CandidatePtr Evaluate(const Point& point) = 0;
   virtual absl::Status WhyIllegal(const Point& point) const = 0;
 
-  // Returns how many points Evaluate has had to work out. A search counts its effort in these, and
-  // never in time, so that it can be replayed.
+  // Returns whether the candidates' estimates say anything about their times.
+  virtual bool HasEstimate() const { return true; }
+
+  // Returns how many points Evaluate has had to work out, or other work worth as much. A search
+  // counts its effort in these, and never in time, so that it can be replayed.
   virtual int64_t evaluations() const = 0;
   // Returns the `usual` number of evaluations, scaled down if this space's are slow.
   virtual int Budget(int usual) const { return usual; }
@@ -66,6 +69,9 @@ class Space {
   // Returns the candidate most like a stored one of a similar workload or target, or null.
   virtual CandidatePtr Nearest(const std::string& text) = 0;
 
+  // Returns the positions of the knobs that have more than one value.
+  std::vector<int> FreeKnobs(int family) const;
+
   Point InitialPoint(int family) const;
   Point RandomPoint(int family, Random& random) const;
   std::vector<int64_t> ValuesAt(const Point& point) const;
@@ -73,6 +79,11 @@ class Space {
   // Returns `point` with one knob set. If that breaks a constraint, a second knob moves just enough
   // to mend it. Returns nothing if none can.
   std::optional<Point> Move(Point point, int knob, int choice) const;
+
+ protected:
+  // Returns how many places apart two knobs may be for Move to mend one with the other. Templates
+  // declare knobs that constrain each other together, so a few places suffice.
+  virtual int MendingReach() const { return 6; }
 };
 
 // Returns the position of the knob's value that is nearest to `value`.

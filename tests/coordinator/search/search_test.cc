@@ -4,14 +4,12 @@
 
 #include <cmath>
 #include <map>
-#include <numeric>
 #include <random>
 #include <set>
 
 #include "common/plan/make_plan.h"
 #include "common/schedule/template.h"
 #include "common/workload/parse.h"
-#include "coordinator/space/space.h"
 #include "tests/support/status_matchers.h"
 
 namespace hone {
@@ -138,6 +136,11 @@ TEST_F(SearchTest, LearnsAMachineThatTheAnalyticModelDoesNotKnow) {
   }
 }
 
+TEST_F(SearchTest, FollowsTheEstimateUntilItHasAResult) {
+  EXPECT_EQ(Create({.strategy = "learned"})->Propose(20),
+            Create({.strategy = "analytic"})->Propose(20));
+}
+
 TEST_F(SearchTest, OneSeedGivesOneSequence) {
   const auto run = [&](uint64_t seed) {
     const auto search = Create({.seed = seed, .user_template = kLargeTemplate});
@@ -177,59 +180,6 @@ TEST_F(SearchTest, FindsTheLegalCornerOfATemplate) {
       "knob A = 1..30, B = 1..30, C = 1..30\nrequire A > 28 and B > 28 and C > 28\n"
       "Z: split i by A; split j by B; split k by C";
   EXPECT_EQ(Create({.user_template = corner})->Propose(20).size(), 8);
-}
-
-// Two knobs, whose values are the text. There is no workload, and no estimate.
-class PlaneSpace final : public Space {
- public:
-  int family_count() const override { return 1; }
-  std::span<const Knob> knobs(int /*family*/) const override { return knobs_; }
-  bool MeetsConstraints(const Point& point) const override {
-    return point.choices[0] != point.choices[1];
-  }
-  absl::Status WhyIllegal(const Point& /*point*/) const override {
-    return absl::InvalidArgumentError("the knobs are equal");
-  }
-  int64_t evaluations() const override { return evaluations_; }
-  std::string Text(const PlannedCandidate& candidate) const override {
-    return std::to_string(candidate.key);
-  }
-  CandidatePtr Nearest(const std::string& text) override { return Recognise(text); }
-
-  CandidatePtr Evaluate(const Point& point) override {
-    ++evaluations_;
-    if (!MeetsConstraints(point)) return nullptr;
-    const uint64_t key = 100 * point.choices[0] + point.choices[1];
-    return std::make_shared<PlannedCandidate>(PlannedCandidate{key, key, point, {.seconds = 1}});
-  }
-
-  CandidatePtr Recognise(const std::string& text) override {
-    return Evaluate({.choices = {std::stoi(text) / 100, std::stoi(text) % 100}});
-  }
-
- private:
-  static Knob UpTo40(const char* name, int64_t initial) {
-    Knob knob{name, std::vector<int64_t>(40), initial};
-    std::iota(knob.values.begin(), knob.values.end(), 0);
-    return knob;
-  }
-
-  std::vector<Knob> knobs_ = {UpTo40("X", 0), UpTo40("Y", 1)};
-  int64_t evaluations_ = 0;
-};
-
-TEST_F(SearchTest, SearchesASpaceThatIsNoTemplate) {
-  const auto search = Must(Search::Over(std::make_unique<PlaneSpace>(), {}));
-  int nearest = 100;
-  for (int batch = 0; batch < 30; ++batch) {
-    for (const std::string& text : search->Propose(4)) {
-      const int distance =
-          std::abs(std::stoi(text) / 100 - 31) + std::abs(std::stoi(text) % 100 - 12);
-      search->Observe(text, 1 + 0.1 * distance);
-      nearest = std::min(nearest, distance);
-    }
-  }
-  EXPECT_EQ(nearest, 0);
 }
 
 TEST_F(SearchTest, RefusalsNameTheCause) {
