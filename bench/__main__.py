@@ -13,6 +13,7 @@ COMMANDS = {
     "vendors": "against_vendors",
     "tvm": "against_tvm",
     "search": "searches",
+    "spaces": "spaces",
     "measure": "against_measure",
     "load": "load",
     "endurance": "endurance",
