@@ -33,7 +33,7 @@ def _as_integers(values: Iterable[Any]) -> dict[Any, int]:
     if all(isinstance(value, int) and abs(value) < 1 << 62 for value in distinct):
         return {value: int(value) for value in distinct}
     are_numbers = all(isinstance(value, int | float) for value in distinct)
-    ordered = sorted(distinct, key=float if are_numbers else json.dumps)  # type: ignore[arg-type]
+    ordered = sorted(distinct, key=float if are_numbers else json.dumps)
     return {value: number for number, value in enumerate(ordered)}
 
 
