@@ -14,6 +14,7 @@ COMMANDS = {
     "tvm": "against_tvm",
     "search": "searches",
     "spaces": "spaces",
+    "trials": "trial_rate",
     "measure": "against_measure",
     "load": "load",
     "endurance": "endurance",

@@ -19,9 +19,15 @@ EXAMPLE = WORKLOADS.parent / "examples" / "own_kernel" / "matmul.c"
 # A kernel with intrinsics has this header, which takes longer to read than the rest to compile.
 HEADS = {"plain": "", "intrinsics": "#include <immintrin.h>\n"}
 
+# Kernel Tuner compiles C as C++, in which GCC expands a pragma's macros only by this detour.
+PRELUDE = """
+#include <omp.h>
+#define TEXT(words) #words
+#define PRAGMA(words) _Pragma(TEXT(words))
+"""
+
 # Kernel Tuner leaves the timing of a C function to the function.
 TIMED = """
-#include <omp.h>
 float timed(const float* A, const float* B, float* C) {
   const double start = omp_get_wtime();
   kernel(A, B, C);
@@ -46,16 +52,17 @@ def kernel_tuner_seconds(source: str, size: int, tried: list[dict[str, int]]) ->
     """It takes its usual seven timings of each configuration, and checks each against NumPy."""
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, size, size)).astype(np.float32)
     names = list(tried[0])
-    allowed = {tuple(each[name] for name in names) for each in tried}
+    allowed = [" and ".join(f"{name} == {each[name]}" for name in names) for each in tried]
     head, body = source.split("typedef", 1)
+    body = re.sub(r"#pragma (GCC unroll .*)", r"PRAGMA(\1)", body)
     start = time.monotonic()
     results, _ = kernel_tuner.tune_kernel(
         "timed",
-        f'{head}extern "C" {{\ntypedef{body}{TIMED}}}',
+        f'{head}{PRELUDE}extern "C" {{\ntypedef{body}{TIMED}}}',
         1,
         [a, b, np.zeros_like(a)],
         {name: sorted({each[name] for each in tried}) for name in names},
-        restrictions=lambda knobs: tuple(knobs[name] for name in names) in allowed,
+        restrictions=[" or ".join(allowed)],
         answer=[None, None, a @ b],
         atol=1e-3,
         lang="C",
