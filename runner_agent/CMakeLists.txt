@@ -16,7 +16,7 @@ hone_library(hone_runner_devices
 hone_library(hone_runner
              SOURCES evaluator.cc runner.cc sandbox_main.cc whole_model.cc
                      check/baseline_output.cc check/output_checker.cc check/range_checker.cc
-                     check/reference_output.cc check/test_data.cc
+                     check/reference_output.cc check/shaping.cc check/test_data.cc
                      check/variant_checker.cc timing/sequential_test.cc timing/timer.cc
              DEPS hone_runner_devices hone_reference)
 # ASan would read /proc on the way out of a signal handler.

@@ -36,10 +36,13 @@ absl::StatusOr<std::unique_ptr<Sandbox>> OpenWholeModel(const Backend& backend,
   HONE_ASSIGN_OR_RETURN(std::unique_ptr<Sandbox> sandbox, backend.Open(workload, target));
   sandbox->SetSizes(point, /*poisons_scratch=*/false);
   RandomBits random(batch.seed);
+  const Shapings shapings = ShapingsFor(workload);
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.stage) continue;
-    DrawTensor(tensor, UsualRecipe(tensor), random, sandbox->Input(DataSet::kRandom, id));
+    Recipe recipe = UsualRecipe(tensor);
+    recipe.shapings = shapings;
+    DrawTensor(tensor, recipe, random, sandbox->Input(DataSet::kRandom, id));
   }
   sandbox->Assign(Slot::kCandidate, kernel);
   return sandbox;

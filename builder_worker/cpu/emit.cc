@@ -146,6 +146,34 @@ class StatementEmitter {
     frame_.Unbind(let.var);
   }
 
+  void Emit(const tile::Bind& bind) {
+    const tile::Shape scalar;
+    const auto no_accumulator = [](const Piece&) -> llvm::Value* { HONE_UNREACHABLE(); };
+    const auto& [var, value, range] = bind.binding;
+    frame_.Bind(var, PieceEmitter(frame_, scalar, no_accumulator).Evaluate(value, {}), range);
+    Emit(bind.body);
+    frame_.Unbind(var);
+  }
+
+  void Emit(const tile::SortRows& rows) {
+    static const std::map<Type, SortKey> kKeys = {{Type::kF32, SortKey::kF32},
+                                                  {Type::kF64, SortKey::kF64},
+                                                  {Type::kI32, SortKey::kI32},
+                                                  {Type::kI64, SortKey::kI64}};
+    const Sort& sort = rows.sort;
+    const std::array<llvm::Value*, 6> arguments = {
+        frame_.Pointer(sort.key->id, 0),
+        builder_.getInt32(static_cast<uint32_t>(kKeys.at(sort.key->type))),
+        frame_.Evaluate(sort.length),
+        frame_.Pointer(sort.order.buffer, sort.order.offset),
+        frame_.Evaluate(sort.count),
+        frame_.Pointer(*sort.work, 0)};
+    llvm::SmallVector<llvm::Type*, 6> types;
+    for (const llvm::Value* argument : arguments) types.push_back(argument->getType());
+    builder_.CreateCall(llvm::FunctionType::get(builder_.getVoidTy(), types, false),
+                        frame_.CallField(offsetof(KernelCall, sort)), arguments);
+  }
+
   void Emit(const tile::If& branch) {
     const Facts outside = frame_.facts();
     if (const std::optional<bool> holds = outside.Decide(branch.condition)) {

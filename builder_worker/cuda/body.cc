@@ -30,8 +30,10 @@ std::string Plus(int64_t constant) {
 
 }  // namespace
 
-Body::Body(const tile::TileProgram& program, const LaunchGrid& grid)
-    : program_(program), block_(static_cast<Var>(program.var_names.size())) {
+Body::Body(const tile::TileProgram& program, const LaunchGrid& grid, const tile::Block& launch)
+    : program_(program),
+      block_(static_cast<Var>(program.var_names.size())),
+      updated_(tile::UpdatedBuffers(launch)) {
   facts_.SetRange(block_, {0, static_cast<int64_t>(grid.blocks) - 1});
   facts_.SetRange(block_ + 1, {0, grid.threads - 1});
   Line("const i32 block = blockIdx.x, thread = threadIdx.x;");
@@ -83,13 +85,12 @@ std::string Body::Named(const std::string& type, const std::string& expression) 
 }
 
 std::string Body::Loaded(BufferId id, const std::string& expression) {
-  return Define(absl::StrCat(IsShared(id) ? versions_[id] : 0, " ", expression), "auto",
-                expression);
+  return Define(absl::StrCat(Changes(id) ? versions_[id] : 0, " ", expression), "auto", expression);
 }
 
 void Body::NoteWrite(BufferId id) {
   written_.insert(id);
-  if (IsShared(id)) ++versions_[id];
+  if (Changes(id)) ++versions_[id];
 }
 
 void Body::NoteLoop() {

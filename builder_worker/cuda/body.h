@@ -15,7 +15,7 @@ namespace hone::cuda {
 // have names.
 class Body {
  public:
-  Body(const tile::TileProgram& program, const LaunchGrid& grid);
+  Body(const tile::TileProgram& program, const LaunchGrid& grid, const tile::Block& launch);
 
   // These return blockIdx.x and threadIdx.x, as two variables numbered after the program's own.
   Index block() const { return Index::Of(block_); }
@@ -24,6 +24,8 @@ class Body {
 
   const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
   bool IsShared(BufferId id) const { return buffer(id).scope == BufferScope::kWorker; }
+  // Returns whether a thread may read there what another thread of the launch has written.
+  bool Changes(BufferId id) const { return IsShared(id) || updated_.contains(id); }
   Facts& facts() { return facts_; }
   const std::string& text() const { return text_; }
   const std::set<int>& sizes() const { return sizes_; }
@@ -78,7 +80,8 @@ class Body {
   std::set<int> sizes_;
   std::set<BufferId> used_;
   std::set<BufferId> written_;
-  // Each buffer in shared memory has a version, which rises whenever its contents may have changed.
+  std::set<BufferId> updated_;
+  // Each buffer that changes has a version, which rises whenever its contents may have changed.
   std::map<BufferId, int> versions_;
   // This maps a type and an expression to the name of the variable that holds it.
   std::map<std::string, std::string> known_;

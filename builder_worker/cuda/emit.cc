@@ -9,6 +9,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "builder_worker/cuda/body.h"
+#include "builder_worker/cuda/elements.h"
 #include "builder_worker/cuda/instructions.h"
 #include "builder_worker/cuda/operations.h"
 #include "builder_worker/cuda/prelude.h"
@@ -84,6 +85,22 @@ class StatementEmitter {
         inside);
   }
 
+  void Emit(const tile::Bind& bind) {
+    const DataVar& binding = bind.binding;
+    const Point point;
+    body_.Scope("", [&] {
+      const std::string value =
+          Elements(body_, {}, {&binding.value, 1}, {&point, 1}).Scalar(*binding.value, point);
+      body_.facts().SetRange(binding.var, binding.range);
+      body_.Line(absl::StrFormat("const %1$s %2$s = %1$s(%3$s);",
+                                 body_.IndexType(Index::Of(binding.var)),
+                                 body_.VarName(binding.var), value));
+      EmitAll(bind.body);
+    });
+  }
+
+  void Emit(const tile::SortRows& rows) { EmitSort(rows, body_); }
+
   void Emit(const tile::If& branch) {
     body_.Scope(absl::StrCat("if (", body_.Test({&branch.condition, 1}), ")"),
                 [&] { EmitAll(branch.then); });
@@ -153,7 +170,7 @@ class ModuleEmitter {
 
   absl::StatusOr<CudaLaunchSpec> Add(std::string name, const tile::Block& nest,
                                      const LaunchGrid& grid) {
-    Body body(program_, grid);
+    Body body(program_, grid, nest);
     for (const auto& [id, offset] : grid.shared_offsets) {
       body.Line(absl::StrFormat("%1$s* const %2$s = (%1$s*)(shared_memory() + %3$d);",
                                 TypeText(program_.buffers[id].type), body.BufferName(id), offset));
@@ -170,7 +187,8 @@ class ModuleEmitter {
       if (body.IsShared(id)) continue;
       launch.pointers.push_back(PointerTo(id));
       parameters.push_back(absl::StrCat("\n    ", body.written().contains(id) ? "" : "const ",
-                                        TypeText(program_.buffers[id].type), "* __restrict__ ",
+                                        TypeText(program_.buffers[id].type),
+                                        body.Changes(id) ? "* " : "* __restrict__ ",
                                         body.BufferName(id)));
     }
     for (const int size : body.sizes()) {

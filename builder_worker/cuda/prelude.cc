@@ -149,6 +149,30 @@ template <typename T> HONE_INLINE T floor_div(T a, T b) {
 template <typename T> HONE_INLINE T floor_mod(T a, T b) {
   return b == 0 ? T(0) : T(u64(a) - u64(floor_div(a, b)) * u64(b));
 }
+// Keeps the positions of the least keys in a heap, with the greatest of them on top.
+template <typename Key> HONE_INLINE void sort_row(i32* order, i64 count, i64 length, Key key) {
+  const auto before = [&](i32 a, i32 b) {
+    const auto x = key(a), y = key(b);
+    return x < y || (x == y ? a < b : y != y && (x == x || a < b));
+  };
+  const auto sink = [&](i32 position, i64 at, i64 size) {
+    for (i64 child; (child = 2 * at + 1) < size; at = child) {
+      if (child + 1 < size && before(order[child], order[child + 1])) ++child;
+      if (!before(position, order[child])) break;
+      order[at] = order[child];
+    }
+    order[at] = position;
+  };
+  for (i64 at = count; at-- > 0;) sink(i32(at), at, count);
+  for (i64 next = count; next < length; ++next) {
+    if (before(i32(next), order[0])) sink(i32(next), 0, count);
+  }
+  for (i64 size = count; --size > 0;) {
+    const i32 last = order[size];
+    order[size] = order[0];
+    sink(last, 0, size);
+  }
+}
 )";
 
 }  // namespace

@@ -159,6 +159,30 @@ void EmitWrite(const tile::Write& write, const Gpu& gpu, Body& body) {
   });
 }
 
+void EmitSort(const tile::SortRows& rows, Body& body) {
+  const Sort& sort = rows.sort;
+  const Point point;
+  const Origin origin = OriginOf(rows.shape.team, body);
+  Elements row(body, origin, {}, {&point, 1});
+  std::vector<Condition> busy = InTeam(rows.shape.team, body);
+  for (const Condition& condition : rows.mask) busy.push_back({row.At(condition.slack, point)});
+  body.Where(busy, [&] {
+    const std::string order = row.Pointer(row.Locate(sort.order, {}, point));
+    const std::string count = body.IndexText(sort.count);
+    const std::string length = body.IndexText(sort.length);
+    body.Scope(absl::StrFormat("sort_row(%s, %s, %s, [&](i32 %s)", order, count, length,
+                               body.VarName(sort.position)),
+               [&] {
+                 body.facts().SetRange(sort.position,
+                                       {0, body.facts().RangeOf(sort.length).high - 1});
+                 Elements keys(body, origin, {&sort.key, 1}, {&point, 1});
+                 body.Line(absl::StrCat("return ", keys.Scalar(*sort.key, point), ";"));
+               });
+    body.Line(");");
+  });
+  body.NoteWrite(sort.order.buffer);
+}
+
 Accumulators::Accumulators(const tile::Reduce& reduce, Body& body) : reduce_(reduce), body_(body) {
   tile::Shape results = reduce.shape;
   std::erase_if(results.dimensions, [](const tile::Dimension& d) { return d.reduces; });

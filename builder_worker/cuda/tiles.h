@@ -37,6 +37,8 @@ class Accumulators {
 };
 
 // Emits a Write that reads no accumulators.
+void EmitSort(const tile::SortRows& rows, Body& body);
+
 void EmitWrite(const tile::Write& write, const Gpu& gpu, Body& body);
 
 }  // namespace hone::cuda

@@ -218,7 +218,8 @@ class LibraryHandle {
             .constants = (gpu ? gpu_->constants() : constants_) + call.constants_offset,
             .scratch = (gpu ? gpu_->arena() : arena_) + call.scratch_offset,
             .parallel_for = HoneV1ParallelFor,
-            .sizes = call_sizes_};
+            .sizes = call_sizes_,
+            .sort = HoneV1Sort};
   }
 
   // Only one call's constants are held at a time, as they come from the file or go to the GPU.

@@ -13,18 +13,6 @@ namespace {
 // another's cache lines.
 constexpr int64_t kPageBytes = 4096;
 
-void ForEachBuffer(Block& block, absl::FunctionRef<void(BufferId)> use) {
-  for (Statement& statement : block) {
-    if (const auto* write = std::get_if<Write>(&statement)) {
-      for (const Assignment& store : write->stores) use(store.address.buffer);
-    }
-    Visit(ValuesOf(statement), [&](const ValueNode& node) {
-      if (node.kind == ValueNode::Kind::kLoad) use(node.id);
-    });
-    for (Block* inner : BlocksOf(statement)) ForEachBuffer(*inner, use);
-  }
-}
-
 }  // namespace
 
 void AssignBuffers(TileProgram& program, const Target& target) {
@@ -33,10 +21,12 @@ void AssignBuffers(TileProgram& program, const Target& target) {
   int step = 0;
   for (std::vector<Block>* function : {&program.prepare, &program.run}) {
     for (Block& block : *function) {
-      ForEachBuffer(block, [&](BufferId id) {
+      Accesses used = AccessesOf(block);
+      used.read.merge(used.written);
+      for (const BufferId id : used.read) {
         lives.try_emplace(id, ArenaBlock{0, step, step, &program.allocations[id].offset})
             .first->second.last = step;
-      });
+      }
       ++step;
     }
   }

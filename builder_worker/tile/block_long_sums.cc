@@ -27,6 +27,9 @@ class SumBlocker {
     for (Statement& statement : block) {
       if (const auto* loop = std::get_if<For>(&statement)) ranges_.SetRange(loop->var, loop->range);
       if (const auto* let = std::get_if<Let>(&statement)) ranges_.SetRange(let->var, let->range);
+      if (const auto* bind = std::get_if<Bind>(&statement)) {
+        ranges_.SetRange(bind->binding.var, bind->binding.range);
+      }
       auto* reduce = std::get_if<Reduce>(&statement);
       if (reduce && reduce->op == Op::kAdd && reduce->type == Type::kF32) BlockSum(*reduce);
       for (Block* inner : BlocksOf(statement)) BlockSumsIn(*inner);
@@ -81,7 +84,9 @@ class SumBlocker {
     const int64_t runs = CeilDiv(steps, most / loop.unroll);
     const int64_t length = CeilDiv(steps, runs) * loop.unroll;
 
-    For outer{static_cast<Var>(program_.var_names.size()), 0, runs, {0, runs - 1}, loop.kind, 1};
+    // A loop that sizes or data cut short makes only the runs that it needs.
+    const Index needed = Min(FloorDiv(loop.end - loop.begin + (length - 1), length), runs);
+    For outer{static_cast<Var>(program_.var_names.size()), 0, needed, {0, runs - 1}, loop.kind, 1};
     program_.var_names.push_back(program_.var_names[loop.var] + ".run");
     ranges_.SetRange(outer.var, outer.range);
     const bool all_whole = loop.end - loop.begin == runs * length;

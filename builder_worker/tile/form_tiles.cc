@@ -9,6 +9,7 @@
 #include "builder_worker/tile/lower.h"
 #include "common/base/arithmetic.h"
 #include "common/index/products.h"
+#include "common/plan/core/summation.h"
 
 namespace hone::tile {
 namespace {
@@ -114,10 +115,11 @@ class NestFormer {
 
   // Returns the code of the nest's loops from `depth` inwards.
   Block From(int depth, Context context) const {
+    if (depth == tile_depth_ && nest_.IsRecurrence()) return {};
     if (depth == accumulation_depth_ && !context.accumulating) {
       return InteriorApart(std::move(context), [&](Context part) {
         return Versions(/*reduced=*/false, std::move(part),
-                        [&](Context sized) { return Tile(std::move(sized)); });
+                        [&](Context sized) { return Bound(0, std::move(sized)); });
       });
     }
     if (depth == tile_depth_) {
@@ -153,18 +155,42 @@ class NestFormer {
       return runs;
     }
     if (!loop.peeled) return {{0, loop.extent - 1}};
-    return PeeledRuns(var, Guards(context), context.facts);
+    if (!nest_.IsRecurrence()) return PeeledRuns(var, Guards(context), context.facts);
+    // Each run of steps is a copy of all the members, so only a first and a last one are peeled.
+    std::vector<Condition> guards;
+    AddGuards(nest_, /*nested=*/true, guards);
+    std::erase_if(guards, [&](const Condition& guard) {
+      const Index step = Index::Of(var);
+      return guard != Condition::Below(0, step) && guard != Condition::AtMost(step, 0) &&
+             guard != Condition::Below(step, loop.extent - 1);
+    });
+    return PeeledRuns(var, guards, context.facts);
+  }
+
+  void AddGuards(const Nest& nest, bool nested, std::vector<Condition>& guards) const {
+    if (nest.reduction) {
+      guards.insert(guards.end(), nest.reduction->support.begin(), nest.reduction->support.end());
+    }
+    Visit(nest.Values(), [&](const ValueNode& node) {
+      guards.insert(guards.end(), node.conditions.begin(), node.conditions.end());
+    });
+    if (!nested) return;
+    for (const Var var : nest.loops) {
+      for (const NestId id : plan_.loops[var].nests) AddGuards(plan_.nests[id], nested, guards);
+    }
   }
 
   std::vector<Condition> Guards(const Context& context) const {
     std::vector<Condition> guards = context.domain;
-    if (nest_.reduction) {
-      guards.insert(guards.end(), nest_.reduction->support.begin(), nest_.reduction->support.end());
-    }
-    Visit(nest_.Values(), [&](const ValueNode& node) {
-      guards.insert(guards.end(), node.conditions.begin(), node.conditions.end());
-    });
+    AddGuards(nest_, /*nested=*/false, guards);
+    // A guard that uses a binding cannot be settled before that has its value.
+    std::erase_if(guards, [&](const Condition& guard) { return UsesBinding(guard); });
     return guards;
+  }
+
+  bool UsesBinding(const Condition& condition) const {
+    return std::ranges::any_of(nest_.bindings,
+                               [&](const DataVar& each) { return condition.slack.Uses(each.var); });
   }
 
   // Peeling cannot place a border that depends on a size. So a nest that is peeled tests once, for
@@ -359,7 +385,8 @@ class NestFormer {
     if (cut.empty() || context.facts.Decide(condition)) {
       return Branch(condition, std::move(context), next);
     }
-    if (cut.size() == 1 && !on_gpu_ && condition.HasSizes() &&
+    const bool known_late = condition.HasSizes() || UsesBinding(condition);
+    if (cut.size() == 1 && !on_gpu_ && known_late &&
         condition.slack.Stride(cut[0]).value_or(0) < 0) {
       return Branch(
           {condition.slack.Substitute(cut[0], 0)}, std::move(context), [&](Context inside) {
@@ -370,7 +397,7 @@ class NestFormer {
                           });
           });
     }
-    if (cut.size() == 1 && !on_gpu_ && !condition.HasSizes()) {
+    if (cut.size() == 1 && !on_gpu_ && !known_late) {
       if (const auto sizes = TileSizes(condition, cut[0], context.facts)) {
         // A condition that became linear only in this version may leave the tile empty, so its
         // first element is tested.
@@ -495,10 +522,40 @@ class NestFormer {
     return Add(nest_.reduction->term, Reduced::kKept, nest_.reduction->instruction, context);
   }
 
+  // Returns the code for one tile, inside the nest's bindings from number `next` on.
+  Block Bound(size_t next, Context context) const {
+    if (next == nest_.bindings.size()) return ShortApart(std::move(context));
+    DataVar binding = nest_.bindings[next];
+    binding.value = Simplify({&binding.value, 1}, context.facts)[0];
+    context.facts.SetRange(binding.var, binding.range);
+    return Single(Bind{std::move(binding), Bound(next + 1, std::move(context))});
+  }
+
+  // Data usually leaves a long axis few terms, and such a sum has a version without subtotals.
+  Block ShortApart(Context context) const {
+    const auto tile = [&](Context inside) { return Tile(std::move(inside)); };
+    if (nest_.bindings.empty() || !nest_.reduction || nest_.reduction->op != Op::kAdd ||
+        nest_.reduction->term->type != Type::kF32) {
+      return tile(std::move(context));
+    }
+    const Index count = Index::Of(nest_.bindings.back().var);
+    return Branch(Condition::AtMost(count, kLongestAccumulation / 2), std::move(context), tile,
+                  tile);
+  }
+
+  Block Sorted(const Context& context) const {
+    Sort sort = *nest_.sort;
+    sort.key = Simplify({&sort.key, 1}, context.facts)[0];
+    sort.order.offset = context.facts.Simplify(sort.order.offset);
+    return Single(SortRows{ShapeAt(context.facts, Reduced::kDropped), std::move(sort),
+                           SimplifyAll(context.mask, context.facts)});
+  }
+
   // Returns the code for one tile of results, from the accumulating loops to the stores.
   Block Tile(Context context) const {
     const auto finish = [&](const Context& last) { return Stores(nest_.stores, last); };
-    if (!nest_.reduction) return finish(context);
+    if (nest_.sort) return Sorted(context);
+    if (!nest_.reduction) return Guard(nest_.bound_domain, std::move(context), finish);
     const Reduction& reduction = *nest_.reduction;
     const Type type = reduction.term->type;
     Reduce reduce{
@@ -509,6 +566,7 @@ class NestFormer {
     Context accumulating = context;
     accumulating.accumulating = true;
     accumulating.support = reduction.support;
+    std::ranges::copy(nest_.bound_domain, std::back_inserter(accumulating.domain));
     const std::vector<Condition> due = TakeDue(accumulation_depth_, accumulating);
     reduce.body = Guard(due, std::move(accumulating), [&](Context inside) {
       return From(accumulation_depth_, std::move(inside));

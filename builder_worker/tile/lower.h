@@ -31,7 +31,8 @@ void PeelTails(TileProgram& program, const Target& target);
 // waits for it in the iteration that reads it.
 void PipelineCopies(TileProgram& program, const Target& target);
 
-// Puts a barrier between each write to shared memory and the reads before and after it.
+// Puts a barrier between each write to memory that a block's threads share and the reads before and
+// after it.
 void PlaceBarriers(TileProgram& program, const Target& target);
 
 // Sums each long run of f32 terms in blocks, so that its error does not grow with its length.

@@ -7,23 +7,12 @@
 namespace hone::tile {
 namespace {
 
-// The buffers in shared memory that a stretch of code without barriers reads and writes.
-struct Accesses {
-  std::set<BufferId> read;
-  std::set<BufferId> written;
-
-  void Add(const Accesses& more) {
-    read.insert(more.read.begin(), more.read.end());
-    written.insert(more.written.begin(), more.written.end());
-  }
-
-  // Returns whether a barrier is needed before `later`. Two writes never race, because each element
-  // is always written by the same thread.
-  bool RaceWith(const Accesses& later) const {
-    return std::ranges::any_of(read, [&](BufferId id) { return later.written.contains(id); }) ||
-           std::ranges::any_of(written, [&](BufferId id) { return later.read.contains(id); });
-  }
-};
+// Returns whether a barrier is needed between two stretches of code. Two writes never race, because
+// each element is always written by the same thread.
+bool Race(const Accesses& first, const Accesses& later) {
+  return std::ranges::any_of(first.read, [&](BufferId id) { return later.written.contains(id); }) ||
+         std::ranges::any_of(first.written, [&](BufferId id) { return later.read.contains(id); });
+}
 
 // The accesses that a piece of code may make before its first barrier (`head`) and after its last
 // (`tail`).
@@ -35,7 +24,8 @@ struct Ends {
 
 class BarrierPlacer {
  public:
-  explicit BarrierPlacer(const TileProgram& program) : program_(program) {}
+  BarrierPlacer(const TileProgram& program, const Block& launch)
+      : program_(program), updated_(UpdatedBuffers(launch)) {}
 
   // Inserts the barriers that a block needs. Inner blocks are handled first, so that each barrier
   // stays outside as many loops as it can.
@@ -48,7 +38,7 @@ class BarrierPlacer {
         own.tail.read.insert(*exchange);
         own = {{.written = {*exchange}}, std::move(own.tail), /*fenced=*/true};
       }
-      if (all.tail.RaceWith(own.head)) {
+      if (Race(all.tail, own.head)) {
         result.push_back(Sync{Sync::Kind::kBarrier});
         all.tail = {};
         all.fenced = true;
@@ -64,7 +54,10 @@ class BarrierPlacer {
   }
 
  private:
-  bool IsShared(BufferId id) const { return program_.buffers[id].scope == BufferScope::kWorker; }
+  // Returns whether one of a block's threads may read what another writes there.
+  bool IsShared(BufferId id) const {
+    return program_.buffers[id].scope == BufferScope::kWorker || updated_.contains(id);
+  }
 
   Ends EndsOf(Statement& statement) const {
     if (const auto* sync = std::get_if<Sync>(&statement)) {
@@ -86,6 +79,11 @@ class BarrierPlacer {
       if (node.kind == ValueNode::Kind::kLoad && IsShared(node.id)) ends.head.read.insert(node.id);
     });
     ends.tail = ends.head;
+    if (auto* bind = std::get_if<Bind>(&statement)) {
+      const Ends inner = Place(bind->body);
+      ends.head.Add(inner.head);
+      ends.tail.Add(inner.tail);
+    }
     if (const auto* write = std::get_if<Write>(&statement)) {
       for (const Assignment& store : write->stores) {
         if (!IsShared(store.address.buffer)) continue;
@@ -101,7 +99,7 @@ class BarrierPlacer {
     Ends ends = Place(loop.body);
     // Each block of a launch runs just one iteration of such a loop, so iterations cannot race.
     if (loop.kind != LoopKind::kSerial) return ends;
-    if (ends.tail.RaceWith(ends.head)) {
+    if (Race(ends.tail, ends.head)) {
       loop.body.push_back(Sync{Sync::Kind::kBarrier});
       ends.tail = {};
     }
@@ -110,13 +108,14 @@ class BarrierPlacer {
   }
 
   const TileProgram& program_;
+  std::set<BufferId> updated_;
 };
 
 }  // namespace
 
 void PlaceBarriers(TileProgram& program, const Target& /*target*/) {
-  for (Block& block : program.prepare) BarrierPlacer(program).Place(block);
-  for (Block& block : program.run) BarrierPlacer(program).Place(block);
+  for (Block& block : program.prepare) BarrierPlacer(program, block).Place(block);
+  for (Block& block : program.run) BarrierPlacer(program, block).Place(block);
 }
 
 }  // namespace hone::tile

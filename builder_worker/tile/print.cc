@@ -161,6 +161,20 @@ class Printer {
     ++depth_;
   }
 
+  void Print(const Bind& bind) {
+    Line(absl::StrCat(names_[bind.binding.var], " = ", Texts({&bind.binding.value, 1})[0]));
+    --depth_;
+    Indented(bind.body);
+    ++depth_;
+  }
+
+  void Print(const SortRows& rows) {
+    const Sort& sort = rows.sort;
+    Line(absl::StrCat(Text(rows.shape), " ", Text(sort.order), "... = the first ", Text(sort.count),
+                      " of ", names_[sort.position], " below ", Text(sort.length), ", by ",
+                      Texts({&sort.key, 1})[0], Clause("where", rows.mask)));
+  }
+
   void Print(const If& branch) {
     Line(absl::StrCat("if ", Text(std::span(&branch.condition, 1)), ":"));
     Indented(branch.then);

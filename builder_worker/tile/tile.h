@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <variant>
 #include <vector>
@@ -64,6 +65,12 @@ struct Let {
   Block body;
 };
 
+// Binds a variable to a value from data for its body. On a GPU, all threads get the same value.
+struct Bind {
+  DataVar binding;
+  Block body;
+};
+
 struct If {
   Condition condition;
   Block then;
@@ -111,7 +118,14 @@ struct Write {
   bool asynchronous = false;  // Asynchronous stores may land at any time until a Sync awaits them.
 };
 
-// Orders a GPU's accesses to shared memory.
+// Sorts a row for each thread of the team, wherever the mask holds. The shape has no dimensions.
+struct SortRows {
+  Shape shape;
+  Sort sort;
+  std::vector<Condition> mask;
+};
+
+// Orders the accesses of a GPU's block to memory.
 struct Sync {
   enum class Kind : uint8_t {
     kBarrier,  // Waits for all the block's threads.
@@ -125,16 +139,29 @@ struct Sync {
 
 using hone::Prefetch;
 
-struct Statement
-    : std::variant<For, Parallel, Let, If, Reduce, Accumulate, Subtotal, Write, Prefetch, Sync> {
+struct Statement : std::variant<For, Parallel, Let, Bind, If, Reduce, Accumulate, Subtotal, Write,
+                                SortRows, Prefetch, Sync> {
   using variant::variant;
 };
 
 // Returns the blocks directly inside a statement.
 std::vector<Block*> BlocksOf(Statement& statement);
+std::vector<const Block*> BlocksOf(const Statement& statement);
 
 // Returns the values that a statement itself computes, without those of the blocks inside it.
 std::vector<Value> ValuesOf(const Statement& statement);
+
+// The buffers that some statements read and write.
+struct Accesses {
+  std::set<BufferId> read;
+  std::set<BufferId> written;
+
+  void Add(const Accesses& more);
+};
+Accesses AccessesOf(const Block& block);
+
+// Returns the buffers that a block both reads and writes, as a recurrence does its members.
+std::set<BufferId> UpdatedBuffers(const Block& block);
 
 // Where a buffer other than an argument starts in the constants or the scratch, in bytes. If each
 // worker has a copy, the copies are `worker_stride` apart.

@@ -9,6 +9,24 @@ namespace hone {
 using ParallelFor = void (*)(void (*task)(void* closure, int32_t worker), void* closure,
                              int32_t workers);
 
+enum class SortKey : uint8_t { kF32, kF64, kI32, kI64 };
+
+// Stores in `order` the positions of the `count` least of `length` keys, the least first. NaNs come
+// last, and equal keys keep their order. `count` is from 1 to `length`, and `key` is a SortKey.
+using SortFunction = void (*)(const void* keys, int32_t key, int64_t length, int32_t* order,
+                              int64_t count, void* work);
+
+// A sort holds at most this many keys at a time.
+constexpr int64_t SortCapacity(int64_t length, int64_t count) {
+  const int64_t ample = (2 * count) + 64;
+  return ample < length ? ample : length;
+}
+
+// Returns how large a sort's `work` must be. It is aligned to 16 bytes.
+constexpr int64_t SortWorkBytes(int64_t key_bytes, int64_t length, int64_t count) {
+  return 4 * key_bytes * SortCapacity(length, count);
+}
+
 // KernelCall::constants and KernelCall::scratch are aligned to this many bytes.
 inline constexpr int64_t kKernelAlignment = 64;
 
@@ -26,6 +44,7 @@ struct KernelCall {
   void* scratch;
   ParallelFor parallel_for;
   const int64_t* sizes;  // Only `run` reads these, which are within their ranges.
+  SortFunction sort;
 };
 
 using KernelFunction = void (*)(const KernelCall* call);

@@ -270,11 +270,10 @@ ValueBounds ApplyToBounds(Op op, Type type, const ValueBounds& a, const ValueBou
     return {.integer = ApplyToIntegers(op, type, a.integer, b.integer),
             .range = ApplyToRanges(op, type, a.range, b.range)};
   }
-  if (IsComparison(op)) return CompareReals(op, a.real, b.real);
-  if (op == Op::kSub && a.origin != 0 && a.origin == b.origin && !a.real.may_be_nan &&
-      !MayBeInfinite(a.real)) {
-    return {RealBounds::Exactly(0)};
-  }
+  const bool same = a.origin != 0 && a.origin == b.origin && !a.real.may_be_nan;
+  const RealBounds zero = RealBounds::Exactly(0);
+  if (IsComparison(op)) return CompareReals(op, same ? zero : a.real, same ? zero : b.real);
+  if (op == Op::kSub && same && !MayBeInfinite(a.real)) return {zero};
   if ((op == Op::kMax || op == Op::kMin) && !a.real.may_be_nan && !b.real.may_be_nan) {
     // An operand that is certain to be chosen keeps its origin.
     if (a.real.low > b.real.high) return op == Op::kMax ? a : b;
@@ -327,6 +326,22 @@ ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other) 
 ValueBounds AnyBounds(const ValueBounds& expected, Type type) {
   if (IsFloat(type)) return {Anything(expected.real.value)};
   return {.integer = expected.integer, .range = IntegerRange::Of(type)};
+}
+
+void ProductBounds::Multiply(const RealBounds& factor) {
+  product_ = hone::Multiply(product_, factor);
+  if (!factor.only_nan()) growth_ *= std::max({-factor.low, factor.high, 1.0});
+  ++factors_;
+}
+
+RealBounds ProductBounds::Total() const {
+  const Arithmetic& arithmetic = ArithmeticOf(type_);
+  const double error = std::expm1(factors_ * arithmetic.rounding);
+  if (product_.only_nan()) return product_;
+  if (!(growth_ * (1 + error) <= arithmetic.largest) || error >= 1) return Anything(product_.value);
+  // What one product loses by underflow, the remaining factors may enlarge.
+  return Widen(product_, type_, error / arithmetic.rounding,
+               factors_ * (1 + error) * (growth_ * arithmetic.smallest));
 }
 
 void SumBounds::End::Add(double end) {

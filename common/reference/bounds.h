@@ -56,6 +56,21 @@ ValueBounds EitherBounds(const ValueBounds& expected, const ValueBounds& other);
 // Returns bounds that keep the value of `expected`, and admit every value of `type`.
 ValueBounds AnyBounds(const ValueBounds& expected, Type type);
 
+// Accumulates the bounds of a product of floats that a kernel may multiply in any order.
+class ProductBounds {
+ public:
+  explicit ProductBounds(Type type) : type_(type) {}
+
+  void Multiply(const RealBounds& factor);
+  RealBounds Total() const;
+
+ private:
+  Type type_;
+  RealBounds product_ = {1, 1, 1};
+  double growth_ = 1;  // No product of some of the factors is larger than this.
+  double factors_ = 0;
+};
+
 // Accumulates the bounds of a sum of floats that a kernel may add in any order.
 class SumBounds {
  public:

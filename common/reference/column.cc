@@ -52,10 +52,9 @@ bool ApplyExactly(Op op, Column& a, const Column& b) {
 }
 
 ValueBounds Identity(Op op, Type type) {
-  if (op == Op::kAdd) return {};
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (IsFloat(type)) return {RealBounds::Exactly(op == Op::kMax ? -kInfinity : kInfinity)};
-  return ValueBounds::Exactly(op == Op::kMax ? LowestInteger(type) : HighestInteger(type));
+  const Scalar identity = IdentityOf(op, type);
+  return IsFloat(type) ? ValueBounds{RealBounds::Exactly(identity.real)}
+                       : ValueBounds::Exactly(identity.integer);
 }
 
 }  // namespace
@@ -161,7 +160,7 @@ void Column::MultiplyForSum(Column& other) {
 }
 
 Reducer::Reducer(Op op, Type type, bool flushes)
-    : op_(op), type_(type), sum_(type, flushes), total_(Identity(op, type)) {}
+    : op_(op), type_(type), sum_(type, flushes), product_(type), total_(Identity(op, type)) {}
 
 void Reducer::Add(const Column& terms) {
   if (sums_floats() && terms.form == Column::Form::kExact) {
@@ -173,6 +172,8 @@ void Reducer::Add(const Column& terms) {
   for (int lane = 0; lane < terms.size; ++lane) {
     if (sums_floats()) {
       sum_.Add(terms.bounds[lane].real);
+    } else if (multiplies_floats()) {
+      product_.Multiply(terms.At(lane).real);
     } else {
       total_ = ApplyToBounds(op_, type_, total_, terms.At(lane));
     }
@@ -195,6 +196,9 @@ void Reducer::AddProducts(Column& a, Column& b) {
   }
 }
 
-ValueBounds Reducer::Total() const { return sums_floats() ? ValueBounds{sum_.Total()} : total_; }
+ValueBounds Reducer::Total() const {
+  if (multiplies_floats()) return {product_.Total()};
+  return sums_floats() ? ValueBounds{sum_.Total()} : total_;
+}
 
 }  // namespace hone

@@ -76,11 +76,13 @@ class Reducer {
 
  private:
   bool sums_floats() const { return op_ == Op::kAdd && IsFloat(type_); }
+  bool multiplies_floats() const { return op_ == Op::kMul && IsFloat(type_); }
 
   Op op_;
   Type type_;
   SumBounds sum_;
-  // This holds the result so far, except for a sum of floats, which uses `sum_`.
+  ProductBounds product_;
+  // This holds the result so far, except for a sum or a product of floats.
   ValueBounds total_;
 };
 

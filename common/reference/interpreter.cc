@@ -14,7 +14,9 @@
 #include "absl/strings/str_cat.h"
 #include "common/base/check.h"
 #include "common/reference/column.h"
+#include "common/reference/ranking.h"
 #include "common/workload/dependence.h"
+#include "common/workload/sparse.h"
 
 namespace hone {
 namespace {
@@ -49,6 +51,11 @@ struct Lanes {
   int size;
 };
 
+// Says where the terms of a scatter go. Each entry is the offset of an element along the target
+// axes, and the row-major position of a term. The entries are in order.
+using ScatteredTerms = std::vector<std::pair<int64_t, int64_t>>;
+constexpr int64_t kAnyTarget = -1;  // This is the offset for a term whose target is uncertain.
+
 Reference MakeReference(const ValueBounds& bounds, Type type) {
   if (!IsFloat(type)) {
     return {{type, bounds.integer}, {type, bounds.range.low}, {type, bounds.range.high}};
@@ -80,11 +87,15 @@ class Interpreter::Engine {
     for (const Tensor& tensor : tensors_) {
       const bool elementwise = tensor.stage && !tensor.stage->reduction;
       copies_bf16_.push_back(flushes_ && elementwise && IsBf16(*tensor.stage->body));
-      const int64_t size = elementwise ? InlinedSize(*tensor.stage->body) : 0;
+      const bool recurs = tensor.stage && tensor.stage->step;
+      const int64_t size = elementwise && !recurs ? InlinedSize(*tensor.stage->body) : 0;
       inlined_sizes_.push_back(size <= kLargestInlined ? size : 0);
       const auto is_direct = [&](TensorId source) { return direct_[source]; };
-      direct_.push_back(!tensor.stage ||
-                        (elementwise && std::ranges::all_of(SourcesOf(*tensor.stage), is_direct)));
+      direct_.push_back(
+          !tensor.stage ||
+          (elementwise && !recurs && std::ranges::all_of(SourcesOf(*tensor.stage), is_direct)));
+      scatters_.push_back(ScatterOf(tensor));
+      data_bounds_.push_back(DataBoundsOf(tensor));
       first_origins_.push_back(first_origins_.back() + tensor.elements());
     }
   }
@@ -138,7 +149,9 @@ class Interpreter::Engine {
   bool IsBf16(const ExprNode& node) const {
     if (node.type == Type::kBF16) return true;
     if (node.kind == ExprNode::Kind::kConstant) return node.real == 0 && node.integer == 0;
-    if (node.kind == ExprNode::Kind::kRead) return copies_bf16_[node.id];
+    if (node.kind == ExprNode::Kind::kRead) {
+      return node.id < std::ssize(copies_bf16_) && copies_bf16_[node.id];
+    }
     if (node.Is(Op::kSelect)) return IsBf16(*node.operands[1]) || IsBf16(*node.operands[2]);
     return node.Is(Op::kCast) && IsBf16(*node.operands[0]);
   }
@@ -184,77 +197,199 @@ class Interpreter::Engine {
     if (const auto found = known.find(element); found != known.end()) return found->second;
     if (suspended_) return {};
     suspended_ = depth_ > kDeepestRecursion;
-    ValueBounds bounds = suspended_ ? ValueBounds() : Compute(tensor, element);
+    ValueBounds bounds = suspended_ ? ValueBounds() : Compute(id, element);
     SetOrigin(bounds, id, element);
     if (suspended_) {
       unfinished_.emplace_back(id, element);
       // If the cache were cleared now, the suspended elements might never make progress.
       may_forget_ = false;
     } else {
-      if (may_forget_ && known.size() >= kMostRemembered) known.clear();
+      // A recurrence would have to start again from its first step.
+      if (may_forget_ && known.size() >= kMostRemembered && !tensor.stage->step) known.clear();
       known.emplace(element, bounds);
     }
     return bounds;
   }
 
-  ValueBounds Compute(const Tensor& tensor, int64_t element) {
+  ValueBounds Compute(TensorId id, int64_t element) {
+    const Tensor& tensor = tensors_[id];
     const Stage& stage = *tensor.stage;
     Axes axes(stage.axes.size());
     for (int axis = tensor.rank(); axis-- > 0; element /= tensor.shape[axis]) {
       axes[axis].base = element % tensor.shape[axis];
     }
-    ValueBounds bounds;
-    if (axes.size() > tensor.shape.size()) {
-      bounds = Reduce(stage, tensor.shape.size(), axes);
-    } else {
-      const Scratch value(*this);
-      Evaluate(*stage.body, {axes.data(), 0, 1}, *value);
-      bounds = value->At(0);
-      ++work_;
-    }
+    if (stage.sorts()) return SortedPosition(id, axes);
+    ValueBounds bounds = axes.size() == tensor.shape.size() ? ValueAt(*stage.body, axes)
+                         : scatters_[id]                    ? ReduceScattered(id, axes)
+                                                            : Reduce(id, axes);
     const Type computed = stage.body->type;
     if (FlushesInCast(computed, tensor.type)) bounds.real = OrFlushed(bounds.real);
     return computed == tensor.type ? bounds : CastBounds(bounds, computed, tensor.type);
   }
 
-  // Reduces over the axes from `rank` on. The lanes of a column run along the longest of them, or
-  // along the last one that fills a column.
-  ValueBounds Reduce(const Stage& stage, size_t rank, Axes& axes) {
+  ValueBounds ValueAt(const ExprNode& node, const Axes& axes) {
+    const Scratch value(*this);
+    Evaluate(node, {axes.data(), 0, 1}, *value);
+    ++work_;
+    return value->At(0);
+  }
+
+  // Visits the points at which the axes from `rank` on are within their `ranges`, a column at a
+  // time. Its lanes run along the longest of those axes, or along the last one that fills it.
+  void ForEachColumn(size_t rank, std::span<const IntegerRange> ranges, Axes axes,
+                     absl::FunctionRef<void(Lanes)> visit) {
+    const auto length = [&](size_t axis) { return ranges[axis].high - ranges[axis].low + 1; };
     size_t along = rank;
     for (size_t axis = rank; axis < axes.size(); ++axis) {
-      const int64_t enough = std::min<int64_t>(stage.axes[along].extent, Column::kLanes);
-      if (stage.axes[axis].extent >= enough) along = axis;
+      if (length(axis) <= 0) return;
+      if (length(axis) >= std::min<int64_t>(length(along), Column::kLanes)) along = axis;
+      axes[axis].base = ranges[axis].low;
     }
     axes[along].stride = 1;
     const auto advance = [&] {
       for (size_t axis = axes.size(); axis-- > rank;) {
         axes[axis].base += axis == along ? Column::kLanes : 1;
-        if (axes[axis].base < stage.axes[axis].extent) return true;
-        axes[axis].base = 0;
+        if (axes[axis].base <= ranges[axis].high) return true;
+        axes[axis].base = ranges[axis].low;
       }
       return false;
     };
-
-    const ExprNode& body = *stage.body;
-    const Op op = stage.reduction.value_or(Op::kAdd);
-    Reducer reducer(op, body.type, op == Op::kAdd && MayFlush(body));
-    const Scratch a(*this);
-    const Scratch b(*this);
     do {
-      const int64_t left = stage.axes[along].extent - axes[along].base;
-      const Lanes lanes = {axes.data(), 0,
-                           static_cast<int>(std::min<int64_t>(left, Column::kLanes))};
-      if (op == Op::kAdd && body.Is(Op::kMul)) {
-        EvaluateFactors(body, lanes, *a, *b);
-        reducer.AddProducts(*a, *b);
-      } else {
-        Evaluate(body, lanes, *a, /*summed=*/op == Op::kAdd);
-        reducer.Add(*a);
-      }
-      work_ += lanes.size;
+      const int64_t left = ranges[along].high + 1 - axes[along].base;
+      const auto size = static_cast<int>(std::min<int64_t>(left, Column::kLanes));
+      visit({axes.data(), 0, size});
+      work_ += size;
       suspended_ |= gave_up();
     } while (!suspended_ && advance());
+  }
+
+  static absl::InlinedVector<IntegerRange, 8> WholeRanges(const Stage& stage) {
+    absl::InlinedVector<IntegerRange, 8> ranges;
+    for (const Axis& axis : stage.axes) ranges.push_back({0, axis.extent - 1});
+    return ranges;
+  }
+
+  Reducer ReducerFor(const Stage& stage) const {
+    const Op op = *stage.reduction;
+    return {op, stage.body->type, op == Op::kAdd && MayFlush(*stage.body)};
+  }
+
+  void AddTerms(const Stage& stage, Lanes lanes, Reducer& reducer) {
+    const bool sums = stage.reduction == Op::kAdd;
+    const Scratch a(*this);
+    if (sums && stage.body->Is(Op::kMul)) {
+      const Scratch b(*this);
+      EvaluateFactors(*stage.body, lanes, *a, *b);
+      reducer.AddProducts(*a, *b);
+    } else {
+      Evaluate(*stage.body, lanes, *a, sums);
+      reducer.Add(*a);
+    }
+  }
+
+  ValueBounds Reduce(TensorId id, const Axes& axes) {
+    const Stage& stage = *tensors_[id].stage;
+    auto ranges = WholeRanges(stage);
+    // The body still tests each term, so the bounds need only leave out none that may count.
+    if (const std::optional<DataBounds>& bounds = data_bounds_[id]) {
+      auto& [low, high] = ranges[bounds->axis];
+      if (bounds->lower)
+        low = std::clamp(ValueAt(*bounds->lower->value, axes).range.low, low, high);
+      if (bounds->upper)
+        high = std::clamp(ValueAt(*bounds->upper->value, axes).range.high, low, high);
+    }
+    Reducer reducer = ReducerFor(stage);
+    ForEachColumn(tensors_[id].rank(), ranges, axes,
+                  [&](Lanes lanes) { AddTerms(stage, lanes, reducer); });
     return reducer.Total();
+  }
+
+  // Goes once through the terms of a scatter, for all the elements that share their targets.
+  ScatteredTerms FindTargets(TensorId id, const Axes& axes) {
+    const Tensor& tensor = tensors_[id];
+    const Stage& stage = *tensor.stage;
+    ScatteredTerms terms;
+    const Scratch target(*this);
+    ForEachColumn(tensor.rank(), WholeRanges(stage), axes, [&](Lanes lanes) {
+      Linear term;
+      for (size_t axis = tensor.rank(); axis < axes.size(); ++axis) {
+        const int64_t extent = stage.axes[axis].extent;
+        term = {term.base * extent + lanes.axes[axis].base,
+                term.stride * extent + lanes.axes[axis].stride};
+      }
+      const size_t first = terms.size();
+      for (int lane = 0; lane < lanes.size; ++lane) terms.emplace_back(0, term.At(lane));
+      for (const auto& [axis, value] : scatters_[id]->targets) {
+        Evaluate(*value, lanes, *target);
+        for (int lane = 0; lane < lanes.size; ++lane) {
+          const IntegerRange range = target->At(lane).range;
+          int64_t& offset = terms[first + lane].first;
+          // A term whose target is on no element is listed under the nearest, and tested there.
+          offset = offset == kAnyTarget || !range.is_point()
+                       ? kAnyTarget
+                       : offset * tensor.shape[axis] +
+                             std::clamp<int64_t>(range.low, 0, tensor.shape[axis] - 1);
+        }
+      }
+    });
+    std::ranges::sort(terms);
+    return terms;
+  }
+
+  ValueBounds ReduceScattered(TensorId id, Axes axes) {
+    const Tensor& tensor = tensors_[id];
+    const Stage& stage = *tensor.stage;
+    const Scatter& scatter = *scatters_[id];
+    Axes row(tensor.rank());
+    int64_t offset = 0;
+    for (const auto& [target, value] : scatter.targets) {
+      offset = offset * tensor.shape[target] + axes[target].base;
+      for (int axis = 0; axis < tensor.rank(); ++axis) {
+        if (UsesAxis(*value, axis)) row[axis] = axes[axis];
+      }
+    }
+    const std::pair key(id, ElementAt(tensor, row).base);
+    if (!scattered_rows_.contains(key)) {
+      ScatteredTerms terms = FindTargets(id, axes);
+      if (suspended_) return {};
+      scattered_rows_[key] = std::move(terms);
+    }
+    // The first term is always tested. If it goes elsewhere, it stands for all that do.
+    std::vector<int64_t> terms = {0};
+    for (const int64_t wanted : {kAnyTarget, offset}) {
+      for (const auto& [target, term] : std::ranges::equal_range(
+               scattered_rows_[key], wanted, {}, &ScatteredTerms::value_type::first)) {
+        if (term != 0) terms.push_back(term);
+      }
+    }
+    Reducer reducer = ReducerFor(stage);
+    for (int64_t term : terms) {
+      for (size_t axis = axes.size(); axis-- > tensor.shape.size();
+           term /= stage.axes[axis].extent) {
+        axes[axis].base = term % stage.axes[axis].extent;
+      }
+      AddTerms(stage, {axes.data(), 0, 1}, reducer);
+      ++work_;
+    }
+    return reducer.Total();
+  }
+
+  ValueBounds SortedPosition(TensorId id, Axes axes) {
+    const Tensor& tensor = tensors_[id];
+    const Stage& stage = *tensor.stage;
+    const int64_t rank = std::exchange(axes[tensor.rank() - 1].base, 0);
+    const std::pair key(id, ElementAt(tensor, {axes.begin(), axes.end() - 1}).base);
+    if (!sorted_rows_.contains(key)) {
+      std::vector<ValueBounds> keys;
+      const Scratch column(*this);
+      ForEachColumn(tensor.rank(), WholeRanges(stage), axes, [&](Lanes lanes) {
+        Evaluate(*stage.body, lanes, *column);
+        for (int lane = 0; lane < lanes.size; ++lane) keys.push_back(column->At(lane));
+      });
+      if (suspended_) return {};
+      sorted_rows_[key] = RankBounds(keys, stage.body->type, tensor.shape.back());
+    }
+    return sorted_rows_[key][rank];
   }
 
   // Writes the values of `node` at `lanes` to `out`. `summed` says that the value is a term written
@@ -429,6 +564,11 @@ class Interpreter::Engine {
   std::vector<bool> copies_bf16_;  // This says of each tensor whether IsBf16 holds for its body.
   // This holds each tensor's node count if it is inlined, and otherwise 0.
   std::vector<int64_t> inlined_sizes_;
+  std::vector<std::optional<Scatter>> scatters_;
+  std::vector<std::optional<DataBounds>> data_bounds_;
+  // A row of a tensor is known by one of its elements.
+  absl::flat_hash_map<std::pair<TensorId, int64_t>, std::vector<ValueBounds>> sorted_rows_;
+  absl::flat_hash_map<std::pair<TensorId, int64_t>, ScatteredTerms> scattered_rows_;
   std::vector<bool> direct_;  // This says whether each tensor depends on no reduction.
   // A column is known by its tensor, its first element, its stride and its size.
   absl::flat_hash_map<std::tuple<TensorId, int64_t, int64_t, int>,

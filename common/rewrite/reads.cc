@@ -139,12 +139,6 @@ std::vector<Index> AxisIndices(int count) {
   return indices;
 }
 
-bool UsesAxis(const ExprNode& node, Var axis) {
-  if (node.kind == ExprNode::Kind::kAxis) return node.id == axis;
-  return std::ranges::any_of(node.operands,
-                             [&](const Expr& part) { return UsesAxis(*part, axis); });
-}
-
 int CountDivisions(const Index& index) {
   int count = 0;
   for (const auto& [atom, coefficient] : index.terms()) {

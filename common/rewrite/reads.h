@@ -51,8 +51,6 @@ double PointsOf(std::span<const Axis> axes);
 // Returns the indices that stand for the first `count` axes.
 std::vector<Index> AxisIndices(int count);
 
-bool UsesAxis(const ExprNode& node, Var axis);
-
 // Returns how many quotients and remainders an index has.
 int CountDivisions(const Index& index);
 

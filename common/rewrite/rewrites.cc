@@ -44,6 +44,14 @@ bool SizesAllow(const RewriteRule& rule, const Workload& workload, TensorId id) 
   return rule.takes_sizes || (!UsesSizes(stage) && std::ranges::all_of(SourcesOf(stage), fixed));
 }
 
+// Returns why the rule cannot take the stage whatever it computes, or null.
+const char* ObstacleTo(const RewriteRule& rule, const Workload& workload, TensorId id) {
+  const Stage& stage = *workload.tensors[id].stage;
+  if (stage.step) return "it is a part of a recurrence";
+  if (stage.sorts()) return "it is a sort";
+  return SizesAllow(rule, workload, id) ? nullptr : "it depends on a size";
+}
+
 const RewriteRule* FindRule(const std::string& name) {
   const auto* found = std::ranges::find(kRules, name, &RewriteRule::name);
   return found == std::end(kRules) ? nullptr : found;
@@ -59,7 +67,7 @@ std::vector<Rewrites> VariantsBy(const RewriteRule& rule, const Workload& worklo
   size_t most = 0;
   for (auto id = static_cast<TensorId>(needed.size()); id-- > 0 && offers.size() < kMostStages;) {
     if (!needed[id] || constant[id] || !workload.tensors[id].stage) continue;
-    if (!SizesAllow(rule, workload, id)) continue;
+    if (ObstacleTo(rule, workload, id)) continue;
     std::vector<Numbers> own = rule.offer(workload, id, target);
     most = std::max(most, own.size());
     if (!own.empty()) offers.emplace_back(id, std::move(own));
@@ -89,9 +97,9 @@ absl::StatusOr<Workload> ApplyRewrites(Workload workload, std::span<const Rewrit
       return absl::InvalidArgumentError(
           absl::StrCat("there is no rewrite '", step.name, "' of a stage ", step.stage));
     }
-    absl::StatusOr<Workload> variant = SizesAllow(*rule, workload, step.stage)
-                                           ? rule->apply(workload, step.stage, step.numbers)
-                                           : absl::InvalidArgumentError("it depends on a size");
+    const char* obstacle = ObstacleTo(*rule, workload, step.stage);
+    absl::StatusOr<Workload> variant = obstacle ? absl::InvalidArgumentError(obstacle)
+                                                : rule->apply(workload, step.stage, step.numbers);
     if (!variant.ok()) {
       return absl::InvalidArgumentError(absl::StrCat(step.name, " does not fit '",
                                                      workload.tensors[step.stage].name,

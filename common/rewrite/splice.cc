@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "absl/container/flat_hash_map.h"
 #include "common/rewrite/reads.h"
 #include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
@@ -43,18 +42,9 @@ Expr Splice::Read(TensorId id, std::span<const Index> position) const {
 
 Workload Splice::Finish(Stage stage) && {
   const int added = static_cast<int>(workload_.tensors.size()) - stage_;
-  absl::flat_hash_map<Expr, Expr> moved;
-  const auto renumber = [&](const auto& self, const Expr& expr) -> Expr {
-    if (!SummaryOf(expr).has_read) return expr;
-    if (const auto found = moved.find(expr); found != moved.end()) return found->second;
-    std::vector<Expr> operands;
-    for (const Expr& operand : expr->operands) operands.push_back(self(self, operand));
-    const bool moves = expr->kind == ExprNode::Kind::kRead && expr->id >= stage_;
-    return moved[expr] = moves ? MakeRead(expr->id + added, expr->type, std::move(operands))
-                               : WithOperands(expr, std::move(operands));
-  };
   for (Tensor& tensor : std::span(later_).subspan(1)) {
-    tensor.stage->body = renumber(renumber, tensor.stage->body);
+    tensor.stage->body = RenumberReads(tensor.stage->body,
+                                       [&](TensorId id) { return id >= stage_ ? id + added : id; });
   }
   later_[0].stage = std::move(stage);
   workload_.tensors.insert(workload_.tensors.end(), later_.begin(), later_.end());

@@ -1,1 +1,2 @@
-hone_library(hone_runtime HOT SOURCES cores.cc find_pool.cc memory.cc pool.cc DEPS Threads::Threads)
+hone_library(hone_runtime HOT SOURCES cores.cc find_pool.cc memory.cc pool.cc sort.cc
+             DEPS Threads::Threads)

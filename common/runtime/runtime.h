@@ -17,6 +17,10 @@
 HONE_RUNTIME_API void HoneV1ParallelFor(void (*task)(void* closure, int32_t worker), void* closure,
                                         int32_t workers);
 
+// This is a SortFunction, as common/kernel/abi.h describes it.
+HONE_RUNTIME_API void HoneV1Sort(const void* keys, int32_t key, int64_t length, int32_t* order,
+                                 int64_t count, void* work);
+
 // Starts the threads that a call with `workers` tasks would start, within HoneV1UsableCores. After
 // this such a call opens no file and allocates nothing; its only system calls are futex,
 // sched_yield, sched_getaffinity, sched_setaffinity, getcpu, clock_gettime and clock_nanosleep.

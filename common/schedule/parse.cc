@@ -443,6 +443,7 @@ class Parser {
     switch (step.verb) {
       case Verb::kRoot:
       case Verb::kInline:
+      case Verb::kScatter:
         return absl::OkStatus();
       case Verb::kEpilogue: {
         HONE_RETURN_IF_ERROR(tokens_.Expect("of"));
@@ -457,6 +458,7 @@ class Parser {
         HONE_RETURN_IF_ERROR(tokens_.Expect("into"));
         return ParseLoop(step);
       case Verb::kSplit:
+      case Verb::kChains:
         HONE_RETURN_IF_ERROR(ParseLoop(step));
         return ParseNumbers(rule);
       case Verb::kParallel:

@@ -12,9 +12,9 @@ namespace hone {
 namespace {
 
 constexpr std::string_view kVerbNames[] = {
-    "root",        "inline",   "epilogue", "at",     "fuse",      "split",
-    "order",       "parallel", "unroll",   "peel",   "registers", "vector",
-    "instruction", "pack",     "prefetch", "blocks", "warps",     "threads"};
+    "root",     "inline", "epilogue", "at",        "fuse",   "split",       "order",
+    "parallel", "unroll", "peel",     "registers", "vector", "instruction", "pack",
+    "prefetch", "chains", "scatter",  "blocks",    "warps",  "threads"};
 static_assert(std::size(kVerbNames) == static_cast<size_t>(Verb::kThreads) + 1);
 
 // Returns the loop's name with a space before it. The name is qualified by its stage if that is not

@@ -69,6 +69,10 @@ enum class Verb : uint8_t {
   kPack,
   // `prefetch READ at LOOP by N` fetches what is read N iterations later.
   kPrefetch,
+  // `chains AXIS by N` lets each N chains of a recurrence go through the steps on their own.
+  kChains,
+  // `scatter` goes through the terms, and combines each with the element that data chooses.
+  kScatter,
   // `blocks LOOP...` spreads the loops over a GPU's blocks.
   kBlocks,
   // `warps LOOP...` spreads the loops over the warps of a block.

@@ -7,6 +7,7 @@
 #include "absl/hash/hash.h"
 #include "common/value/power.h"
 #include "common/workload/dependence.h"
+#include "common/workload/nodes.h"
 #include "common/workload/to_index.h"
 
 namespace hone {
@@ -81,13 +82,12 @@ struct Inliner::Frame {
 
 Value Inliner::Body(TensorId stage, std::span<const Value> axes,
                     const std::map<const ExprNode*, Marking>& marks) {
-  Frame frame{axes, marks};
-  return Lower(workload_.tensors[stage].stage->body, frame);
+  return Part(workload_.tensors[stage].stage->body, axes, marks);
 }
 
-Value Inliner::Part(const Expr& part, std::span<const Value> axes) {
-  const std::map<const ExprNode*, Marking> none;
-  Frame frame{axes, none};
+Value Inliner::Part(const Expr& part, std::span<const Value> axes,
+                    const std::map<const ExprNode*, Marking>& marks) {
+  Frame frame{axes, marks};
   return Lower(part, frame);
 }
 
@@ -110,10 +110,7 @@ Value Inliner::Lower(const Expr& expr, Frame& frame) {
     if (expr->type == Type::kI64 && std::abs(static_cast<double>(expr->integer)) < kMaxIndex) {
       return MakeIndex(expr->integer);
     }
-    return MakeValue({.kind = Kind::kConstant,
-                      .type = expr->type,
-                      .integer = expr->integer,
-                      .real = expr->real});
+    return ConstantValue(ValueOf(*expr));
   }
   if (const auto found = frame.lowered.find(expr.get()); found != frame.lowered.end()) {
     return found->second;

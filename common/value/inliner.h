@@ -45,7 +45,8 @@ class Inliner {
              const std::map<const ExprNode*, Marking>& marks = {});
 
   // Returns a subexpression of a stage's body, with `axes` substituted for the stage's axes.
-  Value Part(const Expr& part, std::span<const Value> axes);
+  Value Part(const Expr& part, std::span<const Value> axes,
+             const std::map<const ExprNode*, Marking>& marks = {});
 
   // Makes later reads of `tensor` at exactly this position give `value` instead of a read.
   void Provide(TensorId tensor, std::span<const Value> position, Value value);

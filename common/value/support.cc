@@ -23,7 +23,7 @@ std::vector<Condition> SupportOf(const Workload& workload, const Value& term, Op
       for (const Value& operand : value->operands) self(self, operand, through_reads);
     } else if (value->kind == kRead && through_reads) {
       const std::optional<Stage>& stage = workload.tensors[value->id].stage;
-      if (!stage || stage->reduction) return;
+      if (!stage || stage->reduction || stage->step) return;
       const std::vector<bool> none(workload.tensors.size());
       self(self, Inliner(workload, none, facts).Body(value->id, value->operands), false);
     }

@@ -136,12 +136,13 @@ Value MakeOperation(Op op, std::vector<Value> operands) {
   return Unfolded(op, IsComparison(op) ? Type::kBool : type, std::move(operands));
 }
 
-Value Identity(Op op, Type type) {
-  if (op == Op::kAdd) return MakeConstant(type, 0);
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (IsFloat(type)) return MakeConstant(type, op == Op::kMin ? kInfinity : -kInfinity);
-  const int64_t integer = op == Op::kMin ? HighestInteger(type) : LowestInteger(type);
-  return MakeValue({.kind = Kind::kConstant, .type = type, .integer = integer});
+Value Identity(Op op, Type type) { return ConstantValue(IdentityOf(op, type)); }
+
+Value ConstantValue(const Scalar& number) {
+  return MakeValue({.kind = Kind::kConstant,
+                    .type = number.type,
+                    .integer = number.integer,
+                    .real = number.real});
 }
 
 bool SameConstant(const Value& a, const Value& b) {

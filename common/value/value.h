@@ -9,6 +9,7 @@
 #include "common/index/facts.h"
 #include "common/index/index.h"
 #include "common/workload/expr.h"
+#include "common/workload/scalar.h"
 
 namespace hone {
 
@@ -52,6 +53,7 @@ struct ValueNode {
 
 Value MakeValue(ValueNode node);
 Value MakeConstant(Type type, double number);
+Value ConstantValue(const Scalar& number);
 Value MakeIndex(Index index);
 Value MakeTest(std::vector<Condition> conditions);
 Value MakeAccumulator(Type type);

@@ -18,8 +18,9 @@ hone_library(hone_syntax SOURCES lexer.cc source.cc syntax.cc DEPS hone_base)
 
 hone_library(hone_workload
              SOURCES builtins.cc checker.cc dependence.cc directives.cc expr.cc in_range.cc index_ranges.cc
-                     integer_range.cc nodes.cc parse.cc print.cc scalar.cc size_text.cc sizes.cc
-                     to_index.cc type.cc typing.cc user_kernel.cc workload.cc
+                     integer_range.cc nodes.cc open_recurrence.cc parse.cc print.cc recurrence.cc
+                     reductions.cc scalar.cc size_text.cc sizes.cc sparse.cc to_index.cc
+                     type.cc typing.cc user_kernel.cc workload.cc
              DEPS hone_files hone_syntax hone_index OpenSSL::Crypto)
 target_include_directories(hone_workload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 # The interpreter's inner loops call these functions.

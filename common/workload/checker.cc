@@ -42,11 +42,6 @@ bool IsKnownToBe(const Term& condition, bool value) {
 
 Op Opposite(Op op) { return op == Op::kAdd ? Op::kSub : Op::kAdd; }
 
-Expr Clamp(const Expr& index, const Index& extent) {
-  const Expr raised = MakeOperation(Op::kMax, {index, MakeConstant({Type::kI64, 0})});
-  return MakeOperation(Op::kMin, {raised, ToExpr(extent - 1)});
-}
-
 }  // namespace
 
 absl::StatusOr<Term> ExpressionChecker::Check(const Syntax& syntax) {
@@ -187,7 +182,7 @@ absl::StatusOr<Term> ExpressionChecker::CheckRead(const Syntax& syntax) {
     site.indices.push_back(index.expr);
     // Float functions may differ in their last bits between devices, so no proof is enough for an
     // index that is made from floats.
-    indices.push_back(summary.has_read || summary.has_float ? Clamp(index.expr, extent)
+    indices.push_back(summary.has_read || summary.has_float ? ClampIndex(index.expr, extent)
                                                             : index.expr);
   }
   const Expr read = MakeRead(*id, tensor.type, std::move(indices));

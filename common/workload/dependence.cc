@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "absl/container/flat_hash_set.h"
+#include "common/workload/recurrence.h"
 #include "common/workload/sizes.h"
 
 namespace hone {
@@ -27,22 +28,33 @@ std::vector<TensorId> SourcesOf(const Stage& stage) {
 
 std::vector<bool> ConstantTensors(const Workload& workload) {
   std::vector<bool> constant;
-  for (const Tensor& tensor : workload.tensors) {
-    constant.push_back(tensor.role == Role::kConst ||
-                       (tensor.role == Role::kIntermediate && !UsesSizes(*tensor.stage) &&
-                        std::ranges::all_of(SourcesOf(*tensor.stage),
-                                            [&](TensorId source) { return constant[source]; })));
+  while (constant.size() < workload.tensors.size()) {
+    // The members of a recurrence are all constant, or none is.
+    const auto first = static_cast<TensorId>(constant.size());
+    const std::optional<Recurrence> recurrence = RecurrenceOf(workload, first);
+    const int count = recurrence ? recurrence->end - first : 1;
+    const auto is_ready = [&](TensorId source) { return source >= first || constant[source]; };
+    const auto is_constant = [&](const Tensor& tensor) {
+      return tensor.role == Role::kConst ||
+             (tensor.role == Role::kIntermediate && !UsesSizes(*tensor.stage) &&
+              std::ranges::all_of(SourcesOf(*tensor.stage), is_ready));
+    };
+    const std::span<const Tensor> tensors = std::span(workload.tensors).subspan(first, count);
+    constant.resize(first + count, std::ranges::all_of(tensors, is_constant));
   }
   return constant;
 }
 
 std::vector<bool> NeededTensors(const Workload& workload) {
   std::vector<bool> needed(workload.tensors.size());
-  for (size_t id = needed.size(); id-- > 0;) {
-    const Tensor& tensor = workload.tensors[id];
-    if (tensor.role == Role::kOutput) needed[id] = true;
-    if (!needed[id] || !tensor.stage) continue;
-    ForEachRead(*tensor.stage, [&](const Expr& read) { needed[read->id] = true; });
+  for (std::vector<TensorId> wanted = workload.WithRole(Role::kOutput); !wanted.empty();) {
+    const TensorId id = wanted.back();
+    wanted.pop_back();
+    if (needed[id]) continue;
+    needed[id] = true;
+    if (const std::optional<Stage>& stage = workload.tensors[id].stage) {
+      ForEachRead(*stage, [&](const Expr& read) { wanted.push_back(read->id); });
+    }
   }
   return needed;
 }

@@ -1,5 +1,6 @@
 #include "common/workload/expr.h"
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <iterator>
@@ -53,6 +54,12 @@ std::string_view OpName(Op op) {
 
 bool IsComparison(Op op) {
   return op == Op::kLess || op == Op::kLessEqual || op == Op::kEqual || op == Op::kNotEqual;
+}
+
+bool UsesAxis(const ExprNode& node, int axis) {
+  if (node.kind == ExprNode::Kind::kAxis) return node.id == axis;
+  return std::ranges::any_of(node.operands,
+                             [&](const Expr& part) { return UsesAxis(*part, axis); });
 }
 
 std::string StructureOf(const ExprNode& node) {

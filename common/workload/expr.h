@@ -88,6 +88,8 @@ struct ExprNode {
   bool Is(Op operation) const { return kind == Kind::kOperation && op == operation; }
 };
 
+bool UsesAxis(const ExprNode& node, int axis);
+
 // Returns text that two expressions share exactly when they have the same structure.
 std::string StructureOf(const ExprNode& node);
 

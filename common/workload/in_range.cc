@@ -372,6 +372,7 @@ class StageProof {
         sites_(sites),
         workload_(workload),
         steps_left_(steps_left),
+        stage_(stage),
         box_(workload.sizes, stage.axes) {
     for (int axis = 0; axis < std::ssize(stage.axes); ++axis) {
       if (const std::optional<Index>& length = stage.axes[axis].length) {
@@ -388,14 +389,55 @@ class StageProof {
       HONE_RETURN_IF_ERROR(Visit(expr->operands[i]));
       if (guarded) guards_.pop_back();
       if (expr->kind == ExprNode::Kind::kRead) {
-        HONE_RETURN_IF_ERROR(
-            ProveIndex(sites_.at(expr), static_cast<int>(i), workload_.tensors[expr->id]));
+        const Tensor& tensor = workload_.tensors[expr->id];
+        HONE_RETURN_IF_ERROR(ProveStep(sites_.at(expr), static_cast<int>(i), tensor));
+        HONE_RETURN_IF_ERROR(ProveIndex(sites_.at(expr), static_cast<int>(i), tensor));
       }
     }
     return absl::OkStatus();
   }
 
  private:
+  // Returns an expression without data that is no less than the index, or null.
+  static Expr Ceiling(const Expr& index) {
+    if (!IsAboutData(index)) return index;
+    if (!index->Is(Op::kMin)) return nullptr;
+    const Expr first = Ceiling(index->operands[0]);
+    const Expr second = Ceiling(index->operands[1]);
+    if (first && second) return MakeOperation(Op::kMin, {first, second});
+    return first ? first : second;
+  }
+
+  // Proves that a member of a recurrence reads only the steps of another that are done.
+  absl::Status ProveStep(const ReadSite& site, int position, const Tensor& tensor) {
+    const std::optional<StepAxis> theirs = tensor.stage ? tensor.stage->step : std::nullopt;
+    if (!theirs || !stage_.step || theirs->recurrence != stage_.step->recurrence ||
+        theirs->axis != position) {
+      return absl::OkStatus();
+    }
+    const bool defined = tensor.stage->body != nullptr;
+    const std::string& step = stage_.axes[stage_.step->axis].name;
+    const Expr& index = site.indices[position];
+    std::string detail = absl::StrCat("; limit it with min(..., ", step, defined ? ")" : " - 1)");
+    if (Expr latest = Ceiling(index)) {
+      if (IsAboutData(index)) latest = MakeOperation(Op::kMax, {latest, ToExpr(0)});
+      const std::optional<Doubt> doubt =
+          ProveWithin(MakeOperation(Op::kSub, {MakeAxis(stage_.step->axis), latest}),
+                      {defined ? 0 : 1, kPositive.high}, box_, guards_, steps_left_);
+      if (!doubt) return absl::OkStatus();
+      if (doubt->failure) {
+        const std::string point = doubt->failure->DescribePoint();
+        detail = point.empty() ? "" : "; it is not" + point;
+      }
+    }
+    const Syntax& written = site.syntax->operands[position];
+    return source_.ErrorAt(
+        written.begin,
+        absl::StrFormat("the read %s needs a step that is not computed yet: %s must be %s %s%s",
+                        Quote(*site.syntax), Quote(written), defined ? "at most" : "below", step,
+                        detail));
+  }
+
   absl::Status ProveIndex(const ReadSite& site, int position, const Tensor& tensor) {
     const Expr& index = site.indices[position];
     const Index length = tensor.Length(position);
@@ -454,6 +496,7 @@ class StageProof {
   const ReadSites& sites_;
   const Workload& workload_;
   int64_t& steps_left_;
+  const Stage& stage_;
   Box box_;
   std::vector<Guard> guards_;
 };

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "absl/container/flat_hash_map.h"
+
 namespace hone {
 namespace {
 
@@ -84,6 +86,25 @@ Expr WithOperands(const Expr& expr, std::vector<Expr> operands) {
     return MakeRead(expr->id, expr->type, std::move(operands));
   if (expr->op == Op::kCast) return MakeCast(operands[0], expr->type);
   return MakeOperation(expr->op, std::move(operands));
+}
+
+Expr Rebuild(const Expr& expr, absl::FunctionRef<Expr(const Expr&)> replace) {
+  absl::flat_hash_map<const ExprNode*, Expr> done;
+  const auto walk = [&](const auto& self, const Expr& part) -> Expr {
+    if (const auto found = done.find(part.get()); found != done.end()) return found->second;
+    std::vector<Expr> operands;
+    for (const Expr& operand : part->operands) operands.push_back(self(self, operand));
+    Expr rebuilt = replace(WithOperands(part, std::move(operands)));
+    return done[part.get()] = std::move(rebuilt);
+  };
+  return walk(walk, expr);
+}
+
+Expr RenumberReads(const Expr& expr, absl::FunctionRef<int(int)> new_id) {
+  return Rebuild(expr, [&](const Expr& part) {
+    if (part->kind != ExprNode::Kind::kRead) return part;
+    return MakeRead(new_id(part->id), part->type, part->operands);
+  });
 }
 
 Expr MakeShortCircuit(Op op, const Expr& first, const Expr& second) {

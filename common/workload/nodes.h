@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "common/workload/expr.h"
 #include "common/workload/scalar.h"
 
@@ -19,6 +20,13 @@ Expr MakeOperation(Op op, std::vector<Expr> operands);
 
 // Returns the same read or operation with other operands.
 Expr WithOperands(const Expr& expr, std::vector<Expr> operands);
+
+// Rebuilds an expression from its leaves up, so that shared nodes stay shared. `replace` gets each
+// node with its operands already rebuilt.
+Expr Rebuild(const Expr& expr, absl::FunctionRef<Expr(const Expr&)> replace);
+
+// Returns the expression with each read turned to the tensor that `new_id` gives for its own.
+Expr RenumberReads(const Expr& expr, absl::FunctionRef<int(int)> new_id);
 
 // Makes the kAnd or kOr of two conditions. Where `first` may guard a read in `second`, the result
 // is a kSelect.

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
@@ -11,6 +12,8 @@
 #include "common/workload/dependence.h"
 #include "common/workload/index_ranges.h"
 #include "common/workload/nodes.h"
+#include "common/workload/open_recurrence.h"
+#include "common/workload/reductions.h"
 #include "common/workload/size_text.h"
 #include "common/workload/sizes.h"
 #include "common/workload/to_index.h"
@@ -91,10 +94,9 @@ void CollectNames(const Syntax& syntax, std::vector<std::string_view>& names) {
 }
 
 Expr AtGreatestSizes(const Expr& expr) {
-  if (expr->kind == ExprNode::Kind::kSize) return ToExpr(expr->greatest);
-  std::vector<Expr> operands;
-  for (const Expr& operand : expr->operands) operands.push_back(AtGreatestSizes(operand));
-  return WithOperands(expr, std::move(operands));
+  return Rebuild(expr, [](const Expr& part) {
+    return part->kind == ExprNode::Kind::kSize ? ToExpr(part->greatest) : part;
+  });
 }
 
 bool IsOfParameters(const ExprNode& node) {
@@ -119,6 +121,7 @@ class StatementParser {
       HONE_RETURN_IF_ERROR(ParseStatement());
       HONE_RETURN_IF_ERROR(tokens_.Expect(Token::Kind::kNewline, "the end of the line").status());
     }
+    if (recurrence_) return recurrence_->RefuseUnfinished();
     if (workload_.WithRole(Role::kOutput).empty()) {
       return source_.ErrorAt(tokens_.Peek().offset,
                              "the workload has no output; write 'output' before a stage");
@@ -137,6 +140,7 @@ class StatementParser {
     if (AcceptKeyword("require")) return ParseRequire();
     if (AcceptKeyword("input")) return ParseArgument(Role::kInput);
     if (AcceptKeyword("const")) return ParseArgument(Role::kConst);
+    if (AcceptKeyword("recur")) return ParseRecur();
     if (!limits_.needs_formulas && tokens_.Peek(2).text == ":" && AcceptKeyword("output")) {
       return ParseOutputWithoutFormula(/*in_place=*/false);
     }
@@ -145,11 +149,12 @@ class StatementParser {
     }
     if (AcceptKeyword("output")) return ParseStage(Role::kOutput);
     if (tokens_.Peek(1).text == "[") return ParseStage(Role::kIntermediate);
-    const std::vector<std::string> keywords = {"param", "require", "input", "const", "output"};
+    const std::vector<std::string> keywords = {"param", "require", "input",
+                                               "const", "recur",   "output"};
     const Token& first = tokens_.Peek();
     return source_.ErrorAt(
         first.offset,
-        "expected param, require, input, const, output or a stage such as T[i:M] = ..." +
+        "expected param, require, input, const, recur, output or a stage such as T[i:M] = ..." +
             SuggestName(first.text, keywords));
   }
 
@@ -333,9 +338,11 @@ class StatementParser {
     return Axis::Of("", *length);
   }
 
-  // Reads a shape such as `[M, N]`, and appends its axes. If they are `named`, it reads
-  // `[i:M, j:N]`, and brings them into scope.
-  absl::Status ParseShape(std::vector<Axis>& axes, bool named) {
+  // A shape is written `[M, N]`, `[t:M, N]` or `[i:M, j:N]`. Only the last brings axes into scope.
+  enum class Named : uint8_t { kNone, kSome, kAll };
+
+  // Reads a shape, and appends its axes.
+  absl::Status ParseShape(std::vector<Axis>& axes, Named named) {
     const size_t offset = tokens_.Peek().offset;
     HONE_RETURN_IF_ERROR(tokens_.Expect("["));
     std::vector<int64_t> shape;
@@ -345,8 +352,11 @@ class StatementParser {
         return source_.ErrorAt(tokens_.Peek().offset,
                                absl::StrFormat("too many axes: the limit is rank %d", kMaxRank));
       }
+      const bool has_name =
+          named == Named::kAll || (named == Named::kSome && tokens_.Peek(1).text == ":");
       HONE_ASSIGN_OR_RETURN(Axis axis,
-                            named ? ParseAxis(static_cast<int>(axes.size())) : ParseExtent());
+                            has_name ? ParseAxis(static_cast<int>(axes.size())) : ParseExtent());
+      if (named == Named::kSome) scope_.erase(axis.name);
       shape.push_back(axis.extent);
       elements *= static_cast<double>(axis.extent);
       axes.push_back(std::move(axis));
@@ -409,6 +419,7 @@ class StatementParser {
   absl::Status ParseArgument(Role role) { return ParseTypedTensor(role, arguments_++); }
 
   absl::Status ParseOutputWithoutFormula(bool in_place) {
+    if (recurrence_) return recurrence_->RefuseWithin("this output", tokens_.Peek().offset);
     workload_.tensors.emplace_back().in_place = in_place;
     return ParseTypedTensor(Role::kOutput, static_cast<TensorId>(workload_.tensors.size()) - 1);
   }
@@ -422,7 +433,7 @@ class StatementParser {
     tensor.role = role;
     HONE_ASSIGN_OR_RETURN(tensor.type, ParseType());
     std::vector<Axis> axes;
-    HONE_RETURN_IF_ERROR(ParseShape(axes, /*named=*/false));
+    HONE_RETURN_IF_ERROR(ParseShape(axes, Named::kNone));
     tensor.SetShape(axes);
     if (role == Role::kConst && !tensor.lengths.empty()) {
       return source_.ErrorAt(
@@ -438,34 +449,105 @@ class StatementParser {
     return absl::OkStatus();
   }
 
-  // Reads `sum[k:K](`.
-  absl::Status ParseReductionHead(Stage& stage) {
-    const Token name = tokens_.Next();
-    const std::vector<std::string> known = {"sum", "max", "min"};
-    if (std::ranges::count(known, name.text) == 0) {
+  // Reads `H: f32[t:T, N]`.
+  absl::Status ParseRecur() {
+    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+    HONE_RETURN_IF_ERROR(tokens_.Expect(":"));
+    Tensor tensor = {.name = std::string(name.text), .role = Role::kIntermediate};
+    HONE_ASSIGN_OR_RETURN(tensor.type, ParseType());
+    std::vector<Axis> axes;
+    HONE_RETURN_IF_ERROR(ParseShape(axes, Named::kSome));
+    tensor.SetShape(axes);
+    const auto is_named = [](const Axis& axis) { return !axis.name.empty(); };
+    if (std::ranges::count_if(axes, is_named) != 1) {
       return source_.ErrorAt(
-          name.offset, absl::StrFormat("unknown reduction '%s' (there are sum, max and min)%s",
-                                       std::string(name.text), SuggestName(name.text, known)));
+          name.offset, "'recur' names just the axis of the steps, as in 'recur H: f32[t:T, N]'");
     }
-    stage.reduction = name.text == "max" ? Op::kMax : Op::kMin;
-    if (name.text == "sum") stage.reduction = Op::kAdd;
-    HONE_RETURN_IF_ERROR(ParseShape(stage.axes, /*named=*/true));
-    double terms = 1;
-    for (const Axis& axis : stage.axes) terms *= static_cast<double>(axis.extent);
-    if (terms > std::exp2(kMaxTermsLog2)) {
-      return source_.ErrorAt(
-          name.offset, absl::StrFormat("this stage has %.4g terms, and the limit is 2^%d", terms,
-                                       kMaxTermsLog2));
+    if (!recurrence_) {
+      recurrence_.emplace(source_, workload_, *std::ranges::find_if(axes, is_named), name.offset);
     }
-    return tokens_.Expect("(");
+    HONE_ASSIGN_OR_RETURN(const TensorId id,
+                          recurrence_->Declare(std::move(tensor), std::move(axes), name.offset));
+    scope_.emplace(name.text, Symbol{.offset = name.offset, .tensor = id});
+    return absl::OkStatus();
   }
 
-  // Reads the right-hand side into `stage`, and returns the type of the tensor.
-  absl::StatusOr<Type> ParseDefinition(Stage& stage) {
+  // Reads `sum[k:K](` or `cumsum[i](`.
+  absl::StatusOr<const ReductionForm*> ParseReductionHead(Stage& stage) {
+    const Token name = tokens_.Next();
+    const auto form = std::ranges::find(ReductionForms(), name.text, &ReductionForm::name);
+    if (form == ReductionForms().end()) {
+      std::vector<std::string> known;
+      for (const ReductionForm& each : ReductionForms()) known.emplace_back(each.name);
+      return source_.ErrorAt(name.offset,
+                             absl::StrFormat("unknown reduction '%s' (the reductions are %s)%s",
+                                             std::string(name.text), absl::StrJoin(known, " "),
+                                             SuggestName(name.text, known)));
+    }
+    HONE_RETURN_IF_ERROR(form->kind == ReductionForm::Kind::kRunning
+                             ? ParseRunningAxis(name, stage)
+                             : ParseReducedAxes(name, *form, stage));
+    HONE_RETURN_IF_ERROR(tokens_.Expect("("));
+    return &*form;
+  }
+
+  absl::Status ParseRunningAxis(const Token& name, Stage& stage) {
+    if (recurrence_) return recurrence_->RefuseWithin("a running reduction", name.offset);
+    HONE_RETURN_IF_ERROR(tokens_.Expect("["));
+    const Token along = tokens_.Next();
+    const auto axis = std::ranges::find(stage.axes, along.text, &Axis::name);
+    if (axis == stage.axes.end() || !tokens_.Accept("]")) {
+      return source_.ErrorAt(along.offset,
+                             absl::StrFormat("%1$s runs along one of the stage's own axes, as in "
+                                             "Y[i:N] = %1$s[i](X[i])",
+                                             std::string(name.text)));
+    }
+    stage.step = {static_cast<int>(workload_.tensors.size()),
+                  static_cast<int>(axis - stage.axes.begin())};
+    return absl::OkStatus();
+  }
+
+  absl::Status ParseReducedAxes(const Token& name, const ReductionForm& form, Stage& stage) {
+    const size_t rank = stage.axes.size();
+    stage.reduction = form.op;
+    HONE_RETURN_IF_ERROR(ParseShape(stage.axes, Named::kAll));
+    double terms = 1;
+    for (const Axis& axis : stage.axes) terms *= static_cast<double>(axis.extent);
+    const auto refuse = [&](const std::string& reason) {
+      return source_.ErrorAt(name.offset, reason);
+    };
+    if (terms > std::exp2(kMaxTermsLog2)) {
+      return refuse(absl::StrFormat("this stage has %.4g terms, and the limit is 2^%d", terms,
+                                    kMaxTermsLog2));
+    }
+    if (form.kind == ReductionForm::Kind::kPlain && !stage.sorts()) return absl::OkStatus();
+    const std::string word(name.text);
+    if (stage.axes.size() != rank + 1 || stage.axes.back().extent > HighestInteger(Type::kI32)) {
+      return refuse(word + " takes one axis, of fewer than 2^31 elements");
+    }
+    if (!stage.sorts()) return absl::OkStatus();
+    if (rank == 0) return refuse(word + " needs a last axis for its results, as in Y[r:K]");
+    const Axis& ranks = stage.axes[rank - 1];
+    const Expr fits =
+        MakeOperation(Op::kLessEqual, {ToExpr(ranks.Length()), ToExpr(stage.axes.back().Length())});
+    if (!prover_.Refute(fits, workload_.sizes)) return absl::OkStatus();
+    return refuse(
+        absl::StrFormat("the results of %s lie along '%s', which must not be longer than "
+                        "'%s'",
+                        word, ranks.name, stage.axes.back().name));
+  }
+
+  // Reads the right-hand side into the tensor, and returns the form of its reduction, or null.
+  absl::StatusOr<const ReductionForm*> ParseDefinition(Tensor& tensor, bool declared,
+                                                       size_t name_offset) {
+    Stage& stage = *tensor.stage;
     const size_t offset = tokens_.Peek().offset;
-    if (AtReduction(tokens_)) HONE_RETURN_IF_ERROR(ParseReductionHead(stage));
+    const ReductionForm* form = nullptr;
+    if (AtReduction(tokens_)) {
+      HONE_ASSIGN_OR_RETURN(form, ParseReductionHead(stage));
+    }
     HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
-    if (stage.reduction) {
+    if (form) {
       HONE_RETURN_IF_ERROR(tokens_.Expect(")"));
       if (tokens_.Peek().kind != Token::Kind::kNewline) {
         return source_.ErrorAt(tokens_.Peek().offset,
@@ -477,18 +559,28 @@ class StatementParser {
     ExpressionChecker checker(source_, scope_, workload_.tensors);
     HONE_ASSIGN_OR_RETURN(Term body, checker.Check(syntax));
     HONE_ASSIGN_OR_RETURN(body, typing_.Settle(body));
-    if (stage.reduction == Op::kAdd && SizeOf(body.type) == 1) {
-      return source_.ErrorAt(offset, "a sum of 8-bit values (" + body.DescribeType() +
-                                         ") needs a cast to a wider type, such as i32(...)");
+    if (form && (form->op == Op::kAdd || form->op == Op::kMul) && SizeOf(body.type) == 1) {
+      return source_.ErrorAt(offset, absl::StrFormat("a %s of 8-bit values (%s) needs a cast to a "
+                                                     "wider type, such as i32(...)",
+                                                     std::string(form->name), body.DescribeType()));
     }
-    stage.body = stage.reduction ? body.expr : WithoutFinalRounding(body);
+    tensor.type = body.type;
+    stage.body = form ? body.expr : WithoutFinalRounding(body);
+    if (stage.sorts() && UsesAxis(*stage.body, tensor.rank() - 1)) {
+      return source_.ErrorAt(syntax.begin, "what is sorted cannot depend on '" +
+                                               stage.axes[tensor.rank() - 1].name +
+                                               "', which counts the results");
+    }
     for (const TensorId read : limits_.needs_formulas ? std::vector<int>() : SourcesOf(stage)) {
       if (!workload_.tensors[read].lacks_formula()) continue;
       return source_.ErrorAt(offset, "a formula cannot read '" + workload_.tensors[read].name +
                                          "', which has no formula of its own");
     }
+    if (recurrence_) {
+      HONE_RETURN_IF_ERROR(recurrence_->Admit(tensor, declared, checker.reads(), name_offset));
+    }
     HONE_RETURN_IF_ERROR(prover_.Prove(stage, checker.reads(), workload_));
-    return body.type;
+    return form;
   }
 
   // The end of a stage rounds to f16 or bf16, so a cast just before it is left out.
@@ -500,29 +592,77 @@ class StatementParser {
     return redundant ? rounded.operands[0] : body.expr;
   }
 
-  absl::Status ParseStage(Role role) {
-    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+  // Returns a name that starts with `stem`, and that the source neither has had nor will have.
+  std::string UnusedName(std::string stem) {
+    if (words_.empty()) {
+      for (size_t i = 0; tokens_.Peek(i).kind != Token::Kind::kEnd; ++i) {
+        words_.emplace(tokens_.Peek(i).text);
+      }
+    }
+    while (scope_.contains(stem) || !words_.insert(stem).second) stem += "_";
+    return stem;
+  }
+
+  absl::Status AddStage(Tensor tensor, std::optional<TensorId> declared, size_t offset) {
     if (++stages_ > limits_.stages) {
-      return source_.ErrorAt(name.offset, absl::StrFormat("too many stages: the limit is %s",
-                                                          limits_.stages_in_words));
-    }
-    Tensor tensor = {.name = std::string(name.text), .role = role};
-    Stage stage;
-    HONE_RETURN_IF_ERROR(ParseShape(stage.axes, /*named=*/true));
-    tensor.SetShape(stage.axes);
-    HONE_RETURN_IF_ERROR(tokens_.Expect("="));
-    HONE_ASSIGN_OR_RETURN(tensor.type, ParseDefinition(stage));
-    if ((nodes_ += SummaryOf(stage.body).nodes) > kMaxExprNodes) {
       return source_.ErrorAt(
-          name.offset, absl::StrFormat("with this stage the workload has more than %d operations",
-                                       kMaxExprNodes));
+          offset, absl::StrFormat("too many stages: the limit is %s", limits_.stages_in_words));
     }
-    HONE_RETURN_IF_ERROR(CheckUndefined(name));  // One of its own axes may have taken the name.
-    for (const Axis& axis : stage.axes) scope_.erase(axis.name);
-    tensor.stage = std::move(stage);
-    scope_.emplace(name.text, Symbol{.offset = name.offset,
-                                     .tensor = static_cast<TensorId>(workload_.tensors.size())});
+    if ((nodes_ += SummaryOf(tensor.stage->body).nodes) > kMaxExprNodes) {
+      return source_.ErrorAt(
+          offset, absl::StrFormat("with this stage the workload has more than %d operations",
+                                  kMaxExprNodes));
+    }
+    if (tensor.shape.size() > kMaxRank || tensor.elements() > int64_t{1} << kMaxElementsLog2) {
+      return source_.ErrorAt(
+          offset, absl::StrFormat("the terms of this stage need a tensor of their own, which is "
+                                  "past the limit of rank %d or of 2^%d elements",
+                                  kMaxRank, kMaxElementsLog2));
+    }
+    if (recurrence_) return recurrence_->Define(std::move(tensor), declared, offset);
     workload_.tensors.push_back(std::move(tensor));
+    return absl::OkStatus();
+  }
+
+  // Returns the tensor that the next token names, if a `recur` line has declared it and no more.
+  std::optional<TensorId> DeclaredAhead() const {
+    const auto found = scope_.find(tokens_.Peek().text);
+    if (!recurrence_ || found == scope_.end()) return std::nullopt;
+    const std::optional<TensorId> id = found->second.tensor;
+    return id && recurrence_->Awaits(*id) ? id : std::nullopt;
+  }
+
+  absl::Status ParseStage(Role role) {
+    const std::optional<TensorId> declared = DeclaredAhead();
+    HONE_ASSIGN_OR_RETURN(const Token name, declared ? tokens_.Next() : ParseNewName());
+    Tensor tensor = {.name = std::string(name.text), .role = role, .stage = Stage()};
+    HONE_RETURN_IF_ERROR(ParseShape(tensor.stage->axes, Named::kAll));
+    tensor.SetShape(tensor.stage->axes);
+    HONE_RETURN_IF_ERROR(tokens_.Expect("="));
+    HONE_ASSIGN_OR_RETURN(const ReductionForm* form,
+                          ParseDefinition(tensor, declared.has_value(), name.offset));
+    // One of its own axes may have taken the name.
+    if (!declared) HONE_RETURN_IF_ERROR(CheckUndefined(name));
+    const std::vector<Axis> axes = tensor.stage->axes;
+    std::vector<Tensor> stages = {std::move(tensor)};
+    if (form) {
+      stages = SpellOutReduction(*form, std::move(stages[0]),
+                                 static_cast<TensorId>(workload_.tensors.size()),
+                                 [&](std::string stem) { return UnusedName(std::move(stem)); });
+    }
+    for (const Axis& axis : axes) scope_.erase(axis.name);
+    for (Tensor& stage : stages) {
+      const bool last = &stage == &stages.back();
+      HONE_RETURN_IF_ERROR(AddStage(std::move(stage), last ? declared : std::nullopt, name.offset));
+    }
+    // A declared tensor is in scope already.
+    scope_.emplace(name.text,
+                   Symbol{.offset = name.offset,
+                          .tensor = static_cast<TensorId>(workload_.tensors.size()) - 1});
+    if (recurrence_ && recurrence_->is_complete()) {
+      std::move(*recurrence_).Close(scope_);
+      recurrence_.reset();
+    }
     return absl::OkStatus();
   }
 
@@ -534,6 +674,8 @@ class StatementParser {
   RangeProver prover_;
   Scope scope_;
   Workload workload_;
+  std::optional<OpenRecurrence> recurrence_;
+  absl::flat_hash_set<std::string> words_;  // UnusedName fills this with the source's names.
   int arguments_ = 0;
   int stages_ = 0;
   int64_t nodes_ = 0;

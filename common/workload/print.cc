@@ -10,7 +10,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/workload/checker.h"
+#include "common/workload/dependence.h"
 #include "common/workload/nodes.h"
+#include "common/workload/recurrence.h"
+#include "common/workload/reductions.h"
 #include "common/workload/sizes.h"
 #include "common/workload/syntax.h"
 
@@ -150,10 +153,32 @@ std::string PrintStage(const Workload& workload, const Tensor& tensor, const Sta
     const Printed body = Typed(stage.body->type, printer.Print(*stage.body, stage.body->type));
     return head + (stage.body->type == tensor.type ? body : CastText(tensor.type, body)).text;
   }
-  return absl::StrCat(head,
-                      stage.reduction == Op::kAdd ? "sum" : std::string(OpName(*stage.reduction)),
+  const Type type = stage.sorts() ? stage.body->type : tensor.type;
+  return absl::StrCat(head, std::string(ReductionName(*stage.reduction)),
                       PrintAxes(axes.subspan(tensor.shape.size()), workload), "(",
-                      Typed(tensor.type, printer.Print(*stage.body, tensor.type)).text, ")");
+                      Typed(type, printer.Print(*stage.body, type)).text, ")");
+}
+
+// Besides what is fed back, it declares each member that the parser would not take for one.
+std::string PrintDeclarations(const Workload& workload, const Recurrence& recurrence,
+                              const std::vector<bool>& fed_back) {
+  std::string text;
+  for (TensorId id = recurrence.first; id < recurrence.end; ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    const Stage& stage = *tensor.stage;
+    const auto is_member = [&](TensorId source) { return recurrence.Contains(source); };
+    if (!fed_back[id] && id + 1 < recurrence.end &&
+        std::ranges::any_of(SourcesOf(stage), is_member))
+      continue;
+    std::vector<std::string> lengths;
+    for (const Axis& axis : tensor.Axes()) {
+      lengths.push_back(LengthText(axis.Length(), workload.sizes));
+    }
+    lengths[stage.step->axis].insert(0, stage.axes[stage.step->axis].name + ":");
+    absl::StrAppend(&text, "recur ", tensor.name, ": ", std::string(TypeName(tensor.type)), "[",
+                    absl::StrJoin(lengths, ", "), "]\n");
+  }
+  return text;
 }
 
 std::string PrintArgument(const Workload& workload, const Tensor& tensor) {
@@ -171,7 +196,13 @@ std::string PrintArgument(const Workload& workload, const Tensor& tensor) {
 std::string PrintWorkload(const Workload& workload) {
   std::string text;
   for (const int size : UsedSizes(workload)) text += DeclareSize(workload.sizes[size]);
-  for (const Tensor& tensor : workload.tensors) {
+  const std::vector<bool> fed_back = FedBackTensors(workload);
+  const std::vector<Recurrence> recurrences = RecurrencesOf(workload);
+  auto next = recurrences.begin();
+  for (TensorId id = 0; const Tensor& tensor : workload.tensors) {
+    if (next != recurrences.end() && next->first == id++) {
+      text += PrintDeclarations(workload, *next++, fed_back);
+    }
     text += tensor.stage ? PrintStage(workload, tensor, *tensor.stage)
                          : PrintArgument(workload, tensor);
     text += '\n';

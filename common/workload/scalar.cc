@@ -335,6 +335,7 @@ void StoreScalar(void* data, int64_t index, const Scalar& value) {
 Scalar IdentityOf(Op reduction, Type type) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (reduction == Op::kAdd) return FromInteger(0, type);
+  if (reduction == Op::kMul) return FromInteger(1, type);
   return FromReal(reduction == Op::kMax ? -kInfinity : kInfinity, type);
 }
 

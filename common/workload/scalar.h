@@ -60,7 +60,7 @@ void LoadReals(const void* data, Type type, int64_t first, int64_t stride, std::
 void LoadIntegers(const void* data, Type type, int64_t first, int64_t stride,
                   std::span<int64_t> out);
 
-// Returns what a sum, max or min of no terms gives.
+// Returns what a sum, prod, max or min of no terms gives.
 Scalar IdentityOf(Op reduction, Type type);
 
 }  // namespace hone

@@ -71,7 +71,7 @@ void ApplyRanges(Workload& workload) {
     stage.axes = std::move(axes);
     stage.body = BodyWithin(stage.body, workload.sizes, done);
     if (std::ranges::count(std::span(stage.axes).subspan(rank), 0, &Axis::extent) == 0) continue;
-    stage.body = MakeConstant(IdentityOf(*stage.reduction, stage.body->type));
+    stage.body = MakeConstant(IdentityOf(*stage.reduction, ComputeType(tensor.type)));
     stage.reduction.reset();
     stage.axes.resize(rank);
   }

@@ -147,7 +147,8 @@ absl::StatusOr<Syntax> ParseExpression(TokenStream& tokens, Binding loosest) {
 
 bool AtReduction(const TokenStream& tokens) {
   return tokens.Peek().kind == Token::Kind::kName && tokens.Peek(1).text == "[" &&
-         tokens.Peek(2).kind == Token::Kind::kName && tokens.Peek(3).text == ":";
+         tokens.Peek(2).kind == Token::Kind::kName &&
+         (tokens.Peek(3).text == ":" || (tokens.Peek(3).text == "]" && tokens.Peek(4).text == "("));
 }
 
 bool IsReservedWord(std::string_view word) {

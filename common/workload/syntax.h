@@ -62,7 +62,7 @@ struct Syntax {
 absl::StatusOr<Syntax> ParseExpression(TokenStream& tokens,
                                        Binding loosest = Binding::kConditional);
 
-// Returns whether the next tokens are the start of `name[axis:`.
+// Returns whether the next tokens are the start of `name[axis:` or of `name[axis](`.
 bool AtReduction(const TokenStream& tokens);
 
 // Returns whether a word has a meaning in expressions, and so cannot be a name.

@@ -88,6 +88,10 @@ std::vector<Condition> CompareIndices(Op op, const Index& a, const Index& b) {
   return {Condition::AtMost(a, b), Condition::AtMost(b, a)};
 }
 
+Expr ClampIndex(const Expr& index, const Index& length) {
+  return Binary(Op::kMin, Binary(Op::kMax, index, IndexConstant(0)), ToExpr(length - 1));
+}
+
 Expr ToExpr(const Index& index) {
   Expr sum;
   int64_t constant = index.constant();

@@ -25,4 +25,7 @@ std::vector<Condition> CompareIndices(Op op, const Index& a, const Index& b);
 // Returns `index` as an i64 expression, in which each variable is the axis with the same number.
 Expr ToExpr(const Index& index);
 
+// Returns an i64 expression held within an axis of this length, as an index from data is.
+Expr ClampIndex(const Expr& index, const Index& length);
+
 }  // namespace hone

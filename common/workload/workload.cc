@@ -12,7 +12,9 @@
 #include "absl/strings/str_join.h"
 #include "common/index/facts.h"
 #include "common/workload/dependence.h"
+#include "common/workload/recurrence.h"
 #include "common/workload/sizes.h"
+#include "common/workload/sparse.h"
 #include "common/workload/user_kernel.h"
 
 namespace hone {
@@ -31,7 +33,8 @@ std::string LengthStructure(const Axis& axis) {
   return axis.Length().ToString([](Var /*none*/) { return std::string(); });
 }
 
-std::string DescribeStructure(const Tensor& tensor) {
+std::string DescribeStructure(const Workload& workload, TensorId id) {
+  const Tensor& tensor = workload.tensors[id];
   std::vector<std::string> shape;
   for (const Axis& axis : tensor.Axes()) shape.push_back(LengthStructure(axis));
   std::string text = absl::StrCat(RoleName(tensor.role), " ", std::string(TypeName(tensor.type)),
@@ -45,6 +48,9 @@ std::string DescribeStructure(const Tensor& tensor) {
   if (stage.reduction) absl::StrAppend(&text, " reduce ", std::string(OpName(*stage.reduction)));
   for (size_t axis = tensor.rank(); axis < stage.axes.size(); ++axis) {
     absl::StrAppend(&text, " ", LengthStructure(stage.axes[axis]));
+  }
+  if (stage.step) {
+    absl::StrAppend(&text, " step ", stage.step->axis, " from ", RecurrenceOf(workload, id)->first);
   }
   return absl::StrCat(text, " = ", StructureOf(*stage.body));
 }
@@ -74,9 +80,8 @@ double CountArithmetic(const ExprNode& node) {
 
 double OperationsOf(const Tensor& tensor) {
   if (!tensor.stage) return 0;
-  double count = CountArithmetic(*tensor.stage->body) + (tensor.stage->reduction ? 1 : 0);
-  for (const Axis& axis : tensor.stage->axes) count *= static_cast<double>(axis.extent);
-  return count;
+  return (CountArithmetic(*tensor.stage->body) + (tensor.stage->reduction ? 1 : 0)) *
+         CountTerms(tensor);
 }
 
 }  // namespace
@@ -130,6 +135,7 @@ Workload WithCanonicalNames(const Workload& workload) {
     // An axis has one letter, so that a digit after it can number the parts of a split loop.
     char letter = 'a';
     for (Axis& axis : tensor.stage->axes) axis.name = letter++;
+    if (tensor.stage->step) tensor.stage->axes[tensor.stage->step->axis].name = "z";
   }
   return renamed;
 }
@@ -138,8 +144,8 @@ std::string WorkloadKey(const Workload& workload) {
   std::string text = kKeyVersion;
   for (const Size& size : workload.sizes)
     absl::StrAppend(&text, "size ", size.low, " ", size.high, "\n");
-  for (const Tensor& tensor : workload.tensors) {
-    absl::StrAppend(&text, DescribeStructure(tensor), "\n");
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    absl::StrAppend(&text, DescribeStructure(workload, id), "\n");
   }
   if (workload.user_kernel) text += DescribeUserKernel(workload);
   std::string digest(SHA256_DIGEST_LENGTH, '\0');

@@ -36,13 +36,26 @@ struct Axis {
   Index Length() const { return length.value_or(extent); }
 };
 
+// Makes a stage a member of a recurrence, which recurrence.h describes.
+struct StepAxis {
+  int recurrence;  // The members of one recurrence share this number, and no other stage has it.
+  int axis;        // This one of the tensor's own axes counts the steps.
+};
+
 // A stage is the definition of a computed tensor.
 struct Stage {
   std::vector<Axis> axes;       // The tensor's own axes come first, and then the reduced ones.
-  std::optional<Op> reduction;  // It is kAdd, kMax or kMin.
+  std::optional<Op> reduction;  // It is kAdd, kMul, kMax or kMin, or kLess for an `argsort`.
   // This computes an element, or one term of its reduction. Its type is ComputeType of the
-  // tensor's.
+  // tensor's, except in an `argsort`.
   Expr body;
+  std::optional<StepAxis> step;
+
+  // An `argsort` is an i32 tensor with one reduced axis. Its own last axis counts through the
+  // positions on the reduced one, in the order of their terms: the least first, NaNs last, and
+  // equal ones as they stand. The body does not use that last axis, which is no longer than the
+  // reduced one.
+  bool sorts() const { return reduction == Op::kLess; }
 };
 
 // Tuning draws a tensor's data from this range, ends included.
@@ -87,7 +100,8 @@ struct UserKernel;
 
 // A workload has passed all checks, so every read is in range wherever its guards hold.
 struct Workload {
-  // Inputs and constants come first, and then the stages, each in the order written.
+  // Inputs and constants come first, and then the stages, each in the order written. A stage reads
+  // only earlier tensors, unless it is a member of a recurrence.
   std::vector<Tensor> tensors;
   std::vector<Param> params;  // They have their final values, and are no part of the structure.
   std::vector<Size> sizes;

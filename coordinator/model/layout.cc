@@ -89,7 +89,7 @@ class LayoutChooser {
       bool slides = false;
       for (const Read& read : node.reads) {
         for (size_t i = 0; i < read.indices.size() && !IsWeight(read); ++i) {
-          if (!rewrite::UsesAxis(*read.expr->operands[i], axis)) continue;
+          if (!UsesAxis(*read.expr->operands[i], axis)) continue;
           const std::optional<Index>& index = read.indices[i];
           used = true;
           slides |= !index || (index->Stride(axis) && index->Vars().size() > 1);
@@ -231,7 +231,7 @@ class LayoutChooser {
   void Follow(TensorId id, const Read& lead) {
     const auto nearness = [&](Var axis) {
       size_t last = lead.indices.size() - 1;
-      while (!rewrite::UsesAxis(*lead.expr->operands[last], axis)) --last;
+      while (!UsesAxis(*lead.expr->operands[last], axis)) --last;
       const std::optional<Index>& index = lead.indices[last];
       return std::pair(last, -std::abs(index ? index->Stride(axis).value_or(0) : 0));
     };

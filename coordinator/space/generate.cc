@@ -22,13 +22,48 @@ constexpr size_t kMaxTextBytes = 700 << 10;
 constexpr size_t kTemplatesOfVariant = 3;
 constexpr size_t kTemplatesOfVariants = 8;
 
-// Builds the templates for one choice of inlined stages and epilogues.
+const DeviceSpace& SpaceOf(const Target& target) {
+  return target.device == Device::kCpu ? kCpuSpace : kGpuSpace;
+}
+
+// Returns the schedule with each choice of `chains` steps. In choice k, every recurrence that the
+// user's template leaves alone takes its alternative number k, or its last.
+std::vector<Schedule> ChainChoices(const Workload& workload, const Schedule& given,
+                                   const Schedule& inlining, const Target& target) {
+  const std::vector<Recurrence> recurrences = RecurrencesOf(workload);
+  if (recurrences.empty()) return {inlining};
+  const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, inlining);
+  if (!groups.ok()) return {};
+  const std::vector<bool> inlined = InlinedStages(workload, inlining);
+  const std::vector<bool> constant = ConstantTensors(workload);
+  std::vector<Schedule> choices = {inlining};
+  for (const Recurrence& recurrence : recurrences) {
+    const auto first = std::ranges::find_if(
+        *groups, [&](const Group& group) { return recurrence.Contains(group.leader()); });
+    const auto mentioned = given.stages.lower_bound(recurrence.first);
+    if (first == groups->end() ||
+        (mentioned != given.stages.end() && recurrence.Contains(mentioned->first))) {
+      continue;
+    }
+    const std::vector<std::vector<Step>> own =
+        SpaceOf(target).chains(GroupTraits::Of(workload, *first, inlined, constant), target);
+    while (choices.size() < own.size()) choices.push_back(choices.back());
+    for (size_t k = 0; k < choices.size(); ++k) {
+      for (const Step& step : own[std::min(k, own.size() - 1)]) {
+        choices[k].stages[first->leader()].push_back(step);
+      }
+    }
+  }
+  return choices;
+}
+
+// Builds the templates for one choice of inlined stages, epilogues and chains.
 class Generator {
  public:
   Generator(const Workload& workload, const Target& target, const Schedule& given,
             const Schedule& inlining, std::span<const Group> groups)
       : target_(target),
-        device_(target.device == Device::kCpu ? kCpuSpace : kGpuSpace),
+        device_(SpaceOf(target)),
         given_(given),
         inlining_(inlining),
         ranks_(groups.size()) {
@@ -64,7 +99,8 @@ class Generator {
   Template Build(std::span<const TileFusion> fusions, size_t rule, size_t& count) const {
     TemplateBuilder builder(given_.rewrites);
     for (const auto& [id, steps] : inlining_.stages) {
-      if (!given_.stages.contains(id)) builder.AddStep(id, steps[0]);
+      if (given_.stages.contains(id)) continue;
+      for (const Step& step : steps) builder.AddStep(id, step);
     }
     std::vector<FusionRole> roles(groups_.size());
     for (const TileFusion& fusion : fusions) {
@@ -111,9 +147,11 @@ std::vector<Template> TemplatesOf(const Workload& original, const Rewrites& rewr
   fixed.rewrites = rewrites;
   std::vector<Template> generated;
   for (const Schedule& inlining : InliningChoices(workload, fixed, target.device)) {
-    const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, inlining);
-    if (!groups.ok()) continue;
-    Generator(workload, target, fixed, inlining, *groups).AddTemplates(generated);
+    for (const Schedule& chained : ChainChoices(workload, fixed, inlining, target)) {
+      const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, chained);
+      if (!groups.ok()) continue;
+      Generator(workload, target, fixed, chained, *groups).AddTemplates(generated);
+    }
   }
   generated.push_back(TemplateBuilder(rewrites).Build());
 

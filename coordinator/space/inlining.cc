@@ -10,6 +10,7 @@
 #include "common/value/inliner.h"
 #include "common/workload/dependence.h"
 #include "common/workload/nodes.h"
+#include "common/workload/sparse.h"
 #include "coordinator/estimate/core/operation_cost.h"
 #include "coordinator/space/core/transform.h"
 
@@ -67,12 +68,6 @@ double OwnCost(const Workload& workload, TensorId id) {
   return cost;
 }
 
-double Points(const Stage& stage) {
-  double points = 1;
-  for (const Axis& axis : stage.axes) points *= static_cast<double>(axis.extent);
-  return points;
-}
-
 // Returns whether the reader folds runs of `source` that fill a vector into runs that do not, as
 // the last levels of a tree of products do. A run is the axes from the last one that shrinks on.
 bool FoldsVectors(const Tensor& reader, const Tensor& source, double reads) {
@@ -118,7 +113,7 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
       const std::vector<std::vector<Expr>> distinct = DistinctReads(*stage, source);
       if (std::ranges::any_of(distinct, GathersRows)) gathered[source] = true;
       reads[id][source] = static_cast<double>(distinct.size());
-      times_read[source] += reads[id][source] * Points(*stage) /
+      times_read[source] += reads[id][source] * CountTerms(workload.tensors[id]) /
                             static_cast<double>(workload.tensors[source].elements());
       if (FoldsVectors(workload.tensors[id], workload.tensors[source], reads[id][source])) {
         folded[source] = true;
@@ -135,9 +130,10 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
   std::vector<Expansion> expansions(count);
   std::vector<bool> inlined = InlinedStages(workload, schedule);
   const std::vector<bool> constant = ConstantTensors(workload);
+  const std::vector<bool> fed_back = FedBackTensors(workload);
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
-    if (tensor.role != Role::kIntermediate || tensor.stage->reduction) continue;
+    if (tensor.role != Role::kIntermediate || tensor.stage->reduction || fed_back[id]) continue;
     // Inlined, such a stage would make each of its several reads one element at a time.
     const auto several = [](const auto& entry) { return entry.second > 1; };
     if (device == Device::kCpu && folded[id] && std::ranges::any_of(reads[id], several)) continue;
@@ -197,7 +193,8 @@ bool Scatters(const Inverse& inverse, const Tensor& source, const Tensor& reader
   return true;
 }
 
-// Makes each stage that can be one an epilogue of the last reduction or transform that it reads.
+// Makes each stage that can be one an epilogue of the last reduction, transform or member of a
+// recurrence that it reads.
 void AddEpilogues(const Workload& workload, Device device, Schedule& schedule) {
   const absl::StatusOr<std::vector<Group>> groups = FormGroups(workload, schedule);
   if (!groups.ok()) return;
@@ -205,7 +202,8 @@ void AddEpilogues(const Workload& workload, Device device, Schedule& schedule) {
   std::vector<bool> takes_epilogues(workload.tensors.size());
   TensorId last_reduction = -1;
   for (const Group& group : *groups) {
-    const bool takes = group.term || IsTransform(*workload.tensors[group.leader()].stage);
+    const Stage& stage = *workload.tensors[group.leader()].stage;
+    const bool takes = (group.term || stage.step || IsTransform(stage)) && !stage.sorts();
     for (const Member& member : group.members) takes_epilogues[member.tensor] = takes && !group.at;
     if (group.term) last_reduction = std::max(last_reduction, group.leader());
     by_stage.push_back(&group);
@@ -214,11 +212,16 @@ void AddEpilogues(const Workload& workload, Device device, Schedule& schedule) {
   std::map<TensorId, std::vector<Step>> wanted;
   for (const Group* group : by_stage) {
     const TensorId id = group->leader();
-    if (group->term || takes_epilogues[id] || schedule.stages.contains(id)) continue;
+    const std::optional<StepAxis>& step = workload.tensors[id].stage->step;
+    if (group->term || (takes_epilogues[id] && !step) || schedule.stages.contains(id)) continue;
     TensorId last = -1;
     Visit(group->Values(), [&](const ValueNode& node) {
       if (node.kind != ValueNode::Kind::kRead || !takes_epilogues[node.id]) return;
       const Tensor& source = workload.tensors[node.id];
+      if (step && (node.id >= id || !group->recurrence->Contains(node.id) ||
+                   node.operands[source.stage->step->axis]->index != Index::Of(step->axis))) {
+        return;
+      }
       const std::optional<Inverse> inverse = Invert(node, source, workload.tensors[id]);
       if (!inverse) return;
       // An epilogue that merges axes keeps a reduction out of the loops of a later one.
@@ -248,6 +251,25 @@ void AddEpilogues(const Workload& workload, Device device, Schedule& schedule) {
   }
 }
 
+// With few elements, testing each term against each of them costs little, and fills vectors. The
+// other stages of that form are scattered.
+void AddScatters(const Workload& workload, Schedule& schedule) {
+  constexpr double kMostTested = 16;
+  const std::vector<bool> needed = NeededTensors(workload);
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    const std::optional<Scatter> scatter = ScatterOf(tensor);
+    if (!scatter || tensor.stage->step || !needed[id] || schedule.stages.contains(id)) continue;
+    double tested = 1;
+    for (const Scatter::Target& target : scatter->targets) {
+      tested *= static_cast<double>(tensor.shape[target.axis]);
+    }
+    if (tested <= kMostTested) continue;
+    schedule.stages[id] = {{.verb = Verb::kScatter}};
+    if (!FormGroups(workload, schedule).ok()) schedule.stages.erase(id);
+  }
+}
+
 }  // namespace
 
 std::vector<Schedule> InliningChoices(const Workload& workload, const Schedule& given,
@@ -259,6 +281,7 @@ std::vector<Schedule> InliningChoices(const Workload& workload, const Schedule& 
     if (!FormGroups(workload, schedule).ok()) schedule = given;
     if (reread && InlinedStages(workload, schedule) == InlinedStages(workload, choices[0])) break;
     AddEpilogues(workload, device, schedule);
+    AddScatters(workload, schedule);
     choices.push_back(std::move(schedule));
   }
   return choices;

@@ -10,6 +10,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/rewrite/in_f64.h"
+#include "common/workload/recurrence.h"
 #include "runner_agent/device/failure.h"
 
 namespace hone {
@@ -81,6 +82,20 @@ double OutputChecker::Output::Quality(Type type) const {
   }
   const bool varied = values.size() >= std::min<size_t>(points.size(), 2);
   return FiniteShare() * (varied ? 1 : 0.25);
+}
+
+// Returns the share of the points whose bounds are narrow beside the output's usual size.
+double OutputChecker::Output::TightShare() const {
+  constexpr double kWidest = 0.02;
+  double scale = 0;
+  for (const Point& point : points) {
+    if (IsFinite(point.reference)) scale += std::abs(point.reference.value.AsDouble());
+  }
+  const auto count = static_cast<double>(points.size());
+  const auto is_tight = [&](const Point& point) {
+    return point.reference.Tolerance() <= kWidest * scale / count;
+  };
+  return static_cast<double>(std::ranges::count_if(points, is_tight)) / count;
 }
 
 // Returns the least tolerance of the points, so that an element which passes without the
@@ -214,6 +229,10 @@ double OutputChecker::Draw(const Recipe& recipe) {
     outputs_.push_back({id, id, InterpretPoints(id, work_budget_ / std::ssize(ids), random)});
     Output& output = outputs_.back();
     quality = std::min(quality, output.Quality(workload_.tensors[id].type));
+    // On some data, the bounds of a recurrence widen at each step until they admit anything.
+    if (set_ != DataSet::kExtreme && !RecurrencesOf(workload_).empty()) {
+      quality = std::min(quality, output.TightShare());
+    }
     const double tolerance =
         IsFloat(workload_.tensors[id].type) ? UserTolerance(workload_, workload_.tensors[id]) : 0;
     for (const Point& point : output.points) {

@@ -85,6 +85,7 @@ class OutputChecker {
 
     double FiniteShare() const;
     double Quality(Type type) const;
+    double TightShare() const;
     Tolerance TightestTolerance() const;
   };
 

@@ -5,9 +5,11 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <ranges>
 
 #include "common/base/check.h"
 #include "common/workload/scalar.h"
+#include "common/workload/sparse.h"
 
 namespace hone {
 namespace {
@@ -16,12 +18,8 @@ namespace {
 double MostTerms(const Workload& workload) {
   double most = 1;
   for (const Tensor& tensor : workload.tensors) {
-    if (!tensor.stage) continue;
-    double terms = 1;
-    for (const Axis& axis : std::span(tensor.stage->axes).subspan(tensor.rank())) {
-      terms *= static_cast<double>(axis.extent);
-    }
-    most = std::max(most, terms);
+    if (!tensor.stage || tensor.elements() == 0) continue;
+    most = std::max(most, CountTerms(tensor) / static_cast<double>(tensor.elements()));
   }
   return most;
 }
@@ -157,6 +155,38 @@ void DrawElements(const Tensor& tensor, int64_t elements, const Recipe& recipe, 
   if (!each) FillFromPalette(tensor.type, elements, random, data);
 }
 
+// Puts each row in order, and makes its ends those of the range.
+void MakeRowsAscend(const Tensor& tensor, DataRange range, void* data) {
+  std::vector<int64_t> row(tensor.shape.back());
+  for (int64_t first = 0; first < tensor.elements(); first += std::ssize(row)) {
+    LoadIntegers(data, tensor.type, first, 1, row);
+    std::ranges::sort(row);
+    row.back() = static_cast<int64_t>(range.high);
+    row.front() = static_cast<int64_t>(range.low);
+    for (int64_t i = 0; i < std::ssize(row); ++i) {
+      StoreScalar(data, first + i, FromInteger(row[i], tensor.type));
+    }
+  }
+}
+
+void DrawShaped(Tensor tensor, const Shaping& shaping, Recipe recipe, RandomBits& random,
+                void* data) {
+  if (shaping.range) {
+    tensor.range = shaping.range;
+  } else {
+    recipe.reals = {recipe.reals.low * shaping.scale, recipe.reals.high * shaping.scale};
+    recipe.whole = false;
+  }
+  DrawElements(tensor, tensor.elements(), recipe, random, data);
+  if (tensor.elements() == 0) return;
+  if (shaping.ascends) MakeRowsAscend(tensor, *shaping.range, data);
+  if (!shaping.has_diagonal || tensor.rank() < 2) return;
+  const int64_t side = tensor.shape.back();
+  for (int64_t row = 0; row < tensor.elements() / side; ++row) {
+    StoreScalar(data, (row * side) + (row % side), FromReal(1 + random.Fraction(), tensor.type));
+  }
+}
+
 void AddExtremes(const Tensor& tensor, double share, RandomBits& random, void* data) {
   constexpr double kInfinity = std::numeric_limits<double>::infinity();
   constexpr std::array kExtremes = {std::numeric_limits<double>::quiet_NaN(), -kInfinity,
@@ -175,20 +205,32 @@ void AddExtremes(const Tensor& tensor, double share, RandomBits& random, void* d
 std::vector<Recipe> RecipesFor(const Workload& workload, DataSet set, const Recipe& random) {
   const double terms = MostTerms(workload);
   switch (set) {
-    case DataSet::kRandom:
-      return {{.reals = {-1, 1}, .integers = {-0x1p15, 0x1p15}},
-              {.reals = {0x1p-4, 1}, .integers = {1, 127}},
-              {.reals = {-0x1p-6, 0x1p-6}, .integers = {-8, 8}},
-              {.reals = {0x1p-10, 0x1p-6}, .integers = {1, 4}},
-              {.reals = {1, 4}, .integers = {0, 1}}};
+    case DataSet::kRandom: {
+      std::vector<Recipe> recipes = {{.reals = {-1, 1}, .integers = {-0x1p15, 0x1p15}},
+                                     {.reals = {0x1p-4, 1}, .integers = {1, 127}},
+                                     {.reals = {-0x1p-6, 0x1p-6}, .integers = {-8, 8}},
+                                     {.reals = {0x1p-10, 0x1p-6}, .integers = {1, 4}},
+                                     {.reals = {1, 4}, .integers = {0, 1}}};
+      const Shapings shapings = ShapingsFor(workload);
+      for (Recipe& recipe : recipes) recipe.shapings = shapings;
+      Recipe solvable = recipes[0];
+      solvable.shapings = ShapingsFor(workload, /*diagonals=*/true);
+      if (std::ranges::any_of(std::views::values(solvable.shapings), &Shaping::has_diagonal)) {
+        recipes.insert(recipes.begin() + 1, std::move(solvable));
+      }
+      return recipes;
+    }
     case DataSet::kWhole: {
       // A sum of this many terms is exact in f32, and one term more still shows in its square root.
       constexpr double kMostNonzeroTerms = 0x1p17;
       const double zeros = std::max(0.0, 1 - (kMostNonzeroTerms / terms));
       std::vector<Recipe> recipes;
       for (const DataRange integers : {DataRange{-2, 2}, DataRange{0, 2}, DataRange{-1, 1}}) {
-        recipes.push_back(
-            {.reals = random.reals, .integers = integers, .whole = true, .zeros = zeros});
+        recipes.push_back({.reals = random.reals,
+                           .integers = integers,
+                           .whole = true,
+                           .zeros = zeros,
+                           .shapings = random.shapings});
       }
       recipes.push_back(random);
       return recipes;
@@ -218,7 +260,8 @@ std::vector<std::vector<Recipe>> MagnitudeRecipesFor(const Workload& workload,
                   .integers = random.integers,
                   .magnitude = magnitude,
                   .scaled_share = share,
-                  .scales_consts = scales_consts};
+                  .scales_consts = scales_consts,
+                  .shapings = random.shapings};
   };
   std::vector<std::vector<Recipe>> lists = {
       {at(Magnitude::kHuge), at(Magnitude::kVeryLarge), at(Magnitude::kLarge)},
@@ -238,7 +281,9 @@ void DrawTensor(const Tensor& tensor, const Recipe& recipe, RandomBits& random, 
   const bool scales = recipe.magnitude != Magnitude::kOrdinary && IsScalable(tensor) &&
                       (recipe.scales_consts || tensor.role != Role::kConst);
   if (!scales || recipe.scaled_share < 1) {
-    DrawElements(tensor, tensor.elements(), recipe, random, data);
+    const auto shaping = recipe.shapings.find(tensor.name);
+    shaping == recipe.shapings.end() ? DrawElements(tensor, tensor.elements(), recipe, random, data)
+                                     : DrawShaped(tensor, shaping->second, recipe, random, data);
   }
   if (scales) {
     const double elements = std::ceil(recipe.scaled_share * static_cast<double>(tensor.elements()));

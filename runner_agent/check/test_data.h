@@ -9,6 +9,7 @@
 
 #include "common/workload/workload.h"
 #include "runner_agent/check/random_bits.h"
+#include "runner_agent/check/shaping.h"
 #include "runner_agent/device/backend.h"
 
 namespace hone {
@@ -41,6 +42,7 @@ struct Recipe {
   Magnitude magnitude = Magnitude::kOrdinary;
   double scaled_share = 1;    // The magnitude applies to this leading part of each tensor.
   bool scales_consts = true;  // Otherwise it applies only to inputs.
+  Shapings shapings;
   std::shared_ptr<const RealData> real;  // These tensors are not drawn at all.
 };
 

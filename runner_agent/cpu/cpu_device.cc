@@ -278,8 +278,8 @@ class CpuDevice final : public ChildDevice {
   const MappedSet& Mapped(DataSet set) const { return sets_[static_cast<size_t>(set)]; }
 
   KernelCall CallOn(const LoadedKernel& kernel, const std::vector<void*>& tensors) const {
-    return {tensors.data(), kernel.constants.data(), kernel.scratch.data(), CountingParallelFor,
-            sizes().values.data()};
+    return {tensors.data(),      kernel.constants.data(), kernel.scratch.data(),
+            CountingParallelFor, sizes().values.data(),   HoneV1Sort};
   }
 
   // Prepares `kernel` to run on `set`, and names its memory for the messages of faults.

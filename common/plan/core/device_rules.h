@@ -12,6 +12,7 @@
 namespace hone {
 
 struct Placement;
+struct Site;
 class Storage;
 
 // Everything about planning that depends on the kind of device. An object serves one plan, to which
@@ -38,9 +39,17 @@ class DeviceRules {
   // Returns a nest that writes the copy to `buffer` once, when the kernel is created.
   virtual Nest CopyOnce(const Copy& copy, BufferId buffer) = 0;
 
-  // Returns the steps of the nest that combines the partial results (shares) of a parallel
-  // reduction. The shares lie along the last axis of `space`.
-  virtual std::vector<Step> CombiningSteps(const IterationSpace& space, Type type) const = 0;
+  // Returns the steps of a nest that no schedule names. It fills a buffer, or combines the partial
+  // results (shares) of a parallel reduction, which then lie along the last axis of `space`.
+  virtual std::vector<Step> UsualSteps(const IterationSpace& space, Type type) const = 0;
+
+  // Returns the verb that spreads a nest's outermost loops over the whole device.
+  virtual Verb OutermostVerb() const = 0;
+
+  // Gives a sort the keys and the memory that the device needs. Its rows' loops end at `site`, and
+  // it skips the positions where a condition of `domain` fails.
+  virtual void PrepareSort(Sort& sort, const Site& site, std::vector<Condition> domain,
+                           Storage& storage) = 0;
 
   // Fits the nest's tile to the device's instructions and registers. `around` are the loops around
   // the nest.

@@ -5,11 +5,15 @@
 #include <optional>
 #include <utility>
 
+#include "absl/container/flat_hash_set.h"
 #include "common/base/status.h"
+#include "common/plan/core/chains.h"
 #include "common/plan/core/illegal.h"
 #include "common/plan/core/inverse.h"
+#include "common/plan/core/sparse_group.h"
 #include "common/value/inliner.h"
 #include "common/value/support.h"
+#include "common/workload/dependence.h"
 
 namespace hone {
 namespace {
@@ -36,7 +40,9 @@ class GroupFormer {
         inlined_(workload.tensors.size()),
         leaders_(workload.tensors.size()),
         states_(workload.tensors.size(), State::kUnseen),
-        stored_(workload.tensors.size()) {}
+        stored_(workload.tensors.size()),
+        needed_(NeededTensors(workload)),
+        fed_back_(FedBackTensors(workload)) {}
 
   absl::StatusOr<std::vector<Group>> Form() {
     for (TensorId id = 0; id < std::ssize(workload_.tensors); ++id) HONE_RETURN_IF_ERROR(Place(id));
@@ -50,8 +56,11 @@ class GroupFormer {
     }
     for (Group& group : groups_) {
       for (Member& member : group.members) member.stored = stored_[member.tensor];
+      // A recurrence computes even a member whose reads have all been folded away.
+      group.members[0].stored |= std::ranges::none_of(group.members, &Member::stored);
       HONE_RETURN_IF_ERROR(NarrowDomain(group));
     }
+    HONE_RETURN_IF_ERROR(CutChains(workload_, groups_));
     return std::move(groups_);
   }
 
@@ -79,6 +88,9 @@ class GroupFormer {
       return Illegal(*place, "'%s' is an output, so it must be at the root or an epilogue",
                      Name(id));
     }
+    if (tensor.stage->sorts()) {
+      return Illegal(*place, "'%s' is a sort, so it must be at the root", Name(id));
+    }
     if (place->verb == Verb::kAt) return absl::OkStatus();
     if (tensor.stage->reduction) {
       return Illegal(*place, "'%s' is a reduction and needs loops of its own; try 'at'", Name(id));
@@ -89,12 +101,19 @@ class GroupFormer {
                      place->line);
     }
     inlined_[id] = place->verb == Verb::kInline;
+    if (inlined_[id] && fed_back_[id]) {
+      return Illegal(*place, "'%s' is read by later steps of its recurrence, so it must be stored",
+                     Name(id));
+    }
     if (inlined_[id]) return absl::OkStatus();
     if (place->stage >= id || !workload_.tensors[place->stage].stage || inlined_[place->stage]) {
       return Illegal(*place, "'%s' can only be an epilogue of an earlier stage that is not inlined",
                      Name(id));
     }
     leaders_[id] = leaders_[place->stage];
+    if (workload_.tensors[leaders_[id]].stage->sorts()) {
+      return Illegal(*place, "'%s' is a sort, which takes no epilogue", Name(place->stage));
+    }
     epilogues_[leaders_[id]].push_back(id);
     return absl::OkStatus();
   }
@@ -114,34 +133,74 @@ class GroupFormer {
     return absl::OkStatus();
   }
 
-  // Marks `id` as stored and forms its group, after forming the groups that it reads.
+  // Marks `id` as stored and forms its group, after forming the groups that it reads. If that is
+  // in a recurrence, it forms all the recurrence's groups.
   absl::Status Need(TensorId id) {
     if (!workload_.tensors[id].stage) return absl::OkStatus();
     stored_[id] = true;
+    const std::optional<Recurrence> recurrence = RecurrenceOf(workload_, leaders_[id]);
+    if (!recurrence) return AddGroup(id, groups_);
+    State& state = recurrences_[recurrence->first];
+    if (state != State::kUnseen) return state == State::kOpen ? CycleError(id) : absl::OkStatus();
+    state = State::kOpen;
+    std::vector<Group> in_step;
+    for (TensorId member = recurrence->first; member < recurrence->end; ++member) {
+      if (needed_[member] && !inlined_[member]) HONE_RETURN_IF_ERROR(AddGroup(member, in_step));
+    }
+    state = State::kDone;
+    std::ranges::move(in_step, std::back_inserter(groups_));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddGroup(TensorId id, std::vector<Group>& groups) {
     const TensorId leader = leaders_[id];
     if (states_[leader] == State::kDone) return absl::OkStatus();
     if (states_[leader] == State::kOpen) return CycleError(id);
     states_[leader] = State::kOpen;
     open_.push_back(leader);
     HONE_ASSIGN_OR_RETURN(Group group, FormGroup(leader));
-    std::vector<Value> values;
-    if (group.term) values.push_back(group.term);
-    for (const Member& member : group.members) values.push_back(member.value);
-    std::vector<TensorId> sources;
-    Visit(values, [&](const ValueNode& node) {
-      if (node.kind == Kind::kRead) sources.push_back(node.id);
-    });
-    for (const TensorId source : sources) HONE_RETURN_IF_ERROR(Need(source));
+    // Each read is paired with the first stage of the group that makes it.
+    std::vector<std::pair<const ValueNode*, TensorId>> reads;
+    absl::flat_hash_set<const ValueNode*> seen;
+    for (const Member& member : group.members) {
+      std::vector<Value> values = {member.value};
+      if (member.tensor == leader && group.term) {
+        values = group.SparseValues();
+        values.insert(values.begin(), group.term);
+        if (group.bounded) values.push_back(group.bounded->term);
+      }
+      Visit(values, [&](const ValueNode& node) {
+        if (node.kind != Kind::kRead || !seen.insert(&node).second) return;
+        reads.emplace_back(&node, member.tensor);
+      });
+    }
+    for (const auto& [read, reader] : reads) {
+      if (!group.recurrence || !group.recurrence->Contains(leaders_[read->id])) {
+        HONE_RETURN_IF_ERROR(Need(read->id));
+        continue;
+      }
+      stored_[read->id] = true;
+      if (!IsOfEarlierStep(*read, reader, group)) HONE_RETURN_IF_ERROR(AddGroup(read->id, groups));
+    }
     open_.pop_back();
     states_[leader] = State::kDone;
-    groups_.push_back(std::move(group));
+    groups.push_back(std::move(group));
     return absl::OkStatus();
   }
 
-  // Returns the error for groups that read each other in a cycle. Stages only read earlier stages,
-  // so some group on the cycle has an epilogue, and the error blames that.
+  bool IsOfEarlierStep(const ValueNode& read, TensorId reader, const Group& group) const {
+    if (!group.recurrence->Contains(read.id)) return false;
+    const Value& step = read.operands[workload_.tensors[read.id].stage->step->axis];
+    const Index own = Index::Of(workload_.tensors[group.leader()].stage->step->axis);
+    return read.id >= reader ||
+           (step->kind == Kind::kIndex && (own - step->index).AsConstant().value_or(0) > 0);
+  }
+
+  // Returns the error for groups that read each other in a cycle. Within a step, stages only read
+  // earlier stages, so some group on the cycle has an epilogue, and the error blames that.
   absl::Status CycleError(TensorId id) {
-    const auto culprit = std::find_if(std::ranges::find(open_, leaders_[id]), open_.end(),
+    const auto start = std::ranges::find(open_, leaders_[id]);
+    const auto culprit = std::find_if(start == open_.end() ? open_.begin() : start, open_.end(),
                                       [&](TensorId open) { return epilogues_.contains(open); });
     const TensorId epilogue = epilogues_[*culprit].back();
     return Illegal(*placements_[epilogue],
@@ -158,6 +217,7 @@ class GroupFormer {
     if (place && place->verb == Verb::kAt) group.at = place;
 
     group.axes = stage.axes;
+    group.recurrence = RecurrenceOf(workload_, leader);
     std::vector<Condition> has_terms;
     for (Axis& axis : std::span(group.axes).subspan(tensor.rank())) {
       if (Facts().RangeOf(axis.Length()).low > 0) continue;
@@ -171,10 +231,18 @@ class GroupFormer {
     Value value = inliner.Body(leader, axes, marks);
     if (stage.reduction) {
       group.term = value;
-      group.support = SupportOf(workload_, group.term, *stage.reduction, facts);
-      group.support.insert(group.support.begin(), has_terms.begin(), has_terms.end());
-      value = MakeAccumulator(value->type);
+      group.support = has_terms;
+      value = MakeAccumulator(ComputeType(tensor.type));
     }
+    HONE_RETURN_IF_ERROR(AddSparseForms(
+        workload_, leader, [&](const Expr& part) { return inliner.Part(part, axes); },
+        [&](const Expr& term) { return inliner.Part(term, axes, marks); }, group));
+    const auto add_support = [&](const Value& term, std::vector<Condition>& support) {
+      std::ranges::move(SupportOf(workload_, term, *stage.reduction, facts),
+                        std::back_inserter(support));
+    };
+    if (group.term && !group.scatter && !stage.sorts()) add_support(group.term, group.support);
+    if (group.bounded) add_support(group.bounded->term, group.bounded->support);
     std::vector<Index> identity;
     for (int axis = 0; axis < tensor.rank(); ++axis) identity.push_back(axes[axis]->index);
     group.members.push_back({leader, identity, identity, MakeCast(tensor.type, value)});
@@ -231,7 +299,28 @@ class GroupFormer {
     for (const Condition& condition : inverse->domain) {
       member.domain.push_back({SubstituteAll({condition.slack}, source.position, group_facts)[0]});
     }
+    if (!KeepsToSteps(member, body, *read, group, group_facts)) {
+      return Illegal(step, "'%s' cannot be computed in the same steps of a recurrence as '%s'",
+                     tensor.name, Name(step.stage));
+    }
     return member;
+  }
+
+  // A member of a recurrence must be computed in its own step. Any other epilogue of a member may
+  // use nothing of the recurrence but the one element that it is applied to.
+  bool KeepsToSteps(const Member& epilogue, const Value& body, const ValueNode& applied_to,
+                    const Group& group, const Facts& facts) const {
+    if (const std::optional<StepAxis>& own = workload_.tensors[epilogue.tensor].stage->step) {
+      if (!group.recurrence || !group.recurrence->Contains(epilogue.tensor)) return false;
+      const int axis = workload_.tensors[group.leader()].stage->step->axis;
+      return epilogue.position[own->axis] == facts.Simplify(Index::Of(axis));
+    }
+    bool apart = true;
+    Visit({&body, 1}, [&](const ValueNode& node) {
+      apart &= !group.recurrence || node.kind != Kind::kRead || &node == &applied_to ||
+               !group.recurrence->Contains(leaders_[node.id]);
+    });
+    return apart;
   }
 
   absl::StatusOr<std::map<const ExprNode*, Inliner::Marking>> MarkReads(TensorId leader,
@@ -273,12 +362,15 @@ class GroupFormer {
 
   const Workload& workload_;
   const Schedule& schedule_;
-  // This vector and the next four are indexed by TensorId.
+  // This vector and the next six are indexed by TensorId.
   std::vector<const Step*> placements_;
   std::vector<bool> inlined_;
   std::vector<TensorId> leaders_;
   std::vector<State> states_;
   std::vector<bool> stored_;
+  const std::vector<bool> needed_;
+  const std::vector<bool> fed_back_;
+  std::map<TensorId, State> recurrences_;                // The key is the first member.
   std::map<TensorId, std::vector<TensorId>> epilogues_;  // The key is the group's leader.
   std::vector<TensorId> open_;
   std::vector<Group> groups_;
@@ -298,6 +390,16 @@ std::vector<Value> Group::Values() const {
   for (const Member& member : members) {
     if (member.stored) values.push_back(member.value);
   }
+  std::ranges::move(SparseValues(), std::back_inserter(values));
+  return values;
+}
+
+std::vector<Value> Group::SparseValues() const {
+  std::vector<Value> values;
+  if (bounded) values = {bounded->begin, bounded->end};
+  std::erase(values, nullptr);
+  if (!scatter) return values;
+  for (const auto& [axis, position] : scatter->positions) values.push_back(position);
   return values;
 }
 

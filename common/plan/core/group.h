@@ -1,11 +1,14 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "absl/status/statusor.h"
 #include "common/schedule/schedule.h"
 #include "common/value/value.h"
+#include "common/workload/recurrence.h"
 #include "common/workload/workload.h"
 
 namespace hone {
@@ -34,6 +37,30 @@ struct Mark {
   std::vector<const Step*> prefetches;
 };
 
+// The part of a reduced axis that data leaves. See DataBounds.
+struct BoundedAxis {
+  int axis;
+  // These are i64 values from 0 to the axis's length. `begin` is null where it would be 0.
+  Value begin;
+  Value end;
+  // These replace the group's own where its loops stay within the bounds.
+  Value term;
+  std::vector<Condition> support;
+};
+
+// Where the terms of a group with a `scatter` step go. See Scatter.
+struct ScatterTargets {
+  // Each of these axes has an i64 value from -1 to its length. Those two are on no element.
+  std::map<int, Value> positions;
+  Value start;
+};
+
+// A chain axis of a recurrence's member, which is cut into blocks of this size.
+struct ChainBlocks {
+  int axis;
+  int64_t size;
+};
+
 // The stages that share one loop nest: the leader, which is the stage that owns the loops, the
 // stages inlined into it, and its epilogues. Values are in terms of the leader's axes: variable n
 // is its axis n.
@@ -51,16 +78,25 @@ struct Group {
   std::vector<Condition> support;
   std::vector<Condition> domain;  // The stored members all have this domain.
   std::vector<Mark> marks;
+  std::optional<BoundedAxis> bounded;
+  std::optional<ScatterTargets> scatter;
+
+  // These are set if the leader is a member of a recurrence. Its groups are consecutive, and list
+  // the same chain axes in the same order.
+  std::optional<Recurrence> recurrence;
+  std::vector<ChainBlocks> chains;
 
   TensorId leader() const { return members[0].tensor; }
 
-  // Returns the reduction's term, if there is one, and the values of the stored members.
+  // Returns the reduction's term, if there is one, the values of the stored members, and those that
+  // say which terms count.
   std::vector<Value> Values() const;
+  std::vector<Value> SparseValues() const;  // Returns just the last kind.
 };
 
 // Applies the schedule's `inline` and `epilogue` steps, and returns the resulting groups. Each
-// group comes after those that it reads, and those that no output needs are left out. The groups
-// point into `schedule`, which must outlive them.
+// group comes after those that it reads, but for earlier steps of a recurrence, and those that no
+// output needs are left out. The groups point into `schedule`, which must outlive them.
 absl::StatusOr<std::vector<Group>> FormGroups(const Workload& workload, const Schedule& schedule);
 
 }  // namespace hone

@@ -23,10 +23,9 @@ bool IsOwnProduct(const ExprNode& node) {
   return IsOwnProduct(*node.operands[1]) && IsOwnProduct(*node.operands[2]);
 }
 
-// Returns the type in which to combine `parts` partial results of the reduction.
-Type CombiningType(const Reduction& reduction, double parts) {
-  const Type type = reduction.term->type;
-  return reduction.op == Op::kAdd ? TypeForParts(type, parts) : type;
+// Returns the type in which to combine `parts` partial results of a reduction by `op`.
+Type CombiningType(Op op, Type type, double parts) {
+  return op == Op::kAdd ? TypeForParts(type, parts) : type;
 }
 
 class NestMaker {
@@ -34,15 +33,34 @@ class NestMaker {
   NestMaker(const Workload& workload, const Target& target, DeviceRules& rules, Plan& plan)
       : workload_(workload), rules_(rules), plan_(plan), storage_(workload, target, rules, plan) {}
 
+  // The members of a recurrence read each other, so they get their buffers before any nest is made.
+  void AddMembers(std::span<const Placement> placements) {
+    for (const Placement& placement : placements) {
+      if (placement.step) storage_.AddStages(placement);
+    }
+  }
+
   // Adds the nest of one group. Groups come in dependency order, so whatever a nest reads is
   // already in the plan.
   absl::Status Add(const Placement& placement) {
-    const Group& group = *placement.group;
     const Site site = placement.SiteAt(placement.depth);
-    storage_.AddStages(placement);
     Nest nest{.name = placement.nest.space.name,
               .loops = placement.nest.loops,
-              .domain = placement.domain};
+              .domain = placement.domain,
+              .bindings = placement.bindings,
+              .bound_domain = placement.bound_domain};
+    if (!placement.group) {
+      storage_.EndRecurrence(placement.loops.back());
+      return Finish(std::move(nest), {}, site);
+    }
+    const Group& group = *placement.group;
+    if (!placement.step) storage_.AddStages(placement);
+    for (DataVar& binding : nest.bindings) {
+      HONE_ASSIGN_OR_RETURN(binding.value, Resolve(binding.value, placement));
+    }
+    if (workload_.tensors[group.leader()].stage->sorts())
+      return AddSort(placement, std::move(nest));
+    if (group.scatter) return AddScatter(placement, std::move(nest));
     if (group.term) {
       HONE_ASSIGN_OR_RETURN(nest.reduction, MakeReduction(placement));
     }
@@ -64,9 +82,10 @@ class NestMaker {
     Reduction reduction{.op = *stage.reduction};
     reduction.fuses_product =
         reduction.op == Op::kAdd && IsFloat(stage.body->type) && IsOwnProduct(*stage.body);
-    HONE_ASSIGN_OR_RETURN(const std::vector<Value> term, Resolve({group.term}, placement));
-    reduction.term = term[0];
-    for (const Condition& condition : group.support) {
+    const bool bound = !placement.bindings.empty();
+    HONE_ASSIGN_OR_RETURN(reduction.term,
+                          Resolve(bound ? group.bounded->term : group.term, placement));
+    for (const Condition& condition : bound ? group.bounded->support : group.support) {
       const Condition in_loops{placement.InLoops(condition.slack)};
       if (placement.facts.Decide(in_loops) != true) reduction.support.push_back(in_loops);
     }
@@ -89,12 +108,21 @@ class NestMaker {
                  [&](Var var) { return plan_.loops[var].reduces; });
     HONE_ASSIGN_OR_RETURN(
         const BufferId buffer,
-        storage_.AddWorkspace(FirstStep(group.steps, {Verb::kOrder}),
-                              placement.nest.space.name + ".partial",
-                              CombiningType(reduction, DenseSize(plan_, passes)),
-                              DenseSize(plan_, inner), placement.SiteAt(outermost - loops)));
+        storage_.AddWorkspace(
+            FirstStep(group.steps, {Verb::kOrder}), placement.nest.space.name + ".partial",
+            CombiningType(reduction.op, reduction.term->type, DenseSize(plan_, passes)),
+            DenseSize(plan_, inner), placement.SiteAt(outermost - loops)));
     reduction.partial = {buffer, placement.facts.Simplify(DenseOffset(plan_, inner))};
     return reduction;
+  }
+
+  Address AddressOf(const Member& member, const Placement& placement) const {
+    ValueNode element{.kind = Kind::kRead, .type = member.value->type, .id = member.tensor};
+    for (const Index& index : member.position) {
+      element.operands.push_back(MakeIndex(placement.InLoops(index)));
+    }
+    const Value place = storage_.Load(std::move(element), placement.facts);
+    return {place->id, place->index};
   }
 
   absl::StatusOr<std::vector<Assignment>> MakeStores(const Placement& placement) {
@@ -102,12 +130,7 @@ class NestMaker {
     std::vector<Assignment> stores;
     for (const Member& member : placement.group->members) {
       if (!member.stored) continue;
-      ValueNode element{.kind = Kind::kRead, .type = member.value->type, .id = member.tensor};
-      for (const Index& index : member.position) {
-        element.operands.push_back(MakeIndex(placement.InLoops(index)));
-      }
-      const Value place = storage_.Load(std::move(element), placement.facts);
-      stores.push_back({.address = {place->id, place->index}});
+      stores.push_back({.address = AddressOf(member, placement)});
       values.push_back(member.value);
     }
     HONE_ASSIGN_OR_RETURN(values, Resolve(values, placement));
@@ -131,56 +154,140 @@ class NestMaker {
     return Condition{condition.slack.Substitute([&](Var var) { return digits[var]; })};
   }
 
-  // Adds the two nests of a parallel reduction. In the first, each share stores its own partial
-  // result. The second combines those, and then applies the epilogues and stores.
-  absl::Status AddSharedReduction(const Placement& placement, Nest nest) {
-    const Group& group = *placement.group;
-    const Tensor& leader = workload_.tensors[group.leader()];
-    const Site site = placement.SiteAt(0);
-    const Type type = nest.reduction->term->type;
-    const Op op = nest.reduction->op;
-    const double shares = DenseSize(plan_, placement.nest.shares);
-    const Type combined = CombiningType(*nest.reduction, shares);
-    HONE_ASSIGN_OR_RETURN(
-        const BufferId buffer,
-        storage_.AddWorkspace(FirstStep(group.steps, {Verb::kBlocks, Verb::kParallel}),
-                              leader.name + ".shares", type,
-                              shares * static_cast<double>(leader.elements()), site));
-    const auto offset = [&](Index share, const Placement& at) {
-      for (int axis = 0; axis < leader.rank(); ++axis) {
-        share = share * leader.shape[axis] + at.axes[axis];
-      }
-      return at.facts.Simplify(share);
-    };
-    nest.stores = {{{buffer, offset(DenseOffset(plan_, placement.nest.shares), placement)},
-                    MakeAccumulator(type)}};
-    HONE_RETURN_IF_ERROR(Finish(std::move(nest), group.steps, site));
+  // Returns where a share's partial result is kept, for the element at which `at` stands.
+  Address PartialResult(BufferId buffer, Index share, const Placement& at) const {
+    const Tensor& leader = workload_.tensors[at.group->leader()];
+    for (int axis = 0; axis < leader.rank(); ++axis) {
+      share = share * leader.shape[axis] + at.axes[axis];
+    }
+    return {buffer, at.facts.Simplify(share)};
+  }
 
+  absl::StatusOr<BufferId> AddPartialResults(const Placement& placement, Type type) {
+    const Tensor& leader = workload_.tensors[placement.group->leader()];
+    const std::string name = leader.name + ".shares";
+    if (placement.nest.shares.empty()) {
+      return storage_.AddBuffer(name, type, leader.elements(), placement.SiteAt(0));
+    }
+    return storage_.AddWorkspace(
+        FirstStep(placement.group->steps, {Verb::kBlocks, Verb::kParallel}), name, type,
+        DenseSize(plan_, placement.nest.shares) * static_cast<double>(leader.elements()),
+        placement.SiteAt(0));
+  }
+
+  // Returns a placement at the root for a nest that no schedule names, and sets that nest's steps.
+  absl::StatusOr<Placement> PlaceApart(const Placement& placement, const IterationSpace& space,
+                                       Type type, std::vector<Step>& steps) {
+    steps = rules_.UsualSteps(space, type);
+    Placement apart{.group = placement.group, .prepared = placement.prepared};
+    HONE_ASSIGN_OR_RETURN(apart.nest, rules_.MakeLoops(space, steps));
+    apart.axes = apart.nest.axes;
+    apart.facts = plan_.FactsOf(apart.nest.loops);
+    return apart;
+  }
+
+  // Returns the leader's own axes, with an axis for the shares as the last one.
+  IterationSpace SpaceOfShares(const Placement& placement) const {
     IterationSpace space = placement.nest.space;
+    space.axes = placement.group->axes;
     space.axes.resize(space.rank);
-    space.axes.push_back({"share", static_cast<int64_t>(shares)});
-    const std::vector<Step> steps = rules_.CombiningSteps(space, type);
-    Placement combining{.group = &group, .prepared = placement.prepared};
-    HONE_ASSIGN_OR_RETURN(combining.nest, rules_.MakeLoops(space, steps));
-    combining.axes = combining.nest.axes;
-    combining.facts = plan_.FactsOf(combining.nest.loops);
-    const Value share = MakeLoad(type, buffer, offset(combining.axes.back(), combining));
-    Nest second{.name = leader.name,
-                .loops = combining.nest.loops,
-                .domain = combining.nest.tails,
-                .reduction = Reduction{op, MakeCast(combined, share)}};
+    space.axes.push_back({"share", static_cast<int64_t>(DenseSize(plan_, placement.nest.shares))});
+    return space;
+  }
+
+  // Adds the nest that combines the shares' partial results, and then applies the epilogues and
+  // stores.
+  absl::Status AddCombining(const Placement& placement, BufferId partial) {
+    const Group& group = *placement.group;
+    const Op op = *workload_.tensors[group.leader()].stage->reduction;
+    const IterationSpace space = SpaceOfShares(placement);
+    const Type type = plan_.buffers[partial].type;
+    const Type combined = CombiningType(op, type, static_cast<double>(space.axes.back().extent));
+    std::vector<Step> steps;
+    HONE_ASSIGN_OR_RETURN(const Placement at,
+                          PlaceApart(placement, space, group.term->type, steps));
+    const Value share = MakeLoad(type, partial, PartialResult(partial, at.axes.back(), at).offset);
+    Nest nest{.name = space.name,
+              .loops = at.nest.loops,
+              .domain = at.nest.tails,
+              .reduction = Reduction{op, MakeCast(combined, share)}};
     for (const Condition& condition : placement.domain) {
       // A share that lies past the call's sizes has stored nothing.
-      if (const auto live = OnShares(condition, placement, combining.axes.back())) {
-        second.domain.push_back(*live);
+      if (const auto live = OnShares(condition, placement, at.axes.back())) {
+        nest.domain.push_back(*live);
       }
     }
     for (const Condition& condition : group.domain) {
-      second.domain.push_back({combining.InLoops(condition.slack)});
+      nest.domain.push_back({at.InLoops(condition.slack)});
     }
-    HONE_ASSIGN_OR_RETURN(second.stores, MakeStores(combining));
-    second.stores = WithResult(std::move(second.stores), MakeCast(type, MakeAccumulator(combined)));
-    return Finish(std::move(second), steps, site);
+    HONE_ASSIGN_OR_RETURN(nest.stores, MakeStores(at));
+    nest.stores =
+        WithResult(std::move(nest.stores), MakeCast(group.term->type, MakeAccumulator(combined)));
+    return Finish(std::move(nest), steps, placement.SiteAt(0));
+  }
+
+  // In a parallel reduction, each share first stores its own partial result.
+  absl::Status AddSharedReduction(const Placement& placement, Nest nest) {
+    const Type type = nest.reduction->term->type;
+    HONE_ASSIGN_OR_RETURN(const BufferId partial, AddPartialResults(placement, type));
+    nest.stores = {{PartialResult(partial, DenseOffset(plan_, placement.nest.shares), placement),
+                    MakeAccumulator(type)}};
+    HONE_RETURN_IF_ERROR(Finish(std::move(nest), placement.group->steps, placement.SiteAt(0)));
+    return AddCombining(placement, partial);
+  }
+
+  // A scatter fills a partial result for each share, which then takes its terms one by one. No two
+  // threads touch one element, so every run gives the same result.
+  absl::Status AddScatter(const Placement& placement, Nest nest) {
+    const Group& group = *placement.group;
+    const Tensor& leader = workload_.tensors[group.leader()];
+    const Op op = *leader.stage->reduction;
+    double terms = 1;
+    for (const Axis& axis : std::span(group.axes).subspan(leader.rank())) {
+      terms *= static_cast<double>(axis.extent);
+    }
+    const Type type = terms > kLongestAccumulation ? CombiningType(op, group.term->type, terms)
+                                                   : group.term->type;
+    HONE_ASSIGN_OR_RETURN(const BufferId partial, AddPartialResults(placement, type));
+
+    IterationSpace space = SpaceOfShares(placement);
+    std::rotate(space.axes.begin(), space.axes.end() - 1, space.axes.end());
+    ++space.rank;
+    std::vector<Step> steps;
+    HONE_ASSIGN_OR_RETURN(Placement at, PlaceApart(placement, space, type, steps));
+    std::rotate(at.axes.begin(), at.axes.begin() + 1, at.axes.end());
+    const Assignment start{PartialResult(partial, at.axes.back(), at),
+                           MakeCast(type, group.scatter->start)};
+    HONE_RETURN_IF_ERROR(Finish(
+        {.name = leader.name, .loops = at.nest.loops, .domain = at.nest.tails, .stores = {start}},
+        steps, placement.SiteAt(0)));
+
+    HONE_ASSIGN_OR_RETURN(const Value term, Resolve(group.term, placement));
+    const Address place =
+        PartialResult(partial, DenseOffset(plan_, placement.nest.shares), placement);
+    nest.stores = {
+        {place, MakeOperation(op, {MakeLoad(type, partial, place.offset), MakeCast(type, term)})}};
+    HONE_RETURN_IF_ERROR(Finish(std::move(nest), group.steps, placement.SiteAt(0)));
+    return AddCombining(placement, partial);
+  }
+
+  absl::Status AddSort(const Placement& placement, Nest nest) {
+    const Group& group = *placement.group;
+    const Tensor& leader = workload_.tensors[group.leader()];
+    const Var position = placement.nest.parts.back()[0];
+    Sort sort{.position = position,
+              .length = group.axes.back().Length(),
+              .count = leader.Length(leader.rank() - 1),
+              .order = AddressOf(group.members[0], placement)};
+    HONE_ASSIGN_OR_RETURN(sort.key, Resolve(group.term, placement));
+    const size_t rows = std::ranges::find(nest.loops, position) - nest.loops.begin();
+    std::erase(nest.loops, position);
+    std::erase_if(nest.domain, [&](const Condition& tail) { return tail.slack.Uses(position); });
+    nest.domain.push_back(Condition::Below(0, sort.count));
+    rules_.PrepareSort(sort, placement.SiteAt(rows),
+                       {Condition::Below(Index::Of(position), sort.length)}, storage_);
+    nest.sort = std::move(sort);
+    return Finish(std::move(nest), group.steps, placement.SiteAt(0));
   }
 
   // Returns a group's values rewritten in terms of loops and buffers, and adds the packed copies
@@ -203,6 +310,11 @@ class NestMaker {
     return storage_.RedirectConstLoads(std::move(values), placement.SiteAt(0));
   }
 
+  absl::StatusOr<Value> Resolve(const Value& value, const Placement& placement) {
+    HONE_ASSIGN_OR_RETURN(const std::vector<Value> values, Resolve(std::vector{value}, placement));
+    return values[0];
+  }
+
   const Workload& workload_;
   DeviceRules& rules_;
   Plan& plan_;
@@ -214,6 +326,7 @@ class NestMaker {
 absl::Status AddNests(const Workload& workload, std::span<const Placement> placements,
                       const Target& target, DeviceRules& rules, Plan& plan) {
   NestMaker maker(workload, target, rules, plan);
+  maker.AddMembers(placements);
   for (const Placement& placement : placements) {
     HONE_RETURN_IF_ERROR(CheckInterruption());
     HONE_RETURN_IF_ERROR(maker.Add(placement));

@@ -1,11 +1,14 @@
 #include "common/plan/core/placement.h"
 
 #include <algorithm>
+#include <bit>
 #include <map>
 #include <utility>
 
+#include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "common/plan/core/illegal.h"
+#include "common/plan/core/sparse_loops.h"
 #include "common/value/inliner.h"
 
 namespace hone {
@@ -23,19 +26,38 @@ struct Use {
 class Placer {
  public:
   Placer(const Workload& workload, std::span<const Group> groups, DeviceRules& rules, Plan& plan)
-      : workload_(workload), rules_(rules), plan_(plan), placements_(groups.size()) {
-    for (size_t i = 0; i < groups.size(); ++i) placements_[i].group = &groups[i];
+      : workload_(workload), rules_(rules), plan_(plan) {
+    for (const Group& group : groups) {
+      placements_.push_back({.group = &group});
+      if (!group.recurrence) continue;
+      const bool last =
+          &group == &groups.back() || !group.recurrence->Contains((&group)[1].leader());
+      if (last) placements_.emplace_back();
+    }
   }
 
   absl::StatusOr<std::vector<Placement>> Place() {
     FindPrepared();
     // Readers are placed first, because a group's region follows from its readers' loops.
+    const Placement* recurrence = nullptr;
     for (size_t i = placements_.size(); i-- > 0;) {
       Placement& placement = placements_[i];
-      if (placement.group->at) HONE_RETURN_IF_ERROR(Attach(placement));
+      if (!placement.group) {
+        HONE_RETURN_IF_ERROR(AddStepLoops(*placements_[i - 1].group, placement));
+        recurrence = &placement;
+        continue;
+      }
+      if (placement.group->at) {
+        HONE_RETURN_IF_ERROR(Attach(placement));
+      } else if (placement.group->recurrence) {
+        EnterSteps(*recurrence, placement);
+      }
       HONE_RETURN_IF_ERROR(AddLoops(placement));
-      RecordUses(placement);
+      HONE_RETURN_IF_ERROR(RecordUses(placement));
       placed_[placement.group->leader()] = &placement;
+    }
+    for (Placement& placement : placements_) {
+      if (placement.step) ForgetOldSteps(placement);
     }
     return std::move(placements_);
   }
@@ -45,27 +67,42 @@ class Placer {
     return workload_.tensors[placement.group->leader()];
   }
 
-  // Marks the groups that can run in `prepare`: those that depend only on const tensors and write
-  // no output.
+  // Returns whether a group writes no output, and depends on nothing but `constant` tensors.
+  bool CanPrepare(const Group& group, const std::vector<bool>& constant) const {
+    const auto sized = [](const Axis& axis) { return axis.length.has_value(); };
+    bool prepared =
+        workload_.sizes.empty() || (std::ranges::none_of(group.axes, sized) &&
+                                    std::ranges::none_of(group.Values(), HasSizes) &&
+                                    std::ranges::none_of(group.support, &Condition::HasSizes) &&
+                                    std::ranges::none_of(group.domain, &Condition::HasSizes));
+    Visit(group.Values(), [&](const ValueNode& node) {
+      prepared &= node.kind != Kind::kRead || constant[node.id] ||
+                  (group.recurrence && group.recurrence->Contains(node.id));
+    });
+    for (const Member& member : group.members) {
+      const Tensor& tensor = workload_.tensors[member.tensor];
+      prepared &= tensor.role != Role::kOutput && tensor.lengths.empty();
+    }
+    return prepared;
+  }
+
+  // Marks the groups that can run in `prepare`. Those of a recurrence can do so only together.
   void FindPrepared() {
     std::vector<bool> constant(workload_.tensors.size());
     for (const TensorId id : workload_.WithRole(Role::kConst)) constant[id] = true;
-    for (Placement& placement : placements_) {
-      const auto sized = [](const Axis& axis) { return axis.length.has_value(); };
-      bool prepared = workload_.sizes.empty() ||
-                      (std::ranges::none_of(placement.group->axes, sized) &&
-                       std::ranges::none_of(placement.group->Values(), HasSizes) &&
-                       std::ranges::none_of(placement.group->support, &Condition::HasSizes) &&
-                       std::ranges::none_of(placement.group->domain, &Condition::HasSizes));
-      Visit(placement.group->Values(), [&](const ValueNode& node) {
-        prepared &= node.kind != Kind::kRead || constant[node.id];
+    for (auto first = placements_.begin(); first != placements_.end();) {
+      auto last = first;
+      while (last->group && last->group->recurrence) ++last;
+      const std::span<Placement> together(first, last + 1);
+      const bool prepared = std::ranges::all_of(together, [&](const Placement& placement) {
+        return !placement.group || CanPrepare(*placement.group, constant);
       });
-      for (const Member& member : placement.group->members) {
-        const Tensor& tensor = workload_.tensors[member.tensor];
-        prepared &= tensor.role != Role::kOutput && tensor.lengths.empty();
+      for (Placement& placement : together) {
+        placement.prepared = prepared;
+        if (!placement.group) continue;
+        for (const Member& member : placement.group->members) constant[member.tensor] = prepared;
       }
-      for (const Member& member : placement.group->members) constant[member.tensor] = prepared;
-      placement.prepared = prepared;
+      first = last + 1;
     }
   }
 
@@ -79,16 +116,24 @@ class Placer {
       return Illegal(step, "'%s' has no loops that need '%s'",
                      workload_.tensors[step.loops[0].stage].name, leader.name);
     }
+    if (const auto& own = placement.group->recurrence; own && !own->Contains(parent->first)) {
+      return Illegal(step, "'%s' is a part of a recurrence, and '%s' is not in it", leader.name,
+                     Leader(*parent->second).name);
+    }
+    if (Leader(*parent->second).stage->sorts()) {
+      return Illegal(step, "nothing can be placed in the loops of a sort");
+    }
     placement.parent = parent->second;
     placement.prepared = placement.parent->prepared;
     HONE_ASSIGN_OR_RETURN(placement.depth, placement.parent->DepthOf(step, plan_));
     placement.loops.assign(placement.parent->loops.begin(),
                            placement.parent->loops.begin() + placement.depth);
-    Inherit(placement);
+    Inherit(*placement.parent, placement);
 
     std::vector<std::optional<Interval>> needed(leader.rank());
     for (const Member& member : placement.group->members) {
       const Tensor& tensor = workload_.tensors[member.tensor];
+      attached_[member.tensor] = &step;
       if (tensor.role == Role::kOutput) {
         return Illegal(step,
                        "the output '%s' is an epilogue of '%s', which must then be at the "
@@ -122,8 +167,7 @@ class Placer {
 
   // Gives a placed group the conditions that hold in its parent. It runs before the parent's inner
   // loops, so those loops are first eliminated from each condition.
-  void Inherit(Placement& placement) const {
-    const Placement& parent = *placement.parent;
+  void Inherit(const Placement& parent, Placement& placement) const {
     const Facts ranges = plan_.FactsOf(parent.loops);
     const std::span<const Var> inner = std::span(parent.loops).subspan(placement.depth);
     placement.facts = plan_.FactsOf(placement.loops);
@@ -155,13 +199,14 @@ class Placer {
     IterationSpace space{leader.name, placement.group->leader(), placement.group->axes,
                          leader.rank()};
     for (int axis = 0; axis < leader.rank(); ++axis) {
-      if (!placement.parent) placement.region.push_back({0, leader.shape[axis]});
+      if (placement.depth == 0) placement.region.push_back({0, leader.shape[axis]});
       const int64_t extent = placement.region[axis].extent;
       if (extent < leader.shape[axis]) space.axes[axis] = {space.axes[axis].name, extent};
     }
+    HONE_RETURN_IF_ERROR(DropSolvedAxes(leader, *placement.group, space));
     HONE_ASSIGN_OR_RETURN(placement.nest,
                           rules_.MakeLoops(std::move(space), placement.group->steps));
-    if (placement.parent) HONE_RETURN_IF_ERROR(CheckNesting(placement));
+    if (placement.depth > 0) HONE_RETURN_IF_ERROR(CheckNesting(placement));
     for (const Var var : placement.nest.loops) {
       placement.loops.push_back(var);
       placement.facts.SetRange(var, {0, plan_.loops[var].extent - 1});
@@ -169,7 +214,7 @@ class Placer {
     placement.domain = placement.nest.tails;
     for (const Condition& tail : placement.domain) placement.facts.Assume(tail);
     placement.axes = placement.nest.axes;
-    for (int axis = 0; axis < leader.rank() && placement.parent; ++axis) {
+    for (int axis = 0; axis < leader.rank() && placement.depth > 0; ++axis) {
       Index& position = placement.axes[axis];
       position = placement.facts.Simplify(position + placement.region[axis].origin);
       for (const Condition& inside :
@@ -179,26 +224,29 @@ class Placer {
         placement.facts.Assume(inside);
       }
     }
+    if (placement.group->scatter) return BindTargets(leader, placement, plan_);
     for (const Condition& condition : placement.group->domain) {
       placement.domain.push_back({placement.InLoops(condition.slack)});
       placement.facts.Assume(placement.domain.back());
     }
+    if (placement.group->bounded) BindBounds(leader, placement, plan_);
     return absl::OkStatus();
   }
 
   absl::Status CheckNesting(const Placement& placement) const {
     const auto concurrent = [&](Var var) { return plan_.loops[var].IsConcurrent(); };
-    const Step& step = *placement.group->at;
+    const Group& group = *placement.group;
+    const Step step =
+        group.at ? *group.at : FirstStep(group.steps, {Verb::kParallel, Verb::kBlocks});
     if (!placement.nest.shares.empty()) {
-      return Illegal(step, "'%s' splits its reduction over threads, so it must be at the root",
-                     Leader(placement).name);
+      return Illegal(step, "'%s' splits its reduction over threads, so it must be %s",
+                     Leader(placement).name, group.at ? "at the root" : "outside any recurrence");
     }
     if (std::ranges::any_of(placement.nest.loops,
                             [&](Var var) { return plan_.loops[var].kind == LoopKind::kBlock; })) {
-      return Illegal(
-          step,
-          "'%s' runs within each block of the stage that it is at, so it cannot have 'blocks'",
-          Leader(placement).name);
+      return Illegal(step, "'%s' runs within each block of %s, so it cannot have 'blocks'",
+                     Leader(placement).name,
+                     group.at ? "the stage that it is at" : "its recurrence");
     }
     if (std::ranges::any_of(placement.nest.loops, concurrent) &&
         std::ranges::any_of(placement.loops, concurrent)) {
@@ -208,22 +256,91 @@ class Placer {
     return absl::OkStatus();
   }
 
-  void RecordUses(const Placement& placement) {
+  absl::Status RecordUses(const Placement& placement) {
     const Group& group = *placement.group;
     std::vector<std::pair<Value, int>> readers;
     if (group.term) readers.emplace_back(group.term, placement.loops.size());
     // Stores follow the accumulating loops, or the whole nest if threads share the reduction.
-    const int stores =
-        placement.nest.shares.empty()
-            ? placement.depth + plan_.AccumulationDepth({.loops = placement.nest.loops})
-            : 0;
+    const int accumulation =
+        placement.depth + plan_.AccumulationDepth({.loops = placement.nest.loops});
+    const int stores = placement.nest.shares.empty() && !group.scatter ? accumulation : 0;
+    for (const DataVar& binding : placement.bindings) {
+      readers.emplace_back(binding.value, accumulation);
+    }
     for (const Member& member : group.members) {
       if (member.stored) readers.emplace_back(member.value, stores);
     }
+    absl::Status status;
     for (const auto& reader : readers) {
       Visit({&reader.first, 1}, [&](const ValueNode& node) {
-        if (node.kind == Kind::kRead) uses_[node.id].push_back({&node, &placement, reader.second});
+        if (node.kind != Kind::kRead) return;
+        uses_[node.id].push_back({&node, &placement, reader.second});
+        if (!attached_.contains(node.id)) return;
+        status = Illegal(*attached_[node.id], "'%s' is read by later steps of its recurrence",
+                         workload_.tensors[node.id].name);
       });
+    }
+    return status;
+  }
+
+  // Makes the loops of the recurrence that `group` is in.
+  absl::Status AddStepLoops(const Group& group, Placement& placement) {
+    IterationSpace space{.name = "steps", .stage = group.leader()};
+    Step concurrent{.verb = rules_.OutermostVerb()};
+    for (const auto& [axis, size] : group.chains) {
+      concurrent.loops.push_back({space.stage, space.rank++});
+      const Axis& whole = group.axes[axis];
+      space.axes.push_back(
+          Axis::Of(whole.name + ".chains", FloorDiv(whole.Length() + size - 1, size)));
+    }
+    space.axes.push_back(group.axes[workload_.tensors[group.leader()].stage->step->axis]);
+    ++space.rank;
+    HONE_ASSIGN_OR_RETURN(placement.nest, rules_.MakeLoops(std::move(space), {&concurrent, 1}));
+    placement.loops = placement.nest.loops;
+    placement.axes = placement.nest.axes;
+    placement.domain = placement.nest.tails;
+    // The first step usually reads a starting state, and the others then need no test for that.
+    plan_.loops[placement.loops.back()].peeled = true;
+    return absl::OkStatus();
+  }
+
+  // Places a group in the loops of its recurrence, where it computes one step of some chains.
+  void EnterSteps(const Placement& recurrence, Placement& placement) const {
+    const Tensor& leader = Leader(placement);
+    placement.loops = recurrence.loops;
+    placement.depth = static_cast<int>(placement.loops.size());
+    placement.step = placement.loops.back();
+    Inherit(recurrence, placement);
+    for (const int64_t extent : leader.shape) placement.region.push_back({0, extent});
+    placement.region[leader.stage->step->axis] = {recurrence.axes.back(), 1};
+    for (size_t i = 0; const auto& [axis, size] : placement.group->chains) {
+      placement.region[axis] = {recurrence.axes[i++] * size, size};
+    }
+  }
+
+  // Finds the members of which only the latest steps are ever read, and how many of those.
+  void ForgetOldSteps(Placement& placement) {
+    // Steps that are kept in turns need a remainder in each address, which small tensors can spare.
+    constexpr int64_t kSmallBytes = 16 << 10;
+    for (const Member& member : placement.group->members) {
+      const Tensor& tensor = workload_.tensors[member.tensor];
+      if (tensor.role == Role::kOutput || !tensor.stage->step) continue;
+      const int axis = tensor.stage->step->axis;
+      int64_t oldest = 0;
+      for (const Use& use : uses_[member.tensor]) {
+        const Value& index = use.read->operands[axis];
+        const bool within = std::ranges::count(use.reader->loops, *placement.step) > 0;
+        const Index now = within ? Index::Of(*placement.step) : tensor.Length(axis) - 1;
+        const int64_t age =
+            index->kind == Kind::kIndex
+                ? use.reader->facts.RangeOf(now - use.reader->InLoops(index->index)).high
+                : tensor.shape[axis];
+        oldest = std::clamp(age, oldest, tensor.shape[axis]);
+      }
+      const auto kept = static_cast<int64_t>(std::bit_ceil<uint64_t>(oldest + 1));
+      if (kept < tensor.shape[axis] && (kept == 1 || tensor.bytes() > kSmallBytes)) {
+        placement.kept_steps[member.tensor] = kept;
+      }
     }
   }
 
@@ -233,6 +350,7 @@ class Placer {
   std::vector<Placement> placements_;
   std::map<TensorId, const Placement*> placed_;  // The key is the group's leader.
   std::map<TensorId, std::vector<Use>> uses_;
+  std::map<TensorId, const Step*> attached_;  // This has the `at` step of each stage with a region.
 };
 
 }  // namespace

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -19,7 +20,8 @@ struct Site {
   bool prepared = false;  // The site is in `prepare` if this is set, and otherwise in `run`.
 };
 
-// Where a group runs, and which part of its leader it computes there.
+// Where a group runs, and which part of its leader it computes there. A placement without a group
+// has the loops of a recurrence: those over its blocks of chains, and last that over its steps.
 struct Placement {
   const Group* group = nullptr;
   // The group runs inside the loops of this parent, or at the root if it is null.
@@ -37,6 +39,15 @@ struct Placement {
   std::vector<Condition> around;
   Facts facts;  // These facts hold at every point that the group computes.
 
+  // If this is set, the group is in a recurrence and at no other group, and this is its loop of
+  // steps. A member that is in `kept_steps` is stored only for that many of the latest steps.
+  std::optional<Var> step;
+  std::map<TensorId, int64_t> kept_steps;
+
+  // These are as in Nest, but their values are in terms of the leader's axes. `axes` uses them.
+  std::vector<DataVar> bindings;
+  std::vector<Condition> bound_domain;
+
   // Returns an index over the leader's axes, rewritten in terms of the loops.
   Index InLoops(const Index& index) const;
 
@@ -51,8 +62,9 @@ struct Placement {
   absl::StatusOr<int> DepthOf(const Step& step, const Plan& plan) const;
 };
 
-// Returns a placement for each group, in the same order, and adds their loops to `plan`. Each
-// `parent` points into the returned vector, so it may be moved but not copied.
+// Returns a placement for each group, in the same order, and one after the groups of each
+// recurrence. It adds their loops to `plan`. Each `parent` points into the returned vector, so it
+// may be moved but not copied.
 absl::StatusOr<std::vector<Placement>> PlaceGroups(const Workload& workload,
                                                    std::span<const Group> groups,
                                                    DeviceRules& rules, Plan& plan);

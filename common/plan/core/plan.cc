@@ -16,6 +16,8 @@ std::vector<Value> Nest::Values() const {
   std::vector<Value> values;
   if (reduction) values.push_back(reduction->term);
   for (const Assignment& store : stores) values.push_back(store.value);
+  for (const DataVar& binding : bindings) values.push_back(binding.value);
+  if (sort) values.push_back(sort->key);
   return values;
 }
 

@@ -94,9 +94,12 @@ struct Loop {
   // takes over this many of another's tasks at a time.
   int64_t grain = 0;
   bool peeled = false;
+  // If this is nonzero, data ends the loop, and it is expected to make this many iterations.
+  double usual_trips = 0;
   std::vector<NestId> nests;         // These nests run, in order, at the start of each iteration.
   std::vector<Prefetch> prefetches;  // These are issued at the start of each iteration.
 
+  double Trips() const { return usual_trips > 0 ? usual_trips : static_cast<double>(extent); }
   bool InTile() const { return kind >= LoopKind::kWarp; }
   bool InRegisters() const { return kind >= LoopKind::kRegister; }
   bool IsConcurrent() const { return kind >= LoopKind::kParallel && !InTile(); }
@@ -122,8 +125,28 @@ struct Reduction {
   std::optional<BufferId> exchange;
 };
 
+// A variable whose value comes from data. It has an entry in Plan::loops, though it is no loop.
+struct DataVar {
+  Var var;
+  Value
+      value;  // This is an i64 within `range`. It may use earlier bindings, and no loop of a tile.
+  Range range;
+};
+
+// Sorts one row of keys, and stores the positions of the first `count`, as an `argsort` does.
+struct Sort {
+  Value key;     // On a CPU, this loads consecutive elements of a type that SortFunction takes.
+  Var position;  // The key depends on this variable, which runs from 0 to length - 1.
+  Index length;
+  Index count;  // This is at least 1.
+  Address order;
+  std::optional<BufferId> work;  // A CPU needs SortWorkBytes here.
+};
+
 // Loops around one computation. For each point of the loops that do not reduce, it reduces the
-// term, if it has one, over the loops that do, and then makes its stores.
+// term, if it has one, over the loops that do, and then makes its stores. A nest may
+// sort instead. That of a recurrence does neither: its last loop counts the steps, and has the
+// members' nests.
 struct Nest {
   std::string name;
   std::vector<Var> loops;  // The outermost loop comes first, so the tile's loops are last.
@@ -132,8 +155,15 @@ struct Nest {
   std::optional<Reduction> reduction;
   std::vector<Assignment> stores;
   int lanes = 1;  // The vector loop is cut into vectors of this many lanes.
+  // These get their values where accumulation starts. The terms are skipped wherever one of the
+  // conditions on them fails, and so are the stores of a nest that has no reduction.
+  std::vector<DataVar> bindings;
+  std::vector<Condition> bound_domain;
+  std::optional<Sort> sort;
 
-  // Returns the reduction's term, if there is one, and the stored values.
+  bool IsRecurrence() const { return stores.empty() && !sort; }
+
+  // Returns the reduction's term, if there is one, and all other values of the nest.
   std::vector<Value> Values() const;
 };
 

@@ -71,16 +71,30 @@ void Storage::AddStages(const Placement& placement) {
   const Site site = placement.SiteAt(placement.depth);
   for (const Member& member : placement.group->members) {
     const Tensor& tensor = workload_.tensors[member.tensor];
-    if (!member.stored || tensor.role == Role::kOutput) continue;
-    layouts_[member.tensor] =
-        placement.parent ? RegionLayout(member, placement, site) : RootLayout(tensor, site);
+    if (!member.stored) continue;
+    Layout& layout = layouts_[member.tensor];
+    if (placement.parent) {
+      layout = RegionLayout(member, placement, site);
+    } else if (tensor.role != Role::kOutput) {
+      const auto kept = placement.kept_steps.find(member.tensor);
+      layout = RootLayout(
+          tensor, kept == placement.kept_steps.end() ? std::nullopt : std::optional(kept->second),
+          placement.SiteAt(0));
+    }
+    if (placement.step) homes_[layout.buffer] = *placement.step;
   }
+}
+
+void Storage::EndRecurrence(Var step) {
+  std::erase_if(homes_, [&](const auto& home) { return home.second == step; });
 }
 
 // A stage is dense at the call's own sizes, so that a small call touches little memory. Rows whose
 // length is a size are padded to whole vectors.
-Storage::Layout Storage::RootLayout(const Tensor& tensor, const Site& site) {
+Storage::Layout Storage::RootLayout(const Tensor& tensor, std::optional<int64_t> kept_steps,
+                                    const Site& site) {
   std::vector<Axis> axes = tensor.Axes();
+  if (kept_steps) axes[tensor.stage->step->axis] = {.extent = *kept_steps};
   if (axes.size() > 1 && axes.back().length) {
     const int64_t lanes = HardwareOf(target_).vector_bytes / SizeOf(tensor.type);
     if (lanes > 1)
@@ -88,7 +102,8 @@ Storage::Layout Storage::RootLayout(const Tensor& tensor, const Site& site) {
   }
   int64_t elements = 1;
   for (const Axis& axis : axes) elements *= axis.extent;
-  return {AddBuffer(tensor.name, tensor.type, elements, site), RowMajorStrides(axes)};
+  return {AddBuffer(tensor.name, tensor.type, elements, site), RowMajorStrides(axes), 0,
+          kept_steps};
 }
 
 // A region is a box of the leader's axes, so an epilogue's buffer is laid out along those too.
@@ -198,6 +213,10 @@ Value Storage::Load(ValueNode read, const Facts& facts) const {
                  .id = layout.buffer,
                  .index = layout.base,
                  .conditions = std::move(read.conditions)};
+  if (layout.kept_steps) {
+    Value& step = read.operands[workload_.tensors[read.id].stage->step->axis];
+    step = MakeIndex(FloorMod(step->index, *layout.kept_steps));
+  }
   for (size_t axis = 0; axis < read.operands.size(); ++axis) {
     const Value& index = read.operands[axis];
     if (index->kind == Kind::kIndex) {

@@ -29,6 +29,12 @@ class Storage {
   absl::StatusOr<BufferId> AddWorkspace(const Step& step, std::string name, Type type,
                                         double elements, const Site& site);
 
+  // Adds a buffer that is filled at `site`, and that no schedule could do without.
+  BufferId AddBuffer(std::string name, Type type, int64_t elements, const Site& site);
+
+  // Notes that the stages which are computed in this loop of steps are now complete.
+  void EndRecurrence(Var step);
+
   // Adds a buffer that each worker has to itself, and that is filled at no particular site.
   BufferId AddPrivate(const Step& step, std::string name, Type type, int64_t elements);
 
@@ -52,10 +58,11 @@ class Storage {
     BufferId buffer = 0;
     std::vector<Index> strides;
     Index base;
+    // If this is set, the index along the step axis is first taken modulo this.
+    std::optional<int64_t> kept_steps;
   };
 
-  BufferId AddBuffer(std::string name, Type type, int64_t elements, const Site& site);
-  Layout RootLayout(const Tensor& tensor, const Site& site);
+  Layout RootLayout(const Tensor& tensor, std::optional<int64_t> kept_steps, const Site& site);
   Layout RegionLayout(const Member& member, const Placement& placement, const Site& site);
   bool IsConstArgument(BufferId buffer) const;
   bool IsReady(BufferId buffer, const Site& site) const;

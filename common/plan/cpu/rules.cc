@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "common/base/status.h"
+#include "common/kernel/abi.h"
 #include "common/plan/core/illegal.h"
 #include "common/plan/core/storage.h"
 #include "common/plan/core/tile_rules.h"
@@ -54,11 +55,39 @@ class CpuRules final : public DeviceRules {
     return MakeCopyNest(copy, buffer, CopyMode::kOnce, target_, plan_);
   }
 
-  std::vector<Step> CombiningSteps(const IterationSpace& space, Type type) const override {
+  std::vector<Step> UsualSteps(const IterationSpace& space, Type type) const override {
+    constexpr int64_t kLeastParallelElements = 1 << 15;
+    constexpr int64_t kTasksPerThread = 16;
     if (space.rank == 0) return {};
+    const int last = space.rank - 1;
     const int64_t lanes = HardwareOf(target_).vector_bytes / SizeOf(type);
-    return {{.verb = Verb::kSplit, .loops = {{space.stage, space.rank - 1}}, .numbers = {lanes}},
-            {.verb = Verb::kVector, .loops = {{space.stage, space.rank - 1, 1}}}};
+    Step parallel{.verb = Verb::kParallel};
+    int64_t elements = 1;
+    for (int axis = 0; axis <= last; elements *= space.axes[axis++].extent) {
+      if (elements >= kTasksPerThread * target_.threads) continue;
+      parallel.loops.push_back({space.stage, axis, axis == last ? 0 : LoopRef::kWhole});
+    }
+    if (elements < kLeastParallelElements) parallel.loops.clear();
+    return {{.verb = Verb::kSplit, .loops = {{space.stage, last}}, .numbers = {lanes}},
+            {.verb = Verb::kVector, .loops = {{space.stage, last, 1}}},
+            parallel};
+  }
+
+  Verb OutermostVerb() const override { return Verb::kParallel; }
+
+  // The runtime sorts a dense copy of the row's keys.
+  void PrepareSort(Sort& sort, const Site& site, std::vector<Condition> domain,
+                   Storage& storage) override {
+    Type type = sort.key->type;
+    if (IsInteger(type)) type = Holds(Type::kI32, type) ? Type::kI32 : Type::kI64;
+    const int64_t length = plan_.loops[sort.position].extent;
+    const Copy copy{"keys", MakeCast(type, sort.key), {sort.position}, std::move(domain)};
+    const BufferId keys = storage.AddBuffer(copy.name, type, length, site);
+    AddNest(MakeCopyNest(copy, keys, CopyMode::kSerial, target_, plan_), site, plan_);
+    sort.key = MakeLoad(type, keys, Index::Of(sort.position));
+    const int64_t count = std::min(Facts().RangeOf(sort.count).high, length);
+    sort.work =
+        storage.AddBuffer("sorting", Type::kU8, SortWorkBytes(SizeOf(type), length, count), site);
   }
 
   absl::Status FinishNest(Nest& nest, std::span<const Step> steps, std::span<const Var> around,

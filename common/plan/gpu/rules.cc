@@ -155,7 +155,7 @@ class GpuRules final : public DeviceRules {
     return GpuCopy(copy, {}, GpuOf(target_), plan_).MakeNest({buffer});
   }
 
-  std::vector<Step> CombiningSteps(const IterationSpace& space, Type type) const override {
+  std::vector<Step> UsualSteps(const IterationSpace& space, Type type) const override {
     const auto loop = [&](int axis, int part = LoopRef::kWhole) {
       return LoopRef{space.stage, axis, part};
     };
@@ -170,13 +170,17 @@ class GpuRules final : public DeviceRules {
       fuse.loops.push_back(loop(axis));
       results *= space.axes[axis].extent;
     }
-    const auto wanted = std::bit_ceil<uint64_t>(CeilDiv(space.axes.back().extent, kAtOnce));
-    const int64_t sharing = std::min<int64_t>(static_cast<int64_t>(wanted), kWarpSize);
-    std::vector<Step> steps = {{.verb = Verb::kSplit,
-                                .loops = {loop(space.rank)},
-                                .numbers = {kAtOnce * sharing, sharing}},
-                               {.verb = Verb::kRegisters, .loops = {loop(space.rank, 1)}},
-                               {.verb = Verb::kThreads, .loops = {loop(space.rank, 2)}}};
+    int64_t sharing = 1;
+    std::vector<Step> steps;
+    if (space.rank < std::ssize(space.axes)) {
+      const auto wanted = std::bit_ceil<uint64_t>(CeilDiv(space.axes.back().extent, kAtOnce));
+      sharing = std::min<int64_t>(static_cast<int64_t>(wanted), kWarpSize);
+      steps = {{.verb = Verb::kSplit,
+                .loops = {loop(space.rank)},
+                .numbers = {kAtOnce * sharing, sharing}},
+               {.verb = Verb::kRegisters, .loops = {loop(space.rank, 1)}},
+               {.verb = Verb::kThreads, .loops = {loop(space.rank, 2)}}};
+    }
     if (space.rank == 0) return steps;
     const int64_t width = results % lanes == 0 ? lanes : 1;
     steps.insert(steps.end(), {fuse,
@@ -188,6 +192,12 @@ class GpuRules final : public DeviceRules {
                                {.verb = Verb::kRegisters, .loops = {loop(last, 2)}}});
     return steps;
   }
+
+  Verb OutermostVerb() const override { return Verb::kBlocks; }
+
+  // A thread computes each key when it needs it, and keeps its heap in the result itself.
+  void PrepareSort(Sort& /*sort*/, const Site& /*site*/, std::vector<Condition> /*domain*/,
+                   Storage& /*storage*/) override {}
 
   absl::Status FinishNest(Nest& nest, std::span<const Step> steps, std::span<const Var> around,
                           Storage& storage) override {

@@ -26,6 +26,7 @@ constexpr double kLoadPorts = 1.7;
 constexpr double kFloatLatency = 4;
 constexpr double kLoopEntryCycles = 2.5;
 constexpr double kDrainCycles = 6;
+constexpr double kSortedKeyCycles = 50;
 // A vector that may lie across two cache lines costs this many extra loads.
 constexpr double kStraddlingLoad = 0.75;
 // A value that is kept for later steps but finds no register costs this many stores, and as many
@@ -365,6 +366,11 @@ IssueCost EstimateIssue(const Plan& plan, const NestWork& work, const Target& ta
       cost.loads_per_operation = step.loads / std::max(step.vector, 1.0);
       cost.code_size = step.total() * unrolled + finish.total();
     }
+  }
+  if (nest.sort) {
+    const double count = static_cast<double>(Facts().RangeOf(nest.sort->count).high);
+    cost.tile_cycles +=
+        tiles * (plan.loops[nest.sort->position].Trips() + kSortedKeyCycles * count);
   }
   const double decoding = 1 + 0.1 * std::max(0.0, std::log2(cost.code_size / kDecodedCache * 4));
   cost.step_cycles *= decoding;

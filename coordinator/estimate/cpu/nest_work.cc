@@ -38,7 +38,7 @@ void Add(const Plan& plan, NestId id, int threads, NestWork work, std::vector<Ne
   int64_t grain = 0;
   for (const Var var : nest.loops) {
     work.loops.push_back(var);
-    work.trips.push_back(static_cast<double>(plan.loops[var].extent));
+    work.trips.push_back(plan.loops[var].Trips());
     if (plan.loops[var].IsConcurrent()) tasks *= work.trips.back();
     grain = std::max(grain, plan.loops[var].grain);
   }

@@ -75,6 +75,10 @@ class NestCounter {
     }
     Start(stores_at);
     AddStores();
+    if (nest_.sort) {
+      const double keys = plan_.loops[nest_.sort->position].Trips();
+      work_.waiting_cycles += trips_ * keys * kSharedLatency;
+    }
     const double stored = End();
     if (Ahead() > 0) {
       // A copy that runs ahead holds its registers throughout its consumer's loop.
@@ -93,7 +97,7 @@ class NestCounter {
     for (const Var var : std::span(loops_).first(depth)) {
       const Loop& loop = plan_.loops[var];
       if (loop.kind > (rolled ? LoopKind::kSerial : LoopKind::kUnrolled)) continue;
-      trips *= static_cast<double>(rolled ? CeilDiv(loop.extent, loop.unroll) : loop.extent);
+      trips *= rolled ? std::ceil(loop.Trips() / loop.unroll) : loop.Trips();
     }
     return trips;
   }
@@ -117,7 +121,9 @@ class NestCounter {
     work_.pipelined_cycles += trips * kMemoryLatency / ahead;
   }
 
-  int Ahead() const { return plan_.buffers[nest_.stores[0].address.buffer].staging.ahead; }
+  int Ahead() const {
+    return nest_.stores.empty() ? 0 : plan_.buffers[nest_.stores[0].address.buffer].staging.ahead;
+  }
   bool IsAsynchronous() const {
     return Ahead() > 0 && gpu_.CopiesAsynchronously() &&
            nest_.stores[0].value->kind == ValueNode::Kind::kLoad && narrowest_ >= 4;

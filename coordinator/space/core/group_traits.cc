@@ -2,9 +2,11 @@
 
 #include <algorithm>
 
+#include "common/rewrite/reads.h"
 #include "common/value/inliner.h"
 #include "common/workload/dependence.h"
 #include "common/workload/sizes.h"
+#include "common/workload/sparse.h"
 #include "coordinator/estimate/core/operation_cost.h"
 #include "coordinator/space/core/transform.h"
 
@@ -69,6 +71,8 @@ GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
     traits.extents.push_back(
         std::max(ValueAt(axis.Length(), point), std::min(axis.extent, kShortestSized)));
   }
+  if (stage.step) traits.extents[stage.step->axis] = 1;
+  for (const auto& [axis, size] : group.chains) traits.extents[axis] = size;
   const Facts facts = AxisFacts(stage.axes);
   const std::vector<Value> axes = AxisValues(facts, traits.axis_count());
   Inliner inliner(workload, inlined, facts);
@@ -100,9 +104,23 @@ GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
   traits.element_bytes = group.term ? SizeOf(group.term->type)
                                     : std::max(traits.element_bytes, SizeOf(stage.body->type));
   for (const int64_t extent : traits.extents) traits.work *= static_cast<double>(extent);
-  traits.case_axes = CaseAxes(workload, stage, inlined);
+  if (traits.IsIrregular()) {
+    traits.work *= CountTerms(leader) / rewrite::PointsOf(stage.axes);
+  }
+  if (!stage.step) traits.case_axes = CaseAxes(workload, stage, inlined);
   for (const int axis : traits.case_axes) traits.work /= static_cast<double>(traits.Extent(axis));
   return traits;
+}
+
+bool GroupTraits::IsIrregular() const {
+  return leader.stage->sorts() || group.scatter ||
+         (group.bounded && DataBoundsOf(leader)->SegmentStarts());
+}
+
+bool GroupTraits::ChoosesTermsAlong(int axis) const {
+  return std::ranges::any_of(group.SparseValues(), [&](const Value& value) {
+    return std::ranges::count(VarsOf(value), axis) > 0;
+  });
 }
 
 bool GroupTraits::Contiguous(int outer, int inner) const {

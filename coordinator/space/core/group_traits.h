@@ -35,11 +35,17 @@ struct GroupTraits {
   double work;                 // This is roughly the number of operations that the group performs.
   bool constant;               // A constant group is computed once, in `prepare`.
   std::vector<int> case_axes;  // If the leader is a transform, it has cases along these axes.
-  // The sketches plan for these extents. One that depends on sizes is taken at the main point.
+  // The sketches plan for these extents. One that depends on sizes is taken at the main point. A
+  // member of a recurrence has one step, and one block of chains.
   std::vector<int64_t> extents;
 
   static GroupTraits Of(const Workload& workload, const Group& group,
                         const std::vector<bool>& inlined, const std::vector<bool>& constant);
+
+  // Returns whether its leader sorts, scatters or sums segments, and so has no rule but for that.
+  bool IsIrregular() const;
+  // Returns whether its bounds or its targets from data change along `axis`.
+  bool ChoosesTermsAlong(int axis) const;
 
   int rank() const { return leader.rank(); }
   int axis_count() const { return static_cast<int>(leader.stage->axes.size()); }

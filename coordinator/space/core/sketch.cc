@@ -10,7 +10,7 @@ Sketch::Sketch(const GroupTraits& traits, const FusionRole& role, const Target& 
       traits_(traits),
       role_(role),
       hardware_(HardwareOf(target)),
-      threads_(role.in_fusion ? 1 : target.threads),
+      threads_(role.in_fusion || !traits.group.chains.empty() ? 1 : target.threads),
       constants_are_cold_(target.cache != CacheMode::kWarm) {
   for (int axis = 0; axis < traits.axis_count(); ++axis) {
     extents_.push_back(traits.Extent(axis));
@@ -66,6 +66,8 @@ void Sketch::Order(std::initializer_list<Loops> parts, const Formula& condition)
 }
 
 void Sketch::Apply(Verb verb, std::initializer_list<Loops> parts, const Formula& condition) const {
+  // A recurrence's own loops are the blocks, so a member goes through all its tiles in one of them.
+  if (verb == Verb::kBlocks && traits_.group.recurrence) return;
   Step step{.verb = verb};
   for (const Loops& part : parts) step.loops.insert(step.loops.end(), part.begin(), part.end());
   if (!step.loops.empty()) Add(std::move(step), {}, condition);
@@ -94,6 +96,14 @@ int TransposedAxis(const Sketch& sketch) {
     }
   }
   return -1;
+}
+
+std::vector<int> ChainAxesIn(const GroupTraits& traits) {
+  std::vector<int> axes;
+  for (const ChainAxis& chain : ChainAxesOf(traits.workload, *traits.group.recurrence)) {
+    axes.push_back(chain[traits.group.leader() - traits.group.recurrence->first]);
+  }
+  return axes;
 }
 
 Loops FusionLoops(const GroupTraits& consumer, const FusionRole& role) {

@@ -105,6 +105,10 @@ struct DeviceSpace {
   // indexed like `groups`.
   void (*arrange)(const TileFusion& fusion, std::span<const GroupTraits> groups,
                   const Target& target, const KnobScope& knob, std::span<FusionRole> roles);
+  // Returns the alternative `chains` steps, of which there is at least one list, for the recurrence
+  // whose first group this is.
+  std::vector<std::vector<Step>> (*chains)(const GroupTraits& first, const Target& target);
+
   // This is set if a plain nest is too slow to fall back on. One template then uses every group's
   // last rule, which must be legal on any such device.
   bool needs_fallback;
@@ -116,6 +120,9 @@ const Instruction* BestInstruction(const GroupTraits& traits, const Target& targ
 // Returns an axis before the last along which some access is contiguous although it strides along
 // the last, or -1.
 int TransposedAxis(const Sketch& sketch);
+
+// Returns the chain axes of the recurrence that a group is in, as axes of its leader.
+std::vector<int> ChainAxesIn(const GroupTraits& traits);
 
 // Returns the loops of a tile fusion, which are its consumer's.
 Loops FusionLoops(const GroupTraits& consumer, const FusionRole& role);

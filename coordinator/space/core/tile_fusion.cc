@@ -48,6 +48,11 @@ std::vector<std::vector<Reading>> ReadingsOf(std::span<const GroupTraits> groups
   return readings;
 }
 
+// Returns whether two groups are in the same recurrence, or both in none.
+bool ShareSteps(const Group& a, const Group& b) {
+  return a.recurrence ? a.recurrence->Contains(b.leader()) : !b.recurrence;
+}
+
 bool MustBeAtRoot(const GroupTraits& group) {
   return std::ranges::any_of(group.group.members, [&](const Member& member) {
     return group.workload.tensors[member.tensor].role == Role::kOutput || member.MergesAxes();
@@ -74,6 +79,12 @@ std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
                                         const std::vector<bool>& free, Cut cut, int threads) {
   const std::vector<std::vector<Reading>> readings = ReadingsOf(groups);
   std::vector<bool> available = free;
+  const std::vector<bool> fed_back =
+      groups.empty() ? std::vector<bool>() : FedBackTensors(groups[0].workload);
+  const auto is_fed_back = [&](const Member& member) { return fed_back[member.tensor]; };
+  for (size_t id = 0; id < groups.size(); ++id) {
+    if (groups[id].IsIrregular()) available[id] = false;
+  }
   std::vector<TileFusion> fusions;
   for (int consumer = static_cast<int>(groups.size()); consumer-- > 0;) {
     if (!available[consumer]) continue;
@@ -86,7 +97,11 @@ std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
     for (int producer = consumer; producer-- > 0 && fusion.producers.size() < kMaxProducers;) {
       if (!available[producer] || readings[producer].empty() || MustBeAtRoot(groups[producer]))
         continue;
-      if (groups[producer].constant != groups[consumer].constant) continue;
+      if (groups[producer].constant != groups[consumer].constant ||
+          !ShareSteps(groups[producer].group, groups[consumer].group) ||
+          std::ranges::any_of(groups[producer].group.members, is_fed_back)) {
+        continue;
+      }
       std::optional<Following> agreed;
       for (const Reading& reading : readings[producer]) {
         const auto reader = members.find(reading.reader);

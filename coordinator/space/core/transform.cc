@@ -38,7 +38,7 @@ std::optional<int> OwnCaseAxis(const Stage& stage) {
   for (const Expr& formula : cases) {
     std::set<std::string> own;
     ForEachRead({.body = formula}, [&](const Expr& read) {
-      if (!rewrite::UsesAxis(*read, *axis)) own.insert(StructureOf(*read));
+      if (!UsesAxis(*read, *axis)) own.insert(StructureOf(*read));
     });
     earlier.merge(own);
     if (!own.empty()) return axis;

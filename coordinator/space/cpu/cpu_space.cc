@@ -36,7 +36,7 @@ bool GathersAlong(const GroupTraits& traits, int axis) {
   return gathers;
 }
 
-std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& target) {
+std::vector<SketchRule> DenseRules(const Sketch& sketch, const Target& target) {
   const GroupTraits& traits = sketch.traits();
   if (!traits.case_axes.empty()) return {SketchTransform};
   if (sketch.reduced().empty()) return {SketchElementwise};
@@ -84,6 +84,16 @@ std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& targe
   return rules;
 }
 
+std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& target) {
+  const GroupTraits& traits = sketch.traits();
+  if (traits.leader.stage->sorts()) return {SketchSort};
+  if (traits.group.scatter) return {SketchScatter};
+  if (traits.IsIrregular()) return {SketchBounded};
+  std::vector<SketchRule> rules = DenseRules(sketch, target);
+  if (traits.group.bounded && !sketch.role().in_fusion) rules.emplace_back(SketchBounded);
+  return rules;
+}
+
 std::vector<std::vector<TileFusion>> CpuTileFusions(std::span<const GroupTraits> groups,
                                                     const std::vector<bool>& free,
                                                     const Target& target) {
@@ -113,13 +123,13 @@ void ArrangeOnCpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
     knob.builder.AddStep(groups[producer].group.leader(),
                          {.verb = Verb::kAt, .loops = {loops.back()}});
   }
-  if (target.threads > 1)
+  if (target.threads > 1 && consumer.group.chains.empty())
     AddParallel(knob, loops, Equals(knob("PAR", WorthThreads(work), {0, 1}), 1));
 }
 
 }  // namespace
 
-const DeviceSpace kCpuSpace = {CpuSketchRules, CpuTileFusions, ArrangeOnCpu,
+const DeviceSpace kCpuSpace = {CpuSketchRules, CpuTileFusions, ArrangeOnCpu, CpuChains,
                                /*needs_fallback=*/false};
 
 void Parallelize(const Sketch& sketch, const Loops& loops, std::optional<LoopRef> shared) {

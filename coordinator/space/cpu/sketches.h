@@ -27,6 +27,19 @@ struct Tiling {
 };
 void SketchTiled(Sketch& sketch, const Tiling& tiling);
 
+// These schedule a sort, a scatter, and a reduction between bounds from data.
+void SketchSort(Sketch& sketch);
+void SketchScatter(Sketch& sketch);
+void SketchBounded(Sketch& sketch);
+
+// Threads share either the chains of a recurrence, or the work of each step.
+std::vector<std::vector<Step>> CpuChains(const GroupTraits& first, const Target& target);
+
+// Returns one unsplit loop for each of `axes` that is not in `except`.
+Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_list<int> except);
+
+std::vector<int64_t> NotAbove(std::vector<int64_t> values, int64_t limit);
+
 // Adds the choice of running `loops` in parallel, and with them the reduced loop `shared` if that
 // is given. In a tile fusion it adds nothing, since the fusion's loops are the parallel ones.
 void Parallelize(const Sketch& sketch, const Loops& loops, std::optional<LoopRef> shared = {});

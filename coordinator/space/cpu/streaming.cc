@@ -14,20 +14,6 @@ namespace {
 // A loop of this many vectors has little to gain from being fused into a longer one.
 constexpr int64_t kLongRun = 16;
 
-std::vector<int64_t> NotAbove(std::vector<int64_t> values, int64_t limit) {
-  std::erase_if(values, [&](int64_t value) { return value > std::max<int64_t>(limit, 1); });
-  return values;
-}
-
-// Returns one unsplit loop for each of `axes` that is not in `except`.
-Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_list<int> except) {
-  Loops loops;
-  for (const int axis : axes) {
-    if (std::ranges::count(except, axis) == 0) loops.push_back(sketch.Split(axis)[0]);
-  }
-  return loops;
-}
-
 // Returns how many planes the group works on at once, where a plane is what one value of `axis`
 // selects of a tensor. That is 0 unless it reads several of one tensor's, as a stencil does.
 int64_t PlanesInUse(const GroupTraits& traits, int axis) {
@@ -68,6 +54,19 @@ std::optional<StencilBlocks> FindStencilBlocks(const Sketch& sketch) {
 }
 
 }  // namespace
+
+std::vector<int64_t> NotAbove(std::vector<int64_t> values, int64_t limit) {
+  std::erase_if(values, [&](int64_t value) { return value > std::max<int64_t>(limit, 1); });
+  return values;
+}
+
+Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_list<int> except) {
+  Loops loops;
+  for (const int axis : axes) {
+    if (std::ranges::count(except, axis) == 0) loops.push_back(sketch.Split(axis)[0]);
+  }
+  return loops;
+}
 
 void SketchElementwise(Sketch& sketch) {
   if (sketch.spatial().empty()) return;

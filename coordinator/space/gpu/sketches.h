@@ -27,6 +27,14 @@ bool Follows(const Operand& operand, int axis, const GroupTraits& traits);
 // memory. It uses tensor cores unless `instruction` is null.
 void SketchGpuProduct(Sketch& sketch, const Instruction* instruction, const Gpu& gpu);
 
+// These schedule a sort, a scatter, and a reduction between bounds from data.
+void SketchGpuSort(Sketch& sketch);
+void SketchGpuScatter(Sketch& sketch);
+void SketchGpuBounded(Sketch& sketch);
+
+// Each block takes some chains of a recurrence through all the steps.
+std::vector<std::vector<Step>> GpuChains(const GroupTraits& first, const Target& target);
+
 // Returns `least` and its doublings, up to the first that reaches `most` or `extent`. For example,
 // (1, 32, 5) gives 1, 2, 4 and 8.
 std::vector<int64_t> PowersOfTwo(int64_t least, int64_t most, int64_t extent);

@@ -104,7 +104,9 @@ void SketchGpuReduction(Sketch& sketch, bool along_results, const Gpu& gpu) {
   const Formula together = along_results ? tk : tk * width;
   const Formula step =
       knob("KU", sharing == 1 && terms <= 16 ? terms : kVectorsInFlight, repeats) * together;
-  const int64_t spare = int64_t{4} * gpu.multiprocessors / CeilDiv(across, apart);
+  const int64_t spare = sketch.traits().group.recurrence
+                            ? 1
+                            : int64_t{4} * gpu.multiprocessors / CeilDiv(across, apart);
   const int64_t trips = terms / (sharing * kVectorsInFlight * usual_width);
   const Formula shares = knob("KB", trips < 16 ? 1 : std::min(spare, trips / 2),
                               GeometricSteps(std::min(spare, terms / kWarpSize)));
@@ -188,9 +190,13 @@ bool IsProduct(const GroupTraits& traits) {
 // any GPU.
 std::vector<SketchRule> GpuSketchRules(const Sketch& sketch, const Target& target) {
   const GroupTraits& traits = sketch.traits();
+  if (traits.leader.stage->sorts()) return {SketchGpuSort};
+  if (traits.group.scatter) return {SketchGpuScatter};
+  if (traits.IsIrregular()) return {SketchGpuBounded};
   const Gpu gpu = GpuOf(target);
   std::vector<SketchRule> rules;
   const auto product = [&](const Instruction* instruction) {
+    if (traits.group.recurrence) return;
     rules.emplace_back([=](Sketch& s) { SketchGpuProduct(s, instruction, gpu); });
   };
   const ProductAxes axes = ProductAxes::Of(traits, sketch.spatial());
@@ -293,7 +299,10 @@ void ArrangeOnGpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
 std::vector<std::vector<TileFusion>> GpuTileFusions(std::span<const GroupTraits> groups,
                                                     const std::vector<bool>& free,
                                                     const Target& target) {
-  const auto find = [&](const std::vector<bool>& members) {
+  const auto find = [&](std::vector<bool> members) {
+    for (size_t id = 0; id < groups.size(); ++id) {
+      if (groups[id].group.recurrence) members[id] = false;
+    }
     std::vector<TileFusion> fusions =
         FindTileFusions(groups, members, Cut::kLastAxis, target.threads);
     std::erase_if(fusions, [&](const TileFusion& fusion) {
@@ -309,7 +318,7 @@ std::vector<std::vector<TileFusion>> GpuTileFusions(std::span<const GroupTraits>
 
 }  // namespace
 
-const DeviceSpace kGpuSpace = {GpuSketchRules, GpuTileFusions, ArrangeOnGpu,
+const DeviceSpace kGpuSpace = {GpuSketchRules, GpuTileFusions, ArrangeOnGpu, GpuChains,
                                /*needs_fallback=*/true};
 
 std::vector<int64_t> PowersOfTwo(int64_t least, int64_t most, int64_t extent) {

@@ -132,8 +132,8 @@ absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe&
   const Guarded constants(RoundUp(kernel.object.constant_bytes, kKernelAlignment), at_end, poison);
   const auto call = [&](const LoadedKernel::Function& function) {
     const Guarded scratch(RoundUp(kernel.object.scratch_bytes, kKernelAlignment), at_end, poison);
-    return function(
-        {tensors.data(), constants.data(), scratch.data(), HoneV1ParallelFor, point.data()});
+    return function({tensors.data(), constants.data(), scratch.data(), HoneV1ParallelFor,
+                     point.data(), HoneV1Sort});
   };
   allow(Role::kConst, PROT_READ);
   allow(Role::kInput, PROT_NONE);

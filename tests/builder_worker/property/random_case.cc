@@ -19,6 +19,7 @@
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
 #include "common/workload/sizes.h"
+#include "common/workload/sparse.h"
 #include "coordinator/space/generate.h"
 #include "tests/builder_worker/property/dice.h"
 #include "tests/support/random_workload.h"
@@ -93,6 +94,7 @@ class FreeScheduler {
     // Readers first, so that their loops are there for others to be placed in.
     for (auto id = static_cast<TensorId>(workload_.tensors.size()); id-- > 0;) {
       if (!workload_.tensors[id].stage || TryWithoutLoops(id)) continue;
+      TryIrregular(id);
       for (int tries = 0; tries < 8 && !(on_gpu() ? TryGpuLoops(id) : TryLoops(id)); ++tries) {
       }
       Place(id);
@@ -131,6 +133,15 @@ class FreeScheduler {
       return workload_.tensors[source].stage &&
              Try(id, {{.verb = Verb::kEpilogue, .stage = source}});
     });
+  }
+
+  void TryIrregular(TensorId id) {
+    const Tensor& tensor = workload_.tensors[id];
+    if (ScatterOf(tensor) && !dice_.OneIn(4)) Try(id, {{.verb = Verb::kScatter}});
+    for (int axis = 0; tensor.stage->step && axis < tensor.rank(); ++axis) {
+      if (!dice_.OneIn(3)) continue;
+      Try(id, {{.verb = Verb::kChains, .loops = {{id, axis}}, .numbers = {dice_.Between(1, 5)}}});
+    }
   }
 
   // Returns the axes that still have loops.
@@ -323,7 +334,7 @@ class FreeScheduler {
                                             : std::array{Type::kI16, Type::kI32});
       }
     }
-    if (!Try(id, {step}) || !on_gpu() || dice_.OneIn(3)) return;
+    if (!Try(id, {step}) || !on_gpu() || dice_.OneIn(3) || step.loops.empty()) return;
     Try(id, {{.verb = Verb::kPrefetch,
               .loops = step.loops,
               .numbers = {dice_.Between(1, 3)},

@@ -13,11 +13,14 @@
 #include <set>
 
 #include "builder_worker/compile.h"
+#include "builder_worker/tile/lower.h"
 #include "common/plan/make_plan.h"
 #include "common/workload/parse.h"
+#include "common/workload/print.h"
 #include "tests/builder_worker/property/check.h"
 #include "tests/builder_worker/property/emulated.h"
 #include "tests/builder_worker/property/random_case.h"
+#include "tests/builder_worker/property/random_irregular.h"
 #include "tests/builder_worker/property/random_sizes.h"
 #include "tests/support/status_matchers.h"
 
@@ -114,13 +117,13 @@ TEST(SchedulePropertyTest, TheDefaultCasesUseTheSpaceAndEveryStepOfACpu) {
   }
 }
 
-void CheckGpuCases(uint64_t count, bool with_sizes) {
+void CheckGpuCases(uint64_t count, std::string (*source)(uint64_t seed) = nullptr) {
   const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
   const uint64_t end = first + Setting("HONE_PROPERTY_GPU_CASES", count);
   for (uint64_t seed = first; seed < end;) {
     std::vector<Case> batch;
     for (; seed < end && batch.size() < kGpuCasesInBatch; ++seed) {
-      batch.push_back(RandomGpuCase(seed, with_sizes ? RandomSourceWithSizes(seed) : ""));
+      batch.push_back(RandomGpuCase(seed, source ? source(seed) : ""));
     }
     const absl::StatusOr<std::vector<LoadedKernel>> kernels = Emulate(batch);
     ASSERT_TRUE(kernels.ok()) << "seeds from " << batch[0].seed << ": " << kernels.status();
@@ -134,11 +137,11 @@ void CheckGpuCases(uint64_t count, bool with_sizes) {
 }
 
 TEST(SchedulePropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
-  CheckGpuCases(kDefaultGpuCases, /*with_sizes=*/false);
+  CheckGpuCases(kDefaultGpuCases);
 }
 
 TEST(SizePropertyTest, EveryLegalGpuScheduleIsRightAcrossTheRange) {
-  CheckGpuCases(kGpuCasesInBatch, /*with_sizes=*/true);
+  CheckGpuCases(kGpuCasesInBatch, RandomSourceWithSizes);
 }
 
 TEST(SizePropertyTest, EveryLegalScheduleIsRightAcrossTheRange) {
@@ -158,6 +161,46 @@ TEST(SizePropertyTest, TheDefaultCasesHaveBucketsAndEmptyTensors) {
     for (auto& [text, count] : cases) count += description.find(text) != std::string::npos ? 1 : 0;
   }
   for (const auto& [text, count] : cases) EXPECT_GE(count, 5) << text;
+}
+
+TEST(IrregularPropertyTest, EveryLegalScheduleComputesTheWorkload) {
+  const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
+  const uint64_t cases = Setting("HONE_PROPERTY_CASES", kDefaultCases);
+  for (uint64_t seed = first; seed < first + cases; ++seed) {
+    EXPECT_EXIT(ExitWithVerdict(RandomCase(seed, RandomIrregularSource(seed))),
+                testing::ExitedWithCode(0), "")
+        << "seed " << seed;
+  }
+}
+
+TEST(IrregularPropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
+  CheckGpuCases(kDefaultGpuCases, RandomIrregularSource);
+}
+
+TEST(IrregularPropertyTest, AWorkloadThatIsPrintedKeepsItsKey) {
+  for (uint64_t seed = 0; seed < 1000; ++seed) {
+    const std::string source = RandomIrregularSource(seed);
+    const absl::StatusOr<Workload> workload = ParseWorkload(source);
+    ASSERT_THAT(workload, IsOk()) << source;
+    const std::string printed = PrintWorkload(WithCanonicalNames(*workload));
+    const absl::StatusOr<Workload> again = ParseWorkload(printed);
+    ASSERT_THAT(again, IsOk()) << source << printed;
+    ASSERT_EQ(WorkloadKey(*again), WorkloadKey(*workload)) << source << printed;
+  }
+}
+
+TEST(IrregularPropertyTest, TheDefaultCasesUseEveryFormOnBothDevices) {
+  for (const bool on_gpu : {false, true}) {
+    std::map<std::string, int> cases = {{".chains", 0}, {".first = ", 0},   {".count = ", 0},
+                                        {".shares", 0}, {" the first ", 0}, {"reduced by *", 0}};
+    for (uint64_t seed = 0; seed < (on_gpu ? kDefaultGpuCases : kDefaultCases); ++seed) {
+      const Case test = (on_gpu ? RandomGpuCase : RandomCase)(seed, RandomIrregularSource(seed));
+      const std::string program = tile::ProgramText(
+          tile::Lower(Must(MakePlan(test.workload, test.schedule, test.target)), test.target));
+      for (auto& [text, count] : cases) count += program.find(text) != std::string::npos ? 1 : 0;
+    }
+    for (const auto& [text, count] : cases) EXPECT_GE(count, 1) << text << " on a GPU: " << on_gpu;
+  }
 }
 
 TEST(SchedulePropertyTest, TheDefaultGpuCasesUseWhatAGpuHas) {

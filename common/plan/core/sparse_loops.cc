@@ -1,0 +1,117 @@
+#include "common/plan/core/sparse_loops.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/plan/core/illegal.h"
+#include "common/workload/sparse.h"
+
+namespace hone {
+namespace {
+
+Index Bind(std::string name, Value value, Range range, Placement& placement, Plan& plan) {
+  const auto var = static_cast<Var>(plan.loops.size());
+  plan.loops.push_back({.name = std::move(name), .extent = range.high + 1});
+  placement.bindings.push_back({var, std::move(value), range});
+  placement.facts.SetRange(var, range);
+  return Index::Of(var);
+}
+
+void Require(const Condition& condition, Placement& placement) {
+  placement.bound_domain.push_back(condition);
+  placement.facts.Assume(condition);
+}
+
+// Returns whether a loop is one of the group's own from the start of accumulation on.
+bool Accumulates(Var var, const Placement& placement, const Plan& plan) {
+  const std::vector<Var>& loops = placement.nest.loops;
+  return std::find(loops.begin() + plan.AccumulationDepth({.loops = loops}), loops.end(), var) !=
+         loops.end();
+}
+
+// Returns such a loop on which one of the values that choose the group's terms depends.
+std::optional<Var> VaryingLoop(const Placement& placement, const Plan& plan) {
+  for (const Value& value : placement.group->SparseValues()) {
+    for (const Var axis : VarsOf(value)) {
+      for (const Var var : placement.axes[axis].Vars()) {
+        if (Accumulates(var, placement, plan)) return var;
+      }
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+absl::Status DropSolvedAxes(const Tensor& leader, const Group& group, IterationSpace& space) {
+  const auto drop = [&](int axis) { space.axes[axis] = {space.axes[axis].name, 1}; };
+  if (group.scatter) {
+    for (const auto& [axis, position] : group.scatter->positions) drop(axis);
+  }
+  if (!leader.stage->sorts()) return absl::OkStatus();
+  drop(space.rank - 1);
+  for (const Step& step : group.steps) {
+    constexpr Verb kAllowed[] = {Verb::kRoot,     Verb::kFuse,   Verb::kSplit,
+                                 Verb::kParallel, Verb::kBlocks, Verb::kThreads};
+    const auto is_row = [&](const LoopRef& loop) { return loop.axis < space.rank - 1; };
+    if (std::ranges::count(kAllowed, step.verb) > 0 && std::ranges::all_of(step.loops, is_row))
+      continue;
+    return Illegal(step, "a sort can only fuse, split and share out the axes of its rows");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status BindTargets(const Tensor& leader, Placement& placement, Plan& plan) {
+  const Step step = FirstStep(placement.group->steps, {Verb::kScatter});
+  for (const Var var : placement.nest.loops) {
+    Loop& loop = plan.loops[var];
+    if (!std::exchange(loop.reduces, false) || !loop.InTile()) continue;
+    return Illegal(step, "two terms may go to one element, so '%s' cannot be in a tile", loop.name);
+  }
+  if (const std::optional<Var> var = VaryingLoop(placement, plan)) {
+    return Illegal(step, "the target changes along '%s', so that cannot be in a tile",
+                   plan.loops[*var].name);
+  }
+  for (const auto& [axis, position] : placement.group->scatter->positions) {
+    placement.axes[axis] =
+        Bind(leader.stage->axes[axis].name, position, {-1, leader.shape[axis]}, placement, plan);
+    Require(Condition::AtMost(0, placement.axes[axis]), placement);
+    Require(Condition::Below(placement.axes[axis], leader.Length(axis)), placement);
+  }
+  // These say that there are any terms.
+  for (const Condition& condition : placement.group->support) placement.domain.push_back(condition);
+  return absl::OkStatus();
+}
+
+void BindBounds(const Tensor& leader, Placement& placement, Plan& plan) {
+  const BoundedAxis& bounded = *placement.group->bounded;
+  const Axis& axis = placement.group->axes[bounded.axis];
+  const Index taken = placement.axes[bounded.axis];
+  const auto accumulates = [&](Var var) { return Accumulates(var, placement, plan); };
+  if (VaryingLoop(placement, plan) || !std::ranges::all_of(taken.Vars(), accumulates) ||
+      std::ranges::count(placement.group->steps, Verb::kInstruction, &Step::verb) > 0) {
+    return;
+  }
+  Value count = bounded.end;
+  if (bounded.begin) {
+    placement.axes[bounded.axis] =
+        taken + Bind(axis.name + ".first", bounded.begin, {0, axis.extent}, placement, plan);
+    count = MakeOperation(Op::kMax,
+                          {MakeOperation(Op::kSub, {bounded.end, bounded.begin}), MakeIndex(0)});
+  }
+  Require(
+      Condition::Below(taken, Bind(axis.name + ".count", count, {0, axis.extent}, placement, plan)),
+      placement);
+  std::erase(placement.domain, Condition::Below(taken, axis.Length()));
+
+  double share = CountTerms(leader);
+  for (const Axis& each : leader.stage->axes) share /= static_cast<double>(each.extent);
+  const double usual = share * static_cast<double>(axis.extent);
+  for (const Index::Term& term : taken.terms()) {
+    if (term.atom.kind != Index::Atom::Kind::kVar || plan.loops[term.atom.var].InTile()) continue;
+    Loop& loop = plan.loops[term.atom.var];
+    loop.usual_trips = std::clamp(usual / static_cast<double>(term.coefficient), 1.0, loop.Trips());
+  }
+}
+
+}  // namespace hone
