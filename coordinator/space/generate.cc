@@ -100,7 +100,9 @@ class Generator {
     TemplateBuilder builder(given_.rewrites);
     for (const auto& [id, steps] : inlining_.stages) {
       if (given_.stages.contains(id)) continue;
-      for (const Step& step : steps) builder.AddStep(id, step);
+      for (const Step& step : steps) {
+        builder.AddStep(id, step, {step.numbers.begin(), step.numbers.end()});
+      }
     }
     std::vector<FusionRole> roles(groups_.size());
     for (const TileFusion& fusion : fusions) {
