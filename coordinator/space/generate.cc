@@ -100,8 +100,9 @@ class Generator {
     TemplateBuilder builder(given_.rewrites);
     for (const auto& [id, steps] : inlining_.stages) {
       if (given_.stages.contains(id)) continue;
-      for (const Step& step : steps) {
-        builder.AddStep(id, step, {step.numbers.begin(), step.numbers.end()});
+      for (Step step : steps) {
+        const std::vector<int64_t> numbers = std::exchange(step.numbers, {});
+        builder.AddStep(id, std::move(step), {numbers.begin(), numbers.end()});
       }
     }
     std::vector<FusionRole> roles(groups_.size());
