@@ -30,7 +30,7 @@ constexpr int64_t SortWorkBytes(int64_t key_bytes, int64_t length, int64_t count
 // KernelCall::constants and KernelCall::scratch are aligned to this many bytes.
 inline constexpr int64_t kKernelAlignment = 64;
 
-inline constexpr int kMaxSizes = 16;
+inline constexpr int kMaxSizes = 256;
 
 // The argument of a kernel's two functions. A kernel owns no memory and keeps no state. `prepare`
 // reads the const tensors and fills `constants`. `run` reads the inputs and `constants`, never the

@@ -11,6 +11,7 @@
 #include "common/einsum/einsum.h"
 #include "common/files/files.h"
 #include "common/workload/builtins.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/parse.h"
 #include "common/workload/sizes.h"
 #include "common/workload/source.h"
@@ -134,8 +135,8 @@ absl::StatusOr<v1::WorkloadSpec> WithSource(v1::WorkloadSpec spec) {
 absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec) {
   HONE_ASSIGN_OR_RETURN(const v1::WorkloadSpec whole, WithSource(spec));
   if (whole.has_model()) {
-    if (!whole.params().empty()) return absl::InvalidArgumentError("a model has no parameters");
-    return ParseModelWorkload(whole.source(), whole.name().empty() ? "<model>" : whole.name());
+    return ParseModelWorkload(whole.source(), whole.name().empty() ? "<model>" : whole.name(),
+                              {whole.params().begin(), whole.params().end()});
   }
   if (whole.has_user_kernel()) {
     const v1::UserKernel& kernel = whole.user_kernel();
@@ -147,6 +148,17 @@ absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec) {
   }
   return ParseWorkload(whole.source(), {whole.params().begin(), whole.params().end()},
                        whole.name().empty() ? "<workload>" : whole.name());
+}
+
+void MakeModelIfNeeded(const Workload& workload, v1::WorkloadSpec& spec) {
+  if (spec.has_model() || !HasDecidedSizes(workload)) return;
+  spec.mutable_model()->set_plain(true);
+  for (const Tensor& tensor : workload.tensors) {
+    if (!tensor.stage) continue;
+    v1::Model::Layer& layer = *spec.mutable_model()->add_layers();
+    layer.set_name(tensor.name);
+    layer.add_stages(tensor.name);
+  }
 }
 
 v1::Signature SignatureOf(const Workload& workload, bool device_pointers) {
@@ -165,7 +177,8 @@ v1::Signature SignatureOf(const Workload& workload, bool device_pointers) {
       entry.add_extents(LengthText(length, workload.sizes));
   }
   for (const Size& size : workload.sizes) {
-    v1::Signature::Size& entry = *signature.add_sizes();
+    v1::Signature::Size& entry =
+        size.decided_by ? *signature.add_decided_sizes() : *signature.add_sizes();
     entry.set_name(size.name);
     entry.set_low(size.low);
     entry.set_high(size.high);

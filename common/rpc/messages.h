@@ -40,6 +40,10 @@ absl::Status CheckInputs(const Workload& workload, const InputMap& inputs);
 // Parses and checks `spec`. Every refusal is InvalidArgument.
 absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec);
 
+// Gives `spec` a model with a layer for each stage, if its `workload` cannot be one kernel because
+// data decides one of its sizes.
+void MakeModelIfNeeded(const Workload& workload, v1::WorkloadSpec& spec);
+
 v1::Signature SignatureOf(const Workload& workload, bool device_pointers);
 
 v1::Error ToError(const absl::Status& status);

@@ -17,7 +17,8 @@ file(CONFIGURE OUTPUT builtin_workloads.inc CONTENT "@rows@" @ONLY)
 hone_library(hone_syntax SOURCES lexer.cc source.cc syntax.cc DEPS hone_base)
 
 hone_library(hone_workload
-             SOURCES builtins.cc checker.cc dependence.cc directives.cc expr.cc in_range.cc index_ranges.cc
+             SOURCES builtins.cc checker.cc decided_sizes.cc dependence.cc directives.cc expr.cc
+                     in_range.cc index_ranges.cc
                      integer_range.cc nodes.cc open_recurrence.cc parse.cc print.cc recurrence.cc
                      reductions.cc scalar.cc size_text.cc sizes.cc sparse.cc to_index.cc
                      type.cc typing.cc user_kernel.cc workload.cc

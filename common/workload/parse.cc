@@ -9,6 +9,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/workload/checker.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/dependence.h"
 #include "common/workload/index_ranges.h"
 #include "common/workload/nodes.h"
@@ -91,6 +92,11 @@ absl::StatusOr<Term> ParseNumber(std::string_view text, const Scope& scope = {})
 void CollectNames(const Syntax& syntax, std::vector<std::string_view>& names) {
   if (syntax.kind == Syntax::Kind::kName) names.push_back(syntax.token.text);
   for (const Syntax& operand : syntax.operands) CollectNames(operand, names);
+}
+
+bool ReadsTensor(const Syntax& syntax) {
+  return syntax.kind == Syntax::Kind::kSubscript ||
+         std::ranges::any_of(syntax.operands, ReadsTensor);
 }
 
 Expr AtGreatestSizes(const Expr& expr) {
@@ -233,7 +239,8 @@ class StatementParser {
     return absl::OkStatus();
   }
 
-  // Reads `= 3`, or for a size `= 128 in 1..512`, `= [24, 128] in 1..512` or `in 1..512`.
+  // Reads `= 3`, or for a size `= 128 in 1..512`, `= [24, 128] in 1..512`, `in 1..512` or
+  // `= Count[] in 0..512`.
   absl::Status ParseParam(const Token& name) {
     const auto given = overrides_.find(std::string(name.text));
     Term value = {Term::Form::kInteger, Type::kI64};
@@ -249,9 +256,13 @@ class StatementParser {
     } else {
       HONE_RETURN_IF_ERROR(tokens_.Expect("="));
       HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
-      HONE_ASSIGN_OR_RETURN(value, Evaluate(syntax, /*used=*/given == overrides_.end()));
-      HONE_RETURN_IF_ERROR(typing_.CheckNumber(value));
-      if (tokens_.Peek().text == "in") {
+      if (tokens_.Peek().text == "in" && ReadsTensor(syntax)) {
+        HONE_ASSIGN_OR_RETURN(size.emplace().decided_by, DecidingStage(name, syntax));
+      } else {
+        HONE_ASSIGN_OR_RETURN(value, Evaluate(syntax, /*used=*/given == overrides_.end()));
+        HONE_RETURN_IF_ERROR(typing_.CheckNumber(value));
+      }
+      if (tokens_.Peek().text == "in" && !size) {
         HONE_ASSIGN_OR_RETURN(size.emplace().typical.emplace_back(),
                               FixedInteger(value, syntax.begin));
       }
@@ -281,8 +292,36 @@ class StatementParser {
     return absl::OkStatus();
   }
 
+  // Returns an i64 scalar intermediate with this value. It adds one, unless that is what it reads.
+  absl::StatusOr<TensorId> DecidingStage(const Token& name, const Syntax& syntax) {
+    if (recurrence_) return recurrence_->RefuseWithin("a size that data decides", name.offset);
+    ExpressionChecker checker(source_, scope_, workload_.tensors);
+    HONE_ASSIGN_OR_RETURN(const Term count, checker.Check(syntax));
+    if (!IsInteger(count.type)) {
+      return source_.ErrorAt(syntax.begin, "a size is a whole number, and this is " +
+                                               count.DescribeType() + "; cast it with i64(...)");
+    }
+    const Stage stage{.body = MakeCast(count.expr, Type::kI64)};
+    HONE_RETURN_IF_ERROR(prover_.Prove(stage, checker.reads(), workload_));
+    if (const ExprNode& read = *stage.body;
+        read.kind == ExprNode::Kind::kRead && read.operands.empty() &&
+        workload_.tensors[read.id].role == Role::kIntermediate) {
+      return read.id;
+    }
+    HONE_RETURN_IF_ERROR(AddStage({.name = UnusedName(std::string(name.text) + "_value"),
+                                   .role = Role::kIntermediate,
+                                   .type = Type::kI64,
+                                   .stage = stage},
+                                  std::nullopt, name.offset));
+    return static_cast<TensorId>(workload_.tensors.size()) - 1;
+  }
+
   absl::Status AddSize(const Token& name, absl::StatusOr<Size> size) {
     if (!size.ok()) return source_.ErrorAt(name.offset, std::string(size.status().message()));
+    if (!size->decided_by && HasDecidedSizes(workload_)) {
+      return source_.ErrorAt(name.offset, "the caller gives the size " + size->name +
+                                              ", so declare it before those that data decides");
+    }
     const auto number = static_cast<int>(workload_.sizes.size());
     if (number == kMaxSizes) {
       return source_.ErrorAt(name.offset,
@@ -441,6 +480,13 @@ class StatementParser {
           absl::StrFormat("a const has fixed extents, but the shape of %s is %s, with %s",
                           tensor.name, ShapeText(tensor, workload_.sizes),
                           RangesText(workload_.sizes)));
+    }
+    if (HasDecidedShape(tensor, workload_.sizes)) {
+      return source_.ErrorAt(
+          name.offset,
+          absl::StrFormat("an input's shape cannot have a size that data decides, but that of %s "
+                          "is %s",
+                          tensor.name, ShapeText(tensor, workload_.sizes)));
     }
     if (tensor.is_given() && tokens_.Accept("in")) {
       HONE_ASSIGN_OR_RETURN(tensor.range, ParseRange(tensor.type));
@@ -713,8 +759,9 @@ absl::StatusOr<Index> ParseLength(std::string_view text, std::span<const Size> s
   return absl::InvalidArgumentError("'" + std::string(text) + "' is no extent");
 }
 
-absl::StatusOr<Workload> ParseModelWorkload(std::string_view source, std::string_view file_name) {
-  return ParseWithin(kModelLimits, {source, file_name}, source, {});
+absl::StatusOr<Workload> ParseModelWorkload(std::string_view source, std::string_view file_name,
+                                            const std::map<std::string, std::string>& params) {
+  return ParseWithin(kModelLimits, {source, file_name}, source, params);
 }
 
 }  // namespace hone

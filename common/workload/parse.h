@@ -30,6 +30,7 @@ inline constexpr int kMaxModelSourceMib = 3;
 
 // Parses a whole model, which has the larger limits above.
 absl::StatusOr<Workload> ParseModelWorkload(std::string_view source,
-                                            std::string_view file_name = "<model>");
+                                            std::string_view file_name = "<model>",
+                                            const std::map<std::string, std::string>& params = {});
 
 }  // namespace hone

@@ -10,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/workload/checker.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/dependence.h"
 #include "common/workload/nodes.h"
 #include "common/workload/recurrence.h"
@@ -195,17 +196,24 @@ std::string PrintArgument(const Workload& workload, const Tensor& tensor) {
 
 std::string PrintWorkload(const Workload& workload) {
   std::string text;
-  for (const int size : UsedSizes(workload)) text += DeclareSize(workload.sizes[size]);
+  for (const int size : UsedSizes(workload)) {
+    if (!workload.sizes[size].decided_by) text += DeclareSize(workload.sizes[size]);
+  }
   const std::vector<bool> fed_back = FedBackTensors(workload);
   const std::vector<Recurrence> recurrences = RecurrencesOf(workload);
   auto next = recurrences.begin();
-  for (TensorId id = 0; const Tensor& tensor : workload.tensors) {
-    if (next != recurrences.end() && next->first == id++) {
+  auto decided = workload.sizes.begin() + std::ssize(GivenSizes(workload.sizes));
+  for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
+    const Tensor& tensor = workload.tensors[id];
+    if (next != recurrences.end() && next->first == id) {
       text += PrintDeclarations(workload, *next++, fed_back);
     }
     text += tensor.stage ? PrintStage(workload, tensor, *tensor.stage)
                          : PrintArgument(workload, tensor);
     text += '\n';
+    for (; decided != workload.sizes.end() && decided->decided_by <= id; ++decided) {
+      text += DeclareDecidedSize(*decided, workload.tensors[*decided->decided_by].name);
+    }
   }
   return text;
 }

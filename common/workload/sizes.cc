@@ -253,4 +253,8 @@ std::string DeclareSize(const Size& size) {
                       "..", size.high, "\n");
 }
 
+std::string DeclareDecidedSize(const Size& size, const std::string& count) {
+  return absl::StrCat("param ", size.name, " = ", count, "[] in ", size.low, "..", size.high, "\n");
+}
+
 }  // namespace hone

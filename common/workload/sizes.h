@@ -68,7 +68,9 @@ std::string ShapeText(const Tensor& tensor, std::span<const Size> sizes,
 std::string PointText(std::span<const int64_t> point, std::span<const Size> sizes);
 std::string RangesText(std::span<const Size> sizes);
 
-// Returns the statement that declares a size.
+// Returns the statement that declares a size as one that the caller gives.
 std::string DeclareSize(const Size& size);
+// Returns the statement that declares a size as the value of the scalar stage called `count`.
+std::string DeclareDecidedSize(const Size& size, const std::string& count);
 
 }  // namespace hone

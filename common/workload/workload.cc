@@ -142,8 +142,10 @@ Workload WithCanonicalNames(const Workload& workload) {
 
 std::string WorkloadKey(const Workload& workload) {
   std::string text = kKeyVersion;
-  for (const Size& size : workload.sizes)
+  for (const Size& size : workload.sizes) {
     absl::StrAppend(&text, "size ", size.low, " ", size.high, "\n");
+    if (size.decided_by) absl::StrAppend(&text, "decided by ", *size.decided_by, "\n");
+  }
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     absl::StrAppend(&text, DescribeStructure(workload, id), "\n");
   }

@@ -24,6 +24,9 @@ struct Size {
   int64_t low = 0;
   int64_t high = 0;
   std::vector<int64_t> typical;  // Tuning favours these values. They are no part of the structure.
+  // If this is set, data decides the size and the caller does not: it is the value of this i64
+  // scalar intermediate, held within the range. Only later stages use it. See decided_sizes.h.
+  std::optional<TensorId> decided_by;
 };
 
 struct Axis {
