@@ -1,14 +1,17 @@
 #include "common/rewrite/graph.h"
 
 #include <algorithm>
+#include <iterator>
 #include <map>
 #include <utility>
 
 #include "absl/container/flat_hash_set.h"
 #include "common/index/products.h"
 #include "common/rewrite/float_data.h"
+#include "common/workload/dependence.h"
 #include "common/workload/nodes.h"
 #include "common/workload/sizes.h"
+#include "common/workload/sparse.h"
 #include "common/workload/to_index.h"
 
 namespace hone::rewrite {
@@ -16,15 +19,52 @@ namespace {
 
 constexpr int kMostAxes = 12;  // This is the language's limit.
 
-bool IsDead(const Node& node) { return node.role == Role::kIntermediate && node.readers.empty(); }
+// Returns how many of a reduction's axes need no search, because data gives their positions.
+size_t CountSparseAxes(const Tensor& tensor) {
+  const std::optional<Scatter> scatter = ScatterOf(tensor);
+  return (scatter ? scatter->targets.size() : 0) + (DataBoundsOf(tensor) ? 1 : 0);
+}
+
+// Goes depth first from `roots`. `unit_of` gives the tensors that are listed together with one,
+// after all that they read.
+std::vector<TensorId> WalkUnits(const Graph& graph, std::span<const TensorId> roots,
+                                absl::FunctionRef<bool(TensorId)> enter,
+                                absl::FunctionRef<std::vector<TensorId>(TensorId)> unit_of) {
+  struct Visit {
+    std::vector<TensorId> unit;
+    std::vector<TensorId> sources;  // The next one to follow is the last.
+  };
+  std::vector<TensorId> order;
+  absl::flat_hash_set<TensorId> seen;
+  std::vector<Visit> path = {{.sources = {roots.rbegin(), roots.rend()}}};
+  while (!path.empty()) {
+    if (path.back().sources.empty()) {
+      order.insert(order.end(), path.back().unit.begin(), path.back().unit.end());
+      path.pop_back();
+      continue;
+    }
+    const TensorId id = path.back().sources.back();
+    path.back().sources.pop_back();
+    if (!seen.insert(id).second) continue;
+    if (!enter(id)) {
+      order.push_back(id);
+      continue;
+    }
+    Visit& visit = path.emplace_back(Visit{unit_of(id)});
+    for (const TensorId member : visit.unit) {
+      seen.insert(member);
+      for (const Read& read : graph[member].reads) visit.sources.push_back(read.tensor());
+    }
+    std::ranges::reverse(visit.sources);
+  }
+  return order;
+}
+
+std::vector<TensorId> Alone(TensorId id) { return {id}; }
 
 }  // namespace
 
-double Node::points() const {
-  double points = 1;
-  for (const Axis& axis : stage->axes) points *= static_cast<double>(axis.extent);
-  return points;
-}
+double Node::points() const { return CountTerms(*this); }
 
 Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
   const std::vector<bool> reads_floats = ReadsFloatData(workload);
@@ -36,21 +76,82 @@ Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
     if (node.stage) {
       node.stage->body =
           SubstituteAxes(node.stage->body, AxisIndices(node.axis_count()), node.stage->axes);
-      Link(id);
     }
     if (labels.empty()) continue;
     node.place = labels[id].place;
     if (labels[id].layer >= 0) node.layers = {labels[id].layer};
   }
-  for (TensorId id = size(); id-- > 0;) {
-    if (IsDead(nodes_[id])) Unlink(id, std::exchange(nodes_[id].reads, {}));
+  for (TensorId id = 0; id < size(); ++id) {
+    const std::optional<Recurrence> recurrence = RecurrenceOf(workload, id);
+    if (recurrence && recurrence->first == id) SettleRecurrence(*recurrence);
+    if (nodes_[id].stage) Link(id);
   }
+  for (TensorId id = size(); id-- > 0;) {
+    for (const TensorId dead : UnusedWith(id)) Unlink(dead, std::exchange(nodes_[dead].reads, {}));
+  }
+}
+
+// The members run in one place, and are all constant or none is. If none is fed back, as when there
+// is one step, they become ordinary stages.
+void Graph::SettleRecurrence(const Recurrence& recurrence) {
+  bool fed_back = false;
+  bool constant = true;
+  for (TensorId id = recurrence.first; id < recurrence.end; ++id) {
+    constant &= nodes_[id].role == Role::kIntermediate && !UsesSizes(*nodes_[id].stage);
+    for (const TensorId source : SourcesOf(*nodes_[id].stage)) {
+      fed_back |= source >= id;
+      constant &= recurrence.Contains(source) || nodes_[source].constant;
+    }
+  }
+  for (TensorId id = recurrence.first; id < recurrence.end; ++id) {
+    if (!fed_back) nodes_[id].stage->step.reset();
+    if (fed_back) nodes_[id].place = nodes_[recurrence.first].place;
+    nodes_[id].constant = constant;
+  }
+}
+
+bool Graph::IsDead(TensorId id) const {
+  return nodes_[id].role == Role::kIntermediate && nodes_[id].readers.empty();
+}
+
+std::vector<TensorId> Graph::Members(TensorId id) const {
+  if (!nodes_[id].recurs()) return {id};
+  const auto belongs = [&](TensorId other) {
+    return other < size() && nodes_[other].recurs() &&
+           nodes_[other].stage->step->recurrence == nodes_[id].stage->step->recurrence;
+  };
+  TensorId first = id;
+  while (first > 0 && belongs(first - 1)) --first;
+  std::vector<TensorId> members;
+  for (TensorId member = first; belongs(member); ++member) {
+    if (!IsDead(member)) members.push_back(member);
+  }
+  return members;
+}
+
+// Returns what nothing needs any more, out of a tensor and the other members of its recurrence.
+std::vector<TensorId> Graph::UnusedWith(TensorId id) const {
+  std::vector<TensorId> unused = IsDead(id) ? Alone(id) : std::vector<TensorId>();
+  if (!nodes_[id].recurs()) return unused;
+  const std::vector<TensorId> members = Members(id);
+  std::vector<TensorId> used;
+  for (const TensorId member : members) {
+    const Node& node = nodes_[member];
+    if (node.role == Role::kOutput || !std::ranges::includes(members, node.readers)) {
+      used.push_back(member);
+    }
+  }
+  const auto within = [&](TensorId other) { return std::ranges::binary_search(members, other); };
+  used = WalkUnits(*this, used, within, Alone);
+  std::ranges::sort(used);
+  std::ranges::set_difference(members, used, std::back_inserter(unused));
+  return unused;
 }
 
 std::vector<TensorId> Graph::Stages() const {
   std::vector<TensorId> live;
   for (TensorId id = 0; id < size(); ++id) {
-    if (!IsDead(nodes_[id])) live.push_back(id);
+    if (!IsDead(id)) live.push_back(id);
   }
   std::vector<TensorId> order = PostOrder(live, [](TensorId) { return true; });
   std::erase_if(order, [&](TensorId id) { return !nodes_[id].stage; });
@@ -59,25 +160,16 @@ std::vector<TensorId> Graph::Stages() const {
 
 std::vector<TensorId> Graph::PostOrder(std::span<const TensorId> roots,
                                        absl::FunctionRef<bool(TensorId)> enter) const {
-  std::vector<TensorId> order;
-  absl::flat_hash_set<TensorId> seen;
-  // Each tensor on the path has the position of the next read to follow.
-  std::vector<std::pair<TensorId, size_t>> path;
-  for (const TensorId root : roots) {
-    if (seen.insert(root).second) path.emplace_back(root, 0);
-    while (!path.empty()) {
-      const TensorId id = path.back().first;
-      const size_t next = path.back().second++;
-      if (next == nodes_[id].reads.size() || !enter(id)) {
-        order.push_back(id);
-        path.pop_back();
-      } else if (const TensorId source = nodes_[id].reads[next].tensor();
-                 seen.insert(source).second) {
-        path.emplace_back(source, 0);
-      }
-    }
+  std::vector<TensorId> reached = WalkUnits(*this, roots, enter, Alone);
+  if (std::ranges::none_of(reached, [&](TensorId id) { return nodes_[id].recurs(); })) {
+    return reached;
   }
-  return order;
+  std::ranges::sort(reached);
+  return WalkUnits(*this, roots, enter, [&](TensorId id) {
+    std::vector<TensorId> members = Members(id);
+    std::erase_if(members, [&](TensorId m) { return !std::ranges::binary_search(reached, m); });
+    return members;
+  });
 }
 
 bool Graph::Reuses(TensorId id) const {
@@ -97,7 +189,7 @@ bool Graph::MultipliesActivations(TensorId id) const {
   const Node& node = nodes_[id];
   const auto constant = [&](const Read& read) { return nodes_[read.tensor()].constant; };
   return node.stage->reduction == Op::kAdd && node.reads.size() >= 2 &&
-         std::ranges::none_of(node.reads, constant) && Reuses(id);
+         std::ranges::none_of(node.reads, constant) && Reuses(id) && !ScatterOf(node);
 }
 
 bool Graph::ProvesReads(const Stage& stage) const {
@@ -172,7 +264,7 @@ void Graph::Permute(TensorId id, std::span<const int> order) {
 bool Graph::Split(TensorId id, AxisSplit split) {
   const auto [axis, inner] = split;
   const int count = nodes_[id].axis_count();
-  if (count >= kMostAxes) return false;
+  if (count >= kMostAxes || nodes_[id].recurs() || nodes_[id].sorts()) return false;
   NewAxes change{AxesOf(id), AxisIndices(count + 1), AxisIndices(nodes_[id].rank())};
   change.axes[axis].extent /= inner;
   change.axes.insert(change.axes.begin() + axis + 1, Axis{.extent = inner});
@@ -186,6 +278,7 @@ bool Graph::Split(TensorId id, AxisSplit split) {
 }
 
 bool Graph::MergeWithNext(TensorId id, int axis) {
+  if (nodes_[id].recurs() || nodes_[id].sorts()) return false;
   const Index inner = nodes_[id].Length(axis + 1);
   NewAxes change{AxesOf(id), AxisIndices(nodes_[id].axis_count() - 1),
                  AxisIndices(nodes_[id].rank())};
@@ -204,13 +297,6 @@ std::vector<Axis> Graph::AxesOf(TensorId id) const {
 
 bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
   Node& node = nodes_[id];
-  std::optional<Stage> stage = node.stage;
-  if (stage) {
-    stage->axes = change.axes;
-    stage->body = SubstituteAxes(stage->body, change.old_axes, change.axes);
-    if (change.axes.size() == change.position.size()) stage->reduction.reset();
-    if (needs_proof && !ProvesReads(*stage)) return false;
-  }
   bool proved = true;
   const auto follow = [&](const Read& read) -> Expr {
     if (read.tensor() != id) return read.expr;
@@ -232,11 +318,22 @@ bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
   }
   if (!proved) return false;
 
-  node.SetShape(std::span(change.axes).first(change.position.size()));
-  node.stage = stage;
-  if (stage) SetBody(id, stage->body);
+  Tensor changed = node;
+  changed.SetShape(std::span(change.axes).first(change.position.size()));
+  if (std::optional<Stage>& stage = changed.stage) {
+    if (const auto own = bodies.extract(id)) stage->body = own.mapped();  // It reads itself.
+    stage->axes = change.axes;
+    stage->body = SubstituteAxes(stage->body, change.old_axes, change.axes);
+    if (change.axes.size() == change.position.size()) stage->reduction.reset();
+    if (stage->step) stage->step->axis = change.old_axes[stage->step->axis].Vars()[0];
+    if (needs_proof && (!ProvesReads(*stage) || CountSparseAxes(changed) < CountSparseAxes(node))) {
+      return false;
+    }
+  }
+  static_cast<Tensor&>(node) = std::move(changed);
+  if (node.stage) SetBody(id, node.stage->body);
   for (auto& [reader, body] : bodies) {
-    if (!IsDead(nodes_[reader])) SetBody(reader, std::move(body));
+    if (!IsDead(reader)) SetBody(reader, std::move(body));
   }
   return true;
 }
@@ -244,11 +341,12 @@ bool Graph::Reindex(TensorId id, const NewAxes& change, bool needs_proof) {
 void Graph::Link(TensorId id) {
   Node& node = nodes_[id];
   node.reads = ReadsOf(*node.stage);
-  node.constant = node.role == Role::kIntermediate && !UsesSizes(*node.stage);
+  bool constant = node.role == Role::kIntermediate && !UsesSizes(*node.stage);
   for (const Read& read : node.reads) {
     nodes_[read.tensor()].readers.insert(id);
-    node.constant &= nodes_[read.tensor()].constant;
+    constant &= nodes_[read.tensor()].constant;
   }
+  if (!node.recurs()) node.constant = constant;
 }
 
 void Graph::Unlink(TensorId id, const std::vector<Read>& reads) {
@@ -257,9 +355,9 @@ void Graph::Unlink(TensorId id, const std::vector<Read>& reads) {
     const auto [reader, former] = std::move(gone.back());
     gone.pop_back();
     for (const Read& read : former) {
-      Node& source = nodes_[read.tensor()];
-      if (source.readers.erase(reader) > 0 && IsDead(source)) {
-        gone.emplace_back(read.tensor(), std::exchange(source.reads, {}));
+      if (nodes_[read.tensor()].readers.erase(reader) == 0) continue;
+      for (const TensorId dead : UnusedWith(read.tensor())) {
+        gone.emplace_back(dead, std::exchange(nodes_[dead].reads, {}));
       }
     }
   }

@@ -131,6 +131,8 @@ const char* KindOf(const Graph& task, TensorId id) {
     return std::ranges::any_of(node.readers, multiplies) && node.rank() > 0 ? "W" : "C";
   }
   if (!node.reduces()) return node.role == Role::kOutput ? "Y" : "T";
+  if (node.sorts()) return "Order";
+  if (node.stage->reduction == Op::kMul) return "Prod";
   if (node.stage->reduction != Op::kAdd) return node.stage->reduction == Op::kMax ? "Max" : "Min";
   return task.Reuses(id) && node.reads.size() > 1 ? "Dot" : "Sum";
 }
@@ -152,6 +154,7 @@ Workload WithPlainNames(const Graph& task) {
                                       : axis + 1 == task[id].axis_count() ? 'k'
                                                                           : kReducedAxes[reduced];
     }
+    if (task[id].recurs()) tensor.stage->axes[tensor.stage->step->axis].name = "step";
   }
   return workload;
 }
@@ -177,8 +180,8 @@ ModelCall Extract(const Graph& graph, std::span<const TensorId> group,
   ModelCall call{.place = graph[group[0]].place};
   Workload part;
   std::map<TensorId, TensorId> positions;
+  for (const TensorId id : order) positions.emplace(id, static_cast<TensorId>(positions.size()));
   for (const TensorId id : order) {
-    positions[id] = static_cast<TensorId>(part.tensors.size());
     Tensor& tensor = part.tensors.emplace_back(static_cast<const Tensor&>(graph[id]));
     if (computed(id)) {
       tensor.role = std::ranges::count(outputs, id) > 0 ? Role::kOutput : Role::kIntermediate;
@@ -190,6 +193,9 @@ ModelCall Extract(const Graph& graph, std::span<const TensorId> group,
       call.views.insert(graph[id].views.begin(), graph[id].views.end());
     } else {
       tensor.role = graph[id].constant ? Role::kConst : Role::kInput;
+      if (graph[id].sorts()) {
+        tensor.range = {0, static_cast<double>(tensor.stage->axes.back().extent - 1)};
+      }
       tensor.stage.reset();
     }
     if (tensor.role != Role::kIntermediate) call.tensors.push_back(id);

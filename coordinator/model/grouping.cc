@@ -1,7 +1,8 @@
 // This pass decides which stages share a kernel. Each reduction starts a group, or joins one that
 // works on the same rows. A stage that reduces nothing joins the latest group that it reads element
 // by element. Failing that, it joins the group that reads it, if there is only one, or else starts
-// its own.
+// its own. A recurrence starts a group with all its members, and a sort or a scatter starts one
+// too.
 
 #include <algorithm>
 #include <functional>
@@ -9,6 +10,7 @@
 #include <ranges>
 
 #include "common/base/interruption.h"
+#include "common/workload/sparse.h"
 #include "coordinator/model/passes.h"
 
 namespace hone::model {
@@ -25,6 +27,7 @@ struct StageGroup {
   int rank;          // A group depends only on groups of a lower rank.
   size_t reads = 0;  // This counts the reads of all its stages.
   bool read_outside = false;
+  bool recurs = false;  // It starts with a recurrence.
 
   double extent = 0;  // Its last loops go through this many elements.
   // This says that it starts with a product of activations, as attention does, whose result can be
@@ -46,7 +49,11 @@ class Grouper {
   std::vector<std::vector<TensorId>> Group() {
     for (const TensorId id : stages_) {
       if (!CheckInterruption().ok()) return {};
-      FollowSources(id);
+      if (!graph_[id].recurs()) {
+        FollowSources(id);
+      } else if (group_of_[id] == kNoGroup) {
+        StartRecurrence(graph_.Members(id));
+      }
     }
     for (const TensorId id : std::views::reverse(stages_)) {
       if (group_of_[id] == kNoGroup) FollowReaders(id);
@@ -99,6 +106,8 @@ class Grouper {
   bool Suits(int group, TensorId id) const {
     const StageGroup& state = groups_[group];
     const Node& node = graph_[id];
+    if (state.recurs) return !node.reduces() && node.points() <= state.extent;
+    if (node.sorts() || ScatterOf(node)) return false;
     bool reads_whole = false;
     for (const Read& read : node.reads) {
       if (group_of_[read.tensor()] != group) continue;
@@ -157,6 +166,21 @@ class Grouper {
     } else {
       state.extent = node.points();
       state.rows = node.shape;
+    }
+  }
+
+  void StartRecurrence(std::span<const TensorId> members) {
+    Start(members[0]);
+    const int group = group_of_[members[0]];
+    for (const TensorId id : members.subspan(1)) Join(group, id);
+    StageGroup& state = groups_[group];
+    state.recurs = true;
+    for (const TensorId id : members) {
+      state.extent = std::max(state.extent, static_cast<double>(graph_[id].elements()));
+      for (const Read& read : graph_[id].reads) {
+        const int source = group_of_[read.tensor()];
+        if (source != kNoGroup && source != group) groups_[source].read_outside = true;
+      }
     }
   }
 

@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "common/base/interruption.h"
+#include "common/workload/sparse.h"
 #include "coordinator/model/passes.h"
 
 namespace hone::model {
@@ -28,6 +29,9 @@ int64_t Significance(const Index& index) {
   return Significance(*atom.left) * (atom.kind == Index::Atom::Kind::kDiv ? atom.divisor : 1);
 }
 
+// The layout of a recurrence, a sort or a scatter is a part of how it works, and so it stays.
+bool KeepsLayout(const Node& node) { return node.recurs() || node.sorts() || ScatterOf(node); }
+
 class LayoutChooser {
  public:
   explicit LayoutChooser(Graph& graph) : graph_(graph) {
@@ -39,7 +43,7 @@ class LayoutChooser {
   }
 
   void Choose(TensorId id) {
-    if (graph_[id].constant) return;
+    if (graph_[id].constant || KeepsLayout(graph_[id])) return;
     if (GatherByChannels(id)) return;
     const bool channels_last = ChannelAxis(id) && !StaysInPlanes(id);
     if (graph_[id].reduces()) {
@@ -69,7 +73,7 @@ class LayoutChooser {
   bool IsPrivate(TensorId id, TensorId reader) const {
     const Node& node = graph_[id];
     return node.role == Role::kIntermediate && !node.constant && node.readers.size() == 1 &&
-           node.place == graph_[reader].place;
+           node.place == graph_[reader].place && !KeepsLayout(node);
   }
 
   bool WeightsUse(const Node& node, Var axis) const {
@@ -81,7 +85,7 @@ class LayoutChooser {
   // along it.
   std::optional<Var> ChannelAxis(TensorId id) const {
     const Node& node = graph_[id];
-    if (!node.reduces() || !graph_.Reuses(id)) return std::nullopt;
+    if (!node.reduces() || !graph_.Reuses(id) || KeepsLayout(node)) return std::nullopt;
     std::optional<Var> shared;
     for (Var axis = node.rank(); axis-- > 0;) {
       if (!WeightsUse(node, axis)) continue;

@@ -48,6 +48,11 @@ void KeepExact(Graph& graph, std::span<const TensorId> group) {
   }
 }
 
+// Returns whether a stage adds or multiplies its terms, where others choose one.
+bool Accumulates(const Stage& stage) {
+  return stage.reduction == Op::kAdd || stage.reduction == Op::kMul;
+}
+
 class Narrower {
  public:
   Narrower(Graph& graph, std::vector<std::vector<TensorId>>& groups, std::span<const Target> places)
@@ -89,7 +94,7 @@ class Narrower {
   bool IsActivation(TensorId id) const {
     const Node& node = graph_[id];
     return Rounds(node) && node.role == Role::kIntermediate && node.type == Type::kF32 &&
-           !node.constant && !node.exact;
+           !node.constant && !node.exact && !node.recurs();
   }
 
   // Returns the readers that must have the tensor unrounded.
@@ -106,8 +111,7 @@ class Narrower {
         graph_.Reuses(id) ? rewrite::FactorsOf(*node.stage) : std::vector<Expr>();
     for (const Expr& factor : factors) AddComputedWith(factor, Rounds(node), computes_with_[id]);
     if (!factors.empty()) return;
-    const bool chosen =
-        IsActivation(id) && node.stage->reduction != Op::kAdd && ReadersOfWhole(id).empty();
+    const bool chosen = IsActivation(id) && !Accumulates(*node.stage) && ReadersOfWhole(id).empty();
     AddComputedWith(node.stage->body, chosen, computes_with_[id]);
   }
 
@@ -130,7 +134,7 @@ class Narrower {
 
   void StoreAsBf16(TensorId id) {
     // A sum has the type of its terms, and those must not be rounded.
-    if (graph_[id].stage->reduction == Op::kAdd) Detach(id);
+    if (Accumulates(*graph_[id].stage)) Detach(id);
     graph_[id].type = Type::kBF16;
     for (const TensorId reader : std::set(graph_[id].readers)) Redirect(reader, id, id);
   }

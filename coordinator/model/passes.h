@@ -15,7 +15,8 @@ using rewrite::Graph;
 using rewrite::Node;
 using rewrite::Read;
 
-// Removes every axis of one element, so that a 1x1 convolution is a plain product.
+// Removes every axis of one element, so that a 1x1 convolution is a plain product. Only the steps
+// of a recurrence and the axes that a sort works on stay.
 void DropUnitAxes(Graph& graph);
 
 // Makes the readers of a reshape, a transpose, a slice or a broadcast read its source.

@@ -53,12 +53,22 @@ Expr ReadThrough(const Graph& graph, const Read& outer, const Read& inner) {
   return ReadAt(graph, inner.tensor(), position);
 }
 
+// Returns whether a copy takes one step out of a recurrence. If it stays a stage of its own, the
+// other steps need not leave the recurrence's task.
+bool TakesOneStep(const Graph& graph, const Read& read) {
+  const Node& source = graph[read.tensor()];
+  return source.recurs() && read.indices[source.stage->step->axis]->Vars().empty();
+}
+
 // Makes one stage read the sources of the copies that it reads.
 void InlineCopiesInto(Graph& graph, TensorId reader) {
   std::set<TensorId> copies;
   const Expr body = rewrite::RewriteReads(*graph[reader].stage, [&](const Read& read) {
     const Read* const source = CopiedRead(graph[read.tensor()]);
-    const Expr through = source == nullptr ? nullptr : ReadThrough(graph, read, *source);
+    if (source == nullptr || (TakesOneStep(graph, *source) && !CopiedRead(graph[reader]))) {
+      return read.expr;
+    }
+    const Expr through = ReadThrough(graph, read, *source);
     if (through) copies.insert(read.tensor());
     return through ? through : read.expr;
   });
@@ -122,7 +132,9 @@ void DropUnitAxes(Graph& graph) {
     std::vector<int> kept;
     const std::vector<Axis> axes = node.stage ? node.stage->axes : node.Axes();
     for (int axis = 0; axis < node.axis_count(); ++axis) {
-      if (axes[axis].Length() != 1) kept.push_back(axis);
+      const bool needed = (node.recurs() && axis == node.stage->step->axis) ||
+                          (node.sorts() && axis >= node.rank() - 1);
+      if (needed || axes[axis].Length() != 1) kept.push_back(axis);
     }
     graph.Permute(id, kept);
   }
@@ -131,7 +143,7 @@ void DropUnitAxes(Graph& graph) {
 void InlineCopies(Graph& graph) {
   for (const TensorId id : graph.Stages()) {
     if (!CheckInterruption().ok()) return;
-    InlineCopiesInto(graph, id);
+    if (!graph.IsDead(id)) InlineCopiesInto(graph, id);
   }
 }
 
@@ -140,9 +152,7 @@ void InlineDequantising(Graph& graph) {
   const std::vector<TensorId> stages = graph.Stages();
   for (const TensorId id : std::views::reverse(stages)) {
     if (!CheckInterruption().ok()) return;
-    const Node& node = graph[id];
-    const bool dead = node.role == Role::kIntermediate && node.readers.empty();
-    if (!dead && !node.reduces()) InlineDequantisingInto(graph, id);
+    if (!graph.IsDead(id) && !graph[id].reduces()) InlineDequantisingInto(graph, id);
   }
 }
 

@@ -7,10 +7,13 @@
 #include <random>
 
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "common/base/interruption.h"
 #include "common/reference/interpreter.h"
 #include "common/workload/parse.h"
+#include "common/workload/sparse.h"
 #include "coordinator/model/budget.h"
+#include "tests/builder_worker/property/random_irregular.h"
 #include "tests/coordinator/model/random_model.h"
 #include "tests/support/random_workload.h"
 #include "tests/support/status_matchers.h"
@@ -112,7 +115,10 @@ std::vector<std::string> TasksOf(const std::string& source,
 TEST(Partition, ComputesWhatTheWholeDoes) {
   const char* wanted = std::getenv("HONE_PROPERTY_CASES");
   for (int seed = 0; seed < (wanted != nullptr ? std::atoi(wanted) : 60); ++seed) {
-    for (const std::string& source : {RandomModelSource(seed), RandomWorkloadSource(seed)}) {
+    const std::string irregular =
+        absl::StrReplaceAll(RandomIrregularSource(seed), {{" in 1..", " = "}});
+    for (const std::string& source :
+         {RandomModelSource(seed), RandomWorkloadSource(seed), irregular}) {
       SCOPED_TRACE(absl::StrCat("seed ", seed, "\n", source));
       const Workload model = Must(ParseModelWorkload(source));
       std::set<std::string> apart;
@@ -350,6 +356,60 @@ output Out[i:4] = Ids[i] + 1
   ASSERT_THAT(calls, SizeIs(2));
   EXPECT_THAT(calls[0].tensors, ElementsAre(0, 2));
   EXPECT_THAT(calls[1].tensors, ElementsAre(0, 1));
+}
+
+TEST(Partition, ARecurrenceIsOneTaskAndOnlyTheStepThatIsUsedLeavesIt) {
+  const std::vector<std::string> tasks = TasksOf(R"(
+input X: f32[6, 1, 8]
+const W: f32[8, 8]
+In[t:6, b:1, n:8] = sum[k:8](X[t, b, k] * W[k, n])
+recur H: f32[t:6, 1, 8]
+S[t:6, b:1, n:8] = sum[k:8](H[t - 1, b, k] * W[k, n] if t > 0 else 0)
+H[t:6, b:1, n:8] = tanh(S[t, b, n] + In[t, b, n])
+Last[n:8] = H[5, 0, n]
+output Y[n:8] = sum[k:8](Last[k] * W[k, n])
+)",
+                                                 {"H"});
+  ASSERT_THAT(tasks, SizeIs(3));
+  EXPECT_THAT(tasks[1], HasSubstr("recur T: f32[step:6, 8]"));
+  EXPECT_THAT(tasks[1], HasSubstr("output Y[j:8] = T[5, j]"));
+}
+
+TEST(Partition, ARecurrenceThatIsUnusedConstantOrOfOneStepHasNoTask) {
+  EXPECT_THAT(TasksOf(R"(
+input X: f32[1, 8]
+const C: f32[8]
+Unused[t:1, n:8] = cumsum[n](X[t, n])
+Known[n:8] = cummax[n](C[n])
+Once[t:1, n:8] = cumsum[t](X[t, n])
+output Y[n:8] = Once[0, n] + Known[n]
+)"),
+              SizeIs(1));
+}
+
+TEST(Partition, AScatterSeesThatItsTargetsAreBroadcast) {
+  const std::vector<std::string> tasks = TasksOf(R"(
+input To: i64[30] in 0..19
+input U: f32[30, 4]
+Wide[e:30, f:4] = To[e]
+S[i:20, f:4] = sum[e:30](U[e, f] if Wide[e, f] == i else 0)
+output Y[i:20, f:4] = max(S[i, f], 0)
+)");
+  ASSERT_THAT(tasks, SizeIs(1));
+  const std::optional<Scatter> scatter = ScatterOf(Must(ParseWorkload(tasks[0])).tensors[2]);
+  ASSERT_TRUE(scatter) << tasks[0];
+  EXPECT_FALSE(UsesAxis(*scatter->targets[0].value, 1));
+}
+
+TEST(Partition, ASortsResultKeepsItsRangeInAnotherTask) {
+  const std::vector<std::string> tasks = TasksOf(R"(
+input X: f32[1, 40]
+Best[b:1, r:1] = argsort[k:40](-X[b, k])
+output Y[n:9] = sum[k:3](Best[0, 0] + i32(n * k))
+)",
+                                                 {"Y"});
+  ASSERT_THAT(tasks, SizeIs(2));
+  EXPECT_THAT(tasks[1], HasSubstr("i32[1] in 0..39"));
 }
 
 TEST(LikelyGain, GrowsWithTimeInTheModelAndHeadroomAndFallsWithTrials) {
