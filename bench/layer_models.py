@@ -88,6 +88,26 @@ class Layer:
         return partial.replace(path)
 
 
+class Chain(Layer):
+    """Layers in a row. Each takes the first result of the one before as its first operand."""
+
+    def __init__(self, first: Layer, *later: Layer):
+        self._first, self._later = first, later
+
+    @property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        return self._first.ranges
+
+    def model(self) -> onnx.ModelProto:
+        whole = self._first.model()
+        for number, layer in enumerate(self._later):
+            part = onnx.compose.add_prefix(layer.model(), f"after{number}_")
+            link = whole.graph.output[0].name, part.graph.input[0].name
+            whole = onnx.compose.merge_models(whole, part, [link])
+            del whole.opset_import[1:]  # Merging repeats them.
+        return whole
+
+
 def conv(
     image: Input, outputs: int, *kernel: int, stride: int = 1, dilation: int = 1, group: int = 1
 ) -> Layer:

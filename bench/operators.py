@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import onnx.parser
 
 from bench import layers
-from bench.layer_models import Input, Layer, indices, w, x
+from bench.layer_models import Chain, Input, Layer, indices, w, x
 
 add_arguments = layers.add_arguments
 
@@ -47,6 +48,44 @@ def slice_assignment(channels: int) -> Layer:
     return Layer("ScatterND", x(1, channels, 96, 96), grid, x(1, channels, 80, 80))
 
 
+def recurrent(operator: str, steps: int, batch: int, size: int, **attributes: Any) -> Layer:
+    """Its inputs are as wide as its state."""
+    width = {"RNN": 1, "GRU": 3, "LSTM": 4}[operator] * size
+    sides = 2 if attributes.get("direction") == "bidirectional" else 1
+    weights = w(sides, width, size), w(sides, width, size), w(sides, 2 * width)
+    return Layer(operator, x(steps, batch, size), *weights, hidden_size=size, **attributes)
+
+
+def two_layer_lstm(steps: int, batch: int, size: int) -> Layer:
+    lstm = recurrent("LSTM", steps, batch, size)
+    return Chain(lstm, Layer("Squeeze", x(steps, 1, batch, size), [1]), lstm)
+
+
+def scan(steps: int) -> Layer:
+    body = onnx.parser.parse_graph("""
+        step (float[64] state, float[64] frame) => (float[64] next, float[64] out) {
+            sum = Add(state, frame)
+            next = Tanh(sum)
+            out = Identity(next)
+        }""")
+    return Layer("Scan", x(64), x(steps, 64), outputs=2, body=body, num_scan_inputs=1)
+
+
+def loop(steps: int) -> Layer:
+    body = onnx.parser.parse_graph("""
+        step (int64 t, bool go, float[256] state) => (bool on, float[256] next, float[256] out) {
+            on = Identity(go)
+            next = Cos(state)
+            out = Identity(next)
+        }""")
+    return Layer("Loop", steps, None, x(256), outputs=2, body=body)
+
+
+def scatter_elements(rows: int, **attributes: Any) -> Layer:
+    updates = 5 * rows, 16
+    return Layer("ScatterElements", x(rows, 16), indices(rows, *updates), x(*updates), **attributes)
+
+
 # Each gives the layer at a scale of 1 or 10.
 OPERATORS: dict[str, Callable[[int], Layer]] = {
     "atan": lambda n: Layer("Atan", Input((n, 8400, 4), (-5, 5))),
@@ -77,6 +116,31 @@ OPERATORS: dict[str, Callable[[int], Layer]] = {
         "DeformConv", x(n, 64, 28, 28), w(64, 64, 3, 3), x(n, 18, 28, 28), pads=[1] * 4
     ),
     "slice_assign": lambda n: slice_assignment(3 * n),
+    "scatter_set": lambda n: scatter_elements(2000 * n),
+    "scatter_add": lambda n: scatter_elements(2000 * n, reduction="add"),
+    "scatter_rows": lambda n: Layer(
+        "ScatterND", x(2000 * n, 64), indices(2000 * n, 500 * n, 1), x(500 * n, 64), reduction="max"
+    ),
+    "max_unpool": lambda n: Layer(
+        "MaxUnpool",
+        x(n, 16, 32, 32),
+        indices(n * 16 * 64 * 64, n, 16, 32, 32),
+        kernel_shape=[2, 2],
+        strides=[2, 2],
+    ),
+    "top_k": lambda n: Layer("TopK", x(1, 8400 * n), [100], outputs=2),
+    "top_k_rows": lambda n: Layer("TopK", x(32 * n, 1000), [5], outputs=2),
+    "cumsum_long": lambda n: Layer("CumSum", x(1, 24000 * n, 1), 1),
+    "cumsum_rows": lambda n: Layer("CumSum", x(64 * n, 512), 1),
+    "cumsum_columns": lambda n: Layer("CumSum", x(64 * n, 512), 0),
+    "reduce_prod": lambda n: Layer("ReduceProd", Input((64 * n, 512), (0.9, 1.1)), [1]),
+    "rnn": lambda n: recurrent("RNN", 20 * n, 4, 128),
+    "gru": lambda n: recurrent("GRU", 20 * n, 4, 128, linear_before_reset=1),
+    "lstm": lambda n: recurrent("LSTM", 20 * n, 1, 128),
+    "lstm_both": lambda n: recurrent("LSTM", 20 * n, 8, 128, direction="bidirectional"),
+    "lstm_two": lambda n: two_layer_lstm(50, n, 256),
+    "scan": lambda n: scan(150 * n),
+    "loop": lambda n: loop(150 * n),
     "det_3x3": lambda n: Layer("Det", x(1000 * n, 3, 3)),
     "det_8x8": lambda n: Layer("Det", x(100 * n, 8, 8)),
     "reverse": lambda n: Layer("ReverseSequence", x(50 * n, 8, 256), indices(50 * n, 8)),

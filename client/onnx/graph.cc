@@ -1,24 +1,28 @@
 #include "client/onnx/graph.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <utility>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_cat.h"
 #include "client/onnx/dimensions.h"
+#include "client/onnx/loops.h"
 #include "client/onnx/node.h"
 #include "client/onnx/order.h"
-#include "client/onnx/stages.h"
 
 namespace hone::importer {
 namespace {
 
 constexpr int kMaxNesting = 32;
-constexpr int64_t kMaxIterations = 1024;
 
 // hone lacks these operators, but knows that their result has the type and shape of their first
 // input.
-constexpr const char* kShapeKeeping[] = {"Bernoulli", "CumProd"};
+constexpr const char* kShapeKeeping[] = {"Bernoulli"};
+
+// These operators run graphs, and so are not in the table of the others.
+constexpr const char* kWithGraphs[] = {"If", "Loop", "Scan"};
 
 std::string FullType(const NodeRecord& node) {
   return node.domain.empty() ? node.op_type : node.domain + "." + node.op_type;
@@ -157,6 +161,7 @@ class GraphImporter {
     try {
       results = Evaluate(node, name, needed, scope);
     } catch (const NotSupported& refusal) {
+      if (strict_) throw NotSupported(Cat("for '", name, "' (", op_type, "), ", refusal.what()));
       model_.unsupported.push_back({name, op_type, refusal.what()});
     } catch (const BadModel& refusal) {
       if (scope.depth > 0) throw;
@@ -173,7 +178,8 @@ class GraphImporter {
                                 const NeededNodes& needed, const Scope& scope) {
     const auto function = file_.functions.find({node.domain, node.op_type, node.overload});
     const std::string op_type = FullType(node);
-    const bool standard = op_type == "If" || op_type == "Loop" || Operators().contains(op_type);
+    const bool standard =
+        std::ranges::count(kWithGraphs, op_type) > 0 || Operators().contains(op_type);
     if (!standard && function != file_.functions.end()) {
       return Call(function->second, node, name, scope);
     }
@@ -188,12 +194,14 @@ class GraphImporter {
       blocked |= !entry.operand.present() && !entry.left_out;
       inputs.push_back(entry.operand);
     }
+    Support(!blocked || !strict_, "an input has no known shape");
     if (blocked) return {};
 
     Require(file_.opset > 0, "the model names no version of ONNX's operators");
     Node view(writer_, file_.opset, inputs, AttributesOf(node, scope), node.outputs.size());
     if (op_type == "If") return Branch(view, scope);
-    if (op_type == "Loop") return Unroll(view, name, scope);
+    if (op_type == "Loop") return ImportLoop(view, ContextOf(node, name, scope));
+    if (op_type == "Scan") return ImportScan(view, ContextOf(node, name, scope));
     writer_.BeginLayer(name, op_type.substr(op_type.rfind('.') + 1));
     Operators().at(op_type)(view);
     std::vector<Operand> results = std::move(view).Finish();
@@ -214,52 +222,31 @@ class GraphImporter {
     return Run(*branch->graph, inner);
   }
 
-  // Writes out each iteration of a Loop. The body takes the iteration's number, the condition and
-  // the carried values. It gives the condition, the carried values, and parts of the stacked
-  // outputs.
-  std::vector<Operand> Unroll(Node& node, const std::string& name, const Scope& scope) {
-    const Attribute* attribute = node.Find("body");
-    const int carried = node.input_count() - 2;
-    Require(attribute != nullptr && attribute->graph && carried >= 0 &&
-                carried <= node.output_count() &&
-                std::ssize(attribute->graph->inputs) == node.input_count() &&
-                std::ssize(attribute->graph->outputs) == node.output_count() + 1,
-            "it lacks a body that fits its inputs and outputs");
-    const Graph& body = *attribute->graph;
-    const int64_t count = node.Has(0) ? node.Integer(0) : INT64_MAX;
-    std::vector<Operand> state(node.output_count() + 1);
-    state[0] =
-        node.Has(1) ? node.OperandOf(1) : Operand{&writer_.Integers({}, {1}, Type::kU8), true};
-    for (int i = 0; i < carried; ++i) state[1 + i] = node.OperandOf(2 + i);
-    std::vector<Sequence> stacks(node.output_count() - carried);
-    for (int64_t iteration = 0; iteration < count; ++iteration) {
-      if (node.Has(1)) {
-        const Value* condition = state[0].value;
-        Support(condition != nullptr && condition->known(),
-                "its condition must follow from constants and shapes");
-        if (condition->IsAll(0)) break;
-      }
-      Support(iteration < kMaxIterations, "it runs more than $0 times", kMaxIterations);
-      Scope inner = {&scope, scope.depth + 1, absl::StrCat(name, "/", iteration, "/"),
-                     scope.arguments};
-      AddInitializers(body, inner);
-      inner.names[body.inputs[0].name] = {{&writer_.Integers({}, {iteration})}};
-      for (int i = 0; i <= carried; ++i) inner.names[body.inputs[1 + i].name] = {state[i]};
-      const size_t unsupported = model_.unsupported.size();
-      state = Run(body, inner);
-      if (model_.unsupported.size() > unsupported) return {};
-      for (size_t i = 0; i < stacks.size(); ++i) {
-        if (state[1 + carried + i].value == nullptr) return {};
-        stacks[i].push_back(state[1 + carried + i].value);
-      }
-    }
-    writer_.BeginLayer(name, "Loop");
-    for (size_t i = 0; i < stacks.size(); ++i) {
-      Support(!stacks[i].empty(), "it never runs, so an output has no shape");
-      Operand& result = state[1 + carried + i];
-      result = {&Stacked(writer_, stacks[i], 0), result.boolean, result.type()};
-    }
-    return Part(state, 1);
+  LoopContext ContextOf(const NodeRecord& loop, const std::string& name, const Scope& scope) {
+    const auto is_known = [&](const std::string& read) {
+      const Scope::Entry* entry = scope.Find(read);
+      const Value* value = entry == nullptr ? nullptr : entry->operand.value;
+      return entry == nullptr || (value != nullptr && (value->known() || !value->formulas.empty()));
+    };
+    return {name, std::ranges::all_of(NamesReadBy(loop), is_known),
+            std::bind_front(&GraphImporter::RunBody, this, name, std::cref(scope))};
+  }
+
+  // Does the work of LoopContext::run.
+  std::optional<std::vector<Operand>> RunBody(const std::string& name, const Scope& scope,
+                                              const Graph& body, const std::vector<Operand>& inputs,
+                                              std::optional<int64_t> iteration) {
+    Scope inner = {&scope, scope.depth + 1,
+                   iteration ? absl::StrCat(name, "/", *iteration, "/") : name + "/",
+                   scope.arguments};
+    AddInitializers(body, inner);
+    for (size_t i = 0; i < inputs.size(); ++i) inner.names[body.inputs[i].name] = {inputs[i]};
+    const size_t unsupported = model_.unsupported.size();
+    const bool strict = std::exchange(strict_, strict_ || !iteration);
+    const absl::Cleanup restore = [&] { strict_ = strict; };
+    std::vector<Operand> outputs = Run(body, inner);
+    if (model_.unsupported.size() > unsupported) return std::nullopt;
+    return outputs;
   }
 
   std::vector<Operand> Call(const Function& function, const NodeRecord& node,
@@ -318,6 +305,7 @@ class GraphImporter {
   std::vector<const Value*> exposed_;
   std::set<const Value*> stand_ins_;
   size_t inlined_ = 0;
+  bool strict_ = false;  // Within a recurrence, an unsupported node is thrown to its loop.
 };
 
 }  // namespace
@@ -328,7 +316,7 @@ ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensio
 }
 
 std::vector<std::string> OperatorNames() {
-  std::vector<std::string> names = {"If", "Loop"};
+  std::vector<std::string> names = {std::begin(kWithGraphs), std::end(kWithGraphs)};
   for (const auto& [name, lowering] : Operators()) names.push_back(name);
   std::ranges::sort(names);
   return names;

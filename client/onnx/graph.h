@@ -8,8 +8,8 @@
 
 namespace hone::importer {
 
-// Gives each node to its operator. Functions are inlined, and so are branches and loops whose
-// conditions are known.
+// Gives each node to its operator. Functions are inlined, and so are branches whose conditions
+// are known.
 ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensions,
                           Storage& storage);
 

@@ -237,7 +237,8 @@ class FileReader {
     Attribute attribute = {.reference = proto.ref_attr_name(),
                            .integers = {proto.ints().begin(), proto.ints().end()},
                            .reals = {proto.floats().begin(), proto.floats().end()},
-                           .text = proto.s()};
+                           .text = proto.s(),
+                           .texts = {proto.strings().begin(), proto.strings().end()}};
     // Writers that use proto3 leave a zero out.
     if (proto.has_i() || proto.type() == onnx::AttributeProto::INT)
       attribute.integers = {proto.i()};

@@ -58,6 +58,7 @@ struct Attribute {
   std::vector<int64_t> integers;
   std::vector<float> reals;
   std::string text;
+  std::vector<std::string> texts;
   std::optional<StoredTensor> tensor;
   std::shared_ptr<const Graph> graph;
 };

@@ -195,7 +195,7 @@ const OperatorTable& Operators() {
                               QuantisationOperators,   ReductionOperators,   RegionOperators,
                               ResizeOperators,         ScatterOperators,     SequenceOperators,
                               SignalOperators,         SourceOperators,      TransformerOperators,
-                              WindowOperators}) {
+                              WindowOperators,         RecurrentOperators,   RunningOperators}) {
       all->merge(family());
     }
     return all;

@@ -36,6 +36,8 @@ struct Operand {
   std::optional<Dequantisation> dequantised;
 
   std::shared_ptr<const Sequence> sequence;  // A sequence has this and no `value`.
+  // If a loop made the sequence, its items lie along the first axis of this instead.
+  const Value* stack = nullptr;
 
   Type type() const { return declared ? *declared : value->stored; }
 
@@ -137,9 +139,11 @@ OperatorTable NormalisationOperators();
 OperatorTable OnnxRuntimeOperators();
 OperatorTable ProductOperators();
 OperatorTable QuantisationOperators();
+OperatorTable RecurrentOperators();
 OperatorTable ReductionOperators();
 OperatorTable RegionOperators();
 OperatorTable ResizeOperators();
+OperatorTable RunningOperators();
 OperatorTable ScatterOperators();
 OperatorTable SequenceOperators();
 OperatorTable SignalOperators();

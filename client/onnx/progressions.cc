@@ -28,10 +28,10 @@ class ElementTracer {
   std::optional<Index> Trace(const Value& value, const std::vector<Index>& at) {
     if (IsFloat(value.type)) return std::nullopt;
     if (value.known()) return FromTable(value, at);
-    if (value.definition.empty()) return std::nullopt;
+    if (value.definition.empty() || value.steps) return std::nullopt;
     const Workload workload = writer_.DefinitionOf(value);
     const Stage& stage = *workload.tensors.back().stage;
-    return stage.reduction ? std::nullopt : Evaluate(stage.body, value, at);
+    return stage.reduction || stage.step ? std::nullopt : Evaluate(stage.body, value, at);
   }
 
  private:

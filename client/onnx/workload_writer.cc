@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
@@ -14,6 +15,7 @@
 #include "common/reference/interpreter.h"
 #include "common/workload/parse.h"
 #include "common/workload/print.h"
+#include "common/workload/reductions.h"
 #include "common/workload/sizes.h"
 
 namespace hone::importer {
@@ -32,14 +34,23 @@ constexpr size_t kMaxTextBytes = size_t{4} * kMaxModelSourceMib << 20;
 std::string TypeText(Type type) { return std::string(TypeName(type)); }
 
 std::string DeclareArgument(const char* keyword, const Value& value) {
-  return absl::StrCat(keyword, " ", value.name, ": ", TypeText(value.stored), Show(value.shape),
+  const Shape shape = value.steps ? Joined({*value.steps}, value.shape) : value.shape;
+  return absl::StrCat(keyword, " ", value.name, ": ", TypeText(value.stored), Show(shape),
                       value.range.empty() ? "" : " in ", value.range, "\n");
 }
 
-std::string DeclareStage(const std::string& name, const Shape& shape,
-                         const std::string& definition) {
+std::string DeclareAhead(const Value& state) {
+  std::string text =
+      Cat("recur ", state.name, ": ", TypeText(state.stored), "[", kStep, ":", *state.steps);
+  for (const Dim& extent : state.shape) text += Cat(", ", extent);
+  return text + "]\n";
+}
+
+std::string DeclareStage(const std::string& name, const std::optional<Dim>& steps,
+                         const Shape& shape, const std::string& definition) {
   Indices axes = OwnAxes(shape.size());
   for (size_t i = 0; i < shape.size(); ++i) axes[i] += Cat(":", shape[i]);
+  if (steps) axes.insert(axes.begin(), Cat(kStep, ":", *steps));
   return absl::StrCat(name, "[", absl::StrJoin(axes, ", "), "] = ", definition, "\n");
 }
 
@@ -53,6 +64,15 @@ std::vector<int> SourcesIn(const std::string& text) {
   std::ranges::sort(ids);
   ids.erase(std::ranges::unique(ids).begin(), ids.end());
   return ids;
+}
+
+// Returns where the text next names the step. A size's name may have the same letters within it.
+size_t FindStep(const std::string& text, size_t from) {
+  size_t at = text.find(kStep, from);
+  while (at != std::string::npos && at > 0 && absl::ascii_isalnum(text[at - 1])) {
+    at = text.find(kStep, at + 1);
+  }
+  return at;
 }
 
 // Returns the parser's message without its line and column, which are in a source that the user
@@ -105,8 +125,24 @@ std::string Value::operator()(const Indices& at) const {
   if (uniform) return Literal(CastScalar(*uniform, type));
   if (formulas.size() == 1 && type == stored && IsInteger(type))
     return Cast(type, Extent(0)->text());
-  const std::string read = absl::StrCat(name, "[", absl::StrJoin(at, ", "), "]");
+  // A short formula of the step is written in place, so that it can be seen to be an index.
+  constexpr size_t kLongestFormula = 100;
+  if (steps && shape.empty() && sources.empty() && IsInteger(type) && !declares_state &&
+      definition.size() <= kLongestFormula && !absl::StrContains(definition, '[')) {
+    return Cast(type, definition);
+  }
+  const std::string read =
+      absl::StrCat(name, "[", absl::StrJoin(steps ? Joined({kStep}, at) : at, ", "), "]");
   return stored == type ? read : Cast(type, read);
+}
+
+std::string AtStep(const std::string& text, const std::string& step) {
+  std::string moved = text;
+  for (size_t at = FindStep(moved, 0); at != std::string::npos;
+       at = FindStep(moved, at + step.size() + 2)) {
+    moved.replace(at, std::size(kStep) - 1, "(" + step + ")");
+  }
+  return moved;
 }
 
 std::string Number(double number) {
@@ -157,7 +193,12 @@ Value& WorkloadWriter::AddStage(Type type, const Shape& shape, const std::string
   value.definition = definition;
   value.sources = SourcesIn(definition);
   value.layer = layer_;
+  value.steps = StepsOf(definition);
   return value;
+}
+
+std::optional<Dim> WorkloadWriter::StepsOf(const std::string& definition) const {
+  return FindStep(definition, 0) != std::string::npos ? steps_ : std::nullopt;
 }
 
 const Value& WorkloadWriter::Input(ElementType type, const Shape& shape) {
@@ -234,9 +275,63 @@ const Value& WorkloadWriter::Reduce(Op reduction, const Shape& shape, const Term
     // The body reads only empty tensors, which are literals.
     return Uniform(shape, IdentityOf(reduction, Compute(Shape(shape.size(), 1), body).type));
   }
-  const std::string name = reduction == Op::kAdd ? "sum" : std::string(OpName(reduction));
+  const std::string name(ReductionName(reduction));
   return Define(shape, absl::StrCat(name, "[", terms.Declaration(), "](", body, ")"),
                 terms.count());
+}
+
+const Value& WorkloadWriter::Accumulate(Op op, const Shape& shape, int axis,
+                                        const std::string& body) {
+  Support(!steps_, "a running reduction cannot stand within a recurrence");
+  return Define(
+      shape,
+      Format("cum$0[$1]($2)", std::string(ReductionName(op)), OwnAxes(shape.size())[axis], body),
+      1);
+}
+
+const Value& WorkloadWriter::Order(const Shape& shape, const Terms& terms, const std::string& key) {
+  if (terms.count() == 1 || Elements(shape) == 0) return Uniform(shape, {Type::kI32, 0});
+  Support(!StepsOf(key), "a sort cannot stand within a recurrence");
+  return Reduce(Op::kLess, shape, terms, key);
+}
+
+void WorkloadWriter::BeginSteps(const Dim& count) {
+  Support(!steps_, "a recurrence cannot stand within another");
+  steps_ = count;
+}
+
+const Value& WorkloadWriter::DeclareState(const Value& like) {
+  Value& state = Add("State", Role::kIntermediate, like.type, like.shape);
+  state.steps = steps_;
+  state.declares_state = true;
+  return state;
+}
+
+void WorkloadWriter::DefineState(const Value& state, const Value& next) {
+  Value& stage = AddStage(state.type, state.shape, next());
+  stage.name = state.name;
+  stage.steps = steps_;
+  values_[state.id].sources = {stage.id};
+}
+
+void WorkloadWriter::EndSteps(const Value* active) {
+  const Dim count = *std::exchange(steps_, std::nullopt);
+  const int own_layer = layer_;
+  for (const auto& [indices, lowest, extent, coordinate, layer] :
+       std::exchange(later_checks_, {})) {
+    layer_ = layer;
+    const Indices own = OwnAxes(indices->rank() + 1);
+    std::string text = (*indices)(Part(own, 1));
+    if (active != nullptr) text = Format("$0 if $1 != 0 else $2", text, (*active)(), lowest);
+    CheckIndices(Compute(Joined({count}, indices->shape), AtStep(text, own[0])), lowest, extent,
+                 coordinate);
+  }
+  layer_ = own_layer;
+}
+
+void WorkloadWriter::AbandonSteps() {
+  steps_.reset();
+  later_checks_.clear();
 }
 
 const Value& WorkloadWriter::Define(const Shape& shape, const std::string& definition,
@@ -263,7 +358,8 @@ const Value& WorkloadWriter::Define(const Shape& shape, const std::string& defin
   if (terms == 1 && body.kind == ExprNode::Kind::kConstant) {
     return Uniform(shape, CastScalar({body.type, body.integer, body.real}, result.type));
   }
-  std::string printed = PrintDefinition(*workload);
+  // A running reduction would be printed as a stage that reads itself.
+  std::string printed = result.stage->step ? definition : PrintDefinition(*workload);
   for (const int id : sources) {
     const Value& same = values_[id];
     if (same.shape == shape && same.type == result.type && printed == same()) return same;
@@ -273,6 +369,7 @@ const Value& WorkloadWriter::Define(const Shape& shape, const std::string& defin
     result.type = narrow;
     printed = PrintDefinition(*workload);
   }
+  if (StepsOf(definition)) return AddStage(result.type, shape, printed);
   if (const Value* folded = FoldSizes(*workload, shape, sources, printed)) return *folded;
   if (!UsesSizes(*result.stage) &&
       ShouldFold(sources,
@@ -288,7 +385,7 @@ std::string WorkloadWriter::DeclareAlone(const Shape& shape, const std::string& 
                                          const std::vector<int>& sources) const {
   std::string source = DeclareSizes();
   for (const int id : sources) source += DeclareArgument("input", values_[id]);
-  return source + "output " + DeclareStage("Result", shape, definition);
+  return source + "output " + DeclareStage("Result", StepsOf(definition), shape, definition);
 }
 
 Workload WorkloadWriter::DefinitionOf(const Value& stage) const {
@@ -311,7 +408,7 @@ const Value* WorkloadWriter::FoldSizes(const Workload& workload, const Shape& sh
                                        const std::string& definition) {
   const Tensor& result = workload.tensors.back();
   const auto has_formulas = [&](int id) { return !values_[id].formulas.empty(); };
-  if (!result.lengths.empty() || result.elements() > kAlwaysFoldedPoints ||
+  if (result.stage->step || !result.lengths.empty() || result.elements() > kAlwaysFoldedPoints ||
       (!UsesSizes(*result.stage) && std::ranges::none_of(sources, has_formulas))) {
     return nullptr;
   }
@@ -380,6 +477,7 @@ void WorkloadWriter::CheckIndices(const Value& indices, const Dim& lowest, const
   Require(IsInteger(indices.type), "its indices are not integers");
   if (indices.elements() == 0) return;
   Require(extent != 0, "it indexes an axis that has no elements");
+  if (indices.steps) return later_checks_.push_back({&indices, lowest, extent, coordinate, layer_});
   if (!checked_.emplace(indices.id, lowest.index(), extent.index(), coordinate).second) return;
   if (indices.known()) {
     const int64_t step = coordinate ? int64_t{indices.shape.back()} : 1;
@@ -434,17 +532,26 @@ void WorkloadWriter::Expose(const Value& value) {
   if (value.role == Role::kIntermediate) values_[value.id].role = Role::kOutput;
 }
 
-void WorkloadWriter::Finish(ImportedModel& model) const {
-  std::vector<bool> live(values_.size());
-  for (const IndexCheck& check : checks_) live[check.stage] = true;
-  bool has_output = false;
-  for (size_t id = values_.size(); id-- > 0;) {
-    has_output |= values_[id].role == Role::kOutput;
-    if (values_[id].role == Role::kOutput) live[id] = true;
-    if (!live[id]) continue;
-    for (const int source : values_[id].sources) live[source] = true;
+// Returns, by id, whether an output or a check needs each value.
+std::vector<bool> WorkloadWriter::LiveValues() const {
+  std::vector<int> wanted;
+  for (const IndexCheck& check : checks_) wanted.push_back(check.stage);
+  for (const Value& value : values_) {
+    if (value.role == Role::kOutput) wanted.push_back(value.id);
   }
-  if (!has_output) return model.inputs.clear();
+  std::vector<bool> live(values_.size());
+  while (!wanted.empty()) {
+    const Value& value = values_[wanted.back()];
+    wanted.pop_back();
+    if (!live[value.id]) wanted.insert(wanted.end(), value.sources.begin(), value.sources.end());
+    live[value.id] = true;
+  }
+  return live;
+}
+
+void WorkloadWriter::Finish(ImportedModel& model) const {
+  if (std::ranges::count(values_, Role::kOutput, &Value::role) == 0) return model.inputs.clear();
+  std::vector<bool> live = LiveValues();
   for (const ModelArgument& input : model.inputs) live[input.tensor] = true;
 
   model.source = DeclareSizes();
@@ -463,23 +570,30 @@ void WorkloadWriter::Finish(ImportedModel& model) const {
         {value.initializer.empty() ? value.name : value.initializer, next++, value.bytes});
     model.source += DeclareArgument("const", value);
   }
+  for (const Value& value : values_) {
+    if (live[value.id] && value.declares_state) model.source += DeclareAhead(value);
+    if (!live[value.id] || value.definition.empty()) continue;
+    absl::StrAppend(&model.source, value.role == Role::kOutput ? "output " : "",
+                    DeclareStage(value.name, value.steps, value.shape, value.definition));
+  }
+  absl::StatusOr<Workload> workload = ParseModelWorkload(model.source);
+  if (!workload.ok()) throw BadModel("as a workload, " + ReasonOf(workload.status()));
+  model.workload = *std::move(workload);
+
+  // The parser moves what does not depend on a recurrence ahead of it, so stages go by their names.
+  std::map<std::string_view, TensorId> ids;
+  for (const Tensor& tensor : model.workload.tensors) ids.emplace(tensor.name, ids.size());
   std::map<int, size_t> positions;  // This is where each layer is in the model's list.
   for (const Value& value : values_) {
     if (!live[value.id] || value.definition.empty()) continue;
     const auto [position, is_new] = positions.try_emplace(value.layer, model.layers.size());
     if (is_new) model.layers.push_back(layers_[value.layer]);
-    model.layers[position->second].stages.push_back(tensors[value.id] = next++);
-    absl::StrAppend(&model.source, value.role == Role::kOutput ? "output " : "",
-                    DeclareStage(value.name, value.shape, value.definition));
+    model.layers[position->second].stages.push_back(tensors[value.id] = ids.at(value.name));
   }
   for (ModelArgument& input : model.inputs) input.tensor = tensors[input.tensor];
   for (ModelArgument& output : model.outputs) output.tensor = tensors[output.tensor];
   model.index_checks = checks_;
   for (IndexCheck& check : model.index_checks) check.stage = tensors[check.stage];
-
-  absl::StatusOr<Workload> workload = ParseModelWorkload(model.source);
-  if (!workload.ok()) throw BadModel("as a workload, " + ReasonOf(workload.status()));
-  model.workload = *std::move(workload);
 }
 
 }  // namespace hone::importer

@@ -45,6 +45,11 @@ struct Value {
   std::vector<int> sources;
   int layer = 0;
 
+  // A value that differs between the steps of a recurrence has their number. Its tensor has a first
+  // axis of that length, which `shape` leaves out and which its reads index by kStep.
+  std::optional<Dim> steps;
+  bool declares_state = false;  // It stands for a `recur` line, and its one source defines it.
+
   int rank() const { return static_cast<int>(shape.size()); }
   Dim elements() const { return Elements(shape); }
   bool known() const { return role == Role::kConst; }
@@ -59,6 +64,12 @@ struct Value {
   std::string operator()() const { return (*this)(OwnAxes(shape.size())); }
   std::string In(const Shape& stage) const { return (*this)(BroadcastIndices(shape, stage)); }
 };
+
+// This names the axis of a recurrence's steps. No other word in a stage's text starts so.
+inline constexpr char kStep[] = "step";
+
+// Returns the text as it is at another step.
+std::string AtStep(const std::string& text, const std::string& step);
 
 using Sequence = std::vector<const Value*>;
 
@@ -103,6 +114,19 @@ class WorkloadWriter {
   const Value& Reduce(Op reduction, const Shape& shape, const Terms& terms,
                       const std::string& body);
 
+  // Defines a running sum or product of `body` along one of the stage's axes.
+  const Value& Accumulate(Op op, const Shape& shape, int axis, const std::string& body);
+  // Defines the positions on the one axis of `terms`, in the order of `key`, the least first. They
+  // lie along the stage's last axis.
+  const Value& Order(const Shape& shape, const Terms& terms, const std::string& key);
+
+  // These are the parts of a recurrence, which the class Steps puts together.
+  void BeginSteps(const Dim& count);
+  const Value& DeclareState(const Value& like);
+  void DefineState(const Value& state, const Value& next);
+  void EndSteps(const Value* active);
+  void AbandonSteps();
+
   // Returns a workload whose last tensor is this stage. SourceOf tells which value each of its
   // other tensors stands for.
   Workload DefinitionOf(const Value& stage) const;
@@ -137,6 +161,8 @@ class WorkloadWriter {
   const Value& Define(const Shape& shape, const std::string& definition, const Dim& terms);
   const Value* FoldSizes(const Workload& workload, const Shape& shape,
                          const std::vector<int>& sources, const std::string& definition);
+  std::optional<Dim> StepsOf(const std::string& definition) const;
+  std::vector<bool> LiveValues() const;
   std::string DeclareSizes() const;
   std::string DeclareAlone(const Shape& shape, const std::string& definition,
                            const std::vector<int>& sources) const;
@@ -150,6 +176,16 @@ class WorkloadWriter {
   int layer_ = 0;                   // New stages belong to this one of `layers_`.
   std::vector<IndexCheck> checks_;  // Until Finish, a check's stage is the id of a value.
   std::set<std::tuple<int, Index, Index, std::optional<int64_t>>> checked_;
+  // The indices of all the steps of a recurrence are checked together, after it.
+  struct LaterCheck {
+    const Value* indices;
+    Dim lowest;
+    Dim extent;
+    std::optional<int64_t> coordinate;
+    int layer;
+  };
+  std::vector<LaterCheck> later_checks_;
+  std::optional<Dim> steps_;  // The recurrence that is being written has this many steps.
   int last_output_ = -1;
   int stages_ = 0;
   size_t text_bytes_ = 0;

@@ -263,7 +263,7 @@ def test_hyperbolic_functions_keep_their_precision_near_0_and_far_from_it(hone):
         np.testing.assert_allclose(actual, function(x), rtol=1e-10)
 
 
-def test_loops_and_sequences_are_unrolled(hone):
+def test_loops_and_sequences(hone):
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 17]>
         g (float[3, 2] x) => (float[2, 3] sums, float[3, 2] seen, float[6, 2] twice) {

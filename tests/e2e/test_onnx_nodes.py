@@ -40,6 +40,7 @@ KNOWN_ON_IMPORT = {
     "CenterCropPad": [1],
     "Col2Im": [1, 2],
     "ConstantOfShape": [0],
+    "CumProd": [1],
     "CumSum": [1],
     "DFT": [1, 2],
     "Dropout": [1, 2],
@@ -48,6 +49,7 @@ KNOWN_ON_IMPORT = {
     "HannWindow": [0],
     "If": [0],
     "Loop": [0, 1],
+    "MaxUnpool": [2],
     "MelWeightMatrix": [0, 1],
     "OneHot": [1],
     "Pad": [1, 3],
@@ -59,6 +61,7 @@ KNOWN_ON_IMPORT = {
     "Squeeze": [1],
     "STFT": [1, 3],
     "Tile": [1],
+    "TopK": [1],
     "Unsqueeze": [1],
     "Upsample": [1],
 } | {name: [1] for name in OPERATORS if name.startswith("Reduce")}

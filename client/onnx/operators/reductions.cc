@@ -96,28 +96,31 @@ void ReduceLogSumExp(Node& node) {
   node.Set(node.writer.Compute(over.shape, log() + " + " + peak()));
 }
 
-// The language has no reduction by product, so the two halves of an axis are multiplied until one
-// element is left. Floats are multiplied in f64, since a part of the product may overflow f32 where
-// the whole does not.
+// Floats are multiplied in f64, since a part of the product may overflow f32 where the whole does
+// not. A few factors are spelled out, so that the product of a shape is known on import.
 void ReduceProd(Node& node) {
+  constexpr int64_t kMostSpelledOut = 2 * kMaxRank;
   const Reduction over = ReductionOf(node);
-  const Value* x = &node.In(0);
-  if (x->elements() == 0) return node.Set(node.writer.Uniform(over.shape, FromInteger(1, x->type)));
-  const Indices own = OwnAxes(x->rank());
-  const Type type = x->type;
-  if (IsFloat(type)) x = &node.writer.Compute(x->shape, Cast(Type::kF64, (*x)(own)));
-  for (const int axis : over.axes) {
-    while (x->shape[axis] > 1) {
-      Shape shape = x->shape;
-      shape[axis] = (shape[axis] + 1) / 2;
-      Indices other = own;
-      other[axis] = Plus(own[axis], shape[axis]);
-      x = &node.writer.Compute(shape, Format("$0 * ($1 if $2 < $3 else 1)", (*x)(own), (*x)(other),
-                                             other[axis], x->shape[axis]));
-    }
+  const Value& x = node.In(0);
+  if (x.elements() == 0) return node.Set(node.writer.Uniform(over.shape, FromInteger(1, x.type)));
+  const Type wide = IsFloat(x.type) ? Type::kF64 : SizeOf(x.type) == 1 ? Type::kI32 : x.type;
+  const Dim count = over.terms.count();
+  if (!count.fixed() || count > kMostSpelledOut) {
+    return node.Set(Converted(
+        node.writer,
+        node.writer.Reduce(Op::kMul, over.shape, over.terms, Cast(wide, x(over.source_at))),
+        x.type));
   }
-  if (IsFloat(type)) x = &node.writer.Compute(x->shape, Cast(type, (*x)(own)));
-  node.Set(Reshaped(node.writer, *x, over.shape));
+  Shape extents;
+  for (const int axis : over.axes) extents.push_back(x.shape[axis]);
+  std::string product;
+  for (int64_t term = 0; term < count; ++term) {
+    const Indices position = Unflatten(Cat(term), extents);
+    Indices at = over.source_at;
+    for (size_t i = 0; i < position.size(); ++i) at[over.axes[i]] = position[i];
+    product += Cat(term == 0 ? "" : " * ", Cast(wide, x(at)));
+  }
+  node.Set(node.writer.Compute(over.shape, Cast(x.type, product)));
 }
 
 void ArgExtreme(Node& node, Op extreme) {
@@ -126,17 +129,29 @@ void ArgExtreme(Node& node, Op extreme) {
                           node.Int("keepdims", 1) != 0, node.Int("select_last_index", 0) != 0));
 }
 
-void CumSum(Node& node) {
-  const Value& x = node.In(0);
-  const int axis = NormalAxis(node.Integer(1), x.rank());
-  const Indices own = OwnAxes(x.rank());
-  Terms terms;
-  Indices at = own;
-  at[axis] = terms.Add(x.shape[axis]);
-  node.Set(node.writer.Reduce(
-      Op::kAdd, x.shape, terms,
-      Format("$0 if $1 $2$3 $4 else 0", x(at), at[axis], node.Int("reverse", 0) != 0 ? ">" : "<",
-             node.Int("exclusive", 0) != 0 ? "" : "=", own[axis])));
+// Equal elements keep their order, and NaNs come last.
+void TopK(Node& node) {
+  WorkloadWriter& writer = node.writer;
+  const Value& x = node.In(0, 1);
+  const int axis = NormalAxis(node.Int("axis", -1), x.rank());
+  const Shape count = node.opset() < 10 ? Shape{node.Int("k")} : node.Extents(1);
+  Require(count.size() == 1 && NeverAbove(0, count[0]) && NeverAbove(count[0], x.shape[axis]),
+          "it cannot take $0 out of an axis of $1", Show(count), x.shape[axis]);
+  node.Ignore({"sorted"});
+  const Reduction row(x.shape, {axis});
+  std::string key = x(row.source_at);
+  if (node.Int("largest", 1) != 0)
+    key = IsFloat(x.type) ? "-" + key : Cat(key, " ^ ", Cast(x.type, "-1"));
+  const Value& order = writer.Order(Joined(row.shape, count), row.terms, key);
+
+  Shape shape = x.shape;
+  shape[axis] = count[0];
+  Indices at = OwnAxes(x.rank());
+  const std::string place =
+      order(Joined(Joined(Part(at, 0, axis), Part(at, axis + 1)), {at[axis]}));
+  at[axis] = place;
+  node.Set(writer.Compute(shape, x(at)));
+  node.Set(writer.Compute(shape, Cast(Type::kI64, place)), 1);
 }
 
 // Returns the axes of a softmax's row. Before opset 13, a row is all the axes from `axis` on.
@@ -184,7 +199,6 @@ OperatorTable ReductionOperators() {
   OperatorTable table = {
       {"ArgMax", [](Node& node) { ArgExtreme(node, Op::kMax); }},
       {"ArgMin", [](Node& node) { ArgExtreme(node, Op::kMin); }},
-      {"CumSum", CumSum},
       {"GlobalAveragePool", [](Node& node) { GlobalPool(node, kMean); }},
       {"GlobalMaxPool", [](Node& node) { GlobalPool(node, kLargest); }},
       {"Hardmax", Hardmax},
@@ -192,6 +206,7 @@ OperatorTable ReductionOperators() {
       {"ReduceLogSumExp", ReduceLogSumExp},
       {"ReduceProd", ReduceProd},
       {"Softmax", SoftmaxOperator},
+      {"TopK", TopK},
   };
   for (const ReductionRule& rule : kReductionRules) {
     table[rule.op_type] = [&rule](Node& node) { ReduceBy(node, rule, ReductionOf(node)); };

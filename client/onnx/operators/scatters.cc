@@ -7,6 +7,7 @@
 #include "client/onnx/node.h"
 #include "client/onnx/progressions.h"
 #include "client/onnx/stages.h"
+#include "client/onnx/window.h"
 
 namespace hone::importer {
 namespace {
@@ -26,6 +27,7 @@ std::string Updated(Node& node, const std::string& old, const std::string& updat
 bool SetSlice(Node& node, const Value& updates,
               const std::vector<std::optional<Progression>>& places) {
   const Value& x = node.In(0);
+  if (node.Text("reduction", "none") == "mean") return false;
   const Indices own = OwnAxes(x.rank());
   Indices at(updates.rank(), "0");
   std::string inside = "0 == 0";
@@ -55,35 +57,62 @@ bool SetSlice(Node& node, const Value& updates,
   return true;
 }
 
-// Describes a scatter to any positions. Each element of the result looks through all the updates
-// for those that name it. `place` is the number of an update, and `lands` is the condition that it
-// names this element.
+// Describes a scatter to any positions, in the form that the language runs in linear time. `place`
+// is the number of an update, and `lands` is the condition that it names an element of the result.
 struct Scatter {
   Terms terms;
   std::string lands;
   std::string place;
-  Shape choice_shape;  // `lands` depends on only these axes of the result.
+  Shape reach;      // The updates lie within this corner of the data.
+  int target_rank;  // `lands` depends on only this many of the result's axes.
   std::function<std::string(const std::string& place)> update;
 };
 
-void SetScattered(Node& node, const Scatter& scatter) {
+// Returns the text of an element of the result, within the scatter's reach.
+std::string Scattered(Node& node, const Scatter& scatter) {
   WorkloadWriter& writer = node.writer;
   const Value& x = node.In(0);
+  const auto over_places = [&](Op op, const std::string& term, int otherwise) {
+    const bool few = scatter.terms.count().range().high <= HighestInteger(Type::kI32);
+    return writer.Reduce(op, Part(scatter.reach, 0, scatter.target_rank), scatter.terms,
+                         Format("$0 if $1 else $2", Cast(few ? Type::kI32 : Type::kI64, term),
+                                scatter.lands, otherwise))();
+  };
+  const auto over_updates = [&](Op op, Type type) {
+    return writer.Reduce(op, scatter.reach, scatter.terms,
+                         Format("$0 if $1 else $2", Cast(type, scatter.update(scatter.place)),
+                                scatter.lands, Literal(IdentityOf(op, type))))();
+  };
   const std::string reduction = node.Text("reduction", "none");
   if (reduction == "none") {
-    const Value& choice =
-        writer.Reduce(Op::kMax, scatter.choice_shape, scatter.terms,
-                      Format("i64($0) if $1 else -1", scatter.place, scatter.lands));
-    return node.Set(writer.Compute(
-        x.shape, Format("$0 if $1 >= 0 else $2", scatter.update(choice()), choice(), x())));
+    const std::string last = over_places(Op::kMax, scatter.place, -1);
+    return Format("$0 if $1 >= 0 else $2", scatter.update(last), last, x());
   }
-  Support(reduction == "add" || reduction == "max" || reduction == "min",
-          "hone lacks reduction='$0'", reduction);
-  const Op op = reduction == "add" ? Op::kAdd : reduction == "max" ? Op::kMax : Op::kMin;
-  const Value& updates = writer.Reduce(op, x.shape, scatter.terms,
-                                       Format("$0 if $1 else $2", scatter.update(scatter.place),
-                                              scatter.lands, Literal(IdentityOf(op, x.type))));
-  node.Set(writer.Compute(x.shape, Updated(node, x(), updates())));
+  if (reduction == "mean") {
+    const Type wide = IsFloat(x.type) ? Type::kF64 : Type::kI64;
+    const std::string total = over_updates(Op::kAdd, wide);
+    return Cast(x.type,
+                Format("($0 + $1) $2 $3", Cast(wide, x()), total, IsFloat(wide) ? "/" : "//",
+                       Cast(wide, over_places(Op::kAdd, "1", 0) + " + 1")));
+  }
+  if (reduction == "add" || reduction == "mul") {
+    const Type wide = SizeOf(x.type) == 1 ? Type::kI32 : x.type;
+    return Updated(node, x(),
+                   Cast(x.type, over_updates(reduction == "add" ? Op::kAdd : Op::kMul, wide)));
+  }
+  return Updated(node, x(), over_updates(reduction == "max" ? Op::kMax : Op::kMin, x.type));
+}
+
+void SetScattered(Node& node, const Scatter& scatter) {
+  const Value& x = node.In(0);
+  const Indices own = OwnAxes(x.rank());
+  std::string inside = "0 == 0";
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (scatter.reach[axis] != x.shape[axis])
+      inside += Cat(" and ", own[axis], " < ", scatter.reach[axis]);
+  }
+  node.Set(node.writer.Compute(
+      x.shape, Format("($0) if $1 else $2", Scattered(node, scatter), inside, x())));
 }
 
 // Does the work of ScatterND if its points form a slice, and returns whether they do.
@@ -122,7 +151,7 @@ void ScatterND(Node& node) {
   const Value& indices = Reshaped(node.writer, given, {Elements(outer), depth});
   const Value& updates = Reshaped(node.writer, node.In(2), Joined({Elements(outer)}, inner));
   const Indices own = OwnAxes(x.rank());
-  Scatter scatter = {.lands = "0 == 0", .choice_shape = Part(x.shape, 0, depth)};
+  Scatter scatter = {.lands = "0 == 0", .reach = x.shape, .target_rank = static_cast<int>(depth)};
   scatter.place = scatter.terms.Add(Elements(outer));
   const Indices coordinates = Coordinates(node.writer, indices, {scatter.place}, x, 0);
   for (int64_t i = 0; i < depth; ++i) {
@@ -149,24 +178,38 @@ void ScatterElements(Node& node) {
   if (SetSlice(node, updates, places)) return;
 
   const Indices own = OwnAxes(x.rank());
-  Scatter scatter = {.choice_shape = x.shape};
+  Scatter scatter = {.reach = indices.shape, .target_rank = x.rank()};
+  scatter.reach[axis] = x.shape[axis];
+  Require(
+      std::ranges::equal(scatter.reach, x.shape, [](const Dim& a, const Dim& b) { return a <= b; }),
+      "its indices $0 reach outside its data $1", Show(indices.shape), Show(x.shape));
   scatter.place = scatter.terms.Add(indices.shape[axis]);
   Indices at = own;
-  for (int other = 0; other < x.rank(); ++other) {
-    if (other == axis || indices.shape[other] == x.shape[other]) continue;
-    Require(indices.shape[other] < x.shape[other], "its indices $0 reach outside its data $1",
-            Show(indices.shape), Show(x.shape));
-    scatter.lands += Cat(own[other], " < ", indices.shape[other], " and ");
-    at[other] = Format("min($0, $1)", own[other], indices.shape[other] - 1);
-  }
   at[axis] = scatter.place;
-  absl::StrAppend(&scatter.lands, WrappedIndex(node.writer, indices, at, x.shape[axis]),
-                  " == ", own[axis]);
+  scatter.lands = Cat(WrappedIndex(node.writer, indices, at, x.shape[axis]), " == ", own[axis]);
   scatter.update = [&](const std::string& place) {
     at[axis] = place;
     return updates(at);
   };
   SetScattered(node, scatter);
+}
+
+// An index is a row-major position in the whole result, as MaxPool gives it.
+void MaxUnpool(Node& node) {
+  WorkloadWriter& writer = node.writer;
+  const Value& x = node.In(0, 3);
+  Require(node.In(1).shape == x.shape, "its inputs' shapes differ");
+  Shape shape = Part(x.shape, 0, 2);
+  for (const Window& w : TransposedWindows(node, x.shape, Shape(x.rank() - 2, 0)))
+    shape.push_back(w.output);
+  if (node.Has(2)) shape = node.Extents(2);
+  Require(shape.size() == x.shape.size(), "output_shape is $0", Show(shape));
+  const Operand flat = node.Delegate(ScatterElements,
+                                     {{&writer.Uniform({Elements(shape)}, FromInteger(0, x.type))},
+                                      {&Reshaped(writer, node.In(1), {x.elements()})},
+                                      {&Reshaped(writer, x, {x.elements()})}},
+                                     {});
+  node.Set(Reshaped(writer, *flat.value, shape));
 }
 
 // Writes each sequence's new steps into its cache, from the position that it has reached.
@@ -196,6 +239,7 @@ void TensorScatter(Node& node) {
 
 OperatorTable ScatterOperators() {
   return {
+      {"MaxUnpool", MaxUnpool},
       {"Scatter", ScatterElements},
       {"ScatterElements", ScatterElements},
       {"ScatterND", ScatterND},

@@ -5,14 +5,21 @@
 
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
+#include "client/onnx/steps.h"
 
 namespace hone::importer {
 namespace {
 
-const Sequence& SequenceOf(Node& node) {
+Sequence SequenceOf(Node& node) {
   const Operand& operand = node.OperandOf(0);
   Require(operand.sequence != nullptr, "its first input is not a sequence");
-  return *operand.sequence;
+  if (operand.stack == nullptr) return *operand.sequence;
+  node.writer.CountEntries(operand.stack->shape[0]);
+  Sequence items;
+  for (int64_t i = 0; i < operand.stack->shape[0]; ++i) {
+    items.push_back(&SliceOfStep(node.writer, *operand.stack, 0, node.writer.Integers({}, {i})));
+  }
+  return items;
 }
 
 // `like` is an input that has the type of the items.
@@ -52,7 +59,7 @@ void SequenceErase(Node& node) {
 }
 
 void SequenceAt(Node& node) {
-  const Sequence& items = SequenceOf(node);
+  const Sequence items = SequenceOf(node);
   node.Set(*items[PositionIn(items, node.Integer(1), std::ssize(items) - 1)]);
 }
 
@@ -82,10 +89,24 @@ void SplitToSequence(Node& node) {
   SetSequence(node, std::move(items), 0);
 }
 
+// Joins the items that lie along the first axis of `stack`, however many they are.
+const Value& JoinedStack(Node& node, const Value& stack, bool stacks) {
+  const int axis = NormalAxis(node.Int("axis"), stack.rank() - (stacks ? 0 : 1));
+  std::vector<int> order = AxisRun(1, stack.rank());
+  order.insert(order.begin() + axis, 0);
+  const Value& moved = Transposed(node.writer, stack, order);
+  if (stacks) return moved;
+  Shape shape = Part(stack.shape, 1);
+  shape[axis] *= stack.shape[0];
+  return Reshaped(node.writer, moved, shape);
+}
+
 void ConcatFromSequence(Node& node) {
-  const Sequence& items = SequenceOf(node);
-  Require(!items.empty(), "its sequence is empty");
   const bool stacks = node.Int("new_axis", 0) != 0;
+  if (const Value* stack = node.OperandOf(0).stack)
+    return node.Set(JoinedStack(node, *stack, stacks));
+  const Sequence items = SequenceOf(node);
+  Require(!items.empty(), "its sequence is empty");
   const int axis = NormalAxis(node.Int("axis"), items[0]->rank() + (stacks ? 1 : 0));
   node.Set(stacks ? Stacked(node.writer, items, axis) : Concatenated(node.writer, items, axis));
 }
