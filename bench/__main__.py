@@ -21,6 +21,7 @@ COMMANDS = {
     "models": "against_runtimes",
     "layers": "layers",
     "operators": "operators",
+    "sparse": "sparse",
     "sizes": "sizes",
     "python": "python_call",
     "release": "against_release",

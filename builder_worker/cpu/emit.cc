@@ -261,7 +261,8 @@ absl::StatusOr<std::string> Emit(const tile::TileProgram& program, const Target&
   const Unit unit{program, target, machine, *module};
   EmitEntry(unit, symbol + "_prepare", program.prepare);
   EmitEntry(unit, symbol + "_run", program.run);
-  machine.Optimize(*module);
+  const auto recurs = [](const tile::Block& block) { return !tile::UpdatedBuffers(block).empty(); };
+  machine.Optimize(*module, std::ranges::any_of(program.run, recurs));
   if (output == Output::kObject) return machine.EmitObject(*module);
   if (output == Output::kAssembly) return machine.EmitAssembly(*module);
   std::string text;

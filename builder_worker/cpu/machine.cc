@@ -28,6 +28,7 @@ constexpr const char* kBaseline = "x86-64";
 constexpr const char* kPasses =
     "function(sroa,early-cse<memssa>,instcombine<no-verify-fixpoint>,simplifycfg,"
     "loop-mssa(loop-rotate,licm),early-cse,simplifycfg)";
+constexpr const char* kRecurrencePasses = ",function(loop-simplify,loop-load-elim,dce)";
 
 const llvm::Target& X86() {
   static const llvm::Target* const kTarget = [] {
@@ -114,11 +115,12 @@ void Machine::Configure(llvm::Function& function) const {
   function.setAlignment(llvm::Align(64));
 }
 
-void Machine::Optimize(llvm::Module& module) const {
+void Machine::Optimize(llvm::Module& module, bool recurs) const {
   HONE_CHECK(!llvm::verifyModule(module, &llvm::errs()));
   // The C interface runs the same pipelines as PassBuilder, whose header is very slow to compile.
   LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
-  HONE_CHECK(LLVMRunPasses(llvm::wrap(&module), kPasses,
+  const std::string passes = absl::StrCat(kPasses, recurs ? kRecurrencePasses : "");
+  HONE_CHECK(LLVMRunPasses(llvm::wrap(&module), passes.c_str(),
                            reinterpret_cast<LLVMTargetMachineRef>(machine_.get()),
                            options) == nullptr);
   LLVMDisposePassBuilderOptions(options);

@@ -30,8 +30,9 @@ class Machine {
   void Configure(llvm::Function& function) const;
 
   // Verifies the module and runs the few passes that explicit vector code needs. Nothing is
-  // inlined, unrolled or vectorised.
-  void Optimize(llvm::Module& module) const;
+  // inlined, unrolled or vectorised. With `recurs`, what one iteration of a loop stores and the
+  // next one loads stays in a register.
+  void Optimize(llvm::Module& module, bool recurs = false) const;
 
   // These return the object file and the assembly text. Each leaves the module unfit for further
   // use.

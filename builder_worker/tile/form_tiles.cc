@@ -386,7 +386,12 @@ class NestFormer {
       return Branch(condition, std::move(context), next);
     }
     const bool known_late = condition.HasSizes() || UsesBinding(condition);
-    if (cut.size() == 1 && !on_gpu_ && known_late &&
+    // A branch on a bound from data is often mispredicted, so it is made only for a peeled loop.
+    const auto peels = [&](Var var) {
+      return plan_.loops[var].peeled && condition.slack.Uses(var);
+    };
+    const bool branches = !UsesBinding(condition) || std::ranges::any_of(nest_.loops, peels);
+    if (cut.size() == 1 && !on_gpu_ && known_late && branches &&
         condition.slack.Stride(cut[0]).value_or(0) < 0) {
       return Branch(
           {condition.slack.Substitute(cut[0], 0)}, std::move(context), [&](Context inside) {
@@ -478,7 +483,10 @@ class NestFormer {
     return Rewrite(values, [&](ValueNode node) {
       if (node.kind == ValueNode::Kind::kLoad && !context.mask.empty() &&
           !(on_gpu_ && StaysInBuffer(node, context.facts))) {
-        const std::vector<Var> vars = VarsOf(MakeValue(node));
+        // The part of an offset that comes from data is clamped, and so in range in every lane.
+        ValueNode fixed = node;
+        fixed.operands.clear();
+        const std::vector<Var> vars = VarsOf(MakeValue(std::move(fixed)));
         for (const Condition& condition : context.mask) {
           if (std::ranges::any_of(vars, [&](Var var) { return condition.slack.Uses(var); })) {
             node.conditions.push_back(condition);

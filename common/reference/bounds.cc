@@ -385,6 +385,39 @@ void SumBounds::AddProducts(std::span<const double> a, std::span<const double> b
   whole_ = whole_ && std::ranges::all_of(a, IsWhole) && std::ranges::all_of(b, IsWhole);
 }
 
+void SumBounds::AddProducts(std::span<const ValueBounds> a, std::span<const double> b) {
+  SumBounds sum = *this;
+  // These sum the positive and the negative ends apart, and are doubled as above.
+  double low_rises = 0;
+  double low_falls = 0;
+  double high_rises = 0;
+  double high_falls = 0;
+  for (size_t i = 0; i < a.size(); ++i) {
+    const RealBounds& factor = a[i].real;
+    const double low = std::min(factor.low * b[i], factor.high * b[i]);
+    const double high = std::max(factor.low * b[i], factor.high * b[i]);
+    low_rises += std::abs(low) + low;
+    low_falls += std::abs(low) - low;
+    high_rises += std::abs(high) + high;
+    high_falls += std::abs(high) - high;
+    sum.value_ += factor.value * b[i];
+    sum.may_be_nan_ |= factor.may_be_nan || MayBeInfinite(factor);
+    sum.whole_ = sum.whole_ && factor.is_point() && IsWhole(factor.low) && IsWhole(b[i]);
+  }
+  if (sum.may_be_nan_ || !std::isfinite(low_rises + low_falls + high_rises + high_falls)) {
+    for (size_t i = 0; i < a.size(); ++i) {
+      Add(SummedProduct(type_, a[i].real, RealBounds::Exactly(b[i])));
+    }
+    return;
+  }
+  *this = sum;
+  low_.positive += low_rises / 2;
+  low_.negative += low_falls / 2;
+  high_.positive += high_rises / 2;
+  high_.negative += high_falls / 2;
+  terms_ += static_cast<double>(a.size());
+}
+
 RealBounds SumBounds::Total() const {
   const Arithmetic& arithmetic = ArithmeticOf(type_);
   // In any order, no partial sum exceeds `rise` or goes below -`fall`.

@@ -82,6 +82,9 @@ class SumBounds {
   // Adds each a[i] * b[i], where the factors are exact. This is much quicker than Add.
   void AddProducts(std::span<const double> a, std::span<const double> b);
 
+  // Adds each a[i] * b[i], where only `b` is exact. This too is much quicker than Add.
+  void AddProducts(std::span<const ValueBounds> a, std::span<const double> b);
+
   RealBounds Total() const;
 
  private:

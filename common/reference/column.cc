@@ -5,6 +5,7 @@
 #include <functional>
 #include <limits>
 #include <optional>
+#include <tuple>
 
 namespace hone {
 namespace {
@@ -181,7 +182,11 @@ void Reducer::Add(const Column& terms) {
 }
 
 void Reducer::AddProducts(Column& a, Column& b) {
-  if (a.form != Column::Form::kExact || b.form != Column::Form::kExact) {
+  if (IsFloat(type_) && a.form != b.form) {
+    const auto& [bounded, exact] =
+        a.form == Column::Form::kBounded ? std::tie(a, b) : std::tie(b, a);
+    sum_.AddProducts(std::span(bounded.bounds).first(a.size), std::span(exact.reals).first(a.size));
+  } else if (a.form != Column::Form::kExact || b.form != Column::Form::kExact) {
     a.MultiplyForSum(b);
     Add(a);
   } else if (IsFloat(type_)) {

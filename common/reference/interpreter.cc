@@ -16,6 +16,7 @@
 #include "common/reference/column.h"
 #include "common/reference/ranking.h"
 #include "common/workload/dependence.h"
+#include "common/workload/nodes.h"
 #include "common/workload/sparse.h"
 
 namespace hone {
@@ -34,7 +35,7 @@ constexpr int kDeepestColumn = 100;
 constexpr size_t kMostRemembered = size_t{1} << 21;
 
 // A larger elementwise stage is evaluated a column at a time where a read has at least this many
-// lanes, and this many such columns are remembered.
+// lanes, and this many such columns are remembered. So are those of a recurrence's members.
 constexpr int kFewestColumnLanes = 8;
 constexpr size_t kMostColumns = size_t{1} << 13;
 
@@ -113,6 +114,14 @@ class Interpreter::Engine {
       unfinished_.clear();
     }
     return MakeReference(bounds, tensors_[tensor].type);
+  }
+
+  std::optional<Reference> AtWithin(TensorId tensor, int64_t element, int64_t work) {
+    const int64_t limit = std::exchange(work_limit_, std::min(work_limit_, work_ + work));
+    const Reference reference = At(tensor, element);
+    const bool finished = !gave_up();
+    work_limit_ = limit;
+    return finished ? std::optional(reference) : std::nullopt;
   }
 
   int64_t work() const { return work_; }
@@ -277,12 +286,19 @@ class Interpreter::Engine {
   void AddTerms(const Stage& stage, Lanes lanes, Reducer& reducer) {
     const bool sums = stage.reduction == Op::kAdd;
     const Scratch a(*this);
-    if (sums && stage.body->Is(Op::kMul)) {
+    const ExprNode* term = stage.body.get();
+    // A guard that all lanes agree on must not hide a product from the quick way to sum it.
+    while (sums && term->Is(Op::kSelect) && !SummaryOf(term->operands[0]).has_read) {
+      Evaluate(*term->operands[0], lanes, *a);
+      if (a->form != Form::kLinear) break;
+      term = term->operands[a->linear.base != 0 ? 1 : 2].get();
+    }
+    if (sums && term->Is(Op::kMul)) {
       const Scratch b(*this);
-      EvaluateFactors(*stage.body, lanes, *a, *b);
+      EvaluateFactors(*term, lanes, *a, *b);
       reducer.AddProducts(*a, *b);
     } else {
-      Evaluate(*stage.body, lanes, *a, sums);
+      Evaluate(*term, lanes, *a, sums);
       reducer.Add(*a);
     }
   }
@@ -473,7 +489,8 @@ class Interpreter::Engine {
     const bool linear = axes.size() == indices.size();
     if (linear && !tensor.stage) return Load(node.id, axes, lanes.size, out);
     if (linear && inlined_sizes_[node.id] > 0) return ComputeColumn(node.id, axes, lanes.size, out);
-    if (linear && direct_[node.id] && lanes.size >= kFewestColumnLanes && depth_ < kDeepestColumn) {
+    if (linear && lanes.size >= kFewestColumnLanes &&
+        (tensor.stage->step || (direct_[node.id] && depth_ < kDeepestColumn))) {
       return RememberedColumn(node.id, axes, lanes.size, out);
     }
     out.Reset(Form::kBounded, tensor.type, lanes.size);
@@ -499,8 +516,13 @@ class Interpreter::Engine {
       for (int lane = 0; lane < size; ++lane) out.Set(lane, values[lane]);
       return;
     }
-    ComputeColumn(id, axes, size, out);
-    work_ += size;
+    if (direct_[id]) {
+      ComputeColumn(id, axes, size, out);
+      work_ += size;
+    } else {
+      out.Reset(Form::kBounded, tensors_[id].type, size);
+      for (int lane = 0; lane < size; ++lane) out.bounds[lane] = Element(id, element.At(lane));
+    }
     if (suspended_) return;
     out.Generalize(Form::kExact);
     if (known_columns_.size() >= kMostColumns) known_columns_.clear();
@@ -617,6 +639,10 @@ Interpreter::Interpreter(const Workload& workload, std::vector<const void*> data
 Interpreter::~Interpreter() = default;
 
 Reference Interpreter::At(TensorId tensor, int64_t element) { return engine_->At(tensor, element); }
+
+std::optional<Reference> Interpreter::AtWithin(TensorId tensor, int64_t element, int64_t work) {
+  return engine_->AtWithin(tensor, element, work);
+}
 
 int64_t Interpreter::work() const { return engine_->work(); }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -69,6 +70,9 @@ class Interpreter {
 
   // Returns the reference for the element at a row-major position of any tensor.
   Reference At(TensorId tensor, int64_t element);
+
+  // Does the same, unless that takes more than `work`.
+  std::optional<Reference> AtWithin(TensorId tensor, int64_t element, int64_t work);
 
   // Returns how many terms and elements have been evaluated so far. This measures the time spent in
   // a way that does not depend on the machine.

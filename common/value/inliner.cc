@@ -133,6 +133,9 @@ Value Inliner::Lower(const Expr& expr, Frame& frame) {
     if (expr->op == Op::kPow && expr->operands[1]->kind == ExprNode::Kind::kConstant) {
       result = SpellOutPower(operands[0], expr->operands[1]->real);
     }
+    if (!result && (expr->op == Op::kMin || expr->op == Op::kMax)) {
+      result = Extreme(expr->op, operands[0], operands[1]);
+    }
     if (!result) result = MakeOperation(expr->op, std::move(operands));
   }
   if (result->depth > kMaxValueDepth) {
@@ -191,12 +194,23 @@ Value Inliner::GuardedRead(TensorId tensor, std::vector<Value> position) const {
       read.conditions.push_back(Condition::AtMost(index->index, last));
     } else {
       read.conditions.push_back(Condition::AtMost(0, last));
-      index = MakeOperation(Op::kMin,
-                            {MakeOperation(Op::kMax, {index, MakeIndex(0)}), MakeIndex(last)});
+      index = Extreme(Op::kMin, Extreme(Op::kMax, index, MakeIndex(0)), MakeIndex(last));
     }
   }
   read.operands = std::move(position);
   return Simplified(std::move(read), facts_);
+}
+
+// Returns the minimum or the maximum. An i32 index is clamped before it is widened, since a vector
+// holds twice as many of those.
+Value Inliner::Extreme(Op op, const Value& a, const Value& b) const {
+  if (a->Is(Op::kCast) && a->operands[0]->type == Type::kI32 && b->kind == Kind::kIndex) {
+    const Range range = facts_.RangeOf(b->index);
+    if (range.low >= LowestInteger(Type::kI32) && range.high <= HighestInteger(Type::kI32)) {
+      return MakeCast(Type::kI64, MakeOperation(op, {a->operands[0], MakeCast(Type::kI32, b)}));
+    }
+  }
+  return MakeOperation(op, {a, b});
 }
 
 // Returns `op` applied in the index algebra, or null if the algebra has no such operation or the

@@ -61,6 +61,7 @@ class Inliner {
   Value LowerRead(const Expr& read, Frame& frame);
   Value Element(TensorId tensor, const std::vector<Value>& position);
   Value GuardedRead(TensorId tensor, std::vector<Value> position) const;
+  Value Extreme(Op op, const Value& a, const Value& b) const;
   Value OnIndices(Op op, const Index& a, const Index& b) const;
 
   const Workload& workload_;

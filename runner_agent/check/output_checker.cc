@@ -18,6 +18,7 @@ namespace {
 
 // The interpreter computes at most this many elements of an output in advance.
 constexpr int kMostPoints = 2048;
+constexpr int kMostCheapAttempts = 128;
 
 // The interpreter resolves mismatches from the worst on: this many at any cost, and more while its
 // budget lasts. A fault stands out from rounding, so if the worst are right, the rest are taken to
@@ -252,14 +253,24 @@ std::vector<OutputChecker::Point> OutputChecker::InterpretPoints(TensorId id, in
   const int economy = checks_points_only() ? 4 : 1;
   const size_t fewest_points = 8 / economy;
   const int64_t end = interpreter_->work() + (work / economy);
+  const bool recurs = !RecurrencesOf(workload_).empty();
   std::set<int64_t> seen;
   std::vector<Point> points;
+  int cheap_attempts = 0;
   for (int attempt = 0; attempt < kMostPoints / economy; ++attempt) {
-    if (points.size() >= fewest_points && interpreter_->work() > end) break;
+    if (!recurs && points.size() >= fewest_points && interpreter_->work() > end) break;
     // The leading part of an output usually depends on the leading parts of the inputs.
     const auto anywhere = static_cast<double>(PickElement(workload_.tensors[id], attempt, random));
     const auto element = static_cast<int64_t>(anywhere * recipe_.scaled_share);
-    if (seen.insert(element).second) points.push_back({element, interpreter_->At(id, element)});
+    if (!seen.insert(element).second) continue;
+    // A late step of a recurrence costs all the steps before it. Past the budget, a point is taken
+    // only if it needs little beyond what the first two have needed.
+    const bool if_cheap = recurs && attempt >= 2 && interpreter_->work() > end;
+    if (if_cheap && ++cheap_attempts > kMostCheapAttempts) break;
+    const std::optional<Reference> reference =
+        if_cheap ? interpreter_->AtWithin(id, element, work / kMostCheapAttempts)
+                 : interpreter_->At(id, element);
+    if (reference) points.push_back({element, *reference});
   }
   return points;
 }

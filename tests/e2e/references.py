@@ -16,9 +16,14 @@ class Reference:
     arguments: Callable
     # From the parameters and the arguments, all as f64, to each output.
     compute: Callable
-    output_type: type = np.float32
+    output_type: type | dict = np.float32  # Or that of each output.
     # The axis of the outputs, and of the argument X, along which they can be computed in slabs.
     slab_axis: int | None = None
+    # From the parameters and the drawn arguments to those that must have a structure.
+    structure: Callable = lambda p, **drawn: {}
+
+    def type_of(self, output):
+        return self.output_type[output] if isinstance(self.output_type, dict) else self.output_type
 
     def params(self, given):
         return SimpleNamespace(**(self.defaults | given))
@@ -50,6 +55,24 @@ def convolve(x, f, stride, padding, dilation=1):
 def softmax(x, axis):
     power = np.exp(x)
     return power / power.sum(axis, keepdims=True)
+
+
+def csr_structure(p, Starts, Columns, **_):
+    inner = np.sort(Starts[1:-1] % p.Nonzeros)
+    return {"Starts": np.r_[0, inner, p.Nonzeros].astype(np.int32), "Columns": Columns % p.K}
+
+
+def csr_matmul(p, Starts, Columns, Values, X):
+    y = np.zeros((p.M, p.N))
+    rows = np.repeat(np.arange(p.M), np.diff(Starts).astype(int))
+    np.add.at(y, rows, Values[:, None] * X[Columns.astype(int)])
+    return {"Y": y}
+
+
+def kmeans_step(p, X, C):
+    nearest = ((X[:, None] - C) ** 2).sum(-1).argmin(1)
+    moved = [X[nearest == k].mean(0) if k in nearest else C[k] for k in range(p.K)]
+    return {"Nearest": nearest, "Moved": np.array(moved)}
 
 
 def conv2d(p, X, F):
@@ -181,6 +204,29 @@ REFERENCES = {
         {"M": 128, "N": 768},
         lambda p: {"X": (p.M, p.N), "Scale": (p.N,), "Shift": (p.N,)},
         layer_norm,
+    ),
+    "cholesky": Reference(
+        {"B": 256, "N": 32},
+        lambda p: {"A": (p.B, p.N, p.N)},
+        lambda p, A: {"L": np.linalg.cholesky(A)},
+        structure=lambda p, A: {"A": A @ A.swapaxes(1, 2) + p.N * np.eye(p.N, dtype=A.dtype)},
+    ),
+    "csr_matmul": Reference(
+        {"M": 100_000, "K": 100_000, "N": 1, "Nonzeros": 1_600_000},
+        lambda p: {
+            "Starts": ((p.M + 1,), np.int32),
+            "Columns": ((p.Nonzeros,), np.int32),
+            "Values": (p.Nonzeros,),
+            "X": (p.K, p.N),
+        },
+        csr_matmul,
+        structure=csr_structure,
+    ),
+    "kmeans_step": Reference(
+        {"N": 20_000, "K": 64, "D": 32},
+        lambda p: {"X": (p.N, p.D), "C": (p.K, p.D)},
+        kmeans_step,
+        {"Nearest": np.int32, "Moved": np.float32},
     ),
     "matmul": Reference(
         {"B": 1, "M": 1024, "N": 1024, "K": 1024},

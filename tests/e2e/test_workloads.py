@@ -54,6 +54,7 @@ def tune_and_compare(hone, workload, settings, trials):
 
     random = np.random.default_rng(0)
     arguments = {name: draw(random, what) for name, what in reference.arguments(params).items()}
+    arguments |= reference.structure(params, **arguments)
     axis = reference.slab_axis
     leading = (slice(None),) * (axis or 0)
     first = expect(reference, params, arguments, () if axis is None else (*leading, slice(1)))
@@ -66,13 +67,13 @@ def tune_and_compare(hone, workload, settings, trials):
     for name, expected in first.items():
         actual = np.load(hone.folder / f"{name}.npy", mmap_mode="r")
         if axis is None:
-            assert_agrees(actual, expected, reference.output_type)
+            assert_agrees(actual, expected, reference.type_of(name))
             continue
         step = max(SLAB_ELEMENTS // expected.size, 1)
         for start in range(0, arguments["X"].shape[axis], step):
             slab = (*leading, slice(start, start + step))
             expected = expect(reference, params, arguments, slab)[name]
-            assert_agrees(actual[slab], expected, reference.output_type)
+            assert_agrees(actual[slab], expected, reference.type_of(name))
 
 
 @pytest.fixture(autouse=True)
@@ -94,6 +95,10 @@ def test_every_built_in_workload_has_a_reference():
         *rows("hard.txt"),
         pytest.param("matmul_nt", [], id="matmul_nt"),
         pytest.param("stencil3d", ["D=5", "H=131", "W=300"], id="stencil3d"),
+        pytest.param("cholesky", ["B=37", "N=19"], id="cholesky"),
+        pytest.param("csr_matmul", [], id="csr_vector"),
+        pytest.param("csr_matmul", ["M=900", "K=70", "N=21", "Nonzeros=5000"], id="csr_matrix"),
+        pytest.param("kmeans_step", ["N=700", "K=23", "D=5"], id="kmeans_step"),
     ],
 )
 def test_a_tuned_kernel_agrees_with_numpy(hone, workload, settings):

@@ -6,6 +6,7 @@
 #include <random>
 #include <vector>
 
+#include "common/workload/parse.h"
 #include "runner_agent/check/baseline_output.h"
 #include "runner_agent/check/test_data.h"
 #include "runner_agent/timing/sequential_test.h"
@@ -136,6 +137,19 @@ TEST(TestDataTest, AMagnitudeFillsItsShareOfALargeTensorAndNoMore) {
   const auto half = data.begin() + 600'000;
   EXPECT_TRUE(std::all_of(data.begin(), half, [](float x) { return x > 0 && x <= 0x1p-138F; }));
   EXPECT_TRUE(std::all_of(half, data.end(), [](float x) { return x >= 0.5F && x <= 1; }));
+}
+
+TEST(TestDataTest, RowStartsAscendThroughAllTheTerms) {
+  const Workload workload = *ParseWorkload(
+      "input S: i32[51]\ninput X: f32[999]\n"
+      "output Y[i:50] = sum[k:999](X[k] if S[i] <= k < S[i + 1] else 0)");
+  RandomBits random(1);
+  std::vector<int32_t> starts(51);
+  DrawTensor(workload.tensors[0], RecipesFor(workload, DataSet::kRandom, {})[0], random,
+             starts.data());
+  EXPECT_TRUE(std::ranges::is_sorted(starts));
+  EXPECT_EQ(starts.front(), 0);
+  EXPECT_EQ(starts.back(), 999);
 }
 
 TEST(TestDataTest, EveryRecipeKeepsToAStatedRange) {

@@ -85,14 +85,15 @@ void SketchBounded(Sketch& sketch) {
   Loops tile = columns.tile;
   if (sketch.Extent(axis) > 1 && tile.empty()) {
     // Several terms at a time each have an accumulator, in registers or in the lanes of vectors.
-    const Formula together = sketch.knob("KV", 4, {1, 2, 4, 8, 16});
+    const Formula together = sketch.knob("KV", 4, {1, 2, 4, 8, 12, 16, 24, 32});
     const Formula in_lanes = sketch.knob("VEC", 0, {0, 1});
-    sketch.Require(AtMost(together, Choose(in_lanes, 16, 8)));
+    sketch.Require(AtMost(together, Choose(in_lanes, 32, 8)));
     const Loops loops = sketch.Split(axis, {together});
     terms.push_back(loops[0]);
     tile = {loops[1]};
     sketch.Apply(Verb::kRegisters, {tile});
     sketch.Apply(Verb::kVector, {tile}, in_lanes);
+    sketch.Apply(Verb::kPeel, {{loops[0]}}, sketch.knob("PEEL", 1, {0, 1}));
   } else if (sketch.Extent(axis) > 1) {
     terms.insert(terms.begin(), sketch.Split(axis)[0]);
   }

@@ -13,6 +13,8 @@ namespace {
 
 // A loop of this many vectors has little to gain from being fused into a longer one.
 constexpr int64_t kLongRun = 16;
+// Gathering an element into a vector costs about as much as this many operations on it.
+constexpr double kCheapOperations = 6;
 
 // Returns how many planes the group works on at once, where a plane is what one value of `axis`
 // selects of a tensor. That is 0 unless it reads several of one tensor's, as a stencil does.
@@ -126,7 +128,11 @@ void SketchElementwise(Sketch& sketch) {
   }
   sketch.Order({blocks, outer, columns, tile});
   sketch.Apply(Verb::kRegisters, {tile});
-  sketch.Apply(Verb::kVector, {{tile.back()}});
+  // Where the steps of a recurrence lie side by side, the lanes would have to be gathered.
+  const std::optional<StepAxis>& step = traits.leader.stage->step;
+  const bool cheap = traits.work <= kCheapOperations * static_cast<double>(sketch.Extent(column));
+  sketch.Apply(Verb::kVector, {{tile.back()}},
+               step && step->axis > column ? sketch.knob("VEC", !cheap, {0, 1}) : 1);
   // Only guards that differ between lanes are peeled. Any other costs too little to be worth more
   // code.
   if (lanes_guarded) sketch.Apply(Verb::kPeel, {{columns.back()}});

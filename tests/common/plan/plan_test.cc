@@ -178,6 +178,47 @@ void ExpectRefusals(std::span<const Refusal> refusals) {
   for (const Refusal& r : refusals) ExpectRefusal(r.source, r.schedule, r.message, r.machine);
 }
 
+constexpr const char* kRecurrence = R"(
+input X: f32[1000, 6, 32]
+recur H: f32[t:1000, 6, 32]
+S[t:1000, b:6, n:32] = sum[k:32](H[t - 1, b, k] * X[t, 0, n] if t > 0 else 0)
+H[t:1000, b:6, n:32] = tanh(S[t, b, n] + X[t, b, n])
+output Z[b:6, n:32] = H[999, b, n])";
+
+constexpr const char* kIrregular = R"(
+input I: i32[40, 8]
+input X: f32[40, 8]
+S[i:50, j:8] = sum[e:40](X[e, j] if I[e, j] == i else 0)
+output Z[i:50, r:3] = argsort[j:8](S[i, j]))";
+
+constexpr Refusal kOfIrregularStages[] = {
+    {kRecurrence, "H: inline", "line 1: 'H' is read by later steps of its recurrence"},
+    {kRecurrence, "S: chains n by 2", "line 1: the stages of the recurrence are not independent"},
+    {kRecurrence, "Z: chains b by 2", "line 1: 'Z' is no part of a recurrence"},
+    {kRecurrence, "S: chains b by 2\nH: parallel n",
+     "line 2: 'H' has parallel loops, and is itself"},
+    {kRecurrence, "S: pack H at root", "line 1: 'H' is computed further in than this pack"},
+    {kRecurrence, "S: at Z.b", "line 1: 'S' is a part of a recurrence, and 'Z' is not in it"},
+    {kRecurrence, "S: scatter", "line 1: 'S' is not of the form"},
+    {kIrregular, "S: scatter; vector j", "line 1: the target changes along 'j'"},
+    {kIrregular, "S: scatter; registers e", "line 1: two terms may go to one element"},
+    {kIrregular, "Z: split j by 2", "line 1: a sort can only fuse, split and share out"},
+};
+
+TEST(PlanTest, RefusesWhatRecurrencesScattersAndSortsCannotDo) {
+  ExpectRefusals(kOfIrregularStages);
+}
+
+TEST(PlanTest, ARecurrenceKeepsOnlyTheStepsThatAreRead) {
+  std::map<std::string, int64_t> steps;
+  const Plan plan = Must(PlanOf(kRecurrence, ""));
+  for (const Buffer& buffer : plan.buffers) {
+    steps[buffer.name] = buffer.elements / 6 / 32;
+  }
+  EXPECT_EQ(steps["S"], 1);
+  EXPECT_EQ(steps["H"], 2);
+}
+
 TEST(PlanTest, RefusesIllegalLoops) { ExpectRefusals(kOfLoops); }
 TEST(PlanTest, RefusesIllegalPlacement) { ExpectRefusals(kOfPlacement); }
 TEST(PlanTest, RefusesIllegalPacksAndPrefetches) { ExpectRefusals(kOfMemory); }

@@ -250,6 +250,56 @@ TEST(Interpreter, ASumMayBeAddedInAnyOrderButNotInLowerPrecision) {
   EXPECT_FALSE(sum.Admits(F32(half)));
 }
 
+TEST(Interpreter, SortsAreStableAndPutNansLast) {
+  const Data data = {{2, kNan, -0.0, 2, 0, -kInf}};
+  const auto all = [&](const std::string& stage, int count) {
+    std::vector<double> values;
+    for (int i = 0; i < count; ++i) {
+      const Reference reference = Interpret("input X: f32[6]\noutput " + stage, data, i);
+      EXPECT_EQ(reference.Tolerance(), 0) << stage;
+      values.push_back(reference.value.AsDouble());
+    }
+    return values;
+  };
+  using testing::ElementsAre;
+  EXPECT_THAT(all("Y[r:6] = argsort[k:6](X[k])", 6), ElementsAre(5, 2, 4, 0, 3, 1));
+  EXPECT_THAT(all("Y[r:2] = sort[k:6](-X[k])", 2), ElementsAre(-2, -2));
+  EXPECT_THAT(all("Y[] = argmax[k:6](X[k])", 1), ElementsAre(1));
+  EXPECT_THAT(all("Y[] = argmax[k:4](X[k + 2])", 1), ElementsAre(1));
+  EXPECT_THAT(all("Y[i:3] = cummin[i](X[i + 3])", 3), ElementsAre(2, 0, -kInf));
+}
+
+TEST(Interpreter, OnlyKeysWhoseBoundsOverlapMayChangePlaces) {
+  const std::string source = "input X: f32[3]\noutput Y[r:3] = argsort[k:3](exp(X[k]))";
+  const Data data = {{1, 1 + 0x1p-23, 0}};
+  EXPECT_THAT(Interpret(source, data, 0), IsExactly(2));
+  EXPECT_TRUE(Interpret(source, data, 1).Admits(FromInteger(1, Type::kI32)));
+  EXPECT_FALSE(Interpret(source, data, 1).Admits(FromInteger(2, Type::kI32)));
+}
+
+TEST(Interpreter, AProductHasRoomForItsRoundingsAlone) {
+  const Reference product =
+      Interpret("input X: f32[3]\noutput Y[] = prod[k:3](X[k])", {{3, -5, 7}});
+  EXPECT_TRUE(product.Admits(F32(-105)));
+  EXPECT_LT(product.Tolerance(), 1e-4);
+}
+
+TEST(Interpreter, SparseReductionsSkipWhatIsOnNoElement) {
+  const std::string given = "input I: i32[5]\ninput X: f32[5]\noutput Y[i:4] = sum[k:5](X[k] if ";
+  const Data data = {{3, -7, 2, 99, 2}, {1, 2, 4, 8, 16}};
+  for (int i = 0; i < 4; ++i) {
+    EXPECT_THAT(Interpret(given + "I[k] == i else 0)", data, i),
+                IsExactly(std::array{0, 0, 20, 1}[i]));
+    EXPECT_THAT(Interpret(given + "I[i] <= k < I[i + 1] else 0)", data, i),
+                IsExactly(std::array{0, 3, 28, 0}[i]));
+  }
+}
+
+TEST(Interpreter, ALongRecurrenceNeedsNoDeepStack) {
+  EXPECT_THAT(Interpret("input X: f32[]\noutput Y[t:200000] = cumsum[t](X[])", {{2}}, 199999),
+              IsExactly(400000));
+}
+
 TEST(Interpreter, TouchesOnlyWhatAnElementNeeds) {
   const Workload workload =
       Must(ParseWorkload("T[i:1 << 20, j:1 << 20] = sum[k:3](i64(i) * j + k)\n"

@@ -1,1 +1,1 @@
-hone_test(runtime_test SOURCES runtime_test.cc DEPS hone_runtime)
+hone_test(runtime_test SOURCES runtime_test.cc sort_test.cc DEPS hone_runtime)
