@@ -24,6 +24,9 @@ COMMANDS = {
     "sparse": "sparse",
     "sizes": "sizes",
     "python": "python_call",
+    "reload": "reload",
+    "torch": "against_inductor",
+    "architectures": "architectures",
     "release": "against_release",
 }
 

@@ -30,6 +30,17 @@ def run_json(prefix: tuple[str, ...], command: str, *arguments: object) -> list[
     return [json.loads(line) for line in result.stdout.splitlines()]
 
 
+def empty_caches(folder: str) -> dict[str, str]:
+    """Returns the variables under which neither hone nor Inductor finds earlier work."""
+    return {
+        "TORCHINDUCTOR_CACHE_DIR": f"{folder}/inductor",
+        "HONE_CACHE_DIR": f"{folder}/hone",
+        "HONE_DB": "",
+        "HONE_SERVER": "",
+        "XDG_DATA_HOME": folder,
+    }
+
+
 @dataclass(frozen=True)
 class Hone:
     """The command, with private services on one database."""

@@ -50,7 +50,7 @@ def _load(file: str, dtype: str, shape_text: str) -> NDArray[Any]:
     return aligned.view(dtype).reshape(shape)
 
 
-def _measure(run: Callable[[], object], seconds: float) -> float:
+def measure(run: Callable[[], object], seconds: float) -> float:
     """As the other sides do: the first quarter warms up, unless one call outlasts the whole."""
     start = time.perf_counter()
     samples: list[float] = []
@@ -84,4 +84,4 @@ def serve(prepare: Callable[[Problem], Implementation]) -> None:
         array.tofile(file)
     print(implementation.name, flush=True)
     for line in sys.stdin:
-        print(_measure(implementation.run, float(line)), flush=True)
+        print(measure(implementation.run, float(line)), flush=True)

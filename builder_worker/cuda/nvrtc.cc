@@ -139,6 +139,10 @@ std::vector<std::string> FindInstalledCopies() {
   const std::string in_toolkit = "/{lib64,lib,targets/x86_64-linux/lib}";
   const std::string in_packages = "/nvidia/{cu13,cuda_nvrtc}/lib";  // PyTorch brings these.
   const std::string in_python = "/lib{,64}/python3*/{site,dist}-packages" + in_packages;
+  // The Python wheel has the programs in hone/bin, and so two folders below the packages.
+  std::error_code no_proc;
+  const std::filesystem::path program = std::filesystem::read_symlink("/proc/self/exe", no_proc);
+  search(program.parent_path().string(), "/../.." + in_packages);
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"}) {
     for (const std::string& prefix : FoldersIn(variable)) {
       search(prefix, in_toolkit);

@@ -13,6 +13,7 @@
 #include "builder_worker/link/library.h"
 #include "common/base/check.h"
 #include "common/base/status.h"
+#include "common/rpc/json.h"
 #include "common/rpc/messages.h"
 #include "common/workload/parse.h"
 
@@ -98,6 +99,24 @@ absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model&
   return program;
 }
 
+// Returns a v1::LibraryDescription as JSON. It starts with white space that JSON allows, and that
+// no name in a library has, so a reader can find it in the file without running any of its code.
+std::string DescriptionOf(const Program& program, const std::string& name, const v1::Model& model) {
+  Workload named{.sizes = program.sizes};
+  for (const Tensor& tensor : program.tensors) {
+    if (tensor.role == Role::kIntermediate) continue;
+    const bool is_bool = std::ranges::count(model.bool_arguments(), std::ssize(named.tensors)) > 0;
+    named.tensors.push_back(tensor);
+    if (is_bool && tensor.type == Type::kU8) named.tensors.back().type = Type::kBool;
+  }
+  v1::LibraryDescription description;
+  description.set_name(name);
+  *description.mutable_signature() = SignatureOf(named, program.TakesDevicePointers());
+  description.set_has_weights_file(program.weights_key.has_value());
+  description.set_uses_gpu(program.Uses(Device::kCuda));
+  return "\t\r\n \t\r\n " + JsonOf(description);
+}
+
 HeaderNotes NotesOf(const v1::Lease& lease, const std::string& key) {
   const auto& tasks = lease.library().program().tasks();
   const bool is_model = lease.workload().has_model();
@@ -127,6 +146,7 @@ absl::StatusOr<v1::Library> PackageProgram(const v1::Lease& lease, const Workloa
   HONE_ASSIGN_OR_RETURN(Program program,
                         ReadProgram(lease.library().program(), lease.workload().model(), whole));
   if (lease.workload().has_model()) program.weights_key = key;
+  program.description = DescriptionOf(program, name, lease.workload().model());
   HONE_ASSIGN_OR_RETURN(Library library,
                         BuildLibrary(std::move(program), name, NotesOf(lease, key)));
   v1::Library files;

@@ -104,6 +104,9 @@ class EntryWriter {
     function = Begin("_layer_name", pointer_, {status});
     Return("HoneV4LayerName", {table, function->getArg(0)});
 
+    Begin("_description", pointer_, {});
+    builder_.CreateRet(Text(program_.description));
+
     function = Begin("_destroy", builder_.getVoidTy(), Pointers(1));
     Return("HoneV4Destroy", {function->getArg(0)});
   }

@@ -57,6 +57,9 @@ int $NAME_time_layers($NAME_kernel* kernel, $ARRAYvoid* const* arguments, double
 int $NAME_layer_count(void);
 const char* $NAME_layer_name(int layer); /* NULL if there is no such layer. */
 
+/* JSON with the names, types and shapes of the arguments, and the ranges of any sizes. */
+const char* $NAME_description(void);
+
 #ifdef __cplusplus
 }
 #endif

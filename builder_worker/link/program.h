@@ -57,6 +57,7 @@ struct Program {
   std::optional<std::string> weights_key;
   std::vector<Size> sizes;
   std::vector<SizeCheck> size_checks;
+  std::string description;  // NAME_description returns this.
 
   bool Uses(Device device) const;
   bool TakesDevicePointers() const { return Uses(Device::kCuda) && !Uses(Device::kCpu); }

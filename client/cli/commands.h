@@ -20,6 +20,7 @@ absl::Status RunCommand(const Options& options);
 absl::Status ShowCommand(const Options& options);
 
 absl::Status BestCommand(const Options& options);
+absl::Status BestsCommand(const Options& options);
 absl::Status RecordsCommand(const Options& options);
 absl::Status ImportCommand(const Options& options);
 
@@ -36,8 +37,9 @@ absl::Status DoctorCommand(const Options& options);
 // Starts private services, with workers if there are targets, and prints their address and the
 // number of workers. Ends on a signal, at the end of standard input, or when one of them fails.
 absl::Status ServeCommand(const Options& options);
-// Prints a model's WorkloadSpec and Signature as JSON, and writes its weights at `file`. Without
-// that the signature is empty, and the model may have unsupported operators.
+// Prints two lines of JSON: the WorkloadSpec, and an object with a model's `external_files` and
+// the names of its `unsupported` nodes. If `file` is set, it writes the model's weights there, and
+// refuses a model that has such nodes. With `json`, such nodes are no cause for a message.
 absl::Status ResolveCommand(const Options& options);
 
 }  // namespace hone

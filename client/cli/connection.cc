@@ -276,6 +276,15 @@ absl::Status Connection::ListJobs(absl::FunctionRef<void(const v1::Job&)> each) 
   });
 }
 
+absl::Status Connection::ListBests(const std::string& search,
+                                   absl::FunctionRef<void(const v1::Record&)> each) {
+  v1::ListBestsRequest request;
+  request.set_search(search);
+  return body_->Pages(&Stub::ListBests, request, [&](const auto& page) {
+    for (const v1::Record& record : page.records()) each(record);
+  });
+}
+
 absl::Status Connection::ListRecords(const v1::ListRecordsRequest& request,
                                      absl::FunctionRef<void(const v1::Record&)> each) {
   return body_->Pages(&Stub::ListRecords, request, [&](const auto& page) {

@@ -46,7 +46,9 @@ class Connection {
                                    absl::FunctionRef<void(const v1::Job&)> on_change);
   absl::StatusOr<v1::Job> CancelJob(const std::string& id);
 
-  // These two go through all pages.
+  // These three go through all pages.
+  absl::Status ListBests(const std::string& search,
+                         absl::FunctionRef<void(const v1::Record&)> each);
   absl::Status ListJobs(absl::FunctionRef<void(const v1::Job&)> each);
   absl::Status ListRecords(const v1::ListRecordsRequest& request,
                            absl::FunctionRef<void(const v1::Record&)> each);

@@ -268,27 +268,25 @@ absl::Status RunCommand(const Options& options) {
 
 absl::Status ResolveCommand(const Options& options) {
   const bool builds = !options.file.empty();
-  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded,
-                        LoadWorkload(options, builds ? Unsupported::kRefuse : Unsupported::kWarn));
-  v1::Signature signature;
+  const Unsupported unsupported = builds         ? Unsupported::kRefuse
+                                  : options.json ? Unsupported::kAllow
+                                                 : Unsupported::kWarn;
+  HONE_ASSIGN_OR_RETURN(const LoadedWorkload loaded, LoadWorkload(options, unsupported));
+  google::protobuf::Struct facts;
+  auto& files = *(*facts.mutable_fields())["external_files"].mutable_list_value();
+  auto& nodes = *(*facts.mutable_fields())["unsupported"].mutable_struct_value()->mutable_fields();
+  if (loaded.model) {
+    for (const std::string& location : loaded.model->external_files)
+      files.add_values()->set_string_value(ValidUtf8(location));
+    for (const auto& [name, op_type, reason] : loaded.model->unsupported)
+      nodes[name].set_string_value(ValidUtf8(absl::StrCat(op_type, ": ", reason)));
+  }
   if (builds && loaded.model) {
     HONE_ASSIGN_OR_RETURN(const PendingFile file, WeightsFileOf(loaded, options.file));
     HONE_RETURN_IF_ERROR(file.Commit());
-    Workload named = loaded.workload;
-    named.sizes = AsUsersNameIt(loaded).sizes;
-    signature = SignatureOf(named, /*device_pointers=*/false);
-    signature.clear_constants();
-    for (const auto& [arguments, tensors] :
-         {std::pair(&loaded.model->inputs, signature.mutable_inputs()),
-          std::pair(&loaded.model->outputs, signature.mutable_outputs())}) {
-      for (int i = 0; i < tensors->size(); ++i) {
-        tensors->at(i).set_name(arguments->at(i).name);
-        if (arguments->at(i).boolean) tensors->at(i).set_type("bool");
-      }
-    }
   }
   PrintJson(loaded.spec);
-  PrintJson(signature);
+  PrintJson(facts);
   return absl::OkStatus();
 }
 

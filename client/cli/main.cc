@@ -263,6 +263,12 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
   best.Number("--top", options.top, "Also the next fastest schedules, this many in all");
   best.Only().Target().Nearest().Services(kEmpty).Json();
 
+  Flags bests = add("bests", BestsCommand, "List all that has a best, by name, newest first");
+  bests
+      .Texts("WORD", "", options.words, "Only those with it in their name, shapes, target or owner")
+      ->allow_extra_args();
+  bests.Services(kRefuse).Json();
+
   Flags build = add("build", BuildCommand, "Write libNAME.so, libNAME.a and NAME.h").Workload();
   build.Text("-o,--output", "DIR", options.folder, "The folder to write them in (default: .)");
   build.Text("--name", "NAME", options.name, "A C identifier (default: the workload's name)");
@@ -339,7 +345,7 @@ void AddCommands(CLI::App& app, Options& options, Command& chosen) {
       .MissingDb()
       .Target(/*several=*/true)
       .Switch("--workers", options.workers, "");
-  Flags resolve = add("resolve", ResolveCommand, "").Hidden().Workload();
+  Flags resolve = add("resolve", ResolveCommand, "").Hidden().Workload().Json();
   resolve.Text("--output", "FILE", options.file, "");
 }
 
@@ -391,6 +397,7 @@ void CheckEncoding(const Options& options) {
   std::vector<std::string> texts = options.targets;
   texts.insert(texts.end(),
                {options.runner, options.search, options.job, options.record, options.name});
+  texts.insert(texts.end(), options.words.begin(), options.words.end());
   for (const Assignments* pairs : {&options.params, &options.knobs, &options.at}) {
     for (const auto& [name, value] : *pairs) texts.push_back(name + "=" + value);
   }

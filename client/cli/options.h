@@ -78,6 +78,7 @@ struct Options {
 
   std::string job;
   std::string file;
+  std::vector<std::string> words;  // `hone bests` searches for these.
   int top = 0;
   int template_number = 0;  // From 1.
 

@@ -7,6 +7,7 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "client/cli/commands.h"
@@ -18,6 +19,7 @@
 #include "client/cli/tasks.h"
 #include "client/cli/text.h"
 #include "common/base/status.h"
+#include "common/rpc/messages.h"
 
 namespace hone {
 namespace {
@@ -103,6 +105,20 @@ absl::Status BestCommand(const Options& options) {
           ? absl::StrFormat("for %d of %d tasks, there is ", misses.size(), results.size())
           : "",
       misses[0], "\nTo make one: ", CommandLine("tune", options)));
+}
+
+absl::Status BestsCommand(const Options& options) {
+  HONE_ASSIGN_OR_RETURN(Connection connection, Connection::Open(options));
+  const std::string search = absl::StrJoin(options.words, " ");
+  if (options.json) return connection.ListBests(search, PrintJson);
+  Table table = {{"WORKLOAD", "TARGET", "TIME", "OWNER", "FOUND", "SHAPES"}};
+  HONE_RETURN_IF_ERROR(connection.ListBests(search, [&](const v1::Record& record) {
+    table.push_back({record.name(), ShortTargetText(record.target()),
+                     SecondsText(record.shown_seconds()), record.owner(),
+                     TimeText(FromTimestamp(record.create_time())), record.shapes()});
+  }));
+  PrintList(table, search.empty() ? "no bests" : "no best has all those words");
+  return absl::OkStatus();
 }
 
 absl::Status RecordsCommand(const Options& options) {

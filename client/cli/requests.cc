@@ -58,7 +58,7 @@ Assignments ParamsOf(const Options& options) {
 
 absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported unsupported) {
   HONE_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(options.workload, ParamsOf(options)));
-  if (!model.unsupported.empty()) {
+  if (!model.unsupported.empty() && unsupported != Unsupported::kAllow) {
     const std::string list = DescribeUnsupported(model.unsupported);
     if (unsupported == Unsupported::kRefuse || model.workload.tensors.empty()) {
       return absl::InvalidArgumentError(list);
@@ -99,9 +99,13 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
   spec.mutable_model()->mutable_size_names()->Add(model.size_names.begin(), model.size_names.end());
   if (model.unsupported.empty()) {
     auto& names = *spec.mutable_model()->mutable_argument_names();
-    for (const ModelArgument& input : model.inputs) *names.Add() = input.name;
+    const auto add = [&](const ModelArgument& argument) {
+      if (argument.boolean) spec.mutable_model()->add_bool_arguments(names.size());
+      *names.Add() = argument.name;
+    };
+    std::ranges::for_each(model.inputs, add);
     for (const ModelConstant& constant : model.constants) *names.Add() = constant.name;
-    for (const ModelArgument& output : model.outputs) *names.Add() = output.name;
+    std::ranges::for_each(model.outputs, add);
   }
   return LoadedWorkload{std::move(spec), model.workload, std::move(model)};
 }

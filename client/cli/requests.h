@@ -26,8 +26,8 @@ struct LoadedWorkload {
 };
 
 // Says what to do about a model's unsupported operators. With kWarn, the rest of the model is
-// loaded.
-enum class Unsupported : uint8_t { kRefuse, kWarn };
+// loaded. kAllow does that with no warning, even if nothing is left.
+enum class Unsupported : uint8_t { kRefuse, kWarn, kAllow };
 
 // Checks the workload here, before any service is started.
 absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options,

@@ -24,6 +24,7 @@ absl::StatusOr<ImportedModel> Import(std::string_view bytes, const std::string& 
   try {
     const importer::ModelFile file = importer::ReadModelFile(bytes, folders, *storage);
     ImportedModel model = importer::ImportGraph(file, dimensions, *storage);
+    model.external_files.assign(storage->locations.begin(), storage->locations.end());
     model.storage = std::move(storage);
     return model;
   } catch (const importer::BadModel& refusal) {

@@ -83,6 +83,8 @@ struct ImportedModel {
   // left.
   std::vector<UnsupportedNode> unsupported;
 
+  // These are the files of weights that were read, as the model names them from its own folder.
+  std::vector<std::string> external_files;
   std::shared_ptr<const void> storage;  // Keeps the bytes of `constants` valid.
 };
 

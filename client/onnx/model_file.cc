@@ -194,6 +194,7 @@ class FileReader {
     };
     Require(std::ranges::any_of(folders_, holds), kOutside, shown);
     Require(fs::is_regular_file(path, error), "the weights file '$0' is not a regular file", shown);
+    storage_.locations.insert(relative);
     if (!storage_.files.contains(path)) {
       absl::StatusOr<Mapping> mapping = MapFile(path);
       Require(mapping.ok(), "$0", mapping.status().message());

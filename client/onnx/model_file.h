@@ -7,6 +7,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -90,6 +91,7 @@ struct Function {
 // Owns the memory that tensors' bytes lie in.
 struct Storage {
   std::map<std::filesystem::path, Mapping> files;
+  std::set<std::string> locations;  // The model calls its external files this.
   std::deque<std::string> buffers;
 };
 

@@ -2,7 +2,8 @@ find_package(spdlog REQUIRED)
 
 hone_library(hone_logging SOURCES logging.cc DEPS hone_base spdlog::spdlog)
 
-hone_library(hone_messages SOURCES messages.cc DEPS hone_einsum hone_files hone_proto hone_workload)
+hone_library(hone_messages SOURCES json.cc messages.cc
+             DEPS hone_einsum hone_files hone_proto hone_workload)
 target_compile_definitions(hone_messages PRIVATE HONE_VERSION="${PROJECT_VERSION}")
 
 hone_library(hone_applied_steps SOURCES applied_steps.cc DEPS hone_messages hone_schedule)

@@ -1,3 +1,3 @@
 hone_library(hone_assembly
-             SOURCES assembly.cc in_parallel.cc math_hint.cc selection.cc
+             SOURCES assembly.cc basis.cc in_parallel.cc math_hint.cc selection.cc
              DEPS hone_dispatch)

@@ -4,6 +4,7 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
+#include "coordinator/library/basis.h"
 #include "coordinator/library/in_parallel.h"
 #include "coordinator/request/inputs.h"
 
@@ -94,6 +95,7 @@ absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner
   HONE_ASSIGN_OR_RETURN(TaskGraph graph,
                         TaskGraph::Create(store, planner, machines, {request, request.target()}));
   HONE_RETURN_IF_ERROR(graph.CheckInputs(request.inputs()));
+  HONE_ASSIGN_OR_RETURN(v1::Basis basis, BasisOf(store, machines, graph, request.target_options()));
   std::vector<Choice> choices;
   std::vector<std::string> misses;
   for (const absl::StatusOr<Target>& target :
@@ -119,7 +121,7 @@ absl::StatusOr<Selection> Selection::Create(Store& store, const Planner& planner
     return AboutTask(task, Choose(chooser, task.schedule(), choice));
   }));
   return Selection{std::move(graph), std::move(choices), request.strict(),
-                   InputsForRunners(request.inputs())};
+                   InputsForRunners(request.inputs()), std::move(basis)};
 }
 
 }  // namespace hone

@@ -24,6 +24,7 @@ struct Selection {
   std::vector<Choice> choices;  // There is one for each of the graph's tasks.
   bool strict = false;
   std::shared_ptr<const v1::Inputs> inputs;  // Kernels are checked on these, unless it is null.
+  v1::Basis basis;                           // It lacks its `builders_digest`.
 };
 
 }  // namespace hone

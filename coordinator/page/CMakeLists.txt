@@ -18,7 +18,7 @@ endfunction()
 hone_embed(kMarkup page.html)
 hone_embed(kStyle page.css)
 hone_embed(kScript dom.js format.js trials.js chart.js plots.js knobs.js job_view.js
-           cluster_view.js main.js)
+           cluster_view.js bests_view.js main.js)
 hone_embed(kChartScript ${HONE_DYGRAPHS_SCRIPT})
 hone_embed(kChartLicence ${HONE_DYGRAPHS_LICENCE})
 file(CONFIGURE OUTPUT page_texts.inc CONTENT "@texts@" @ONLY)

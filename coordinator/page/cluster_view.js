@@ -2,7 +2,7 @@
 
 /* global element, link, badge, table, twoLines, Card, numberText, secondsText, dateText,
    stateBadge, hasEnded, shortTarget */
-/* exported ClusterView */
+/* exported ClusterView, targetCell */
 
 function targetCell(target) {
   return Object.assign(element("span.short", shortTarget(target)), { title: target });

@@ -1,6 +1,6 @@
 // Shows the report that is in the page, or else follows the coordinator that served it.
 
-/* global Trials, JobView, ClusterView, hasEnded */
+/* global link, Trials, JobView, ClusterView, BestsView, hasEnded */
 
 const POLL_MS = 1000;
 const LONGEST_REST_MS = 4000;
@@ -9,8 +9,8 @@ const REQUEST_TIMEOUT_MS = 30000;
 const REST_FACTOR = 3;
 
 const main = document.querySelector("main");
-const [home, statusLine, problem, signIn, token, data] = [
-  "home", "status", "problem", "sign-in", "token", "data",
+const [home, places, statusLine, problem, signIn, token, data] = [
+  "home", "places", "status", "problem", "sign-in", "token", "data",
 ].map((id) => document.getElementById(id));
 
 let jobView = null;
@@ -46,6 +46,15 @@ function clusterPoller(page, signal) {
   };
 }
 
+// A search may read every best, so it is made once.
+function bestsPoller(search, page, signal) {
+  return async () => {
+    const bests = await fetchView("bests", { search, page }, signal);
+    new BestsView(main, search, page).show(bests);
+    return false;
+  };
+}
+
 // It asks only for the trials that it does not have, and draws only what has changed.
 function jobPoller(id, signal) {
   const trials = new Trials();
@@ -64,6 +73,14 @@ function jobPoller(id, signal) {
     shown = state;
     return !hasEnded(view.job);
   };
+}
+
+function pollerOf(place, signal) {
+  if (place.has("job")) return jobPoller(place.get("job"), signal);
+  const page = place.get("page") || "";
+  return place.has("bests")
+    ? bestsPoller(place.get("bests"), page, signal)
+    : clusterPoller(page, signal);
 }
 
 function showProblem(text) {
@@ -101,10 +118,7 @@ async function follow() {
   main.replaceChildren();
   signIn.hidden = true;
   statusLine.textContent = "loading";
-  const place = new URLSearchParams(location.hash.slice(1));
-  const poll = place.has("job")
-    ? jobPoller(place.get("job"), signal)
-    : clusterPoller(place.get("page") || "", signal);
+  const poll = pollerOf(new URLSearchParams(location.hash.slice(1)), signal);
   for (let live = true; live && !signal.aborted;) {
     const start = performance.now();
     try {
@@ -123,6 +137,7 @@ async function follow() {
 
 function startDashboard() {
   home.href = "#";
+  places.append(link({}, "Jobs and workers"), link({ bests: "" }, "Bests"));
   window.addEventListener("hashchange", follow);
   signIn.addEventListener("submit", (event) => {
     event.preventDefault();

@@ -1,5 +1,6 @@
 #include "coordinator/request/resolved_workload.h"
 
+#include <algorithm>
 #include <map>
 
 #include "absl/strings/str_cat.h"
@@ -8,6 +9,7 @@
 #include "common/base/status.h"
 #include "common/rpc/logging.h"
 #include "common/rpc/messages.h"
+#include "common/workload/sizes.h"
 #include "common/workload/user_kernel.h"
 #include "coordinator/request/ids.h"
 
@@ -110,9 +112,30 @@ std::string ResolvedWorkload::language() const {
   return workload.user_kernel ? LanguageName(workload.user_kernel->files.language) : "";
 }
 
+std::string ResolvedWorkload::Shapes() const {
+  const auto list = [&](const std::vector<TensorId>& ids) {
+    return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
+      const Tensor& tensor = workload.tensors[id];
+      absl::StrAppend(text, std::string(TypeName(tensor.type)),
+                      ShapeText(tensor, workload.sizes, ","));
+    });
+  };
+  std::vector<std::string> operands = {list(workload.WithRole(Role::kInput))};
+  if (const std::vector<TensorId> constants = workload.WithRole(Role::kConst); !constants.empty()) {
+    const auto bytes = [&](TensorId id) { return workload.tensors[id].bytes(); };
+    operands.push_back(list({std::ranges::max(constants, {}, bytes)}));
+  }
+  std::erase(operands, "");
+  return absl::StrCat(absl::StrJoin(operands, " * "), " -> ",
+                      list(workload.WithRole(Role::kOutput)));
+}
+
 std::string ResolvedWorkload::Title() const {
-  return absl::StrCat(spec.name().empty() ? key.substr(0, 12) : spec.name(),
-                      spec.params().empty() ? "" : " ", ParamsText(spec));
+  return TitleWith(spec.name().empty() ? key.substr(0, 12) : spec.name());
+}
+
+std::string ResolvedWorkload::TitleWith(const std::string& name) const {
+  return absl::StrCat(name, spec.params().empty() ? "" : " ", ParamsText(spec));
 }
 
 }  // namespace hone

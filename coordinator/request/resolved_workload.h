@@ -41,6 +41,10 @@ struct ResolvedWorkload {
 
   // Returns the name and the parameters that were set: "matmul M=70 N=50".
   std::string Title() const;
+  std::string TitleWith(const std::string& name) const;
+  // Returns text like "f32[56,56,64] * f32[64,64,3,3] -> f32[56,56,64]". Of the constants, only the
+  // largest is shown.
+  std::string Shapes() const;
 
   v1::WorkloadSpec spec;  // Its source is filled in.
   Workload workload;

@@ -59,26 +59,6 @@ std::vector<std::string> GlobsOf(const Entries& entries) {
   return globs;
 }
 
-// Returns text like "f32[56,56,64] * f32[64,64,3,3] -> f32[56,56,64]". Of the constants, only the
-// largest is shown.
-std::string ShapesText(const Workload& workload) {
-  const auto list = [&](const std::vector<TensorId>& ids) {
-    return absl::StrJoin(ids, ", ", [&](std::string* text, TensorId id) {
-      const Tensor& tensor = workload.tensors[id];
-      absl::StrAppend(text, std::string(TypeName(tensor.type)),
-                      ShapeText(tensor, workload.sizes, ","));
-    });
-  };
-  std::vector<std::string> operands = {list(workload.WithRole(Role::kInput))};
-  if (const std::vector<TensorId> constants = workload.WithRole(Role::kConst); !constants.empty()) {
-    const auto bytes = [&](TensorId id) { return workload.tensors[id].bytes(); };
-    operands.push_back(list({std::ranges::max(constants, {}, bytes)}));
-  }
-  std::erase(operands, "");
-  return absl::StrCat(absl::StrJoin(operands, " * "), " -> ",
-                      list(workload.WithRole(Role::kOutput)));
-}
-
 TaskGraph::Task NewTask(ResolvedWorkload resolved, const std::string& target,
                         const v1::ScheduleChoice& choice) {
   v1::Task task;
@@ -86,7 +66,7 @@ TaskGraph::Task NewTask(ResolvedWorkload resolved, const std::string& target,
   task.set_target(target);
   *task.mutable_workload() = resolved.spec;
   task.set_operations(resolved.source.operations);
-  task.set_shapes(ShapesText(resolved.workload));
+  task.set_shapes(resolved.Shapes());
   if (choice.ByteSizeLong() > 0) *task.mutable_schedule() = choice;
   return {std::move(task), std::move(resolved)};
 }

@@ -4,7 +4,7 @@ find_library(GRPC_REFLECTION grpc++_reflection REQUIRED)
 
 hone_library(hone_service
              SOURCES access.cc catalog.cc certificate.cc coordinator.cc downloads.cc importer.cc
-                     server.cc worker_calls.cc
+                     record_labels.cc server.cc worker_calls.cc
              DEPS hone_jobs hone_rpc hone_views ${GRPC_REFLECTION})
 
 # gRPC serves health without its descriptors, so reflection would not know the service.

@@ -1,14 +1,17 @@
 #include "coordinator/service/catalog.h"
 
+#include <limits>
 #include <set>
 
 #include "absl/strings/str_cat.h"
+#include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/rpc/messages.h"
 #include "coordinator/request/choice.h"
 #include "coordinator/request/paging.h"
 #include "coordinator/request/resolved_workload.h"
 #include "coordinator/request/task_graph.h"
+#include "coordinator/service/record_labels.h"
 
 namespace hone {
 namespace {
@@ -25,15 +28,8 @@ absl::StatusOr<std::optional<ResolvedWorkload>> AskedWorkload(const Request& req
 
 }  // namespace
 
-absl::StatusOr<v1::Record> Catalog::Present(const StoredRecord& stored,
-                                            const std::optional<ResolvedWorkload>& asked,
-                                            bool with_code) {
-  const auto present = [&](const ResolvedWorkload& workload) {
-    absl::StatusOr<v1::Record> record = workload.Present(stored.record);
-    if (record.ok() && with_code) workload.AddCode(*record);
-    return record;
-  };
-  if (asked) return present(*asked);
+absl::StatusOr<std::shared_ptr<const ResolvedWorkload>> Catalog::SourceOf(
+    const StoredRecord& stored) {
   std::unique_lock lock(mutex_);
   const auto known = sources_.find(stored.source_id);
   std::shared_ptr<const ResolvedWorkload> source =
@@ -57,6 +53,19 @@ absl::StatusOr<v1::Record> Catalog::Present(const StoredRecord& stored,
     sources_.emplace(stored.source_id, source);
     source_bytes_ += spec->ByteSizeLong();
   }
+  return source;
+}
+
+absl::StatusOr<v1::Record> Catalog::Present(const StoredRecord& stored,
+                                            const std::optional<ResolvedWorkload>& asked,
+                                            bool with_code) {
+  const auto present = [&](const ResolvedWorkload& workload) {
+    absl::StatusOr<v1::Record> record = workload.Present(stored.record);
+    if (record.ok() && with_code) workload.AddCode(*record);
+    return record;
+  };
+  if (asked) return present(*asked);
+  HONE_ASSIGN_OR_RETURN(const auto source, SourceOf(stored));
   return present(*source);
 }
 
@@ -134,6 +143,42 @@ absl::StatusOr<v1::ListRecordsResponse> Catalog::ListRecords(const v1::ListRecor
     }
     HONE_RETURN_IF_ERROR(record.status());
     bytes += (*response.add_records() = *std::move(record)).ByteSizeLong();
+  }
+  return response;
+}
+
+absl::StatusOr<v1::ListBestsResponse> Catalog::ListBests(const v1::ListBestsRequest& request,
+                                                         bool with_code) {
+  constexpr int kBestsPerRead = 200;
+  HONE_ASSIGN_OR_RETURN(Page page, ReadPage(request, std::numeric_limits<int64_t>::max()));
+  RecordLabels labels(store_);
+  v1::ListBestsResponse response;
+  size_t bytes = 0;
+  for (bool more = true; more;) {
+    std::vector<std::string> skipped;
+    HONE_ASSIGN_OR_RETURN(const std::vector<StoredRecord> bests,
+                          store_.ListBests(page.token, kBestsPerRead, &skipped));
+    response.mutable_warnings()->Add(skipped.begin(), skipped.end());
+    for (const StoredRecord& best : bests) {
+      HONE_RETURN_IF_ERROR(CheckInterruption());
+      if (response.records_size() == page.size || bytes > kPageBytes) {
+        response.set_next_page_token(absl::StrCat(page.token));
+        return response;
+      }
+      page.token = best.seq;
+      absl::StatusOr<v1::Record> record = Present(best, std::nullopt, with_code);
+      if (absl::IsDataLoss(record.status())) {
+        response.add_warnings(std::string(record.status().message()));
+        continue;
+      }
+      HONE_RETURN_IF_ERROR(record.status());
+      HONE_ASSIGN_OR_RETURN(const auto source, SourceOf(best));
+      HONE_RETURN_IF_ERROR(labels.AddTo(*record, *source));
+      if (!HasWords(*record, request.search())) continue;
+      record->set_shown_seconds(record->seconds());
+      bytes += (*response.add_records() = *std::move(record)).ByteSizeLong();
+    }
+    more = bests.size() == kBestsPerRead;
   }
   return response;
 }

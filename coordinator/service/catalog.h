@@ -22,10 +22,14 @@ class Catalog {
   absl::StatusOr<v1::GetBestResponse> GetBest(const v1::GetBestRequest& request, bool with_code);
   absl::StatusOr<v1::ListRecordsResponse> ListRecords(const v1::ListRecordsRequest& request,
                                                       bool with_code);
+  absl::StatusOr<v1::ListBestsResponse> ListBests(const v1::ListBestsRequest& request,
+                                                  bool with_code);
   absl::StatusOr<v1::Space> GetSpace(const v1::GetSpaceRequest& request);
   absl::StatusOr<v1::ListTasksResponse> ListTasks(const v1::ListTasksRequest& request);
 
  private:
+  // Returns the workload as a record's own source has it, or DataLoss if that cannot be read.
+  absl::StatusOr<std::shared_ptr<const ResolvedWorkload>> SourceOf(const StoredRecord& stored);
   // Returns a record in the names of `asked`, or else in those of its own source.
   absl::StatusOr<v1::Record> Present(const StoredRecord& stored,
                                      const std::optional<ResolvedWorkload>& asked, bool with_code);

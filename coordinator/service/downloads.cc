@@ -6,6 +6,7 @@
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "coordinator/library/assembly.h"
+#include "coordinator/library/basis.h"
 #include "coordinator/library/math_hint.h"
 #include "coordinator/request/send_file.h"
 
@@ -59,9 +60,21 @@ absl::Status Downloads::BuildLibrary(const v1::BuildLibraryRequest& request,
   HONE_ASSIGN_OR_RETURN(*lease.mutable_library()->mutable_program(), assembly.Build());
   HONE_ASSIGN_OR_RETURN(const v1::Report report, assembly.Ask(std::move(lease)));
   SendOrigins(selection, client);
+  v1::Download message;
+  *message.mutable_basis() = selection.basis;
+  message.mutable_basis()->set_builders_digest(BuildersDigest(machines, dispatcher));
+  client.send(message);
   if (!request.no_hint()) SendHint(planner, selection, client);
   for (const v1::File& file : report.library().files()) SendFile(client, file.name(), file.data());
   return absl::OkStatus();
+}
+
+absl::StatusOr<v1::CheckBasisResponse> Downloads::CheckBasis(const v1::Basis& basis) const {
+  HONE_ASSIGN_OR_RETURN(const std::string records, RecordsDigest(store, machines, basis));
+  v1::CheckBasisResponse response;
+  response.set_holds(basis.records_digest() == records &&
+                     basis.builders_digest() == BuildersDigest(machines, dispatcher));
+  return response;
 }
 
 absl::Status Downloads::FetchKernel(const v1::KernelRequest& request, const Client& client) const {

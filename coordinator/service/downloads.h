@@ -12,6 +12,7 @@ struct Downloads {
   using Client = Caller<v1::Download>;
 
   absl::Status BuildLibrary(const v1::BuildLibraryRequest& request, const Client& client) const;
+  absl::StatusOr<v1::CheckBasisResponse> CheckBasis(const v1::Basis& basis) const;
   absl::Status FetchKernel(const v1::KernelRequest& request, const Client& client) const;
   absl::Status Show(const v1::ShowRequest& request, const Client& client) const;
 

@@ -138,6 +138,13 @@ class TuningService : public v1::Tuning::Service {
         [&](Tenure& tenure) { return tenure.catalog.GetBest(*request, AsAuthor(*context).ok()); });
   }
 
+  grpc::Status ListBests(Context* context, const v1::ListBestsRequest* request,
+                         v1::ListBestsResponse* response) override {
+    return gate_.Answer(*context, kReader, *response, [&](Tenure& tenure) {
+      return tenure.catalog.ListBests(*request, AsAuthor(*context).ok());
+    });
+  }
+
   grpc::Status ListRecords(Context* context, const v1::ListRecordsRequest* request,
                            v1::ListRecordsResponse* response) override {
     return gate_.Answer(*context, RoleFor(request->workload(), kReader), *response,
@@ -162,6 +169,12 @@ class TuningService : public v1::Tuning::Service {
                       [&](Tenure& tenure) {
                         return tenure.downloads.BuildLibrary(*request, CallerOf(context, writer));
                       });
+  }
+
+  grpc::Status CheckBasis(Context* context, const v1::Basis* basis,
+                          v1::CheckBasisResponse* response) override {
+    return gate_.Answer(*context, kReader, *response,
+                        [&](Tenure& tenure) { return tenure.downloads.CheckBasis(*basis); });
   }
 
   grpc::Status FetchKernel(Context* context, const v1::KernelRequest* request,

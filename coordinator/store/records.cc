@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/files/files.h"
 #include "coordinator/store/store.h"
@@ -274,6 +275,28 @@ absl::StatusOr<std::vector<StoredRecord>> Store::SimilarBests(const StoredSource
                          "WHERE r.id IN (SELECT record_id FROM bests) AND s.family = $1 ORDER BY "
                          "abs(s.operations - $2) / (s.operations + $2 + 1), r.seq DESC LIMIT $3",
                          {source.family, source.operations, int64_t{limit}});
+  });
+}
+
+absl::StatusOr<std::vector<StoredRecord>> Store::ListBests(int64_t before_seq, int limit,
+                                                           std::vector<std::string>* skipped) {
+  return ReadList(limit, skipped, [&](Sql& sql, int64_t rows) {
+    return SelectRecords(
+        sql, "JOIN bests b ON b.record_id = r.id WHERE r.seq < $1 ORDER BY r.seq DESC LIMIT $2",
+        {before_seq, rows});
+  });
+}
+
+absl::StatusOr<std::string> Store::Revision(const std::string& workload_key) {
+  return Read([&](Sql& sql) {
+    std::vector<std::string> parts = sql.Column(
+        "SELECT record_id FROM bests WHERE workload_key = $1 ORDER BY target", {workload_key});
+    for (const SqlRow& row : sql.Run("SELECT count(*), COALESCE(max(seq), 0) FROM records "
+                                     "WHERE workload_key = $1 AND ranked_seconds IS NOT NULL",
+                                     {workload_key})) {
+      parts.insert(parts.end(), row.begin(), row.end());
+    }
+    return absl::StrJoin(parts, " ");
   });
 }
 

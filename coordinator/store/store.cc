@@ -162,9 +162,9 @@ absl::Status Store::UpdateProgress(const std::string& job_id, int part,
   return Write([&](Sql& sql) { PutProgress(sql, job_id, part, progress); });
 }
 
-absl::StatusOr<std::optional<StoredJob>> Store::FindJob(const std::string& id) {
+absl::StatusOr<std::optional<StoredJob>> Store::FindJob(const std::string& id, bool with_request) {
   return Read([&](Sql& sql) -> std::optional<StoredJob> {
-    std::vector<StoredJob> jobs = SelectJobs(sql, "id = $1", {id});
+    std::vector<StoredJob> jobs = SelectJobs(sql, "id = $1", {id}, with_request);
     for (const std::string& why : sql.unreadable()) sql.Fail(absl::DataLossError(why));
     if (jobs.empty()) return std::nullopt;
     return std::move(jobs[0]);

@@ -109,7 +109,7 @@ class Store {
   // Stores all of the job but its progress. A `request` replaces the stored one.
   absl::Status UpdateJob(const v1::Job& job, const v1::SubmitJobRequest* request = nullptr);
   absl::Status UpdateProgress(const std::string& job_id, int part, const v1::Progress& progress);
-  absl::StatusOr<std::optional<StoredJob>> FindJob(const std::string& id);
+  absl::StatusOr<std::optional<StoredJob>> FindJob(const std::string& id, bool with_request = true);
   absl::StatusOr<std::optional<std::string>> FindJobId(const std::string& request_id);
   // Returns the newest jobs first, without their requests, which may be large.
   absl::StatusOr<std::vector<StoredJob>> ListJobs(int64_t before_seq, int limit,
@@ -149,6 +149,12 @@ class Store {
                                                     const std::string& target, int limit);
   // Returns the bests of `source`'s family on any target, the nearest in operations first.
   absl::StatusOr<std::vector<StoredRecord>> SimilarBests(const StoredSource& source, int limit);
+  // Returns the bests of all workloads and targets, the newest first.
+  absl::StatusOr<std::vector<StoredRecord>> ListBests(int64_t before_seq, int limit,
+                                                      std::vector<std::string>* skipped = nullptr);
+  // Returns a text that changes whenever a workload gains or loses a best or a good record, on any
+  // target.
+  absl::StatusOr<std::string> Revision(const std::string& workload_key);
   absl::StatusOr<std::vector<std::string>> TargetsWithBest(const std::string& workload_key);
   absl::StatusOr<std::vector<v1::TargetSummary>> ListTargets();
   absl::StatusOr<v1::WorkloadSpec> ReadSource(const std::string& id);

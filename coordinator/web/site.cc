@@ -100,12 +100,20 @@ absl::StatusOr<HttpResponse> Site::Answer(const HttpRequest& request) {
 
 absl::StatusOr<std::string> Site::View(const HttpRequest& request) {
   const bool of_job = request.path == "/view/job";
-  if (!of_job && request.path != "/view/cluster") {
+  const bool of_bests = request.path == "/view/bests";
+  if (!of_job && !of_bests && request.path != "/view/cluster") {
     return absl::NotFoundError("there is nothing here; try /, /metrics, /healthz or /readyz");
   }
   std::map<std::string, std::string> query = request.query;
   const std::lock_guard lock(view_mutex_);
   HONE_ASSIGN_OR_RETURN(const std::shared_ptr<Tenure> tenure, coordinator_.tenure());
+  if (of_bests) {
+    v1::ListBestsRequest asked;
+    asked.set_search(query["search"]);
+    asked.set_page_token(query["page"]);
+    HONE_ASSIGN_OR_RETURN(auto listed, tenure->catalog.ListBests(asked, /*with_code=*/false));
+    return BestsView(std::move(listed));
+  }
   if (!of_job) return ClusterView(tenure->dispatcher, tenure->jobs, query["page"]);
   int64_t after = 0;
   if (query.contains("after") && !absl::SimpleAtoi(query["after"], &after)) {

@@ -110,15 +110,11 @@ def keys(tmp_path):
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
-    """A folder with the Python package, which pip has built from a copy of its sources."""
-    sources = tmp_path_factory.mktemp("sources")
-    for name in ["client/python", "docs", "proto"]:
-        shutil.copytree(ROOT / name, sources / name)
-    for name in ["CMakeLists.txt", "LICENSE", "pyproject.toml", "setup.py"]:
-        shutil.copy(ROOT / name, sources)
+    """A folder with the Python package, which pip has built without the programs."""
     folder = tmp_path_factory.mktemp("site")
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--no-build-isolation"]
-    subprocess.run([*pip, "--no-compile", "--target", folder, sources], check=True)
+    client_only = "--config-settings=cmake.define.HONE_PROGRAMS=OFF"
+    subprocess.run([*pip, client_only, "--no-compile", "--target", folder, ROOT], check=True)
     return folder
 
 
@@ -128,7 +124,7 @@ def package(site, hone, monkeypatch):
     hone.env |= {"HONE_BIN": str(BIN), "PYTHONPATH": str(site)}
     for name in ["HONE_SERVER", "HONE_DB"]:
         monkeypatch.delenv(name, raising=False)
-    for name in ["HONE_BIN", "HONE_LOCK_DIR", "TMPDIR", "XDG_DATA_HOME"]:
+    for name in ["HONE_BIN", "HONE_CACHE_DIR", "HONE_LOCK_DIR", "TMPDIR", "XDG_DATA_HOME"]:
         monkeypatch.setenv(name, hone.env[name])
     monkeypatch.chdir(hone.folder)
     monkeypatch.syspath_prepend(site)

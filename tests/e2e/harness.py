@@ -43,6 +43,7 @@ class Hone:
         self.env = {k: v for k, v in os.environ.items() if k not in ("HONE_SERVER", "HONE_DB")}
         self.env["TMPDIR"] = str(self.temporary)
         self.env["XDG_DATA_HOME"] = str(self.folder / "data")
+        self.env["HONE_CACHE_DIR"] = str(self.folder / "cache")
         self.env["HONE_LOCK_DIR"] = str(self.folder)
         if server:
             self.env["HONE_SERVER"] = server

@@ -184,6 +184,31 @@ def test_the_dashboard_follows_a_live_job_and_shows_names_as_text(serve, tab):
     tab.assert_kept_to(cluster.url)
 
 
+def test_the_page_of_bests_searches_turns_pages_and_shows_names_as_text(serve, tuned, tab):
+    cluster = serve()
+    (best,) = tuned.json("bests")
+    copies = [
+        best
+        | {"id": f"copy{n}", "name": f"{HOSTILE} no{n}."}
+        | {"target": re.sub(r"threads=\d+", f"threads={n}", best["target"])}
+        for n in range(1, 104)
+    ]
+    cluster.hone("import", "-", stdin="\n".join(map(json.dumps, copies)))
+    tab.page.goto(cluster.url)
+    tab["#places a:text-is('Bests')"].click()
+    rows = tab["#bests tbody tr"]
+    expect(rows).to_have_count(100)
+    tab["a:text-is('Older bests')"].click()
+    expect(rows).to_have_count(3)
+    tab[".search input"].fill("NO17. <img")
+    tab.page.keyboard.press("Enter")
+    expect(rows).to_have_count(1)
+    assert HOSTILE in rows.text_content()
+    assert seconds_in(rows.locator("td.number")) == best["seconds"]
+    tab.picture("bests")
+    tab.assert_kept_to(cluster.url)
+
+
 def test_a_report_from_disk_has_every_part_and_shows_messages_as_text(hone, tab):
     (job,) = hone.json("tune", *hostile_workload(hone), "--trials", 4)
     long = "é" * 5000

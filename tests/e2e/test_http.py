@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from harness import BIN, SMALL, TIMEOUT_SECONDS, wait_until
 
-GUARDED = ("/metrics", "/view/cluster", "/view/job?id=none")
+GUARDED = ("/metrics", "/view/cluster", "/view/bests", "/view/job?id=none")
 
 
 def ask(cluster, path, method="GET", keys=None, **headers):

@@ -6,6 +6,7 @@ These need root, debootstrap and the network. They run with `./dev test -m packa
 import os
 import shutil
 import subprocess
+import sys
 
 import pytest
 from harness import BIN, ROOT, Hone
@@ -15,6 +16,20 @@ pytestmark = pytest.mark.packages
 
 CHECK = examples("installing.md", "sh", "Checking a host")[0]
 BUILT = "test -s out/libgemm.so -a -s out/libgemm.a -a -s out/gemm.h"
+# It tunes, builds, loads and calls, from the command line and from Python.
+BOTH_WAYS = f"""
+{CHECK}{BUILT}
+python first.py
+python - <<'END'
+import hone, numpy
+x = numpy.ones((1, 64, 64), "float32")
+numpy.save("x.npy", x)
+for library in ("out/libgemm.so", hone.build("matmul", "again", params=dict(M=64, N=64, K=64))):
+    assert (hone.load(library)(x, x) == 64).all()
+END
+hone run matmul M=64 N=64 K=64 --input X=x.npy --input Y=x.npy --output Z=z.npy
+"""
+VENV = "/usr/bin/python3 -m venv venv\nsource venv/bin/activate\n"
 
 
 def packaged(pattern):
@@ -83,10 +98,37 @@ def test_an_install_from_a_git_url_outlives_its_checkout(tmp_path):
     assert os.access(tmp_path / ".local/bin/hone", os.X_OK)
 
 
-@pytest.mark.parametrize("way", [0, 1], ids=["wheel", "git"])
-def test_pip_install_then_tune_load_and_call(tmp_path, way):
-    shutil.copy(packaged("*.whl"), tmp_path)
+def test_the_wheel_alone_does_it_all_in_a_root_with_only_python(tmp_path):
+    wheel = packaged("*manylinux*.whl")
+    assert wheel.stat().st_size < 100e6
+    root = bare_root("bookworm", tmp_path)
+    home = root / "root"
+    shutil.copy(wheel, home)
+    (home / "first.py").write_text(examples("python.md", "python")[0])
+    # The root's own pip could lack this machine's settings, so it gets its dependencies as files.
+    download = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", home / "wheels"]
+    subprocess.run([*download, f"{wheel}[cuda]"], check=True)
+    run_inside(
+        root,
+        "apt-get update && apt-get install -y --no-install-recommends python3-venv\n"
+        "export PIP_NO_INDEX=1 PIP_FIND_LINKS=$PWD/wheels\n"
+        + VENV
+        + examples("installing.md", "sh", "The Python package")[0]
+        + BOTH_WAYS
+        + f"test ! -e /usr/bin/cc && pip install '{wheel.name}[cuda]' && deactivate\n"
+        "venv/bin/hone build matmul M=64 N=64 K=64 --target cuda:sm_90 -o gpu",
+    )
+    assert list(home.glob("venv/lib/*/site-packages/hone_tuner-*/licenses/licences/libgrpc29"))
+
+
+def test_pip_builds_the_programs_from_a_git_url(tmp_path):
     (tmp_path / "first.py").write_text(examples("python.md", "python")[0])
-    install = examples("installing.md", "sh", "The Python package")[way]
-    script = "/usr/bin/python3 -m venv venv\nsource venv/bin/activate\n"
-    run_outside_the_checkout(tmp_path, script + install + "python first.py", HONE_BIN=str(BIN))
+    install = examples("installing.md", "sh", "The Python package")[1]
+    run_outside_the_checkout(tmp_path, VENV + install + BOTH_WAYS, HONE_BIN="")
+
+
+def test_pip_gives_the_client_where_the_programs_cannot_be_built(tmp_path):
+    (tmp_path / "first.py").write_text(examples("python.md", "python")[0])
+    install = examples("installing.md", "sh", "The Python package")[1]
+    script = f"{VENV}CXX=false {install}test ! -e venv/bin/hone\npython first.py"
+    run_outside_the_checkout(tmp_path, script, HONE_BIN=str(BIN))

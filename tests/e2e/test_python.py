@@ -110,6 +110,31 @@ def test_without_the_programs_only_a_cluster_works(package, cluster, monkeypatch
     assert kernel(np.ones(8, np.float32)).tolist() == [2] * 8
 
 
+def test_a_job_is_submitted_waited_for_listed_and_cancelled(package, empty_cluster):
+    server = {"server": empty_cluster.address}
+    with pytest.raises(package.BadInputError, match="submit needs server="):
+        package.submit(DOUBLE)
+    long = package.submit("matmul", params=SIZE, time="10m", **server)
+    short = package.submit(DOUBLE, trials=1, **server)
+    with pytest.raises(TimeoutError):
+        package.wait(long, timeout=0.2, progress=False)
+    assert [(job.id, job.HasField("end_time")) for job in package.jobs(**server)] == [
+        (short.id, False),
+        (long.id, False),
+    ]
+    assert package.cancel(long).HasField("end_time")
+    with pytest.raises(package.JobError, match="cancelled"):
+        package.wait(long.id, progress=False, **server)
+    with pytest.raises(package.NoRecordError, match="no job"):
+        package.wait("none", **server)
+
+    empty_cluster.add_builder()
+    empty_cluster.add_runner()
+    assert package.wait(short, progress=False).trials_done == 1
+    (best,) = package.bests("y FROM", **server)
+    assert (best.name, best.job_id) == ("Y from X", short.id)
+
+
 def test_tls_tokens_and_a_dead_standby(package, tmp_path):
     keys = tmp_path / "keys"
     coordinator = BIN / "hone-coordinator"

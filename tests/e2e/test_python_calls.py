@@ -1,13 +1,11 @@
 """Calling a loaded kernel on NumPy arrays, DLPack tensors and PyTorch tensors."""
 
-import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from harness import ROOT
 
 SOURCE = """
 input X: f32[4, 6]
@@ -175,37 +173,3 @@ def test_a_python_without_memfd_create_loads_kernels(package, monkeypatch):
     monkeypatch.delattr("os.memfd_create", raising=False)
     kernel = package.load("input X: f32[3]\noutput Y[i:3] = X[i] * 17", schedule="default")
     assert kernel(np.ones(3, np.float32)).tolist() == [17, 17, 17]
-
-
-@pytest.mark.torch
-def test_pytorch_tensors(package, load):
-    import torch
-
-    kernel = load(SOURCE, constants={"W": torch.nn.Parameter(torch.from_numpy(W))})
-    x, shift = torch.from_numpy(X.copy()), torch.tensor(3, dtype=torch.int32)
-    y, top = kernel(x, shift)
-    assert torch.equal(y, torch.from_numpy(X * W + 3))
-    kernel(torch.cat([x, 2 * x])[4:], SHIFT, out=(y, top))
-    assert torch.equal(y, torch.from_numpy(2 * X * W + 3))
-
-    for wrong, cause in [
-        (x.double(), "not torch.float64"),
-        (x.T.contiguous().T, "contiguous"),
-        (x.clone().requires_grad_(), "gradient"),
-        (x.to_sparse(), "in place"),
-        (x.to("meta"), "in place"),
-        (x._neg_view(), "negated"),
-    ]:
-        with pytest.raises(package.ArgumentError, match=cause):
-            kernel(wrong, shift)
-    with torch.no_grad():
-        kernel(x.clone().requires_grad_(), shift)
-
-    halves = load("i,i->i", shapes=[(5,), (5,)], dtype=torch.bfloat16)
-    a = torch.arange(5, dtype=torch.bfloat16)
-    assert torch.equal(halves(a, a), a * a)
-
-
-@pytest.mark.torch
-def test_the_operator_example(package, hone):
-    subprocess.run([sys.executable, ROOT / "examples/torch_operator.py"], env=hone.env, check=True)

@@ -5,7 +5,7 @@ import json
 import sqlite3
 
 import pytest
-from harness import SMALL
+from harness import SMALL, Hone
 from small_models import quantised
 
 
@@ -45,3 +45,28 @@ def test_a_models_record_shows_one_time_in_every_command(hone):
     for command in (("best",), ("best", "--top", 2), ("build",)):
         printed = hone(*command, "model.onnx").stdout
         assert printed.count("333 ms") == len(records) and "777 ms" not in printed
+
+
+def test_bests_lists_each_workload_by_name_and_searches(hone, tuned, tmp_path_factory):
+    quantised(hone)
+    hone("import", hone.write("records.jsonl", tuned("records", "--json").stdout))
+    hone("tune", "ij->j", "--shape", "5x7", "--trials", 1, "--threads", 1)
+    hone("tune", "model.onnx", "--only", "fc1/*", "--trials", 1)
+    owner = hone.json("jobs")[0]["owner"]
+    listed = [(best["name"], best["owner"]) for best in hone.json("bests")]
+    assert listed == [
+        ("model.onnx: fc1/product", owner),
+        ("ij->j [5,7]", owner),
+        ("matmul K=16 M=24 N=40", ""),
+    ]
+    assert hone.json("bests")[2]["id"] == hone.json("best", *SMALL)[0]["id"]
+
+    heading, row = hone("bests", "MatMul", "n=40").stdout.splitlines()
+    assert heading.split() == ["WORKLOAD", "TARGET", "TIME", "OWNER", "FOUND", "SHAPES"]
+    assert row.startswith("matmul K=16 M=24 N=40  cpu:")
+    assert [best["name"] for best in hone.json("bests", "f32[5,7]")] == ["ij->j [5,7]"]
+    assert "no best has all those words" in hone("bests", "matmul", "fc1").stderr
+
+    elsewhere = Hone(tmp_path_factory.mktemp("elsewhere"))
+    elsewhere("import", "-", stdin=hone("bests", "--json").stdout)
+    assert {(best["name"], best["owner"]) for best in elsewhere.json("bests")} == set(listed)

@@ -3,16 +3,17 @@
     hone.tune("matmul", params={"M": 70, "N": 50, "K": 30}, trials=20)
     z = hone.load("matmul", params={"M": 70, "N": 50, "K": 30})(x, y)
 
-`hone.Options` lists the keywords that all functions share. `hone.v1` has the gRPC stubs.
+`hone.Options` lists the keywords that functions share. `hone.v1` has the gRPC stubs.
 """
 
-import importlib.metadata
+import importlib
+from typing import TYPE_CHECKING
 
-from hone._api import best, load, records, tasks, tune
-from hone._connection import Cluster
 from hone._kernel import Kernel
-from hone._requests import Options
+from hone._load import load
+from hone._options import Choice, Cluster, Options, Search
 from hone._tensors import Argument
+from hone._version import __version__
 from hone.errors import (
     AccessError,
     ArgumentError,
@@ -24,16 +25,42 @@ from hone.errors import (
     NotInstalledError,
     UnavailableError,
 )
-from hone.v1.tuning_pb2 import Job, Task
-from hone.v1.types_pb2 import Record
 
-__version__ = importlib.metadata.version("hone")
+if TYPE_CHECKING:
+    from hone._service import (
+        Job,
+        Record,
+        Task,
+        best,
+        bests,
+        build,
+        cancel,
+        jobs,
+        records,
+        submit,
+        tasks,
+        tune,
+        wait,
+    )
+else:
+
+    def __getattr__(name: str) -> object:
+        """Imports gRPC only when it is needed, so that a built library loads without it."""
+        if name not in __all__ and name != "v1":
+            raise AttributeError(f"module 'hone' has no attribute '{name}'")
+        service = importlib.import_module("hone._service")
+        return globals().get(name) or getattr(service, name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "AccessError",
     "Argument",
     "ArgumentError",
     "BadInputError",
+    "Choice",
     "Cluster",
     "HoneError",
     "Job",
@@ -44,12 +71,19 @@ __all__ = [
     "NotInstalledError",
     "Options",
     "Record",
+    "Search",
     "Task",
     "UnavailableError",
     "__version__",
     "best",
+    "bests",
+    "build",
+    "cancel",
+    "jobs",
     "load",
     "records",
+    "submit",
     "tasks",
     "tune",
+    "wait",
 ]

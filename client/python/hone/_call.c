@@ -1,7 +1,6 @@
 // Checks tensors against what a built library expects, and calls it without the GIL. Tensors are
 // read in place, through the buffer protocol or DLPack.
 
-#define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <stdbool.h>
 #include <stdint.h>

@@ -4,21 +4,27 @@ import ctypes
 import dataclasses
 import functools
 import os
+import sys
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from hone import _call, _cuda
-from hone._tensors import HOST, Argument, Framework, framework_of, layouts, on_host
+from hone._description import Library
+from hone._tensors import HOST, Argument, Framework, framework_of, layouts, not_a_tensor, on_host
 from hone.errors import ArgumentError, KernelError
-from hone.v1.tuning_pb2 import Origin, Signature
 
-LIBRARY_NAME = "kernel"
+if TYPE_CHECKING:
+    from hone.v1.tuning_pb2 import Origin
+
 _MFD_CLOEXEC = 1
 _MOST_POINTS = 4096
+
+# A PyTorch graph can hold only text and numbers, so it names a kernel by its token.
+KERNELS: "weakref.WeakValueDictionary[str, Kernel]" = weakref.WeakValueDictionary()
 
 
 @functools.cache
@@ -26,25 +32,19 @@ def _open(shared_object: bytes) -> ctypes.CDLL:
     """Loads a library for good, from memory, since a temporary folder may be mounted noexec."""
     # conda's Python is built for a glibc that lacks the call, so its `os` does too.
     libc = ctypes.CDLL(None, use_errno=True)
-    descriptor = libc.memfd_create(LIBRARY_NAME.encode(), _MFD_CLOEXEC)
+    descriptor = libc.memfd_create(b"hone", _MFD_CLOEXEC)
     if descriptor < 0:
         raise KernelError(f"cannot load the built library: {os.strerror(ctypes.get_errno())}")
     with open(descriptor, "wb") as file, tempfile.TemporaryDirectory() as folder:
         file.write(shared_object)
         file.flush()
         # A path of its own: for one that it has seen before, dlopen returns the earlier library.
-        path = Path(folder, f"lib{LIBRARY_NAME}.so")
+        path = Path(folder, "library.so")
         path.symlink_to(f"/proc/self/fd/{file.fileno()}")
         try:
             return ctypes.CDLL(str(path))
         except OSError as error:
             raise KernelError(f"cannot load the built library: {error}") from None
-
-
-def _arguments(tensors: Iterable[Signature.Tensor]) -> tuple[Argument, ...]:
-    return tuple(
-        Argument(t.name, t.type, tuple(t.shape), tuple(t.extents), t.in_place) for t in tensors
-    )
 
 
 def _listed(arguments: Sequence[Argument]) -> str:
@@ -57,7 +57,7 @@ def _in_order(
     """Returns one tensor for each argument: those in `first`, and then the rest by name."""
     rest = [argument.name for argument in arguments[len(first) :]]
     if len(first) > len(arguments) or set(rest) != set(named):
-        given = [f"{len(first)} in order"] * bool(first) + list(named)
+        given = [f"{len(first)} in order"] * bool(first) + list(map(str, named))
         raise ArgumentError(
             f"the kernel's {kind} are {_listed(arguments)}; given: {', '.join(given) or 'none'}"
         )
@@ -86,9 +86,7 @@ def _shape_of(tensor: Any) -> tuple[int, ...]:
     try:
         return tuple(tensor.shape if hasattr(tensor, "shape") else memoryview(tensor).shape or ())
     except TypeError:
-        raise ArgumentError(
-            f"a kernel takes arrays or tensors, not {type(tensor).__name__}"
-        ) from None
+        raise not_a_tensor(tensor) from None
 
 
 class _Point:
@@ -114,35 +112,38 @@ class Kernel:
     outputs: tuple[Argument, ...]
     sizes: dict[str, range]
     """The values that each size may have."""
-    origins: tuple[Origin, ...]
-    """The target, schedule and record of the kernel, or of each task of a model."""
+    origins: "tuple[Origin, ...]"
+    """The target, schedule and record of the kernel, or of each task of a model. It is empty for a
+    library that was loaded from its file."""
 
     def __init__(
         self,
-        shared_object: bytes,
-        signature: Signature,
-        origins: Sequence[Origin],
+        library: Library,
         constants: Mapping[str, Any] | Path,
-        gpu: int | None,
+        gpu: int = 0,
+        origins: "Sequence[Origin]" = (),
     ) -> None:
-        """`constants` is a model's weights file. `gpu` is given if any of the code is CUDA."""
-        self.inputs = _arguments(signature.inputs)
-        self.outputs = _arguments(signature.outputs)
+        """A path in `constants` is a model's weights file. `gpu` matters only for CUDA code."""
+        self.inputs = library.inputs
+        self.outputs = library.outputs
         self._inouts = tuple(output for output in self.outputs if output.in_place)
         self.origins = tuple(origins)
-        self._library = _open(shared_object)
-        self._gpu = gpu if gpu is not None and signature.device_pointers else HOST
-        self.sizes = {size.name: range(size.low, size.high + 1) for size in signature.sizes}
+        self._name = library.name
+        self._library = _open(library.shared_object)
+        self._gpu = gpu if library.takes_device_pointers else HOST
+        self.sizes = dict(library.sizes)
+        self._token = os.urandom(16).hex()
+        KERNELS[self._token] = self
         self._fixed = None if self.sizes else _Point(self.inputs, self.outputs, None)
         self._points: dict[object, _Point] = {}
         self._lock = threading.Lock()
         self._run = self._address("run_with")
-        with _cuda.current(gpu):
+        with _cuda.current(gpu if library.uses_gpu else None):
             if isinstance(constants, Path):
                 create = self._function("create", ctypes.c_void_p, ctypes.c_char_p)
                 self._handle: int = create(bytes(constants))
             else:
-                self._handle = self._create_from(_arguments(signature.constants), constants)
+                self._handle = self._create_from(library.constants, constants)
         if not self._handle:
             raise self._failure()
         # Not at exit, when a daemon thread may still be in a call.
@@ -158,7 +159,9 @@ class Kernel:
         at: Mapping[str, int] | None = None,
         **named: Any,
     ) -> Any:
-        """Runs on the inputs, in order or by name, and returns the output or a tuple of them.
+        """Runs on the inputs, and returns the output or a tuple of them.
+
+        The inputs come in order, by name, or as one dictionary.
 
         `out` is the output to write, or a sequence of them. Without it, new outputs are PyTorch
         tensors if the first input is one, and otherwise NumPy arrays. An `inout` is given after
@@ -169,12 +172,19 @@ class Kernel:
         A CUDA kernel is queued on `stream`, a CUstream as an integer, and is not waited for. The
         default is PyTorch's current stream for its tensors, and stream 0 for others.
         """
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            named, inputs = {**inputs[0], **named}, inputs[1:]
         inouts: tuple[Any, ...] = ()
         if self._inouts and out is None:
             given = _in_order("inputs", self.inputs + self._inouts, inputs, named)
             inputs, inouts = given[: len(self.inputs)], given[len(self.inputs) :]
         elif named or len(inputs) != len(self.inputs):
             inputs = _in_order("inputs", self.inputs, inputs, named)
+        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+            from hone._torch.operator import trace_call
+
+            kinds = [output.in_place for output in self.outputs]
+            return trace_call(self._token, kinds, inputs, inouts, out, stream, at or {})
         first = inputs[0] if inputs else next(iter(inouts), None)
         point = self._fixed or self._point_of(inputs, at or {})
         framework = point.frameworks.get(type(first))
@@ -255,7 +265,7 @@ class Kernel:
         )
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Any:
-        return ctypes.CFUNCTYPE(result, *parameters)((f"{LIBRARY_NAME}_{name}", self._library))
+        return ctypes.CFUNCTYPE(result, *parameters)((f"{self._name}_{name}", self._library))
 
     def _address(self, name: str) -> int:
         return ctypes.cast(self._function(name, None), ctypes.c_void_p).value or 0

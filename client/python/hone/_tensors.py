@@ -33,6 +33,7 @@ TYPES = {
     "i64": ("int64", _INT, _INT, 8),
     "bool": ("bool", _BOOL, _BOOL, 1),
 }
+OUR_TYPES = {theirs: ours for ours, (theirs, *_) in TYPES.items()}
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Framework:
         if isinstance(tensor, np.ndarray) and tensor.dtype.name == "bfloat16":
             return tensor.view(np.uint16)
         if not hasattr(tensor, "__dlpack__"):
-            raise ArgumentError(f"a kernel takes arrays or tensors, not {type(tensor).__name__}")
+            raise not_a_tensor(tensor)
         options = {} if stream is None else {"stream": stream or _LEGACY_STREAM}
         try:
             try:
@@ -149,6 +150,13 @@ class Torch(Framework):
             return self.to_dlpack(tensor)
         except (BufferError, RuntimeError) as error:
             raise ArgumentError(f"a tensor cannot be read in place: {error}") from None
+
+
+def not_a_tensor(given: object) -> ArgumentError:
+    return ArgumentError(
+        f"a kernel takes arrays or tensors, not {type(given).__name__}: give NumPy's, PyTorch's or "
+        "any with DLPack or the buffer protocol, in order, by name or as one dictionary"
+    )
 
 
 def is_torch(tensor: object) -> bool:

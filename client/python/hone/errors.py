@@ -10,7 +10,7 @@ class BadInputError(HoneError, ValueError):
 
 
 class ArgumentError(BadInputError, TypeError):
-    """A tensor does not fit the kernel: its type, shape, layout or device is another."""
+    """A tensor does not fit the kernel, or a workload is of a type that hone does not take."""
 
 
 class NoRecordError(HoneError, LookupError):

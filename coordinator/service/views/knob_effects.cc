@@ -7,7 +7,7 @@
 
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
-#include "coordinator/service/views/json.h"
+#include "common/rpc/json.h"
 
 namespace hone {
 namespace {

@@ -6,8 +6,8 @@
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/text.h"
+#include "common/rpc/json.h"
 #include "common/rpc/messages.h"
-#include "coordinator/service/views/json.h"
 #include "coordinator/store/store.h"
 
 namespace hone {

@@ -8,9 +8,9 @@
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
 #include "common/rpc/applied_steps.h"
+#include "common/rpc/json.h"
 #include "coordinator/page/page.h"
 #include "coordinator/request/send_file.h"
-#include "coordinator/service/views/json.h"
 #include "coordinator/service/views/knob_effects.h"
 #include "coordinator/service/views/trial_series.h"
 
@@ -73,6 +73,15 @@ absl::StatusOr<std::string> ClusterView(const Dispatcher& dispatcher, Jobs& jobs
     *connected.add_workers() = std::move(worker);
   }
   return absl::StrFormat(R"({"listed":%s,"connected":%s})", JsonOf(listed), JsonOf(connected));
+}
+
+std::string BestsView(v1::ListBestsResponse listed) {
+  for (v1::Record& record : *listed.mutable_records()) {
+    record.clear_schedule();
+    record.clear_source();
+    record.clear_samples();
+  }
+  return JsonOf(listed);
 }
 
 absl::StatusOr<std::string> JobView(Store& store, v1::Job job, int64_t after, int limit) {

@@ -13,6 +13,9 @@ namespace hone {
 absl::StatusOr<std::string> ClusterView(const Dispatcher& dispatcher, Jobs& jobs,
                                         const std::string& page_token);
 
+// A ListBestsResponse, whose records lack their long texts.
+std::string BestsView(v1::ListBestsResponse listed);
+
 // {"job": a Job, "series": TrialSeries, "knobs": KnobEffects by target, "cursor": text,
 //  "more": whether `limit` left trials out}
 //

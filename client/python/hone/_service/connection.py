@@ -4,7 +4,7 @@ import codecs
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,8 +12,11 @@ from typing import Any, TypeVar
 import grpc
 from google.protobuf.message import Message
 
-from hone import _own_user, errors
-from hone._programs import PrivateServices
+from hone import errors
+from hone._options import Cluster, Services
+from hone._service import own_user
+from hone._service.programs import PrivateServices
+from hone._warn import warn
 from hone.v1.tuning_pb2 import GetJobRequest, ListWorkersRequest, ListWorkersResponse
 
 _Response = TypeVar("_Response", bound=Message)
@@ -21,6 +24,7 @@ _Response = TypeVar("_Response", bound=Message)
 _SERVICE = "/hone.v1.Tuning/"
 _PROBE_SECONDS = 3
 _FAILOVER_SECONDS = 300
+_CLOCK_SLACK_SECONDS = 0.05  # gRPC's deadlines go by a coarser clock.
 _OPTIONS = [
     ("grpc.max_receive_message_length", 64 << 20),
     ("grpc.enable_http_proxy", 0),
@@ -42,21 +46,6 @@ _ERRORS: dict[grpc.StatusCode, type[errors.HoneError]] = {
     grpc.StatusCode.UNAVAILABLE: errors.UnavailableError,
     grpc.StatusCode.CANCELLED: errors.UnavailableError,  # The coordinator has stopped.
 }
-
-
-@dataclass(frozen=True)
-class Cluster:
-    """A cluster's address and credentials. What is left out comes from the environment."""
-
-    address: str
-    """HOST:PORT, and any standbys after commas."""
-    token: str | None = field(default=None, repr=False)
-    """By default the contents of $HONE_TOKEN_FILE, or $HONE_TOKEN."""
-    certificate: str | os.PathLike[str] | None = None
-    """The file that TLS trusts; by default $HONE_TLS_CA. With none, there is no TLS."""
-    insecure: bool = False
-    """Whether to trust another user's coordinator on this machine without TLS, as does
-    $HONE_INSECURE=1."""
 
 
 def decode_text(data: bytes, path: object) -> str:
@@ -153,7 +142,7 @@ class _Channel:
 
     def _check_owner(self) -> None:
         if self._own_user_only:
-            _own_user.check(self._address)
+            own_user.check(self._address)
 
 
 def _find_leader(cluster: Cluster) -> _Channel:
@@ -164,7 +153,7 @@ def _find_leader(cluster: Cluster) -> _Channel:
     refusal = None
     for address in _addresses(cluster.address):
         try:
-            local = [] if trusts_all else _own_user.local_addresses(address)
+            local = [] if trusts_all else own_user.local_addresses(address)
         except errors.UnavailableError as error:
             failures.append(f"{address} ({error})")
             continue
@@ -207,22 +196,39 @@ class Connection:
         # On the wire, a unary call is a stream of one message.
         return list(self.stream(method, request, response))[-1]
 
+    def pages(self, method: str, request: Any, response: type[_Response]) -> Iterator[_Response]:
+        """Goes through all the pages of a list, and passes their warnings on."""
+        request.page_size = 1000
+        while True:
+            page: Any = self.call(method, request, response)
+            warn(*page.warnings)
+            yield page
+            request.page_token = page.next_page_token
+            if not request.page_token:
+                return
+
     def stream(
         self,
         method: str,
         request: Message,
         response: type[_Response],
         on_restart: Callable[[], None] = lambda: None,
+        timeout: float | None = None,
     ) -> Iterator[_Response]:
+        """Raises TimeoutError unless the stream ends within `timeout` seconds."""
         give_up = None
+        start = time.monotonic()
         while True:
+            left = None if timeout is None else start + timeout - time.monotonic()
             try:
-                for data in self._channel.stream(method, request):
+                for data in self._channel.stream(method, request, left):
                     give_up = None
                     yield response.FromString(data)
                 return
             except errors.UnavailableError as error:
                 failure = error
+            if timeout is not None and time.monotonic() >= start + timeout - _CLOCK_SLACK_SECONDS:
+                raise TimeoutError(f"no end after {timeout:g} s")
             if isinstance(self._coordinator, PrivateServices):
                 raise self._coordinator.failure() or failure
             give_up = give_up or time.monotonic() + _FAILOVER_SECONDS
@@ -237,20 +243,28 @@ class Connection:
                 lost.close()
 
 
-@contextlib.contextmanager
-def connect(
-    server: str | Cluster | None, db: str | os.PathLike[str] | None, flags: Sequence[str] = ()
-) -> Iterator[Connection]:
-    """`server` or `db` overrides both $HONE_SERVER and $HONE_DB. `flags` go to `hone serve`."""
+def cluster_of(options: Services) -> Cluster | None:
+    """None means private services. `server` or `db` overrides both $HONE_SERVER and $HONE_DB."""
+    server, db = options.get("server"), options.get("db")
     if server and db:
         raise errors.BadInputError("db= is for private services, and excludes server=")
     if not server and not db:
         server = os.environ.get("HONE_SERVER")
+    if not server:
+        return None
+    return Cluster(server) if isinstance(server, str) else server
+
+
+@contextlib.contextmanager
+def connect(
+    options: Services, *targets: str | None, workers: bool = False, missing_db: str = "empty"
+) -> Iterator[Connection]:
+    """The arguments after `options` are for private services, as the flags of `hone serve`."""
     with contextlib.ExitStack() as stack:
-        coordinator: Cluster | PrivateServices
-        if server:
-            coordinator = Cluster(server) if isinstance(server, str) else server
-        else:
-            coordinator = PrivateServices(os.fspath(db) if db else None, flags)
+        coordinator: Cluster | PrivateServices | None = cluster_of(options)
+        if coordinator is None:
+            flags = [f"--target={target or 'cpu'}" for target in targets]
+            flags += [f"--missing-db={missing_db}"] + ["--workers"] * workers
+            coordinator = PrivateServices(os.fspath(options.get("db") or ""), flags)
             stack.callback(coordinator.close)
         yield stack.enter_context(contextlib.closing(Connection(coordinator)))

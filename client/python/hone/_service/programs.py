@@ -5,33 +5,47 @@ import shutil
 import subprocess
 import sysconfig
 import tempfile
-import warnings
 from collections.abc import Sequence
 
+from hone._warn import warn
 from hone.errors import BadInputError, HoneError, NotInstalledError
 
 _BAD_INPUT_EXIT = 2
+_BUNDLED = os.path.join(os.path.dirname(os.path.dirname(__file__)), "bin")
 
 _HOW_TO_INSTALL = """\
-hone's programs are not in {places}. This package needs them for ONNX models, and whenever no
+They are needed for ONNX models, and whenever no
 cluster is given by server= or $HONE_SERVER. To install them, do one of these:
+  pip install ./hone_tuner-*.whl
   sudo apt install ./hone_*.deb
   tar -xf hone-*.tar.xz, and add its bin folder to $PATH or set $HONE_BIN to it
-  in hone's repository: ./dev build && cmake --install build --prefix ~/.local
-`./dev package` makes the first two; see docs/installing.md."""
+`./dev package` makes all three; see docs/installing.md."""
 
 
 def _find() -> str:
     folder = os.environ.get("HONE_BIN")
     # The last is this environment's own folder, which is not on $PATH unless it is activated.
-    path = folder or os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
+    path = folder or os.pathsep.join([_BUNDLED, *os.get_exec_path(), sysconfig.get_path("scripts")])
     # Not `hone` itself: other software has that name too.
     coordinator = shutil.which("hone-coordinator", path=path)
     program = coordinator and shutil.which("hone", path=os.path.dirname(coordinator))
     if not program:
-        places = f"$HONE_BIN ({folder})" if folder else "$PATH"
-        raise NotInstalledError(_HOW_TO_INSTALL.format(places=places))
+        cause = (
+            f"hone's programs are not in $HONE_BIN ({folder})."
+            if folder
+            else "hone's programs are neither in this package nor on $PATH."
+        )
+        raise NotInstalledError(f"{cause} {_HOW_TO_INSTALL}")
     return program
+
+
+def identity() -> list[object]:
+    """Returns a value that changes when the programs do, or what they compile with."""
+    folder = os.path.dirname(os.path.realpath(_find()))
+    files = [os.path.join(folder, name) for name in ("hone", "hone-coordinator", "hone-builder")]
+    states = [os.stat(file) for file in files if os.path.exists(file)]
+    variables = [os.environ.get(name) for name in ("CC", "CXX", "HONE_NVRTC")]
+    return [folder, *((s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states), *variables]
 
 
 def _failure(status: int, output: bytes) -> HoneError:
@@ -48,14 +62,14 @@ def run(arguments: Sequence[str]) -> list[bytes]:
     if result.returncode != 0:
         raise _failure(result.returncode, result.stderr)
     if result.stderr:
-        warnings.warn(result.stderr.decode(errors="replace").strip(), stacklevel=5)
+        warn(result.stderr.decode(errors="replace").strip())
     return result.stdout.splitlines()
 
 
 class PrivateServices:
     """Runs `hone serve`. Its services end when this is closed, and when this process dies."""
 
-    def __init__(self, db: str | None, flags: Sequence[str]) -> None:
+    def __init__(self, db: str, flags: Sequence[str]) -> None:
         command = [_find(), "serve", *flags]
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
@@ -76,7 +90,7 @@ class PrivateServices:
             raise self.failure() or HoneError("the private services gave no address")
         # Any warning came before the address. Reading must not move the offset that they write at.
         if warning := os.pread(self._errors.fileno(), 1 << 16, 0):
-            warnings.warn(warning.decode(errors="replace").strip(), stacklevel=6)
+            warn(warning.decode(errors="replace").strip())
         return address, int(workers)
 
     def failure(self) -> HoneError | None:

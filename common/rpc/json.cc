@@ -1,4 +1,4 @@
-#include "coordinator/service/views/json.h"
+#include "common/rpc/json.h"
 
 #include <google/protobuf/util/json_util.h>
 #include <google/protobuf/wrappers.pb.h>

@@ -1,0 +1,1 @@
+"""hone within `torch.compile`. Nothing else in the package imports PyTorch."""
