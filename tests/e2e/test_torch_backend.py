@@ -99,6 +99,18 @@ def test_what_hone_lacks_stays_with_pytorch(kernels, caplog):
     assert "addmm" not in operators_in(torch.compile(function, backend="hone"), torch.randn(5, 6))
 
 
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_an_operator_that_the_exporter_lacks_is_spelled_in_others(kernels, dynamic):
+    def function(x):
+        variance, mean = torch.var_mean(x, 1, keepdim=True)
+        return (x - mean) / variance
+
+    x = torch.randn(3, 5)
+    compiled(function, dynamic=dynamic)(x)
+    assert "var_mean" not in operators_in(torch.compile(function, backend="hone", dynamic=dynamic), x)
+    assert len(set(kernels)) == 1
+
+
 def test_random_numbers_come_in_the_order_of_the_program():
     def function(x):
         first = torch.rand_like(x.exp())

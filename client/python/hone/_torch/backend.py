@@ -24,6 +24,7 @@ if importlib.util.find_spec("onnxscript") is None:
 
 from hone._torch import export, partition, values
 from hone._torch.compiled_piece import CompiledPiece
+from hone._torch.decompose import decompose
 from hone._torch.settings import Settings
 
 _log = logging.getLogger("hone")
@@ -51,13 +52,12 @@ def compile_graph(
     def leave(aten: GraphModule, _: Sequence[Any]) -> Any:
         return make_boxed_func(aten.forward)
 
-    backend = aot_autograd(
-        fw_compiler=leave, inference_compiler=compile_aten, decompositions=export.decompositions()
-    )
+    backend = aot_autograd(fw_compiler=leave, inference_compiler=compile_aten)
     return backend(module, inputs)  # type: ignore[no-any-return]
 
 
 def _with_compiled_pieces(module: GraphModule, settings: Settings) -> GraphModule:
+    decompose(module.graph)
     values.spell_sizes_with_inputs(module.graph)
     weights = _weights(module)
     refused = {node: why for node in module.graph.nodes if (why := export.obstacle(node))}

@@ -39,18 +39,15 @@ def _registry() -> Any:
     return _registration.ONNXRegistry.from_torchlib(opset_version=_OPSET)
 
 
-@functools.cache
-def decompositions() -> dict[Any, Any]:
-    """Returns PyTorch's ways to spell, in its core operators, those that the exporter lacks."""
-    table = torch._decomp.core_aten_decompositions()
-    return {op: rule for op, rule in table.items() if not _registry().is_registered(op)}
+def has_operator(target: Any) -> bool:
+    return target is operator.getitem or _registry().is_registered(target)
 
 
 def obstacle(node: Node) -> str | None:
     """Returns why a node stays with PyTorch, if that shows before it is exported."""
     if node.op != "call_function" or node.target is operator.getitem:
         return None
-    if not _registry().is_registered(node.target):
+    if not has_operator(node.target):
         return "PyTorch's ONNX exporter lacks it"
     schema = getattr(node.target, "_schema", None)
     if schema and {"size", "stride"} <= {argument.name for argument in schema.arguments}:
