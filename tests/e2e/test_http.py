@@ -89,7 +89,7 @@ def test_with_credentials_data_needs_tls_and_a_readers_token(serve, keys):
     for path in GUARDED:
         assert ask(cluster, path, keys=keys)[0] == 401
         assert (status(path, "x" * 48), status(path, tokens["worker"])) == (401, 403)
-    assert [status(path, tokens["reader"]) for path in GUARDED] == [200, 200, 404]
+    assert [status(path, tokens["reader"]) for path in GUARDED] == [200, 200, 200, 404]
     assert status("/metrics", tokens["submitter"]) == 200
     assert [ask(cluster, path, keys=keys)[0] for path in ("/", "/healthz", "/readyz")] == [200] * 3
     with pytest.raises((http.client.HTTPException, ConnectionError)):
@@ -103,7 +103,7 @@ def test_without_tokens_loopback_answers_to_no_other_name(serve):
     for host in ("localhost", "LOCALHOST:9", "127.0.0.1:8080", "[::1]", "[::1]:80"):
         assert ask(cluster, "/metrics", Host=host)[0] == 200, host
     for host in ("site.test", "localhost.site.test:80", "127.0.0.1.site.test", "unix:80", ""):
-        assert [ask(cluster, path, Host=host)[0] for path in ("/", *GUARDED)] == [403] * 4, host
+        assert [ask(cluster, path, Host=host)[0] for path in ("/", *GUARDED)] == [403] * 5, host
     headers = ask(cluster, "/view/cluster", Origin="http://site.test")[2]
     assert "Access-Control-Allow-Origin" not in headers
     assert headers["Cross-Origin-Resource-Policy"] == "same-origin"
