@@ -60,7 +60,9 @@ class Mixed(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.stem = nn.Sequential(nn.Conv2d(3, 8, 3, 2), nn.BatchNorm2d(8), nn.ReLU(inplace=True))
+        self.stem = nn.Sequential(
+            nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU(inplace=True)
+        )
         self.stem[1].running_mean.normal_()
         self.norm, self.qkv, self.out = nn.LayerNorm(8), nn.Linear(8, 24), nn.Linear(8, 5)
 
@@ -102,12 +104,11 @@ def test_what_hone_lacks_stays_with_pytorch(kernels, caplog):
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_an_operator_that_the_exporter_lacks_is_spelled_in_others(kernels, dynamic):
     def function(x):
-        variance, mean = torch.var_mean(x, 1, keepdim=True)
-        return (x - mean) / variance
+        return x / torch.var(x, 1, keepdim=True)
 
     x = torch.randn(3, 5)
     compiled(function, dynamic=dynamic)(x)
-    assert "var_mean" not in operators_in(torch.compile(function, backend="hone", dynamic=dynamic), x)
+    assert "var" not in operators_in(torch.compile(function, backend="hone", dynamic=dynamic), x)
     assert len(set(kernels)) == 1
 
 

@@ -47,7 +47,9 @@ def _trace(node: Node, rules: dict[Any, Any]) -> Graph | None:
         for part in inner
     )
     old = values.value_of(node)
-    pairs = zip(parts.output_node().args[0], old if isinstance(old, tuple | list) else [old], strict=True)
+    pairs = zip(
+        parts.output_node().args[0], old if isinstance(old, tuple | list) else [old], strict=True
+    )
     return parts if is_usable and all(_may_stand_for(*pair) for pair in pairs) else None
 
 
