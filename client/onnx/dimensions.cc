@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "client/onnx/refusal.h"
+#include "common/workload/parse.h"
 #include "common/workload/size_text.h"
 #include "common/workload/sizes.h"
 #include "common/workload/source.h"
@@ -53,6 +54,30 @@ std::string SizeName(const std::string& dimension, const std::vector<Size>& earl
   return name;
 }
 
+// Returns the extent of a dimension whose name is a formula of others, such as "past + 1", if all
+// of those have extents.
+std::optional<Dim> ExtentOfFormula(const std::string& name,
+                                   const std::map<std::string, Dim>& extents, SizeTable& table) {
+  std::string formula;
+  bool has_dimension = false;
+  for (auto start = name.begin(); start != name.end();) {
+    const auto end =
+        std::find_if(start, name.end(), [](char c) { return !absl::ascii_isalnum(c) && c != '_'; });
+    const std::string word(start, std::max(end, start + 1));
+    const auto found = extents.find(word);
+    has_dimension |= found != extents.end();
+    formula += found == extents.end() ? word : found->second.text();
+    start += std::ssize(word);
+  }
+  if (!has_dimension) return std::nullopt;
+  const absl::StatusOr<Index> length = ParseLength(formula, table.sizes);
+  if (!length.ok()) return std::nullopt;
+  const Dim extent(*length, &table);
+  const Range range = extent.range();
+  if (range.high < 0 || range.high > kMaxElements) return std::nullopt;
+  return Greatest(extent, 0);
+}
+
 }  // namespace
 
 Dimensions::Dimensions(const Graph& graph, const DimensionValues& values, SizeTable& table) {
@@ -92,6 +117,11 @@ Dimensions::Dimensions(const Graph& graph, const DimensionValues& values, SizeTa
     table.sizes.push_back(*size);
     const auto number = static_cast<int>(table.sizes.size()) - 1;
     extents_[name] = Dim(Index::OfSize(number, size->low, size->high), &table);
+  }
+  const std::map<std::string, Dim> given = extents_;
+  for (const std::string& name : known) {
+    if (values.contains(name)) continue;
+    if (const auto extent = ExtentOfFormula(name, given, table)) extents_.emplace(name, *extent);
   }
   std::erase_if(needed, [&](const std::string& name) { return extents_.contains(name); });
   std::vector<std::string> examples(needed.size());

@@ -11,7 +11,8 @@
 namespace hone::importer {
 
 // Holds the extents of a model's symbolic dimensions. A dimension that has no name is called after
-// its tensor and its axis, as in `image.0`.
+// its tensor and its axis, as in `image.0`. One whose name is a formula of others, as in
+// `past + 1`, needs no value of its own.
 class Dimensions {
  public:
   // Refuses a value that is no extent, a name that the graph lacks, and inputs left without a

@@ -269,3 +269,16 @@ def test_cuda_kernels_and_models_take_sizes_on_the_test_driver(hone):
     g.inputs["ids"] = g.random.integers(0, 50, (2, 7))
     flags = ("batch=1..3", "length=1..20", "--target", "cuda")
     assert_agree(run_file(hone, MODEL, g.inputs, g.outputs, *flags), g.expected())
+
+
+@pytest.mark.parametrize("length", ["3", "1..9"])
+def test_a_dimension_that_is_a_formula_of_others_needs_no_value(package, hone, length):
+    g = Graph()
+    x = g.input("x", g.floats(3), ["length"])
+    longer = g.input("longer", g.floats(7), ["2*length + 1"])
+    joined = g.node("Concat", "joined", x, x, g.floats(1), axis=0)
+    g.save(hone, g.node("Add", "y", joined, longer))
+    model = package.load("model.onnx", params={"length": length}, schedule="default")
+    np.testing.assert_allclose(model(g.inputs), g.expected()[0])
+    with pytest.raises(package.ArgumentError, match="longer"):
+        model(g.inputs | {"longer": g.floats(6)})

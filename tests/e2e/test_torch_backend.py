@@ -219,6 +219,20 @@ def test_symbolic_shapes_become_sizes(kernels):
     assert len(kernel.sizes) == 3
 
 
+def test_extents_that_are_formulas_cross_between_pieces(kernels):
+    def function(x):
+        rows = torch.special.i0(x.flatten(0, 1) * 2)  # PyTorch keeps this one.
+        return (rows + 1).unflatten(0, x.shape[:2]).sum(1)
+
+    check = compiled(function, dynamic=True)
+    for shape in [(2, 3, 4), (5, 6, 7)]:
+        check(torch.rand(shape))
+    assert len(set(kernels)) == 2
+    assert "sum" not in operators_in(
+        torch.compile(function, backend="hone", dynamic=True), torch.rand(2, 3, 4)
+    )
+
+
 def test_a_size_that_outgrows_its_range_gets_a_wider_one(kernels):
     layer = nn.Linear(4, 4)
     check = compiled(lambda x: layer(x).cummax(0).values / x.shape[0])

@@ -32,6 +32,8 @@ from hone.errors import BadInputError
 _OPSET = 20  # It is the first with Gelu and AffineGrid.
 _IR_VERSION = 10
 _WEIGHTS_FILE = "weights"
+_WORD = r"[A-Za-z_]\w*"
+_FUNCTIONS = {"Max": "max", "Min": "min"}
 
 
 @functools.cache
@@ -158,6 +160,8 @@ class ExportedPiece:
             result = graph.call_function(torch.ops.aten.permute.default, (node, order))
             return with_value(result, values.value_of(node).permute(order))
 
+        for position, node in enumerate(self.piece.sizes):
+            self._add_dimension(values.value_of(node), position, None)
         for position, node in enumerate(self.piece.weights):
             copies[node] = with_value(graph.placeholder(f"weight{position}"), values.value_of(node))
         for position, (node, order) in enumerate(
@@ -173,7 +177,6 @@ class ExportedPiece:
         for position, node in enumerate(self.piece.sizes):
             # ONNX has sizes only as the extents of inputs. One with no elements is no argument.
             size = values.value_of(node)
-            self._add_dimension(size, position, None)
             empty = with_value(
                 graph.placeholder(f"size{position}"), torch.empty([size, 0], device="cpu")
             )
@@ -196,8 +199,20 @@ class ExportedPiece:
     def _add_dimension(self, extent: Any, position: int, axis: int | None) -> None:
         if isinstance(extent, int) or not extent.node.expr.free_symbols:
             return
+        if self._formula(str(extent)):
+            return
         dimension = Dimension.of(extent, f"s{len(self._dimensions)}", position, axis)
         self._dimensions.setdefault(str(extent), dimension)
+
+    def _formula(self, text: str) -> str | None:
+        """Spells an extent in the dimensions so far, as the importer reads it in a name."""
+        if text in self._dimensions:
+            return self._dimensions[text].name
+        names = {old: dimension.name for old, dimension in self._dimensions.items()} | _FUNCTIONS
+        text = re.sub(r"(\w+)\*\*(\d+)", lambda m: f"({'*'.join([m[1]] * int(m[2]))})", text)
+        if "**" in text or not names.keys() >= set(re.findall(_WORD, text)):
+            return None
+        return re.sub(_WORD, lambda word: names[word[0]], text)
 
     def _translate(self, graph: Graph) -> onnx.ModelProto:
         body = ir.Graph([], [], nodes=[], name="piece", opset_imports={"": _OPSET})
@@ -250,10 +265,8 @@ class ExportedPiece:
         written = ir.serde.serialize_model(model)
         for declared in (*written.graph.input, *written.graph.value_info):
             for extent in declared.type.tensor_type.shape.dim:
-                if extent.dim_param in self._dimensions:
-                    extent.dim_param = self._dimensions[extent.dim_param].name
-                elif extent.dim_param.isdecimal():
+                if extent.dim_param.isdecimal():
                     extent.dim_value = int(extent.dim_param)
                 elif extent.dim_param:
-                    extent.dim_param = "unknown"
+                    extent.dim_param = self._formula(extent.dim_param) or "unknown"
         return written  # type: ignore[no-any-return]

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from torch.fx import Graph, GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import free_symbols
 from torch.utils import _pytree
 
 from hone._torch import values
@@ -25,6 +26,7 @@ class Piece:
     weights: list[Node]
     inputs: list[Node]
     sizes: list[Node]
+    """They include the symbols that its inputs' extents are made of."""
     outputs: list[Node]
     work: int
     """This is a rough measure, by which pieces share a budget for tuning."""
@@ -55,9 +57,11 @@ def find_pieces(graph: Graph, weights: Set[Node], refused: Set[Node]) -> list[Pi
     closures = [_with_shared_ancestors(group, shared) for group in groups]
     reads = [_reads(closure) for closure in closures]
     wanted = _reads(_with_shared_ancestors(kept, shared)).union(*reads)
+    symbols = values.symbols_of(graph)
     pieces = []
     for group, closure, read in zip(groups, closures, reads, strict=True):
-        given = sorted(read)
+        used = {symbol for node in read for symbol in free_symbols(values.value_of(node))}
+        given = sorted(read | {symbols[symbol] for symbol in used & symbols.keys()})
         piece = Piece(
             nodes=sorted(closure),
             weights=[node for node in given if node in weights],

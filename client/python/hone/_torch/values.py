@@ -48,14 +48,16 @@ def inverse(order: list[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
+def symbols_of(graph: Graph) -> dict[Any, Node]:
+    """Returns the input that gives each symbol's value."""
+    sizes = filter(is_size, graph.find_nodes(op="placeholder"))
+    return {value_of(node).node.expr: node for node in sizes}
+
+
 def spell_sizes_with_inputs(graph: Graph) -> None:
     """Computes tensors' extents from the graph's own symbols, so that no size needs a tensor."""
     tracer = GraphAppendingTracer(graph)
-    symbols = {
-        value_of(node).node.expr: Proxy(node, tracer)
-        for node in graph.find_nodes(op="placeholder")
-        if is_size(node)
-    }
+    symbols = {symbol: Proxy(node, tracer) for symbol, node in symbols_of(graph).items()}
     for node in list(graph.nodes):
         if node.target not in _ASKS_FOR_A_SIZE or not is_size(node):
             continue
