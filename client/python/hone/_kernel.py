@@ -180,7 +180,8 @@ class Kernel:
             inputs, inouts = given[: len(self.inputs)], given[len(self.inputs) :]
         elif named or len(inputs) != len(self.inputs):
             inputs = _in_order("inputs", self.inputs, inputs, named)
-        if "torch" in sys.modules and sys.modules["torch"].compiler.is_dynamo_compiling():
+        compiler = getattr(sys.modules.get("torch"), "compiler", None)
+        if compiler and getattr(compiler, "is_dynamo_compiling", bool)():  # Old ones lack it.
             from hone._torch.operator import trace_call
 
             kinds = [output.in_place for output in self.outputs]
