@@ -280,8 +280,8 @@ void DrawTensor(const Tensor& tensor, const Recipe& recipe, RandomBits& random, 
   }
   const bool scales = recipe.magnitude != Magnitude::kOrdinary && IsScalable(tensor) &&
                       (recipe.scales_consts || tensor.role != Role::kConst);
+  const auto shaping = recipe.shapings.find(tensor.name);
   if (!scales || recipe.scaled_share < 1) {
-    const auto shaping = recipe.shapings.find(tensor.name);
     shaping == recipe.shapings.end() ? DrawElements(tensor, tensor.elements(), recipe, random, data)
                                      : DrawShaped(tensor, shaping->second, recipe, random, data);
   }
@@ -292,7 +292,10 @@ void DrawTensor(const Tensor& tensor, const Recipe& recipe, RandomBits& random, 
                   .magnitude = recipe.magnitude},
                  random, data);
   }
-  AddExtremes(tensor, recipe.extremes, random, data);
+  // Each start that is out of order can give its segment all the terms, so there are only a few.
+  const bool ascends = shaping != recipe.shapings.end() && shaping->second.ascends;
+  const double few = 3 / (static_cast<double>(tensor.elements()) + 1);
+  AddExtremes(tensor, ascends ? std::min(recipe.extremes, few) : recipe.extremes, random, data);
 }
 
 }  // namespace hone

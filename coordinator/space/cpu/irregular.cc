@@ -10,6 +10,8 @@
 namespace hone::space {
 namespace {
 
+constexpr double kFewestVectorTerms = 12;
+
 // The vectors along the last axis of a result, if data chooses the same terms all along that.
 struct Columns {
   int axis = -1;
@@ -85,8 +87,12 @@ void SketchBounded(Sketch& sketch) {
   Loops tile = columns.tile;
   if (sketch.Extent(axis) > 1 && tile.empty()) {
     // Several terms at a time each have an accumulator, in registers or in the lanes of vectors.
-    const Formula together = sketch.knob("KV", 4, {1, 2, 4, 8, 12, 16, 24, 32});
-    const Formula in_lanes = sketch.knob("VEC", 0, {0, 1});
+    // A vector's tail and its final sum pay only over many terms.
+    const GroupTraits& traits = sketch.traits();
+    const bool many =
+        traits.work >= kFewestVectorTerms * static_cast<double>(traits.leader.elements());
+    const Formula together = sketch.knob("KV", many ? 8 : 1, {1, 2, 4, 8, 16, 32});
+    const Formula in_lanes = sketch.knob("VEC", many, {0, 1});
     sketch.Require(AtMost(together, Choose(in_lanes, 32, 8)));
     const Loops loops = sketch.Split(axis, {together});
     terms.push_back(loops[0]);
