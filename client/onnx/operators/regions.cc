@@ -92,21 +92,49 @@ const Value& WeightsOfPixels(WorkloadWriter& writer, const Bins& bins) {
              own[2], samples, sample, bins.Counts(position)));
 }
 
-// Reduces over the image's rows and then over its columns. `term` gives the text of a term from an
-// axis, the indices of a region, a bin and a pixel along that axis, and the pixel's value.
-using PixelTerm = absl::FunctionRef<std::string(int, const Indices&, const std::string&)>;
-const Value& PoolByAxes(WorkloadWriter& writer, Op reduction, const Value& x,
-                        const std::string& image, const Shape& shape, PixelTerm term) {
+// Gives the first pixel of each region's bins along one axis, and the pixel after the last, as i32.
+struct PixelRuns {
+  const Value* begin;
+  const Value* end;
+};
+
+// Returns the runs outside which all the weights are 0.
+PixelRuns RunsOfWeights(WorkloadWriter& writer, const Value& weights) {
+  const Reduction row(weights.shape, {2});
+  const auto edge = [&](Op op, const std::string& pixel, const Dim& otherwise) {
+    return &writer.Reduce(
+        op, row.shape, row.terms,
+        Format("i32($0 if $1 != 0 else $2)", pixel, weights(row.source_at), otherwise));
+  };
+  return {edge(Op::kMin, row.source_at[2], weights.shape[2]),
+          edge(Op::kMax, Plus(row.source_at[2], 1), 0)};
+}
+
+// Reduces the pixels of each bin. One axis goes through them row by row, and the data ends it, so
+// the work follows the size of the regions. `term` gives the text of a term from a pixel's value,
+// its row and its column.
+using PixelTerm = absl::FunctionRef<std::string(const std::string&, const Indices&)>;
+const Value& PoolBins(WorkloadWriter& writer, Op reduction, const Value& x,
+                      const std::string& image, const Shape& shape,
+                      const std::array<PixelRuns, 2>& runs, PixelTerm term) {
   const Indices own = OwnAxes(4);
-  Terms rows;
-  const std::string row = rows.Add(x.shape[2]);
-  const Value& bands =
-      writer.Reduce(reduction, {shape[0], shape[1], shape[2], x.shape[3]}, rows,
-                    term(0, {own[0], own[2], row}, x({image, own[1], row, own[3]})));
-  Terms columns;
-  const std::string column = columns.Add(x.shape[3]);
-  return writer.Reduce(reduction, shape, columns,
-                       term(1, {own[0], own[3], column}, bands({own[0], own[1], own[2], column})));
+  const auto begin = [&](int axis) { return (*runs[axis].begin)({own[0], own[2 + axis]}); };
+  const auto length = [&](int axis) {
+    return Format("max($0 - $1, 0)", (*runs[axis].end)({own[0], own[2 + axis]}), begin(axis));
+  };
+  Terms terms;
+  const std::string number = terms.Add(x.shape[2] * x.shape[3]);
+  const std::string row = Format("($0 // max($1, 1))", number, length(1));
+  // The language clamps only an index that reads a tensor, and the runs may be literals.
+  const auto inside = [&](int axis, const std::string& offset) {
+    return Format("min(max($0 + $1, 0), $2)", begin(axis), offset, x.shape[2 + axis] - 1);
+  };
+  const Indices pixel = {inside(0, row),
+                         inside(1, Format("($0 - $1 * $2)", number, row, length(1)))};
+  return writer.Reduce(
+      reduction, shape, terms,
+      Format("$0 if $1 < $2 * $3 else $4", term(x(Joined({image, own[1]}, pixel)), pixel), number,
+             length(0), length(1), Literal(IdentityOf(reduction, x.type))));
 }
 
 void RoiAlign(Node& node) {
@@ -123,16 +151,19 @@ void RoiAlign(Node& node) {
   const std::array bins = {AlignedBins(node, 0), AlignedBins(node, 1)};
   const Shape shape = {bins[0].start->shape[0], x.shape[1], bins[0].count, bins[1].count};
   const std::string image = ImageOfRegion(writer, x, node.In(2));
+  const Indices own = OwnAxes(4);
   if (samples == 0) {
     Support(mode == "avg", "hone lacks mode='max' with sampling_ratio=0; give it a fixed ratio");
     const std::array weights = {&WeightsOfPixels(writer, bins[0]),
                                 &WeightsOfPixels(writer, bins[1])};
-    return node.Set(PoolByAxes(writer, Op::kAdd, x, image, shape,
-                               [&](int axis, const Indices& at, const std::string& pixel) {
-                                 return (*weights[axis])(at) + " * " + pixel;
-                               }));
+    const std::array runs = {RunsOfWeights(writer, *weights[0]),
+                             RunsOfWeights(writer, *weights[1])};
+    const auto weighted = [&](const std::string& value, const Indices& pixel) {
+      return Format("$0 * ($1 * $2)", value, (*weights[0])({own[0], own[2], pixel[0]}),
+                    (*weights[1])({own[0], own[3], pixel[1]}));
+    };
+    return node.Set(PoolBins(writer, Op::kAdd, x, image, shape, runs, weighted));
   }
-  const Indices own = OwnAxes(4);
   Sampling sampling = {.shape = shape, .image_at = {image, own[1]}};
   for (int axis = 0; axis < 2; ++axis) {
     sampling.AddAxis(TapsOfBins(writer, bins[axis], samples, mode == "avg"),
@@ -166,22 +197,19 @@ void MaxRoiPool(Node& node) {
   const Numbers counts = node.Ints("pooled_shape").value_or(Numbers());
   Require(x.rank() == 4 && boxes.rank() == 2 && boxes.shape[1] == 5 && counts.size() == 2,
           "it needs images of rank 4, five numbers for each region, and two in pooled_shape");
-  const std::array begins = {&BinEdges(node, 0, counts[0], false),
-                             &BinEdges(node, 1, counts[1], false)};
-  const std::array ends = {&BinEdges(node, 0, counts[0], true),
-                           &BinEdges(node, 1, counts[1], true)};
+  const auto runs_along = [&](int axis) {
+    return PixelRuns{&BinEdges(node, axis, counts[axis], false),
+                     &BinEdges(node, axis, counts[axis], true)};
+  };
+  const std::array runs = {runs_along(0), runs_along(1)};
   const Indices own = OwnAxes(4);
   const Value& numbers = writer.Compute({boxes.shape[0]}, Cast(Type::kI64, boxes({own[0], "0"})));
-  const Value& peaks = PoolByAxes(writer, Op::kMax, x, ImageOfRegion(writer, x, numbers),
-                                  {boxes.shape[0], x.shape[1], counts[0], counts[1]},
-                                  [&](int axis, const Indices& at, const std::string& pixel) {
-                                    return Format("$0 if $1 <= $2 < $3 else -inf", pixel,
-                                                  (*begins[axis])(Part(at, 0, 2)), at[2],
-                                                  (*ends[axis])(Part(at, 0, 2)));
-                                  });
+  const Value& peaks = PoolBins(writer, Op::kMax, x, ImageOfRegion(writer, x, numbers),
+                                {boxes.shape[0], x.shape[1], counts[0], counts[1]}, runs,
+                                [](const std::string& value, const Indices&) { return value; });
   const auto has_pixels = [&](int axis) {
     const Indices bin = {own[0], own[2 + axis]};
-    return (*begins[axis])(bin) + " < " + (*ends[axis])(bin);
+    return (*runs[axis].begin)(bin) + " < " + (*runs[axis].end)(bin);
   };
   node.Set(writer.Compute(peaks.shape,
                           Format("$0 if $1 and $2 else 0", peaks(), has_pixels(0), has_pixels(1))));

@@ -8,6 +8,7 @@
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/plan/core/illegal.h"
+#include "common/plan/core/sparse_loops.h"
 #include "common/plan/core/storage.h"
 #include "common/plan/core/summation.h"
 
@@ -236,6 +237,23 @@ class NestMaker {
     return AddCombining(placement, partial);
   }
 
+  // Adds the nest that gives a scatter's elements their first values. `stores_at` makes its stores.
+  absl::Status AddFilling(
+      const Placement& placement, Type type,
+      absl::FunctionRef<absl::StatusOr<std::vector<Assignment>>(const Placement&)> stores_at) {
+    IterationSpace space = SpaceOfShares(placement);
+    std::rotate(space.axes.begin(), space.axes.end() - 1, space.axes.end());
+    ++space.rank;
+    std::vector<Step> steps;
+    HONE_ASSIGN_OR_RETURN(Placement at, PlaceApart(placement, space, type, steps));
+    std::rotate(at.axes.begin(), at.axes.begin() + 1, at.axes.end());
+    Nest nest{.name = workload_.tensors[placement.group->leader()].name,
+              .loops = at.nest.loops,
+              .domain = at.nest.tails};
+    HONE_ASSIGN_OR_RETURN(nest.stores, stores_at(at));
+    return Finish(std::move(nest), steps, placement.SiteAt(0));
+  }
+
   // A scatter fills a partial result for each share, which then takes its terms one by one. No two
   // threads touch one element, so every run gives the same result.
   absl::Status AddScatter(const Placement& placement, Nest nest) {
@@ -248,25 +266,32 @@ class NestMaker {
     }
     const Type type = terms > kLongestAccumulation ? CombiningType(op, group.term->type, terms)
                                                    : group.term->type;
-    HONE_ASSIGN_OR_RETURN(const BufferId partial, AddPartialResults(placement, type));
-
-    IterationSpace space = SpaceOfShares(placement);
-    std::rotate(space.axes.begin(), space.axes.end() - 1, space.axes.end());
-    ++space.rank;
-    std::vector<Step> steps;
-    HONE_ASSIGN_OR_RETURN(Placement at, PlaceApart(placement, space, type, steps));
-    std::rotate(at.axes.begin(), at.axes.begin() + 1, at.axes.end());
-    const Assignment start{PartialResult(partial, at.axes.back(), at),
-                           MakeCast(type, group.scatter->start)};
-    HONE_RETURN_IF_ERROR(Finish(
-        {.name = leader.name, .loops = at.nest.loops, .domain = at.nest.tails, .stores = {start}},
-        steps, placement.SiteAt(0)));
-
     HONE_ASSIGN_OR_RETURN(const Value term, Resolve(group.term, placement));
-    const Address place =
-        PartialResult(partial, DenseOffset(plan_, placement.nest.shares), placement);
-    nest.stores = {
-        {place, MakeOperation(op, {MakeLoad(type, partial, place.offset), MakeCast(type, term)})}};
+    const auto combined = [&](const Address& place) {
+      const Value old = MakeLoad(type, place.buffer, place.offset);
+      return std::vector<Assignment>{{place, MakeOperation(op, {old, MakeCast(type, term)})}};
+    };
+
+    const ScatterWay way = WayOfScatter(workload_, placement, type);
+    if (way != ScatterWay::kPartialResults) {
+      const auto fill = [&](const Placement& at) -> absl::StatusOr<std::vector<Assignment>> {
+        HONE_ASSIGN_OR_RETURN(std::vector<Assignment> stores, MakeStores(at));
+        return WithResult(std::move(stores), group.scatter->start);
+      };
+      HONE_RETURN_IF_ERROR(AddFilling(placement, type, fill));
+      HONE_ASSIGN_OR_RETURN(nest.stores, MakeStores(placement));
+      nest.stores = way == ScatterWay::kOverwrites ? WithResult(std::move(nest.stores), term)
+                                                   : combined(nest.stores[0].address);
+      return Finish(std::move(nest), group.steps, placement.SiteAt(0));
+    }
+
+    HONE_ASSIGN_OR_RETURN(const BufferId partial, AddPartialResults(placement, type));
+    HONE_RETURN_IF_ERROR(AddFilling(placement, type, [&](const Placement& at) {
+      return std::vector<Assignment>{
+          {PartialResult(partial, at.axes.back(), at), MakeCast(type, group.scatter->start)}};
+    }));
+    nest.stores =
+        combined(PartialResult(partial, DenseOffset(plan_, placement.nest.shares), placement));
     HONE_RETURN_IF_ERROR(Finish(std::move(nest), group.steps, placement.SiteAt(0)));
     return AddCombining(placement, partial);
   }

@@ -1,6 +1,7 @@
 #include "common/plan/core/sparse_loops.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
 
 #include "common/plan/core/illegal.h"
@@ -39,6 +40,46 @@ std::optional<Var> VaryingLoop(const Placement& placement, const Plan& plan) {
     }
   }
   return std::nullopt;
+}
+
+bool UsesResult(const Value& value) {
+  bool uses = false;
+  Visit({&value, 1},
+        [&](const ValueNode& node) { uses |= node.kind == ValueNode::Kind::kAccumulator; });
+  return uses;
+}
+
+// Returns whether each term is the position on the one reduced axis, and those come in rising
+// order.
+bool TermsRise(const Tensor& leader, const Placement& placement) {
+  const Value& term = placement.group->term;
+  const ValueNode& position = term->Is(Op::kCast) ? *term->operands[0] : *term;
+  const Axis& axis = leader.stage->axes.back();
+  if (std::ssize(leader.stage->axes) != leader.rank() + 1 || !IsInteger(term->type) ||
+      position.kind != ValueNode::Kind::kIndex || position.index != Index::Of(leader.rank()) ||
+      axis.extent - 1 > HighestInteger(term->type)) {
+    return false;
+  }
+  int64_t outer = std::numeric_limits<int64_t>::max();
+  for (const Var var : placement.nest.loops) {
+    const std::optional<int64_t> stride = placement.axes.back().Stride(var);
+    if (stride == 0) continue;
+    if (!stride || *stride < 0 || *stride >= std::exchange(outer, *stride)) return false;
+  }
+  return true;
+}
+
+// Returns whether a value is the result of a reduction by `op`, or may be taken as its start.
+bool ExtendsReduction(const Value& value, Op op) {
+  const auto is_result = [](const Value& part) {
+    return part->kind == ValueNode::Kind::kAccumulator;
+  };
+  if (!value->Is(op)) return is_result(value);
+  const int side = is_result(value->operands[0]) ? 0 : 1;
+  const Value& other = value->operands[1 - side];
+  const bool rounds = IsFloat(value->type) && (op == Op::kAdd || op == Op::kMul);
+  return is_result(value->operands[side]) && !UsesResult(other) &&
+         (!rounds || SameConstant(other, Identity(op, value->type)));
 }
 
 }  // namespace
@@ -81,6 +122,19 @@ absl::Status BindTargets(const Tensor& leader, Placement& placement, Plan& plan)
   // These say that there are any terms.
   for (const Condition& condition : placement.group->support) placement.domain.push_back(condition);
   return absl::OkStatus();
+}
+
+ScatterWay WayOfScatter(const Workload& workload, const Placement& placement, Type type) {
+  const Group& group = *placement.group;
+  const Tensor& leader = workload.tensors[group.leader()];
+  const Op op = *leader.stage->reduction;
+  if (!placement.nest.shares.empty() || !group.domain.empty()) return ScatterWay::kPartialResults;
+  if (op == Op::kMax && TermsRise(leader, placement)) return ScatterWay::kOverwrites;
+  const auto stored = std::ranges::find(group.members, true, &Member::stored);
+  const bool accumulates = std::ranges::count(group.members, true, &Member::stored) == 1 &&
+                           workload.tensors[stored->tensor].type == type &&
+                           group.term->type == type && ExtendsReduction(stored->value, op);
+  return accumulates ? ScatterWay::kAccumulates : ScatterWay::kPartialResults;
 }
 
 void BindBounds(const Tensor& leader, Placement& placement, Plan& plan) {

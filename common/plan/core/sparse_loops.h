@@ -13,6 +13,22 @@ absl::Status DropSolvedAxes(const Tensor& leader, const Group& group, IterationS
 // Binds the target axes of a scatter whose loops have been made. Its reduced loops become plain.
 absl::Status BindTargets(const Tensor& leader, Placement& placement, Plan& plan);
 
+// A scatter usually gathers its terms in partial results, to which a last pass applies the
+// epilogues. In two cases it can instead fill what it stores, and then send each term straight
+// there.
+enum class ScatterWay : uint8_t {
+  kPartialResults,
+  // It finds the last position of each target, and goes through the positions in order. So each
+  // term replaces what the earlier ones have stored.
+  kOverwrites,
+  // It stores its result, or that combined with one more value, and the order of combining them
+  // changes no bit.
+  kAccumulates,
+};
+
+// `type` is that in which the scatter combines its terms.
+ScatterWay WayOfScatter(const Workload& workload, const Placement& placement, Type type);
+
 // Makes the loops of a bounded axis run between its bounds, if those are the same all through the
 // accumulation of a tile. Otherwise the group's own term still tests each point.
 void BindBounds(const Tensor& leader, Placement& placement, Plan& plan);

@@ -5,6 +5,7 @@
 #include "common/rewrite/reads.h"
 #include "common/value/inliner.h"
 #include "common/workload/dependence.h"
+#include "common/workload/nodes.h"
 #include "common/workload/sizes.h"
 #include "common/workload/sparse.h"
 #include "coordinator/estimate/core/operation_cost.h"
@@ -113,8 +114,15 @@ GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
 }
 
 bool GroupTraits::IsIrregular() const {
-  return leader.stage->sorts() || group.scatter ||
-         (group.bounded && DataBoundsOf(leader)->SegmentStarts());
+  if (!group.bounded) return leader.stage->sorts() || group.scatter;
+  // Elements that each gather their own terms share no loads, so a dense tile would gain nothing.
+  bool gathers = false;
+  ForEachRead(*leader.stage, [&](const Expr& read) {
+    gathers |= std::ranges::any_of(read->operands, [&](const Expr& index) {
+      return SummaryOf(index).has_read && UsesAxis(*index, group.bounded->axis);
+    });
+  });
+  return gathers || DataBoundsOf(leader)->SegmentStarts();
 }
 
 bool GroupTraits::ChoosesTermsAlong(int axis) const {

@@ -42,7 +42,8 @@ struct GroupTraits {
   static GroupTraits Of(const Workload& workload, const Group& group,
                         const std::vector<bool>& inlined, const std::vector<bool>& constant);
 
-  // Returns whether its leader sorts, scatters or sums segments, and so has no rule but for that.
+  // Returns whether its leader sorts, scatters, sums segments or gathers between bounds from data,
+  // and so has no rule but for that.
   bool IsIrregular() const;
   // Returns whether its bounds or its targets from data change along `axis`.
   bool ChoosesTermsAlong(int axis) const;

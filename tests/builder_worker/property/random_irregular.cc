@@ -53,6 +53,12 @@ constexpr std::array kOfAnyType = {
     "$C I$I: $INDEX[T, N, 2] in 0..N\n"
     "L$I[t:T, n:N] = max[e:T, f:N](f if I$I[e, f, 0] == t and I$I[e, f, 1] == n else -1)\n"
     "$Z[b:B, t:T, n:N] = $X[b, t, L$I[t, n]] if L$I[t, n] >= 0 else 1\n",
+    "$C I$I: $INDEX[T] in -1..T\n"
+    "L$I[b:B, t:T, n:N] = max[e:T](e if I$I[e] == t else -1)\n"
+    "$Z[b:B, t:T, n:N] = $X[b, L$I[b, t, n], n] if L$I[b, t, n] >= 0 else -$X[b, t, n]\n",
+    "$C I$I: $INDEX[T] in -1..T\n"
+    "S$I[b:B, t:T, n:N] = max[e:T]($X[b, e, n] if I$I[e] == t else $LEAST)\n"
+    "$Z[b:B, t:T, n:N] = max($X[b, t, n], S$I[b, t, n])\n",
     "H$I[n:N] = sum[b:B, t:T, k:N](i32(i32($X[b, t, k]) == n))\n"
     "$Z[b:B, t:T, n:N] = $X[b, t, n] + $Y(H$I[n] % 5)\n",
     // Bounds from data, which may be out of order or out of range.
