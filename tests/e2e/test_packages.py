@@ -56,7 +56,8 @@ def run_inside(root, script):
     """In namespaces of its own, so that no mount or process outlasts it."""
     enter = """
         mount -t proc proc "$1/proc"; mount --rbind /dev "$1/dev"; mount --rbind /sys "$1/sys"
-        exec chroot "$1" env -i HOME=/root PATH=/usr/sbin:/usr/bin bash -exc "cd; $2"
+        exec chroot "$1" env -i HOME=/root HONE_LOCK_DIR=/root PATH=/usr/sbin:/usr/bin \\
+          bash -exc "cd; $2"
     """
     command = ["unshare", "--mount", "--pid", "--fork", "sh", "-ec", enter, "sh", root, script]
     subprocess.run(command, check=True, stdin=subprocess.DEVNULL)
