@@ -4,13 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnxruntime
 
 from bench import model_files
 from bench.onnxruntime_side import LOG_ERRORS_ONLY
 from bench.rows import BenchError, Row, Tensor
+from bench.sides import drawn
 
 # The whole numbers that a text model's inputs are drawn from, ends included.
 TEXT_INPUTS = {"attention_mask": (1, 1), "token_type_ids": (0, 1)}
@@ -42,8 +42,8 @@ def _numpy_type(text: str) -> str:
 
 
 def with_arguments(row: Row, ranges: Mapping[str, tuple[float, float]] = TEXT_INPUTS) -> Row:
-    """The row with its tensors. A file need not state its outputs' shapes, so they are those of a
-    first run. `ranges` gives what an input is drawn from, by its name."""
+    """The row with its tensors. A file need not state its outputs' shapes, and data may decide
+    them, so they are those of a first run on the data that is timed. `ranges` gives what an input is drawn from, by its name."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = LOG_ERRORS_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -59,19 +59,23 @@ def with_arguments(row: Row, ranges: Mapping[str, tuple[float, float]] = TEXT_IN
     try:
         session = onnxruntime.InferenceSession(row.file, options, ["CPUExecutionProvider"])
         inputs = {
-            given.name: np.zeros([*map(extent, given.shape)], _numpy_type(given.type))
-            for given in session.get_inputs()
+            given.name: Tensor(
+                "input",
+                f"input{number}",
+                _numpy_type(given.type),
+                tuple(map(extent, given.shape)),
+                ranges.get(given.name),
+            )
+            for number, given in enumerate(session.get_inputs())
         }
-        outputs = session.run(None, inputs)
+        results = session.run(None, dict(zip(inputs, drawn([*inputs.values()]), strict=True)))
     except Exception as error:  # ONNX Runtime's errors have no narrower class in common.
         raise BenchError(f"cannot run {row.file}: {error}") from error
-    arrays = [("input", ranges.get(name), array) for name, array in inputs.items()]
-    arrays += [("output", None, array) for array in outputs]
-    tensors = (
-        Tensor(role, f"{role}{number}", array.dtype.name, array.shape, values)
-        for number, (role, values, array) in enumerate(arrays)
+    outputs = (
+        Tensor("output", f"output{number}", array.dtype.name, array.shape)
+        for number, array in enumerate(results, len(inputs))
     )
-    return dataclasses.replace(row, tensors=tuple(tensors))
+    return dataclasses.replace(row, tensors=(*inputs.values(), *outputs))
 
 
 def is_quantised(row: Row) -> bool:

@@ -86,6 +86,17 @@ def scatter_elements(rows: int, **attributes: Any) -> Layer:
     return Layer("ScatterElements", x(rows, 16), indices(rows, *updates), x(*updates), **attributes)
 
 
+def suppression(
+    images: int, classes: int, count: int, most: int, threshold: float | None, reach: float
+) -> Layer:
+    """Scores are drawn from 0 to 1. A box's centre and sides are drawn from 1 to `reach`, so fewer
+    boxes overlap as that grows."""
+    scores = Input((images, classes, count), (0, 1))
+    limits = [most], [0.45], None if threshold is None else [threshold]
+    corners = Input((images, count, 4), (1, reach))
+    return Layer("NonMaxSuppression", corners, scores, *limits, center_point_box=1)
+
+
 # Each gives the layer at a scale of 1 or 10.
 OPERATORS: dict[str, Callable[[int], Layer]] = {
     "atan": lambda n: Layer("Atan", Input((n, 8400, 4), (-5, 5))),
@@ -141,6 +152,17 @@ OPERATORS: dict[str, Callable[[int], Layer]] = {
     "lstm_two": lambda n: two_layer_lstm(50, n, 256),
     "scan": lambda n: scan(150 * n),
     "loop": lambda n: loop(150 * n),
+    "nonzero_half": lambda n: Layer("NonZero", Input((n, 160, 160), (0, 1), "uint8")),
+    "nonzero_most": lambda n: Layer("NonZero", x(8400 * n)),
+    "compress": lambda n: Layer("Compress", x(25600 * n), Input((25600 * n,), (0, 1), "bool")),
+    "compress_rows": lambda n: Layer(
+        "Compress", x(8400 * n, 84), Input((8400 * n,), (0, 1), "bool"), axis=0
+    ),
+    "unique": lambda n: Layer("Unique", Input((4000 * n,), (0, 999), "int64"), outputs=4),
+    "nms_few": lambda n: suppression(n, 80, 8400, 100, 0.999, 640),
+    "nms_unlimited": lambda n: suppression(n, 1, 1000, 2**63 - 1, None, 640),
+    "nms_crowded": lambda n: suppression(1, 1, 1000 * n, 2**63 - 1, None, 2),
+    "nms_first": lambda n: suppression(1, 8 * n, 8400, 100, None, 640),
     "det_3x3": lambda n: Layer("Det", x(1000 * n, 3, 3)),
     "det_8x8": lambda n: Layer("Det", x(100 * n, 8, 8)),
     "reverse": lambda n: Layer("ReverseSequence", x(50 * n, 8, 256), indices(50 * n, 8)),

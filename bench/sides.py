@@ -78,9 +78,8 @@ class Arena:
         self.threads = threads
         self._stack = stack
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hone-bench-")))
-        random = np.random.default_rng(0)
-        for tensor in row.tensors:
-            _draw(tensor, random).tofile(self._folder / tensor.name)
+        for tensor, array in zip(row.tensors, drawn(row.tensors), strict=True):
+            array.tofile(self._folder / tensor.name)
 
     def start(self, command: Sequence[str | Path], threads: int | None = None) -> Side | None:
         """Returns None if the side has no implementation of this row."""
@@ -125,6 +124,12 @@ class Arena:
 def arena_for(row: Row, threads: int) -> Iterator[Arena]:
     with contextlib.ExitStack() as stack:
         yield Arena(row, threads, stack)
+
+
+def drawn(tensors: Sequence[Tensor]) -> Iterator[NDArray[Any]]:
+    """The data that all sides compute on, which is the same each time."""
+    random = np.random.default_rng(0)
+    return (_draw(tensor, random) for tensor in tensors)
 
 
 def _draw(tensor: Tensor, random: np.random.Generator) -> NDArray[Any]:

@@ -57,9 +57,12 @@ absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model&
     if (whole.tensors[id].role != Role::kIntermediate) ids.push_back(id);
   }
   HONE_RETURN_IF_ERROR(DescribeModel(model, ids, program));
-  std::set<TensorId> checked;
-  for (const Program::IndexCheck& check : program.index_checks) checked.insert(check.tensor);
-  ids.insert(ids.end(), checked.begin(), checked.end());
+  std::set<TensorId> kept;
+  for (const Program::IndexCheck& check : program.index_checks) kept.insert(check.tensor);
+  for (const Size& size : whole.sizes) {
+    if (size.decided_by) kept.insert(*size.decided_by);
+  }
+  ids.insert(ids.end(), kept.begin(), kept.end());
   std::vector<Workload> workloads;
   for (const v1::Program::Task& task : message.tasks()) {
     HONE_ASSIGN_OR_RETURN(workloads.emplace_back(), ResolveWorkload(task.workload()));
@@ -145,7 +148,7 @@ absl::StatusOr<v1::Library> PackageProgram(const v1::Lease& lease, const Workloa
   const std::string key = WorkloadKey(whole);
   HONE_ASSIGN_OR_RETURN(Program program,
                         ReadProgram(lease.library().program(), lease.workload().model(), whole));
-  if (lease.workload().has_model()) program.weights_key = key;
+  if (lease.workload().has_model() && !lease.workload().model().plain()) program.weights_key = key;
   program.description = DescriptionOf(program, name, lease.workload().model());
   HONE_ASSIGN_OR_RETURN(Library library,
                         BuildLibrary(std::move(program), name, NotesOf(lease, key)));

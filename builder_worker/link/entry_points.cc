@@ -13,6 +13,7 @@
 #include "common/index/products.h"
 #include "common/kernel/weights.h"
 #include "common/target/x86.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/sizes.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
@@ -60,7 +61,7 @@ class EntryWriter {
     }
 
     // With sizes, each function that runs takes them after the handle.
-    const auto size_count = static_cast<unsigned>(program_.sizes.size());
+    const auto size_count = static_cast<unsigned>(GivenSizes(program_.sizes).size());
     const unsigned sized = size_count > 0 ? 1 : 0;
     const auto sizes_of = [&](llvm::Function& of) -> llvm::Value* {
       if (sized == 0) return null;
@@ -83,6 +84,12 @@ class EntryWriter {
       Return("HoneV4Shape", {table, function->getArg(0), function->getArg(1), function->getArg(2)});
       function = Begin("_find_sizes", status, Pointers(2));
       Return("HoneV4FindSizes", {table, function->getArg(0), function->getArg(1)});
+    }
+
+    if (size_count < program_.sizes.size()) {
+      function = Begin("_last_shape", status, {pointer_, status, pointer_});
+      Return("HoneV4LastShape",
+             {table, function->getArg(0), function->getArg(1), function->getArg(2)});
     }
 
     if (program_.TakesDevicePointers() && !program_.index_checks.empty()) {
@@ -127,34 +134,70 @@ class EntryWriter {
     Constants arguments;
     for (const TensorId id : arguments_) arguments.push_back(Describe(program_.tensors[id], 0));
     Constants sizes;
-    for (const Size& size : program_.sizes)
-      sizes.push_back(Record({Text(size.name), Word(size.low), Word(size.high)}));
+    Constants decisions;
+    for (const Size& size : program_.sizes) {
+      Constant* range = Record({Text(size.name), Word(size.low), Word(size.high)});
+      if (const std::optional<TensorId> id = size.decided_by) {
+        decisions.push_back(Record({range, BindWhereWritten(*id), Word(*writers_[*id])}));
+      } else {
+        sizes.push_back(range);
+      }
+    }
     Constants size_checks;
     for (const auto& [left, right, node] : program_.size_checks) {
-      size_checks.push_back(Record({Formula(left), Formula(right), Text(node)}));
+      size_checks.push_back(Record({Formula(left), Formula(right), Text(node),
+                                    Word(std::max(DecidingCall(left), DecidingCall(right)))}));
     }
     Constants checks;
     int last_check_call = -1;
-    const std::vector<std::optional<int>> writers = FirstCalls(program_);
     for (const auto& [id, lowest, extent, node] : program_.index_checks) {
-      const Device device = program_.DeviceOf(program_.calls[*writers[id]]);
-      checks.push_back(Record({Bind(id, device), Formula(lowest), Formula(extent), Text(node)}));
-      last_check_call = std::max(last_check_call, *writers[id]);
+      checks.push_back(
+          Record({BindWhereWritten(id), Formula(lowest), Formula(extent), Text(node)}));
+      last_check_call =
+          std::max({last_check_call, *writers_[id], DecidingCall(lowest), DecidingCall(extent)});
     }
-    return Global(Record(
-        {WriteError(), Text(name_), Word(threads), Word(program_.TakesDevicePointers() ? 1 : 0),
-         Memory(host_), Gpu(), Features(), Kernels(), Calls(), PrepareOrder(), List(constants),
-         List(arguments), Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
-         Text(program_.weights_key.value_or("")), Word(file_bytes), List(checks),
-         Word(last_check_call), List(sizes), List(size_checks)}));
+    return Global(Record({WriteError(),
+                          Text(name_),
+                          Word(threads),
+                          Word(program_.TakesDevicePointers() ? 1 : 0),
+                          Memory(host_),
+                          Gpu(),
+                          Features(),
+                          Kernels(),
+                          Calls(),
+                          PrepareOrder(),
+                          List(constants),
+                          List(arguments),
+                          Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
+                          Text(program_.weights_key.value_or("")),
+                          Word(file_bytes),
+                          List(checks),
+                          Word(last_check_call),
+                          List(sizes),
+                          List(size_checks),
+                          List(decisions)}));
+  }
+
+  // Returns the call after which all of a length's sizes are known, or -1 if the caller gives them.
+  int DecidingCall(const Index& length) const {
+    int call = -1;
+    for (const int size : DecidedSizesIn(length, program_.sizes)) {
+      call = std::max(call, *writers_[*program_.sizes[size].decided_by]);
+    }
+    return call;
+  }
+
+  Constant* Shape(const Tensor& tensor) {
+    Constants shape;
+    for (const Axis& axis : tensor.Axes()) shape.push_back(Formula(axis.Length()));
+    return List(shape);
   }
 
   Constant* Describe(const Tensor& tensor, int64_t file_offset) {
-    Constants shape;
-    for (const Axis& axis : tensor.Axes()) shape.push_back(Formula(axis.Length()));
     return Record({Text(tensor.name), Word(tensor.bytes()), Word(file_offset),
-                   Word(SizeOf(tensor.type)), List(shape), Text(ShapeText(tensor, program_.sizes)),
-                   Word(tensor.is_given())});
+                   Word(SizeOf(tensor.type)), Shape(WithRoom(tensor, program_.sizes)),
+                   Text(ShapeText(tensor, program_.sizes)), Word(tensor.is_given()),
+                   Shape(tensor)});
   }
 
   Constant* Formula(const Index& index) {
@@ -291,6 +334,10 @@ class EntryWriter {
     return Binding({constant ? Place::kConstant : Place::kArgument, positions_.at(id)});
   }
 
+  Constant* BindWhereWritten(TensorId id) {
+    return Bind(id, program_.DeviceOf(program_.calls[*writers_[id]]));
+  }
+
   Constant* Binding(TableBinding binding) {
     return Record({Word(static_cast<int64_t>(binding.place)), Word(binding.position)});
   }
@@ -358,6 +405,7 @@ class EntryWriter {
   const std::vector<TensorId> arguments_ = program_.Arguments();
   // This is where each tensor is in one of those two lists.
   std::map<TensorId, int64_t> positions_;
+  const std::vector<std::optional<int>> writers_ = FirstCalls(program_);
   llvm::Module& module_;
   llvm::IRBuilder<> builder_;
   llvm::Type* pointer_;

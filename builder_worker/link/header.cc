@@ -12,6 +12,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "common/base/check.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/sizes.h"
 
 namespace hone {
@@ -38,7 +39,7 @@ $NAME_kernel* $NAME_create($CONSTANTS);
  *
 $SHAPES */
 int $NAME_run($NAME_kernel* kernel, $SIZES$ARGUMENTS$STREAM);
-$CHECKING$SIZING
+$CHECKING$SIZING$DECIDING
 /* Takes NULL too. */
 void $NAME_destroy($NAME_kernel* kernel);
 
@@ -88,6 +89,13 @@ int $NAME_shape(const int64_t* sizes, int argument, int64_t* shape);
 int $NAME_find_sizes(const int64_t* const* shapes, int64_t* sizes);
 )";
 
+constexpr char kLastShape[] = R"(
+/* Stores the extents that an argument had in the handle's last run, and returns its rank, or -1 if
+ * that run failed. The inputs and then the outputs count from 0. An output is dense at these
+ * extents, from the start of its room. */
+int $NAME_last_shape($NAME_kernel* kernel, int argument, int64_t* shape);
+)";
+
 constexpr char kBindsContext[] = R"(
  * The handle belongs to the current CUDA context, or if there is none to the first GPU's primary
  * one.)";
@@ -98,6 +106,8 @@ constexpr char kOnGpu[] =
     R"(Tensors are in the GPU's memory, dense, row-major and aligned to 16 bytes; an output overlaps no
  * other tensor. It queues its work on `stream`, a CUstream or cudaStream_t that may be NULL or under
  * capture, and does not wait. One handle's work must not overlap itself on two streams.)";
+constexpr char kWaitsForSizes[] = R"(
+ * But this library waits for each size that data decides, so its stream cannot be under capture.)";
 
 // These are the keywords of C and C++, the usual macros that are not in capitals, and our own
 // parameters.
@@ -175,6 +185,9 @@ std::vector<std::string> Declarations(const Program& program, std::span<const Te
                                                      : "output ";
     lines.push_back(absl::StrCat(role, tensor.name, ": ", std::string(TypeName(tensor.type)),
                                  ShapeText(tensor, program.sizes)));
+    if (!HasDecidedShape(tensor, program.sizes)) continue;
+    absl::StrAppend(&lines.back(), ", in room for ",
+                    ShapeText(WithRoom(tensor, program.sizes), program.sizes));
   }
   return lines;
 }
@@ -205,9 +218,11 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
   std::string sizes;
   std::vector<std::string> ranges;
   for (const Size& size : program.sizes) {
-    absl::StrAppend(&sizes, "int64_t ", ParameterName(size.name, used), ", ");
-    ranges.push_back(absl::StrCat("size ", size.name, " in ", size.low, "..", size.high));
+    if (!size.decided_by) absl::StrAppend(&sizes, "int64_t ", ParameterName(size.name, used), ", ");
+    ranges.push_back(absl::StrCat("size ", size.name, " in ", size.low, "..", size.high,
+                                  size.decided_by ? ", which data decides" : ""));
   }
+  const bool decides = GivenSizes(program.sizes).size() < program.sizes.size();
   return absl::StrReplaceAll(
       kHeader,
       {{"$NAME", std::string(name)},
@@ -216,6 +231,8 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
        {"$ARRAY", sizes.empty() ? "" : "const int64_t* sizes, "},
        {"$SIZING",
         sizes.empty() ? "" : absl::StrReplaceAll(kSizeFunctions, {{"$NAME", std::string(name)}})},
+       {"$DECIDING",
+        decides ? absl::StrReplaceAll(kLastShape, {{"$NAME", std::string(name)}}) : ""},
        {"$SHAPES", CommentLines(ranges) + CommentLines(Declarations(program, program.Arguments()))},
        {"$PACKED", file || constants.empty() ? "" : "\n *\n" + constants},
        {"$CHECKING", on_gpu && !program.index_checks.empty()
@@ -225,7 +242,7 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
        {"$CREATING", file ? "Reads and packs the weights" : "Copies and packs the constants"},
        {"$CONTEXT", program.Uses(Device::kCuda) ? kBindsContext : ""},
        {"$CONSTANTS", file ? "const char* weights_path" : Parameters(program, program.Constants())},
-       {"$RUNNING", on_gpu ? kOnGpu : kOnHost},
+       {"$RUNNING", on_gpu ? absl::StrCat(kOnGpu, decides ? kWaitsForSizes : "") : kOnHost},
        {"$ARGUMENTS", Parameters(program, program.Arguments(), used)},
        {"$STREAM", on_gpu ? ", void* stream" : ""}});
 }

@@ -55,6 +55,8 @@ struct Program {
   // For a model, this is the key of its workload. `create` then takes the path of a weights file
   // that was written with this key and these constants.
   std::optional<std::string> weights_key;
+  // A library reads each size that data decides after the call that writes its stage. A joined
+  // kernel is only timed, on drawn data, so its caller gives it all the sizes.
   std::vector<Size> sizes;
   std::vector<SizeCheck> size_checks;
   std::string description;  // NAME_description returns this.

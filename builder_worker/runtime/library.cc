@@ -114,17 +114,34 @@ class LibraryHandle {
     return done ? 0 : 1;
   }
 
-  bool SetSizes(const int64_t* sizes, ErrorMessage& error) {
+  // Does `run` at these sizes.
+  bool AtSizes(const int64_t* sizes, ErrorMessage& error, const auto& run) {
+    has_shapes_ = false;
     if (!CheckSizes(table_, sizes, error)) return false;
     std::copy_n(sizes, table_.sizes.count, sizes_);
-    return true;
+    return has_shapes_ = run();
+  }
+
+  int LastShape(int argument, int64_t* shape, ErrorMessage& error) const {
+    if (has_shapes_) {
+      return StoreShape(table_, argument, &TableTensor::decided_shape, sizes_, shape, error);
+    }
+    error.Set("the handle has not run yet, or its last run failed");
+    return -1;
   }
 
   bool RunOnGpu(void* const* arguments, void* stream, ErrorMessage& error) {
     if (!CheckPointers(table_.arguments, arguments, sizes_, kCudaTensorAlignment, error))
       return false;
+    if (table_.decisions.count > 0 && gpu_->IsCapturing(stream)) {
+      return error.Set(
+          "a run must wait for the size %.200s, which data decides, so it cannot be "
+          "captured in a graph",
+          table_.decisions[0].size.name);
+    }
     return std::ranges::all_of(table_.calls, [&](const TableCall& call) {
       if (!gpu_->Run(call.kernel, Bind(call, arguments), stream, error)) return false;
+      if (!DecideSizes(call, stream, error)) return false;
       // Under capture nothing has run yet, so the caller checks after each launch of the graph.
       return !EndsChecks(call) || gpu_->IsCapturing(stream) || CheckIndices(stream, error);
     });
@@ -134,13 +151,8 @@ class LibraryHandle {
   // it does no harm before this.
   bool CheckIndices(void* stream, ErrorMessage& error) {
     for (const TableIndexCheck& check : table_.index_checks) {
-      const char* address = Address(check.index, nullptr);
       int64_t index = 0;
-      if (check.index.place == Place::kArena) {
-        std::memcpy(&index, address, sizeof(index));
-      } else if (!gpu_->Fetch(&index, address, sizeof(index), stream, error)) {
-        return false;
-      }
+      if (!ReadScalar(check.index, stream, index, error)) return false;
       const int64_t extent = Evaluate(check.extent, sizes_);
       if (index < Evaluate(check.lowest, sizes_) || index >= std::max<int64_t>(extent, 1)) {
         return error.Set("%.900s: the index %ld is out of range for an axis of %ld", check.node,
@@ -169,6 +181,31 @@ class LibraryHandle {
   bool OnGpu(const TableCall& call) const { return table_.kernels[call.kernel].image != nullptr; }
   bool EndsChecks(const TableCall& call) const {
     return &call - table_.calls.begin() == table_.last_check_call;
+  }
+
+  // Reads an i64 from an arena. If that is the GPU's, it first waits for the stream.
+  bool ReadScalar(const TableBinding& binding, void* stream, int64_t& value, ErrorMessage& error) {
+    const char* address = Address(binding, nullptr);
+    if (binding.place != Place::kArena) {
+      return gpu_->Fetch(&value, address, sizeof(value), stream, error);
+    }
+    std::memcpy(&value, address, sizeof(value));
+    return true;
+  }
+
+  // Sets the sizes whose values a call has just computed.
+  bool DecideSizes(const TableCall& call, void* stream, ErrorMessage& error) {
+    const int64_t position = &call - table_.calls.begin();
+    bool any = false;
+    for (int64_t i = 0; i < table_.decisions.count; ++i) {
+      const TableDecision& decision = table_.decisions[i];
+      if (decision.call != position) continue;
+      int64_t value = 0;
+      if (!ReadScalar(decision.value, stream, value, error)) return false;
+      sizes_[table_.sizes.count + i] = std::clamp(value, decision.size.low, decision.size.high);
+      any = true;
+    }
+    return !any || CheckDecidedSizes(table_, position, sizes_, error);
   }
 
   bool InContext(ErrorMessage& error, const auto& work) {
@@ -290,9 +327,9 @@ class LibraryHandle {
           !Copy(call.after, arguments, error)) {
         return false;
       }
-      if (EndsChecks(call) && !CheckIndices(gpu_ == nullptr ? nullptr : gpu_->stream(), error)) {
-        return false;
-      }
+      void* const stream = gpu_ == nullptr ? nullptr : gpu_->stream();
+      if (!DecideSizes(call, stream, error)) return false;
+      if (EndsChecks(call) && !CheckIndices(stream, error)) return false;
       if (seconds == nullptr) continue;
       if (!Wait(error)) return false;
       *seconds++ = SecondsNow() - start;
@@ -317,8 +354,8 @@ class LibraryHandle {
     }
     done = done && Wait(error) && RunCalls(copies, seconds, error);
     for (int64_t i = table_.input_count; i < all.count && done; ++i) {
-      done = gpu_->Download(arguments[i], static_cast<char*>(copies[i]), BytesOf(all[i], sizes_),
-                            error);
+      done = gpu_->Download(arguments[i], static_cast<char*>(copies[i]),
+                            DecidedBytesOf(all[i], sizes_), error);
     }
     done = done && Wait(error);
     gpu_->Free(memory);
@@ -331,6 +368,7 @@ class LibraryHandle {
   LibraryGpu* gpu_ = nullptr;
   std::atomic<bool> running_ = false;
   int64_t sizes_[kMaxSizes] = {};  // These are the latest run's.
+  bool has_shapes_ = false;        // The latest run succeeded, and so decided all its sizes.
   int64_t call_sizes_[kMaxSizes] = {};
 };
 
@@ -358,9 +396,10 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV4CreateFromFile(const LibraryTable* 
 HONE_RUNTIME_DEFINITION int HoneV4Run(const LibraryTable* table, LibraryHandle* handle,
                                       const int64_t* sizes, void* const* arguments, void* stream) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
-    if (!handle->SetSizes(sizes, error)) return false;
-    return table->takes_device_pointers != 0 ? handle->RunOnGpu(arguments, stream, error)
-                                             : handle->RunOnHost(arguments, nullptr, error);
+    return handle->AtSizes(sizes, error, [&] {
+      return table->takes_device_pointers != 0 ? handle->RunOnGpu(arguments, stream, error)
+                                               : handle->RunOnHost(arguments, nullptr, error);
+    });
   });
 }
 
@@ -368,21 +407,25 @@ HONE_RUNTIME_DEFINITION int HoneV4RunOnHost(const LibraryTable* table, LibraryHa
                                             const int64_t* sizes, void* const* arguments,
                                             double* seconds) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
-    return handle->SetSizes(sizes, error) && handle->RunOnHost(arguments, seconds, error);
+    return handle->AtSizes(sizes, error,
+                           [&] { return handle->RunOnHost(arguments, seconds, error); });
   });
 }
 
 HONE_RUNTIME_DEFINITION int HoneV4Shape(const LibraryTable* table, const int64_t* sizes,
                                         int argument, int64_t* shape) {
   if (!CheckSizes(*table, sizes, *table->error())) return -1;
-  if (argument < 0 || argument >= table->arguments.count) {
-    table->error()->Set("there is no argument %d", argument);
-    return -1;
-  }
-  const TableList<TableFormula>& extents = table->arguments[argument].shape;
-  for (int64_t i = 0; i < extents.count && shape != nullptr; ++i)
-    shape[i] = Evaluate(extents[i], sizes);
-  return static_cast<int>(extents.count);
+  return StoreShape(*table, argument, &TableTensor::shape, sizes, shape, *table->error());
+}
+
+HONE_RUNTIME_DEFINITION int HoneV4LastShape(const LibraryTable* table, LibraryHandle* handle,
+                                            int argument, int64_t* shape) {
+  int rank = -1;
+  LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
+    rank = handle->LastShape(argument, shape, error);
+    return rank >= 0;
+  });
+  return rank;
 }
 
 HONE_RUNTIME_DEFINITION int HoneV4FindSizes(const LibraryTable* table, const int64_t* const* shapes,

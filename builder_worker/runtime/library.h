@@ -37,6 +37,7 @@ struct TableSizeCheck {
   TableFormula left;
   TableFormula right;
   const char* node;
+  int64_t call;  // Its sizes are known after this call. It is -1 if the caller gives them all.
 };
 
 // Describes a tensor that the caller gives.
@@ -45,9 +46,10 @@ struct TableTensor {
   int64_t bytes;        // It has at most this many.
   int64_t file_offset;  // A constant's checksum lies here in the weights file.
   int64_t element_bytes;
-  TableList<TableFormula> shape;
+  TableList<TableFormula> shape;  // An extent that data decides is at its greatest here.
   const char* shape_text;
-  int64_t is_read;  // This holds for an input, a const and an inout.
+  int64_t is_read;                        // This holds for an input, a const and an inout.
+  TableList<TableFormula> decided_shape;  // This is its shape once the run has decided all sizes.
 };
 
 // Says where one of a kernel's tensors lies.
@@ -58,6 +60,13 @@ struct TableBinding {
   Place place;
   // This is a position among the constants or the arguments, or an offset in the arena.
   int64_t position;
+};
+
+// Describes a size that data decides.
+struct TableDecision {
+  TableSize size;
+  TableBinding value;  // This i64 is in an arena.
+  int64_t call;        // This call writes it.
 };
 
 // Describes a copy between the GPU's arena and the host.
@@ -82,7 +91,7 @@ struct TableCall {
   TableList<TableBinding> tensors;
   TableList<TableCopy> before;
   TableList<TableCopy> after;
-  TableList<int64_t> sizes;  // These are positions in LibraryTable::sizes.
+  TableList<int64_t> sizes;  // These are positions among the given and the decided sizes.
 };
 
 // The fields mean what they do in Program::IndexCheck.
@@ -139,8 +148,9 @@ struct LibraryTable {
   int64_t weights_bytes;
   TableList<TableIndexCheck> index_checks;
   int64_t last_check_call;  // The checks can be made after this call. It is -1 if there are none.
-  TableList<TableSize> sizes;
+  TableList<TableSize> sizes;  // The caller gives these.
   TableList<TableSizeCheck> size_checks;
+  TableList<TableDecision> decisions;  // These sizes are numbered on from the given ones.
 };
 
 class LibraryHandle;
@@ -155,6 +165,8 @@ HONE_RUNTIME_API int HoneV4RunOnHost(const LibraryTable* table, LibraryHandle* h
                                      const int64_t* sizes, void* const* arguments, double* seconds);
 HONE_RUNTIME_API int HoneV4Shape(const LibraryTable* table, const int64_t* sizes, int argument,
                                  int64_t* shape);
+HONE_RUNTIME_API int HoneV4LastShape(const LibraryTable* table, LibraryHandle* handle, int argument,
+                                     int64_t* shape);
 HONE_RUNTIME_API int HoneV4FindSizes(const LibraryTable* table, const int64_t* const* shapes,
                                      int64_t* sizes);
 HONE_RUNTIME_API int HoneV4CheckIndices(const LibraryTable* table, LibraryHandle* handle,

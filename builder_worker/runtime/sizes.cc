@@ -50,12 +50,33 @@ void Solve(const TableFormula& formula, int64_t extent, TableSize range, int64_t
   size = range.low;
 }
 
+int64_t ElementsOf(const TableList<TableFormula>& shape, const int64_t* sizes) {
+  int64_t elements = 1;
+  for (const TableFormula& extent : shape) elements *= Evaluate(extent, sizes);
+  return elements;
+}
+
 }  // namespace
 
 int64_t BytesOf(const TableTensor& tensor, const int64_t* sizes) {
-  int64_t bytes = tensor.element_bytes;
-  for (const TableFormula& extent : tensor.shape) bytes *= Evaluate(extent, sizes);
-  return bytes;
+  return tensor.element_bytes * ElementsOf(tensor.shape, sizes);
+}
+
+int64_t DecidedBytesOf(const TableTensor& tensor, const int64_t* sizes) {
+  return tensor.element_bytes * ElementsOf(tensor.decided_shape, sizes);
+}
+
+int StoreShape(const LibraryTable& table, int argument,
+               TableList<TableFormula> TableTensor::* which, const int64_t* sizes, int64_t* shape,
+               ErrorMessage& error) {
+  if (argument < 0 || argument >= table.arguments.count) {
+    error.Set("there is no argument %d", argument);
+    return -1;
+  }
+  const TableList<TableFormula>& extents = table.arguments[argument].*which;
+  for (int64_t i = 0; i < extents.count && shape != nullptr; ++i)
+    shape[i] = Evaluate(extents[i], sizes);
+  return static_cast<int>(extents.count);
 }
 
 bool CheckSizes(const LibraryTable& table, const int64_t* sizes, ErrorMessage& error) {
@@ -67,12 +88,19 @@ bool CheckSizes(const LibraryTable& table, const int64_t* sizes, ErrorMessage& e
     return error.Set("the size %.200s is %ld, and its range is %ld..%ld", name, sizes[i], low,
                      high);
   }
+  return CheckDecidedSizes(table, /*call=*/-1, sizes, error);
+}
+
+bool CheckDecidedSizes(const LibraryTable& table, int64_t call, const int64_t* sizes,
+                       ErrorMessage& error) {
   for (const TableSizeCheck& check : table.size_checks) {
+    if (check.call != call) continue;
     const int64_t left = Evaluate(check.left, sizes);
     const int64_t right = Evaluate(check.right, sizes);
     if (left == right) continue;
     return error.Set("%.600s needs two extents to be equal, and with %s they are %ld and %ld",
-                     check.node, PointText(table, sizes).text, left, right);
+                     check.node, call < 0 ? PointText(table, sizes).text : "this data", left,
+                     right);
   }
   return true;
 }

@@ -25,6 +25,7 @@
 #include "common/files/files.h"
 #include "common/kernel/write.h"
 #include "common/rpc/messages.h"
+#include "common/workload/decided_sizes.h"
 
 namespace hone {
 namespace {
@@ -235,7 +236,7 @@ absl::Status RunCommand(const Options& options) {
   // A wrong file is refused before anything is built, unless it takes the library to find its
   // shape.
   std::optional<LibraryCall> prepared;
-  if (workload.sizes.empty()) {
+  if (GivenSizes(workload.sizes).empty()) {
     HONE_ASSIGN_OR_RETURN(prepared, prepare({}));
   }
   HONE_RETURN_IF_ERROR(LocalGpuFor(options).status());
@@ -252,7 +253,7 @@ absl::Status RunCommand(const Options& options) {
                                                                   options.inputs, options.at));
     HONE_ASSIGN_OR_RETURN(prepared, prepare(std::move(point)));
   }
-  const LibraryCall& call = *prepared;
+  LibraryCall& call = *prepared;
   std::vector<LayerTime> times;
   HONE_RETURN_IF_ERROR(call.Run(shared_object, name, options.time_layers ? &times : nullptr));
   std::vector<std::string> paths;

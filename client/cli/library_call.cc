@@ -17,6 +17,7 @@
 #include "absl/time/clock.h"
 #include "client/cli/npy.h"
 #include "common/base/status.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/source.h"
 
 namespace hone {
@@ -114,7 +115,14 @@ absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& ranged, const A
                                                  const Assignments& outputs,
                                                  std::span<const std::string_view> constants,
                                                  SizePoint point) {
-  const Workload workload = AtPoint(ranged, point);
+  Workload workload = ranged;
+  for (Tensor& tensor : workload.tensors) {
+    tensor = WithRoom(std::move(tensor), ranged.sizes);
+    for (int axis = 0; axis < tensor.rank(); ++axis) {
+      tensor.shape[axis] = ValueAt(tensor.Length(axis), point);
+    }
+    tensor.lengths.clear();
+  }
   Tensors given = constants.empty() ? WithRoles(workload, {Role::kInput, Role::kConst})
                                     : WithRoles(workload, {Role::kInput});
   const Tensors computed = WithRoles(workload, {Role::kOutput});
@@ -134,7 +142,10 @@ absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& ranged, const A
     call.memory_.push_back(std::move(data.memory));
   }
   for (const Tensor* tensor : computed) {
-    HONE_ASSIGN_OR_RETURN(call.arguments_.emplace_back(), call.AddOutput(*tensor, outputs));
+    const bool decided =
+        HasDecidedShape(ranged.tensors[tensor - workload.tensors.data()], ranged.sizes);
+    HONE_ASSIGN_OR_RETURN(call.arguments_.emplace_back(),
+                          call.AddOutput(*tensor, outputs, decided));
     call.outputs_.push_back(*tensor);
     if (!tensor->in_place) continue;
     HONE_ASSIGN_OR_RETURN(TensorData data, ReadNpy(inputs.at(tensor->name), *tensor));
@@ -149,16 +160,16 @@ absl::StatusOr<SizePoint> LibraryCall::FindSizes(std::string_view shared_object,
                                                  const std::string& name, const Workload& workload,
                                                  const Assignments& inputs,
                                                  const Assignments& given) {
-  SizePoint point(workload.sizes.size(), -1);
+  const std::span<const Size> sizes = GivenSizes(workload.sizes);
+  SizePoint point(sizes.size(), -1);
   for (const auto& [size, text] : given) {
-    const auto found = std::ranges::find(workload.sizes, size, &Size::name);
+    const auto found = std::ranges::find(sizes, size, &Size::name);
     int64_t value = 0;
-    if (found == workload.sizes.end() || !absl::SimpleAtoi(text, &value) || value < 0) {
-      return absl::InvalidArgumentError(
-          absl::StrFormat("--at %s=%s: give a whole number to one of the sizes %s", size, text,
-                          RangesText(workload.sizes)));
+    if (found == sizes.end() || !absl::SimpleAtoi(text, &value) || value < 0) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "--at %s=%s: give a whole number to one of the sizes %s", size, text, RangesText(sizes)));
     }
-    point[found - workload.sizes.begin()] = value;
+    point[found - sizes.begin()] = value;
   }
   HONE_RETURN_IF_ERROR(
       CheckNames("input", inputs, WithRoles(workload, {Role::kInput, Role::kConst})));
@@ -188,22 +199,34 @@ absl::StatusOr<SizePoint> LibraryCall::FindSizes(std::string_view shared_object,
   return point;
 }
 
-absl::StatusOr<void*> LibraryCall::AddOutput(const Tensor& tensor, const Assignments& files) {
+absl::StatusOr<void*> LibraryCall::AddOutput(const Tensor& tensor, const Assignments& files,
+                                             bool decided) {
   const auto path = files.find(tensor.name);
-  if (path == files.end()) {
-    HONE_ASSIGN_OR_RETURN(Mapping dropped,
-                          Mapping::Anonymous(std::max<int64_t>(tensor.bytes(), 1)));
-    return memory_.emplace_back(std::move(dropped)).data();
+  if (decided) {
+    decided_[outputs_.size()] = path == files.end() ? "" : path->second;
+  } else if (path != files.end()) {
+    return AddFile(tensor, path->second);
   }
+  HONE_ASSIGN_OR_RETURN(Mapping room, Mapping::Anonymous(std::max<int64_t>(tensor.bytes(), 1)));
+  return memory_.emplace_back(std::move(room)).data();
+}
+
+absl::StatusOr<char*> LibraryCall::AddFile(const Tensor& tensor, const std::string& path) {
   const std::string header = NpyHeader(tensor);
   HONE_ASSIGN_OR_RETURN(PendingFile file,
-                        PendingFile::Create(path->second, header.size() + tensor.bytes()));
+                        PendingFile::Create(path, header.size() + tensor.bytes()));
   return std::ranges::copy(header, files_.emplace_back(std::move(file)).data()).out;
 }
 
 absl::Status LibraryCall::Run(std::string_view shared_object, const std::string& name,
-                              std::vector<LayerTime>* times) const {
-  HONE_RETURN_IF_ERROR(Call(shared_object, name, arguments_, times));
+                              std::vector<LayerTime>* times) {
+  HONE_ASSIGN_OR_RETURN(results_, Call(shared_object, name, arguments_, times));
+  const std::span<void* const> outputs = std::span(arguments_).last(outputs_.size());
+  for (const auto& [i, path] : decided_) {
+    if (path.empty()) continue;
+    HONE_ASSIGN_OR_RETURN(char* elements, AddFile(results_[i], path));
+    std::copy_n(static_cast<const char*>(outputs[i]), results_[i].bytes(), elements);
+  }
   return PendingFile::CommitAll(files_);
 }
 
@@ -217,18 +240,26 @@ absl::StatusOr<std::vector<Difference>> LibraryCall::CompareWith(std::string_vie
                           Mapping::Anonymous(std::max<int64_t>(outputs_[i].bytes(), 1)));
     arguments[inputs + i] = expected[i].data();
   }
-  HONE_RETURN_IF_ERROR(Call(shared_object, name, arguments, /*times=*/nullptr));
+  HONE_ASSIGN_OR_RETURN(const std::vector<Tensor> theirs,
+                        Call(shared_object, name, arguments, /*times=*/nullptr));
   std::vector<Difference> differences;
   differences.reserve(outputs_.size());
   for (size_t i = 0; i < outputs_.size(); ++i) {
-    differences.push_back(DifferenceOf(outputs_[i], arguments_[inputs + i], expected[i].data()));
+    if (theirs[i].shape != results_[i].shape) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "cannot compare the elements of '%s': its shape is [%s], and under ieee it is [%s]",
+          theirs[i].name, absl::StrJoin(results_[i].shape, ", "),
+          absl::StrJoin(theirs[i].shape, ", ")));
+    }
+    differences.push_back(DifferenceOf(results_[i], arguments_[inputs + i], expected[i].data()));
   }
   return differences;
 }
 
-absl::Status LibraryCall::Call(std::string_view shared_object, const std::string& name,
-                               std::span<void* const> arguments,
-                               std::vector<LayerTime>* times) const {
+absl::StatusOr<std::vector<Tensor>> LibraryCall::Call(std::string_view shared_object,
+                                                      const std::string& name,
+                                                      std::span<void* const> arguments,
+                                                      std::vector<LayerTime>* times) const {
   HONE_ASSIGN_OR_RETURN(void* library, Load(shared_object));
   HONE_ASSIGN_OR_RETURN(auto* create,
                         Find<void*(const void* const*)>(library, name + "_create_from"));
@@ -250,9 +281,19 @@ absl::Status LibraryCall::Call(std::string_view shared_object, const std::string
     }
     return absl::FailedPreconditionError(absl::StrCat("cannot run the kernel: ", error()));
   };
-  if (times == nullptr) return run_once(nullptr);
-  HONE_ASSIGN_OR_RETURN(*times, TimeLayers(library, name, run_once));
-  return absl::OkStatus();
+  if (times == nullptr) {
+    HONE_RETURN_IF_ERROR(run_once(nullptr));
+  } else {
+    HONE_ASSIGN_OR_RETURN(*times, TimeLayers(library, name, run_once));
+  }
+  std::vector<Tensor> results = outputs_;
+  for (const auto& [i, path] : decided_) {
+    HONE_ASSIGN_OR_RETURN(auto* last_shape,
+                          Find<int(void*, int, int64_t*)>(library, name + "_last_shape"));
+    last_shape(kernel.get(), static_cast<int>(arguments.size() - results.size() + i),
+               results[i].shape.data());
+  }
+  return results;
 }
 
 }  // namespace hone

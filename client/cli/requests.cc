@@ -57,7 +57,13 @@ Assignments ParamsOf(const Options& options) {
 }
 
 absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported unsupported) {
-  HONE_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(options.workload, ParamsOf(options)));
+  // Typical values without a range can only be for a size that data decides.
+  Assignments dimensions;
+  Assignments typical;
+  for (const auto& [name, text] : ParamsOf(options)) {
+    (text.starts_with('@') ? typical : dimensions)[name] = text;
+  }
+  HONE_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(options.workload, dimensions));
   if (!model.unsupported.empty() && unsupported != Unsupported::kAllow) {
     const std::string list = DescribeUnsupported(model.unsupported);
     if (unsupported == Unsupported::kRefuse || model.workload.tensors.empty()) {
@@ -68,7 +74,15 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
   v1::WorkloadSpec spec;
   std::string name = options.workload;
   for (const auto& [dimension, value] : options.params) {
-    absl::StrAppend(&name, " ", dimension, "=", value);
+    if (!typical.contains(dimension)) absl::StrAppend(&name, " ", dimension, "=", value);
+  }
+  for (const auto& [dimension, text] : typical) {
+    const auto found = std::ranges::find(model.size_names, dimension);
+    std::optional<Size> size;
+    if (found != model.size_names.end())
+      size = model.workload.sizes[found - model.size_names.begin()];
+    HONE_RETURN_IF_ERROR(ParseSizeText(dimension, text, size).status());
+    (*spec.mutable_params())[size->name] = text;
   }
   spec.set_name(ValidUtf8(name));
   spec.set_source(model.source);
@@ -204,6 +218,7 @@ absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options, Unsupported 
     spec = *formula;
     HONE_ASSIGN_OR_RETURN(workload, ResolveWorkload(spec));
   }
+  MakeModelIfNeeded(workload, spec);
   return LoadedWorkload{std::move(spec), std::move(workload)};
 }
 
@@ -211,7 +226,7 @@ absl::StatusOr<InputMap> LoadInputs(const Options& options, const LoadedWorkload
   InputMap inputs;
   size_t bytes = 0;
   for (const auto& [name, path] : options.inputs) {
-    if (loaded.model)
+    if (loaded.spec.has_model())
       return absl::InvalidArgumentError("a model is tuned on drawn data, and takes no --input");
     HONE_ASSIGN_OR_RETURN(const Tensor tensor, TensorToGive(loaded.workload, name));
     if ((bytes += tensor.bytes()) > kMaxInputBytes) {
@@ -229,13 +244,13 @@ absl::StatusOr<InputMap> LoadInputs(const Options& options, const LoadedWorkload
 }
 
 absl::StatusOr<Choices> LoadChoices(const Options& options, const LoadedWorkload& loaded) {
-  if (!loaded.model && !(options.only.empty() && options.placements.empty())) {
+  if (!loaded.spec.has_model() && !(options.only.empty() && options.placements.empty())) {
     return absl::InvalidArgumentError(
         absl::StrFormat("--only and --place choose among a model's layers, and '%s' is no model",
                         options.workload));
   }
   Choices choices;
-  HONE_RETURN_IF_ERROR(ReadSchedules(options, loaded.model.has_value(), choices));
+  HONE_RETURN_IF_ERROR(ReadSchedules(options, loaded.spec.has_model(), choices));
   if (!options.record.empty()) choices.schedule.set_record_id(options.record);
   for (const auto& [name, value] : options.knobs) {
     if (!absl::SimpleAtoi(value, &(*choices.schedule.mutable_knobs())[name])) {

@@ -54,7 +54,7 @@ absl::Status SetWorkloadAndChoices(const Options& options, const LoadedWorkload&
   *request.mutable_workload() = loaded.spec;
   *request.mutable_target_options() = TargetOptionsOf(options);
   *request.mutable_schedule() = std::move(choices.schedule);
-  if (loaded.model) *request.mutable_model_options() = std::move(choices.layers);
+  if (loaded.spec.has_model()) *request.mutable_model_options() = std::move(choices.layers);
   return absl::OkStatus();
 }
 

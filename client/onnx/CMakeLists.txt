@@ -11,7 +11,8 @@ hone_library(hone_onnx
                      operators/losses.cc operators/normalisation.cc operators/onnx_runtime.cc
                      operators/products.cc operators/quantisation.cc operators/reductions.cc
                      operators/regions.cc operators/resize.cc operators/scatters.cc
-                     operators/sequences.cc operators/signals.cc operators/sources.cc
+                     operators/selections.cc operators/sequences.cc operators/signals.cc
+                     operators/sources.cc
                      operators/transformers.cc operators/windows.cc
              DEPS hone_einsum hone_files hone_reference hone_workload)
 # Only the messages: the library's checker and shape inference refuse opsets newer than itself.

@@ -55,6 +55,9 @@ std::string Dim::Advice() const {
   std::vector<std::string> names;
   std::vector<std::string> examples;
   for (const int size : used) {
+    if (table_->sizes[size].decided_by) {
+      return "it cannot take the extent '" + table_->names[size] + "', which data decides";
+    }
     names.push_back(table_->names[size]);
     examples.push_back(absl::StrCat(names.back(), "=", table_->sizes[size].high));
   }

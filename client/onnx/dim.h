@@ -18,7 +18,8 @@ namespace hone::importer {
 
 // Holds the symbolic dimensions of a model that are sizes, and what its nodes require of them.
 struct SizeTable {
-  std::vector<Size> sizes;         // They have the workload's names.
+  // They have the workload's names. Here a size is `decided_by` the id of a value.
+  std::vector<Size> sizes;
   std::vector<std::string> names;  // These are the model's own.
   std::vector<SizeCheck> checks;
   std::string node;  // A message calls the node that is being imported this.

@@ -199,7 +199,7 @@ class GraphImporter {
 
     Require(file_.opset > 0, "the model names no version of ONNX's operators");
     Node view(writer_, file_.opset, inputs, AttributesOf(node, scope), node.outputs.size());
-    if (op_type == "If") return Branch(view, scope);
+    if (op_type == "If") return Branch(view, name, scope);
     if (op_type == "Loop") return ImportLoop(view, ContextOf(node, name, scope));
     if (op_type == "Scan") return ImportScan(view, ContextOf(node, name, scope));
     writer_.BeginLayer(name, op_type.substr(op_type.rfind('.') + 1));
@@ -212,8 +212,27 @@ class GraphImporter {
     return results;
   }
 
-  std::vector<Operand> Branch(Node& node, const Scope& scope) {
-    const Attribute* branch = node.Find(node.Integer(0) != 0 ? "then_branch" : "else_branch");
+  // A condition on a size that data decides is not known on import, so then both sides run.
+  std::vector<Operand> Branch(Node& node, const std::string& name, const Scope& scope) {
+    const Value& condition = node.In(0);
+    if (!writer_.FollowsFromDecidedSizes(condition)) {
+      return RunSide(node, node.Integer(0) != 0, scope);
+    }
+    Require(condition.elements() == 1, "its condition must be a single value");
+    std::vector<Operand> results = RunSide(node, /*holds=*/true, scope);
+    const std::vector<Operand> others = RunSide(node, /*holds=*/false, scope);
+    writer_.BeginLayer(name, "If");
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (!results[i].present() || !others[i].present()) return {};
+      Support(results[i].value && others[i].value, "data decides which sequence it gives");
+      results[i] = {&OneOf(writer_, condition, *results[i].value, *others[i].value),
+                    results[i].boolean, results[i].type()};
+    }
+    return results;
+  }
+
+  std::vector<Operand> RunSide(Node& node, bool holds, const Scope& scope) {
+    const Attribute* branch = node.Find(holds ? "then_branch" : "else_branch");
     Require(branch != nullptr && branch->graph &&
                 std::ssize(branch->graph->outputs) == node.output_count(),
             "it lacks a branch with $0 outputs", node.output_count());

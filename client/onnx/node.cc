@@ -195,7 +195,8 @@ const OperatorTable& Operators() {
                               QuantisationOperators,   ReductionOperators,   RegionOperators,
                               ResizeOperators,         ScatterOperators,     SequenceOperators,
                               SignalOperators,         SourceOperators,      TransformerOperators,
-                              WindowOperators,         RecurrentOperators,   RunningOperators}) {
+                              WindowOperators,         RecurrentOperators,   RunningOperators,
+                              SelectionOperators}) {
       all->merge(family());
     }
     return all;

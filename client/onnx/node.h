@@ -145,6 +145,7 @@ OperatorTable RegionOperators();
 OperatorTable ResizeOperators();
 OperatorTable RunningOperators();
 OperatorTable ScatterOperators();
+OperatorTable SelectionOperators();
 OperatorTable SequenceOperators();
 OperatorTable SignalOperators();
 OperatorTable SourceOperators();

@@ -135,6 +135,25 @@ Sequence SplitAlong(WorkloadWriter& writer, const Value& x, int axis, const Shap
   return parts;
 }
 
+const Value& OneOf(WorkloadWriter& writer, const Value& condition, const Value& chosen,
+                   const Value& other) {
+  Support(chosen.rank() == other.rank(), "data decides whether its result's shape is $0 or $1",
+          Show(chosen.shape), Show(other.shape));
+  const auto either = [&](const std::string& a, const std::string& b) {
+    return Format("($0) if $1 != 0 else ($2)", a, Along(condition, -1, {}), b);
+  };
+  Shape shape = chosen.shape;
+  for (int axis = 0; axis < chosen.rank(); ++axis) {
+    const Dim& a = chosen.shape[axis];
+    const Dim& b = other.shape[axis];
+    if (a != b) shape[axis] = writer.Decide("count", either(a.text(), b.text()), Greatest(a, b));
+  }
+  std::vector<Placement> places;
+  for (const Dim& extent : shape) places.push_back({extent});
+  return writer.Compute(
+      shape, either(Padded(writer, chosen, places, "0")(), Padded(writer, other, places, "0")()));
+}
+
 const Value& Padded(WorkloadWriter& writer, const Value& x, const std::vector<Placement>& places,
                     const std::string& fill) {
   Shape shape = x.shape;

@@ -22,6 +22,11 @@ const Value& Concatenated(WorkloadWriter& writer, const Sequence& parts, int axi
 const Value& Stacked(WorkloadWriter& writer, Sequence parts, int new_axis);
 Sequence SplitAlong(WorkloadWriter& writer, const Value& x, int axis, const Shape& sizes);
 
+// Returns `chosen` if the one element of `condition` is not 0, and otherwise `other`. Data decides
+// each extent in which the two differ.
+const Value& OneOf(WorkloadWriter& writer, const Value& condition, const Value& chosen,
+                   const Value& other);
+
 // Says where an axis of a tensor lies in a larger or a smaller one.
 struct Placement {
   Dim extent;      // This is the result's extent.

@@ -13,6 +13,7 @@
 #include "absl/strings/str_join.h"
 #include "client/onnx/refusal.h"
 #include "common/reference/interpreter.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/parse.h"
 #include "common/workload/print.h"
 #include "common/workload/reductions.h"
@@ -131,8 +132,13 @@ std::string Value::operator()(const Indices& at) const {
       definition.size() <= kLongestFormula && !absl::StrContains(definition, '[')) {
     return Cast(type, definition);
   }
-  const std::string read =
+  std::string read =
       absl::StrCat(name, "[", absl::StrJoin(steps ? Joined({kStep}, at) : at, ", "), "]");
+  for (size_t axis = 0; axis < std::min(at.size(), shape.size()); ++axis) {
+    const bool clamped = absl::StrContains(at[axis], '[') || at[axis].starts_with("min(");
+    if (clamped && !NeverAbove(1, shape[axis]))
+      read = Format("($0 if $1 > 0 else 0)", read, shape[axis]);
+  }
   return stored == type ? read : Cast(type, read);
 }
 
@@ -334,6 +340,45 @@ void WorkloadWriter::AbandonSteps() {
   later_checks_.clear();
 }
 
+Dim WorkloadWriter::Decide(const std::string& what, const std::string& count, const Dim& most) {
+  Support(!steps_, "data cannot decide a size within a recurrence");
+  const Value& value = Compute({}, Cast(Type::kI64, count));
+  if (const std::optional<Dim> known = value.Extent(0)) return *known;
+  const int64_t high = most.range().high;
+  if (high == 0) return 0;
+  Support(high <= kLargestSize, "its result may have $0 rows, and the limit is 2^31 - 1", high);
+  Support(sizes_.sizes.size() < kMaxSizes, "the model is past the limit of $0 sizes", kMaxSizes);
+  const auto number = static_cast<int>(sizes_.sizes.size());
+  // The names of the model's dimensions all start with another letter.
+  sizes_.sizes.push_back({.name = absl::StrCat("decided", number),
+                          .high = high,
+                          .decided_by = AddStage(Type::kI64, {}, value()).id});
+  sizes_.names.push_back(absl::StrCat(layers_[layer_].name, ".", what));
+  return {Index::OfSize(number, 0, high), &sizes_};
+}
+
+bool WorkloadWriter::FollowsFromDecidedSizes(const Value& value) const {
+  bool any = false;
+  std::set<int> seen;
+  for (std::vector<int> open = {value.id}; !open.empty();) {
+    const Value& next = values_[open.back()];
+    open.pop_back();
+    if (next.known() || !seen.insert(next.id).second) continue;
+    if (next.definition.empty() || next.steps) return false;
+    for (const int size : UsedSizes(DefinitionOf(next)))
+      any |= sizes_.sizes[size].decided_by.has_value();
+    open.insert(open.end(), next.sources.begin(), next.sources.end());
+  }
+  return any;
+}
+
+const Value& WorkloadWriter::SearchOnce(const Value& source,
+                                        absl::FunctionRef<const Value&()> make) {
+  const Value*& result = searches_[source.id];
+  if (result == nullptr) result = &make();
+  return *result;
+}
+
 const Value& WorkloadWriter::Define(const Shape& shape, const std::string& definition,
                                     const Dim& terms) {
   const std::vector<int> sources = SourcesIn(definition);
@@ -395,6 +440,7 @@ Workload WorkloadWriter::DefinitionOf(const Value& stage) const {
   return *std::move(workload);
 }
 
+// A stage that stands alone takes all sizes from its caller.
 std::string WorkloadWriter::DeclareSizes() const {
   std::string text;
   for (const Size& size : sizes_.sizes) text += DeclareSize(size);
@@ -532,10 +578,13 @@ void WorkloadWriter::Expose(const Value& value) {
   if (value.role == Role::kIntermediate) values_[value.id].role = Role::kOutput;
 }
 
-// Returns, by id, whether an output or a check needs each value.
+// Returns, by id, whether an output, a check or a size needs each value.
 std::vector<bool> WorkloadWriter::LiveValues() const {
   std::vector<int> wanted;
   for (const IndexCheck& check : checks_) wanted.push_back(check.stage);
+  for (const Size& size : sizes_.sizes) {
+    if (size.decided_by) wanted.push_back(*size.decided_by);
+  }
   for (const Value& value : values_) {
     if (value.role == Role::kOutput) wanted.push_back(value.id);
   }
@@ -554,7 +603,7 @@ void WorkloadWriter::Finish(ImportedModel& model) const {
   std::vector<bool> live = LiveValues();
   for (const ModelArgument& input : model.inputs) live[input.tensor] = true;
 
-  model.source = DeclareSizes();
+  for (const Size& size : GivenSizes(sizes_.sizes)) model.source += DeclareSize(size);
   model.size_names = sizes_.names;
   model.size_checks = sizes_.checks;
   std::vector<TensorId> tensors(values_.size());
@@ -575,6 +624,9 @@ void WorkloadWriter::Finish(ImportedModel& model) const {
     if (!live[value.id] || value.definition.empty()) continue;
     absl::StrAppend(&model.source, value.role == Role::kOutput ? "output " : "",
                     DeclareStage(value.name, value.steps, value.shape, value.definition));
+    for (const Size& size : sizes_.sizes) {
+      if (size.decided_by == value.id) model.source += DeclareDecidedSize(size, value.name);
+    }
   }
   absl::StatusOr<Workload> workload = ParseModelWorkload(model.source);
   if (!workload.ok()) throw BadModel("as a workload, " + ReasonOf(workload.status()));

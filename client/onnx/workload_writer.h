@@ -1,6 +1,7 @@
 #pragma once
 
 #include <deque>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -8,6 +9,7 @@
 #include <tuple>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "client/onnx/formulas.h"
 #include "client/onnx/import.h"
 #include "client/onnx/model_file.h"
@@ -59,7 +61,7 @@ struct Value {
   bool IsAll(double number) const;  // Returns whether it is known and each element is `number`.
 
   // These return the text that reads it at `at`, in a stage of its own shape, or broadcast to a
-  // stage's shape.
+  // stage's shape. An index that is clamped to an axis which is empty in some call reads 0 there.
   std::string operator()(const Indices& at) const;
   std::string operator()() const { return (*this)(OwnAxes(shape.size())); }
   std::string In(const Shape& stage) const { return (*this)(BroadcastIndices(shape, stage)); }
@@ -127,6 +129,17 @@ class WorkloadWriter {
   void EndSteps(const Value* active);
   void AbandonSteps();
 
+  // Returns a size that data decides, from 0 to `most`. `count` is the text of its value. The user
+  // knows the size by the node's name, a dot and `what`.
+  Dim Decide(const std::string& what, const std::string& count, const Dim& most);
+  // Returns whether a value is computed from constants and sizes alone, and data decides one of
+  // those sizes.
+  bool FollowsFromDecidedSizes(const Value& value) const;
+
+  // Returns what `make` gives, and calls it only the first time that it is asked about `source`.
+  // Exporters repeat a search of one mask for each tensor that they index by it.
+  const Value& SearchOnce(const Value& source, absl::FunctionRef<const Value&()> make);
+
   // Returns a workload whose last tensor is this stage. SourceOf tells which value each of its
   // other tensors stands for.
   Workload DefinitionOf(const Value& stage) const;
@@ -186,6 +199,7 @@ class WorkloadWriter {
   };
   std::vector<LaterCheck> later_checks_;
   std::optional<Dim> steps_;  // The recurrence that is being written has this many steps.
+  std::map<int, const Value*> searches_;  // SearchOnce keeps its results here, by the source's id.
   int last_output_ = -1;
   int stages_ = 0;
   size_t text_bytes_ = 0;

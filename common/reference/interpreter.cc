@@ -126,7 +126,9 @@ class Interpreter::Engine {
 
   int64_t work() const { return work_; }
   void LimitWork(int64_t limit) { work_limit_ = limit; }
-  bool gave_up() const { return work_ > work_limit_; }
+  int64_t slow_work() const { return slow_work_; }
+  void LimitSlowWork(int64_t limit) { slow_work_limit_ = limit; }
+  bool gave_up() const { return work_ > work_limit_ || slow_work_ > slow_work_limit_; }
 
  private:
   // Borrows a column from the engine's stack of columns until the end of the scope.
@@ -227,6 +229,7 @@ class Interpreter::Engine {
     for (int axis = tensor.rank(); axis-- > 0; element /= tensor.shape[axis]) {
       axes[axis].base = element % tensor.shape[axis];
     }
+    if (stage.step) ++slow_work_;
     if (stage.sorts()) return SortedPosition(id, axes);
     ValueBounds bounds = axes.size() == tensor.shape.size() ? ValueAt(*stage.body, axes)
                          : scatters_[id]                    ? ReduceScattered(id, axes)
@@ -333,6 +336,7 @@ class Interpreter::Engine {
         term = {term.base * extent + lanes.axes[axis].base,
                 term.stride * extent + lanes.axes[axis].stride};
       }
+      slow_work_ += lanes.size;
       const size_t first = terms.size();
       for (int lane = 0; lane < lanes.size; ++lane) terms.emplace_back(0, term.At(lane));
       for (const auto& [axis, value] : scatters_[id]->targets) {
@@ -348,7 +352,7 @@ class Interpreter::Engine {
         }
       }
     });
-    std::ranges::sort(terms);
+    if (!suspended_) std::ranges::sort(terms);
     return terms;
   }
 
@@ -397,9 +401,11 @@ class Interpreter::Engine {
     const std::pair key(id, ElementAt(tensor, {axes.begin(), axes.end() - 1}).base);
     if (!sorted_rows_.contains(key)) {
       std::vector<ValueBounds> keys;
+      keys.reserve(stage.axes.back().extent);
       const Scratch column(*this);
       ForEachColumn(tensor.rank(), WholeRanges(stage), axes, [&](Lanes lanes) {
         Evaluate(*stage.body, lanes, *column);
+        slow_work_ += lanes.size;
         for (int lane = 0; lane < lanes.size; ++lane) keys.push_back(column->At(lane));
       });
       if (suspended_) return {};
@@ -607,6 +613,8 @@ class Interpreter::Engine {
   std::vector<std::pair<TensorId, int64_t>> unfinished_;
   int64_t work_ = 0;
   int64_t work_limit_ = std::numeric_limits<int64_t>::max();
+  int64_t slow_work_ = 0;
+  int64_t slow_work_limit_ = std::numeric_limits<int64_t>::max();
 };
 
 bool Reference::Admits(const Scalar& actual) const {
@@ -647,6 +655,10 @@ std::optional<Reference> Interpreter::AtWithin(TensorId tensor, int64_t element,
 int64_t Interpreter::work() const { return engine_->work(); }
 
 void Interpreter::LimitWork(int64_t limit) { engine_->LimitWork(limit); }
+
+int64_t Interpreter::slow_work() const { return engine_->slow_work(); }
+
+void Interpreter::LimitSlowWork(int64_t limit) { engine_->LimitSlowWork(limit); }
 
 bool Interpreter::gave_up() const { return engine_->gave_up(); }
 

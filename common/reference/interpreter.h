@@ -83,6 +83,11 @@ class Interpreter {
   void LimitWork(int64_t limit);
   bool gave_up() const;
 
+  // The elements of recurrences, the keys of sorts and the terms of scatters are taken one by one,
+  // and each costs about a hundred times as much as a plain term. These count and limit those.
+  int64_t slow_work() const;
+  void LimitSlowWork(int64_t limit);
+
  private:
   class Engine;
   std::unique_ptr<Engine> engine_;

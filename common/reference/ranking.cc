@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <queue>
 #include <tuple>
 
 namespace hone {
@@ -32,11 +33,29 @@ Ranked RankedOf(const ValueBounds& key, Type type, int64_t position) {
   return {std::clamp(place(std::isnan(real.value), real.value), least, greatest), least, greatest};
 }
 
+// Returns the keys that may be among the first `count`. Those are all but the ones that are certain
+// to come after `count` others.
+std::vector<Ranked> Contenders(std::span<const ValueBounds> keys, Type type, int64_t count) {
+  std::priority_queue<Place> earliest;
+  for (int64_t i = 0; i < std::ssize(keys); ++i) {
+    const Place greatest = RankedOf(keys[i], type, i).greatest;
+    if (i >= count && greatest >= earliest.top()) continue;
+    if (i >= count) earliest.pop();
+    earliest.push(greatest);
+  }
+  std::vector<Ranked> contenders;
+  for (int64_t i = 0; i < std::ssize(keys); ++i) {
+    const Ranked ranked = RankedOf(keys[i], type, i);
+    if (ranked.least <= earliest.top()) contenders.push_back(ranked);
+  }
+  return contenders;
+}
+
 }  // namespace
 
 std::vector<ValueBounds> RankBounds(std::span<const ValueBounds> keys, Type type, int64_t count) {
-  std::vector<Ranked> ranked;
-  for (const ValueBounds& key : keys) ranked.push_back(RankedOf(key, type, std::ssize(ranked)));
+  if (count == 0) return {};
+  std::vector<Ranked> ranked = Contenders(keys, type, count);
   std::ranges::sort(ranked, {}, &Ranked::expected);
   // From here on, each `least` is the least of its own and all later ones.
   for (size_t i = ranked.size(); i-- > 1;) {

@@ -8,6 +8,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "common/index/products.h"
 #include "common/rewrite/float_data.h"
+#include "common/workload/decided_sizes.h"
 #include "common/workload/dependence.h"
 #include "common/workload/nodes.h"
 #include "common/workload/sizes.h"
@@ -68,11 +69,14 @@ double Node::points() const { return CountTerms(*this); }
 
 Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
   const std::vector<bool> reads_floats = ReadsFloatData(workload);
+  const std::vector<int> phases = PhasesOf(workload);
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     Node& node = nodes_.emplace_back(Node{workload.tensors[id]});
     node.constant = node.role == Role::kConst;
     node.exact = !reads_floats[id];
-    if (!labels.empty() && labels[id].kept) node.role = Role::kOutput;
+    node.phase = phases[id];
+    const bool decides = std::ranges::count(workload.sizes, id, &Size::decided_by) > 0;
+    if (decides || (!labels.empty() && labels[id].kept)) node.role = Role::kOutput;
     if (node.stage) {
       node.stage->body =
           SubstituteAxes(node.stage->body, AxisIndices(node.axis_count()), node.stage->axes);

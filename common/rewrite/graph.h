@@ -17,6 +17,7 @@ struct Node : Tensor {
   std::set<int> layers;  // `layers`, `views` and `place` mean what they do in ModelCall.
   std::set<int> views;
   int place = 0;
+  int phase = 0;       // PhasesOf gives this.
   bool exact = false;  // It is computed from integers alone.
 
   // The graph keeps the rest up to date.

@@ -32,7 +32,9 @@ SizePoint PartWay(const Workload& workload, double share) {
 // Returns the point at which each size has its typical value number `k`, or its last.
 SizePoint TypicalPoint(const Workload& workload, size_t k) {
   SizePoint point = PartWay(workload, 0.75);
+  const SizePoint middle = PartWay(workload, 0.5);
   for (size_t i = 0; i < point.size(); ++i) {
+    if (workload.sizes[i].decided_by) point[i] = middle[i];  // Data seldom comes near its bound.
     const std::vector<int64_t>& values = workload.sizes[i].typical;
     if (!values.empty()) point[i] = values[std::min(k, values.size() - 1)];
   }

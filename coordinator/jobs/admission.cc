@@ -134,6 +134,7 @@ absl::StatusOr<Admission> AdmitJob(const JobServices& services, v1::SubmitJobReq
   for (const std::string& given : request.targets()) {
     HONE_ASSIGN_OR_RETURN(graph, TaskGraph::Create(services.store, services.planner,
                                                    services.machines, {request, given}));
+    *request.mutable_workload() = graph.spec;
     HONE_RETURN_IF_ERROR(graph.CheckInputs(request.inputs()));
     HONE_ASSIGN_OR_RETURN(const std::vector<v1::Progress> parts,
                           AdmitTasks(services, request, graph));
@@ -144,7 +145,6 @@ absl::StatusOr<Admission> AdmitJob(const JobServices& services, v1::SubmitJobReq
     }
     for (const TaskGraph::Task& part : graph.tasks) sources.push_back(part.resolved.source);
   }
-  *request.mutable_workload() = graph.spec;
   if (!services.machines.is_private() && !request.search().empty()) {
     // Only the strategy's name is in question, so any target of the right device will do.
     const std::string& text = job.progress(0).target();

@@ -24,6 +24,7 @@ constexpr int kNoGroup = -1;
 struct StageGroup {
   std::vector<TensorId> stages;
   int place;
+  int phase;
   int rank;          // A group depends only on groups of a lower rank.
   size_t reads = 0;  // This counts the reads of all its stages.
   bool read_outside = false;
@@ -65,7 +66,7 @@ class Grouper {
   bool HasRoom(int group, TensorId id) const {
     return groups_[group].stages.size() < kMostGroupStages &&
            groups_[group].reads + graph_[id].reads.size() <= kMostGroupReads &&
-           groups_[group].place == graph_[id].place;
+           groups_[group].place == graph_[id].place && groups_[group].phase == graph_[id].phase;
   }
 
   // Returns the rank of the last group that a tensor depends on.
@@ -194,7 +195,7 @@ class Grouper {
   }
 
   void Start(TensorId id) {
-    groups_.push_back({.place = graph_[id].place, .rank = next_rank_++});
+    groups_.push_back({.place = graph_[id].place, .phase = graph_[id].phase, .rank = next_rank_++});
     Join(static_cast<int>(groups_.size()) - 1, id);
   }
 
@@ -225,6 +226,9 @@ class Grouper {
     for (const TensorId id : stages_) {
       if (groups_[group_of_[id]].stages.front() == id) call(call, group_of_[id]);
     }
+    // A size that data decides is known once the phases before its users have run.
+    std::ranges::stable_sort(calls, {},
+                             [&](const auto& stages) { return graph_[stages[0]].phase; });
     return calls;
   }
 

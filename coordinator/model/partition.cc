@@ -3,6 +3,8 @@
 #include <map>
 
 #include "common/base/interruption.h"
+#include "common/workload/decided_sizes.h"
+#include "common/workload/sizes.h"
 #include "coordinator/model/passes.h"
 
 namespace hone {
@@ -25,13 +27,20 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
   for (TensorId id = 0; id < std::ssize(model.tensors); ++id) {
     if (model.tensors[id].role != Role::kIntermediate) number(id);
   }
-  for (TensorId id = 0; id < std::ssize(labels); ++id) {
-    if (labels[id].kept) number(id);
+  for (TensorId id = 0; id < std::ssize(model.tensors); ++id) {
+    if (graph[id].role == Role::kOutput) number(id);
+  }
+  std::vector<Size> sizes = model.sizes;
+  // The library gives a task all its sizes.
+  const SizePoint usual = HasDecidedSizes(model) ? MainPoint(model) : SizePoint();
+  for (size_t i = GivenSizes(model.sizes).size(); i < sizes.size(); ++i) {
+    sizes[i].decided_by.reset();
+    if (sizes[i].typical.empty()) sizes[i].typical = {usual[i]};
   }
   std::vector<ModelCall> calls;
   for (const std::vector<TensorId>& group : groups) {
     if (!CheckInterruption().ok()) return {};
-    for (int& tensor : calls.emplace_back(model::Extract(graph, group, model.sizes)).tensors) {
+    for (int& tensor : calls.emplace_back(model::Extract(graph, group, sizes)).tensors) {
       tensor = number(tensor);
     }
   }

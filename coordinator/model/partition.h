@@ -16,8 +16,9 @@ struct ModelCall {
   // This is a workload. Its names come from its structure, so equal parts have equal text.
   std::string source;
   // For each of its inputs, constants and outputs, in order, the number of a tensor of that type
-  // and size. The model's own inputs, constants and outputs are numbered from 0, and then its kept
-  // stages. Higher numbers, in the order of first use, are tensors that pass between calls.
+  // and size. The model's own inputs, constants and outputs are numbered from 0, and then its
+  // stages that are kept or decide a size. Higher numbers, in the order of first use, are tensors
+  // that pass between calls.
   std::vector<int> tensors;
   std::set<int> layers;  // The call computes these layers.
   // These layers cost it nothing, as they only change indices or work on constants.

@@ -21,6 +21,10 @@ std::string ParamsText(const v1::WorkloadSpec& spec) {
   return absl::StrJoin(sorted, " ", absl::PairFormatter("="));
 }
 
+std::string WithParams(const std::string& name, const v1::WorkloadSpec& spec) {
+  return absl::StrCat(name, spec.params().empty() ? "" : " ", ParamsText(spec));
+}
+
 // Workloads with the same tensors and axes, whatever their extents, can read each other's
 // schedules. A user's kernel can read only those of the same source.
 std::string Family(Workload workload) {
@@ -37,8 +41,9 @@ std::string Family(Workload workload) {
 
 absl::Status RefuseModel(const v1::WorkloadSpec& spec) {
   if (!spec.has_model()) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      "a model has a kernel for each task: ask about the workload of one that ListTasks gives");
+  return absl::InvalidArgumentError(absl::StrCat(
+      spec.model().plain() ? "a workload with a size that data decides" : "a model",
+      " has a kernel for each task: ask about the workload of one that ListTasks gives"));
 }
 
 double ShownSeconds(const v1::Record& record, const v1::Record& best, bool of_model) {
@@ -53,6 +58,8 @@ absl::StatusOr<ResolvedWorkload> ResolvedWorkload::Create(const v1::WorkloadSpec
   ResolvedWorkload resolved;
   HONE_ASSIGN_OR_RETURN(resolved.spec, WithSource(spec));
   HONE_ASSIGN_OR_RETURN(resolved.workload, ResolveWorkload(resolved.spec));
+  MakeModelIfNeeded(resolved.workload, resolved.spec);
+  HONE_RETURN_IF_ERROR(RefuseModel(resolved.spec));
   resolved.canonical = WithCanonicalNames(resolved.workload);
   resolved.key = WorkloadKey(resolved.workload);
   resolved.source = {.id = Digest(absl::StrCat(Digest(resolved.spec.source()), ParamsText(spec))),
@@ -130,12 +137,14 @@ std::string ResolvedWorkload::Shapes() const {
                       list(workload.WithRole(Role::kOutput)));
 }
 
-std::string ResolvedWorkload::Title() const {
-  return TitleWith(spec.name().empty() ? key.substr(0, 12) : spec.name());
+std::string TitleOf(const v1::WorkloadSpec& spec, const std::string& key) {
+  return WithParams(spec.name().empty() ? key.substr(0, 12) : spec.name(), spec);
 }
 
+std::string ResolvedWorkload::Title() const { return TitleOf(spec, key); }
+
 std::string ResolvedWorkload::TitleWith(const std::string& name) const {
-  return absl::StrCat(name, spec.params().empty() ? "" : " ", ParamsText(spec));
+  return WithParams(name, spec);
 }
 
 }  // namespace hone

@@ -54,6 +54,8 @@ struct ResolvedWorkload {
   std::shared_ptr<const ResolvedWorkload> formula;  // Only a user's kernel may have one.
 };
 
+std::string TitleOf(const v1::WorkloadSpec& spec, const std::string& key);
+
 absl::Status RefuseModel(const v1::WorkloadSpec& spec);
 
 // Returns the `shown_seconds` of a good record. A model's tasks are shown at their ranked times,

@@ -112,7 +112,7 @@ class ModelCutter {
   absl::Status Cut(Store& store, const Machines& machines, const v1::TargetOptions& options) {
     HONE_ASSIGN_OR_RETURN(const Workload workload, ResolveWorkload(graph_.spec));
     graph_.key = WorkloadKey(workload);
-    graph_.title = graph_.spec.name().empty() ? graph_.key.substr(0, 12) : graph_.spec.name();
+    graph_.title = TitleOf(graph_.spec, graph_.key);
     HONE_ASSIGN_OR_RETURN(const std::vector<StageLabel> labels, Label(workload));
     HONE_ASSIGN_OR_RETURN(schedule_of_, MatchLayers(model_, GlobsOf(options_.schedules())));
     std::vector<Target> places(targets_.size());
@@ -257,6 +257,13 @@ absl::StatusOr<TaskGraph> TaskGraph::Create(Store& store, const Planner& planner
                                             const Machines& machines, const Asked& asked) {
   TaskGraph graph;
   HONE_ASSIGN_OR_RETURN(graph.spec, WithSource(asked.spec));
+  if (!graph.is_model() && !graph.spec.has_user_kernel()) {
+    HONE_RETURN_IF_ERROR(planner.WithinLimit([&]() -> absl::Status {
+      HONE_ASSIGN_OR_RETURN(const Workload workload, ResolveWorkload(graph.spec));
+      MakeModelIfNeeded(workload, graph.spec);
+      return absl::OkStatus();
+    }));
+  }
   if (!graph.is_model() && asked.model_options.ByteSizeLong() > 0) {
     return absl::InvalidArgumentError("this workload is not a model, and has no layers to choose");
   }

@@ -48,6 +48,16 @@ void SendHint(const Planner& planner, const Selection& selection, const Download
   if (!message.hint().empty()) client.send(message);
 }
 
+// A workload may turn out to have several kernels only once it is parsed.
+absl::StatusOr<Selection> SelectOneKernel(const Downloads& parts,
+                                          const v1::KernelRequest& request) {
+  HONE_RETURN_IF_ERROR(RefuseModel(request.workload()));
+  HONE_ASSIGN_OR_RETURN(Selection selection,
+                        Selection::Create(parts.store, parts.planner, parts.machines, request));
+  HONE_RETURN_IF_ERROR(RefuseModel(selection.graph.spec));
+  return selection;
+}
+
 }  // namespace
 
 absl::Status Downloads::BuildLibrary(const v1::BuildLibraryRequest& request,
@@ -78,8 +88,7 @@ absl::StatusOr<v1::CheckBasisResponse> Downloads::CheckBasis(const v1::Basis& ba
 }
 
 absl::Status Downloads::FetchKernel(const v1::KernelRequest& request, const Client& client) const {
-  HONE_RETURN_IF_ERROR(RefuseModel(request.workload()));
-  HONE_ASSIGN_OR_RETURN(Selection selection, Selection::Create(store, planner, machines, request));
+  HONE_ASSIGN_OR_RETURN(Selection selection, SelectOneKernel(*this, request));
   Assembly assembly = NewAssembly(*this, client, selection);
   HONE_ASSIGN_OR_RETURN(const v1::Program program, assembly.Build());
   const v1::Kernel& kernel = program.tasks(0).kernel();
@@ -92,9 +101,7 @@ absl::Status Downloads::Show(const v1::ShowRequest& request, const Client& clien
   if (request.form() == v1::KERNEL_FORM_UNSPECIFIED || !v1::KernelForm_IsValid(request.form())) {
     return absl::InvalidArgumentError("no known form of a kernel was asked for");
   }
-  HONE_RETURN_IF_ERROR(RefuseModel(request.kernel().workload()));
-  HONE_ASSIGN_OR_RETURN(Selection selection,
-                        Selection::Create(store, planner, machines, request.kernel()));
+  HONE_ASSIGN_OR_RETURN(Selection selection, SelectOneKernel(*this, request.kernel()));
   Assembly assembly = NewAssembly(*this, client, selection);
   std::string text = selection.choices[0].origin.schedule();
   if (request.form() != v1::KERNEL_FORM_SCHEDULE) {

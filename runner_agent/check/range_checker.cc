@@ -27,6 +27,11 @@ constexpr char kPoison = '\xff';
 constexpr int64_t kWatchedBytesAfter = 4096;
 // A variant that is this near the baseline, as a share of the largest output, needs no interpreter.
 constexpr double kNearEnough = 5e-5;
+// The interpreter is slow on recurrences, sorts and scatters, and has already checked the baseline
+// at the main point. So the points of a rig share this much of such work, or ten times as much if
+// the check is not a quick one. Once that is spent, each point still has a little.
+constexpr int64_t kSlowWorkOfRig = 250'000;
+constexpr int64_t kLeastSlowWork = 1'000;
 constexpr int kTimedPairs = 5;
 constexpr double kBurstSeconds = 3e-4;
 
@@ -110,13 +115,16 @@ class RangeChecker::PointCheck {
         rig_(rig),
         original_(AtPoint(owner.workload_, point)),
         variant_(AtPoint(variant, point)),
-        outputs_(original_.WithRole(Role::kOutput)) {
+        outputs_(original_.WithRole(Role::kOutput)),
+        interpreter_(variant_, rig.inputs, owner.subnormals_) {
     rig.sandbox->SetSizes(point, /*poisons_scratch=*/false);
   }
 
   absl::Status Run(bool is_baseline, absl::Duration limit) {
     std::vector<std::string> expected;
-    if (!is_baseline) {
+    if (is_baseline) {
+      interpreter_.LimitSlowWork(std::max(rig_.slow_work_left, kLeastSlowWork));
+    } else {
       HONE_RETURN_IF_ERROR(Call(Slot::kReference, limit));
       for (const TensorId id : outputs_)
         expected.emplace_back(Output(id), original_.tensors[id].bytes());
@@ -129,6 +137,7 @@ class RangeChecker::PointCheck {
         HONE_RETURN_IF_ERROR(CheckElement(i, element));
       }
     }
+    rig_.slow_work_left -= interpreter_.slow_work();
     return absl::OkStatus();
   }
 
@@ -175,27 +184,33 @@ class RangeChecker::PointCheck {
     return elements;
   }
 
-  std::optional<Reference> Interpret(const Workload& workload, size_t output,
-                                     int64_t element) const {
-    Interpreter interpreter(workload, rig_.inputs, owner_.subnormals_);
-    if (owner_.work_limit_ > 0) interpreter.LimitWork(owner_.work_limit_);
+  std::optional<Reference> Interpret(Interpreter& interpreter, const Workload& workload,
+                                     size_t output, int64_t element) const {
+    if (owner_.work_limit_ > 0) interpreter.LimitWork(interpreter.work() + owner_.work_limit_);
     Reference reference = interpreter.At(workload.WithRole(Role::kOutput)[output], element);
     return interpreter.gave_up() ? std::nullopt : std::optional(reference);
   }
 
-  absl::Status CheckElement(size_t output, int64_t element) const {
+  std::optional<Reference> InterpretInF64(const Workload& workload, size_t output,
+                                          int64_t element) const {
+    const Workload wide = rewrite::InF64(workload);
+    Interpreter interpreter(wide, rig_.inputs, owner_.subnormals_);
+    return Interpret(interpreter, wide, output, element);
+  }
+
+  absl::Status CheckElement(size_t output, int64_t element) {
     const Tensor& tensor = original_.tensors[outputs_[output]];
     const auto wrong = [&](const std::string& actual, const std::string& wanted) {
       return KernelFailure(Failure::kWrongResult, absl::StrCat(ElementText(tensor, element), " is ",
                                                                actual, " and should be ", wanted));
     };
     const Scalar actual = LoadScalar(Output(outputs_[output]), tensor.type, element);
-    const std::optional<Reference> reference = Interpret(variant_, output, element);
+    const std::optional<Reference> reference = Interpret(interpreter_, variant_, output, element);
     if (reference && !reference->Admits(actual))
       return wrong(actual.ToString(), reference->ToString());
     if (!IsRewritten()) return absl::OkStatus();
-    const std::optional<Reference> own = Interpret(rewrite::InF64(variant_), output, element);
-    const std::optional<Reference> exact = Interpret(rewrite::InF64(original_), output, element);
+    const std::optional<Reference> own = InterpretInF64(variant_, output, element);
+    const std::optional<Reference> exact = InterpretInF64(original_, output, element);
     if (!own || !exact || AgreeInF64(*own, *exact)) return absl::OkStatus();
     return wrong(own->value.ToString() + " in its rewritten form", exact->value.ToString());
   }
@@ -205,6 +220,7 @@ class RangeChecker::PointCheck {
   const Workload original_;
   const Workload variant_;
   const std::vector<TensorId> outputs_;
+  Interpreter interpreter_;  // It interprets `variant_`.
 };
 
 absl::StatusOr<std::unique_ptr<RangeChecker>> RangeChecker::Create(
@@ -232,6 +248,7 @@ absl::Status RangeChecker::Check(const KernelPtr& kernel, const KernelPtr& basel
   for (Rig& rig : rigs_) {
     rig.sandbox->Assign(Slot::kCandidate, kernel);
     rig.sandbox->Assign(Slot::kReference, baseline);
+    rig.slow_work_left = work_limit_ > 0 ? kSlowWorkOfRig : 10 * kSlowWorkOfRig;
     for (const SizePoint& point : rig.points) {
       const absl::Status status =
           PointCheck(*this, rig, point, variant).Run(kernel == baseline, limit);

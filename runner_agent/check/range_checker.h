@@ -49,6 +49,7 @@ class RangeChecker {
     Workload room;
     std::unique_ptr<Sandbox> sandbox;
     std::vector<const void*> inputs;
+    int64_t slow_work_left = 0;  // The baseline's check at these points may still do this much.
   };
   class PointCheck;
 

@@ -22,6 +22,7 @@ class Library:
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
     sizes: dict[str, range]
+    has_decided_sizes: bool
     has_weights_file: bool
     uses_gpu: bool
     takes_device_pointers: bool
@@ -49,6 +50,7 @@ def describe(shared_object: bytes, title: str) -> Library:
             inputs=tuple(map(_argument, signature["inputs"])),
             outputs=tuple(map(_argument, signature["outputs"])),
             sizes={s["name"]: range(int(s["low"]), int(s["high"]) + 1) for s in signature["sizes"]},
+            has_decided_sizes=bool(signature.get("decided_sizes")),
             has_weights_file=found["has_weights_file"],
             uses_gpu=found["uses_gpu"],
             takes_device_pointers=signature["device_pointers"],

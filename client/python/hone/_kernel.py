@@ -14,7 +14,16 @@ from typing import TYPE_CHECKING, Any
 
 from hone import _call, _cuda
 from hone._description import Library
-from hone._tensors import HOST, Argument, Framework, framework_of, layouts, not_a_tensor, on_host
+from hone._tensors import (
+    HOST,
+    Argument,
+    Framework,
+    framework_of,
+    layouts,
+    leading,
+    not_a_tensor,
+    on_host,
+)
 from hone.errors import ArgumentError, KernelError
 
 if TYPE_CHECKING:
@@ -138,6 +147,10 @@ class Kernel:
         self._points: dict[object, _Point] = {}
         self._lock = threading.Lock()
         self._run = self._address("run_with")
+        self._last_shape = None
+        if library.has_decided_sizes:
+            number, pointer = ctypes.c_int, ctypes.c_void_p
+            self._last_shape = self._function("last_shape", number, pointer, number, pointer)
         with _cuda.current(gpu if library.uses_gpu else None):
             if isinstance(constants, Path):
                 create = self._function("create", ctypes.c_void_p, ctypes.c_char_p)
@@ -167,7 +180,8 @@ class Kernel:
         tensors if the first input is one, and otherwise NumPy arrays. An `inout` is given after
         the inputs, by name, or in `out`, and is changed in place.
 
-        Sizes are read from the inputs' shapes. `at` gives those that no input shows.
+        Sizes are read from the inputs' shapes. `at` gives those that no input shows. If data
+        decides an output's shape, `out` must have room for its greatest, and a view is returned.
 
         A CUDA kernel is queued on `stream`, a CUstream as an integer, and is not waited for. The
         default is PyTorch's current stream for its tensors, and stream 0 for others.
@@ -224,12 +238,27 @@ class Kernel:
                     point.sizes,
                 ):
                     raise self._failure()
+                if self._last_shape:
+                    outputs = self._trimmed(outputs, are_new=out is None)
         except _call.MismatchError as mismatch:
             raise _explain(mismatch, point.inputs + point.outputs, tensors, self._gpu) from None
         return outputs[0] if is_single else outputs
 
     def __repr__(self) -> str:
         return f"<hone.Kernel ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
+
+    def _trimmed(self, outputs: tuple[Any, ...], are_new: bool) -> tuple[Any, ...]:
+        """Cuts each output down to the shape that the data of the last run decided."""
+        assert self._last_shape
+        results = list(outputs)
+        for position, (argument, room) in enumerate(zip(self.outputs, outputs, strict=True)):
+            if not argument.extents:
+                continue
+            extents = (ctypes.c_int64 * len(argument.shape))()
+            self._last_shape(self._handle, len(self.inputs) + position, extents)
+            if (shape := tuple(extents)) != _shape_of(room):
+                results[position] = leading(room, shape, may_copy=are_new and self._gpu == HOST)
+        return tuple(results)
 
     def _point_of(self, inputs: tuple[Any, ...], given: Mapping[str, int]) -> _Point:
         shapes = tuple(map(_shape_of, inputs))

@@ -167,6 +167,16 @@ def framework_of(tensor: object, outputs: Sequence[Argument], gpu: int) -> Frame
     return Torch(outputs, gpu) if is_torch(tensor) else Framework(outputs, gpu)
 
 
+def leading(room: Any, shape: tuple[int, ...], may_copy: bool) -> Any:
+    """Returns the first elements of a dense tensor, in this shape. With `may_copy`, a small part is
+    copied, so that it does not keep all the rest in memory."""
+    flat = (room if hasattr(room, "reshape") else np.asarray(room)).reshape(-1)
+    part = flat[: math.prod(shape)].reshape(shape)
+    if not may_copy or 2 * math.prod(shape) >= flat.shape[0]:
+        return part
+    return part.clone() if is_torch(part) else part.copy()
+
+
 def on_host(constant: Any) -> Any:
     """Makes a constant contiguous and on the CPU. It is packed next, so a copy costs little."""
     if is_torch(constant):

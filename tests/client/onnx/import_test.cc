@@ -152,13 +152,13 @@ TEST_F(OnnxImportTest, UnsupportedNodesAreAllListedAndTheRestIsKept) {
         after = Neg(angle)
         odd = Relu<novel = 1>(after)
         lost = Abs(odd)
-        y = NonZero(lost)
+        y = RandomUniformLike(lost)
         unused = Multinomial(x)
       })")));
   EXPECT_EQ(DescribeUnsupported(model.unsupported),
             "the model has 3 unsupported nodes:\n"
             "  Bernoulli: hone lacks this operator ('angle')\n"
-            "  NonZero: hone lacks this operator ('y')\n"
+            "  RandomUniformLike: hone lacks this operator ('y')\n"
             "  Relu: hone lacks its attribute 'novel' ('odd')");
   EXPECT_THAT(model.layers,
               ElementsAre(Field(&ModelLayer::name, "before"), Field(&ModelLayer::name, "after")));

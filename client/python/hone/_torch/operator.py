@@ -58,7 +58,12 @@ def _shapes(token: str, given: list[torch.Tensor], names: str, at: list[int]) ->
     shapes = [tuple(tensor.shape) for tensor in inputs]
     known = dict(zip(names.splitlines(), at, strict=True))
     outputs = kernel.outputs
-    if kernel.sizes and all(isinstance(n, int) for shape in (*shapes, at) for n in shape):
+    is_decided = kernel._last_shape is not None
+    if (
+        kernel.sizes
+        and not is_decided
+        and all(isinstance(n, int) for shape in (*shapes, at) for n in shape)
+    ):
         outputs = kernel._new_point(shapes, known).outputs
     for argument, shape in zip(kernel.inputs, shapes, strict=True):
         known |= zip(argument.extents, shape, strict=False)
