@@ -31,6 +31,10 @@ constexpr int kDeepestRecursion = 1200;
 // Only single elements can be suspended, so columns stop well short of that.
 constexpr int kDeepestColumn = 100;
 
+// An element of a recurrence is computed and remembered on its own, which takes as long as this
+// many terms of a column.
+constexpr int64_t kWorkOfStep = 40;
+
 // A tensor's cache is cleared when it holds this many elements.
 constexpr size_t kMostRemembered = size_t{1} << 21;
 
@@ -218,6 +222,7 @@ class Interpreter::Engine {
       // A recurrence would have to start again from its first step.
       if (may_forget_ && known.size() >= kMostRemembered && !tensor.stage->step) known.clear();
       known.emplace(element, bounds);
+      if (tensor.stage->step) work_ += kWorkOfStep;
     }
     return bounds;
   }

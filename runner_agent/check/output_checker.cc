@@ -244,7 +244,12 @@ double OutputChecker::Draw(const Recipe& recipe) {
   work_of_points_ = interpreter_->work();
   gave_up_ = interpreter_->gave_up();
   interpreter_->LimitWork(std::numeric_limits<int64_t>::max());
-  if (checks_points_only()) interpreter_.reset();
+  if (checks_points_only()) {
+    interpreter_.reset();
+  } else if (!RecurrencesOf(workload_).empty()) {
+    // It remembers every step, and is needed again only if two kernels disagree.
+    interpreter_ = std::make_unique<Interpreter>(workload_, inputs_, subnormals_);
+  }
   return quality;
 }
 
@@ -263,13 +268,15 @@ std::vector<OutputChecker::Point> OutputChecker::InterpretPoints(TensorId id, in
     const auto anywhere = static_cast<double>(PickElement(workload_.tensors[id], attempt, random));
     const auto element = static_cast<int64_t>(anywhere * recipe_.scaled_share);
     if (!seen.insert(element).second) continue;
-    // A late step of a recurrence costs all the steps before it. Past the budget, a point is taken
-    // only if it needs little beyond what the first two have needed.
-    const bool if_cheap = recurs && attempt >= 2 && interpreter_->work() > end;
-    if (if_cheap && ++cheap_attempts > kMostCheapAttempts) break;
+    // A late step of a recurrence costs all the steps before it. So only the first points are taken
+    // at any cost, and the others if they need little beyond the budget or those points.
+    const bool at_any_cost = !recurs || attempt < (checks_points_only() ? 1 : 2);
+    const int64_t left = end - interpreter_->work();
+    if (!at_any_cost && left <= 0 && ++cheap_attempts > kMostCheapAttempts) break;
     const std::optional<Reference> reference =
-        if_cheap ? interpreter_->AtWithin(id, element, work / kMostCheapAttempts)
-                 : interpreter_->At(id, element);
+        at_any_cost
+            ? interpreter_->At(id, element)
+            : interpreter_->AtWithin(id, element, std::max(left, work / kMostCheapAttempts));
     if (reference) points.push_back({element, *reference});
   }
   return points;

@@ -12,6 +12,7 @@
 #include "common/plan/core/instruction.h"
 #include "gpu_check/planted.h"
 #include "tests/builder_worker/cuda/gpu_cases.h"
+#include "tests/builder_worker/property/random_irregular.h"
 
 namespace hone {
 namespace {
@@ -97,8 +98,11 @@ TEST_F(NvrtcTest, APipelinedProductCompilesForEveryGeneration) {
 TEST_F(NvrtcTest, CompilesTheSourceOfRandomSchedules) {
   const char* setting = std::getenv("HONE_PROPERTY_GPU_CASES");
   for (uint64_t seed = 0; seed < (setting != nullptr ? std::stoull(setting) : 6); ++seed) {
-    const Case test = RandomGpuCase(seed);
-    EXPECT_THAT(cuda::CompileSource(Source(test), test.target).status(), IsOk()) << "seed " << seed;
+    for (const Case& test :
+         {RandomGpuCase(seed), RandomGpuCase(seed, RandomIrregularSource(seed))}) {
+      EXPECT_THAT(cuda::CompileSource(Source(test), test.target).status(), IsOk())
+          << test.Description();
+    }
   }
 }
 
