@@ -20,7 +20,8 @@ hone_library(hone_workload
              SOURCES builtins.cc checker.cc decided_sizes.cc dependence.cc directives.cc expr.cc
                      in_range.cc index_ranges.cc
                      integer_range.cc nodes.cc open_recurrence.cc parse.cc print.cc recurrence.cc
-                     reductions.cc scalar.cc size_text.cc sizes.cc sparse.cc to_index.cc
+                     reductions.cc scalar.cc size_text.cc sizes.cc sparse.cc
+                     stage_parser.cc statement_reader.cc to_index.cc
                      type.cc typing.cc user_kernel.cc workload.cc
              DEPS hone_files hone_syntax hone_index OpenSSL::Crypto)
 target_include_directories(hone_workload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

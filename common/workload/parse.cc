@@ -4,7 +4,6 @@
 #include <cmath>
 #include <utility>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "common/base/status.h"
@@ -13,28 +12,18 @@
 #include "common/workload/dependence.h"
 #include "common/workload/index_ranges.h"
 #include "common/workload/nodes.h"
-#include "common/workload/open_recurrence.h"
-#include "common/workload/reductions.h"
 #include "common/workload/size_text.h"
 #include "common/workload/sizes.h"
+#include "common/workload/stage_parser.h"
 #include "common/workload/to_index.h"
 
 namespace hone {
 namespace {
 
-struct Limits {
-  int stages;
-  const char* stages_in_words;
-  int source_mib;
-  bool needs_formulas = true;
-};
-constexpr Limits kTaskLimits = {1024, "1,024", 1};
-constexpr Limits kUserKernelLimits = {kTaskLimits.stages, kTaskLimits.stages_in_words, 1, false};
-constexpr Limits kModelLimits = {kMaxModelStages, "32,768", kMaxModelSourceMib};
-
-constexpr size_t kMaxRank = 12;
-constexpr int kMaxElementsLog2 = 40;
-constexpr int kMaxTermsLog2 = 62;
+constexpr SourceLimits kTaskLimits = {1024, "1,024", 1};
+constexpr SourceLimits kUserKernelLimits = {kTaskLimits.stages, kTaskLimits.stages_in_words, 1,
+                                            false};
+constexpr SourceLimits kModelLimits = {kMaxModelStages, "32,768", kMaxModelSourceMib};
 
 using Overrides = std::map<std::string, std::string>;
 
@@ -89,11 +78,6 @@ absl::StatusOr<Term> ParseNumber(std::string_view text, const Scope& scope = {})
   return ExpressionChecker(source, scope, {}).Check(syntax);
 }
 
-void CollectNames(const Syntax& syntax, std::vector<std::string_view>& names) {
-  if (syntax.kind == Syntax::Kind::kName) names.push_back(syntax.token.text);
-  for (const Syntax& operand : syntax.operands) CollectNames(operand, names);
-}
-
 bool ReadsTensor(const Syntax& syntax) {
   return syntax.kind == Syntax::Kind::kSubscript ||
          std::ranges::any_of(syntax.operands, ReadsTensor);
@@ -105,20 +89,12 @@ Expr AtGreatestSizes(const Expr& expr) {
   });
 }
 
-bool IsOfParameters(const ExprNode& node) {
-  return node.kind != ExprNode::Kind::kAxis && node.kind != ExprNode::Kind::kRead &&
-         std::ranges::all_of(node.operands, [](const Expr& part) { return IsOfParameters(*part); });
-}
-
-class StatementParser {
+// Reads a whole source. It has the statements that define parameters and arguments itself.
+class StatementParser : StageParser {
  public:
-  StatementParser(TokenStream& tokens, const Overrides& overrides, int arguments, Limits limits)
-      : tokens_(tokens),
-        source_(tokens.source()),
-        overrides_(overrides),
-        limits_(limits),
-        typing_(source_),
-        prover_(source_) {
+  StatementParser(TokenStream& tokens, const Overrides& overrides, int arguments,
+                  SourceLimits limits)
+      : StageParser(tokens, limits), overrides_(overrides) {
     workload_.tensors.resize(arguments);
   }
 
@@ -162,47 +138,6 @@ class StatementParser {
         first.offset,
         "expected param, require, input, const, recur, output or a stage such as T[i:M] = ..." +
             SuggestName(first.text, keywords));
-  }
-
-  absl::Status CheckUndefined(const Token& name) const {
-    const auto found = scope_.find(name.text);
-    if (found == scope_.end()) return absl::OkStatus();
-    return source_.ErrorAt(name.offset,
-                           absl::StrFormat("'%s' is already defined on line %d", found->first,
-                                           source_.LineAt(found->second.offset)));
-  }
-
-  absl::StatusOr<Token> ParseNewName() {
-    if (IsReservedWord(tokens_.Peek().text)) return tokens_.Expected("a name that is not reserved");
-    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a name"));
-    HONE_RETURN_IF_ERROR(CheckUndefined(name));
-    return name;
-  }
-
-  // Returns text such as " (M = 3, N = 5)" for the parameters in an expression whose value is
-  // refused.
-  std::string ShowParams(const Syntax& syntax) const {
-    std::vector<std::string_view> names;
-    CollectNames(syntax, names);
-    std::ranges::sort(names);
-    std::vector<std::string> shown;
-    for (const Param& param : workload_.params) {
-      if (std::ranges::binary_search(names, param.name)) {
-        shown.push_back(param.name + " = " + param.value);
-      }
-    }
-    for (const Size& size : workload_.sizes) {
-      if (std::ranges::binary_search(names, size.name)) shown.push_back(RangesText({&size, 1}));
-    }
-    return shown.empty() ? "" : " (" + absl::StrJoin(shown, ", ") + ")";
-  }
-
-  absl::StatusOr<Term> Evaluate(const Syntax& syntax, bool used = true) const {
-    HONE_ASSIGN_OR_RETURN(
-        Term term, ExpressionChecker(source_, scope_, workload_.tensors).CheckBranch(syntax, used));
-    if (IsOfParameters(*term.expr)) return term;
-    return source_.ErrorAt(syntax.begin,
-                           "only numbers and parameters may be used here, not tensors or axes");
   }
 
   // Reads a whole number that depends on no size.
@@ -346,90 +281,6 @@ class StatementParser {
     return source_.ErrorAt(syntax.begin, "this requirement does not hold" + ShowParams(syntax));
   }
 
-  // Returns an axis without a name.
-  absl::StatusOr<Axis> ParseExtent() {
-    HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
-    HONE_ASSIGN_OR_RETURN(const Term extent, Evaluate(syntax));
-    HONE_RETURN_IF_ERROR(typing_.CheckNumber(extent));
-    if (!IsConstant(*extent.expr)) return SizedExtent(extent, syntax);
-    if (IsInteger(extent.type) && extent.expr->integer >= 1)
-      return Axis{.extent = extent.expr->integer};
-    return source_.ErrorAt(syntax.begin,
-                           absl::StrFormat("an extent is %s, but this one is %s%s",
-                                           IsInteger(extent.type) ? "at least 1" : "an integer",
-                                           ValueOf(*extent.expr).ToString(), ShowParams(syntax)));
-  }
-
-  absl::StatusOr<Axis> SizedExtent(const Term& extent, const Syntax& syntax) {
-    const std::optional<Index> length = IndexOfSizes(extent.expr);
-    if (!length) {
-      return source_.ErrorAt(syntax.begin,
-                             "an extent may combine sizes and numbers below 2^30 only by + - * // "
-                             "% min and max, and never divide by 0" +
-                                 ShowParams(syntax));
-    }
-    const Expr sound = MakeOperation(Op::kLessEqual, {ToExpr(0), extent.expr});
-    if (const std::optional<std::string> refutation = prover_.Refute(sound, workload_.sizes)) {
-      return source_.ErrorAt(syntax.begin, "an extent is at least 0, and that " + *refutation);
-    }
-    if (*length == 0)
-      return source_.ErrorAt(syntax.begin, "this extent is always 0" + ShowParams(syntax));
-    return Axis::Of("", *length);
-  }
-
-  // A shape is written `[M, N]`, `[t:M, N]` or `[i:M, j:N]`. Only the last brings axes into scope.
-  enum class Named : uint8_t { kNone, kSome, kAll };
-
-  // Reads a shape, and appends its axes.
-  absl::Status ParseShape(std::vector<Axis>& axes, Named named) {
-    const size_t offset = tokens_.Peek().offset;
-    HONE_RETURN_IF_ERROR(tokens_.Expect("["));
-    std::vector<int64_t> shape;
-    double elements = 1;
-    while (!tokens_.Accept("]")) {
-      if (shape.size() == kMaxRank) {
-        return source_.ErrorAt(tokens_.Peek().offset,
-                               absl::StrFormat("too many axes: the limit is rank %d", kMaxRank));
-      }
-      const bool has_name =
-          named == Named::kAll || (named == Named::kSome && tokens_.Peek(1).text == ":");
-      HONE_ASSIGN_OR_RETURN(Axis axis,
-                            has_name ? ParseAxis(static_cast<int>(axes.size())) : ParseExtent());
-      if (named == Named::kSome) scope_.erase(axis.name);
-      shape.push_back(axis.extent);
-      elements *= static_cast<double>(axis.extent);
-      axes.push_back(std::move(axis));
-      if (!tokens_.Accept(",") && tokens_.Peek().text != "]") return tokens_.Expected("',' or ']'");
-    }
-    if (elements <= std::exp2(kMaxElementsLog2)) return absl::OkStatus();
-    const std::string sizes =
-        workload_.sizes.empty() ? "" : " at the end of " + RangesText(workload_.sizes);
-    return source_.ErrorAt(
-        offset, absl::StrFormat("[%s] is %.4g elements%s, and the limit is 2^%d",
-                                absl::StrJoin(shape, ", "), elements, sizes, kMaxElementsLog2));
-  }
-
-  absl::StatusOr<Axis> ParseAxis(int number) {
-    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
-    if (!tokens_.Accept(":")) return tokens_.Expected("':' and the axis's extent");
-    HONE_ASSIGN_OR_RETURN(Axis axis, ParseExtent());
-    const Term term = {Term::Form::kInteger, Type::kI64, MakeAxis(number), name.offset};
-    scope_.emplace(name.text, Symbol{.offset = name.offset, .number = term});
-    axis.name = name.text;
-    return axis;
-  }
-
-  absl::StatusOr<Type> ParseType() {
-    HONE_ASSIGN_OR_RETURN(const Token name, tokens_.Expect(Token::Kind::kName, "a type"));
-    if (const std::optional<Type> type = TypeNamed(name.text)) return *type;
-    std::vector<std::string> known;
-    for (const Type type : kTensorTypes) known.emplace_back(TypeName(type));
-    return source_.ErrorAt(
-        name.offset,
-        absl::StrFormat("unknown type '%s' (the types are %s)%s", std::string(name.text),
-                        absl::StrJoin(known, " "), SuggestName(name.text, known)));
-  }
-
   absl::StatusOr<double> ParseRangeEnd(Type type) {
     HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
     HONE_ASSIGN_OR_RETURN(const Term end, Evaluate(syntax));
@@ -495,239 +346,11 @@ class StatementParser {
     return absl::OkStatus();
   }
 
-  // Reads `H: f32[t:T, N]`.
-  absl::Status ParseRecur() {
-    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
-    HONE_RETURN_IF_ERROR(tokens_.Expect(":"));
-    Tensor tensor = {.name = std::string(name.text), .role = Role::kIntermediate};
-    HONE_ASSIGN_OR_RETURN(tensor.type, ParseType());
-    std::vector<Axis> axes;
-    HONE_RETURN_IF_ERROR(ParseShape(axes, Named::kSome));
-    tensor.SetShape(axes);
-    const auto is_named = [](const Axis& axis) { return !axis.name.empty(); };
-    if (std::ranges::count_if(axes, is_named) != 1) {
-      return source_.ErrorAt(
-          name.offset, "'recur' names just the axis of the steps, as in 'recur H: f32[t:T, N]'");
-    }
-    if (!recurrence_) {
-      recurrence_.emplace(source_, workload_, *std::ranges::find_if(axes, is_named), name.offset);
-    }
-    HONE_ASSIGN_OR_RETURN(const TensorId id,
-                          recurrence_->Declare(std::move(tensor), std::move(axes), name.offset));
-    scope_.emplace(name.text, Symbol{.offset = name.offset, .tensor = id});
-    return absl::OkStatus();
-  }
-
-  // Reads `sum[k:K](` or `cumsum[i](`.
-  absl::StatusOr<const ReductionForm*> ParseReductionHead(Stage& stage) {
-    const Token name = tokens_.Next();
-    const auto form = std::ranges::find(ReductionForms(), name.text, &ReductionForm::name);
-    if (form == ReductionForms().end()) {
-      std::vector<std::string> known;
-      for (const ReductionForm& each : ReductionForms()) known.emplace_back(each.name);
-      return source_.ErrorAt(name.offset,
-                             absl::StrFormat("unknown reduction '%s' (the reductions are %s)%s",
-                                             std::string(name.text), absl::StrJoin(known, " "),
-                                             SuggestName(name.text, known)));
-    }
-    HONE_RETURN_IF_ERROR(form->kind == ReductionForm::Kind::kRunning
-                             ? ParseRunningAxis(name, stage)
-                             : ParseReducedAxes(name, *form, stage));
-    HONE_RETURN_IF_ERROR(tokens_.Expect("("));
-    return &*form;
-  }
-
-  absl::Status ParseRunningAxis(const Token& name, Stage& stage) {
-    if (recurrence_) return recurrence_->RefuseWithin("a running reduction", name.offset);
-    HONE_RETURN_IF_ERROR(tokens_.Expect("["));
-    const Token along = tokens_.Next();
-    const auto axis = std::ranges::find(stage.axes, along.text, &Axis::name);
-    if (axis == stage.axes.end() || !tokens_.Accept("]")) {
-      return source_.ErrorAt(along.offset,
-                             absl::StrFormat("%1$s runs along one of the stage's own axes, as in "
-                                             "Y[i:N] = %1$s[i](X[i])",
-                                             std::string(name.text)));
-    }
-    stage.step = {static_cast<int>(workload_.tensors.size()),
-                  static_cast<int>(axis - stage.axes.begin())};
-    return absl::OkStatus();
-  }
-
-  absl::Status ParseReducedAxes(const Token& name, const ReductionForm& form, Stage& stage) {
-    const size_t rank = stage.axes.size();
-    stage.reduction = form.op;
-    HONE_RETURN_IF_ERROR(ParseShape(stage.axes, Named::kAll));
-    double terms = 1;
-    for (const Axis& axis : stage.axes) terms *= static_cast<double>(axis.extent);
-    const auto refuse = [&](const std::string& reason) {
-      return source_.ErrorAt(name.offset, reason);
-    };
-    if (terms > std::exp2(kMaxTermsLog2)) {
-      return refuse(absl::StrFormat("this stage has %.4g terms, and the limit is 2^%d", terms,
-                                    kMaxTermsLog2));
-    }
-    if (form.kind == ReductionForm::Kind::kPlain && !stage.sorts()) return absl::OkStatus();
-    const std::string word(name.text);
-    if (stage.axes.size() != rank + 1 || stage.axes.back().extent > HighestInteger(Type::kI32)) {
-      return refuse(word + " takes one axis, of fewer than 2^31 elements");
-    }
-    if (!stage.sorts()) return absl::OkStatus();
-    if (rank == 0) return refuse(word + " needs a last axis for its results, as in Y[r:K]");
-    const Axis& ranks = stage.axes[rank - 1];
-    const Expr fits =
-        MakeOperation(Op::kLessEqual, {ToExpr(ranks.Length()), ToExpr(stage.axes.back().Length())});
-    if (!prover_.Refute(fits, workload_.sizes)) return absl::OkStatus();
-    return refuse(
-        absl::StrFormat("the results of %s lie along '%s', which must not be longer than "
-                        "'%s'",
-                        word, ranks.name, stage.axes.back().name));
-  }
-
-  // Reads the right-hand side into the tensor, and returns the form of its reduction, or null.
-  absl::StatusOr<const ReductionForm*> ParseDefinition(Tensor& tensor, bool declared,
-                                                       size_t name_offset) {
-    Stage& stage = *tensor.stage;
-    const size_t offset = tokens_.Peek().offset;
-    const ReductionForm* form = nullptr;
-    if (AtReduction(tokens_)) {
-      HONE_ASSIGN_OR_RETURN(form, ParseReductionHead(stage));
-    }
-    HONE_ASSIGN_OR_RETURN(const Syntax syntax, ParseExpression(tokens_));
-    if (form) {
-      HONE_RETURN_IF_ERROR(tokens_.Expect(")"));
-      if (tokens_.Peek().kind != Token::Kind::kNewline) {
-        return source_.ErrorAt(tokens_.Peek().offset,
-                               "a reduction is the whole right-hand side of a stage; do the rest "
-                               "in another stage");
-      }
-    }
-
-    ExpressionChecker checker(source_, scope_, workload_.tensors);
-    HONE_ASSIGN_OR_RETURN(Term body, checker.Check(syntax));
-    HONE_ASSIGN_OR_RETURN(body, typing_.Settle(body));
-    if (form && (form->op == Op::kAdd || form->op == Op::kMul) && SizeOf(body.type) == 1) {
-      return source_.ErrorAt(offset, absl::StrFormat("a %s of 8-bit values (%s) needs a cast to a "
-                                                     "wider type, such as i32(...)",
-                                                     std::string(form->name), body.DescribeType()));
-    }
-    tensor.type = body.type;
-    stage.body = form ? body.expr : WithoutFinalRounding(body);
-    if (stage.sorts() && UsesAxis(*stage.body, tensor.rank() - 1)) {
-      return source_.ErrorAt(syntax.begin, "what is sorted cannot depend on '" +
-                                               stage.axes[tensor.rank() - 1].name +
-                                               "', which counts the results");
-    }
-    for (const TensorId read : limits_.needs_formulas ? std::vector<int>() : SourcesOf(stage)) {
-      if (!workload_.tensors[read].lacks_formula()) continue;
-      return source_.ErrorAt(offset, "a formula cannot read '" + workload_.tensors[read].name +
-                                         "', which has no formula of its own");
-    }
-    if (recurrence_) {
-      HONE_RETURN_IF_ERROR(recurrence_->Admit(tensor, declared, checker.reads(), name_offset));
-    }
-    HONE_RETURN_IF_ERROR(prover_.Prove(stage, checker.reads(), workload_));
-    return form;
-  }
-
-  // The end of a stage rounds to f16 or bf16, so a cast just before it is left out.
-  static Expr WithoutFinalRounding(const Term& body) {
-    if (!body.expr->Is(Op::kCast)) return body.expr;
-    const ExprNode& rounded = *body.expr->operands[0];
-    const bool redundant = rounded.type == body.type && rounded.Is(Op::kCast) &&
-                           rounded.operands[0]->type == body.expr->type;
-    return redundant ? rounded.operands[0] : body.expr;
-  }
-
-  // Returns a name that starts with `stem`, and that the source neither has had nor will have.
-  std::string UnusedName(std::string stem) {
-    if (words_.empty()) {
-      for (size_t i = 0; tokens_.Peek(i).kind != Token::Kind::kEnd; ++i) {
-        words_.emplace(tokens_.Peek(i).text);
-      }
-    }
-    while (scope_.contains(stem) || !words_.insert(stem).second) stem += "_";
-    return stem;
-  }
-
-  absl::Status AddStage(Tensor tensor, std::optional<TensorId> declared, size_t offset) {
-    if (++stages_ > limits_.stages) {
-      return source_.ErrorAt(
-          offset, absl::StrFormat("too many stages: the limit is %s", limits_.stages_in_words));
-    }
-    if ((nodes_ += SummaryOf(tensor.stage->body).nodes) > kMaxExprNodes) {
-      return source_.ErrorAt(
-          offset, absl::StrFormat("with this stage the workload has more than %d operations",
-                                  kMaxExprNodes));
-    }
-    if (tensor.shape.size() > kMaxRank || tensor.elements() > int64_t{1} << kMaxElementsLog2) {
-      return source_.ErrorAt(
-          offset, absl::StrFormat("the terms of this stage need a tensor of their own, which is "
-                                  "past the limit of rank %d or of 2^%d elements",
-                                  kMaxRank, kMaxElementsLog2));
-    }
-    if (recurrence_) return recurrence_->Define(std::move(tensor), declared, offset);
-    workload_.tensors.push_back(std::move(tensor));
-    return absl::OkStatus();
-  }
-
-  // Returns the tensor that the next token names, if a `recur` line has declared it and no more.
-  std::optional<TensorId> DeclaredAhead() const {
-    const auto found = scope_.find(tokens_.Peek().text);
-    if (!recurrence_ || found == scope_.end()) return std::nullopt;
-    const std::optional<TensorId> id = found->second.tensor;
-    return id && recurrence_->Awaits(*id) ? id : std::nullopt;
-  }
-
-  absl::Status ParseStage(Role role) {
-    const std::optional<TensorId> declared = DeclaredAhead();
-    HONE_ASSIGN_OR_RETURN(const Token name, declared ? tokens_.Next() : ParseNewName());
-    Tensor tensor = {.name = std::string(name.text), .role = role, .stage = Stage()};
-    HONE_RETURN_IF_ERROR(ParseShape(tensor.stage->axes, Named::kAll));
-    tensor.SetShape(tensor.stage->axes);
-    HONE_RETURN_IF_ERROR(tokens_.Expect("="));
-    HONE_ASSIGN_OR_RETURN(const ReductionForm* form,
-                          ParseDefinition(tensor, declared.has_value(), name.offset));
-    // One of its own axes may have taken the name.
-    if (!declared) HONE_RETURN_IF_ERROR(CheckUndefined(name));
-    const std::vector<Axis> axes = tensor.stage->axes;
-    std::vector<Tensor> stages = {std::move(tensor)};
-    if (form) {
-      stages = SpellOutReduction(*form, std::move(stages[0]),
-                                 static_cast<TensorId>(workload_.tensors.size()),
-                                 [&](std::string stem) { return UnusedName(std::move(stem)); });
-    }
-    for (const Axis& axis : axes) scope_.erase(axis.name);
-    for (Tensor& stage : stages) {
-      const bool last = &stage == &stages.back();
-      HONE_RETURN_IF_ERROR(AddStage(std::move(stage), last ? declared : std::nullopt, name.offset));
-    }
-    // A declared tensor is in scope already.
-    scope_.emplace(name.text,
-                   Symbol{.offset = name.offset,
-                          .tensor = static_cast<TensorId>(workload_.tensors.size()) - 1});
-    if (recurrence_ && recurrence_->is_complete()) {
-      std::move(*recurrence_).Close(scope_);
-      recurrence_.reset();
-    }
-    return absl::OkStatus();
-  }
-
-  TokenStream& tokens_;
-  const Source source_;
   const Overrides& overrides_;
-  const Limits limits_;
-  const Typing typing_;
-  RangeProver prover_;
-  Scope scope_;
-  Workload workload_;
-  std::optional<OpenRecurrence> recurrence_;
-  absl::flat_hash_set<std::string> words_;  // UnusedName fills this with the source's names.
   int arguments_ = 0;
-  int stages_ = 0;
-  int64_t nodes_ = 0;
 };
 
-absl::StatusOr<Workload> ParseWithin(Limits limits, Source source, std::string_view visible,
+absl::StatusOr<Workload> ParseWithin(SourceLimits limits, Source source, std::string_view visible,
                                      const Overrides& params) {
   HONE_ASSIGN_OR_RETURN(TokenStream tokens,
                         TokenStream::CreateWithin(source, visible, limits.source_mib));

@@ -119,10 +119,10 @@ class StatementSorter {
     }
     if (is({"input", "const", "output", "inout"})) {
       argument_names_.emplace_back(FirstWord(rest));
-    } else if (!is({"param"}) && !rest.starts_with('[')) {
-      const std::vector<std::string> known = {"param",     "input", "const",   "output",
-                                              "inout",     "knob",  "require", "entry",
-                                              "tolerance", "grid",  "block",   "shared"};
+    } else if (!is({"param", "recur"}) && !rest.starts_with('[')) {
+      const std::vector<std::string> known = {"param", "input",   "const", "output",    "inout",
+                                              "knob",  "require", "entry", "tolerance", "grid",
+                                              "block", "shared",  "recur"};
       return source_.ErrorAt(offset, "unknown statement '" + word + "'" + SuggestName(word, known));
     }
     declarations_.replace(offset, statement.size(), statement);
