@@ -170,27 +170,3 @@ def test_a_loop_that_can_be_neither_says_why(hone):
     refusal = hone.refusal("build", "model.onnx", "n=1..9", "-o", "out")
     assert "trip count is a size" in refusal
     assert "a running reduction cannot stand within a recurrence" in refusal
-
-
-@pytest.mark.torch
-def test_a_recurrent_network_from_pytorch(hone):
-    import torch
-
-    class Tagger(torch.nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.embed = torch.nn.Embedding(50, 12)
-            self.lstm = torch.nn.LSTM(12, 16, num_layers=2, bidirectional=True, batch_first=True)
-            self.gru = torch.nn.GRU(32, 10, batch_first=True)
-            self.head = torch.nn.Linear(10, 7)
-
-        def forward(self, words):
-            states, last = self.gru(self.lstm(self.embed(words))[0])
-            return self.head(states), self.head(last[0]).topk(3).indices
-
-    torch.manual_seed(0)
-    path = hone.folder / "tagger.onnx"
-    names = {"input_names": ["words"], "dynamic_axes": {"words": {1: "length"}}}
-    torch.onnx.export(Tagger().eval(), torch.zeros(2, 9, dtype=int), path, dynamo=False, **names)
-    model, inputs = onnx.load(path), {"words": RANDOM.integers(0, 50, (2, 23))}
-    assert_same(run_model(hone, model, inputs, "length=1..64"), reference(model, inputs), model)

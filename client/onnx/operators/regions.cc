@@ -92,22 +92,30 @@ const Value& WeightsOfPixels(WorkloadWriter& writer, const Bins& bins) {
              own[2], samples, sample, bins.Counts(position)));
 }
 
-// Gives the first pixel of each region's bins along one axis, and the pixel after the last, as i32.
+// Gives the first pixel of each region's bins along one axis and the number of their pixels, as
+// i32.
 struct PixelRuns {
   const Value* begin;
-  const Value* end;
+  const Value* length;
+
+  // If the lengths are constants, tuning draws them as short as they usually are.
+  static PixelRuns Between(WorkloadWriter& writer, const Value& begin, const Value& end) {
+    const Value& length = writer.Compute(begin.shape, Format("max($0 - $1, 0)", end(), begin()));
+    return {&begin, &writer.AsWeights(length, "0..6")};
+  }
 };
 
-// Returns the runs outside which all the weights are 0.
-PixelRuns RunsOfWeights(WorkloadWriter& writer, const Value& weights) {
-  const Reduction row(weights.shape, {2});
-  const auto edge = [&](Op op, const std::string& pixel, const Dim& otherwise) {
-    return &writer.Reduce(
-        op, row.shape, row.terms,
-        Format("i32($0 if $1 != 0 else $2)", pixel, weights(row.source_at), otherwise));
+// Returns the runs from the pixel before each bin's first sample to the pixel after its last.
+PixelRuns RunsOfSamples(WorkloadWriter& writer, const Bins& bins) {
+  const Shape shape = {bins.start->shape[0], bins.count};
+  const Indices own = OwnAxes(2);
+  const std::string samples = Format("max(ceil($0), 1)", (*bins.size)({own[0]}));
+  const auto pixel = [&](const std::string& sample) {
+    return Cast(Type::kI32, bins.Inside(bins.Position(own[0], own[1], sample, samples)));
   };
-  return {edge(Op::kMin, row.source_at[2], weights.shape[2]),
-          edge(Op::kMax, Plus(row.source_at[2], 1), 0)};
+  return PixelRuns::Between(
+      writer, writer.Compute(shape, pixel("0")),
+      writer.Compute(shape, Format("min($0 + 2, $1)", pixel(samples + " - 1"), bins.extent)));
 }
 
 // Reduces the pixels of each bin. One axis goes through them row by row, and the data ends it, so
@@ -119,9 +127,7 @@ const Value& PoolBins(WorkloadWriter& writer, Op reduction, const Value& x,
                       const std::array<PixelRuns, 2>& runs, PixelTerm term) {
   const Indices own = OwnAxes(4);
   const auto begin = [&](int axis) { return (*runs[axis].begin)({own[0], own[2 + axis]}); };
-  const auto length = [&](int axis) {
-    return Format("max($0 - $1, 0)", (*runs[axis].end)({own[0], own[2 + axis]}), begin(axis));
-  };
+  const auto length = [&](int axis) { return (*runs[axis].length)({own[0], own[2 + axis]}); };
   Terms terms;
   const std::string number = terms.Add(x.shape[2] * x.shape[3]);
   const std::string row = Format("($0 // max($1, 1))", number, length(1));
@@ -156,8 +162,7 @@ void RoiAlign(Node& node) {
     Support(mode == "avg", "hone lacks mode='max' with sampling_ratio=0; give it a fixed ratio");
     const std::array weights = {&WeightsOfPixels(writer, bins[0]),
                                 &WeightsOfPixels(writer, bins[1])};
-    const std::array runs = {RunsOfWeights(writer, *weights[0]),
-                             RunsOfWeights(writer, *weights[1])};
+    const std::array runs = {RunsOfSamples(writer, bins[0]), RunsOfSamples(writer, bins[1])};
     const auto weighted = [&](const std::string& value, const Indices& pixel) {
       return Format("$0 * ($1 * $2)", value, (*weights[0])({own[0], own[2], pixel[0]}),
                     (*weights[1])({own[0], own[3], pixel[1]}));
@@ -198,8 +203,8 @@ void MaxRoiPool(Node& node) {
   Require(x.rank() == 4 && boxes.rank() == 2 && boxes.shape[1] == 5 && counts.size() == 2,
           "it needs images of rank 4, five numbers for each region, and two in pooled_shape");
   const auto runs_along = [&](int axis) {
-    return PixelRuns{&BinEdges(node, axis, counts[axis], false),
-                     &BinEdges(node, axis, counts[axis], true)};
+    const Value& begin = BinEdges(node, axis, counts[axis], false);
+    return PixelRuns::Between(writer, begin, BinEdges(node, axis, counts[axis], true));
   };
   const std::array runs = {runs_along(0), runs_along(1)};
   const Indices own = OwnAxes(4);
@@ -208,8 +213,7 @@ void MaxRoiPool(Node& node) {
                                 {boxes.shape[0], x.shape[1], counts[0], counts[1]}, runs,
                                 [](const std::string& value, const Indices&) { return value; });
   const auto has_pixels = [&](int axis) {
-    const Indices bin = {own[0], own[2 + axis]};
-    return (*runs[axis].begin)(bin) + " < " + (*runs[axis].end)(bin);
+    return (*runs[axis].length)({own[0], own[2 + axis]}) + " > 0";
   };
   node.Set(writer.Compute(peaks.shape,
                           Format("$0 if $1 and $2 else 0", peaks(), has_pixels(0), has_pixels(1))));

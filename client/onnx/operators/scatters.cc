@@ -68,10 +68,9 @@ struct Scatter {
   std::function<std::string(const std::string& place)> update;
 };
 
-// Returns the text of an element of the result, within the scatter's reach.
-std::string Scattered(Node& node, const Scatter& scatter) {
+// Returns the text of an element of the result, within the scatter's reach. `x` is the data.
+std::string Scattered(Node& node, const Value& x, const Scatter& scatter) {
   WorkloadWriter& writer = node.writer;
-  const Value& x = node.In(0);
   const auto over_places = [&](Op op, const std::string& term, int otherwise) {
     const bool few = scatter.terms.count().range().high <= HighestInteger(Type::kI32);
     return writer.Reduce(op, Part(scatter.reach, 0, scatter.target_rank), scatter.terms,
@@ -112,7 +111,7 @@ void SetScattered(Node& node, const Scatter& scatter) {
       inside += Cat(" and ", own[axis], " < ", scatter.reach[axis]);
   }
   node.Set(node.writer.Compute(
-      x.shape, Format("($0) if $1 else $2", Scattered(node, scatter), inside, x())));
+      x.shape, Format("($0) if $1 else $2", Scattered(node, x, scatter), inside, x())));
 }
 
 // Does the work of ScatterND if its points form a slice, and returns whether they do.
@@ -204,12 +203,16 @@ void MaxUnpool(Node& node) {
     shape.push_back(w.output);
   if (node.Has(2)) shape = node.Extents(2);
   Require(shape.size() == x.shape.size(), "output_shape is $0", Show(shape));
-  const Operand flat = node.Delegate(ScatterElements,
-                                     {{&writer.Uniform({Elements(shape)}, FromInteger(0, x.type))},
-                                      {&Reshaped(writer, node.In(1), {x.elements()})},
-                                      {&Reshaped(writer, x, {x.elements()})}},
-                                     {});
-  node.Set(Reshaped(writer, *flat.value, shape));
+  const Dim room = Elements(shape);
+  writer.CheckIndices(node.In(1), 0, room);
+  const Value& places = Reshaped(writer, node.In(1), {x.elements()});
+  const Value& updates = Reshaped(writer, x, {x.elements()});
+  Scatter scatter = {.reach = {room}, .target_rank = 1};
+  scatter.place = scatter.terms.Add(x.elements());
+  scatter.lands = Cat(places({scatter.place}), " == ", OwnAxes(1)[0]);
+  scatter.update = [&](const std::string& place) { return updates({place}); };
+  const Value& zeros = writer.Uniform({room}, FromInteger(0, x.type));
+  node.Set(Reshaped(writer, writer.Compute({room}, Scattered(node, zeros, scatter)), shape));
 }
 
 // Writes each sequence's new steps into its cache, from the position that it has reached.

@@ -276,12 +276,13 @@ class NestMaker {
     if (way != ScatterWay::kPartialResults) {
       const auto fill = [&](const Placement& at) -> absl::StatusOr<std::vector<Assignment>> {
         HONE_ASSIGN_OR_RETURN(std::vector<Assignment> stores, MakeStores(at));
-        return WithResult(std::move(stores), group.scatter->start);
+        return WithKnownResult(std::move(stores), group.scatter->start, at.facts);
       };
       HONE_RETURN_IF_ERROR(AddFilling(placement, type, fill));
       HONE_ASSIGN_OR_RETURN(nest.stores, MakeStores(placement));
-      nest.stores = way == ScatterWay::kOverwrites ? WithResult(std::move(nest.stores), term)
-                                                   : combined(nest.stores[0].address);
+      nest.stores = way == ScatterWay::kOverwrites
+                        ? WithKnownResult(std::move(nest.stores), term, placement.facts)
+                        : combined(nest.stores[0].address);
       return Finish(std::move(nest), group.steps, placement.SiteAt(0));
     }
 

@@ -6,6 +6,7 @@
 
 #include "common/plan/core/illegal.h"
 #include "common/workload/sparse.h"
+#include "common/workload/to_index.h"
 
 namespace hone {
 namespace {
@@ -82,6 +83,38 @@ bool ExtendsReduction(const Value& value, Op op) {
          (!rounds || SameConstant(other, Identity(op, value->type)));
 }
 
+// Returns an integer as an index, if it is one or is a conversion of one that loses nothing.
+std::optional<Index> IndexWithin(const Value& value, const Facts& facts) {
+  if (!IsInteger(value->type)) return std::nullopt;
+  std::optional<Index> index;
+  if (value->kind == ValueNode::Kind::kIndex) index = value->index;
+  if (value->kind == ValueNode::Kind::kConstant) index = value->integer;
+  if (value->Is(Op::kCast)) index = IndexWithin(value->operands[0], facts);
+  if (!index || !index->IsSmall()) return std::nullopt;
+  const Range range = facts.RangeOf(*index);
+  const bool fits =
+      range.low >= LowestInteger(value->type) && range.high <= HighestInteger(value->type);
+  return fits ? index : std::nullopt;
+}
+
+Value FoldedOnIndices(ValueNode node, const Facts& facts) {
+  const bool extreme = node.Is(Op::kMin) || node.Is(Op::kMax);
+  if (extreme || node.Is(Op::kLess) || node.Is(Op::kLessEqual)) {
+    const std::optional<Index> a = IndexWithin(node.operands[0], facts);
+    const std::optional<Index> b = IndexWithin(node.operands[1], facts);
+    if (a && b && extreme) {
+      return MakeCast(node.type,
+                      MakeIndex(facts.Simplify(*ApplyToIndices(node.op, *a, *b, facts))));
+    }
+    if (a && b) return Simplified(*MakeTest(CompareIndices(node.op, *a, *b)), facts);
+  }
+  if (node.Is(Op::kCast) && node.type == Type::kI64) {
+    if (const std::optional<Index> index = IndexWithin(node.operands[0], facts))
+      return MakeIndex(*index);
+  }
+  return Simplified(std::move(node), facts);
+}
+
 }  // namespace
 
 absl::Status DropSolvedAxes(const Tensor& leader, const Group& group, IterationSpace& space) {
@@ -135,6 +168,17 @@ ScatterWay WayOfScatter(const Workload& workload, const Placement& placement, Ty
                            workload.tensors[stored->tensor].type == type &&
                            group.term->type == type && ExtendsReduction(stored->value, op);
   return accumulates ? ScatterWay::kAccumulates : ScatterWay::kPartialResults;
+}
+
+std::vector<Assignment> WithKnownResult(std::vector<Assignment> stores, const Value& result,
+                                        const Facts& facts) {
+  stores = WithResult(std::move(stores), result);
+  for (Assignment& store : stores) {
+    store.value = Rewrite({&store.value, 1}, [&](ValueNode node) {
+      return FoldedOnIndices(std::move(node), facts);
+    })[0];
+  }
+  return stores;
 }
 
 void BindBounds(const Tensor& leader, Placement& placement, Plan& plan) {

@@ -29,6 +29,11 @@ enum class ScatterWay : uint8_t {
 // `type` is that in which the scatter combines its terms.
 ScatterWay WayOfScatter(const Workload& workload, const Placement& placement, Type type);
 
+// Returns the stores with `result` in place of the accumulator. If that is a position or a
+// constant, the clamps and tests of it that `facts` decide are gone.
+std::vector<Assignment> WithKnownResult(std::vector<Assignment> stores, const Value& result,
+                                        const Facts& facts);
+
 // Makes the loops of a bounded axis run between its bounds, if those are the same all through the
 // accumulation of a tile. Otherwise the group's own term still tests each point.
 void BindBounds(const Tensor& leader, Placement& placement, Plan& plan);
