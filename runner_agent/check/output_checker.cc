@@ -34,6 +34,25 @@ int64_t WorkBudget(const Workload& workload) {
   return static_cast<int64_t>(std::clamp(CountAllOperations(workload) / 2e4, 4e5, 2e7));
 }
 
+// Returns how much of the leading `share` of an output the interpreter can reach in a short time.
+// The random data has checked the end of a long recurrence, so the other data need not.
+double AffordableShare(Interpreter& interpreter, TensorId id, const Workload& workload,
+                       double share) {
+  constexpr int64_t kWork = 20'000'000;
+  constexpr int64_t kSlowWork = 100'000;
+  constexpr int kMostTries = 4;
+  const auto last = static_cast<double>(workload.tensors[id].elements() - 1);
+  double part = share;
+  for (int tries = 0; tries < kMostTries; ++tries, part /= 16) {
+    interpreter.LimitSlowWork(interpreter.slow_work() + kSlowWork);
+    const bool reached =
+        interpreter.AtWithin(id, static_cast<int64_t>(last * part), kWork).has_value();
+    interpreter.LimitSlowWork(std::numeric_limits<int64_t>::max());
+    if (reached) return part;
+  }
+  return share;
+}
+
 // Picks the first element, then the last, and then in turn a random one and one near the edges.
 int64_t PickElement(const Tensor& tensor, int attempt, RandomBits& random) {
   if (attempt < 2) return attempt * (tensor.elements() - 1);
@@ -262,11 +281,14 @@ std::vector<OutputChecker::Point> OutputChecker::InterpretPoints(TensorId id, in
   std::set<int64_t> seen;
   std::vector<Point> points;
   int cheap_attempts = 0;
+  const double share = recurs && set_ != DataSet::kRandom
+                           ? AffordableShare(*interpreter_, id, workload_, recipe_.scaled_share)
+                           : recipe_.scaled_share;
   for (int attempt = 0; attempt < kMostPoints / economy; ++attempt) {
     if (!recurs && points.size() >= fewest_points && interpreter_->work() > end) break;
     // The leading part of an output usually depends on the leading parts of the inputs.
     const auto anywhere = static_cast<double>(PickElement(workload_.tensors[id], attempt, random));
-    const auto element = static_cast<int64_t>(anywhere * recipe_.scaled_share);
+    const auto element = static_cast<int64_t>(anywhere * share);
     if (!seen.insert(element).second) continue;
     // A late step of a recurrence costs all the steps before it. So only the first points are taken
     // at any cost, and the others if they need little beyond the budget or those points.

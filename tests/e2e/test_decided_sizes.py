@@ -10,6 +10,8 @@ from small_models import Graph
 from test_gpu import emulated_gpu  # noqa: F401
 from test_models import MODEL
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*default schedule")
+
 # The size is held within 2..6. The second size follows from the first, and shrinks as that grows.
 BEST = """param L in 0..50
 input X: f32[L]
@@ -157,7 +159,7 @@ def detector(hone):
 
 def test_a_detector_agrees_with_onnx_runtime_however_many_boxes_it_keeps(package, hone):
     g = detector(hone)
-    kernel = package.load(MODEL, params={"count": "1..200"})
+    kernel = package.load(MODEL, params={"count": "1..200"}, threads=1)
     boxes, scores = g.inputs.values()
     lengths = set()
     for count, scale in [(150, 1), (150, 0.6), (150, 0.1), (31, 1), (1, 9)]:
@@ -166,6 +168,21 @@ def test_a_detector_agrees_with_onnx_runtime_however_many_boxes_it_keeps(package
         assert_equal(results, g.expected())
         lengths.add(len(results[0]))
     assert {0, 75} < lengths
+
+
+def test_suppression_among_many_scores_agrees_with_onnx_runtime(package, hone):
+    """A row's last block of scores is not full, and the limit is the one that PyTorch exports."""
+    g = Graph()
+    boxes = g.input("boxes", abs(g.floats(2, 333, 4)), [2, "count", 4])
+    scores = g.input("scores", g.floats(2, 50, 333), [2, 50, "count"])
+    limits = [2**63 - 1], np.float32([0.4]), np.float32([0.9])
+    g.save(hone, g.node("NonMaxSuppression", "nms", boxes, scores, *limits, center_point_box=1))
+    kernel = package.load(MODEL, params={"count": "319..333"}, threads=1)
+    boxes, scores = g.inputs.values()
+    for count, scale in [(333, 1), (333, 0.91), (333, 0.5), (320, 1.2), (319, 1)]:
+        g.inputs["boxes"] = boxes[:, :count].copy()
+        g.inputs["scores"] = scores[..., :count] * np.float32(scale)
+        assert_equal([kernel(g.inputs)], g.expected())
 
 
 def test_a_detector_is_right_on_a_gpu(hone):

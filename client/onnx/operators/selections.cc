@@ -16,8 +16,10 @@ const Value& Flattened(WorkloadWriter& writer, const Value& x) {
   return Reshaped(writer, x, {x.elements()});
 }
 
-// Returns the positions of a vector's elements that are not 0, as i32. There are at most `most`.
-const Value& PlacesOfNonZeros(WorkloadWriter& writer, const Value& flags, const Dim& most) {
+// Returns the positions of a vector's elements that are not 0, as i32. There are at most `most`,
+// and `what` names their number.
+const Value& PlacesOfNonZeros(WorkloadWriter& writer, const Value& flags, const Dim& most,
+                              const std::string& what = "count") {
   const Dim& length = flags.shape[0];
   const std::string own = OwnAxes(1)[0];
   if (flags.uniform) {
@@ -33,8 +35,8 @@ const Value& PlacesOfNonZeros(WorkloadWriter& writer, const Value& flags, const 
   }
   const Value& so_far =
       writer.Accumulate(Op::kAdd, flags.shape, 0, Format("i32($0 != 0)", flags()));
-  const Dim count = writer.Decide(
-      "count", Format("$0 if $1 > 0 else 0", so_far({Cat(length - 1)}), length), most);
+  const Dim count =
+      writer.Decide(what, Format("$0 if $1 > 0 else 0", so_far({Cat(length - 1)}), length), most);
   // The wanted positions go to the front, and the others to the back. As each has a place of its
   // own, the scatter has no branch to mispredict, and no store that must wait for an earlier one.
   Terms terms;
@@ -169,15 +171,16 @@ using Edges = std::array<std::string, 4>;
 // Returns the text of two boxes' intersection over their union. That is NaN if both are empty.
 std::string OverlapOf(const Edges& a, const Edges& b) {
   const auto shared = [&](int low) {
-    const std::string span = Format("(($0 if $0 < $1 else $1) - ($2 if $2 > $3 else $3))",
-                                    a[low + 1], b[low + 1], a[low], b[low]);
-    return Format("($0 if $0 > 0 else 0)", span);
+    return Format("max(min($0, $1) - max($2, $3), 0)", a[low + 1], b[low + 1], a[low], b[low]);
   };
   const auto area = [](const Edges& box) {
     return Format("($1 - $0) * ($3 - $2)", box[0], box[1], box[2], box[3]);
   };
   return Format("$0 * $1 / ($2 + $3 - $0 * $1)", shared(0), shared(2), area(a), area(b));
 }
+
+constexpr int64_t kScoresInBlock = 64;
+constexpr int64_t kMostScoresWithoutBlocks = 1 << 15;
 
 // A row is one class of one image. A candidate is a box of a row whose score passes the threshold.
 class Suppression {
@@ -222,24 +225,62 @@ class Suppression {
 
   std::string RowOf(const std::string& place) const { return Quotient(place, scores_.shape[2]); }
 
+  // Returns the flat positions of the scores that pass the threshold, the best first. A sort for
+  // just the best few passes quickly over the others, so it also picks them out.
+  const Value& BestFirst(const Value& scores, const std::string& threshold) {
+    const Dim& length = scores.shape[0];
+    Terms terms;
+    const std::string place = terms.Add(length);
+    const Value& passed =
+        writer_.Reduce(Op::kAdd, {}, terms, Format("i32($0 > $1)", scores({place}), threshold));
+    const Dim count = Least(writer_.Decide("candidates", passed(), length), length);
+    return OrderOf(writer_, count, length, [&](const std::string& at) {
+      return Format("-$0 if $0 > $1 else inf", scores({at}), threshold);
+    });
+  }
+
+  // This does the same for many scores. It goes over them just once, to find the blocks of a row in
+  // which any passes, and then looks only at those blocks.
+  const Value& BestFirstByBlocks(const std::string& threshold) {
+    const Dim& boxes = scores_.shape[2];
+    // A row has a fixed number of blocks, so that finding a block's row divides by no size.
+    const Shape grid = {scores_.shape[0], scores_.shape[1],
+                        Ceiling(boxes.range().high, kScoresInBlock)};
+    const auto position = [](Indices block, const std::string& within) {
+      block[2] = Plus(Times(block[2], kScoresInBlock), within);
+      return block;
+    };
+    const auto score = [&](const Indices& at) {
+      return Format("($0 if $1 < $2 else -inf)", scores_(at), at[2], boxes);
+    };
+    Terms terms;
+    const std::string within = terms.Add(kScoresInBlock);
+    const Value& passed =
+        writer_.Reduce(Op::kAdd, grid, terms,
+                       Format("i32($0 > $1)", score(position(OwnAxes(3), within)), threshold));
+    const Value& blocks =
+        PlacesOfNonZeros(writer_, Flattened(writer_, passed), passed.elements(), "blocks");
+    const Indices own = OwnAxes(2);
+    const Value& near = writer_.Compute({blocks.shape[0], kScoresInBlock},
+                                        score(position(Unflatten(blocks({own[0]}), grid), own[1])));
+    const Value& order = BestFirst(Flattened(writer_, near), threshold);
+    const Value& block = writer_.Compute(order.shape, blocks({Quotient(order(), kScoresInBlock)}));
+    const Indices at = position(Unflatten(block(), grid), Remainder(order(), kScoresInBlock));
+    return writer_.Compute(order.shape, Flatten(at, scores_.shape));
+  }
+
   // Returns the candidates' flat positions among the scores, row by row, and the best first in each
-  // row. A sort for just the best few passes quickly over the others, so it also picks them out.
+  // row.
   const Value& Candidates() {
     const Value& scores = Flattened(writer_, scores_);
     const Dim& length = scores.shape[0];
     const std::optional<std::string> threshold = Limit(4);
-    Dim count = length;
-    if (threshold && length != 0) {
-      Terms terms;
-      const std::string place = terms.Add(length);
-      const Value& passed =
-          writer_.Reduce(Op::kAdd, {}, terms, Format("i32($0 > $1)", scores({place}), *threshold));
-      count = Least(writer_.Decide("candidates", passed(), length), length);
-    }
-    const Value& by_score = OrderOf(writer_, count, length, [&](const std::string& place) {
-      return threshold ? Format("-$0 if $0 > $1 else inf", scores({place}), *threshold)
-                       : "-" + scores({place});
-    });
+    const auto key = [&](const std::string& place) { return "-" + scores({place}); };
+    const Value& by_score = !threshold || length == 0 ? OrderOf(writer_, length, length, key)
+                            : length.range().high > kMostScoresWithoutBlocks
+                                ? BestFirstByBlocks(*threshold)
+                                : BestFirst(scores, *threshold);
+    const Dim& count = by_score.shape[0];
     if (scores_.shape[0] * scores_.shape[1] == 1) return by_score;
     const auto row = [&](const std::string& place) { return RowOf(by_score({place})); };
     return Taken(writer_, by_score, OrderOf(writer_, count, count, row));
