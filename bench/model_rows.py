@@ -43,7 +43,8 @@ def _numpy_type(text: str) -> str:
 
 def with_arguments(row: Row, ranges: Mapping[str, tuple[float, float]] = TEXT_INPUTS) -> Row:
     """The row with its tensors. A file need not state its outputs' shapes, and data may decide
-    them, so they are those of a first run on the data that is timed. `ranges` gives what an input is drawn from, by its name."""
+    them, so they are those of a first run on the data that is timed. `ranges` gives what an input
+    is drawn from, by its name."""
     options = onnxruntime.SessionOptions()
     options.log_severity_level = LOG_ERRORS_ONLY
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL

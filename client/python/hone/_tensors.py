@@ -170,7 +170,7 @@ def framework_of(tensor: object, outputs: Sequence[Argument], gpu: int) -> Frame
 def leading(room: Any, shape: tuple[int, ...], may_copy: bool) -> Any:
     """Returns the first elements of a dense tensor, in this shape. With `may_copy`, a small part is
     copied, so that it does not keep all the rest in memory."""
-    flat = (room if hasattr(room, "reshape") else np.asarray(room)).reshape(-1)
+    flat: Any = (room if hasattr(room, "reshape") else np.asarray(room)).reshape(-1)
     part = flat[: math.prod(shape)].reshape(shape)
     if not may_copy or 2 * math.prod(shape) >= flat.shape[0]:
         return part
