@@ -5,11 +5,6 @@ import warnings
 
 from hone.v1.tuning_pb2 import JOB_STATE_DONE, Job
 
-with warnings.catch_warnings():
-    # A notebook without ipywidgets draws a warning, and then the bar as text, which is as good.
-    warnings.filterwarnings("ignore", "IProgress not found")
-    from tqdm.auto import tqdm
-
 _LOG_SECONDS = 2
 
 
@@ -38,6 +33,12 @@ def _status(job: Job) -> str:
 
 class ProgressBar:
     def __init__(self, job: Job, is_shown: bool) -> None:
+        # This is slow to import, and `load` has no use for it.
+        with warnings.catch_warnings():
+            # A notebook without ipywidgets gets a warning, and then a bar of text, which will do.
+            warnings.filterwarnings("ignore", "IProgress not found")
+            from tqdm.auto import tqdm
+
         has_budget = job.trials or job.time_seconds
         is_live = sys.stderr.isatty() or "ipykernel" in sys.modules
         self._bar = tqdm(
