@@ -97,6 +97,12 @@ def suppression(
     return Layer("NonMaxSuppression", corners, scores, *limits, center_point_box=1)
 
 
+def scatter_rows(rows: int) -> Layer:
+    """No row is named twice, since ONNX Runtime's threads would race for it."""
+    chosen = np.random.default_rng(0).permutation(rows)[: rows // 4, None]
+    return Layer("ScatterND", x(rows, 64), chosen, x(rows // 4, 64), reduction="max")
+
+
 # Each gives the layer at a scale of 1 or 10.
 OPERATORS: dict[str, Callable[[int], Layer]] = {
     "atan": lambda n: Layer("Atan", Input((n, 8400, 4), (-5, 5))),
@@ -129,9 +135,7 @@ OPERATORS: dict[str, Callable[[int], Layer]] = {
     "slice_assign": lambda n: slice_assignment(3 * n),
     "scatter_set": lambda n: scatter_elements(2000 * n),
     "scatter_add": lambda n: scatter_elements(2000 * n, reduction="add"),
-    "scatter_rows": lambda n: Layer(
-        "ScatterND", x(2000 * n, 64), indices(2000 * n, 500 * n, 1), x(500 * n, 64), reduction="max"
-    ),
+    "scatter_rows": lambda n: scatter_rows(2000 * n),
     "max_unpool": lambda n: Layer(
         "MaxUnpool",
         x(n, 16, 32, 32),
