@@ -148,7 +148,8 @@ def test_the_tolerance_decides_how_far_a_candidate_may_be_off(hone):
 #pragma hone tolerance 1e-2
 #include <math.h>
 void kernel(const float* X, float* Y) {
-  for (int i = 0; i < 64; ++i) Y[i] = 9 * logf(X[i]) * (1 + OFF * 1e-3f) + sqrtf(X[i] * X[i] * X[i]);
+  for (int i = 0; i < 64; ++i)
+    Y[i] = 9 * logf(X[i]) * (1 + OFF * 1e-3f) + sqrtf(X[i] * X[i] * X[i]);
 }
 """
     hone("tune", hone.write("k.c", source))
