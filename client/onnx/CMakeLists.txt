@@ -12,7 +12,8 @@ hone_library(hone_onnx
                      operators/products.cc operators/quantisation.cc operators/reductions.cc
                      operators/regions.cc operators/resize.cc operators/scatters.cc
                      operators/selections.cc operators/sequences.cc operators/signals.cc
-                     operators/sources.cc
+                     operators/sources.cc operators/block_quantisation.cc
+                     operators/grouped_attention.cc
                      operators/transformers.cc operators/windows.cc
              DEPS hone_einsum hone_files hone_reference hone_workload)
 # Only the messages: the library's checker and shape inference refuse opsets newer than itself.

@@ -11,6 +11,7 @@
 #include "client/onnx/loops.h"
 #include "client/onnx/node.h"
 #include "client/onnx/order.h"
+#include "client/onnx/stages.h"
 
 namespace hone::importer {
 namespace {
@@ -88,10 +89,25 @@ class GraphImporter {
   }
 
  private:
+  // The library is given the packed bytes, and widens each element to 8 bits.
+  Operand FourBitConstant(const StoredTensor& tensor) {
+    constexpr int64_t kUint8 = 2;
+    writer_.BeginLayer(Printable(tensor.name), "Unpack");
+    const Shape shape = ShapeOf(tensor.shape);
+    const Value& bytes =
+        writer_.Stored({tensor.name, {kUint8}, {std::ssize(tensor.bytes)}, tensor.bytes});
+    std::string text = PackedField(bytes, {Flatten(OwnAxes(shape.size()), shape)}, 4);
+    const Type type = *tensor.type.four_bit();
+    if (type == Type::kI8) text = Cat("(", text, " ^ 8) - 8");
+    return {.value = &writer_.Compute(shape, Cast(type, text)), .four_bit = true};
+  }
+
   void AddInitializers(const Graph& graph, Scope& scope) {
     for (const StoredTensor& tensor : graph.initializers) {
       try {
-        scope.names[tensor.name] = {{&writer_.Stored(tensor), tensor.type.boolean()}};
+        scope.names[tensor.name] = {tensor.type.four_bit()
+                                        ? FourBitConstant(tensor)
+                                        : Operand{&writer_.Stored(tensor), tensor.type.boolean()}};
       } catch (const NotSupported& refusal) {
         scope.names[tensor.name] = {.obstacle = refusal.what()};
       }

@@ -221,9 +221,11 @@ class FileReader {
   StoredTensor ReadTensor(const onnx::TensorProto& proto, std::string_view raw) {
     StoredTensor tensor = {
         proto.name(), {proto.data_type()}, {proto.dims().begin(), proto.dims().end()}, raw};
-    const std::optional<Type> type = tensor.type.held_as();
+    const std::optional<Type> four_bit = tensor.type.four_bit();
+    const std::optional<Type> type = four_bit ? four_bit : tensor.type.held_as();
     if (!type) return tensor;
-    const size_t size = Elements(ShapeOf(tensor.shape)) * SizeOf(*type);
+    const int64_t elements = Elements(ShapeOf(tensor.shape));
+    const size_t size = four_bit ? (elements + 1) / 2 : elements * SizeOf(*type);
     if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
       tensor.bytes = ReadExternal(proto, size);
     } else if (raw.empty()) {
@@ -310,6 +312,13 @@ Type ElementType::Supported() const {
   Support(code != 0, "hone has only dense tensors of a stated type");
   Support(code > 0 && code < std::ssize(kElementTypes), "hone lacks ONNX's type $0", code);
   throw NotSupported(absl::StrCat("hone lacks the type ", kElementTypes[code].name));
+}
+
+std::optional<Type> ElementType::four_bit() const {
+  constexpr int64_t kUint4 = 21;
+  constexpr int64_t kInt4 = 22;
+  if (code == kUint4) return Type::kU8;
+  return code == kInt4 ? std::optional(Type::kI8) : std::nullopt;
 }
 
 bool ElementType::boolean() const { return code == onnx::TensorProto::BOOL; }

@@ -30,13 +30,16 @@ struct ElementType {
   std::optional<Type> held_as() const;  // Returns nothing for a type that hone lacks.
   Type Supported() const;               // Throws NotSupported for such a type.
   bool boolean() const;
+  // Returns i8 for int4 and u8 for uint4, whose elements lie two to a byte, the first in its low
+  // half.
+  std::optional<Type> four_bit() const;
 };
 
 struct StoredTensor {
   std::string name;
   ElementType type;
   Numbers shape;
-  std::string_view bytes;  // Its size fits the shape, if hone has the type.
+  std::string_view bytes;  // Its size fits the shape, if hone has the type or it has 4 bits.
 };
 
 struct Dimension {

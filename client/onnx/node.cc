@@ -20,6 +20,8 @@ bool Node::Has(int input) {
 
 const Operand& Node::OperandOf(int input) {
   Require(Has(input), "input $0 is missing", input);
+  Support(accepts_four_bits_ || !inputs_[input].four_bit,
+          "hone lacks 4-bit inputs to this operator");
   return inputs_[input];
 }
 
@@ -188,15 +190,33 @@ std::vector<Operand> Node::Finish() && {
 const OperatorTable& Operators() {
   static const auto* const table = [] {
     auto* all = new OperatorTable;
-    for (const auto family : {ColumnOperators,         DeterminantOperators, ElementwiseOperators,
-                              FusedAttentionOperators, FusionOperators,      GridOperators,
-                              IndexingOperators,       LayoutOperators,      LossOperators,
-                              NormalisationOperators,  OnnxRuntimeOperators, ProductOperators,
-                              QuantisationOperators,   ReductionOperators,   RegionOperators,
-                              ResizeOperators,         ScatterOperators,     SequenceOperators,
-                              SignalOperators,         SourceOperators,      TransformerOperators,
-                              WindowOperators,         RecurrentOperators,   RunningOperators,
-                              SelectionOperators}) {
+    for (const auto family : {ColumnOperators,
+                              DeterminantOperators,
+                              ElementwiseOperators,
+                              FusedAttentionOperators,
+                              FusionOperators,
+                              GridOperators,
+                              IndexingOperators,
+                              LayoutOperators,
+                              LossOperators,
+                              NormalisationOperators,
+                              OnnxRuntimeOperators,
+                              ProductOperators,
+                              QuantisationOperators,
+                              ReductionOperators,
+                              RegionOperators,
+                              ResizeOperators,
+                              ScatterOperators,
+                              SequenceOperators,
+                              SignalOperators,
+                              SourceOperators,
+                              TransformerOperators,
+                              WindowOperators,
+                              RecurrentOperators,
+                              RunningOperators,
+                              SelectionOperators,
+                              BlockQuantisationOperators,
+                              GroupedAttentionOperators}) {
       all->merge(family());
     }
     return all;

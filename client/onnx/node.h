@@ -38,6 +38,7 @@ struct Operand {
   std::shared_ptr<const Sequence> sequence;  // A sequence has this and no `value`.
   // If a loop made the sequence, its items lie along the first axis of this instead.
   const Value* stack = nullptr;
+  bool four_bit = false;  // The model gives it 4 bits, and its value has 8.
 
   Type type() const { return declared ? *declared : value->stored; }
 
@@ -84,6 +85,9 @@ class Node {
   std::optional<std::vector<int64_t>> Ints(const std::string& name);
   // Returns a list that older opsets give as an attribute, and newer ones as an input.
   std::optional<std::vector<int64_t>> Ints(const std::string& name, int input);
+  // Lets the inputs have 4 bits. Any other operator would take them for 8 bits, and is refused.
+  void AcceptFourBits() { accepts_four_bits_ = true; }
+
   // Accepts attributes that make no difference to hone's result.
   void Ignore(std::initializer_list<const char*> names);
 
@@ -117,6 +121,7 @@ class Node {
   AttributeViews attributes_;
   std::vector<Operand> outputs_;
   int inputs_seen_ = 0;
+  bool accepts_four_bits_ = false;
   std::set<std::string> attributes_seen_;
 };
 
@@ -126,12 +131,14 @@ using OperatorTable = std::map<std::string, Operator>;
 // before its name.
 const OperatorTable& Operators();
 
+OperatorTable BlockQuantisationOperators();
 OperatorTable ColumnOperators();
 OperatorTable DeterminantOperators();
 OperatorTable ElementwiseOperators();
 OperatorTable FusedAttentionOperators();
 OperatorTable FusionOperators();
 OperatorTable GridOperators();
+OperatorTable GroupedAttentionOperators();
 OperatorTable IndexingOperators();
 OperatorTable LayoutOperators();
 OperatorTable LossOperators();

@@ -255,6 +255,13 @@ Product MatrixProduct(const Value& left, const Value& right) {
   return product;
 }
 
+std::string PackedField(const Value& bytes, Indices at, int64_t bits) {
+  if (bits == 8) return Cast(Type::kI32, bytes(at));
+  const std::string field = std::exchange(at.back(), Quotient(at.back(), 8 / bits));
+  return Format("($0 >> $1 * $2 & $3)", Cast(Type::kI32, bytes(at)), Remainder(field, 8 / bits),
+                bits, (1 << bits) - 1);
+}
+
 std::string Along(const Value& vector, int axis, const Shape& stage) {
   if (vector.elements() == 1) return vector(Indices(vector.rank(), "0"));
   Require(axis >= 0 && axis < std::ssize(stage) && vector.shape == Shape{stage[axis]},

@@ -86,6 +86,10 @@ const Value& MultiplyInputs(Node& node, const ProductForm& form);
 // window that ceil_mode lets reach past the padding.
 void AveragePool(Node& node, bool whole_windows);
 
+// Returns the text of an unsigned field of `bits` bits, as an i32. The bytes hold the fields along
+// their last axis, from each byte's low bits on, and the last of `at` counts fields.
+std::string PackedField(const Value& bytes, Indices at, int64_t bits);
+
 // Returns the text that reads a vector, or a single number, along `axis` of a stage of this shape.
 std::string Along(const Value& vector, int axis, const Shape& stage);
 

@@ -95,6 +95,7 @@ void QuantizeLinear(Node& node) {
 }
 
 void DequantizeLinear(Node& node) {
+  node.AcceptFourBits();
   const Value& scale = node.writer.AsWeights(node.In(1), kScaleRange);
   const auto [integers, zero] = Activations(node, 0, 2);
   const Value& x = *integers;
