@@ -117,7 +117,7 @@ def test_a_unix_socket_takes_credentials_from_any_user(hone, other_user, listen,
 
 @pytest.mark.parametrize("line_end", ["\r\n", "\r"])
 def test_credentials_may_have_any_line_ends(hone, listen, keys, line_end):
-    tokens = (keys / "tokens").read_text().replace("\nworker", " André\nworker")
+    tokens = (keys / "tokens").read_text().replace("\nauthor", " André\nauthor")
     (keys / "tokens").write_text(tokens)
     for file in keys.iterdir():
         file.write_text(file.read_text(), encoding="utf-8-sig", newline=line_end)
@@ -131,7 +131,7 @@ def test_credentials_may_have_any_line_ends(hone, listen, keys, line_end):
     [("cp1252", "tokens:4: the name is not UTF-8"), ("utf-16", "UTF-16"), ("utf-16-le", "UTF-16")],
 )
 def test_tokens_in_another_encoding_are_refused(hone, keys, package, monkeypatch, encoding, cause):
-    tokens = "\n" + (keys / "tokens").read_text().replace("\nworker", " André\nworker")
+    tokens = "\n" + (keys / "tokens").read_text().replace("\nauthor", " André\nauthor")
     (keys / "tokens").write_text(tokens, encoding=encoding)
     flags = ("--listen", "127.0.0.1:0", "--credentials", keys)
     assert cause in refusal_of(hone, "hone-coordinator", *flags)
