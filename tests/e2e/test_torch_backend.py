@@ -125,6 +125,11 @@ def test_random_numbers_come_in_the_order_of_the_program():
     torch.testing.assert_close(*results)
 
 
+def test_ties_in_a_sort_keep_pytorchs_order(kernels):
+    compiled(lambda ids: (ids % 3).sort().indices + 1)(torch.arange(200))
+    assert len(set(kernels)) == 2
+
+
 def test_a_shape_that_the_data_decides(kernels):
     layer = nn.Linear(4, 4)
     check = compiled(lambda x: (lambda y: y[y > 0].exp().sum())(layer(x)), fullgraph=True)

@@ -32,6 +32,7 @@ from hone.errors import BadInputError
 _OPSET = 20  # It is the first with Gelu and AffineGrid.
 _IR_VERSION = 10
 _WEIGHTS_FILE = "weights"
+_UNSTABLE = (torch.ops.aten.sort.default, torch.ops.aten.topk.default)
 _WORD = r"[A-Za-z_]\w*"
 _FUNCTIONS = {"Max": "max", "Min": "min"}
 
@@ -54,6 +55,8 @@ def obstacle(node: Node) -> str | None:
     schema = getattr(node.target, "_schema", None)
     if schema and {"size", "stride"} <= {argument.name for argument in schema.arguments}:
         return "it depends on how its operand lies in memory"
+    if node.target in _UNSTABLE and not values.value_of(node.args[0]).is_floating_point():
+        return "whole numbers often tie, and PyTorch orders ties in a way of its own"
     if values.value_of(node) is None or any(
         values.value_of(n) is None for n in node.all_input_nodes
     ):
