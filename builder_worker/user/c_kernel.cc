@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <ranges>
 #include <sstream>
 
 #include "absl/strings/match.h"
@@ -71,12 +72,12 @@ std::string LeadingIncludes(const UserBuild& build) {
 // GCC does not expand macros in `#pragma GCC unroll`, so the line becomes a macro's argument.
 std::string WithExpandedUnrolling(std::string code) {
   const std::vector<Directive> directives = DirectivesOf(code);
-  for (auto each = directives.rbegin(); each != directives.rend(); ++each) {
-    const std::string count(each->After({"pragma", "GCC", "unroll"}));
+  for (const Directive& each : std::views::reverse(directives)) {
+    const std::string count(each.After({"pragma", "GCC", "unroll"}));
     if (count.empty()) continue;
-    const std::string old = code.substr(each->begin, each->text.size());
+    const std::string old = code.substr(each.begin, each.text.size());
     code.replace(
-        each->begin, old.size(),
+        each.begin, old.size(),
         "HONE_PRAGMA(GCC unroll " + count + ")" + std::string(std::ranges::count(old, '\n'), '\n'));
   }
   return code;

@@ -50,7 +50,7 @@ std::string RotationEntry(const std::string& turns, const Dim& period, bool conj
 using ComplexText = absl::FunctionRef<std::string(const std::string&)>;
 std::string ComplexProduct(ComplexText left, bool left_is_real, ComplexText right,
                            const std::string& part) {
-  const std::string product = left("0") + " * " + right(part);
+  std::string product = left("0") + " * " + right(part);
   if (left_is_real) return product;
   return Format("$0 + $1 * $2 * (2 * $3 - 1)", product, left("1"), right("1 - " + part), part);
 }

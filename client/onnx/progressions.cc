@@ -52,7 +52,7 @@ class ElementTracer {
     if (node.kind == ExprNode::Kind::kRead) {
       return Trace(writer_.SourceOf(stage, node.id), operands);
     }
-    const std::optional<Index> result = Apply(node, operands.front(), operands.back());
+    std::optional<Index> result = Apply(node, operands.front(), operands.back());
     if (!result || node.type == Type::kBool) return result;
     const Range range = facts_.RangeOf(*result);
     const bool wraps =

@@ -132,9 +132,8 @@ def test_one_library_serves_prompts_and_tokens(hone):
             kv_num_heads=2,
         ),
     ]
-    shapes = {"x": [1, "L", 128], "mask": [1, "T"]} | dict.fromkeys(
-        ["keys", "values"], [1, 2, "P", 16]
-    )
+    cache = [1, 2, "P", 16]
+    shapes = {"x": [1, "L", 128], "mask": [1, "T"], "keys": cache, "values": cache}
     for length, past in [(5, 2), (1, 7)]:
         inputs = {"x": normal(1, length, 128), "mask": np.ones((1, length + past), np.int32)}
         inputs |= {name: normal(1, 2, past, 16) for name in ("keys", "values")}
