@@ -34,6 +34,9 @@ constexpr int kDeepestColumn = 100;
 // An element of a recurrence is computed and remembered on its own, which takes as long as this
 // many terms of a column.
 constexpr int64_t kWorkOfStep = 40;
+// A term of a product has at most this many nodes. Each few more cost as much as such a term.
+constexpr int64_t kNodesOfProduct = 24;
+constexpr int64_t kNodesPerWork = 4;
 
 // A tensor's cache is cleared when it holds this many elements.
 constexpr size_t kMostRemembered = size_t{1} << 21;
@@ -323,8 +326,16 @@ class Interpreter::Engine {
         high = std::clamp(ValueAt(*bounds->upper->value, axes).range.high, low, high);
     }
     Reducer reducer = ReducerFor(stage);
-    ForEachColumn(tensors_[id].rank(), ranges, axes,
-                  [&](Lanes lanes) { AddTerms(stage, lanes, reducer); });
+    // A recurrence may need all the terms of all its steps, so a long term counts for what it
+    // costs.
+    const int64_t extra =
+        stage.step ? (SummaryOf(stage.body).nodes - kNodesOfProduct) / kNodesPerWork : 0;
+    ForEachColumn(tensors_[id].rank(), ranges, axes, [&](Lanes lanes) {
+      AddTerms(stage, lanes, reducer);
+      if (extra <= 0) return;
+      work_ += extra * lanes.size;
+      slow_work_ += extra * lanes.size / kWorkOfStep;
+    });
     return reducer.Total();
   }
 
