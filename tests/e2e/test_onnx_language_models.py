@@ -9,7 +9,7 @@ from onnx import helper
 from onnx_graphs import declare, make_model, run_model
 from test_gpu import emulated_gpu  # noqa: F401
 from test_onnx_import import reference
-from test_onnx_operators import RANDOM, assert_same, check, layer, normal, uniform
+from test_onnx_operators import RANDOM, assert_same, check, layer, normal, same_data, uniform  # noqa: F401
 
 
 class Constant:

@@ -16,6 +16,12 @@ from test_onnx_import import reference
 RANDOM = np.random.default_rng(0)
 
 
+@pytest.fixture(autouse=True)
+def same_data():
+    """A test's data does not depend on which tests ran before it."""
+    RANDOM.bit_generator.state = np.random.default_rng(0).bit_generator.state
+
+
 def normal(*shape):
     return RANDOM.standard_normal(shape, np.float32)
 
