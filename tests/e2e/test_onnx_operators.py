@@ -228,7 +228,8 @@ def test_sizes_stay_symbolic(hone):
         layer("GridSample", image, grid, dimensions=pictures, padding_mode="reflection"),
         layer("RoiAlign", image, *regions(9), dimensions=boxes, output_width=2, sampling_ratio=2),
         layer("RoiAlign", image, *regions(9), dimensions=boxes, output_width=2),
-        layer("STFT", normal(2, 300, 1), 20, normal(100), dimensions={0: ["n", "t", 1]}),
+        # ONNX Runtime's error grows with the signal, even where the true result is 0.
+        layer("STFT", normal(2, 300, 1) / 8, 20, normal(100), dimensions={0: ["n", "t", 1]}),
         layer("DFT", normal(2, 9, 1), dimensions={0: ["n", "m", 1]}, onesided=1),
     ]
     check(hone, layers, "n=1..4", "h=1..20", "w=2..20", "m=1..40", "t=100..900")

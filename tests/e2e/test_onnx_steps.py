@@ -6,7 +6,7 @@ import onnx.parser
 import pytest
 from onnx_graphs import run_model
 from test_onnx_import import reference
-from test_onnx_operators import RANDOM, assert_same, check, layer, normal
+from test_onnx_operators import RANDOM, assert_same, check, layer, normal, same_data  # noqa: F401
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 
