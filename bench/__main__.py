@@ -27,6 +27,7 @@ COMMANDS = {
     "reload": "reload",
     "torch": "against_inductor",
     "architectures": "architectures",
+    "cuda": "cuda_code",
     "release": "against_release",
 }
 

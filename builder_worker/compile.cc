@@ -1,14 +1,12 @@
 #include "builder_worker/compile.h"
 
 #include <optional>
-#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "builder_worker/cpu/emit.h"
-#include "builder_worker/cuda/emit.h"
-#include "builder_worker/cuda/nvrtc.h"
+#include "builder_worker/cuda/build.h"
 #include "builder_worker/tile/lower.h"
 #include "common/base/status.h"
 #include "common/plan/make_plan.h"
@@ -64,25 +62,15 @@ absl::StatusOr<std::string> EmitCuda(const tile::TileProgram& program, const Tar
   if (form == KernelForm::kLlvm) {
     return absl::InvalidArgumentError("a CUDA kernel has no LLVM form; show 'cuda' or 'asm'");
   }
-  HONE_ASSIGN_OR_RETURN(cuda::Module module, cuda::Emit(program, target, symbol));
-  if (form == KernelForm::kCuda) return std::move(module.source);
-  if (!form && target.emulated) return WriteCudaImage({module.source}, module.prepare, module.run);
-  HONE_ASSIGN_OR_RETURN(cuda::Compiled compiled, cuda::CompileSource(module.source, target));
-  // The assembler may choose to spill a little so that one more block fits on a multiprocessor.
-  // Launches that spilled are compiled again, with all the registers that one block can have.
-  std::set<std::string> full_registers;
-  for (const CudaLaunchSpec& launch : module.run) {
-    const auto found = compiled.functions.find(launch.name);
-    if (found != compiled.functions.end() && found->second.spilled_bytes > 0)
-      full_registers.insert(launch.name);
+  if (form == KernelForm::kCuda || (!form && target.emulated)) {
+    HONE_ASSIGN_OR_RETURN(cuda::Module module, cuda::Emit(program, target, symbol));
+    if (form) return std::move(module.source);
+    return WriteCudaImage({module.source}, module.prepare, module.run);
   }
-  if (!full_registers.empty()) {
-    HONE_ASSIGN_OR_RETURN(module, cuda::Emit(program, target, symbol, full_registers));
-    HONE_ASSIGN_OR_RETURN(compiled, cuda::CompileSource(module.source, target));
-  }
-  if (form) return std::move(compiled.ptx);
-  HONE_RETURN_IF_ERROR(CheckNoSpills(module, compiled));
-  return WriteCudaImage({compiled.cubin}, module.prepare, module.run);
+  HONE_ASSIGN_OR_RETURN(cuda::Built built, cuda::Build(program, target, symbol));
+  if (form) return std::move(built.compiled.ptx);
+  HONE_RETURN_IF_ERROR(CheckNoSpills(built.module, built.compiled));
+  return WriteCudaImage({built.compiled.cubin}, built.module.prepare, built.module.run);
 }
 
 auto EmitterOf(const Target& target) { return target.device == Device::kCpu ? EmitCpu : EmitCuda; }

@@ -47,9 +47,9 @@ template <typename V> HONE_INLINE V load_as(const void* from, bool wanted) {
   if (wanted) words = *(const decltype(words)*)from;
   return bit_cast<V>(words);
 }
-template <typename V> HONE_INLINE void store(void* to, V vector) {
+template <typename V> HONE_INLINE void store(void* to, V vector, bool wanted = true) {
   using Type = typename Words<sizeof(V)>::Type;
-  *(Type*)to = bit_cast<Type>(vector);
+  if (wanted) *(Type*)to = bit_cast<Type>(vector);
 }
 
 HONE_INLINE u8* shared_memory() {

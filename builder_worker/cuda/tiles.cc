@@ -133,8 +133,9 @@ void Store(const tile::Write& write, std::span<const Condition> mask, bool by_co
       if (by_copies && CopyAsynchronously(*value, vector, elements, body)) continue;
       const std::string stored = elements.Vector(*value, vector.points);
       const std::string pointer = elements.Pointer(vector.first);
-      emit(Guarded(elements.Test(vector.first),
-                   absl::StrCat("store(", pointer, ", ", stored, ");")));
+      const std::string wanted = elements.Test(vector.first);
+      emit(absl::StrCat("store(", pointer, ", ", stored, wanted == "true" ? "" : ", " + wanted,
+                        ");"));
     }
     body.NoteWrite(address.buffer);
   }

@@ -6,12 +6,14 @@
 #include <array>
 #include <cstring>
 #include <deque>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
 #include "common/base/check.h"
+#include "common/base/status.h"
 #include "tests/support/cuda_warp.h"
 
 // Saves the registers that a callee must keep and the stack, and takes up another stack. The C
@@ -38,8 +40,6 @@ constexpr int kSavedRegisters = 6;
 constexpr size_t kStackBytes = 1 << 20;
 constexpr int kMostThreads = 1024;
 constexpr int64_t kMostSharedBytes = 227 << 10;
-constexpr int kBanks = 32;
-constexpr int kBankBytes = 4;
 constexpr int kSeveral = -1;  // Threads.
 
 // Who last used a byte of shared memory, and between which two barriers.
@@ -61,16 +61,10 @@ struct Copy {
   int group;
 };
 
-struct Read {
-  int64_t offset;
-  int bytes;
-};
-
 struct Thread {
   void* stack = nullptr;  // Where it waits.
   std::deque<Copy> copies;
   int groups = 0;
-  std::vector<Read> reads;  // Of shared memory, since the last barrier.
 };
 
 struct Warp {
@@ -83,20 +77,20 @@ struct Warp {
 // is found whatever order they happen to run in.
 class Block {
  public:
-  explicit Block(const Start& start);
+  explicit Block(const Start& start, AccessCounts* counts = nullptr);
 
   absl::Status Run(Size index);
-  int64_t bank_conflicts() const { return bank_conflicts_; }
 
  private:
   static void Enter();
   void Wait() { HoneSwitchFiber(&threads_[current_].stack, scheduler_); }
   void Fail(const std::string& why);
 
+  bool IsShared(const void* address) const;
+  void Count(const void* site, const void* address, int bytes, bool write);
   void Check(const void* address, int bytes, bool write, int thread);
   void CheckShared(int64_t offset, int bytes, bool write, int thread);
   void Barrier();
-  void CountBankConflicts();
   void StartCopy(void* to, const void* from, int bytes, bool present);
   void Await(int pending);
 
@@ -116,7 +110,7 @@ class Block {
   int finished_ = 0;
   int at_barrier_ = 0;
   int64_t phase_ = 0;
-  int64_t bank_conflicts_ = 0;
+  std::optional<AccessCounter> counter_;
   absl::Status fault_;
 };
 
@@ -135,16 +129,19 @@ void Exchange(const std::array<Shuffle*, kLanes>& lanes) {
   for (int lane = 0; lane < kLanes; ++lane) *lanes[lane]->bits = before[lane ^ lanes[lane]->lanes];
 }
 
-Block::Block(const Start& start)
+Block::Block(const Start& start, AccessCounts* counts)
     : start_(start),
       threads_(size_t{start.block.x} * start.block.y * start.block.z),
       warps_((threads_.size() + kLanes - 1) / kLanes) {
+  if (counts != nullptr) counter_.emplace(threads_.size(), *counts);
   machine_ = {
       .block_size = start.block,
       .grid_size = start.grid,
       .shared = shared_window + kMostSharedBytes,
       .check = [](const void* address, int bytes,
                   bool write) { running->Check(address, bytes, write, running->current_); },
+      .count = [](const void* site, const void* address, int bytes,
+                  bool write) { running->Count(site, address, bytes, write); },
       .barrier = [] { running->Barrier(); },
       .trap = [] { running->Fail("a trap"); },
       .copy = [](void* to, const void* from, int bytes,
@@ -191,7 +188,7 @@ absl::Status Block::Run(Size index) {
     machine_.thread = {current_ % size.x, current_ / size.x % size.y, current_ / size.x / size.y};
     HoneSwitchFiber(&scheduler_, threads_[current_].stack);
   }
-  CountBankConflicts();
+  if (counter_) counter_->Flush();
   if (!fault_.ok() || finished_ == std::ssize(threads_)) return fault_;
   return absl::InternalError("some threads miss a barrier or an instruction of their warp");
 }
@@ -209,13 +206,22 @@ void Block::Fail(const std::string& why) {
   Wait();
 }
 
+bool Block::IsShared(const void* address) const {
+  return reinterpret_cast<uintptr_t>(address) - reinterpret_cast<uintptr_t>(shared_window) <
+         sizeof shared_window;
+}
+
+void Block::Count(const void* site, const void* address, int bytes, bool write) {
+  if (!counter_) return;
+  counter_->Note(current_, site,
+                 {reinterpret_cast<uintptr_t>(address), bytes, IsShared(address), write});
+}
+
 void Block::Check(const void* address, int bytes, bool write, int thread) {
   const auto number = reinterpret_cast<intptr_t>(address);
   if (number % bytes != 0) Fail(absl::StrCat("a misaligned access of ", bytes, " bytes"));
-  const int64_t offset = number - reinterpret_cast<intptr_t>(machine_.shared);
-  if (offset >= -kMostSharedBytes && offset < 2 * kMostSharedBytes) {
-    if (!write) threads_[current_].reads.push_back({offset, bytes});
-    return CheckShared(offset, bytes, write, thread);
+  if (IsShared(address)) {
+    return CheckShared(number - reinterpret_cast<intptr_t>(machine_.shared), bytes, write, thread);
   }
   for (size_t i = 0; i < start_.sizes.size(); ++i) {
     const int64_t within = number - reinterpret_cast<intptr_t>(start_.pointers[i]);
@@ -246,35 +252,10 @@ void Block::Barrier() {
   if (++at_barrier_ == std::ssize(threads_)) {
     at_barrier_ = 0;
     ++phase_;
-    CountBankConflicts();
+    if (counter_) counter_->Flush();
     for (int id = 0; id < std::ssize(threads_); ++id) ready_.push_back(id);
   }
   Wait();
-}
-
-// A warp's read takes a pass for each 128 bytes that its lanes ask for, and more where different
-// words of a pass are in one bank. Lanes that made equally many reads made them together.
-void Block::CountBankConflicts() {
-  for (size_t first = 0; first + kLanes <= threads_.size(); first += kLanes) {
-    const std::span<Thread> lanes = std::span(threads_).subspan(first, kLanes);
-    const size_t count = lanes[0].reads.size();
-    const bool together =
-        std::ranges::all_of(lanes, [&](const Thread& lane) { return lane.reads.size() == count; });
-    for (size_t i = 0; together && i < count; ++i) {
-      const int in_pass = kBanks * kBankBytes / std::max(lanes[0].reads[i].bytes, kBankBytes);
-      for (int lane = 0; lane < kLanes; lane += in_pass) {
-        std::array<int64_t, kBanks> words{};  // In each bank, counting from 1.
-        bool conflict = false;
-        for (const Thread& thread : lanes.subspan(lane, in_pass)) {
-          const int64_t word = thread.reads[i].offset / kBankBytes + 1;
-          const int64_t earlier = std::exchange(words[word % kBanks], word);
-          conflict |= earlier != 0 && earlier != word;
-        }
-        bank_conflicts_ += conflict ? 1 : 0;
-      }
-    }
-  }
-  for (Thread& thread : threads_) thread.reads.clear();
 }
 
 // The bytes land as late as they may, and count as written both now and then.
@@ -325,13 +306,18 @@ void Block::Together(const char* instruction, Operands* own,
   Wait();
 }
 
-}  // namespace
-
-absl::Status RunBlocks(const Start& start, int64_t& bank_conflicts) {
+absl::Status CheckStart(const Start& start) {
   const int64_t threads = int64_t{start.block.x} * start.block.y * start.block.z;
   if (threads < 1 || threads > kMostThreads || start.shared_bytes > kMostSharedBytes) {
     return absl::InvalidArgumentError("no GPU can start such a block");
   }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status RunBlocks(const Start& start) {
+  HONE_RETURN_IF_ERROR(CheckStart(start));
   Block block(start);
   for (unsigned z = start.grid.z; z-- > 0;) {
     for (unsigned y = start.grid.y; y-- > 0;) {
@@ -340,8 +326,21 @@ absl::Status RunBlocks(const Start& start, int64_t& bank_conflicts) {
       }
     }
   }
-  bank_conflicts = block.bank_conflicts();
   return absl::OkStatus();
+}
+
+// The sample starts at the last block, which has the tails. Its steps are a large prime, so that it
+// visits no block twice and keeps to no row or column of a tiling.
+absl::StatusOr<AccessCounts> CountBlocks(const Start& start, int64_t sample) {
+  constexpr int64_t kStep = 2'654'435'761;
+  HONE_RETURN_IF_ERROR(CheckStart(start));
+  AccessCounts counts;
+  Block block(start, &counts);
+  for (int64_t i = 0; i < sample; ++i) {
+    const auto number = static_cast<unsigned>((start.grid.x - 1 + i * kStep) % start.grid.x);
+    HONE_RETURN_IF_ERROR(block.Run({number, 0, 0}));
+  }
+  return counts;
 }
 
 }  // namespace hone::emulation

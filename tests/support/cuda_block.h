@@ -3,7 +3,8 @@
 #include <cstdint>
 #include <span>
 
-#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tests/support/cuda_accesses.h"
 #include "tests/support/cuda_machine.h"
 
 namespace hone::emulation {
@@ -21,6 +22,9 @@ struct Start {
 };
 
 // Runs each block in turn, the last first, and stops at the first fault.
-absl::Status RunBlocks(const Start& start, int64_t& bank_conflicts);
+absl::Status RunBlocks(const Start& start);
+
+// Runs `sample` blocks from all over a grid of one dimension, and counts their accesses.
+absl::StatusOr<AccessCounts> CountBlocks(const Start& start, int64_t sample);
 
 }  // namespace hone::emulation

@@ -22,7 +22,7 @@
 namespace hone {
 namespace {
 
-int64_t latest_bank_conflicts = 0;
+std::mutex one_at_a_time;
 
 // The first word after each `__global__ void`, and after any bounds.
 std::vector<std::string> KernelsIn(const std::string& source) {
@@ -50,6 +50,12 @@ std::string EntryPoint(const std::string& name, const std::string& function) {
       "extern \"C\" void %s(hone::emulation::Machine* hone_m, void* const* hone_p) {"
       " machine = hone_m; call_with(%s, hone_p); }\n",
       EntryName(name), function);
+}
+
+absl::StatusOr<emulation::Entry> EntryOf(void* library, const std::string& kernel) {
+  void* entry = dlsym(library, EntryName(kernel).c_str());
+  if (entry == nullptr) return absl::NotFoundError("the module has no kernel " + kernel);
+  return reinterpret_cast<emulation::Entry>(entry);
 }
 
 // Returns a user's own kernel as the host's compiler can take it.
@@ -114,27 +120,31 @@ absl::StatusOr<std::unique_ptr<EmulatedModule>> EmulatedModule::Compile(
 
 EmulatedModule::~EmulatedModule() { dlclose(library_); }
 
-bool EmulatedModule::Has(const std::string& name) const {
-  return dlsym(library_, EntryName(name).c_str()) != nullptr;
-}
+bool EmulatedModule::Has(const std::string& name) const { return EntryOf(library_, name).ok(); }
 
 absl::Status EmulatedModule::Launch(const std::string& name, const uint32_t* grid,
                                     const uint32_t* block, int64_t shared_bytes,
                                     std::span<void* const> pointers,
                                     std::span<const int64_t> sizes) const {
-  static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
-  const auto entry = reinterpret_cast<emulation::Entry>(dlsym(library_, EntryName(name).c_str()));
-  if (entry == nullptr) return absl::NotFoundError("the module has no kernel " + name);
+  HONE_ASSIGN_OR_RETURN(const emulation::Entry entry, EntryOf(library_, name));
   return emulation::RunBlocks({entry,
                                {grid[0], grid[1], grid[2]},
                                {block[0], block[1], block[2]},
                                shared_bytes,
                                pointers,
-                               sizes},
-                              latest_bank_conflicts);
+                               sizes});
 }
 
-int64_t EmulatedModule::BankConflicts() { return latest_bank_conflicts; }
+absl::StatusOr<emulation::AccessCounts> EmulatedModule::Count(const std::string& name,
+                                                              uint32_t blocks, uint32_t threads,
+                                                              int64_t shared_bytes,
+                                                              std::span<void* const> pointers,
+                                                              int64_t sample) const {
+  const std::lock_guard lock(one_at_a_time);
+  HONE_ASSIGN_OR_RETURN(const emulation::Entry entry, EntryOf(library_, name));
+  return emulation::CountBlocks({entry, {blocks, 1, 1}, {threads, 1, 1}, shared_bytes, pointers},
+                                sample);
+}
 
 }  // namespace hone

@@ -7,11 +7,12 @@
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "tests/support/cuda_accesses.h"
 
 namespace hone {
 
 // CUDA source that runs on the host: blocks one after another, and a block's threads as fibers. It
-// proves indexing and synchronisation, never speed.
+// proves indexing and synchronisation, and counts accesses to memory. It says nothing of time.
 //
 // The source includes no header, and its `extern "C" __global__` functions take only pointers. It
 // may use threadIdx, blockIdx, blockDim, gridDim, __syncthreads, __trap, C's math, and the
@@ -42,8 +43,11 @@ class EmulatedModule {
                       int64_t shared_bytes, std::span<void* const> pointers,
                       std::span<const int64_t> sizes = {}) const;
 
-  // The extra passes that the latest launch's reads of shared memory would take on a GPU.
-  static int64_t BankConflicts();
+  // Runs `sample` blocks of a launch of generated source, and counts their accesses to memory.
+  absl::StatusOr<emulation::AccessCounts> Count(const std::string& name, uint32_t blocks,
+                                                uint32_t threads, int64_t shared_bytes,
+                                                std::span<void* const> pointers,
+                                                int64_t sample) const;
 
  private:
   explicit EmulatedModule(void* library) : library_(library) {}

@@ -23,6 +23,8 @@ struct Machine {
   unsigned char* shared;
 
   void (*check)(const void* address, int bytes, bool write);
+  // Counts an access of the instruction at `site`. A lane that is masked off has no bytes.
+  void (*count)(const void* site, const void* address, int bytes, bool write);
   void (*barrier)();
   void (*trap)();
   void (*copy)(void* to, const void* from, int bytes, bool present);

@@ -40,16 +40,23 @@ static float half_value(unsigned short bits) { return __builtin_bit_cast(_Float1
 static unsigned short half_bits(float x) { return __builtin_bit_cast(unsigned short, _Float16(x)); }
 
 static unsigned char* shared_memory() { return machine->shared; }
+// The prelude's `load` lies between this and the kernel.
 template <typename V> static V load_as(const void* from, bool wanted) {
+  machine->count(__builtin_return_address(1), from, wanted ? sizeof(V) : 0, false);
   if (!wanted) return {};
   machine->check(from, sizeof(V), false);
   return *(const V*)from;
 }
-template <typename V> static void store(void* to, V vector) {
+template <typename V> static void store(void* to, V vector, bool wanted = true) {
+  machine->count(__builtin_return_address(0), to, wanted ? sizeof(V) : 0, true);
+  if (!wanted) return;
   machine->check(to, sizeof(V), true);
   *(V*)to = vector;
 }
 template <int kBytes> static void copy_async(void* to, const void* from, bool wanted, bool present) {
+  const char* site = (const char*)__builtin_return_address(0);
+  machine->count(site - 1, from, wanted && present ? kBytes : 0, false);
+  machine->count(site, to, wanted ? kBytes : 0, true);
   if (wanted) machine->copy(to, from, kBytes, present);
 }
 template <int kPending> static void await_copies() { machine->await(kPending); }
@@ -62,6 +69,7 @@ template <typename T> static T shuffle(T x, int lanes) {
   return x;
 }
 template <bool kTransposed, int N> static void load_matrices(unsigned (&r)[N], const void* row) {
+  machine->count(__builtin_return_address(0), row, threadIdx.x % 32 < 8 * N ? 16 : 0, false);
   machine->load_matrices(r, N, kTransposed, row);
 }
 

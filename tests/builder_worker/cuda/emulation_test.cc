@@ -26,19 +26,6 @@ TEST(EmulationTest, SchedulesAgreeWithTheInterpreter) {
   }
 }
 
-// The schedules for 4096 by 4096, on one block's worth of it.
-TEST(EmulationTest, LargeProductsReadSharedMemoryWithoutBankConflicts) {
-  for (const char* name : {"matmul", "matmul_f16"}) {
-    const Schedule large =
-        Untuned(name, {{"M", "4096"}, {"N", "4096"}, {"K", "4096"}}, Emulated("sm_90")).schedule;
-    Case test = CaseOf(name, {{"M", "128"}, {"N", "128"}, {"K", "64"}}, "", Emulated("sm_90"));
-    test.schedule = large;
-    EXPECT_THAT(RunOnce(test, Must(Build(test)), {.integers = {-3, 3}, .whole = true}, true),
-                IsOk());
-    EXPECT_EQ(EmulatedModule::BankConflicts(), 0) << name;
-  }
-}
-
 absl::Status WithFault(const std::string& text, const std::string& fault) {
   const Case test = RaggedProduct(kTensorCores);
   HONE_CHECK(Source(test).find(text) != std::string::npos);
@@ -63,13 +50,6 @@ TEST(EmulationTest, AMisalignedVectorLoadIsCaught) {
                            "Y: split i by 4; threads i.0; registers i.1", Emulated());
   EXPECT_THAT(Check(test, Must(Emulate({&test, 1}, {{"load<4>(b0_X", "load<4>(1 + b0_X"}}))[0]),
               StatusIs(StatusCode::kInternal, HasSubstr("misaligned access of 16 bytes")));
-}
-
-TEST(EmulationTest, BankConflictsAreCounted) {
-  const Case test = RaggedProduct(kTensorCores);
-  EXPECT_THAT(Check(test, Must(Emulate({&test, 1}, {{"x ^ (x >> kShift & kMask)", "x"}}))[0]),
-              IsOk());
-  EXPECT_GT(EmulatedModule::BankConflicts(), 0);
 }
 
 }  // namespace

@@ -2,17 +2,16 @@
 
 #include "builder_worker/cuda/nvrtc.h"
 
-#include <elf.h>
-
 #include <algorithm>
-#include <cstring>
 
 #include "absl/strings/substitute.h"
 #include "common/kernel/cuda_image.h"
 #include "common/plan/core/instruction.h"
+#include "common/target/gpu.h"
 #include "gpu_check/planted.h"
 #include "tests/builder_worker/cuda/gpu_cases.h"
 #include "tests/builder_worker/property/random_irregular.h"
+#include "tests/support/cuda_machine_code.h"
 
 namespace hone {
 namespace {
@@ -20,27 +19,12 @@ namespace {
 using absl::StatusCode;
 using testing::HasSubstr;
 
-// How often the machine code of an image's one module has each opcode. Since sm_70 an instruction
-// has 16 bytes, and starts with 12 bits of opcode.
-constexpr int kHmma = 0x23c;
-constexpr int kImma = 0x237;
-constexpr int kLdsm = 0x83b;
-
-std::map<int, int> Opcodes(const KernelObject& kernel) {
-  const char* cubin = CudaImage::From(kernel.code)->modules().data();
-  Elf64_Ehdr header;
-  std::memcpy(&header, cubin, sizeof header);
-  std::map<int, int> counts;
-  for (int i = 0; i < header.e_shnum; ++i) {
-    Elf64_Shdr section;
-    std::memcpy(&section, cubin + header.e_shoff + i * sizeof section, sizeof section);
-    for (size_t at = 0; (section.sh_flags & SHF_EXECINSTR) != 0 && at < section.sh_size; at += 16) {
-      uint16_t start = 0;
-      std::memcpy(&start, cubin + section.sh_offset + at, sizeof start);
-      ++counts[start & 0xfff];
-    }
-  }
-  return counts;
+// Returns the machine code of the first launch of a case's `run`.
+MachineCode CodeOf(const Case& test) {
+  const KernelObject kernel = Must(Compile(test));
+  const CudaImage& image = *CudaImage::From(kernel.code);
+  return {image.modules().data(), image.launches()[image.prepare_count].name,
+          GpuOf(test.target).capability};
 }
 
 class NvrtcTest : public testing::Test {
@@ -51,13 +35,13 @@ class NvrtcTest : public testing::Test {
 
 TEST_F(NvrtcTest, UntunedProductsOfHalvesAndBytesUseTensorCores) {
   for (const char* model : {"sm_80", "sm_90"}) {
-    std::map<int, int> halves = Opcodes(Must(Compile(Untuned("matmul_f16", {}, GpuNamed(model)))));
-    std::map<int, int> bytes = Opcodes(Must(Compile(Untuned("dense_int8", {}, GpuNamed(model)))));
-    EXPECT_GT(halves[kHmma], 0) << model;
-    EXPECT_GT(halves[kLdsm], 0) << model;
-    EXPECT_EQ(halves[kImma], 0) << model;
-    EXPECT_GT(bytes[kImma], 0) << model;
-    EXPECT_GT(bytes[kLdsm], 0) << model;
+    const MachineCode halves = CodeOf(Untuned("matmul_f16", {}, GpuNamed(model)));
+    const MachineCode bytes = CodeOf(Untuned("dense_int8", {}, GpuNamed(model)));
+    EXPECT_GT(halves.Count(MachineCode::kHmma), 0) << model;
+    EXPECT_GT(halves.Count(MachineCode::kLdsm), 0) << model;
+    EXPECT_EQ(halves.Count(MachineCode::kImma), 0) << model;
+    EXPECT_GT(bytes.Count(MachineCode::kImma), 0) << model;
+    EXPECT_GT(bytes.Count(MachineCode::kLdsm), 0) << model;
   }
 }
 
@@ -78,8 +62,8 @@ TEST_F(NvrtcTest, EveryInstructionCompilesForTheOldestGpuThatHasIt) {
         std::string(TypeName(instruction.accumulator)));
     const Case test = CaseOf(source, {}, "Z: registers i j k; instruction " + name,
                              GpuNamed(absl::StrCat("sm_", instruction.capability)));
-    std::map<int, int> opcodes = Opcodes(Must(Compile(test)));
-    EXPECT_GT(opcodes[IsFloat(instruction.accumulator) ? kHmma : kImma], 0) << name;
+    const int opcode = IsFloat(instruction.accumulator) ? MachineCode::kHmma : MachineCode::kImma;
+    EXPECT_GT(CodeOf(test).Count(opcode), 0) << name;
   }
 }
 
