@@ -24,6 +24,9 @@ constexpr Spelling kSpellings[] = {
     {"dot4_u8_i8",
      {llvm::Intrinsic::x86_avx512_vpdpbusd_128, llvm::Intrinsic::x86_avx512_vpdpbusd_256,
       llvm::Intrinsic::x86_avx512_vpdpbusd_512}},
+    {"dot4_u4_i8",
+     {llvm::Intrinsic::x86_ssse3_pmadd_ub_sw_128, llvm::Intrinsic::x86_avx2_pmadd_ub_sw,
+      llvm::Intrinsic::x86_avx512_pmaddubs_w_512}},
     {"dot2_i16",
      {llvm::Intrinsic::x86_sse2_pmadd_wd, llvm::Intrinsic::x86_avx2_pmadd_wd,
       llvm::Intrinsic::x86_avx512_pmaddw_d_512}},
@@ -32,15 +35,29 @@ constexpr Spelling kSpellings[] = {
       llvm::Intrinsic::x86_avx512bf16_dpbf16ps_512}},
 };
 
+llvm::Intrinsic::ID IntrinsicOf(std::string_view name, llvm::Value* sum) {
+  const Spelling* spelling = std::ranges::find(kSpellings, name, &Spelling::name);
+  HONE_CHECK(spelling != std::end(kSpellings));
+  return spelling->intrinsics[std::countr_zero<unsigned>(WidthOf(sum) / 4)];
+}
+
+// Returns the sum of the two signed 16-bit halves of each lane.
+llvm::Value* AddHalves(llvm::IRBuilder<>& builder, llvm::Value* sum) {
+  llvm::Type* halves = llvm::FixedVectorType::get(builder.getInt16Ty(), 2 * WidthOf(sum));
+  return builder.CreateIntrinsic(
+      IntrinsicOf("dot2_i16", sum), {},
+      {builder.CreateBitCast(sum, halves), llvm::ConstantInt::get(halves, 1)});
+}
+
 llvm::Value* EmitInstruction(Frame& frame, const Instruction& instruction, llvm::Value* sum,
                              llvm::Value* a, llvm::Value* b) {
   llvm::IRBuilder<>& builder = frame.builder();
-  const Spelling* spelling = std::ranges::find(kSpellings, instruction.name, &Spelling::name);
-  HONE_CHECK(spelling != std::end(kSpellings));
-  const llvm::Intrinsic::ID id = spelling->intrinsics[std::countr_zero<unsigned>(WidthOf(sum) / 4)];
+  const llvm::Intrinsic::ID id = IntrinsicOf(instruction.name, sum);
   if (!instruction.accumulates) {
     llvm::Value* products = builder.CreateIntrinsic(id, {}, {a, b});
-    return frame.operations().Apply(Op::kAdd, instruction.accumulator, std::array{sum, products});
+    return builder.CreateBitCast(
+        builder.CreateAdd(builder.CreateBitCast(sum, products->getType()), products),
+        sum->getType());
   }
   // An intrinsic may declare its factors as vectors of another type than they are carried in.
   llvm::Type* factor = llvm::Intrinsic::getType(builder.getContext(), id)->getParamType(1);
@@ -194,6 +211,7 @@ void Accumulators::AddTerms(const tile::Accumulate& accumulate, PieceEmitter& pi
 
 void Accumulators::AddProducts(const tile::Accumulate& accumulate, PieceEmitter& pieces) {
   const Instruction& instruction = *accumulate.instruction;
+  in_halves_ = instruction.most_terms > 0;
   const std::vector<tile::Dimension>& dimensions = accumulate.shape.dimensions;
   const auto along = static_cast<int>(
       std::ranges::find(dimensions, true, &tile::Dimension::reduces) - dimensions.begin());
@@ -234,7 +252,7 @@ llvm::Value* Accumulators::Fold(const tile::Shape& shape, const Piece& piece) {
     if (kept == piece) parts.push_back(builder.CreateLoad(type_, slot));
   }
   for (size_t i = 0; i + 1 < parts.size(); i += 2) parts.push_back(Combine(parts[i], parts[i + 1]));
-  llvm::Value* result = parts.back();
+  llvm::Value* result = in_halves_ ? AddHalves(builder, parts.back()) : parts.back();
   if (WidthOf(result) == 0 || std::ranges::any_of(shape.dimensions, &tile::Dimension::vector)) {
     return result;
   }

@@ -31,6 +31,7 @@ class Accumulators {
   const tile::Reduce& reduce_;
   llvm::Type* type_;
   std::map<Piece, llvm::Value*> slots_;
+  bool in_halves_ = false;  // An instruction keeps two sums of 16 bits in each lane.
   // The subtotals are kept in memory, by volatile accesses, so that they take no registers.
   llvm::Type* subtotal_type_ = nullptr;
   std::map<Piece, llvm::Value*> subtotals_;

@@ -384,38 +384,61 @@ llvm::Value* PieceEmitter::Gather(const ValueNode& load, const Piece& piece, llv
   return vector;
 }
 
-llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dimension, int depth,
-                                       bool zero_tail) {
+// Does what Interleaved does by one load, if the values lie side by side in memory. Otherwise
+// returns null.
+llvm::Value* PieceEmitter::AdjacentLoad(const ValueNode& load, const Piece& piece, int dimension,
+                                        int depth) {
   const tile::Dimension& along = shape_.dimensions[dimension];
-  const bool casts = value->Is(Op::kCast);
-  const ValueNode& load = casts ? *value->operands[0] : *value;
   const Index offset = At(load.index, piece);
   const std::optional<int64_t> stride = LaneStride(offset, piece);
   const auto steps = static_cast<int>(std::min<int64_t>(depth, along.extent - piece[dimension]));
   const bool adjacent =
-      load.kind == Kind::kLoad && load.operands.empty() && load.index.Stride(along.var) == 1 &&
+      load.operands.empty() && load.index.Stride(along.var) == 1 &&
       (stride == 0 || (stride >= steps && stride <= depth)) &&
       std::ranges::none_of(load.conditions, [&](auto& c) { return c.slack.Uses(along.var); });
-  llvm::Value* mask = adjacent ? Mask(load.conditions, piece) : nullptr;
-  if (adjacent && (!mask || (WidthOf(mask) == 0 && !IsNever(mask)))) {
-    const Address first{load.id, AtLane(offset, piece, 0)};
-    const auto pitch = static_cast<int>(*stride);
-    const int count = (CountAt(piece) - 1) * pitch + steps;
-    const int width = pitch == 0 ? depth : lanes() * depth;
-    llvm::Value* run =
-        mask ? LoadLanes(frame_, load.id, frame_.Pointer(load.id, first.offset), count, width, mask)
-             : LoadRun(frame_, first, count, width);
-    if (pitch == 0) {
-      llvm::Value* word =
-          builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));
-      run = builder_.CreateBitCast(
-          Broadcast(frame_, word, lanes()),
-          llvm::FixedVectorType::get(frame_.TypeOf(load.type), lanes() * depth));
-    }
-    if ((pitch != 0 && pitch != depth) || (zero_tail && steps < depth)) {
-      run = Regroup(frame_, run, pitch == 0 ? depth : pitch, steps, depth);
-    }
-    return casts ? frame_.operations().Cast(run, load.type, value->type) : run;
+  if (!adjacent) return nullptr;
+  llvm::Value* mask = Mask(load.conditions, piece);
+  if (mask && (WidthOf(mask) > 0 || IsNever(mask))) return nullptr;
+  const Address first{load.id, AtLane(offset, piece, 0)};
+  const auto pitch = static_cast<int>(*stride);
+  const int count = (CountAt(piece) - 1) * pitch + steps;
+  const int width = pitch == 0 ? depth : lanes() * depth;
+  llvm::Value* run =
+      mask ? LoadLanes(frame_, load.id, frame_.Pointer(load.id, first.offset), count, width, mask)
+           : LoadRun(frame_, first, count, width);
+  if (pitch != 0) return pitch == depth ? run : Regroup(frame_, run, pitch, steps, depth);
+  llvm::Value* word =
+      builder_.CreateBitCast(run, builder_.getIntNTy(8 * SizeOf(load.type) * depth));
+  return builder_.CreateBitCast(
+      Broadcast(frame_, word, lanes()),
+      llvm::FixedVectorType::get(frame_.TypeOf(load.type), lanes() * depth));
+}
+
+// Does the same for casts and bit operations on such loads, which take the loaded vector as it is.
+llvm::Value* PieceEmitter::Adjacent(const Value& value, const Piece& piece, int dimension,
+                                    int depth) {
+  if (value->kind == Kind::kLoad) return AdjacentLoad(*value, piece, dimension, depth);
+  if (!value->Is(Op::kCast) && !value->Is(Op::kAnd) && !value->Is(Op::kShiftRight)) return nullptr;
+  llvm::SmallVector<llvm::Value*, 2> operands;
+  for (const Value& operand : value->operands) {
+    const std::vector<Var> vars = VarsOf(operand);
+    const bool uniform = std::ranges::count(vars, VectorVar()) == 0 &&
+                         std::ranges::count(vars, shape_.dimensions[dimension].var) == 0;
+    operands.push_back(uniform ? Broadcast(frame_, Evaluate(operand, piece), lanes() * depth)
+                               : Adjacent(operand, piece, dimension, depth));
+    if (!operands.back()) return nullptr;
+  }
+  return value->Is(Op::kCast)
+             ? frame_.operations().Cast(operands[0], value->operands[0]->type, value->type)
+             : frame_.operations().Apply(value->op, value->type, operands);
+}
+
+llvm::Value* PieceEmitter::Interleaved(const Value& value, Piece piece, int dimension, int depth,
+                                       bool zero_tail) {
+  const tile::Dimension& along = shape_.dimensions[dimension];
+  if (llvm::Value* run = Adjacent(value, piece, dimension, depth)) {
+    const auto steps = static_cast<int>(std::min<int64_t>(depth, along.extent - piece[dimension]));
+    return zero_tail && steps < depth ? Regroup(frame_, run, depth, steps, depth) : run;
   }
   std::vector<llvm::Value*> parts;
   for (int step = 0; step < depth; ++step, ++piece[dimension]) {

@@ -71,6 +71,8 @@ class PieceEmitter {
   llvm::Value* Gather(const ValueNode& load, const Piece& piece, llvm::Value* extra,
                       llvm::Value* mask);
   llvm::Value* LoadOfRuns(const ValueNode& load, const Piece& piece);
+  llvm::Value* AdjacentLoad(const ValueNode& load, const Piece& piece, int dimension, int depth);
+  llvm::Value* Adjacent(const Value& value, const Piece& piece, int dimension, int depth);
   void TransposedStore(const Assignment& store, std::span<const Condition> mask, int dimension);
   bool MasksRows(std::span<const Condition> conditions, int dimension) const;
   llvm::Value* RowMask(std::span<const Condition> conditions, const Piece& corner, int dimension,

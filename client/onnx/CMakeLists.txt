@@ -13,7 +13,7 @@ hone_library(hone_onnx
                      operators/regions.cc operators/resize.cc operators/scatters.cc
                      operators/selections.cc operators/sequences.cc operators/signals.cc
                      operators/sources.cc operators/block_quantisation.cc
-                     operators/grouped_attention.cc
+                     operators/grouped_attention.cc blocked_product.cc
                      operators/transformers.cc operators/windows.cc
              DEPS hone_einsum hone_files hone_reference hone_workload)
 # Only the messages: the library's checker and shape inference refuse opsets newer than itself.

@@ -23,6 +23,12 @@ struct Dequantisation {
   int axis;
 };
 
+// Records how DequantizeLinear made a matrix from constant 4-bit integers, in blocks along `axis`.
+struct BlockedDequantisation {
+  Dequantisation parts;
+  int64_t block;
+};
+
 using AttributeViews = std::map<std::string, const Attribute*>;
 
 // An operand is what a name in the graph stands for: a tensor, or a sequence of them.
@@ -34,6 +40,7 @@ struct Operand {
   std::optional<Type> declared;
 
   std::optional<Dequantisation> dequantised;
+  std::optional<BlockedDequantisation> in_blocks;
 
   std::shared_ptr<const Sequence> sequence;  // A sequence has this and no `value`.
   // If a loop made the sequence, its items lie along the first axis of this instead.

@@ -372,9 +372,9 @@ bool WorkloadWriter::FollowsFromDecidedSizes(const Value& value) const {
   return any;
 }
 
-const Value& WorkloadWriter::SearchOnce(const Value& source,
-                                        absl::FunctionRef<const Value&()> make) {
-  const Value*& result = searches_[source.id];
+const Value& WorkloadWriter::Once(const Value& source, const std::string& what,
+                                  absl::FunctionRef<const Value&()> make) {
+  const Value*& result = made_once_[{source.id, what}];
   if (result == nullptr) result = &make();
   return *result;
 }

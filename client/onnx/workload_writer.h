@@ -136,9 +136,10 @@ class WorkloadWriter {
   // those sizes.
   bool FollowsFromDecidedSizes(const Value& value) const;
 
-  // Returns what `make` gives, and calls it only the first time that it is asked about `source`.
-  // Exporters repeat a search of one mask for each tensor that they index by it.
-  const Value& SearchOnce(const Value& source, absl::FunctionRef<const Value&()> make);
+  // Returns what `make` gives, and calls it only the first time that it is asked for `what` of
+  // `source`. Exporters, for one, repeat a search of one mask for each tensor that they index by it.
+  const Value& Once(const Value& source, const std::string& what,
+                    absl::FunctionRef<const Value&()> make);
 
   // Returns a workload whose last tensor is this stage. SourceOf tells which value each of its
   // other tensors stands for.
@@ -199,7 +200,8 @@ class WorkloadWriter {
   };
   std::vector<LaterCheck> later_checks_;
   std::optional<Dim> steps_;  // The recurrence that is being written has this many steps.
-  std::map<int, const Value*> searches_;  // SearchOnce keeps its results here, by the source's id.
+  // Once keeps its results here, by the source's id and what was asked for.
+  std::map<std::pair<int, std::string>, const Value*> made_once_;
   int last_output_ = -1;
   int stages_ = 0;
   size_t text_bytes_ = 0;

@@ -121,6 +121,12 @@ class Grouper {
              (state.makes_scores || !OnlyFeedsRows(id));
     }
     if (graph_.Reuses(id)) {
+      // A sum of a product's partial sums, as block-quantised weights need, finishes that product.
+      const TensorId first = state.stages[0];
+      if (state.stages.size() == 1 && !state.rows && !state.makes_scores && reads_whole &&
+          node.points() == state.extent && graph_[first].readers.size() == 1) {
+        return true;
+      }
       return state.makes_scores && reads_whole && graph_.MultipliesActivations(id);
     }
     return node.points() == state.extent &&

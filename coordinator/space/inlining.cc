@@ -12,6 +12,7 @@
 #include "common/workload/nodes.h"
 #include "common/workload/sparse.h"
 #include "coordinator/estimate/core/operation_cost.h"
+#include "coordinator/space/core/partial_sums.h"
 #include "coordinator/space/core/transform.h"
 
 namespace hone::space {
@@ -99,6 +100,23 @@ bool GathersRows(const std::vector<Expr>& alike) {
   return std::ranges::any_of(indices, by_data) && !by_data(indices.back());
 }
 
+// Returns which constants lead to a sum in two stages. That packs its weights, and whatever
+// rearranges them is done during the copy, so that they are kept only once.
+std::vector<bool> FeedPartialSums(const Workload& workload, const std::vector<bool>& constant) {
+  std::vector<bool> feeds(workload.tensors.size());
+  for (const PartialSums& sums : FindPartialSums(workload)) {
+    feeds[sums.parts] = feeds[sums.total] = true;
+  }
+  for (size_t id = feeds.size(); id-- > 0;) {
+    const std::optional<Stage>& stage = workload.tensors[id].stage;
+    if (!feeds[id] || !stage) continue;
+    for (const TensorId source : SourcesOf(*stage)) {
+      if (constant[source]) feeds[source] = true;
+    }
+  }
+  return feeds;
+}
+
 void Inline(const Workload& workload, bool reread, Device device, Schedule& schedule) {
   const size_t count = workload.tensors.size();
   std::vector<std::map<TensorId, double>> reads(count);
@@ -131,6 +149,7 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
   std::vector<bool> inlined = InlinedStages(workload, schedule);
   const std::vector<bool> constant = ConstantTensors(workload);
   const std::vector<bool> fed_back = FedBackTensors(workload);
+  const std::vector<bool> packed = FeedPartialSums(workload, constant);
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role != Role::kIntermediate || tensor.stage->reduction || fed_back[id]) continue;
@@ -153,7 +172,7 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
         constant[id] && own.cost <= 2 && std::ranges::any_of(reads[id], [&](const auto& read) {
           return SizeOf(tensor.type) < SizeOf(workload.tensors[read.first].type);
         });
-    const bool pays = own.cost == 0 || narrows ||
+    const bool pays = own.cost == 0 || narrows || packed[id] ||
                       (times_read[id] <= 1 && (reread || !constant[id])) ||
                       (own.cost <= kCheap && (reread || few_reads)) ||
                       (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);

@@ -1,6 +1,7 @@
 // These are ONNX Runtime's operators on weights of 2, 4 or 8 bits, which have a scale and a zero
 // point for each block of elements.
 
+#include "client/onnx/blocked_product.h"
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
 
@@ -28,30 +29,34 @@ const Value& InShape(Node& node, int input, const Shape& shape) {
 }
 
 void MatMulNBits(Node& node) {
-  node.Ignore({"accuracy_level"});  // The arithmetic is always f32, which every level allows.
+  constexpr int64_t kEightBitLevel = 4;
   Support(node.Int("weight_prepacked", 0) == 0, "hone lacks weights that are packed for a GPU");
   Support(!node.Has(4), "hone lacks the input g_idx");
-  const Dim depth = node.Int("K");
-  const Dim width = node.Int("N");
   const int64_t bits = BitsOf(node);
-  const int64_t block = BlockSizeOf(node);
-  Elements({depth, width});
-  const Dim blocks = Ceiling(depth, block);
+  BlockedWeights weights = {node.Int("K"), node.Int("N"), BlockSizeOf(node), bits};
+  Require(Elements({weights.depth, weights.width}) != 0, "it has no weights");
   Require(node.In(1).type == Type::kU8, "its weights must be uint8");
-  const Indices own = OwnAxes(2);
-  const Indices in_block = {own[1], Quotient(own[0], block)};
-  std::string zero = Cat(1 << (bits - 1));
-  if (node.Has(3) && node.In(3).type == Type::kU8) {
-    zero = PackedField(InShape(node, 3, {width, Ceiling(blocks * bits, 8)}), in_block, bits);
-  } else if (node.Has(3)) {
-    zero = InShape(node, 3, {width, blocks})(in_block);
+  const Dim width = weights.width;
+  const Dim blocks = Ceiling(weights.depth, weights.block);
+  const Value& bytes = InShape(node, 1, {width, blocks * (weights.block * bits / 8)});
+  weights.code = [&](const auto& row, const auto& column) {
+    return PackedField(bytes, {column, row}, bits);
+  };
+  const Value& scales = node.writer.AsWeights(InShape(node, 2, {width, blocks}));
+  weights.scale = [&](const auto& block, const auto& column) { return scales({column, block}); };
+  weights.common_zero = 1 << (bits - 1);
+  if (node.Has(3)) {
+    const bool packed = node.In(3).type == Type::kU8;
+    const Value& zeros = InShape(node, 3, {width, packed ? Ceiling(blocks * bits, 8) : blocks});
+    weights.zero = [&zeros, packed, bits](const auto& block, const auto& column) {
+      return packed ? Cast(Type::kU8, PackedField(zeros, {column, block}, bits))
+                    : zeros({column, block});
+    };
   }
-  const std::string integer =
-      PackedField(InShape(node, 1, {width, blocks * (block * bits / 8)}), {own[1], own[0]}, bits);
-  const Value& weights =
-      node.writer.Compute({depth, width}, Format("(f32($0) - f32($1)) * $2", integer, zero,
-                                                 InShape(node, 2, {width, blocks})(in_block)));
-  Operand product = node.Delegate("MatMul", {node.OperandOf(0), {&weights}}, {});
+  // The levels between allow f16 and bf16, which are no faster than f32 on most processors.
+  const bool eight_bit = node.Int("accuracy_level", 0) == kEightBitLevel;
+  Operand product = {&BlockedProduct(node.writer, node.In(0), weights,
+                                     eight_bit ? ActivationBits::kEight : ActivationBits::kAll)};
   if (node.Has(5)) product = node.Delegate("Add", {product, node.OperandOf(5)}, {});
   node.Set(*product.value);
 }

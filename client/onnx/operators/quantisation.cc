@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "absl/strings/str_cat.h"
+#include "client/onnx/blocked_product.h"
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
 #include "common/base/arithmetic.h"
@@ -97,7 +98,9 @@ void QuantizeLinear(Node& node) {
 void DequantizeLinear(Node& node) {
   node.AcceptFourBits();
   const Value& scale = node.writer.AsWeights(node.In(1), kScaleRange);
-  const auto [integers, zero] = Activations(node, 0, 2);
+  const auto [integers, zero] = node.OperandOf(0).four_bit
+                                    ? Integers{&node.In(0), ZeroPoint(node, 2)}
+                                    : Activations(node, 0, 2);
   const Value& x = *integers;
   const ElementType wanted = {node.Int("output_dtype", 0)};
   std::string text = Cast(Type::kI32, x());
@@ -111,6 +114,12 @@ void DequantizeLinear(Node& node) {
   if (SizeOf(x.type) == 1 && alike && node.Int("block_size", 0) == 0) {
     const int axis = scale.elements() == 1 ? -1 : NormalAxis(node.Int("axis", 1), x.rank());
     result.dequantised = {&x, &scale, zero, axis};
+  }
+  const int64_t block = node.Int("block_size", 0);
+  if (node.OperandOf(0).four_bit && x.rank() == 2 && block > 0 && block % 8 == 0 &&
+      block <= x.shape[NormalAxis(node.Int("axis", 1), 2)] && scale.elements() > 1 &&
+      (zero == nullptr || zero->shape == scale.shape)) {
+    result.in_blocks = {{&x, &scale, zero, NormalAxis(node.Int("axis", 1), 2)}, block};
   }
   node.Set(result);
 }
@@ -272,6 +281,36 @@ const Value* DequantisedProduct(WorkloadWriter& writer, const Dequantisation& le
                      writer.AsWeights(factor, FactorRange(product, 1)).In(product.shape)));
 }
 
+// Multiplies by weights that were dequantised in blocks, without widening them. Returns null unless
+// the product sums over the left operand's last axis, and along the blocks.
+const Value* ProductInBlocks(WorkloadWriter& writer, const Product& product,
+                             const BlockedDequantisation& right) {
+  const auto [integers, scale, zero, axis] = right.parts;
+  const Value& x = *product.left;
+  const Indices own = OwnAxes(product.shape.size());
+  if (x.type != Type::kF32 || std::ssize(own) != x.rank() ||
+      product.right_at[1 - axis] != own.back() ||
+      product.left_at != Joined(Part(own, 0, x.rank() - 1), {product.right_at[axis]})) {
+    return nullptr;
+  }
+  const auto reader = [axis = axis](const Value* value, Type type, int bias) {
+    return [=](const std::string& row, const std::string& column) {
+      const std::string read = (*value)(axis == 0 ? Indices{row, column} : Indices{column, row});
+      return Cast(type, bias == 0 ? read : Cat(Cast(Type::kI32, read), " + ", bias));
+    };
+  };
+  const int bias = integers->type == Type::kI8 ? 8 : 0;
+  BlockedWeights weights = {.depth = integers->shape[axis],
+                            .width = integers->shape[1 - axis],
+                            .block = right.block,
+                            .bits = 4,
+                            .code = reader(integers, Type::kI32, bias),
+                            .scale = reader(scale, Type::kF32, 0),
+                            .common_zero = bias};
+  if (zero != nullptr) weights.zero = reader(zero, Type::kU8, bias);
+  return &BlockedProduct(writer, x, weights, ActivationBits::kAll);
+}
+
 }  // namespace
 
 const Value& MultiplyInputs(Node& node, const ProductForm& form) {
@@ -281,7 +320,11 @@ const Value& MultiplyInputs(Node& node, const ProductForm& form) {
     const Value* sum = DequantisedProduct(node.writer, *left, *right, node.In(0).type, form);
     if (sum != nullptr) return *sum;
   }
-  return form(node.In(0), node.In(1), "0").Sum(node.writer);
+  const Product product = form(node.In(0), node.In(1), "0");
+  if (const std::optional<BlockedDequantisation>& weights = node.OperandOf(1).in_blocks) {
+    if (const Value* sum = ProductInBlocks(node.writer, product, *weights)) return *sum;
+  }
+  return product.Sum(node.writer);
 }
 
 OperatorTable QuantisationOperators() {

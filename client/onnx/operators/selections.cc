@@ -51,7 +51,7 @@ const Value& PlacesOfNonZeros(WorkloadWriter& writer, const Value& flags, const 
 
 // Returns the flat positions of a tensor's elements that are not 0.
 const Value& PlacesIn(WorkloadWriter& writer, const Value& x) {
-  return writer.SearchOnce(x, [&]() -> const Value& {
+  return writer.Once(x, "search", [&]() -> const Value& {
     return PlacesOfNonZeros(writer, Flattened(writer, x), x.elements());
   });
 }

@@ -1,5 +1,7 @@
 #include "common/plan/core/instruction.h"
 
+#include <algorithm>
+
 #include "common/target/bf16.h"
 #include "common/target/gpu.h"
 
@@ -29,6 +31,17 @@ constexpr Instruction kInstructions[] = {
      .accumulator = kI32,
      .operands = {kU8, kI8},
      .depth = 4},
+    // Each half of an accumulator takes 16 products, and 16 * 15 * 128 is below 2^15.
+    {.name = "dot4_u4_i8",
+     .device = Device::kCpu,
+     .features = {"sse4.2"},
+     .accumulator = kI32,
+     .operands = {kU8, kI8},
+     .depth = 4,
+     .accumulates = false,
+     .latency = 1,
+     .first_bits = 4,
+     .most_terms = 32},
     {.name = "dot2_i16",
      .device = Device::kCpu,
      .accumulator = kI32,
@@ -55,13 +68,22 @@ constexpr Instruction kInstructions[] = {
     Mma("mma_m16n8k8_f16", kF32, {kF16, kF16}, 16, 8, 75),
 };
 
-// Returns the factor as a value of `type`, or null if that conversion could change it.
-Value Narrowed(Value factor, Type type) {
+// Returns whether the value is masked to its lowest `bits` bits, or to fewer.
+bool IsMasked(const Value& value, int bits) {
+  return value->Is(Op::kAnd) && std::ranges::any_of(value->operands, [&](const Value& mask) {
+           return mask->kind == ValueNode::Kind::kConstant && mask->integer >> bits == 0;
+         });
+}
+
+// Returns the factor as a value of `type`, or null if that conversion could change it. If `bits` is
+// not 0, the factor must also be known to have only so many.
+Value Narrowed(Value factor, Type type, int bits = 0) {
   while (factor->Is(Op::kCast) && Holds(factor->type, factor->operands[0]->type)) {
     factor = factor->operands[0];
   }
   const bool zero = SameConstant(factor, MakeConstant(factor->type, 0));
-  return zero || Holds(type, factor->type) ? MakeCast(type, factor) : nullptr;
+  const bool fits = bits == 0 ? Holds(type, factor->type) : IsMasked(factor, bits);
+  return zero || fits ? MakeCast(type, factor) : nullptr;
 }
 
 }  // namespace
@@ -86,7 +108,7 @@ std::optional<std::array<Value, 2>> MatchFactors(const Instruction& instruction,
                                                  const Value& term) {
   if (!term->Is(Op::kMul) || term->type != instruction.accumulator) return std::nullopt;
   for (const int first : {0, 1}) {
-    std::array<Value, 2> factors = {Narrowed(term->operands[first], instruction.operands[0]),
+    std::array<Value, 2> factors = {Narrowed(term->operands[first], instruction.operands[0], instruction.first_bits),
                                     Narrowed(term->operands[1 - first], instruction.operands[1])};
     if (factors[0] && factors[1]) return factors;
   }

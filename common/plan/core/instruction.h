@@ -25,6 +25,11 @@ struct Instruction {
   bool accumulates = true;
   // On a CPU, an accumulator is ready for its next instruction after this many cycles.
   int latency = 4;
+  // If this is not 0, the first operand must be known to have only this many bits.
+  int first_bits = 0;
+  // If this is not 0, each accumulator is two sums of 16 bits until it is read. That is exact only
+  // in a reduction of at most this many terms, all of which are added in registers.
+  int most_terms = 0;
   // An instruction that takes subnormal numbers for zero runs only where UsesBf16Instructions.
   bool flushes_subnormals = false;
   // This many threads run the instruction together, and compute `rows` by `columns` accumulators.

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
@@ -63,7 +64,9 @@ absl::StatusOr<const Step*> SelectInstruction(Nest& nest, std::span<const Step> 
   if (!nest.reduction || nest.reduction->op != Op::kAdd ||
       !MatchFactors(*chosen, nest.reduction->term)) {
     return Illegal(step, "%s sums products of %s and %s in %s, and '%s' does not", step.name,
-                   std::string(TypeName(chosen->operands[0])),
+                   chosen->first_bits == 0
+                       ? std::string(TypeName(chosen->operands[0]))
+                       : absl::StrCat("a number masked to ", chosen->first_bits, " bits"),
                    std::string(TypeName(chosen->operands[1])),
                    std::string(TypeName(chosen->accumulator)), nest.name);
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/arithmetic.h"
 #include "common/base/status.h"
 #include "common/kernel/abi.h"
 #include "common/plan/core/illegal.h"
@@ -103,6 +104,7 @@ class CpuRules final : public DeviceRules {
                      "not reduced",
                      instruction->name);
     }
+    if (instruction) HONE_RETURN_IF_ERROR(CheckTerms(*instruction, nest));
     nest.lanes = LanesOf(nest, plan_, target_);
     // Reduced loops have accumulators of their own, unless an instruction consumes them.
     const int64_t accumulators = TileVectors(nest, plan_, /*results_only=*/instruction != nullptr);
@@ -111,6 +113,21 @@ class CpuRules final : public DeviceRules {
   }
 
  private:
+  absl::Status CheckTerms(const Step& step, const Nest& nest) const {
+    const Instruction& instruction = *nest.reduction->instruction;
+    if (instruction.most_terms == 0) return absl::OkStatus();
+    double terms = 1;
+    for (const Var var : nest.loops) {
+      const Loop& loop = plan_.loops[var];
+      // A last step that is cut short may put all its terms into the same half.
+      const int64_t unit = loop.InTile() ? instruction.depth : 1;
+      if (loop.reduces) terms *= static_cast<double>(RoundUp(loop.extent, unit));
+    }
+    if (terms <= instruction.most_terms && !nest.reduction->partial) return absl::OkStatus();
+    return Illegal(step, "%s sums at most %d terms, with all their loops just around the tile",
+                   step.name, instruction.most_terms);
+  }
+
   // Adds the nest that makes a packed copy, and returns the load of that copy.
   absl::StatusOr<Value> Pack(const Step& step, const Value& value, const Placement& placement,
                              Storage& storage) {

@@ -1,2 +1,2 @@
-hone_library(hone_space_core SOURCES group_traits.cc knobs.cc sketch.cc tile_fusion.cc transform.cc
+hone_library(hone_space_core SOURCES group_traits.cc knobs.cc partial_sums.cc sketch.cc tile_fusion.cc transform.cc
              DEPS hone_estimate_core hone_plan_core)

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "common/workload/sparse.h"
+
 namespace hone::space {
 
 Sketch::Sketch(const GroupTraits& traits, const FusionRole& role, const Target& target,
@@ -79,8 +81,10 @@ void Sketch::Add(Step step, std::vector<Formula> numbers, const Formula& conditi
 
 const Instruction* BestInstruction(const GroupTraits& traits, const Target& target) {
   if (traits.leader.stage->reduction != Op::kAdd) return nullptr;
+  const double terms = CountTerms(traits.leader) / static_cast<double>(traits.leader.elements());
   for (const Instruction& instruction : Instructions()) {
     if (instruction.flushes_subnormals && !traits.leader.stage->body->Is(Op::kMul)) continue;
+    if (instruction.most_terms > 0 && terms > instruction.most_terms) continue;
     if (instruction.RunsOn(target) && MatchFactors(instruction, traits.group.term))
       return &instruction;
   }

@@ -15,6 +15,16 @@ namespace hone::space {
 
 using Loops = std::vector<LoopRef>;
 
+// The register tile that both stages of a nested sum have. The axes are the group's own.
+struct NestedTile {
+  int row = -1;
+  int column;
+  Formula height;
+  Formula columns;
+  LoopRef step;   // This is the total's innermost reduced loop.
+  Formula ahead;  // Constants are prefetched this many of its iterations ahead.
+};
+
 // What a tile fusion asks of one of its groups.
 struct FusionRole {
   // In a tile fusion, the fusion's loops provide the parallelism and the cache blocks.
@@ -38,6 +48,8 @@ struct FusionRole {
   Formula row_threads;
   Formula width;
   Formula repeats;
+
+  std::optional<NestedTile> nested;
 };
 
 // The part of a template that schedules one group, while it is being built.

@@ -23,6 +23,9 @@ struct TileFusion {
 
   int block_axis;
   std::map<int, Following> following;  // There is an entry for the consumer and for each producer.
+  // If this is set, there are no blocks. The one producer has the consumer's partial sums, and runs
+  // inside its register tile's reduced loops.
+  bool nested = false;
 };
 
 // Chooses which axis is cut into blocks, among the consumer's axes that all producers follow.

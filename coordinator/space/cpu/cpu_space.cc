@@ -13,15 +13,6 @@ constexpr int64_t kShortRow = 32;
 
 bool WorthThreads(double work) { return work >= 1 << 16; }
 
-// Runs `loops` in parallel where `condition` holds, with the choice of letting threads take over
-// each other's tasks.
-void AddParallel(const KnobScope& knob, const Loops& loops, const Formula& condition) {
-  const Formula grain = knob("TAKE", 0, {0, 1, 4, 32});
-  const Step step{.verb = Verb::kParallel, .loops = loops};
-  knob.builder.AddStep(loops[0].stage, step, {}, Both(condition, Equals(grain, 0)));
-  knob.builder.AddStep(loops[0].stage, step, {grain}, Both(condition, Exceeds(grain, 0)));
-}
-
 // Returns whether the group reads at an index that comes from data and changes along `axis`. A
 // vector along that axis would be loaded a lane at a time.
 bool GathersAlong(const GroupTraits& traits, int axis) {
@@ -86,6 +77,12 @@ std::vector<SketchRule> DenseRules(const Sketch& sketch, const Target& target) {
 
 std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& target) {
   const GroupTraits& traits = sketch.traits();
+  if (sketch.role().nested) {
+    if (!sketch.role().in_fusion) return {SketchNestedTotal};
+    return {[instruction = BestInstruction(traits, target)](Sketch& s) {
+      SketchNestedParts(s, instruction);
+    }};
+  }
   if (traits.leader.stage->sorts()) return {SketchSort};
   if (traits.group.scatter) return {SketchScatter};
   if (traits.IsIrregular()) return {SketchBounded};
@@ -97,13 +94,21 @@ std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& targe
 std::vector<std::vector<TileFusion>> CpuTileFusions(std::span<const GroupTraits> groups,
                                                     const std::vector<bool>& free,
                                                     const Target& target) {
-  return {FindTileFusions(groups, free, Cut::kCoarse, target.threads),
-          FindTileFusions(groups, free, Cut::kFine, target.threads),
-          {}};
+  // Partial sums are many times larger than their total, so they are never stored.
+  const std::vector<TileFusion> nested = FindNestedSums(groups, free);
+  std::vector<bool> others = free;
+  for (const TileFusion& sums : nested) others[sums.consumer] = others[sums.producers[0]] = false;
+  std::vector<std::vector<TileFusion>> choices = {
+      FindTileFusions(groups, others, Cut::kCoarse, target.threads),
+      FindTileFusions(groups, others, Cut::kFine, target.threads),
+      {}};
+  for (auto& fusions : choices) fusions.insert(fusions.end(), nested.begin(), nested.end());
+  return choices;
 }
 
 void ArrangeOnCpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
                   const Target& target, const KnobScope& knob, std::span<FusionRole> roles) {
+  if (fusion.nested) return ArrangeNestedSums(fusion, groups, target, knob, roles);
   const GroupTraits& consumer = groups[fusion.consumer];
   const int64_t extent = consumer.Extent(fusion.block_axis);
   std::vector<int64_t> sizes = GeometricSteps(extent);
@@ -131,6 +136,13 @@ void ArrangeOnCpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
 
 const DeviceSpace kCpuSpace = {CpuSketchRules, CpuTileFusions, ArrangeOnCpu, CpuChains,
                                /*needs_fallback=*/false};
+
+void AddParallel(const KnobScope& knob, const Loops& loops, const Formula& condition) {
+  const Formula grain = knob("TAKE", 0, {0, 1, 4, 32});
+  const Step step{.verb = Verb::kParallel, .loops = loops};
+  knob.builder.AddStep(loops[0].stage, step, {}, Both(condition, Equals(grain, 0)));
+  knob.builder.AddStep(loops[0].stage, step, {grain}, Both(condition, Exceeds(grain, 0)));
+}
 
 void Parallelize(const Sketch& sketch, const Loops& loops, std::optional<LoopRef> shared) {
   if (sketch.threads() == 1 || (loops.empty() && !shared)) return;

@@ -27,6 +27,14 @@ struct Tiling {
 };
 void SketchTiled(Sketch& sketch, const Tiling& tiling);
 
+// These find, arrange and schedule sums in two stages. See PartialSums.
+std::vector<TileFusion> FindNestedSums(std::span<const GroupTraits> groups,
+                                       const std::vector<bool>& free);
+void ArrangeNestedSums(const TileFusion& fusion, std::span<const GroupTraits> groups,
+                       const Target& target, const KnobScope& knob, std::span<FusionRole> roles);
+void SketchNestedTotal(Sketch& sketch);
+void SketchNestedParts(Sketch& sketch, const Instruction* instruction);
+
 // These schedule a sort, a scatter, and a reduction between bounds from data.
 void SketchSort(Sketch& sketch);
 void SketchScatter(Sketch& sketch);
@@ -39,6 +47,10 @@ std::vector<std::vector<Step>> CpuChains(const GroupTraits& first, const Target&
 Loops WholeLoops(Sketch& sketch, const std::vector<int>& axes, std::initializer_list<int> except);
 
 std::vector<int64_t> NotAbove(std::vector<int64_t> values, int64_t limit);
+
+// Runs `loops` in parallel where `condition` holds, with the choice of letting threads take over
+// each other's tasks.
+void AddParallel(const KnobScope& knob, const Loops& loops, const Formula& condition);
 
 // Adds the choice of running `loops` in parallel, and with them the reduced loop `shared` if that
 // is given. In a tile fusion it adds nothing, since the fusion's loops are the parallel ones.
