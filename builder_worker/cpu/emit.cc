@@ -193,7 +193,15 @@ class StatementEmitter {
     builder_.SetInsertPoint(after);
   }
 
+  // LLVM aligns the slots of spilled vectors only if the stack was aligned beforehand.
+  void ExpectSpills() {
+    llvm::Function& function = *builder_.GetInsertBlock()->getParent();
+    function.addFnAttr(llvm::Attribute::getWithStackAlignment(
+        function.getContext(), llvm::Align(HardwareOf(unit_.target).vector_bytes)));
+  }
+
   void Emit(const tile::Reduce& reduce) {
+    if (accumulators_) ExpectSpills();
     Accumulators own(frame_, reduce);
     Accumulators* outer = std::exchange(accumulators_, &own);
     Emit(reduce.body);
@@ -205,13 +213,9 @@ class StatementEmitter {
 
   void Emit(const tile::Write& write) {
     const auto fold = [&](const Piece& piece) { return accumulators_->Fold(write.shape, piece); };
-    // A tile this large spills. LLVM aligns its slots only if the stack was aligned beforehand.
-    const Hardware hardware = HardwareOf(unit_.target);
-    if (!accumulators_ &&
-        2 * std::ssize(PieceEmitter::PiecesOf(write.shape)) >= hardware.vector_registers) {
-      llvm::Function& function = *builder_.GetInsertBlock()->getParent();
-      function.addFnAttr(llvm::Attribute::getWithStackAlignment(
-          function.getContext(), llvm::Align(hardware.vector_bytes)));
+    if (!accumulators_ && 2 * std::ssize(PieceEmitter::PiecesOf(write.shape)) >=
+                              HardwareOf(unit_.target).vector_registers) {
+      ExpectSpills();
     }
     PieceEmitter pieces(frame_, write.shape, fold);
     for (const Assignment& store : write.stores) pieces.Store(store, write.mask);

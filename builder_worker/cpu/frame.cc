@@ -117,6 +117,12 @@ llvm::Value* Frame::Base(BufferId buffer) {
                entry_.CreateConstGEP1_64(entry_.getPtrTy(), tensors, described.tensor));
   }
   const tile::Allocation& allocation = program_.allocations[buffer];
+  if (allocation.on_stack) {
+    llvm::AllocaInst* local = entry_.CreateAlloca(
+        llvm::ArrayType::get(entry_.getInt8Ty(), described.bytes() + tile::kOverreadBytes));
+    local->setAlignment(llvm::Align(kKernelAlignment));
+    return base = local;
+  }
   base = CallField(described.scope == BufferScope::kConstant ? offsetof(KernelCall, constants)
                                                              : offsetof(KernelCall, scratch));
   llvm::Value* offset = entry_.getInt64(allocation.offset);

@@ -168,6 +168,7 @@ std::set<BufferId> UpdatedBuffers(const Block& block);
 struct Allocation {
   int64_t offset = 0;
   int64_t worker_stride = 0;
+  bool on_stack = false;  // A buffer on a CPU's stack has no offset, and may end up in registers.
 };
 
 // Generated code may read this many bytes past any element of the constants or the scratch.

@@ -140,9 +140,9 @@ void SketchNestedParts(Sketch& sketch, const Instruction* instruction) {
   sketch.Order({deep, fields, registers});
   sketch.Apply(Verb::kRegisters, {registers});
   sketch.Apply(Verb::kUnroll, {fields});
-  if (!deep.empty()) {
-    sketch.Apply(Verb::kUnroll, {deep},
-                 Equals(sketch.knob("WHOLE", instruction != nullptr, {0, 1}), 1));
+  // With separate additions, unrolled steps are a fifth slower, as they take more registers.
+  if (instruction && instruction->accumulates) {
+    sketch.Apply(Verb::kUnroll, {deep}, Equals(sketch.knob("WHOLE", 1, {0, 1}), 1));
   }
   PackConstants(sketch, tile);
 }
