@@ -55,8 +55,9 @@ class BlockedProductWriter {
     // In a run of zeros the product is NaN, which the cast turns into 0.
     const Value& integers = Shared("integers", [&]() -> const Value& {
       const Value& factor = writer_.Compute(runs, Cat("127 / ", peak()));
-      return writer_.Compute(Joined(runs, {run_}), Format("i8(round($0 * $1))",
-                                                          Activation(own_.back()), factor(own_run_)));
+      return writer_.Compute(
+          Joined(runs, {run_}),
+          Format("i8(round($0 * $1))", Activation(own_.back()), factor(own_run_)));
     });
     // The zero point is taken out of each run's sum, so that the codes stay unsigned.
     const int64_t common_zero = weights_.zero ? 1 : weights_.common_zero;
@@ -91,7 +92,8 @@ class BlockedProductWriter {
   // Returns `read` of the row of weights at a place of a run, or 0 past the last row.
   std::string AtRow(const std::string& block, const std::string& run, const std::string& place,
                     absl::FunctionRef<std::string(const std::string&)> read) const {
-    const std::string row = Format("($0 * $1 + $2 * $3 + $4)", block, weights_.block, run, run_, place);
+    const std::string row =
+        Format("($0 * $1 + $2 * $3 + $4)", block, weights_.block, run, run_, place);
     if (weights_.depth % weights_.block == 0) return read(row);
     return Format("($0 if $1 < $2 else 0)", read(row), row, weights_.depth);
   }
@@ -110,7 +112,8 @@ class BlockedProductWriter {
     std::vector<std::string> fields;
     for (int64_t field = 0; field < fields_; ++field) {
       const auto code = [&](const std::string& row) { return weights_.code(row, own[0]); };
-      fields.push_back(Format("$0 << $1", AtRow(own[1], own[2], Cat(own[3], " + ", field * bytes), code),
+      fields.push_back(Format("$0 << $1",
+                              AtRow(own[1], own[2], Cat(own[3], " + ", field * bytes), code),
                               field * weights_.bits));
     }
     const Value& packed = writer_.Compute(Joined(Joined({weights_.width}, runs_), {bytes}),
@@ -156,8 +159,8 @@ class BlockedProductWriter {
 const Value& BlockedProduct(WorkloadWriter& writer, const Value& x, const BlockedWeights& weights,
                             ActivationBits activations) {
   Require(x.rank() > 0 && x.shape.back() == weights.depth && x.type == Type::kF32,
-          "$0 of $1 does not multiply with weights of $2 rows", Show(x.shape), std::string(TypeName(x.type)),
-          weights.depth);
+          "$0 of $1 does not multiply with weights of $2 rows", Show(x.shape),
+          std::string(TypeName(x.type)), weights.depth);
   BlockedProductWriter product(writer, x, weights);
   return activations == ActivationBits::kEight ? product.OfIntegers() : product.OfFloats();
 }

@@ -137,7 +137,8 @@ class WorkloadWriter {
   bool FollowsFromDecidedSizes(const Value& value) const;
 
   // Returns what `make` gives, and calls it only the first time that it is asked for `what` of
-  // `source`. Exporters, for one, repeat a search of one mask for each tensor that they index by it.
+  // `source`. Exporters, for one, repeat a search of one mask for each tensor that they index by
+  // it.
   const Value& Once(const Value& source, const std::string& what,
                     absl::FunctionRef<const Value&()> make);
 

@@ -108,8 +108,9 @@ std::optional<std::array<Value, 2>> MatchFactors(const Instruction& instruction,
                                                  const Value& term) {
   if (!term->Is(Op::kMul) || term->type != instruction.accumulator) return std::nullopt;
   for (const int first : {0, 1}) {
-    std::array<Value, 2> factors = {Narrowed(term->operands[first], instruction.operands[0], instruction.first_bits),
-                                    Narrowed(term->operands[1 - first], instruction.operands[1])};
+    std::array<Value, 2> factors = {
+        Narrowed(term->operands[first], instruction.operands[0], instruction.first_bits),
+        Narrowed(term->operands[1 - first], instruction.operands[1])};
     if (factors[0] && factors[1]) return factors;
   }
   return std::nullopt;

@@ -4,6 +4,7 @@
 #include <optional>
 #include <span>
 
+#include "common/value/inliner.h"
 #include "common/workload/dependence.h"
 #include "common/workload/nodes.h"
 #include "common/workload/sparse.h"

@@ -49,7 +49,8 @@ std::vector<TileFusion> FindNestedSums(std::span<const GroupTraits> groups,
     const int total = find(sums.total);
     const int parts = find(sums.parts);
     if (total < 0 || parts < 0) continue;
-    TileFusion& fusion = fusions.emplace_back(TileFusion{.consumer = total, .producers = {parts}, .nested = true});
+    TileFusion& fusion =
+        fusions.emplace_back(TileFusion{.consumer = total, .producers = {parts}, .nested = true});
     for (int axis = 0; axis < std::ssize(sums.axes); ++axis) {
       fusion.following[parts][sums.axes[axis]] = axis;
     }

@@ -23,8 +23,8 @@ using testing::HasSubstr;
 MachineCode CodeOf(const Case& test) {
   const KernelObject kernel = Must(Compile(test));
   const CudaImage& image = *CudaImage::From(kernel.code);
-  return {image.modules().data(), image.launches()[image.prepare_count].name,
-          GpuOf(test.target).capability};
+  const CudaLaunch& launch = image.launches()[image.prepare_count];
+  return {&image.modules()[launch.module], launch.name, GpuOf(test.target).capability};
 }
 
 class NvrtcTest : public testing::Test {
