@@ -19,6 +19,7 @@ COMMANDS = {
     "load": "load",
     "endurance": "endurance",
     "models": "against_runtimes",
+    "language": "language",
     "layers": "layers",
     "operators": "operators",
     "sparse": "sparse",
@@ -35,6 +36,10 @@ COMMANDS = {
 def add_row_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("rows", nargs="*", metavar="ROW", help="names from the suite")
     parser.add_argument("--suite", type=Path, default=WORKLOADS / "suite.txt")
+    add_turn_arguments(parser)
+
+
+def add_turn_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--threads", type=positive, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--rounds", type=positive, default=15, help="alternations in each row")
     parser.add_argument("--turn", type=float, default=0.03, help="a side's seconds in a round")
@@ -51,6 +56,8 @@ def main(words: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="JSON lines; the table goes to stderr")
     if command in ("vendors", "tvm", "search", "models", "layers", "operators", "sizes", "release"):
         add_row_arguments(parser)
+    elif command == "language":
+        add_turn_arguments(parser)
     module.add_arguments(parser)
     try:
         return 1 if module.run(parser.parse_intermixed_args(words)) else 0

@@ -77,7 +77,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "hone's kernel", "By default the untuned schedule; a tuning starts from an empty database."
     )
     group.add_argument("--math", choices=LEVELS, default="ieee", help="the level of arithmetic")
-    group.add_argument("--time", help="tune each row for this long, such as 30s")
+    group.add_argument("--time", help="tune each row for this long, such as 30s; 0 for no tuning")
     group.add_argument("--trials", type=int, help="tune each row for this many trials")
     group.add_argument("--seed", type=int, default=0)
     group.add_argument("--search", help="the strategy to tune with")
@@ -132,7 +132,8 @@ def library_for(row: Row, args: argparse.Namespace) -> Iterator[Library]:
     if args.library:
         yield Library(library_in(args.library, row))
         return
-    budget = _flags(args, "time", "trials", "seed", "search") if args.time or args.trials else []
+    tuned = args.time not in (None, "0") or args.trials
+    budget = _flags(args, "time", "trials", "seed", "search") if tuned else []
     with built(row, args.threads, budget, _flags(args, "schedule"), args.db, args.math) as library:
         if args.keep:
             args.keep.mkdir(parents=True, exist_ok=True)

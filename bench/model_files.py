@@ -33,17 +33,17 @@ def fetch(name: str) -> Path:
         return path
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
-    try:
-        if name.endswith(INT8_SUFFIX):
-            original = fetch(name.removesuffix(INT8_SUFFIX))
-            _run(sys.executable, "-m", "bench.quantise_model", original, partial)
-        else:
-            _run("bash", "-euc", INSTALL_EXPORTERS)
-            _run(CACHE / "exporters" / "bin" / "python", "-m", "bench.export_model", name, partial)
-    except subprocess.CalledProcessError as error:
-        raise BenchError(f"cannot download or export the model {name}") from error
+    if name.endswith(INT8_SUFFIX):
+        original = fetch(name.removesuffix(INT8_SUFFIX))
+        run_exporter(name, sys.executable, "-m", "bench.quantise_model", original, partial)
+    else:
+        python = CACHE / "exporters" / "bin" / "python"
+        run_exporter(name, "bash", "-euc", INSTALL_EXPORTERS)
+        run_exporter(name, python, "-m", "bench.export_model", name, partial)
     return partial.rename(path)
 
 
-def _run(*command: str | Path) -> None:
-    subprocess.run(command, cwd=ROOT, check=True, stdout=sys.stderr)
+def run_exporter(name: str, *command: str | Path) -> None:
+    """Runs one of the commands that make the model `name`."""
+    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode != 0:
+        raise BenchError(f"cannot download or export the model {name}")

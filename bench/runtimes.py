@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -52,14 +53,22 @@ def start(runtime: Runtime, arena: Arena, math: str, dynamic: bool = False) -> S
     row = arena.row
     settings = {
         "model": _converted_for_ncnn(row) if runtime is NCNN else row.file,
-        "shapes": ";".join(",".join(map(str, tensor.shape)) for tensor in row.tensors),
-        "types": ";".join(tensor.dtype for tensor in row.tensors),
         "sizes": "" if dynamic else ",".join(row.settings),
         "dynamic": int(dynamic),
         "precision": "bf16" if math == "bf16" else "f32",
         "winograd": int(math != "ieee"),
     }
-    return arena.require([*runtime.command, *(f"{k}={v}" for k, v in settings.items())])
+    return start_with(runtime.command, arena, settings)
+
+
+def start_with(command: Sequence[str | Path], arena: Arena, settings: Mapping[str, object]) -> Side:
+    """Starts a side that python_side.py describes."""
+    tensors = arena.row.tensors
+    layout = {
+        "shapes": ";".join(",".join(map(str, tensor.shape)) for tensor in tensors),
+        "types": ";".join(tensor.dtype for tensor in tensors),
+    }
+    return arena.require([*command, *(f"{k}={v}" for k, v in {**layout, **settings}.items())])
 
 
 def _converted_for_ncnn(row: Row) -> Path:

@@ -22,15 +22,19 @@ TOLERANCES = {"float16": 1e-2, "float32": 1e-4, "float64": 1e-10}
 # The same where the sides round to bf16 or to 8 bits on the way, each in its own places.
 ROUNDED_TOLERANCE = 0.1
 # These sides run on OpenMP's threads, which do best when they spin and stay on their cores.
-OPENMP_SIDES = {"onednn_side", "limits_side", "bench.ncnn_side"}
+OPENMP_SIDES = {"onednn_side", "limits_side", "bench.ncnn_side", "bench.llama_decoder_side"}
 # Past this share of the time spent waiting for a core, a comparison is marked as disturbed.
 QUEUED_SHARE = 0.1
 
 
+def _memory_bytes(pid: int, field: str) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return 1024 * int(status.partition(f"{field}:")[2].split()[0])
+
+
 def peak_bytes(pid: int) -> int:
     """The most memory that a process has had resident, mapped files included."""
-    status = Path(f"/proc/{pid}/status").read_text()
-    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+    return _memory_bytes(pid, "VmHWM")
 
 
 class Side:
@@ -54,6 +58,9 @@ class Side:
 
     def peak_bytes(self) -> int:
         return peak_bytes(self._process.pid)
+
+    def resident_bytes(self) -> int:
+        return _memory_bytes(self._process.pid, "VmRSS")
 
     def take_turn(self, seconds: float) -> None:
         assert self._process.stdout
@@ -79,7 +86,11 @@ class Arena:
         self._stack = stack
         self._folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="hone-bench-")))
         for tensor, array in zip(row.tensors, drawn(row.tensors), strict=True):
-            array.tofile(self._folder / tensor.name)
+            self.fill(tensor, array)
+
+    def fill(self, tensor: Tensor, array: NDArray[Any]) -> None:
+        """Sets the data of the sides that start after this."""
+        array.astype(tensor.dtype, copy=False).tofile(self._folder / tensor.name)
 
     def start(self, command: Sequence[str | Path], threads: int | None = None) -> Side | None:
         """Returns None if the side has no implementation of this row."""
