@@ -26,8 +26,8 @@ absl::Status DescribeModel(const v1::Model& model, const std::vector<TensorId>& 
   std::map<std::string, TensorId> ids;
   for (const Tensor& tensor : program.tensors) ids.emplace(tensor.name, ids.size());
   for (const v1::Model::IndexCheck& check : model.index_checks()) {
-    Program::IndexCheck& own = program.index_checks.emplace_back(
-        Program::IndexCheck{ids.at(check.stage()), check.lowest(), check.extent(), check.node()});
+    Program::IndexCheck& own = program.index_checks.emplace_back(Program::IndexCheck{
+        ids.at(check.stage()), check.lowest(), check.extent(), check.node(), check.need()});
     if (check.sized_extent().empty()) continue;
     HONE_ASSIGN_OR_RETURN(own.lowest, ParseLength(check.sized_lowest(), program.sizes));
     HONE_ASSIGN_OR_RETURN(own.extent, ParseLength(check.sized_extent(), program.sizes));
@@ -51,7 +51,7 @@ absl::Status DescribeModel(const v1::Model& model, const std::vector<TensorId>& 
 // between calls follow them.
 absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model& model,
                                     const Workload& whole) {
-  Program program{.tensors = whole.tensors, .sizes = whole.sizes};
+  Program program{.tensors = whole.tensors, .sizes = whole.sizes, .appends = whole.appends};
   std::vector<TensorId> ids;  // This maps the numbers that calls use to ids.
   for (TensorId id = 0; id < std::ssize(whole.tensors); ++id) {
     if (whole.tensors[id].role != Role::kIntermediate) ids.push_back(id);
@@ -61,6 +61,10 @@ absl::StatusOr<Program> ReadProgram(const v1::Program& message, const v1::Model&
   for (const Program::IndexCheck& check : program.index_checks) kept.insert(check.tensor);
   for (const Size& size : whole.sizes) {
     if (size.decided_by) kept.insert(*size.decided_by);
+  }
+  for (const Append& append : whole.appends) {
+    kept.insert({append.rows, append.whole});
+    program.state_rows = whole.tensors[append.state].shape[0];
   }
   ids.insert(ids.end(), kept.begin(), kept.end());
   std::vector<Workload> workloads;
@@ -165,8 +169,10 @@ absl::StatusOr<v1::Library> PackageProgram(const v1::Lease& lease, const Workloa
 }
 
 absl::StatusOr<v1::Kernel> JoinProgram(const v1::Lease& lease, const Workload& whole) {
-  HONE_ASSIGN_OR_RETURN(const Program program,
+  HONE_ASSIGN_OR_RETURN(Program program,
                         ReadProgram(lease.join(), lease.workload().model(), whole));
+  // A runner may choose any point of the sizes, even one that would overfill the states.
+  if (!whole.appends.empty()) program.state_rows = whole.tensors[whole.appends[0].whole].shape[0];
   const bool for_cpu = program.Uses(Device::kCpu);
   HONE_ASSIGN_OR_RETURN(KernelObject joined,
                         for_cpu ? JoinCpuKernels(program) : JoinCudaKernels(program));

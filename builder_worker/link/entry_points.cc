@@ -4,6 +4,7 @@
 #include <functional>
 #include <numeric>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_cat.h"
@@ -15,6 +16,7 @@
 #include "common/target/x86.h"
 #include "common/workload/decided_sizes.h"
 #include "common/workload/sizes.h"
+#include "common/workload/state.h"
 #include "llvm/IR/IRBuilder.h"
 #include "llvm/IR/Module.h"
 
@@ -23,6 +25,7 @@ namespace {
 
 using llvm::Constant;
 using Constants = std::vector<Constant*>;
+using Place = TableBinding::Place;
 using Types = std::vector<llvm::Type*>;
 
 // Writes a program's LibraryTable, field by field, and the functions that hand it to the runtime.
@@ -50,72 +53,81 @@ class EntryWriter {
     };
 
     llvm::Function* function = Begin("_create_from", pointer_, Pointers(1));
-    Return("HoneV4Create", {table, function->getArg(0)});
+    Return("HoneV5Create", {table, function->getArg(0)});
 
     if (program_.weights_key) {
       function = Begin("_create", pointer_, Pointers(1));
-      Return("HoneV4CreateFromFile", {table, function->getArg(0)});
+      Return("HoneV5CreateFromFile", {table, function->getArg(0)});
     } else {
       function = Begin("_create", pointer_, Pointers(constants_.size()));
-      Return("HoneV4Create", {table, ArrayOfArguments(*function, 0)});
+      Return("HoneV5Create", {table, ArrayOfArguments(*function, 0)});
     }
 
     // With sizes, each function that runs takes them after the handle.
-    const auto size_count = static_cast<unsigned>(GivenSizes(program_.sizes).size());
+    const auto size_count = static_cast<unsigned>(CallersSizes(program_.sizes).size());
     const unsigned sized = size_count > 0 ? 1 : 0;
     const auto sizes_of = [&](llvm::Function& of) -> llvm::Value* {
       if (sized == 0) return null;
       return of.getArg(1);
     };
     function = Begin("_run_with", status, Pointers(2 + sized + streams));
-    Return("HoneV4Run", {table, function->getArg(0), sizes_of(*function),
+    Return("HoneV5Run", {table, function->getArg(0), sizes_of(*function),
                          function->getArg(1 + sized), stream_of(*function)});
 
     Types parameters = Pointers(1 + arguments_.size() + streams);
     parameters.insert(parameters.begin() + 1, size_count, builder_.getInt64Ty());
     function = Begin("_run", status, parameters);
     llvm::Value* all = ArrayOfArguments(*function, 1);
-    Return("HoneV4Run",
+    Return("HoneV5Run",
            {table, function->getArg(0), all, builder_.CreateConstGEP1_32(pointer_, all, size_count),
             stream_of(*function)});
 
-    if (sized > 0) {
+    if (!GivenSizes(program_.sizes).empty()) {
       function = Begin("_shape", status, {pointer_, status, pointer_});
-      Return("HoneV4Shape", {table, function->getArg(0), function->getArg(1), function->getArg(2)});
+      Return("HoneV5Shape", {table, function->getArg(0), function->getArg(1), function->getArg(2)});
       function = Begin("_find_sizes", status, Pointers(2));
-      Return("HoneV4FindSizes", {table, function->getArg(0), function->getArg(1)});
+      Return("HoneV5FindSizes", {table, function->getArg(0), function->getArg(1)});
     }
 
-    if (size_count < program_.sizes.size()) {
+    if (HasState(program_.sizes)) {
+      function = Begin("_reset", status, Pointers(1));
+      Return("HoneV5Truncate", {table, function->getArg(0), Word(0)});
+      function = Begin("_truncate", status, {pointer_, builder_.getInt64Ty()});
+      Return("HoneV5Truncate", {table, function->getArg(0), function->getArg(1)});
+      function = Begin("_length", builder_.getInt64Ty(), Pointers(1));
+      Return("HoneV5Length", {table, function->getArg(0)});
+    }
+
+    if (GivenSizes(program_.sizes).size() < program_.sizes.size()) {
       function = Begin("_last_shape", status, {pointer_, status, pointer_});
-      Return("HoneV4LastShape",
+      Return("HoneV5LastShape",
              {table, function->getArg(0), function->getArg(1), function->getArg(2)});
     }
 
     if (program_.TakesDevicePointers() && !program_.index_checks.empty()) {
       function = Begin("_check_indices", status, Pointers(2));
-      Return("HoneV4CheckIndices", {table, function->getArg(0), function->getArg(1)});
+      Return("HoneV5CheckIndices", {table, function->getArg(0), function->getArg(1)});
     }
 
     function = Begin("_run_on_host", status, Pointers(2 + sized));
-    Return("HoneV4RunOnHost",
+    Return("HoneV5RunOnHost",
            {table, function->getArg(0), sizes_of(*function), function->getArg(1 + sized), null});
 
     function = Begin("_time_layers", status, Pointers(3 + sized));
-    Return("HoneV4RunOnHost", {table, function->getArg(0), sizes_of(*function),
+    Return("HoneV5RunOnHost", {table, function->getArg(0), sizes_of(*function),
                                function->getArg(1 + sized), function->getArg(2 + sized)});
 
     Begin("_layer_count", status, {});
     builder_.CreateRet(builder_.getInt32(program_.calls.size()));
 
     function = Begin("_layer_name", pointer_, {status});
-    Return("HoneV4LayerName", {table, function->getArg(0)});
+    Return("HoneV5LayerName", {table, function->getArg(0)});
 
     Begin("_description", pointer_, {});
     builder_.CreateRet(Text(program_.description));
 
     function = Begin("_destroy", builder_.getVoidTy(), Pointers(1));
-    Return("HoneV4Destroy", {function->getArg(0)});
+    Return("HoneV5Destroy", {function->getArg(0)});
   }
 
  private:
@@ -150,12 +162,13 @@ class EntryWriter {
     }
     Constants checks;
     int last_check_call = -1;
-    for (const auto& [id, lowest, extent, node] : program_.index_checks) {
+    for (const auto& [id, lowest, extent, node, need] : program_.index_checks) {
       checks.push_back(
-          Record({BindWhereWritten(id), Formula(lowest), Formula(extent), Text(node)}));
+          Record({BindWhereWritten(id), Formula(lowest), Formula(extent), Text(node), Text(need)}));
       last_check_call =
           std::max({last_check_call, *writers_[id], DecidingCall(lowest), DecidingCall(extent)});
     }
+    const auto is_input = [&](TensorId id) { return program_.tensors[id].role == Role::kInput; };
     return Global(Record({WriteError(),
                           Text(name_),
                           Word(threads),
@@ -168,14 +181,29 @@ class EntryWriter {
                           PrepareOrder(),
                           List(constants),
                           List(arguments),
-                          Word(std::ranges::count(program_.tensors, Role::kInput, &Tensor::role)),
+                          Word(std::ranges::count_if(arguments_, is_input)),
                           Text(program_.weights_key.value_or("")),
                           Word(file_bytes),
                           List(checks),
                           Word(last_check_call),
                           List(sizes),
                           List(size_checks),
-                          List(decisions)}));
+                          List(decisions),
+                          State()}));
+  }
+
+  Constant* State() {
+    if (program_.appends.empty())
+      return Record(Constants(sizeof(TableState) / sizeof(int64_t), Word(0)));
+    Workload states;
+    for (const Append& append : program_.appends)
+      states.tensors.push_back(program_.tensors[append.state]);
+    Constants row_sizes;
+    for (const int size : UsedSizes(states)) {
+      if (!program_.sizes[size].is_state_length) row_sizes.push_back(Word(size));
+    }
+    return Record({Formula(program_.tensors[program_.appends[0].rows].Length(0)), List(row_sizes),
+                   Word(host_.states_offset)});
   }
 
   // Returns the call after which all of a length's sizes are known, or -1 if the caller gives them.
@@ -237,7 +265,7 @@ class EntryWriter {
         later.model = absl::StrCat("sm_", most + 1);
         if (!CanRun(later, target)) break;
       }
-      return Record({Import("HoneV4OpenGpu", pointer_, {pointer_, pointer_}), Text(target.model),
+      return Record({Import("HoneV5OpenGpu", pointer_, {pointer_, pointer_}), Text(target.model),
                      Word(least), Word(most), Word(target.emulated ? 1 : 0), Memory(gpu_)});
     }
     return Record(Constants(sizeof(TableGpu) / sizeof(int64_t), Word(0)));
@@ -284,29 +312,38 @@ class EntryWriter {
       const Device device = program_.DeviceOf(call);
       Constants bindings;
       for (const std::optional<TensorId>& id : call.tensors) {
-        bindings.push_back(id ? Bind(*id, device) : Binding({}));
+        bindings.push_back(id ? Bind(*id, device) : Binding(Place::kNowhere, 0));
       }
       Constants sizes;
       for (const int size : call.sizes) sizes.push_back(Word(size));
       const MemoryPlan& memory = MemoryOn(device);
+      Constants after = CopiesFrom(device, copies[step].after);
+      for (const Append& append : program_.appends) {
+        if (std::cmp_equal(*writers_[append.rows], step) && gpu_.tensor_offsets[append.state] &&
+            !gpu_.in_place.contains(append.rows)) {
+          after.push_back(
+              Copy(append.rows, Bind(append.rows, Device::kCuda), EndOf(append, Device::kCuda)));
+        }
+      }
       calls.push_back(
           Record({Text(call.layer), Word(call.kernel), Word(memory.constant_offsets[step]),
                   Word(memory.scratch_offsets[step]), List(bindings),
-                  CopiesFrom(Device::kCpu, copies[step].before),
-                  CopiesFrom(device, copies[step].after), List(sizes)}));
+                  List(CopiesFrom(Device::kCpu, copies[step].before)), List(after), List(sizes)}));
     }
     return List(calls);
   }
 
-  Constant* CopiesFrom(Device from, std::span<const TensorId> ids) {
+  Constant* Copy(TensorId id, Constant* from, Constant* to) {
+    Index bytes = SizeOf(program_.tensors[id].type);
+    for (const Axis& axis : program_.tensors[id].Axes()) bytes = Product(bytes, axis.Length());
+    return Record({from, to, Formula(bytes)});
+  }
+
+  Constants CopiesFrom(Device from, std::span<const TensorId> ids) {
     const Device to = from == Device::kCpu ? Device::kCuda : Device::kCpu;
     Constants copies;
-    for (const TensorId id : ids) {
-      Index bytes = SizeOf(program_.tensors[id].type);
-      for (const Axis& axis : program_.tensors[id].Axes()) bytes = Product(bytes, axis.Length());
-      copies.push_back(Record({Bind(id, from), Bind(id, to), Formula(bytes)}));
-    }
-    return List(copies);
+    for (const TensorId id : ids) copies.push_back(Copy(id, Bind(id, from), Bind(id, to)));
+    return copies;
   }
 
   // Lists the calls with the largest constants first, which lowers the peak of memory. A call's
@@ -325,21 +362,35 @@ class EntryWriter {
 
   const MemoryPlan& MemoryOn(Device device) const { return device == Device::kCpu ? host_ : gpu_; }
 
+  static Place ArenaOf(Device device) {
+    return device == Device::kCpu ? Place::kArena : Place::kGpuArena;
+  }
+
+  // Binds the place at which a state ends before the call.
+  Constant* EndOf(const Append& append, Device device) {
+    const Tensor& state = program_.tensors[append.state];
+    return Binding(ArenaOf(device), *MemoryOn(device).tensor_offsets[append.state],
+                   Formula(Product(RowBytes(state), state.Length(0))));
+  }
+
   Constant* Bind(TensorId id, Device device) {
-    using Place = TableBinding::Place;
+    if (MemoryOn(device).in_place.contains(id)) {
+      return EndOf(*std::ranges::find(program_.appends, id, &Append::rows), device);
+    }
     if (const std::optional<int64_t> offset = MemoryOn(device).tensor_offsets[id]) {
-      return Binding({device == Device::kCpu ? Place::kArena : Place::kGpuArena, *offset});
+      return Binding(ArenaOf(device), *offset);
     }
     const bool constant = program_.tensors[id].role == Role::kConst;
-    return Binding({constant ? Place::kConstant : Place::kArgument, positions_.at(id)});
+    return Binding(constant ? Place::kConstant : Place::kArgument, positions_.at(id));
   }
 
   Constant* BindWhereWritten(TensorId id) {
     return Bind(id, program_.DeviceOf(program_.calls[*writers_[id]]));
   }
 
-  Constant* Binding(TableBinding binding) {
-    return Record({Word(static_cast<int64_t>(binding.place)), Word(binding.position)});
+  Constant* Binding(Place place, int64_t position, Constant* shift = nullptr) {
+    return Record({Word(static_cast<int64_t>(place)), Word(position),
+                   shift != nullptr ? shift : Record({Null(), Word(0)})});
   }
 
   Constant* Null() { return Constant::getNullValue(pointer_); }

@@ -14,6 +14,7 @@
 #include "common/base/check.h"
 #include "common/workload/decided_sizes.h"
 #include "common/workload/sizes.h"
+#include "common/workload/state.h"
 
 namespace hone {
 namespace {
@@ -39,7 +40,7 @@ $NAME_kernel* $NAME_create($CONSTANTS);
  *
 $SHAPES */
 int $NAME_run($NAME_kernel* kernel, $SIZES$ARGUMENTS$STREAM);
-$CHECKING$SIZING$DECIDING
+$CHECKING$KEEPING$SIZING$DECIDING
 /* Takes NULL too. */
 void $NAME_destroy($NAME_kernel* kernel);
 
@@ -89,6 +90,18 @@ int $NAME_shape(const int64_t* sizes, int argument, int64_t* shape);
 int $NAME_find_sizes(const int64_t* const* shapes, int64_t* sizes);
 )";
 
+constexpr char kStateFunctions[] = R"(
+/* The handle keeps these tensors, which start empty. Each run that succeeds extends them along their
+ * first axis. A run fails if that would take them past the top of their length's range.
+ *
+$STATES */
+int64_t $NAME_length($NAME_kernel* kernel);                /* -1 on failure. */
+int $NAME_truncate($NAME_kernel* kernel, int64_t length); /* Keeps that many rows. 0 on success. */
+int $NAME_reset($NAME_kernel* kernel);                     /* Keeps none. 0 on success. */
+
+/* The next two functions have no handle, so their `sizes` end with one more: the states' length. */
+)";
+
 constexpr char kLastShape[] = R"(
 /* Stores the extents that an argument had in the handle's last run, and returns its rank, or -1 if
  * that run failed. The inputs and then the outputs count from 0. An output is dense at these
@@ -108,6 +121,9 @@ constexpr char kOnGpu[] =
  * capture, and does not wait. One handle's work must not overlap itself on two streams.)";
 constexpr char kWaitsForSizes[] = R"(
  * But this library waits for each size that data decides, so its stream cannot be under capture.)";
+
+constexpr char kTracksLength[] = R"(
+ * But each run of this library has another length of its states, so none can be captured.)";
 
 // These are the keywords of C and C++, the usual macros that are not in capitals, and our own
 // parameters.
@@ -180,6 +196,7 @@ std::vector<std::string> Declarations(const Program& program, std::span<const Te
   for (const TensorId id : ids) {
     const Tensor& tensor = program.tensors[id];
     const char* role = tensor.role == Role::kConst   ? "const "
+                       : tensor.is_state             ? "state "
                        : tensor.role == Role::kInput ? "input "
                        : tensor.in_place             ? "inout "
                                                      : "output ";
@@ -217,10 +234,16 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
   std::set<std::string_view> used;
   std::string sizes;
   std::vector<std::string> ranges;
+  for (const Size& size : CallersSizes(program.sizes)) {
+    absl::StrAppend(&sizes, "int64_t ", ParameterName(size.name, used), ", ");
+  }
+  std::vector<TensorId> states;
+  for (const Append& append : program.appends) states.push_back(append.state);
   for (const Size& size : program.sizes) {
-    if (!size.decided_by) absl::StrAppend(&sizes, "int64_t ", ParameterName(size.name, used), ", ");
     ranges.push_back(absl::StrCat("size ", size.name, " in ", size.low, "..", size.high,
-                                  size.decided_by ? ", which data decides" : ""));
+                                  size.decided_by        ? ", which data decides"
+                                  : size.is_state_length ? ", the states' length before the run"
+                                                         : ""));
   }
   const bool decides = GivenSizes(program.sizes).size() < program.sizes.size();
   return absl::StrReplaceAll(
@@ -229,8 +252,15 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
        {"$WARNING", notes.warning.empty() ? "" : "\n * " + CommentText(notes.warning)},
        {"$SIZES", sizes},
        {"$ARRAY", sizes.empty() ? "" : "const int64_t* sizes, "},
-       {"$SIZING",
-        sizes.empty() ? "" : absl::StrReplaceAll(kSizeFunctions, {{"$NAME", std::string(name)}})},
+       {"$KEEPING",
+        states.empty()
+            ? ""
+            : absl::StrReplaceAll(kStateFunctions,
+                                  {{"$NAME", std::string(name)},
+                                   {"$STATES", CommentLines(Declarations(program, states))}})},
+       {"$SIZING", GivenSizes(program.sizes).empty()
+                       ? ""
+                       : absl::StrReplaceAll(kSizeFunctions, {{"$NAME", std::string(name)}})},
        {"$DECIDING",
         decides ? absl::StrReplaceAll(kLastShape, {{"$NAME", std::string(name)}}) : ""},
        {"$SHAPES", CommentLines(ranges) + CommentLines(Declarations(program, program.Arguments()))},
@@ -242,7 +272,10 @@ std::string LibraryHeader(const Program& program, std::string_view name, const H
        {"$CREATING", file ? "Reads and packs the weights" : "Copies and packs the constants"},
        {"$CONTEXT", program.Uses(Device::kCuda) ? kBindsContext : ""},
        {"$CONSTANTS", file ? "const char* weights_path" : Parameters(program, program.Constants())},
-       {"$RUNNING", on_gpu ? absl::StrCat(kOnGpu, decides ? kWaitsForSizes : "") : kOnHost},
+       {"$RUNNING", on_gpu ? absl::StrCat(kOnGpu, decides          ? kWaitsForSizes
+                                                  : states.empty() ? ""
+                                                                   : kTracksLength)
+                           : kOnHost},
        {"$ARGUMENTS", Parameters(program, program.Arguments(), used)},
        {"$STREAM", on_gpu ? ", void* stream" : ""}});
 }

@@ -7,6 +7,8 @@
 
 #include "common/base/arena.h"
 #include "common/base/arithmetic.h"
+#include "common/index/facts.h"
+#include "common/index/products.h"
 #include "common/kernel/abi.h"
 #include "common/kernel/cuda_image.h"
 
@@ -15,7 +17,7 @@ namespace {
 
 void AppendWithRole(const Program& program, Role role, std::vector<TensorId>& ids) {
   for (TensorId id = 0; id < std::ssize(program.tensors); ++id) {
-    if (program.tensors[id].role == role) ids.push_back(id);
+    if (program.tensors[id].role == role && !program.tensors[id].is_state) ids.push_back(id);
   }
 }
 
@@ -24,6 +26,8 @@ struct TensorUses {
   std::optional<int> first;
   std::optional<int> first_on_gpu;
   std::array<std::optional<int>, 2> last;  // This has an entry for each Device.
+
+  std::array<bool, 2> extends_state = {};  // These are new rows of a state that each Device reads.
 
   std::optional<int> LastOn(Device device) const { return last[static_cast<size_t>(device)]; }
 };
@@ -45,7 +49,25 @@ std::vector<TensorUses> FindUses(const Program& program) {
     const Device device = program.DeviceOf(program.calls[uses.first.value()]);
     uses.last[static_cast<size_t>(device)] = static_cast<int>(program.calls.size()) - 1;
   }
+  // A device that reads a state needs its new rows, whichever device computes them.
+  for (const Append& append : program.appends) {
+    const TensorUses state = std::exchange(all[append.state], {});
+    const TensorUses whole = std::exchange(all[append.whole], {});
+    TensorUses& rows = all[append.rows];
+    for (const Device device : {Device::kCpu, Device::kCuda}) {
+      if (!state.LastOn(device) && !whole.LastOn(device)) continue;
+      rows.extends_state[static_cast<size_t>(device)] = true;
+      if (!rows.LastOn(device)) rows.last[static_cast<size_t>(device)] = rows.first;
+      if (device == Device::kCuda) rows.first_on_gpu = rows.first;
+    }
+  }
   return all;
+}
+
+// Returns whether every row of a state is aligned as the device's kernels need a tensor to be.
+bool HasAlignedRows(const Tensor& state, Device device) {
+  return device == Device::kCpu ||
+         Facts().Simplify(FloorMod(RowBytes(state), kCudaTensorAlignment)) == 0;
 }
 
 // Returns all that a call's prepared constants depend on.
@@ -100,6 +122,12 @@ std::vector<std::optional<int>> FirstCalls(const Program& program) {
   return calls;
 }
 
+Index RowBytes(const Tensor& state) {
+  Index bytes = SizeOf(state.type);
+  for (int axis = 1; axis < state.rank(); ++axis) bytes = Product(bytes, state.Length(axis));
+  return bytes;
+}
+
 MemoryPlan PlanMemory(const Program& program, Device device) {
   const int64_t alignment = device == Device::kCpu ? kKernelAlignment : kCudaAlignment;
   MemoryPlan plan = {.constant_offsets = std::vector<int64_t>(program.calls.size()),
@@ -118,14 +146,29 @@ MemoryPlan PlanMemory(const Program& program, Device device) {
   }
   const bool holds_arguments = device == Device::kCuda && !program.TakesDevicePointers();
   const std::vector<TensorUses> all = FindUses(program);
+  std::vector<Append> appends = program.appends;
+  std::erase_if(appends, [&](const Append& append) {
+    return !all[append.rows].extends_state[static_cast<size_t>(device)];
+  });
+  for (const Append& append : appends) {
+    if (HasAlignedRows(program.tensors[append.state], device)) plan.in_place.insert(append.rows);
+  }
   for (TensorId id = 0; id < std::ssize(all); ++id) {
     const Tensor& tensor = program.tensors[id];
     const std::optional<int> last = all[id].LastOn(device);
+    if (plan.in_place.contains(id)) continue;
     if (!last || (tensor.role != Role::kIntermediate && !holds_arguments)) continue;
     const int first = *(tensor.role == Role::kInput ? all[id].first_on_gpu : all[id].first);
     blocks.push_back({tensor.bytes(), first, *last, &plan.tensor_offsets[id].emplace()});
   }
-  plan.arena_bytes = PlaceBlocks(std::move(blocks), alignment);
+  plan.states_offset = plan.arena_bytes = PlaceBlocks(std::move(blocks), alignment);
+  for (const auto& [state, rows, whole] : appends) {
+    const Tensor& tensor = program.tensors[state];
+    const int64_t offset = RoundUp(plan.arena_bytes, alignment);
+    plan.tensor_offsets[state] = plan.tensor_offsets[whole] = offset;
+    if (plan.in_place.contains(rows)) plan.tensor_offsets[rows] = offset;
+    plan.arena_bytes = offset + (program.state_rows * (tensor.bytes() / tensor.shape[0]));
+  }
   return plan;
 }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -37,6 +38,7 @@ struct Program {
     Index lowest;
     Index extent;      // This is the first value that is too large.
     std::string node;  // The message calls the node that was given the index this.
+    std::string need;  // If the value is no index, the message says this of it.
   };
 
   // A run fails unless two expressions of the sizes are equal.
@@ -59,6 +61,9 @@ struct Program {
   // kernel is only timed, on drawn data, so its caller gives it all the sizes.
   std::vector<Size> sizes;
   std::vector<SizeCheck> size_checks;
+  // Calls read each state and its extension, and write only its new rows.
+  std::vector<Append> appends;
+  int64_t state_rows = 0;   // Each state has room for this many.
   std::string description;  // NAME_description returns this.
 
   bool Uses(Device device) const;
@@ -67,7 +72,7 @@ struct Program {
   Device DeviceOf(const Call& call) const { return KernelOf(call).target.device; }
 
   std::vector<TensorId> Constants() const;  // Returns what `create` takes.
-  // Returns what `run` takes: the inputs, then the outputs.
+  // Returns what `run` takes: the inputs that are no states, then the outputs.
   std::vector<TensorId> Arguments() const;
 };
 
@@ -81,8 +86,11 @@ struct Copies {
 std::vector<Copies> PlanCopies(const Program& program);
 
 // Returns, by TensorId, the position of the first call that uses each tensor. That call writes it,
-// unless it is an input. A const or an unused tensor has none.
+// unless it is an input. A const, a state, its extension or an unused tensor has none.
 std::vector<std::optional<int>> FirstCalls(const Program& program);
+
+// Returns the bytes of one row of a state.
+Index RowBytes(const Tensor& state);
 
 // Says where a program's data lies on one device. Offsets are multiples of that device's alignment.
 struct MemoryPlan {
@@ -98,6 +106,13 @@ struct MemoryPlan {
   // In a program of both devices, the GPU's arena also has the inputs and outputs that it uses.
   std::vector<std::optional<int64_t>> tensor_offsets;
   int64_t arena_bytes = 0;
+
+  // The states that the device reads lie at the end of the arena, from this offset on. A state and
+  // its extension start at the same place.
+  int64_t states_offset = 0;
+  // These new rows are written straight to the end of their state, and have its offset above. On a
+  // GPU that end may lack the alignment that kernels need, and then the rows are copied there.
+  std::set<TensorId> in_place;
 };
 MemoryPlan PlanMemory(const Program& program, Device device = Device::kCpu);
 

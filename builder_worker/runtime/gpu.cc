@@ -99,6 +99,12 @@ class CudaGpu final : public LibraryGpu {
                                        "copy from the GPU", error);
   }
 
+  bool Copy(char* to, const char* from, int64_t bytes, void* stream, ErrorMessage& error) override {
+    return bytes == 0 ||
+           driver_.Check(driver_.MemcpyDtoDAsync(to, from, bytes, static_cast<cu::Stream>(stream)),
+                         "copy within the GPU", error);
+  }
+
   bool Prepare(int64_t kernel, const KernelCall& call, ErrorMessage& error) override {
     return driver_.Check(images()[kernel].Prepare(call, stream_), "launch a kernel", error);
   }
@@ -195,7 +201,7 @@ class CudaGpu final : public LibraryGpu {
 
 }  // namespace
 
-HONE_RUNTIME_DEFINITION LibraryGpu* HoneV4OpenGpu(const LibraryTable* table, ErrorMessage* error) {
+HONE_RUNTIME_DEFINITION LibraryGpu* HoneV5OpenGpu(const LibraryTable* table, ErrorMessage* error) {
   void* memory = std::malloc(sizeof(CudaGpu) + (table->kernels.count * sizeof(cu::LoadedImage)));
   if (memory == nullptr) {
     error->Set("out of memory");

@@ -27,9 +27,11 @@ class LibraryGpu {
   virtual char* Allocate(int64_t bytes, ErrorMessage& error) = 0;
   virtual void Free(char* memory) = 0;
 
-  // These queue work: Run on any stream, and the others on the handle's.
+  // These queue work: Run and Copy on any stream, and the others on the handle's.
   virtual bool Upload(char* to, const void* from, int64_t bytes, ErrorMessage& error) = 0;
   virtual bool Download(void* to, const char* from, int64_t bytes, ErrorMessage& error) = 0;
+  virtual bool Copy(char* to, const char* from, int64_t bytes, void* stream,
+                    ErrorMessage& error) = 0;
   virtual bool Prepare(int64_t kernel, const KernelCall& call, ErrorMessage& error) = 0;
   virtual bool Run(int64_t kernel, const KernelCall& call, void* stream, ErrorMessage& error) = 0;
 

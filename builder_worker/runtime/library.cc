@@ -1,6 +1,7 @@
 #include "builder_worker/runtime/library.h"
 
 #include <cpuid.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <atomic>
@@ -117,9 +118,21 @@ class LibraryHandle {
   // Does `run` at these sizes.
   bool AtSizes(const int64_t* sizes, ErrorMessage& error, const auto& run) {
     has_shapes_ = false;
+    if (table_.has_state()) return has_shapes_ = Extending(sizes, error, run);
     if (!CheckSizes(table_, sizes, error)) return false;
     std::copy_n(sizes, table_.sizes.count, sizes_);
     return has_shapes_ = run();
+  }
+
+  int64_t length() const { return length_; }
+
+  bool Truncate(int64_t length, ErrorMessage& error) {
+    if (length < 0 || length > length_) {
+      return error.Set("the state's length is %ld, so it cannot be cut back to %ld", length_,
+                       length);
+    }
+    length_ = length;
+    return true;
   }
 
   int LastShape(int argument, int64_t* shape, ErrorMessage& error) const {
@@ -139,8 +152,13 @@ class LibraryHandle {
           "captured in a graph",
           table_.decisions[0].size.name);
     }
+    if (table_.has_state() && gpu_->IsCapturing(stream)) {
+      return error.Set(
+          "each run has another length of the state, so none can be captured in a graph");
+    }
     return std::ranges::all_of(table_.calls, [&](const TableCall& call) {
       if (!gpu_->Run(call.kernel, Bind(call, arguments), stream, error)) return false;
+      if (!Copy(call.after, arguments, stream, error)) return false;
       if (!DecideSizes(call, stream, error)) return false;
       // Under capture nothing has run yet, so the caller checks after each launch of the graph.
       return !EndsChecks(call) || gpu_->IsCapturing(stream) || CheckIndices(stream, error);
@@ -154,10 +172,13 @@ class LibraryHandle {
       int64_t index = 0;
       if (!ReadScalar(check.index, stream, index, error)) return false;
       const int64_t extent = Evaluate(check.extent, sizes_);
-      if (index < Evaluate(check.lowest, sizes_) || index >= std::max<int64_t>(extent, 1)) {
-        return error.Set("%.900s: the index %ld is out of range for an axis of %ld", check.node,
-                         index, extent);
+      if (index >= Evaluate(check.lowest, sizes_) && index < std::max<int64_t>(extent, 1)) continue;
+      if (check.need[0] != '\0') {
+        return error.Set("%.500s: %.400s, which is %ld here, and not %ld", check.node, check.need,
+                         extent - 1, index);
       }
+      return error.Set("%.900s: the index %ld is out of range for an axis of %ld", check.node,
+                       index, extent);
     }
     return true;
   }
@@ -181,6 +202,29 @@ class LibraryHandle {
   bool OnGpu(const TableCall& call) const { return table_.kernels[call.kernel].image != nullptr; }
   bool EndsChecks(const TableCall& call) const {
     return &call - table_.calls.begin() == table_.last_check_call;
+  }
+
+  // Does `run` at the caller's sizes and the states' length. A run writes only past that length, so
+  // one that fails leaves the states as they were.
+  bool Extending(const int64_t* sizes, ErrorMessage& error, const auto& run) {
+    const int64_t count = table_.sizes.count - 1;
+    if (count > 0 && sizes == nullptr) return CheckSizes(table_, sizes, error);
+    std::copy_n(sizes, count, sizes_);
+    sizes_[count] = length_;
+    if (!CheckSizes(table_, sizes_, error) || !CheckGrowth(table_, sizes_, state_sizes_, error) ||
+        !run()) {
+      return false;
+    }
+    std::copy_n(sizes_, count, state_sizes_);
+    length_ += Evaluate(table_.state.growth, sizes_);
+    return true;
+  }
+
+  // A huge page would make far more of each state resident than its rows need.
+  void KeepStatesOnSmallPages() {
+    constexpr int64_t kPage = 4096;
+    const int64_t start = table_.state.arena_offset / kPage * kPage;
+    madvise(arena_ + start, HoneV1MappedBytes(table_.memory.arena_bytes) - start, MADV_NOHUGEPAGE);
   }
 
   // Reads an i64 from an arena. If that is the GPU's, it first waits for the stream.
@@ -227,6 +271,7 @@ class LibraryHandle {
                        size.name, size.high,
                        table_.memory.constant_bytes + table_.memory.arena_bytes);
     }
+    if (table_.has_state()) KeepStatesOnSmallPages();
     if (table_.gpu.open != nullptr && (gpu_ = table_.gpu.open(&table_, &error)) == nullptr) {
       return false;
     }
@@ -240,8 +285,9 @@ class LibraryHandle {
 
   // Returns null for a constant, and for an argument if `arguments` is null.
   char* Address(const TableBinding& binding, void* const* arguments) const {
-    if (binding.place == Place::kArena) return arena_ + binding.position;
-    if (binding.place == Place::kGpuArena) return gpu_->arena() + binding.position;
+    const int64_t shift = binding.shift.count > 0 ? Evaluate(binding.shift, sizes_) : 0;
+    if (binding.place == Place::kArena) return arena_ + binding.position + shift;
+    if (binding.place == Place::kGpuArena) return gpu_->arena() + binding.position + shift;
     if (binding.place != Place::kArgument || arguments == nullptr) return nullptr;
     return static_cast<char*>(arguments[binding.position]);
   }
@@ -282,7 +328,7 @@ class LibraryHandle {
     const KernelCall bound = Bind(call, nullptr);
     int64_t offset = 0;
     for (int64_t i = 0; i < call.tensors.count; ++i) {
-      const auto& [place, position] = call.tensors[i];
+      const auto& [place, position, shift] = call.tensors[i];
       if (place != Place::kConstant) continue;
       const TableTensor& tensor = table_.constants[position];
       void* data = read != nullptr ? read + offset : const_cast<void*>(source.given[position]);
@@ -301,11 +347,13 @@ class LibraryHandle {
 
   bool Wait(ErrorMessage& error) { return gpu_ == nullptr || gpu_->Wait(error); }
 
-  bool Copy(const TableList<TableCopy>& copies, void* const* arguments, ErrorMessage& error) {
+  bool Copy(const TableList<TableCopy>& copies, void* const* arguments, void* stream,
+            ErrorMessage& error) {
     return std::ranges::all_of(copies, [&](const TableCopy& copy) {
       char* to = Address(copy.to, arguments);
       const char* from = Address(copy.from, arguments);
       const int64_t bytes = Evaluate(copy.bytes, sizes_);
+      if (copy.to.place == copy.from.place) return gpu_->Copy(to, from, bytes, stream, error);
       return copy.to.place == Place::kGpuArena ? gpu_->Upload(to, from, bytes, error)
                                                : gpu_->Download(to, from, bytes, error);
     });
@@ -321,13 +369,13 @@ class LibraryHandle {
   }
 
   bool RunCalls(void* const* arguments, double* seconds, ErrorMessage& error) {
+    void* const stream = gpu_ == nullptr ? nullptr : gpu_->stream();
     for (const TableCall& call : table_.calls) {
       const double start = seconds != nullptr ? SecondsNow() : 0;
-      if (!Copy(call.before, arguments, error) || !RunCall(call, arguments, error) ||
-          !Copy(call.after, arguments, error)) {
+      if (!Copy(call.before, arguments, stream, error) || !RunCall(call, arguments, error) ||
+          !Copy(call.after, arguments, stream, error)) {
         return false;
       }
-      void* const stream = gpu_ == nullptr ? nullptr : gpu_->stream();
       if (!DecideSizes(call, stream, error)) return false;
       if (EndsChecks(call) && !CheckIndices(stream, error)) return false;
       if (seconds == nullptr) continue;
@@ -370,9 +418,11 @@ class LibraryHandle {
   int64_t sizes_[kMaxSizes] = {};  // These are the latest run's.
   bool has_shapes_ = false;        // The latest run succeeded, and so decided all its sizes.
   int64_t call_sizes_[kMaxSizes] = {};
+  int64_t length_ = 0;                   // Each state has this many rows.
+  int64_t state_sizes_[kMaxSizes] = {};  // These are the sizes of the last run that extended them.
 };
 
-HONE_RUNTIME_DEFINITION LibraryHandle* HoneV4Create(const LibraryTable* table,
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV5Create(const LibraryTable* table,
                                                     const void* const* constants) {
   ErrorMessage error;
   LibraryHandle* handle = CheckPointers(table->constants, constants, nullptr, 1, error)
@@ -382,7 +432,7 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV4Create(const LibraryTable* table,
   return handle;
 }
 
-HONE_RUNTIME_DEFINITION LibraryHandle* HoneV4CreateFromFile(const LibraryTable* table,
+HONE_RUNTIME_DEFINITION LibraryHandle* HoneV5CreateFromFile(const LibraryTable* table,
                                                             const char* path) {
   ErrorMessage error;
   WeightsFile file;
@@ -393,7 +443,7 @@ HONE_RUNTIME_DEFINITION LibraryHandle* HoneV4CreateFromFile(const LibraryTable* 
   return handle;
 }
 
-HONE_RUNTIME_DEFINITION int HoneV4Run(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV5Run(const LibraryTable* table, LibraryHandle* handle,
                                       const int64_t* sizes, void* const* arguments, void* stream) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
     return handle->AtSizes(sizes, error, [&] {
@@ -403,7 +453,7 @@ HONE_RUNTIME_DEFINITION int HoneV4Run(const LibraryTable* table, LibraryHandle* 
   });
 }
 
-HONE_RUNTIME_DEFINITION int HoneV4RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV5RunOnHost(const LibraryTable* table, LibraryHandle* handle,
                                             const int64_t* sizes, void* const* arguments,
                                             double* seconds) {
   return LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
@@ -412,13 +462,13 @@ HONE_RUNTIME_DEFINITION int HoneV4RunOnHost(const LibraryTable* table, LibraryHa
   });
 }
 
-HONE_RUNTIME_DEFINITION int HoneV4Shape(const LibraryTable* table, const int64_t* sizes,
+HONE_RUNTIME_DEFINITION int HoneV5Shape(const LibraryTable* table, const int64_t* sizes,
                                         int argument, int64_t* shape) {
   if (!CheckSizes(*table, sizes, *table->error())) return -1;
   return StoreShape(*table, argument, &TableTensor::shape, sizes, shape, *table->error());
 }
 
-HONE_RUNTIME_DEFINITION int HoneV4LastShape(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV5LastShape(const LibraryTable* table, LibraryHandle* handle,
                                             int argument, int64_t* shape) {
   int rank = -1;
   LibraryHandle::Use(*table, handle, [&](ErrorMessage& error) {
@@ -428,22 +478,37 @@ HONE_RUNTIME_DEFINITION int HoneV4LastShape(const LibraryTable* table, LibraryHa
   return rank;
 }
 
-HONE_RUNTIME_DEFINITION int HoneV4FindSizes(const LibraryTable* table, const int64_t* const* shapes,
+HONE_RUNTIME_DEFINITION int HoneV5FindSizes(const LibraryTable* table, const int64_t* const* shapes,
                                             int64_t* sizes) {
   return FindSizes(*table, shapes, sizes, *table->error()) ? 0 : 1;
 }
 
-HONE_RUNTIME_DEFINITION int HoneV4CheckIndices(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_DEFINITION int HoneV5CheckIndices(const LibraryTable* table, LibraryHandle* handle,
                                                void* stream) {
   return LibraryHandle::Use(
       *table, handle, [&](ErrorMessage& error) { return handle->CheckIndices(stream, error); });
 }
 
-HONE_RUNTIME_DEFINITION const char* HoneV4LayerName(const LibraryTable* table, int layer) {
+HONE_RUNTIME_DEFINITION int64_t HoneV5Length(const LibraryTable* table, LibraryHandle* handle) {
+  int64_t length = -1;
+  LibraryHandle::Use(*table, handle, [&](ErrorMessage& /*error*/) {
+    length = handle->length();
+    return true;
+  });
+  return length;
+}
+
+HONE_RUNTIME_DEFINITION int HoneV5Truncate(const LibraryTable* table, LibraryHandle* handle,
+                                           int64_t length) {
+  return LibraryHandle::Use(*table, handle,
+                            [&](ErrorMessage& error) { return handle->Truncate(length, error); });
+}
+
+HONE_RUNTIME_DEFINITION const char* HoneV5LayerName(const LibraryTable* table, int layer) {
   return layer >= 0 && layer < table->calls.count ? table->calls[layer].layer : nullptr;
 }
 
-HONE_RUNTIME_DEFINITION void HoneV4Destroy(LibraryHandle* handle) {
+HONE_RUNTIME_DEFINITION void HoneV5Destroy(LibraryHandle* handle) {
   if (handle != nullptr) handle->Destroy();
 }
 

@@ -60,6 +60,8 @@ struct TableBinding {
   Place place;
   // This is a position among the constants or the arguments, or an offset in the arena.
   int64_t position;
+  // If this has steps, it is added to the offset. It takes new rows to the end of their state.
+  TableFormula shift;
 };
 
 // Describes a size that data decides.
@@ -69,7 +71,7 @@ struct TableDecision {
   int64_t call;        // This call writes it.
 };
 
-// Describes a copy between the GPU's arena and the host.
+// Describes a copy between the GPU's arena and the host, or within that arena.
 struct TableCopy {
   TableBinding from;
   TableBinding to;
@@ -100,6 +102,15 @@ struct TableIndexCheck {
   TableFormula lowest;
   TableFormula extent;
   const char* node;
+  const char* need;
+};
+
+// Describes the states that a handle keeps. Their length is the last of the given sizes, and the
+// top of its range is their capacity.
+struct TableState {
+  TableFormula growth;           // A run adds this many rows. It has no steps if there is no state.
+  TableList<int64_t> row_sizes;  // The shape of a row depends on the sizes at these positions.
+  int64_t arena_offset;          // The host's states take the rest of its arena from here on.
 };
 
 // The fields mean what they do in CpuFeature.
@@ -148,32 +159,38 @@ struct LibraryTable {
   int64_t weights_bytes;
   TableList<TableIndexCheck> index_checks;
   int64_t last_check_call;  // The checks can be made after this call. It is -1 if there are none.
-  TableList<TableSize> sizes;  // The caller gives these.
+  TableList<TableSize> sizes;  // The caller gives these, but for the length of any states.
   TableList<TableSizeCheck> size_checks;
   TableList<TableDecision> decisions;  // These sizes are numbered on from the given ones.
+  TableState state;
+
+  bool has_state() const { return state.growth.count > 0; }
 };
 
 class LibraryHandle;
 
 // The functions of NAME.h call these.
-HONE_RUNTIME_API LibraryHandle* HoneV4Create(const LibraryTable* table,
+HONE_RUNTIME_API LibraryHandle* HoneV5Create(const LibraryTable* table,
                                              const void* const* constants);
-HONE_RUNTIME_API LibraryHandle* HoneV4CreateFromFile(const LibraryTable* table, const char* path);
-HONE_RUNTIME_API int HoneV4Run(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API LibraryHandle* HoneV5CreateFromFile(const LibraryTable* table, const char* path);
+HONE_RUNTIME_API int HoneV5Run(const LibraryTable* table, LibraryHandle* handle,
                                const int64_t* sizes, void* const* arguments, void* stream);
-HONE_RUNTIME_API int HoneV4RunOnHost(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API int HoneV5RunOnHost(const LibraryTable* table, LibraryHandle* handle,
                                      const int64_t* sizes, void* const* arguments, double* seconds);
-HONE_RUNTIME_API int HoneV4Shape(const LibraryTable* table, const int64_t* sizes, int argument,
+HONE_RUNTIME_API int HoneV5Shape(const LibraryTable* table, const int64_t* sizes, int argument,
                                  int64_t* shape);
-HONE_RUNTIME_API int HoneV4LastShape(const LibraryTable* table, LibraryHandle* handle, int argument,
+HONE_RUNTIME_API int HoneV5LastShape(const LibraryTable* table, LibraryHandle* handle, int argument,
                                      int64_t* shape);
-HONE_RUNTIME_API int HoneV4FindSizes(const LibraryTable* table, const int64_t* const* shapes,
+HONE_RUNTIME_API int HoneV5FindSizes(const LibraryTable* table, const int64_t* const* shapes,
                                      int64_t* sizes);
-HONE_RUNTIME_API int HoneV4CheckIndices(const LibraryTable* table, LibraryHandle* handle,
+HONE_RUNTIME_API int HoneV5CheckIndices(const LibraryTable* table, LibraryHandle* handle,
                                         void* stream);
-HONE_RUNTIME_API const char* HoneV4LayerName(const LibraryTable* table, int layer);
-HONE_RUNTIME_API void HoneV4Destroy(LibraryHandle* handle);
+HONE_RUNTIME_API int64_t HoneV5Length(const LibraryTable* table, LibraryHandle* handle);
+HONE_RUNTIME_API int HoneV5Truncate(const LibraryTable* table, LibraryHandle* handle,
+                                    int64_t length);
+HONE_RUNTIME_API const char* HoneV5LayerName(const LibraryTable* table, int layer);
+HONE_RUNTIME_API void HoneV5Destroy(LibraryHandle* handle);
 
-HONE_RUNTIME_API LibraryGpu* HoneV4OpenGpu(const LibraryTable* table, ErrorMessage* error);
+HONE_RUNTIME_API LibraryGpu* HoneV5OpenGpu(const LibraryTable* table, ErrorMessage* error);
 
 }  // namespace hone

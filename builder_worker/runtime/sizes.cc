@@ -105,6 +105,25 @@ bool CheckDecidedSizes(const LibraryTable& table, int64_t call, const int64_t* s
   return true;
 }
 
+bool CheckGrowth(const LibraryTable& table, const int64_t* sizes, const int64_t* earlier,
+                 ErrorMessage& error) {
+  const int64_t length = sizes[table.sizes.count - 1];
+  const TableSize& range = table.sizes[table.sizes.count - 1];
+  if (const int64_t growth = Evaluate(table.state.growth, sizes); length + growth > range.high) {
+    return error.Set(
+        "the state is full: its capacity is %ld, it holds %ld, and this call would add %ld; reset "
+        "or "
+        "truncate it, or build with a wider range of %.200s",
+        range.high, length, growth, range.name);
+  }
+  for (const int64_t size : table.state.row_sizes) {
+    if (length == 0 || sizes[size] == earlier[size]) continue;
+    return error.Set("the state was filled with %.200s=%ld, and this call has %ld; reset it first",
+                     table.sizes[size].name, earlier[size], sizes[size]);
+  }
+  return true;
+}
+
 bool FindSizes(const LibraryTable& table, const int64_t* const* shapes, int64_t* sizes,
                ErrorMessage& error) {
   // An extent that is a size itself is the most exact witness, so the first pass takes only those.

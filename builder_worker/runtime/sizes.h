@@ -27,6 +27,10 @@ bool CheckSizes(const LibraryTable& table, const int64_t* sizes, ErrorMessage& e
 bool CheckDecidedSizes(const LibraryTable& table, int64_t call, const int64_t* sizes,
                        ErrorMessage& error);
 
+// Fails unless a run at these sizes can extend the states, which the run at `earlier` last did.
+bool CheckGrowth(const LibraryTable& table, const int64_t* sizes, const int64_t* earlier,
+                 ErrorMessage& error);
+
 // Sets each size that is negative to the value that the inputs' shapes imply. Fails unless there is
 // one, CheckSizes passes, and the sizes give every input its shape.
 bool FindSizes(const LibraryTable& table, const int64_t* const* shapes, int64_t* sizes,

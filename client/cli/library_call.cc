@@ -19,6 +19,7 @@
 #include "common/base/status.h"
 #include "common/workload/decided_sizes.h"
 #include "common/workload/source.h"
+#include "common/workload/state.h"
 
 namespace hone {
 namespace {
@@ -28,7 +29,7 @@ using Tensors = std::vector<const Tensor*>;
 Tensors WithRoles(const Workload& workload, const std::vector<Role>& roles) {
   Tensors tensors;
   for (const Tensor& tensor : workload.tensors) {
-    if (std::ranges::count(roles, tensor.role) > 0) tensors.push_back(&tensor);
+    if (std::ranges::count(roles, tensor.role) > 0 && !tensor.is_state) tensors.push_back(&tensor);
   }
   return tensors;
 }
@@ -130,6 +131,8 @@ absl::StatusOr<LibraryCall> LibraryCall::Prepare(const Workload& ranged, const A
   HONE_RETURN_IF_ERROR(CheckFiles(given, computed, inputs, outputs));
   LibraryCall call;
   call.point_ = std::move(point);
+  call.takes_sizes_ = !CallersSizes(ranged.sizes).empty();
+  call.has_state_ = HasState(ranged.sizes);
   for (const std::string_view bytes : constants) call.constants_.push_back(bytes.data());
   for (const Tensor* tensor : given) {
     if (tensor->in_place) continue;
@@ -160,8 +163,9 @@ absl::StatusOr<SizePoint> LibraryCall::FindSizes(std::string_view shared_object,
                                                  const std::string& name, const Workload& workload,
                                                  const Assignments& inputs,
                                                  const Assignments& given) {
-  const std::span<const Size> sizes = GivenSizes(workload.sizes);
+  const std::span<const Size> sizes = CallersSizes(workload.sizes);
   SizePoint point(sizes.size(), -1);
+  if (HasState(workload.sizes)) point.push_back(0);
   for (const auto& [size, text] : given) {
     const auto found = std::ranges::find(sizes, size, &Size::name);
     int64_t value = 0;
@@ -271,12 +275,16 @@ absl::StatusOr<std::vector<Tensor>> LibraryCall::Call(std::string_view shared_ob
   HONE_ASSIGN_OR_RETURN(auto* error, Find<const char*()>(library, name + "_error"));
 
   const std::unique_ptr<void, void (*)(void*)> kernel(create(constants_.data()), destroy);
+  int (*reset)(void*) = nullptr;
+  if (has_state_) {
+    HONE_ASSIGN_OR_RETURN(reset, Find<int(void*)>(library, name + "_reset"));
+  }
   const auto run_once = [&](double* seconds) {
     for (const auto& [position, start] : starts_)
       start.copy(static_cast<char*>(arguments[position]), start.size());
-    if (kernel != nullptr &&
-        (point_.empty() ? run(kernel.get(), arguments.data(), seconds)
-                        : sized_run(kernel.get(), point_.data(), arguments.data(), seconds)) == 0) {
+    if (kernel != nullptr && (reset == nullptr || reset(kernel.get()) == 0) &&
+        (!takes_sizes_ ? run(kernel.get(), arguments.data(), seconds)
+                       : sized_run(kernel.get(), point_.data(), arguments.data(), seconds)) == 0) {
       return absl::OkStatus();
     }
     return absl::FailedPreconditionError(absl::StrCat("cannot run the kernel: ", error()));

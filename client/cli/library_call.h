@@ -25,7 +25,7 @@ class LibraryCall {
   // Both maps give a file for a tensor's name. Every input needs one, and so does every const
   // unless `constants` holds the bytes of all, in order, which must then outlive this object. An
   // output with no file is computed and dropped. InvalidArgument for a wrong name or file. A
-  // workload with sizes is called at `point`, which has those that the caller gives.
+  // workload with sizes is called at `point`, which has those that data does not decide.
   static absl::StatusOr<LibraryCall> Prepare(const Workload& ranged, const Assignments& inputs,
                                              const Assignments& outputs,
                                              std::span<const std::string_view> constants = {},
@@ -59,6 +59,8 @@ class LibraryCall {
   absl::StatusOr<void*> AddOutput(const Tensor& tensor, const Assignments& files, bool decided);
 
   SizePoint point_;
+  bool takes_sizes_ = false;
+  bool has_state_ = false;  // Each run starts from empty states.
   std::vector<const void*> constants_;
   std::vector<void*> arguments_;  // Inputs, then outputs.
   std::vector<Tensor> outputs_;   // They have the shapes of their room.

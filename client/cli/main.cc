@@ -43,6 +43,10 @@ class Flags {
         ->required(required);
     Pairs("NAME=VALUE", "", options_->params, "Sets a parameter, or a model's symbolic dimension")
         ->allow_extra_args();
+    Pairs("--state", "INPUT=OUTPUT", options_->states,
+          "Keeps a model's cache between calls, as in 'past.*=present.*'");
+    Text("--last", "DIMENSION", options_->last,
+         "A model's outputs keep only their last position along it");
     Texts("--shape", "70x30", options_->shapes, "Of an einsum's operand; one for each");
     Text("--type", "TYPE", options_->type, "Of an einsum's operands (default: f32)");
     return Switch("--formula", options_->formula,

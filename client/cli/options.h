@@ -33,6 +33,8 @@ struct Options {
   std::string workload;
   Assignments params;
   Assignments at;                   // These give values to sizes.
+  Assignments states;               // These join a model's inputs to its outputs.
+  std::string last;                 // A model's outputs keep one position of this dimension.
   std::vector<std::string> shapes;  // Of an einsum's operands.
   std::string type;
   bool formula = false;  // The workload is the formula of a user's kernel, and not that kernel.

@@ -63,7 +63,8 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
   for (const auto& [name, text] : ParamsOf(options)) {
     (text.starts_with('@') ? typical : dimensions)[name] = text;
   }
-  HONE_ASSIGN_OR_RETURN(ImportedModel model, ImportOnnx(options.workload, dimensions));
+  HONE_ASSIGN_OR_RETURN(ImportedModel model,
+                        ImportOnnx(options.workload, dimensions, {options.states, options.last}));
   if (!model.unsupported.empty() && unsupported != Unsupported::kAllow) {
     const std::string list = DescribeUnsupported(model.unsupported);
     if (unsupported == Unsupported::kRefuse || model.workload.tensors.empty()) {
@@ -96,6 +97,7 @@ absl::StatusOr<LoadedWorkload> LoadModel(const Options& options, Unsupported uns
     v1::Model::IndexCheck& entry = *spec.mutable_model()->add_index_checks();
     entry.set_stage(model.workload.tensors[check.stage].name);
     entry.set_node(check.node);
+    entry.set_need(check.need);
     if (check.extent.HasSizes()) {
       entry.set_sized_lowest(LengthText(check.lowest, model.workload.sizes));
       entry.set_sized_extent(LengthText(check.extent, model.workload.sizes));
@@ -188,11 +190,16 @@ absl::Status ReadSchedules(const Options& options, bool is_model, Choices& choic
 
 absl::StatusOr<LoadedWorkload> LoadWorkload(const Options& options, Unsupported unsupported) {
   v1::WorkloadSpec spec;
+  const bool is_onnx = absl::EndsWithIgnoreCase(options.workload, ".onnx");
+  if (!is_onnx && !(options.states.empty() && options.last.empty())) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "--state and --last are for an ONNX model, and '%s' is none", options.workload));
+  }
   if (!options.shapes.empty()) {
     HONE_ASSIGN_OR_RETURN(spec, EinsumOf(options));
   } else if (!options.type.empty()) {
     return absl::InvalidArgumentError("--type is for an einsum, and needs --shape");
-  } else if (absl::EndsWithIgnoreCase(options.workload, ".onnx")) {
+  } else if (is_onnx) {
     return LoadModel(options, unsupported);
   } else {
     spec.set_name(ValidUtf8(options.workload));
@@ -297,6 +304,9 @@ std::string CommandLine(const std::string& command, const Options& options,
   const auto add = [&](const std::vector<std::string>& flags) {
     words.insert(words.end(), flags.begin(), flags.end());
   };
+  for (const auto& [input, output] : options.states)
+    add({"--state", absl::StrCat(input, "=", output)});
+  if (!options.last.empty()) add({"--last", options.last});
   for (const std::string& shape : options.shapes) add({"--shape", shape});
   if (!options.type.empty()) add({"--type", options.type});
   if (options.formula) add({"--formula"});

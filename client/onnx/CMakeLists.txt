@@ -4,8 +4,8 @@ find_package(ONNX REQUIRED)
 hone_library(hone_onnx
              SOURCES dim.cc dimensions.cc formulas.cc fourier.cc graph.cc import.cc interpolation.cc
                      loops.cc model_file.cc node.cc order.cc progressions.cc shapes.cc stages.cc
-                     steps.cc window.cc operators/recurrent.cc operators/running.cc
-                     workload_writer.cc operators/columns.cc operators/determinant.cc
+                     states.cc steps.cc window.cc operators/recurrent.cc operators/running.cc
+                     workload_writer.cc writing_states.cc operators/columns.cc operators/determinant.cc
                      operators/elementwise.cc operators/fused_attention.cc operators/fusions.cc
                      operators/grids.cc operators/indexing.cc operators/layout.cc
                      operators/losses.cc operators/normalisation.cc operators/onnx_runtime.cc

@@ -12,6 +12,7 @@
 #include "client/onnx/node.h"
 #include "client/onnx/order.h"
 #include "client/onnx/stages.h"
+#include "client/onnx/states.h"
 
 namespace hone::importer {
 namespace {
@@ -71,24 +72,93 @@ AttributeViews AttributesOf(const NodeRecord& node, const Scope& scope) {
 
 class GraphImporter {
  public:
-  GraphImporter(const ModelFile& file, const DimensionValues& dimensions, Storage& storage)
-      : file_(file), dimensions_(file.graph, dimensions, sizes_), writer_(storage, sizes_) {}
+  GraphImporter(const ModelFile& file, const DimensionValues& dimensions, const States& states,
+                Storage& storage)
+      : file_(file),
+        states_(states),
+        dimensions_(file.graph, dimensions, states, sizes_),
+        writer_(storage, sizes_) {}
 
-  ImportedModel Import() && {
-    Require(!file_.graph.outputs.empty(), "the model has no outputs");
-    Scope scope;
-    AddInitializers(file_.graph, scope);
-    for (const Declaration& input : file_.graph.inputs) {
-      if (!scope.names.contains(input.name)) AddInput(input, scope);
+  // Imports only what the first state needs, and returns how many rows a call adds to it.
+  Index FindGrowth() && {
+    const States::Pair& pair = states_.pairs()[0];
+    const Graph part = {.nodes = file_.graph.nodes,
+                        .outputs = {*pair.output},
+                        .value_info = file_.graph.value_info};
+    Scope scope = WithArguments();
+    return KeepState(pair, Run(part, scope)[0], scope).index();
+  }
+
+  ImportedModel Import(const std::string& last) && {
+    Require(file_.graph.outputs.size() > states_.pairs().size(), "the model has no outputs$0",
+            states_.pairs().empty() ? "" : " but its states");
+    Scope scope = WithArguments();
+    std::vector<Operand> results = Run(file_.graph, scope);
+    if (!last.empty()) KeepLast(last, results);
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Declaration& output = file_.graph.outputs[i];
+      const States::Pair* pair = states_.OfOutput(output.name);
+      if (pair == nullptr) {
+        AddOutput(output, results[i]);
+        continue;
+      }
+      const Dim growth = KeepState(*pair, results[i], scope);
+      Require(growth.index() == states_.growth,
+              "--state joins outputs that grow unequally: '$0' and '$1'",
+              Printable(states_.pairs()[0].output->name), Printable(output.name));
     }
-    const std::vector<Operand> results = Run(file_.graph, scope);
-    for (size_t i = 0; i < results.size(); ++i) AddOutput(file_.graph.outputs[i], results[i]);
     for (const Value* value : exposed_) writer_.Expose(*value);
     writer_.Finish(model_);
     return std::move(model_);
   }
 
  private:
+  Scope WithArguments() {
+    Scope scope;
+    AddInitializers(file_.graph, scope);
+    for (const Declaration& input : file_.graph.inputs) {
+      if (!scope.names.contains(input.name)) AddInput(input, scope);
+    }
+    return scope;
+  }
+
+  // Makes an output the next value of its state, and returns how many rows it adds.
+  Dim KeepState(const States::Pair& pair, const Operand& result, const Scope& scope) {
+    const Value* past = scope.At(pair.input->name).operand.value;
+    if (past != nullptr && result.value != nullptr && writer_.KeepState(*past, *result.value)) {
+      return result.value->shape[pair.axis] - past->shape[pair.axis];
+    }
+    Require(model_.unsupported.empty(), "$0", DescribeUnsupported(model_.unsupported));
+    throw BadModel(
+        Format("--state joins unlike tensors: the output '$0' is not the input '$1' with new "
+               "positions after its '$2'",
+               Printable(pair.output->name), Printable(pair.input->name),
+               Printable(DimensionName(*pair.input, pair.axis))));
+  }
+
+  // Cuts the outputs down to their last position along a dimension.
+  void KeepLast(const std::string& dimension, std::vector<Operand>& results) {
+    bool any = !model_.unsupported.empty();
+    for (size_t i = 0; i < results.size(); ++i) {
+      const Declaration& output = file_.graph.outputs[i];
+      const Value* const whole = results[i].value;
+      if (whole == nullptr || states_.OfOutput(output.name) != nullptr) continue;
+      Shape shape = whole->shape;
+      Indices at = OwnAxes(shape.size());
+      for (size_t axis = 0; axis < shape.size(); ++axis) {
+        if (!dimensions_.IsAxisOf(dimension, output, axis, shape[axis])) continue;
+        Require(NeverAbove(1, shape[axis]), "--last $0: its range must start at 1 or more",
+                Printable(dimension));
+        at[axis] = Cat(std::exchange(shape[axis], 1) - 1);
+        any = true;
+      }
+      if (shape == whole->shape) continue;
+      writer_.BeginLayer(Printable(output.name), "Last");
+      results[i] = {&writer_.Compute(shape, (*whole)(at)), results[i].boolean, results[i].type()};
+    }
+    Require(any, "--last $0: no output has that dimension", Printable(dimension));
+  }
+
   // The library is given the packed bytes, and widens each element to 8 bits.
   Operand FourBitConstant(const StoredTensor& tensor) {
     constexpr int64_t kUint8 = 2;
@@ -118,7 +188,15 @@ class GraphImporter {
     const std::string name = Printable(input.name);
     Scope::Entry& entry = scope.names[input.name];
     try {
-      const Value& value = writer_.Input(input.type, dimensions_.ShapeOf(input).value_or(Shape()));
+      const Shape shape = dimensions_.ShapeOf(input).value_or(Shape());
+      if (const States::Pair* pair = states_.OfInput(input.name)) {
+        writer_.BeginLayer(name, "Past");
+        entry.operand = {&writer_.State(input.type, shape, pair->axis), input.type.boolean()};
+        model_.inputs.push_back(
+            {name, writer_.StateOf(*entry.operand.value)->id, input.type.boolean()});
+        return;
+      }
+      const Value& value = writer_.Input(input.type, shape);
       entry.operand = {&value, input.type.boolean()};
       if (!value.known()) model_.inputs.push_back({name, value.id, input.type.boolean()});
     } catch (const NotSupported& refusal) {
@@ -333,6 +411,7 @@ class GraphImporter {
   }
 
   const ModelFile& file_;
+  const States& states_;
   SizeTable sizes_;
   const Dimensions dimensions_;
   WorkloadWriter writer_;
@@ -346,8 +425,12 @@ class GraphImporter {
 }  // namespace
 
 ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensions,
-                          Storage& storage) {
-  return GraphImporter(file, dimensions, storage).Import();
+                          const ArgumentChanges& changes, Storage& storage) {
+  States states(file.graph, changes.states, dimensions);
+  // The shapes of inputs such as masks follow from the growth, so that is found first.
+  if (!states.pairs().empty())
+    states.growth = GraphImporter(file, dimensions, states, storage).FindGrowth();
+  return GraphImporter(file, dimensions, states, storage).Import(changes.last);
 }
 
 std::vector<std::string> OperatorNames() {

@@ -11,7 +11,7 @@ namespace hone::importer {
 // Gives each node to its operator. Functions are inlined, and so are branches whose conditions
 // are known.
 ImportedModel ImportGraph(const ModelFile& file, const DimensionValues& dimensions,
-                          Storage& storage);
+                          const ArgumentChanges& changes, Storage& storage);
 
 std::vector<std::string> OperatorNames();
 

@@ -20,10 +20,11 @@ namespace fs = std::filesystem;
 absl::StatusOr<ImportedModel> Import(std::string_view bytes, const std::string& name,
                                      const std::vector<fs::path>& folders,
                                      const DimensionValues& dimensions,
+                                     const ArgumentChanges& changes,
                                      std::shared_ptr<importer::Storage> storage) {
   try {
     const importer::ModelFile file = importer::ReadModelFile(bytes, folders, *storage);
-    ImportedModel model = importer::ImportGraph(file, dimensions, *storage);
+    ImportedModel model = importer::ImportGraph(file, dimensions, changes, *storage);
     model.external_files.assign(storage->locations.begin(), storage->locations.end());
     model.storage = std::move(storage);
     return model;
@@ -41,8 +42,8 @@ void AddFolder(const fs::path& folder, std::vector<fs::path>& folders) {
 
 }  // namespace
 
-absl::StatusOr<ImportedModel> ImportOnnx(const std::string& path,
-                                         const DimensionValues& dimensions) {
+absl::StatusOr<ImportedModel> ImportOnnx(const std::string& path, const DimensionValues& dimensions,
+                                         const ArgumentChanges& changes) {
   auto storage = std::make_shared<importer::Storage>();
   HONE_ASSIGN_OR_RETURN(storage->files[""], MapFile(path));
   const std::string_view bytes = storage->files[""].bytes();
@@ -52,15 +53,16 @@ absl::StatusOr<ImportedModel> ImportOnnx(const std::string& path,
   std::vector<fs::path> folders;
   AddFolder(fs::absolute(path, error).parent_path(), folders);
   AddFolder(fs::canonical(path, error).parent_path(), folders);
-  return Import(bytes, path, folders, dimensions, std::move(storage));
+  return Import(bytes, path, folders, dimensions, changes, std::move(storage));
 }
 
 absl::StatusOr<ImportedModel> ImportOnnxBytes(std::string_view bytes, std::string_view name,
                                               const std::string& folder,
-                                              const DimensionValues& dimensions) {
+                                              const DimensionValues& dimensions,
+                                              const ArgumentChanges& changes) {
   std::vector<fs::path> folders;
   AddFolder(folder, folders);
-  return Import(bytes, std::string(name), folders, dimensions,
+  return Import(bytes, std::string(name), folders, dimensions, changes,
                 std::make_shared<importer::Storage>());
 }
 

@@ -46,6 +46,7 @@ struct IndexCheck {
   Index lowest;
   Index extent;
   std::string node;  // A message calls the node this, as in "node 'embed' (Gather)".
+  std::string need;  // If the value is no index, this says what the node needs of it.
 };
 
 // Says that a run must fail unless two expressions of the sizes are equal.
@@ -68,7 +69,8 @@ struct ImportedModel {
   std::string source;
   Workload workload;  // This is `source`, parsed.
 
-  // Inputs and outputs are in the model's order, and all four lists are in the workload's.
+  // Inputs and outputs are in the model's order. A state is among the inputs, and not the outputs.
+  // All four lists are in the workload's.
   std::vector<ModelArgument> inputs;
   std::vector<ModelArgument> outputs;
   std::vector<ModelConstant> constants;
@@ -91,16 +93,28 @@ struct ImportedModel {
 // Maps each symbolic dimension's name to its value or its range, as the user wrote it.
 using DimensionValues = std::map<std::string, std::string>;
 
+// Says how the imported model's arguments are to differ from the file's.
+struct ArgumentChanges {
+  // Each input that matches a key becomes a state, with the output that the value names. A '*' in
+  // the key is any text, and stands for the same text in the value.
+  std::map<std::string, std::string> states;
+  // If this names a dimension, the outputs keep only their last position along it.
+  std::string last;
+};
+
 // Imports a model file. Returns InvalidArgument if the file or its weights are missing, malformed
-// or past a limit, or if `dimensions` leaves a dimension unbound or names one that the model lacks.
+// or past a limit, or if `dimensions` leaves a dimension unbound or names one that the model lacks,
+// or if `changes` do not fit the model.
 absl::StatusOr<ImportedModel> ImportOnnx(const std::string& path,
-                                         const DimensionValues& dimensions = {});
+                                         const DimensionValues& dimensions = {},
+                                         const ArgumentChanges& changes = {});
 
 // Imports a file's contents, which must outlive the result. `name` is for messages. External
 // weights come from inside `folder`, and are refused if that is empty.
 absl::StatusOr<ImportedModel> ImportOnnxBytes(std::string_view bytes, std::string_view name,
                                               const std::string& folder = "",
-                                              const DimensionValues& dimensions = {});
+                                              const DimensionValues& dimensions = {},
+                                              const ArgumentChanges& changes = {});
 
 // Returns a message with one line for each operator and reason, which names the first few nodes.
 std::string DescribeUnsupported(const std::vector<UnsupportedNode>& nodes);

@@ -77,6 +77,10 @@ const Value& Transposed(WorkloadWriter& writer, const Value& x, const std::vecto
 }
 
 const Value& Concatenated(WorkloadWriter& writer, const Sequence& parts, int axis) {
+  if (parts.size() > 1 && writer.Grows(*parts[0], axis)) {
+    const Value& rows = Concatenated(writer, Part(parts, 1), axis);
+    if (rows.elements() != 0) return writer.Extend(*parts[0], rows);
+  }
   Shape whole = parts[0]->shape;
   whole[axis] = 0;
   for (const Value* part : parts) {

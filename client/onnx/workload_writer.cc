@@ -557,10 +557,16 @@ void WorkloadWriter::CheckIndices(const Value& indices, const Dim& lowest, const
   layer_ = node;
 }
 
+void WorkloadWriter::CheckEqual(const Value& values, const Dim& wanted, const std::string& need) {
+  const size_t earlier = checks_.size();
+  CheckIndices(values, wanted, wanted + 1);
+  if (checks_.size() > earlier) checks_.back().need = need;
+}
+
 const Value& WorkloadWriter::AddOutput(const Value& value, Type type, const std::string& label) {
   Support(value.elements() != 0, "its shape $0 has no elements", Show(value.shape));
   const bool is_stage = value.role == Role::kIntermediate;
-  if (is_stage && value.stored == type && value.id > last_output_) {
+  if (is_stage && value.stored == type && value.id > last_output_ && !views_.contains(value.id)) {
     last_output_ = value.id;
   } else {
     if (is_stage && value.stored != type) {
@@ -578,7 +584,7 @@ void WorkloadWriter::Expose(const Value& value) {
   if (value.role == Role::kIntermediate) values_[value.id].role = Role::kOutput;
 }
 
-// Returns, by id, whether an output, a check or a size needs each value.
+// Returns, by id, whether an output, a state, a check or a size needs each value.
 std::vector<bool> WorkloadWriter::LiveValues() const {
   std::vector<int> wanted;
   for (const IndexCheck& check : checks_) wanted.push_back(check.stage);
@@ -586,7 +592,7 @@ std::vector<bool> WorkloadWriter::LiveValues() const {
     if (size.decided_by) wanted.push_back(*size.decided_by);
   }
   for (const Value& value : values_) {
-    if (value.role == Role::kOutput) wanted.push_back(value.id);
+    if (value.role == Role::kOutput || value.appends) wanted.push_back(value.id);
   }
   std::vector<bool> live(values_.size());
   while (!wanted.empty()) {
@@ -611,7 +617,7 @@ void WorkloadWriter::Finish(ImportedModel& model) const {
   for (const Value& value : values_) {
     if (!live[value.id] || value.role != Role::kInput) continue;
     tensors[value.id] = next++;
-    model.source += DeclareArgument("input", value);
+    model.source += DeclareArgument(value.is_state ? "state" : "input", value);
   }
   for (const Value& value : values_) {
     if (!live[value.id] || value.role != Role::kConst) continue;
@@ -622,6 +628,11 @@ void WorkloadWriter::Finish(ImportedModel& model) const {
   for (const Value& value : values_) {
     if (live[value.id] && value.declares_state) model.source += DeclareAhead(value);
     if (!live[value.id] || value.definition.empty()) continue;
+    if (value.appends) {
+      model.source += Format("$0 = append($1, $2)\n", value.name, values_[value.sources[0]].name,
+                             values_[value.sources[1]].name);
+      continue;
+    }
     absl::StrAppend(&model.source, value.role == Role::kOutput ? "output " : "",
                     DeclareStage(value.name, value.steps, value.shape, value.definition));
     for (const Size& size : sizes_.sizes) {

@@ -52,6 +52,10 @@ struct Value {
   std::optional<Dim> steps;
   bool declares_state = false;  // It stands for a `recur` line, and its one source defines it.
 
+  bool is_state = false;  // It is an input that the library keeps.
+  // If this is set, it is written as the `append` of its second source to its first, a state.
+  bool appends = false;
+
   int rank() const { return static_cast<int>(shape.size()); }
   Dim elements() const { return Elements(shape); }
   bool known() const { return role == Role::kConst; }
@@ -129,6 +133,19 @@ class WorkloadWriter {
   void EndSteps(const Value* active);
   void AbandonSteps();
 
+  // A state is stored with its growing axis first, and the model sees a view of it with its own
+  // order of axes. State declares one, and returns that view. StateOf returns the state behind such
+  // a view, and null for any other value.
+  const Value& State(ElementType type, const Shape& shape, int axis);
+  const Value* StateOf(const Value& view) const;
+  // Returns whether a value is such a view, and can be extended along this axis.
+  bool Grows(const Value& view, int axis) const;
+  // Returns the view with `rows` after it along that axis.
+  const Value& Extend(const Value& view, const Value& rows);
+  // Has the library keep `extended` as the state's next value. Returns false unless Extend made it
+  // from this view.
+  bool KeepState(const Value& view, const Value& extended);
+
   // Returns a size that data decides, from 0 to `most`. `count` is the text of its value. The user
   // knows the size by the node's name, a dot and `what`.
   Dim Decide(const std::string& what, const std::string& count, const Dim& most);
@@ -158,6 +175,9 @@ class WorkloadWriter {
   // points, `coordinate` chooses the one to check.
   void CheckIndices(const Value& indices, const Dim& lowest, const Dim& extent,
                     std::optional<int64_t> coordinate = std::nullopt);
+
+  // Makes a run fail unless each element of `values` is `wanted`. `need` says so in the message.
+  void CheckEqual(const Value& values, const Dim& wanted, const std::string& need);
 
   // Returns `value` as the next output, with elements of this type. The workload's outputs are in
   // the order of its stages, so a value that was defined too early is copied.
@@ -203,6 +223,11 @@ class WorkloadWriter {
   std::optional<Dim> steps_;  // The recurrence that is being written has this many steps.
   // Once keeps its results here, by the source's id and what was asked for.
   std::map<std::pair<int, std::string>, const Value*> made_once_;
+  struct View {
+    int stored;  // This is the id of a state, or of its extension.
+    int axis;
+  };
+  std::map<int, View> views_;  // The key is the id of the view.
   int last_output_ = -1;
   int stages_ = 0;
   size_t text_bytes_ = 0;

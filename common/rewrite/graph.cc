@@ -75,6 +75,7 @@ Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
     node.constant = node.role == Role::kConst;
     node.exact = !reads_floats[id];
     node.phase = phases[id];
+    node.is_state = false;
     const bool decides = std::ranges::count(workload.sizes, id, &Size::decided_by) > 0;
     if (decides || (!labels.empty() && labels[id].kept)) node.role = Role::kOutput;
     if (node.stage) {
@@ -84,6 +85,11 @@ Graph::Graph(const Workload& workload, std::span<const StageLabel> labels) {
     if (labels.empty()) continue;
     node.place = labels[id].place;
     if (labels[id].layer >= 0) node.layers = {labels[id].layer};
+  }
+  // As outputs, these two are stored, and keep their layout.
+  for (const Append& append : workload.appends) {
+    nodes_[append.rows].role = nodes_[append.whole].role = Role::kOutput;
+    nodes_[append.whole].appends = true;
   }
   for (TensorId id = 0; id < size(); ++id) {
     const std::optional<Recurrence> recurrence = RecurrenceOf(workload, id);
@@ -239,6 +245,7 @@ TensorId Graph::CopyFor(TensorId reader, TensorId source) {
   copy.layers = nodes_[reader].layers;
   copy.views.clear();
   copy.range.reset();
+  copy.appends = false;
   copy.place = nodes_[reader].place;
   copy.readers.clear();
   copy.stage = Stage{
@@ -292,6 +299,16 @@ bool Graph::MergeWithNext(TensorId id, int axis) {
   change.old_axes.insert(change.old_axes.begin() + axis + 1, Remainder(Index::Of(axis), inner));
   change.position[axis] = Product(Index::Of(axis), inner) + Index::Of(axis + 1);
   change.position.erase(change.position.begin() + axis + 1);
+  return Reindex(id, change, /*needs_proof=*/true);
+}
+
+bool Graph::KeepOnly(TensorId id, int axis, const Index& at) {
+  if (nodes_[id].recurs() || nodes_[id].sorts()) return false;
+  NewAxes change{AxesOf(id), AxisIndices(nodes_[id].axis_count() - 1),
+                 AxisIndices(nodes_[id].rank())};
+  change.axes.erase(change.axes.begin() + axis);
+  change.old_axes.insert(change.old_axes.begin() + axis, at);
+  change.position.erase(change.position.begin() + axis);
   return Reindex(id, change, /*needs_proof=*/true);
 }
 

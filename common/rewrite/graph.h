@@ -19,6 +19,8 @@ struct Node : Tensor {
   int place = 0;
   int phase = 0;       // PhasesOf gives this.
   bool exact = false;  // It is computed from integers alone.
+  // It is a state with its new rows, and so is there as soon as they are. No kernel computes it.
+  bool appends = false;
 
   // The graph keeps the rest up to date.
   bool constant = false;  // It is a const, or an intermediate that is made only of consts.
@@ -84,6 +86,9 @@ class Graph {
   void Permute(TensorId id, std::span<const int> order);
   bool Split(TensorId id, AxisSplit split);
   bool MergeWithNext(TensorId id, int axis);
+  // Drops one of a stage's own axes, so that the stage is computed only at the position `at` of
+  // that axis. All its readers must read it there. It fails as the two above do.
+  bool KeepOnly(TensorId id, int axis, const Index& at);
 
  private:
   struct NewAxes {

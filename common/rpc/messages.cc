@@ -15,6 +15,7 @@
 #include "common/workload/parse.h"
 #include "common/workload/sizes.h"
 #include "common/workload/source.h"
+#include "common/workload/state.h"
 #include "common/workload/user_kernel.h"
 
 namespace hone {
@@ -151,7 +152,7 @@ absl::StatusOr<Workload> ResolveWorkload(const v1::WorkloadSpec& spec) {
 }
 
 void MakeModelIfNeeded(const Workload& workload, v1::WorkloadSpec& spec) {
-  if (spec.has_model() || !HasDecidedSizes(workload)) return;
+  if (spec.has_model() || !(HasDecidedSizes(workload) || HasState(workload.sizes))) return;
   spec.mutable_model()->set_plain(true);
   for (const Tensor& tensor : workload.tensors) {
     if (!tensor.stage) continue;
@@ -167,6 +168,7 @@ v1::Signature SignatureOf(const Workload& workload, bool device_pointers) {
   for (const Tensor& tensor : workload.tensors) {
     if (tensor.role == Role::kIntermediate) continue;
     v1::Signature::Tensor& entry = tensor.role == Role::kConst   ? *signature.add_constants()
+                                   : tensor.is_state             ? *signature.add_states()
                                    : tensor.role == Role::kInput ? *signature.add_inputs()
                                                                  : *signature.add_outputs();
     entry.set_name(tensor.name);
@@ -177,8 +179,9 @@ v1::Signature SignatureOf(const Workload& workload, bool device_pointers) {
       entry.add_extents(LengthText(length, workload.sizes));
   }
   for (const Size& size : workload.sizes) {
-    v1::Signature::Size& entry =
-        size.decided_by ? *signature.add_decided_sizes() : *signature.add_sizes();
+    v1::Signature::Size& entry = size.decided_by        ? *signature.add_decided_sizes()
+                                 : size.is_state_length ? *signature.mutable_state_length()
+                                                        : *signature.add_sizes();
     entry.set_name(size.name);
     entry.set_low(size.low);
     entry.set_high(size.high);

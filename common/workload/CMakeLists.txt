@@ -21,7 +21,7 @@ hone_library(hone_workload
                      in_range.cc index_ranges.cc
                      integer_range.cc nodes.cc open_recurrence.cc parse.cc print.cc recurrence.cc
                      reductions.cc scalar.cc size_text.cc sizes.cc sparse.cc
-                     stage_parser.cc statement_reader.cc to_index.cc
+                     stage_parser.cc state.cc statement_reader.cc to_index.cc
                      type.cc typing.cc user_kernel.cc workload.cc
              DEPS hone_files hone_syntax hone_index OpenSSL::Crypto)
 target_include_directories(hone_workload PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

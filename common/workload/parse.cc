@@ -15,6 +15,7 @@
 #include "common/workload/size_text.h"
 #include "common/workload/sizes.h"
 #include "common/workload/stage_parser.h"
+#include "common/workload/state.h"
 #include "common/workload/to_index.h"
 
 namespace hone {
@@ -32,9 +33,15 @@ bool AtKeyword(const TokenStream& tokens, std::string_view keyword, size_t ahead
   return tokens.Peek(ahead).text == keyword && tokens.Peek(ahead + 1).text != "[";
 }
 
+// A stage's name has a '=' after it if the stage is an append.
+bool AtState(const TokenStream& tokens, size_t ahead = 0) {
+  return AtKeyword(tokens, "state", ahead) && tokens.Peek(ahead + 1).text != "=";
+}
+
 // Holds what has to be known of later statements before the first is read.
 struct Outline {
-  int arguments = 0;  // This counts inputs and constants, which are numbered before all stages.
+  // This counts inputs, states and constants, which are numbered before all stages.
+  int arguments = 0;
   std::vector<std::string> params;
 };
 
@@ -44,7 +51,8 @@ Outline MakeOutline(const TokenStream& tokens) {
   for (size_t i = 0; tokens.Peek(i).kind != Token::Kind::kEnd; ++i) {
     if (i == 0 || tokens.Peek(i - 1).kind == Token::Kind::kNewline) {
       in_param = AtKeyword(tokens, "param", i);
-      if (AtKeyword(tokens, "input", i) || AtKeyword(tokens, "const", i)) ++outline.arguments;
+      if (AtKeyword(tokens, "input", i) || AtKeyword(tokens, "const", i) || AtState(tokens, i))
+        ++outline.arguments;
     } else if (in_param &&
                (tokens.Peek(i + 1).text == "=" ||
                 (tokens.Peek(i + 1).text == "in" &&
@@ -108,6 +116,14 @@ class StatementParser : StageParser {
       return source_.ErrorAt(tokens_.Peek().offset,
                              "the workload has no output; write 'output' before a stage");
     }
+    for (TensorId id = 0; id < arguments_; ++id) {
+      const Tensor& tensor = workload_.tensors[id];
+      if (!tensor.is_state || std::ranges::count(workload_.appends, id, &Append::state) > 0)
+        continue;
+      return source_.ErrorAt(
+          scope_.at(tensor.name).offset,
+          "nothing extends this state; write 'All = append(" + tensor.name + ", New)'");
+    }
     ImplyIndexRanges(workload_);
     return std::move(workload_);
   }
@@ -123,6 +139,8 @@ class StatementParser : StageParser {
     if (AcceptKeyword("input")) return ParseArgument(Role::kInput);
     if (AcceptKeyword("const")) return ParseArgument(Role::kConst);
     if (AcceptKeyword("recur")) return ParseRecur();
+    if (limits_.needs_formulas && AtState(tokens_) && tokens_.Accept("state")) return ParseState();
+    if (tokens_.Peek(1).text == "=" && tokens_.Peek(2).text == "append") return ParseAppend();
     if (!limits_.needs_formulas && tokens_.Peek(2).text == ":" && AcceptKeyword("output")) {
       return ParseOutputWithoutFormula(/*in_place=*/false);
     }
@@ -131,13 +149,13 @@ class StatementParser : StageParser {
     }
     if (AcceptKeyword("output")) return ParseStage(Role::kOutput);
     if (tokens_.Peek(1).text == "[") return ParseStage(Role::kIntermediate);
-    const std::vector<std::string> keywords = {"param", "require", "input",
-                                               "const", "recur",   "output"};
+    const std::vector<std::string> keywords = {"param", "require", "input", "const",
+                                               "state", "recur",   "output"};
     const Token& first = tokens_.Peek();
-    return source_.ErrorAt(
-        first.offset,
-        "expected param, require, input, const, recur, output or a stage such as T[i:M] = ..." +
-            SuggestName(first.text, keywords));
+    return source_.ErrorAt(first.offset,
+                           "expected param, require, input, const, state, recur, output or a stage "
+                           "such as T[i:M] = ..." +
+                               SuggestName(first.text, keywords));
   }
 
   // Reads a whole number that depends on no size.
@@ -257,6 +275,10 @@ class StatementParser : StageParser {
       return source_.ErrorAt(name.offset, "the caller gives the size " + size->name +
                                               ", so declare it before those that data decides");
     }
+    if (!size->decided_by && HasState(workload_.sizes)) {
+      return source_.ErrorAt(name.offset, "the caller gives the size " + size->name +
+                                              ", so declare it before the states' length");
+    }
     const auto number = static_cast<int>(workload_.sizes.size());
     if (number == kMaxSizes) {
       return source_.ErrorAt(name.offset,
@@ -307,6 +329,51 @@ class StatementParser : StageParser {
   }
 
   absl::Status ParseArgument(Role role) { return ParseTypedTensor(role, arguments_++); }
+
+  absl::Status Located(const absl::Status& status, size_t offset) const {
+    return status.ok() ? status : source_.ErrorAt(offset, std::string(status.message()));
+  }
+
+  absl::Status ParseState() {
+    const size_t offset = tokens_.Peek().offset;
+    HONE_RETURN_IF_ERROR(ParseArgument(Role::kInput));
+    return Located(MakeState(workload_, arguments_ - 1), offset);
+  }
+
+  absl::StatusOr<TensorId> ParseTensorName() {
+    const auto found = scope_.find(tokens_.Peek().text);
+    if (found == scope_.end() || !found->second.tensor) return tokens_.Expected("a tensor's name");
+    tokens_.Next();
+    return *found->second.tensor;
+  }
+
+  // Reads `All = append(State, New)`.
+  absl::Status ParseAppend() {
+    HONE_ASSIGN_OR_RETURN(const Token name, ParseNewName());
+    if (recurrence_) return recurrence_->RefuseWithin("an append", name.offset);
+    for (const char* word : {"=", "append", "("}) HONE_RETURN_IF_ERROR(tokens_.Expect(word));
+    HONE_ASSIGN_OR_RETURN(const TensorId state, ParseTensorName());
+    HONE_RETURN_IF_ERROR(tokens_.Expect(","));
+    HONE_ASSIGN_OR_RETURN(TensorId rows, ParseTensorName());
+    HONE_RETURN_IF_ERROR(tokens_.Expect(")"));
+    HONE_RETURN_IF_ERROR(Located(CheckAppend(workload_, state, rows), name.offset));
+    const auto add = [&](Tensor stage, std::string called) -> absl::StatusOr<TensorId> {
+      stage.name = std::move(called);
+      for (Axis& axis : stage.stage->axes) {
+        while (scope_.contains(axis.name) || axis.name == stage.name) axis.name += "_";
+      }
+      HONE_RETURN_IF_ERROR(AddStage(std::move(stage), std::nullopt, name.offset));
+      return static_cast<TensorId>(workload_.tensors.size()) - 1;
+    };
+    const std::string called(name.text);
+    if (!CanBeRows(workload_, rows)) {
+      HONE_ASSIGN_OR_RETURN(rows, add(CopyOf(workload_, rows), UnusedName(called + "_new")));
+    }
+    HONE_ASSIGN_OR_RETURN(const TensorId whole, add(Extended(workload_, state, rows), called));
+    workload_.appends.push_back({state, rows, whole});
+    scope_.emplace(called, Symbol{.offset = name.offset, .tensor = whole});
+    return absl::OkStatus();
+  }
 
   absl::Status ParseOutputWithoutFormula(bool in_place) {
     if (recurrence_) return recurrence_->RefuseWithin("this output", tokens_.Peek().offset);

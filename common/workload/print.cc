@@ -183,9 +183,11 @@ std::string PrintDeclarations(const Workload& workload, const Recurrence& recurr
 }
 
 std::string PrintArgument(const Workload& workload, const Tensor& tensor) {
-  std::string text =
-      absl::StrCat(tensor.role == Role::kInput ? "input " : "const ", tensor.name, ": ",
-                   std::string(TypeName(tensor.type)), ShapeText(tensor, workload.sizes));
+  std::string text = absl::StrCat(tensor.is_state               ? "state "
+                                  : tensor.role == Role::kInput ? "input "
+                                                                : "const ",
+                                  tensor.name, ": ", std::string(TypeName(tensor.type)),
+                                  ShapeText(tensor, workload.sizes));
   if (!tensor.range) return text;
   const Type type = IsFloat(tensor.type) ? Type::kF64 : tensor.type;
   return absl::StrCat(text, " in ", FromReal(tensor.range->low, type).ToString(), "..",
@@ -208,8 +210,14 @@ std::string PrintWorkload(const Workload& workload) {
     if (next != recurrences.end() && next->first == id) {
       text += PrintDeclarations(workload, *next++, fed_back);
     }
-    text += tensor.stage ? PrintStage(workload, tensor, *tensor.stage)
-                         : PrintArgument(workload, tensor);
+    if (const auto append = std::ranges::find(workload.appends, id, &Append::whole);
+        append != workload.appends.end()) {
+      absl::StrAppend(&text, tensor.name, " = append(", workload.tensors[append->state].name, ", ",
+                      workload.tensors[append->rows].name, ")");
+    } else {
+      text += tensor.stage ? PrintStage(workload, tensor, *tensor.stage)
+                           : PrintArgument(workload, tensor);
+    }
     text += '\n';
     for (; decided != workload.sizes.end() && decided->decided_by <= id; ++decided) {
       text += DeclareDecidedSize(*decided, workload.tensors[*decided->decided_by].name);

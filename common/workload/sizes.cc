@@ -82,7 +82,8 @@ void ApplyRanges(Workload& workload) {
 bool HasEmptyAxis(const Workload& workload, const SizePoint& point) {
   const auto is_empty = [&](const Axis& axis) { return ValueAt(axis.Length(), point) == 0; };
   return std::ranges::any_of(workload.tensors, [&](const Tensor& tensor) {
-    return std::ranges::any_of(tensor.stage ? tensor.stage->axes : tensor.Axes(), is_empty);
+    return !tensor.is_state &&
+           std::ranges::any_of(tensor.stage ? tensor.stage->axes : tensor.Axes(), is_empty);
   });
 }
 

@@ -126,7 +126,8 @@ std::vector<TensorId> Workload::WithRole(Role role) const {
 
 Workload WithCanonicalNames(const Workload& workload) {
   if (workload.user_kernel) return workload;
-  Workload renamed{.tensors = workload.tensors, .sizes = workload.sizes};
+  Workload renamed{
+      .tensors = workload.tensors, .sizes = workload.sizes, .appends = workload.appends};
   for (size_t i = 0; i < renamed.sizes.size(); ++i) renamed.sizes[i].name = absl::StrCat("S", i);
   for (size_t id = 0; id < renamed.tensors.size(); ++id) {
     Tensor& tensor = renamed.tensors[id];
@@ -148,6 +149,9 @@ std::string WorkloadKey(const Workload& workload) {
   }
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     absl::StrAppend(&text, DescribeStructure(workload, id), "\n");
+  }
+  for (const auto& [state, rows, whole] : workload.appends) {
+    absl::StrAppend(&text, "append ", state, " ", rows, " ", whole, "\n");
   }
   if (workload.user_kernel) text += DescribeUserKernel(workload);
   std::string digest(SHA256_DIGEST_LENGTH, '\0');

@@ -27,6 +27,8 @@ struct Size {
   // If this is set, data decides the size and the caller does not: it is the value of this i64
   // scalar intermediate, held within the range. Only later stages use it. See decided_sizes.h.
   std::optional<TensorId> decided_by;
+  // If this is set, it is the length of the states, which a library's handle gives. See state.h.
+  bool is_state_length = false;
 };
 
 struct Axis {
@@ -78,6 +80,7 @@ struct Tensor {
   // If the shape depends on sizes, this has each axis's Length, and `shape` has its extent.
   std::vector<Index> lengths;
   bool in_place = false;  // It is an `inout`: an output whose old contents the kernel reads.
+  bool is_state = false;  // It is a `state`: an input that a library's handle gives.
 
   // Only a user's own kernel has such outputs.
   bool lacks_formula() const { return role == Role::kOutput && !stage; }
@@ -99,6 +102,13 @@ struct Param {
   std::string value;  // It is spelled as in the language.
 };
 
+// Says how a call extends a state, as in `whole = append(state, rows)`. See state.h.
+struct Append {
+  TensorId state;
+  TensorId rows;   // This intermediate has a part in no other Append.
+  TensorId whole;  // This intermediate's stage reads the state's rows, and then the new ones.
+};
+
 struct UserKernel;
 
 // A workload has passed all checks, so every read is in range wherever its guards hold.
@@ -108,6 +118,7 @@ struct Workload {
   std::vector<Tensor> tensors;
   std::vector<Param> params;  // They have their final values, and are no part of the structure.
   std::vector<Size> sizes;
+  std::vector<Append> appends;  // There is one for each state.
   // If this is set, kernels are compiled from the user's own source, and the stages only say what
   // they should compute.
   std::shared_ptr<const UserKernel> user_kernel;

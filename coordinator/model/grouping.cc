@@ -2,7 +2,7 @@
 // works on the same rows. A stage that reduces nothing joins the latest group that it reads element
 // by element. Failing that, it joins the group that reads it, if there is only one, or else starts
 // its own. A recurrence starts a group with all its members, and a sort or a scatter starts one
-// too.
+// too. An append is alone in a group that is never called, which keeps its readers after its rows.
 
 #include <algorithm>
 #include <functional>
@@ -64,7 +64,8 @@ class Grouper {
 
  private:
   bool HasRoom(int group, TensorId id) const {
-    return groups_[group].stages.size() < kMostGroupStages &&
+    return !graph_[id].appends && !graph_[groups_[group].stages[0]].appends &&
+           groups_[group].stages.size() < kMostGroupStages &&
            groups_[group].reads + graph_[id].reads.size() <= kMostGroupReads &&
            groups_[group].place == graph_[id].place && groups_[group].phase == graph_[id].phase;
   }
@@ -158,7 +159,7 @@ class Grouper {
     });
     if (host != sources.end()) {
       Join(*host, id);
-    } else if (node.reduces() && !waits_for_readers) {
+    } else if (node.appends || (node.reduces() && !waits_for_readers)) {
       Start(id);
     }
     for (const int source : sources) groups_[source].read_outside |= source != group_of_[id];
@@ -232,6 +233,7 @@ class Grouper {
     for (const TensorId id : stages_) {
       if (groups_[group_of_[id]].stages.front() == id) call(call, group_of_[id]);
     }
+    std::erase_if(calls, [&](const auto& stages) { return graph_[stages[0]].appends; });
     // A size that data decides is known once the phases before its users have run.
     std::ranges::stable_sort(calls, {},
                              [&](const auto& stages) { return graph_[stages[0]].phase; });

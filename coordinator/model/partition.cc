@@ -14,6 +14,8 @@ std::vector<ModelCall> Partition(const Workload& model, std::span<const StageLab
   model::Graph graph(model, labels);
   model::DropUnitAxes(graph);
   model::InlineCopies(graph);
+  // A model of fixed shapes keeps the tasks under which its records are stored.
+  if (!model.sizes.empty()) model::KeepLastPositions(graph);
   model::InlineDequantising(graph);
   // This comes before grouping, since it may add a copy after a product.
   model::ChooseLayouts(graph);

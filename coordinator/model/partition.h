@@ -17,8 +17,8 @@ struct ModelCall {
   std::string source;
   // For each of its inputs, constants and outputs, in order, the number of a tensor of that type
   // and size. The model's own inputs, constants and outputs are numbered from 0, and then its
-  // stages that are kept or decide a size. Higher numbers, in the order of first use, are tensors
-  // that pass between calls.
+  // stages that are kept, decide a size or have a part in an Append. Higher numbers, in the order
+  // of first use, are tensors that pass between calls.
   std::vector<int> tensors;
   std::set<int> layers;  // The call computes these layers.
   // These layers cost it nothing, as they only change indices or work on constants.

@@ -22,6 +22,10 @@ void DropUnitAxes(Graph& graph);
 // Makes the readers of a reshape, a transpose, a slice or a broadcast read its source.
 void InlineCopies(Graph& graph);
 
+// Where only the last position of one of a stage's axes is ever read, has the stage compute just
+// that position. The last layers of a language model then work on one token of a long prompt.
+void KeepLastPositions(Graph& graph);
+
 // Makes each elementwise reader of dequantised values dequantise them itself, so that what passes
 // between kernels is the 8-bit integers.
 void InlineDequantising(Graph& graph);
@@ -30,7 +34,8 @@ void InlineDequantising(Graph& graph);
 // other stages follow what they read.
 void ChooseLayouts(Graph& graph);
 
-// Returns the stages of each kernel, in the order of the calls. Constant stages are in no group.
+// Returns the stages of each kernel, in the order of the calls. Constant stages and appends are in
+// no group.
 std::vector<std::vector<TensorId>> GroupStages(const Graph& graph);
 
 // Changes the type of f32 tensors that pass between groups to bf16, where the target rounds the

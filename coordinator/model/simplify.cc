@@ -147,6 +147,23 @@ void InlineCopies(Graph& graph) {
   }
 }
 
+void KeepLastPositions(Graph& graph) {
+  const std::vector<TensorId> stages = graph.Stages();
+  for (const TensorId id : std::views::reverse(stages)) {
+    if (!CheckInterruption().ok()) return;
+    if (graph[id].role == Role::kOutput || graph[id].constant || graph.IsDead(id)) continue;
+    for (int axis = graph[id].rank(); axis-- > 0;) {
+      const Index last = graph[id].Length(axis) - 1;
+      const auto reads_only_last = [&](TensorId reader) {
+        return std::ranges::all_of(graph[reader].reads, [&](const Read& read) {
+          return read.tensor() != id || read.indices[axis] == last;
+        });
+      };
+      if (std::ranges::all_of(graph[id].readers, reads_only_last)) graph.KeepOnly(id, axis, last);
+    }
+  }
+}
+
 void InlineDequantising(Graph& graph) {
   // Readers come first, so that no stage is inlined after it has taken in another.
   const std::vector<TensorId> stages = graph.Stages();

@@ -42,7 +42,7 @@ std::string Family(Workload workload) {
 absl::Status RefuseModel(const v1::WorkloadSpec& spec) {
   if (!spec.has_model()) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat(
-      spec.model().plain() ? "a workload with a size that data decides" : "a model",
+      spec.model().plain() ? "a workload with state, or with a size that data decides," : "a model",
       " has a kernel for each task: ask about the workload of one that ListTasks gives"));
 }
 

@@ -1,5 +1,8 @@
 // This is ONNX Runtime's GroupQueryAttention, which the exports of onnxruntime-genai use. Each
 // sequence of a batch has its own length, and its new keys follow its own past ones in the cache.
+// If the cache is a state, all sequences have the state's length, and no position depends on data.
+
+#include <cmath>
 
 #include "client/onnx/node.h"
 #include "client/onnx/stages.h"
@@ -26,16 +29,10 @@ class GroupedAttention {
     const Sequence projections = Projections();
     const Value& keys = Cache(Rotated(*projections[1], cache_heads_), kPastKeys);
     const Value& values = Cache(*projections[2], kPastKeys + 1);
-    AttributeViews attributes = {{"q_num_heads", &heads_}};
-    for (const char* name : {"scale", "softcap"}) {
-      if (node_.Real(name, 0) != 0) attributes[name] = node_.Find(name);
-    }
-    const Operand visible = {.value = &Visibility(), .boolean = true};
-    node_.Set(*node_
-                   .Delegate("Attention",
-                             {{&Rotated(*projections[0], heads_)}, {&keys}, {&values}, visible},
-                             attributes)
-                   .value);
+    const Value& queries = Rotated(*projections[0], heads_);
+    const Value& mixed = Mixed(Weights(queries, keys), values);
+    node_.Set(Reshaped(writer_, Transposed(writer_, mixed, {0, 3, 1, 2, 4}),
+                       {batch_, length_, values.shape[3] * heads_.integers[0]}));
     node_.Set(keys, 1);
     node_.Set(values, 2);
   }
@@ -51,11 +48,20 @@ class GroupedAttention {
   void FindPositions() {
     const Shape total = node_.Extents(kTotalLength);
     Require(total.size() == 1, "total_sequence_length must be one number");
-    capacity_ =
-        node_.Has(kPastKeys) ? Greatest(total[0], node_.In(kPastKeys, 4).shape[2]) : total[0];
     const Value& last = node_.In(kLastPositions, 1);
     Require(last.shape[0] == last.elements() && Agree(last.shape[0], batch_),
             "seqlens_k needs one number for each sequence");
+    if (node_.Has(kPastKeys) && writer_.Grows(node_.In(kPastKeys, 4), 2)) {
+      kept_ = node_.In(kPastKeys).shape[2];
+      capacity_ = *kept_ + length_;
+      Require(Agree(total[0], capacity_),
+              "total_sequence_length must count the state's positions and the new ones");
+      return writer_.CheckEqual(last, capacity_ - 1,
+                                "a state keeps no padded sequences, so a mask must be all ones, "
+                                "and seqlens_k must be the last new position");
+    }
+    capacity_ =
+        node_.Has(kPastKeys) ? Greatest(total[0], node_.In(kPastKeys, 4).shape[2]) : total[0];
     writer_.CheckIndices(last, 0, capacity_);
     // A prompt that is padded at its end has no past.
     const Value& flat = Reshaped(writer_, last, {last.shape[0]});
@@ -63,6 +69,7 @@ class GroupedAttention {
   }
 
   std::string Past(const std::string& sequence) const {
+    if (kept_) return kept_->text();
     return (*past_)({Format("min($0, $1)", sequence, past_->shape[0] - 1)});
   }
 
@@ -78,20 +85,39 @@ class GroupedAttention {
                       {size * heads, size * cache_heads, size * cache_heads});
   }
 
+  // Returns the inputs from which RotaryEmbedding takes the angles of the new positions.
+  std::vector<Operand> Angles() {
+    const Indices own = OwnAxes(kept_ ? 3 : 2);
+    const std::string position = Plus(Past(own[0]), own[1]);
+    if (!kept_) {
+      return {node_.OperandOf(kCosines),
+              node_.OperandOf(kCosines + 1),
+              {&writer_.Compute({batch_, length_}, position)}};
+    }
+    std::vector<Operand> tables;
+    for (const int input : {kCosines, kCosines + 1}) {
+      const Value& table = node_.In(input, 2);
+      Require(NeverAbove(*kept_, table.shape[0]),
+              "it has angles for $0 positions, and the state's capacity is $1", table.shape[0],
+              kept_->range().high);
+      // The sizes' ranges alone do not show that a call stays within the capacity.
+      const std::string row = Format("min($0, $1)", position, table.shape[0] - 1);
+      tables.push_back({&writer_.Compute({1, length_, table.shape[1]}, table({row, own[2]}))});
+    }
+    return tables;
+  }
+
   const Value& Rotated(const Value& x, const Attribute& heads) {
     const Attribute interleaved = {.integers = {node_.Int("rotary_interleaved", 0)}};
     if (node_.Int("do_rotary", 0) == 0) return x;
     Support(!node_.Has(kPositionIds), "hone lacks the input position_ids");
-    const Indices own = OwnAxes(2);
-    if (!positions_) positions_ = &writer_.Compute({batch_, length_}, Plus(Past(own[0]), own[1]));
+    if (angles_.empty()) angles_ = Angles();
     const Attribute turned = {.integers = {2 * int64_t{node_.In(kCosines, 2).shape[1]}}};
     return *node_
-                .Delegate(
-                    "RotaryEmbedding",
-                    {{&x}, node_.OperandOf(kCosines), node_.OperandOf(kCosines + 1), {positions_}},
-                    {{"num_heads", &heads},
-                     {"interleaved", &interleaved},
-                     {"rotary_embedding_dim", &turned}})
+                .Delegate("RotaryEmbedding", Joined({{&x}}, angles_),
+                          {{"num_heads", &heads},
+                           {"interleaved", &interleaved},
+                           {"rotary_embedding_dim", &turned}})
                 .value;
   }
 
@@ -102,6 +128,11 @@ class GroupedAttention {
     const Indices own = OwnAxes(4);
     const std::string place = Cat(own[2], " - ", Past(own[0]));
     const Value& split = Reshaped(writer_, x, {batch_, length_, heads, shape[3]});
+    if (kept_) {
+      Require(node_.Has(past_input) && writer_.Grows(node_.In(past_input), 2),
+              "its keys are a state, so its values must be too");
+      return writer_.Extend(node_.In(past_input), Transposed(writer_, split, {0, 2, 1, 3}));
+    }
     std::string earlier = "0";
     if (node_.Has(past_input) && node_.In(past_input).elements() != 0) {
       const Value& past = node_.In(past_input, 4);
@@ -113,14 +144,42 @@ class GroupedAttention {
                                          split({own[0], place, own[1], own[3]}), length_));
   }
 
-  // A query sees its own position and those before it, as far as its window reaches.
-  const Value& Visibility() {
-    const Indices own = OwnAxes(4);
-    const std::string distance = Cat(Past(own[0]), " + ", own[2], " - ", own[3]);
-    const int64_t window = node_.Int("local_window_size", -1);
-    return writer_.Compute(
-        {batch_, 1, length_, capacity_},
-        Cast(Type::kU8, Cat("0 <= ", distance, window < 0 ? "" : Cat(" < ", window))));
+  // Returns how much each query takes of each position. The axes are the sequence, the cache's
+  // head, the query's head within its group, the query and the position.
+  const Value& Weights(const Value& x, const Value& keys) {
+    const int64_t cache_heads = cache_heads_.integers[0];
+    const int64_t group = heads_.integers[0] / cache_heads;
+    const Dim size = keys.shape[3];
+    const Value& queries = Reshaped(writer_, x, {batch_, length_, cache_heads, group, size});
+    const Indices own = OwnAxes(5);
+    Product product = {&queries, &keys, {batch_, cache_heads, group, length_, capacity_}};
+    const std::string term = product.terms.Add(size);
+    product.left_at = {own[0], own[3], own[1], own[2], term};
+    product.right_at = {own[0], own[1], own[4], term};
+    const double scale = node_.Real("scale", 0);
+    std::string score =
+        Cat(product.Sum(writer_)(), " * ",
+            Number(scale != 0 ? scale : 1 / std::sqrt(static_cast<double>(int64_t{size}))));
+    if (const double cap = node_.Real("softcap", 0); cap > 0)
+      score = Format("tanh($0 / $1) * $1", score, Number(cap));
+    // A query sees its own position and those before it, as far as its window reaches.
+    const std::string position = Plus(Past(own[0]), own[3]);
+    std::string visible = Cat(own[4], " <= ", position);
+    if (const int64_t window = node_.Int("local_window_size", -1); window >= 0) {
+      Require(window > 0, "its window has no positions");
+      visible += Cat(" and ", position, " - ", own[4], " < ", window);
+    }
+    return Softmax(
+        writer_, writer_.Compute(product.shape, Format("$0 if $1 else -inf", score, visible)), {4});
+  }
+
+  const Value& Mixed(const Value& weights, const Value& values) {
+    const Indices own = OwnAxes(5);
+    Product product = {&weights, &Converted(writer_, values, weights.type), weights.shape, {}, own};
+    product.shape[4] = values.shape[3];
+    product.left_at[4] = product.terms.Add(capacity_);
+    product.right_at = {own[0], own[1], product.left_at[4], own[4]};
+    return product.Sum(writer_);
   }
 
   Node& node_;
@@ -130,8 +189,10 @@ class GroupedAttention {
   const Dim batch_;
   const Dim length_;
   Dim capacity_;
-  const Value* past_ = nullptr;  // This has the number of past positions of each sequence.
-  const Value* positions_ = nullptr;
+  std::optional<Dim> kept_;  // If the cache is a state, this is its length.
+  const Value* past_ =
+      nullptr;  // Otherwise, this has the number of past positions of each sequence.
+  std::vector<Operand> angles_;
 };
 
 }  // namespace

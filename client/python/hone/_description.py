@@ -22,6 +22,8 @@ class Library:
     inputs: tuple[Argument, ...]
     outputs: tuple[Argument, ...]
     sizes: dict[str, range]
+    capacity: int
+    """That of its states, or 0 if it has none."""
     has_decided_sizes: bool
     has_weights_file: bool
     uses_gpu: bool
@@ -50,6 +52,7 @@ def describe(shared_object: bytes, title: str) -> Library:
             inputs=tuple(map(_argument, signature["inputs"])),
             outputs=tuple(map(_argument, signature["outputs"])),
             sizes={s["name"]: range(int(s["low"]), int(s["high"]) + 1) for s in signature["sizes"]},
+            capacity=int(signature.get("state_length", {}).get("high", 0)),
             has_decided_sizes=bool(signature.get("decided_sizes")),
             has_weights_file=found["has_weights_file"],
             uses_gpu=found["uses_gpu"],

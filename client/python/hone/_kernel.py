@@ -3,6 +3,7 @@
 import ctypes
 import dataclasses
 import functools
+import operator
 import os
 import sys
 import tempfile
@@ -99,14 +100,19 @@ def _shape_of(tensor: Any) -> tuple[int, ...]:
 
 
 class _Point:
-    """A kernel's arguments at one choice of its sizes."""
+    """A kernel's arguments at one choice of its sizes, and one length of its state."""
 
     def __init__(
-        self, inputs: tuple[Argument, ...], outputs: tuple[Argument, ...], sizes: bytes | None
+        self,
+        inputs: tuple[Argument, ...],
+        outputs: tuple[Argument, ...],
+        sizes: bytes | None,
+        length: int = 0,
     ) -> None:
         self.inputs = inputs
         self.outputs = outputs
         self.sizes = sizes
+        self.length = length
         self.layouts = layouts(inputs, outputs)
         self.frameworks: dict[type, Framework] = {}
 
@@ -121,6 +127,8 @@ class Kernel:
     outputs: tuple[Argument, ...]
     sizes: dict[str, range]
     """The values that each size may have."""
+    capacity: int
+    """How many positions its state can hold. It is 0 for a kernel that has no state."""
     origins: "tuple[Origin, ...]"
     """The target, schedule and record of the kernel, or of each task of a model. It is empty for a
     library that was loaded from its file."""
@@ -141,9 +149,13 @@ class Kernel:
         self._library = _open(library.shared_object)
         self._gpu = gpu if library.takes_device_pointers else HOST
         self.sizes = dict(library.sizes)
+        self.capacity = library.capacity
+        self._length = 0
         self._token = os.urandom(16).hex()
         KERNELS[self._token] = self
-        self._fixed = None if self.sizes else _Point(self.inputs, self.outputs, None)
+        self._fixed = (
+            None if self.sizes or self.capacity else _Point(self.inputs, self.outputs, None)
+        )
         self._points: dict[object, _Point] = {}
         self._lock = threading.Lock()
         self._run = self._address("run_with")
@@ -151,6 +163,9 @@ class Kernel:
         if library.has_decided_sizes:
             number, pointer = ctypes.c_int, ctypes.c_void_p
             self._last_shape = self._function("last_shape", number, pointer, number, pointer)
+        self._length_of = None
+        if self.capacity:
+            self._length_of = self._function("length", ctypes.c_int64, ctypes.c_void_p)
         with _cuda.current(gpu if library.uses_gpu else None):
             if isinstance(constants, Path):
                 create = self._function("create", ctypes.c_void_p, ctypes.c_char_p)
@@ -196,6 +211,8 @@ class Kernel:
             inputs = _in_order("inputs", self.inputs, inputs, named)
         compiler = getattr(sys.modules.get("torch"), "compiler", None)
         if compiler and getattr(compiler, "is_dynamo_compiling", bool)():  # Old ones lack it.
+            if self.capacity:
+                raise ArgumentError("a graph cannot hold a call of a kernel that has state")
             from hone._torch.operator import trace_call
 
             kinds = [output.in_place for output in self.outputs]
@@ -227,6 +244,8 @@ class Kernel:
         export = framework.export
         try:
             with self._lock:
+                if point.length != self._length:
+                    raise KernelError("another thread changed the state during this call")
                 if _call.run(
                     self._run,
                     self._handle,
@@ -238,11 +257,35 @@ class Kernel:
                     point.sizes,
                 ):
                     raise self._failure()
+                if self._length_of:
+                    self._length = self._length_of(self._handle)
                 if self._last_shape:
                     outputs = self._trimmed(outputs, are_new=out is None)
         except _call.MismatchError as mismatch:
             raise _explain(mismatch, point.inputs + point.outputs, tensors, self._gpu) from None
         return outputs[0] if is_single else outputs
+
+    @property
+    def length(self) -> int:
+        """How many positions its state holds."""
+        return self._length
+
+    def truncate(self, length: int) -> None:
+        """Cuts the state back to its first `length` positions."""
+        with self._lock:
+            if not 0 <= operator.index(length) <= self._length:
+                raise ArgumentError(
+                    f"the state's length is {self._length}, so it cannot be cut back to {length}"
+                )
+            if self.capacity:
+                cut = self._function("truncate", ctypes.c_int, ctypes.c_void_p, ctypes.c_int64)
+                if cut(self._handle, int(length)):
+                    raise self._failure()
+            self._length = int(length)
+
+    def reset(self) -> None:
+        """Empties the state."""
+        self.truncate(0)
 
     def __repr__(self) -> str:
         return f"<hone.Kernel ({_listed(self.inputs)}) -> ({_listed(self.outputs)})>"
@@ -262,15 +305,18 @@ class Kernel:
 
     def _point_of(self, inputs: tuple[Any, ...], given: Mapping[str, int]) -> _Point:
         shapes = tuple(map(_shape_of, inputs))
-        key = (shapes, *given.items())
+        length = self._length
+        key = (shapes, length, *given.items())
         point = self._points.get(key)
         if point is None:
             if len(self._points) >= _MOST_POINTS:
                 self._points.clear()
-            point = self._points[key] = self._new_point(shapes, given)
+            point = self._points[key] = self._new_point(shapes, given, length)
         return point
 
-    def _new_point(self, shapes: Sequence[tuple[int, ...]], given: Mapping[str, int]) -> _Point:
+    def _new_point(
+        self, shapes: Sequence[tuple[int, ...]], given: Mapping[str, int], length: int
+    ) -> _Point:
         for name, value in given.items():
             if value not in self.sizes.get(name, ()):
                 ranges = " ".join(f"{n}={r[0]}..{r[-1]}" for n, r in self.sizes.items())
@@ -279,7 +325,8 @@ class Kernel:
             if len(shape) != len(argument.shape):
                 raise ArgumentError(f"{argument} cannot have the shape {shape}")
         word, pointer = ctypes.c_int64, ctypes.c_void_p
-        sizes = (word * len(self.sizes))(*(given.get(name, -1) for name in self.sizes))
+        values = [given.get(name, -1) for name in self.sizes] + [length] * bool(self.capacity)
+        sizes = (word * len(values))(*values)
         arrays = [(word * len(shape))(*shape) for shape in shapes]
         addresses = (pointer * len(arrays))(*map(ctypes.addressof, arrays))
         if self._function("find_sizes", ctypes.c_int, pointer, pointer)(addresses, sizes):
@@ -290,9 +337,8 @@ class Kernel:
             extents = (word * len(argument.shape))()
             shape_of(sizes, position, extents)
             arguments.append(dataclasses.replace(argument, shape=tuple(extents), extents=()))
-        return _Point(
-            tuple(arguments[: len(shapes)]), tuple(arguments[len(shapes) :]), bytes(sizes)
-        )
+        inputs, outputs = tuple(arguments[: len(shapes)]), tuple(arguments[len(shapes) :])
+        return _Point(inputs, outputs, bytes(sizes) if self.sizes else None, length)
 
     def _function(self, name: str, result: Any, *parameters: Any) -> Any:
         return ctypes.CFUNCTYPE(result, *parameters)((f"{self._name}_{name}", self._library))

@@ -53,6 +53,10 @@ class Options(Services, total=False):
 
     params: Mapping[str, int | float | str]
     """Values for a workload's parameters, or for a model's symbolic dimensions."""
+    state: Mapping[str, str] | None
+    """Joins a model's inputs to its outputs, as in {"past.*": "present.*"}. A Kernel keeps them."""
+    last: str | None
+    """A dimension along which a model's outputs keep only their last position."""
     shapes: Sequence[Sequence[int]]
     """The shapes of an einsum's operands."""
     dtype: Any

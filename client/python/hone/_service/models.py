@@ -25,6 +25,8 @@ class Model:
     """Jobs and messages call it this."""
     dimensions: Mapping[str, str]
     contents: Path | bytes = field(repr=False)
+    flags: Sequence[str] = ()
+    """These flags of the command change its arguments."""
     is_passing: bool = False
     """Whether it was written for this one use, so that its import is not worth keeping."""
 
@@ -65,7 +67,9 @@ def imported(model: Model, cache: Cache) -> Iterator[tuple[WorkloadSpec, BinaryI
     A kept import is found by the contents of the model's files, whatever their dates say.
     """
     digest = _digest(model) if cache.is_on and not model.is_passing else None
-    key = key_of("model", model.name, dict(model.dimensions), digest, programs.identity())
+    key = key_of(
+        "model", model.name, dict(model.dimensions), list(model.flags), digest, programs.identity()
+    )
     if digest and (found := _find(model, key, cache)):
         with found[1]:
             yield found
@@ -105,7 +109,7 @@ def _resolve(model: Model, flags: Sequence[str]) -> Resolved:
             path = Path(folder, "model.onnx")
             path.write_bytes(model.contents)
         try:
-            resolved = run_resolve(str(path), model.dimensions, flags)
+            resolved = run_resolve(str(path), model.dimensions, [*model.flags, *flags])
         except BadInputError as error:
             message = str(error).replace(str(path), model.name, 1)
             if folder in message:

@@ -3,6 +3,7 @@
 import os
 import re
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import cast
 
@@ -29,6 +30,8 @@ def resolve(workload: Workload, options: Options) -> WorkloadSpec:
         return workload.workload
     if model := as_model(workload, options):
         return models.structure(model)
+    if _model_flags(options):
+        raise BadInputError("state= and last= are for an ONNX model")
     params = _params(options)
     text = _text(workload)
     is_text = isinstance(workload, str)
@@ -57,13 +60,14 @@ def as_model(workload: Workload, options: Options) -> models.Model | None:
         return None
     if "dtype" in options:
         raise BadInputError("dtype= is for an einsum, and needs shapes=")
+    params, flags = _params(options), _model_flags(options)
     if isinstance(workload, bytes | bytearray | memoryview):
-        return models.Model("model", _params(options), bytes(workload))
+        return models.Model("model", params, bytes(workload), flags)
     if getattr(getattr(workload, "DESCRIPTOR", None), "full_name", "") == "onnx.ModelProto":
         proto = cast(ModelProto, workload)
         try:
             return models.Model(
-                proto.graph.name or "model", _params(options), proto.SerializeToString()
+                proto.graph.name or "model", params, proto.SerializeToString(), flags
             )
         except (ValueError, EncodeError) as error:
             raise BadInputError(
@@ -73,11 +77,19 @@ def as_model(workload: Workload, options: Options) -> models.Model | None:
     is_model = text.lower().endswith(".onnx") and not (
         isinstance(workload, str) and _is_source(text)
     )
-    return models.Model(printable(text), _params(options), Path(text)) if is_model else None
+    return models.Model(printable(text), params, Path(text), flags) if is_model else None
 
 
 def _params(options: Options) -> dict[str, str]:
     return {name: str(value) for name, value in (options.get("params") or {}).items()}
+
+
+def _model_flags(options: Options) -> list[str]:
+    state = options.get("state") or {}
+    if not isinstance(state, Mapping):
+        raise BadInputError('state= maps inputs to outputs, as in {"past.*": "present.*"}')
+    flags = [f"--state={past}={present}" for past, present in state.items()]
+    return flags + ([f"--last={last}"] if (last := options.get("last")) else [])
 
 
 def _text(workload: object) -> str:

@@ -64,7 +64,7 @@ def _shapes(token: str, given: list[torch.Tensor], names: str, at: list[int]) ->
         and not is_decided
         and all(isinstance(n, int) for shape in (*shapes, at) for n in shape)
     ):
-        outputs = kernel._new_point(shapes, known).outputs
+        outputs = kernel._new_point(shapes, known, length=0).outputs
     for argument, shape in zip(kernel.inputs, shapes, strict=True):
         known |= zip(argument.extents, shape, strict=False)
 

@@ -1,0 +1,120 @@
+"""A language model of two small layers with a cache, in the forms that exporters write."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import TensorProto, helper
+from onnx_graphs import make_model
+from small_models import Graph
+
+VOCABULARY, HEADS, CACHE_HEADS, HEAD, POSITIONS = 50, 4, 2, 16, 40
+WIDTH = HEADS * HEAD
+STATE = {"past_key_values.*": "present.*"}
+CACHES = [f"{layer}.{kind}" for layer in range(2) for kind in ("key", "value")]
+
+
+class Decoder(Graph):
+    """With `fused`, it has GroupQueryAttention, as onnxruntime-genai's exports do. Otherwise it has
+    Concat and a mask of plain operators, and calls its dimensions what PyTorch's exporter does."""
+
+    def __init__(self, fused, **attributes):
+        super().__init__()
+        self.attributes = attributes
+        (self.fused_lengths if fused else self.plain_mask)()
+        x = self.node("Gather", "embed", self.floats(VOCABULARY, WIDTH), "input_ids")
+        for layer in range(2):
+            mixed = (self.fused_attention if fused else self.plain_attention)(layer, x)
+            x = self.node("Add", f"{layer}/sum", x, self.dense(f"{layer}/o", mixed, WIDTH, WIDTH))
+        self.node("MatMul", "logits", x, self.floats(WIDTH, VOCABULARY))
+
+        def declare(name, *shape, kind=TensorProto.FLOAT):
+            return helper.make_tensor_value_info(name, kind, ["batch_size", *shape])
+
+        total = "total_sequence_length" if fused else "past_sequence_length + sequence_length"
+        inputs = [
+            declare("input_ids", "sequence_length", kind=TensorProto.INT64),
+            declare("attention_mask", "total_sequence_length", kind=TensorProto.INT64),
+        ]
+        outputs = [declare("logits", "sequence_length", VOCABULARY)]
+        for name in CACHES:
+            past = declare(f"past_key_values.{name}", CACHE_HEADS, "past_sequence_length", HEAD)
+            inputs.append(past)
+            outputs.append(declare(f"present.{name}", CACHE_HEADS, total, HEAD))
+        self.model = make_model(self.nodes, inputs, outputs, self.constants)
+        self.model.opset_import.append(helper.make_opsetid("com.microsoft", 1))
+
+    def write(self, hone):
+        onnx.save(self.model, hone.folder / "model.onnx")
+        return self
+
+    def extent(self, name, tensor, axis):
+        return self.node(
+            "Gather", name, self.node("Shape", f"{name}/shape", tensor), np.int64(axis)
+        )
+
+    def fused_lengths(self):
+        count = self.node("ReduceSum", "count", "attention_mask", [1], keepdims=0)
+        self.node("Cast", "last", self.node("Sub", "less", count, [1]), to=TensorProto.INT32)
+        self.node("Cast", "total", self.extent("all", "attention_mask", 1), to=TensorProto.INT32)
+        angles = 3 * self.floats(POSITIONS, HEAD // 2)
+        self.constants |= {"cos": np.cos(angles), "sin": np.sin(angles)}
+
+    def fused_attention(self, layer, x):
+        packed = self.dense(f"{layer}/qkv", x, WIDTH, WIDTH + 2 * CACHE_HEADS * HEAD)
+        past = [f"past_key_values.{layer}.{kind}" for kind in ("key", "value")]
+        node = helper.make_node(
+            "GroupQueryAttention",
+            [packed, "", "", *past, "last", "total", "cos", "sin"],
+            [f"{layer}/attention", f"present.{layer}.key", f"present.{layer}.value"],
+            f"{layer}/attention",
+            domain="com.microsoft",
+            num_heads=HEADS,
+            kv_num_heads=CACHE_HEADS,
+            do_rotary=1,
+            **self.attributes,
+        )
+        self.nodes.append(node)
+        return node.name
+
+    def plain_mask(self):
+        past = self.extent("past", "past_key_values.0.key", 2)
+        total = self.node("Add", "total", past, self.extent("new", "input_ids", 1))
+        keys = self.node("Range", "keys", np.int64(0), total, np.int64(1))
+        queries = self.node("Range", "queries", past, total, np.int64(1))
+        causal = self.node(
+            "LessOrEqual", "causal", keys, self.node("Unsqueeze", "rows", queries, [1])
+        )
+        given = self.node("Cast", "given", "attention_mask", to=TensorProto.BOOL)
+        visible = self.node(
+            "And", "visible", causal, self.node("Unsqueeze", "wide", given, [1, 2, 3])
+        )
+        self.node("Where", "bias", visible, np.float32(0), np.float32(-1e9))
+
+    def plain_attention(self, layer, x):
+        def heads(name, count):
+            y = self.dense(f"{layer}/{name}", x, WIDTH, count * HEAD)
+            y = self.node("Reshape", f"{layer}/{name}/split", y, [0, 0, count, HEAD])
+            return self.node("Transpose", f"{layer}/{name}/heads", y, perm=[0, 2, 1, 3])
+
+        def cache(kind):
+            parts = f"past_key_values.{layer}.{kind}", heads(kind, CACHE_HEADS)
+            whole = self.node("Concat", f"present.{layer}.{kind}", *parts, axis=-2)
+            return self.node("Unsqueeze", f"{layer}/{kind}/shared", whole, [2])
+
+        groups = [0, CACHE_HEADS, HEADS // CACHE_HEADS, -1, HEAD]
+        queries = self.node("Reshape", f"{layer}/groups", heads("query", HEADS), groups)
+        keys = self.node("Transpose", f"{layer}/turned", cache("key"), perm=[0, 1, 2, 4, 3])
+        y = self.node("MatMul", f"{layer}/scores", queries, keys)
+        y = self.node("Softmax", f"{layer}/weights", self.node("Add", f"{layer}/masked", y, "bias"))
+        y = self.node("MatMul", f"{layer}/attention", y, cache("value"))
+        y = self.node("Transpose", f"{layer}/back", y, perm=[0, 3, 1, 2, 4])
+        return self.node("Reshape", f"{layer}/joined", y, [0, 0, WIDTH])
+
+    def logits(self, ids, mask=None):
+        """ONNX Runtime's logits for whole sequences, from an empty cache."""
+        empty = np.zeros((len(ids), CACHE_HEADS, 0, HEAD), np.float32)
+        inputs = {f"past_key_values.{name}": empty for name in CACHES}
+        inputs |= {"input_ids": ids, "attention_mask": np.ones_like(ids) if mask is None else mask}
+        return onnxruntime.InferenceSession(self.model.SerializeToString()).run(["logits"], inputs)[
+            0
+        ]
