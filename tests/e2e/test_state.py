@@ -217,8 +217,9 @@ def generate_on_the_gpu():
 
     kernel = hone.load("libmodel.so")
     driver = ctypes.CDLL("libcuda.so.1")
-    context = ctypes.c_void_p()
-    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    device, context = ctypes.c_int(), ctypes.c_void_p()
+    assert driver.cuDeviceGet(ctypes.byref(device), 0) == 0
+    assert driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), device) == 0
     assert driver.cuCtxPushCurrent_v2(context) == 0
     for part in np.split(IDS[:1, :7], [4, 5], axis=1):
         end = kernel.length + part.shape[1]
