@@ -113,7 +113,8 @@ class Grouper {
     bool reads_whole = false;
     for (const Read& read : node.reads) {
       if (group_of_[read.tensor()] != group) continue;
-      // A causal mask or a window reads only some of the scores, and belongs with them all the same.
+      // A causal mask or a window reads only some of the scores, and belongs with them all the
+      // same.
       if ((read.guarded && !state.makes_scores) || !read.Position()) return false;
       reads_whole |= static_cast<double>(graph_[read.tensor()].elements()) == state.extent;
     }
