@@ -58,6 +58,16 @@ services:
     <<: *worker
     command: [hone-runner]
 
+  # It starts only with --profile gpu, and needs NVIDIA's container toolkit on the host.
+  gpu-runner:
+    <<: *worker
+    profiles: [gpu]
+    command: [hone-runner, --device=cuda]
+    deploy:
+      resources:
+        reservations:
+          devices: [{driver: nvidia, count: all, capabilities: [gpu]}]
+
 volumes:
   database:
 

@@ -1,3 +1,12 @@
+# A builder would spoil a runner's timings, so none starts on a node with the label hone/runner. If a
+# node gets the label later, its runner preempts the builders there, since they rank below all pods
+# of the default priority.
+apiVersion: scheduling.k8s.io/v1
+kind: PriorityClass
+metadata:
+  name: hone-builder
+value: -1
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -13,6 +22,12 @@ spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext: {runAsNonRoot: true, fsGroup: 10001}
+      priorityClassName: hone-builder
+      affinity:
+        nodeAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            nodeSelectorTerms:
+              - matchExpressions: [{key: hone/runner, operator: DoesNotExist}]
       containers:
         - name: builder
           image: hone

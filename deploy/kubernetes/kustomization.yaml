@@ -3,7 +3,7 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: hone
-resources: [coordinator.yaml, builder.yaml, runner.yaml]
+resources: [coordinator.yaml, builder.yaml, runner.yaml, gpu-runner.yaml]
 images:
   - name: hone
     newName: registry.example.org/hone

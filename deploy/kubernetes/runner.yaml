@@ -1,5 +1,5 @@
-# A runner takes its whole node, which the taint keeps free of other pods. It has no CPU limit,
-# since throttling would spoil its timings.
+# A runner for the CPU of each node with the label hone/runner=cpu. It has no CPU limit, since
+# throttling would spoil its timings.
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -17,6 +17,12 @@ spec:
       nodeSelector: {hone/runner: cpu}
       tolerations:
         - {key: hone/runner, operator: Exists, effect: NoSchedule}
+      affinity:
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution:
+            - topologyKey: kubernetes.io/hostname
+              labelSelector:
+                matchLabels: {app: hone-builder}
       containers:
         - name: runner
           image: hone
