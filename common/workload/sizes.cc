@@ -107,6 +107,20 @@ void AddSteps(const ExprNode& node, std::vector<FormulaStep>& steps) {
   for (const Expr& operand : node.operands) AddSteps(*operand, steps);
 }
 
+// A language model's calls have either one token or many. Where a typical point has such a tiny
+// value, and the main point has not, one bucket ends there.
+std::optional<Cuts> CutAtTypicalValue(const Workload& workload) {
+  for (int size = 0; size < std::ssize(workload.sizes); ++size) {
+    const std::vector<int64_t>& values = workload.sizes[size].typical;
+    for (size_t k = 0; k < values.size() && values.back() > kBucketEnds[0]; ++k) {
+      if (values[k] <= kBucketEnds[0] && !HasEmptyAxis(workload, TypicalPoint(workload, k))) {
+        return Cuts{size, {values[k]}};
+      }
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::vector<FormulaStep> FormulaOf(const Index& index) {
@@ -156,12 +170,13 @@ Cuts CutsOf(const Workload& workload) {
       std::ranges::none_of(workload.tensors, is_product)) {
     return {};
   }
+  if (std::optional<Cuts> cuts = CutAtTypicalValue(workload)) return *std::move(cuts);
   const auto widest = std::ranges::max_element(
       workload.sizes, {}, [](const Size& size) { return size.high / (size.low + 1); });
   Cuts cuts{static_cast<int>(widest - workload.sizes.begin())};
   SizePoint point = TypicalPoint(workload, kMostTypicalValues);
   if (HasEmptyAxis(workload, point)) return {};
-  // The typical values stay above the buckets.
+  // Other typical values stay above the buckets.
   const int64_t bound =
       widest->typical.empty() ? point[cuts.size] / 2 : std::ranges::min(widest->typical);
   for (const int64_t end : kBucketEnds) {
@@ -174,6 +189,10 @@ Cuts CutsOf(const Workload& workload) {
 
 SizePoint BucketPoint(const Workload& workload, size_t bucket) {
   const Cuts cuts = CutsOf(workload);
+  const std::vector<int64_t>& values = workload.sizes[cuts.size].typical;
+  if (const auto own = std::ranges::find(values, cuts.ends[bucket]); own != values.end()) {
+    return TypicalPoint(workload, own - values.begin());
+  }
   SizePoint point = TypicalPoint(workload, kMostTypicalValues);
   point[cuts.size] = std::max((cuts.ends[bucket] / 2) + 1, workload.sizes[cuts.size].low);
   return point;
@@ -194,7 +213,10 @@ std::vector<TimedPoint> TimedPoints(const Workload& workload) {
   }
   const size_t buckets = CutsOf(workload).ends.size();
   for (size_t i = 0; i < buckets; ++i) {
-    points.push_back({BucketPoint(workload, i), typical > 0 ? 0.2 : 0.4, /*in_bucket=*/true});
+    SizePoint point = BucketPoint(workload, i);
+    auto own = std::ranges::find(points, point, &TimedPoint::point);
+    if (own == points.end()) own = points.insert(own, {std::move(point), typical > 0 ? 0.2 : 0.4});
+    own->in_bucket = true;
   }
   if (buckets == 0) add(PartWay(workload, 0.25), typical > 0 ? 0.2 : 0.5);
   add(GreatestPoint(workload), typical > 0 ? 0.2 : 1);

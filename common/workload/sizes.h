@@ -42,7 +42,8 @@ struct Cuts {
   std::vector<int64_t> ends;  // These are the last values of the buckets, in ascending order.
 };
 Cuts CutsOf(const Workload& workload);
-SizePoint BucketPoint(const Workload& workload, size_t bucket);  // It is in the bucket's middle.
+// Returns the typical point that is in the bucket, or else one in its middle.
+SizePoint BucketPoint(const Workload& workload, size_t bucket);
 
 // A kernel's speed is the weighted geometric mean of its speeds at these points. The first is the
 // main point, at which every trial is timed. Typical values count most, and the others keep a

@@ -149,11 +149,16 @@ std::vector<Workload> PartsOfRange(const Workload& workload, const Target& targe
     parts.push_back(Narrowed(workload, size, {std::exchange(low, end + 1), end}));
   }
   parts.push_back(Narrowed(workload, size, {low, workload.sizes[size].high}));
-  // The rest is planned for the point at which the whole is timed.
-  const SizePoint main = MainPoint(workload);
-  for (size_t i = 0; i < main.size(); ++i) {
-    std::vector<int64_t>& typical = parts.back().sizes[i].typical;
-    if (typical.empty()) typical = {main[i]};
+  // The rest is planned for the point at which the whole is timed. A part that has just one of the
+  // typical points takes all its sizes from that.
+  const std::vector<int64_t>& values = workload.sizes[size].typical;
+  const bool parted = !values.empty() && std::ranges::min(values) <= ends.back();
+  for (size_t part = parted ? 0 : ends.size(); part < parts.size(); ++part) {
+    const SizePoint point = part < ends.size() ? BucketPoint(workload, part) : MainPoint(workload);
+    for (size_t i = 0; i < point.size(); ++i) {
+      std::vector<int64_t>& typical = parts[part].sizes[i].typical;
+      if (typical.empty() || parted) typical = {point[i]};
+    }
   }
   return parts;
 }
