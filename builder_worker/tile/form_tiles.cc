@@ -3,6 +3,7 @@
 #include <iterator>
 #include <map>
 #include <ranges>
+#include <set>
 #include <utility>
 
 #include "builder_worker/tile/bounds.h"
@@ -211,7 +212,28 @@ class NestFormer {
       margin = Min(margin.value_or(met->Negated().slack), met->Negated().slack);
     }
     if (!margin) return then(std::move(context));
-    return Single(If{{*margin}, then(std::move(interior)), then(std::move(context))});
+    const std::vector<Condition> guards = Guards(context);
+    return Single(
+        If{{*margin}, then(std::move(interior)), ExteriorApart(guards, std::move(context), then)});
+  }
+
+  // A guard that relates two axes, as a causal mask does, fails all through many tiles. Those have
+  // a version too, which computes nothing that the guard would discard.
+  Block ExteriorApart(std::span<const Condition> guards, Context context,
+                      const Continuation& then) const {
+    if (guards.empty() || nest_.reduction) return then(std::move(context));
+    const auto next = [&](Context rest) {
+      return ExteriorApart(guards.subspan(1), std::move(rest), then);
+    };
+    std::set<Var> axes;
+    for (const Var var : guards[0].slack.Vars()) {
+      if (std::ranges::count(nest_.loops, var) > 0) axes.insert(plan_.loops[var].axis);
+    }
+    const std::optional<Condition> met = context.facts.Relaxed(guards[0], LoopsFrom(tile_depth_));
+    if (axes.size() < 2 || !met || std::ranges::count(context.domain, guards[0]) > 0) {
+      return next(std::move(context));
+    }
+    return Branch(*met, std::move(context), next, then);
   }
 
   Block Serial(int depth, Context context) const {

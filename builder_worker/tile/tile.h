@@ -98,7 +98,7 @@ struct Accumulate {
   Value term;
   const Instruction* instruction;
   std::vector<Condition> mask;
-  // Where one of these fails, the term is known to be the identity and may be skipped.
+  // Where one of these fails, the term makes no difference and may be skipped.
   std::vector<Condition> support;
   // If this is set, a term that is a product may be added by a fused multiply-add.
   bool fuses_product;

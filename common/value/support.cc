@@ -1,5 +1,8 @@
 #include "common/value/support.h"
 
+#include <algorithm>
+#include <optional>
+
 #include "absl/container/flat_hash_set.h"
 #include "common/value/inliner.h"
 
@@ -30,6 +33,28 @@ std::vector<Condition> SupportOf(const Workload& workload, const Value& term, Op
   };
   find(find, term, /*through_reads=*/true);
   return support;
+}
+
+std::vector<Condition> WhereAccumulatorIsUsed(std::span<const Value> values) {
+  const auto uses_accumulator = [](const Value& value) {
+    bool uses = false;
+    Visit({&value, 1},
+          [&](const ValueNode& node) { uses |= node.kind == ValueNode::Kind::kAccumulator; });
+    return uses;
+  };
+  std::optional<std::vector<Condition>> common;
+  for (Value value : values) {
+    while (value->Is(Op::kCast)) value = value->operands[0];
+    if (!value->Is(Op::kSelect) || value->operands[0]->kind != ValueNode::Kind::kTest ||
+        uses_accumulator(value->operands[2])) {
+      return {};
+    }
+    const std::vector<Condition>& own = value->operands[0]->conditions;
+    if (!common) common = own;
+    std::erase_if(*common,
+                  [&](const Condition& each) { return std::ranges::count(own, each) == 0; });
+  }
+  return common.value_or(std::vector<Condition>());
 }
 
 }  // namespace hone

@@ -13,4 +13,8 @@ namespace hone {
 std::vector<Condition> SupportOf(const Workload& workload, const Value& term, Op op,
                                  const Facts& facts);
 
+// Returns conditions outside which none of the values uses the accumulator, as masked scores do
+// not. The reduction may be skipped there.
+std::vector<Condition> WhereAccumulatorIsUsed(std::span<const Value> values);
+
 }  // namespace hone

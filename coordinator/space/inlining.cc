@@ -93,6 +93,21 @@ bool Transposes(const Tensor& tensor) {
   return last.kind == ExprNode::Kind::kAxis && last.id != tensor.rank() - 1;
 }
 
+// Returns whether a stage keeps a product's results only where a condition on indices holds. As an
+// epilogue, it lets the product skip the others.
+bool MasksProduct(const Workload& workload, const Tensor& tensor) {
+  const ExprNode& body = *tensor.stage->body;
+  if (!body.Is(Op::kSelect) || SummaryOf(body.operands[0]).has_read ||
+      SummaryOf(body.operands[2]).has_read) {
+    return false;
+  }
+  return std::ranges::any_of(SourcesOf(*tensor.stage), [&](TensorId id) {
+    const Tensor& source = workload.tensors[id];
+    return source.stage && source.stage->reduction && source.shape == tensor.shape &&
+           source.stage->body->Is(Op::kMul);
+  });
+}
+
 // Returns whether a read takes whole rows, which data chooses.
 bool GathersRows(const std::vector<Expr>& alike) {
   const auto by_data = [](const Expr& index) { return SummaryOf(index).has_read; };
@@ -156,6 +171,7 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
     // Inlined, such a stage would make each of its several reads one element at a time.
     const auto several = [](const auto& entry) { return entry.second > 1; };
     if (device == Device::kCpu && folded[id] && std::ranges::any_of(reads[id], several)) continue;
+    if (device == Device::kCpu && !reread && MasksProduct(workload, tensor)) continue;
     // Only when it is stored are the rows that are gathered from a transpose contiguous.
     if (gathered[id] && Transposes(tensor) && times_read[id] >= 1 && !reread) continue;
     Expansion own{OwnCost(workload, id), 1, 1};

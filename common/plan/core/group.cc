@@ -59,6 +59,7 @@ class GroupFormer {
       // A recurrence computes even a member whose reads have all been folded away.
       group.members[0].stored |= std::ranges::none_of(group.members, &Member::stored);
       HONE_RETURN_IF_ERROR(NarrowDomain(group));
+      SkipUnusedResults(group);
     }
     HONE_RETURN_IF_ERROR(CutChains(workload_, groups_));
     return std::move(groups_);
@@ -131,6 +132,15 @@ class GroupFormer {
     }
     group.domain = narrowest.domain;
     return absl::OkStatus();
+  }
+
+  static void SkipUnusedResults(Group& group) {
+    if (!group.term || group.scatter) return;
+    std::vector<Value> stored;
+    for (const Member& member : group.members) {
+      if (member.stored) stored.push_back(member.value);
+    }
+    std::ranges::move(WhereAccumulatorIsUsed(stored), std::back_inserter(group.support));
   }
 
   // Marks `id` as stored and forms its group, after forming the groups that it reads. If that is

@@ -73,8 +73,9 @@ struct Group {
   // These are the leader's axes, except that a reduced one always has at least one element. A
   // reduction of no terms thus still goes through its loops once, and stores its results.
   std::vector<Axis> axes;
-  // Wherever one of these conditions fails, the term is the reduction's identity. One that uses no
-  // axis says that there are no terms, and the term must then be skipped.
+  // Wherever one of these conditions fails, the term is the reduction's identity, or the result
+  // is not used. One that uses no axis may say that there are no terms, and the term must then be
+  // skipped.
   std::vector<Condition> support;
   std::vector<Condition> domain;  // The stored members all have this domain.
   std::vector<Mark> marks;

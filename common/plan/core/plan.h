@@ -111,7 +111,7 @@ struct Reduction {
   // If this is set, a term that is a product goes into the sum unrounded, by a fused multiply-add.
   // No other operations are ever fused, so an element of a stage has one value for all its readers.
   bool fuses_product = false;
-  // Wherever one of these conditions fails, the term is the identity and may be skipped.
+  // Wherever one of these conditions fails, the term makes no difference and may be skipped.
   std::vector<Condition> support;
   // If this is set, the reduction uses the instruction, and MatchFactors accepts the term. On a
   // GPU, the nest's last three loops are then the instruction's rows, columns and depth, and only
