@@ -10,6 +10,7 @@
 #include <ranges>
 
 #include "common/base/interruption.h"
+#include "common/workload/sizes.h"
 #include "common/workload/sparse.h"
 #include "coordinator/model/passes.h"
 
@@ -200,6 +201,14 @@ class Grouper {
     const int group = group_of_[*node.readers.begin()];
     const auto within = [&](TensorId reader) { return group_of_[reader] == group; };
     if (!std::ranges::all_of(node.readers, within) || !HasRoom(group, id)) return Start(id);
+    // A task with a constant has no buckets, and attention needs another schedule for one query
+    // than for many. So it does not take in the rotation of its queries.
+    const auto is_weight = [&](const Read& read) { return graph_[read.tensor()].constant; };
+    const TensorId first = groups_[group].stages[0];
+    if (graph_.MultipliesActivations(first) && UsesSizes(*graph_[first].stage) &&
+        node.readers.contains(first) && std::ranges::any_of(node.reads, is_weight)) {
+      return Start(id);
+    }
     Join(group, id);
   }
 

@@ -3,6 +3,7 @@
 #include <numeric>
 #include <optional>
 #include <ranges>
+#include <span>
 #include <tuple>
 
 #include "common/base/interruption.h"
@@ -69,11 +70,21 @@ class LayoutChooser {
  private:
   bool IsWeight(const Read& read) const { return graph_[read.tensor()].constant; }
 
+  // Returns whether `reader` may choose this tensor's layout. Its other readers are then later
+  // elementwise stages, which follow any.
+  bool Leads(TensorId reader, TensorId id) const {
+    const Node& node = graph_[id];
+    const auto follows = [&](TensorId other) {
+      return other == reader || (other > reader && !graph_[other].reduces());
+    };
+    return node.role == Role::kIntermediate && !node.constant &&
+           std::ranges::all_of(node.readers, follows) && node.place == graph_[reader].place &&
+           !KeepsLayout(node);
+  }
+
   // Returns whether only `reader` depends on this tensor's layout.
   bool IsPrivate(TensorId id, TensorId reader) const {
-    const Node& node = graph_[id];
-    return node.role == Role::kIntermediate && !node.constant && node.readers.size() == 1 &&
-           node.place == graph_[reader].place && !KeepsLayout(node);
+    return graph_[id].readers.size() == 1 && Leads(reader, id);
   }
 
   bool WeightsUse(const Node& node, Var axis) const {
@@ -185,19 +196,21 @@ class LayoutChooser {
   void JoinDigits(TensorId id, const Read& read) {
     const TensorId source = read.tensor();
     const std::optional<std::vector<Index>> position = read.Position();
-    if (!position || !IsPrivate(source, id) ||
-        rewrite::CountDivisions(*read.Offset(graph_[source].shape)) == 0 ||
-        std::ranges::any_of(*position, [](const Index& at) { return at.Vars().size() != 1; })) {
+    const Node& node = graph_[source];
+    if (!position || !Leads(id, source) || rewrite::CountDivisions(*read.Offset(node.shape)) == 0 ||
+        std::ranges::any_of(std::span(*position).first(position->size() - 1),
+                            [](const Index& at) { return at.Vars().size() != 1; })) {
       return;
     }
     std::vector<int> order(position->size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, {}, [&](int axis) {
-      return std::pair((*position)[axis].Vars()[0], -Significance((*position)[axis]));
+    std::stable_sort(order.begin(), order.end() - 1, [&](int left, int right) {
+      const auto key = [&](const Index& at) { return std::pair(at.Vars()[0], -Significance(at)); };
+      return key((*position)[left]) < key((*position)[right]);
     });
     Index offset;
-    for (const int axis : order) offset = offset * graph_[source].shape[axis] + (*position)[axis];
-    if (order.back() != graph_[source].rank() - 1 || rewrite::CountDivisions(offset) > 0) return;
+    for (const int axis : order) offset = offset * node.shape[axis] + (*position)[axis];
+    if (rewrite::CountDivisions(offset) > 0) return;
     if (graph_[source].reduces()) graph_.Detach(source);
     graph_.Permute(source, order);
   }

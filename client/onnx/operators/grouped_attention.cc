@@ -30,7 +30,7 @@ class GroupedAttention {
     const Value& keys = Cache(Rotated(*projections[1], cache_heads_), kPastKeys);
     const Value& values = Cache(*projections[2], kPastKeys + 1);
     const Value& queries = Rotated(*projections[0], heads_);
-    const Value& mixed = Mixed(Weights(queries, keys), values);
+    const Value& mixed = Mixed(Exponentials(queries, keys), values);
     node_.Set(Reshaped(writer_, Transposed(writer_, mixed, {0, 3, 1, 2, 4}),
                        {batch_, length_, values.shape[3] * heads_.integers[0]}));
     node_.Set(keys, 1);
@@ -144,9 +144,9 @@ class GroupedAttention {
                                          split({own[0], place, own[1], own[3]}), length_));
   }
 
-  // Returns how much each query takes of each position. The axes are the sequence, the cache's
-  // head, the query's head within its group, the query and the position.
-  const Value& Weights(const Value& x, const Value& keys) {
+  // Returns how much each query takes of each position, before a softmax's division. The axes are
+  // the sequence, the cache's head, the query's head within its group, the query and the position.
+  const Value& Exponentials(const Value& x, const Value& keys) {
     const int64_t cache_heads = cache_heads_.integers[0];
     const int64_t group = heads_.integers[0] / cache_heads;
     const Dim size = keys.shape[3];
@@ -169,11 +169,26 @@ class GroupedAttention {
       Require(window > 0, "its window has no positions");
       visible += Cat(" and ", position, " - ", own[4], " < ", window);
     }
-    return Softmax(
-        writer_, writer_.Compute(product.shape, Format("$0 if $1 else -inf", score, visible)), {4});
+    const Value& masked = writer_.Compute(product.shape, Format("$0 if $1 else -inf", score, visible));
+    const Reduction row(product.shape, {4});
+    const Value& peak = writer_.Reduce(Op::kMax, row.shape, row.terms, masked(row.source_at));
+    // The mask is repeated here, which shows the later sums that they may skip what it hides.
+    return writer_.Compute(product.shape, Format("exp($0 - $1) if $2 else 0", masked(),
+                                                 peak(row.result_at), visible));
   }
 
-  const Value& Mixed(const Value& weights, const Value& values) {
+  // Dividing the results is cheaper than dividing the weights, but a narrow type could overflow.
+  const Value& Mixed(const Value& exponentials, const Value& values) {
+    const Reduction row(exponentials.shape, {4});
+    const Value& total = writer_.Reduce(Op::kAdd, row.shape, row.terms, exponentials(row.source_at));
+    const auto divided = [&](const Value& x) -> const Value& {
+      return writer_.Compute(x.shape, x() + " / " + total(row.result_at));
+    };
+    return exponentials.type == Type::kF32 ? divided(Weighted(exponentials, values))
+                                           : Weighted(divided(exponentials), values);
+  }
+
+  const Value& Weighted(const Value& weights, const Value& values) {
     const Indices own = OwnAxes(5);
     Product product = {&weights, &Converted(writer_, values, weights.type), weights.shape, {}, own};
     product.shape[4] = values.shape[3];
