@@ -136,7 +136,7 @@ class StatementParser : StageParser {
   absl::Status ParseStatement() {
     if (AcceptKeyword("param")) return ParseParams();
     if (AcceptKeyword("require")) return ParseRequire();
-    if (AcceptKeyword("input")) return ParseArgument(Role::kInput);
+    if (AcceptKeyword("input")) return ParseInput();
     if (AcceptKeyword("const")) return ParseArgument(Role::kConst);
     if (AcceptKeyword("recur")) return ParseRecur();
     if (limits_.needs_formulas && AtState(tokens_) && tokens_.Accept("state")) return ParseState();
@@ -332,6 +332,13 @@ class StatementParser : StageParser {
 
   absl::Status Located(const absl::Status& status, size_t offset) const {
     return status.ok() ? status : source_.ErrorAt(offset, std::string(status.message()));
+  }
+
+  absl::Status ParseInput() {
+    const bool is_cold = tokens_.Peek(1).kind == Token::Kind::kName && tokens_.Accept("cold");
+    HONE_RETURN_IF_ERROR(ParseArgument(Role::kInput));
+    workload_.tensors[arguments_ - 1].is_cold = is_cold;
+    return absl::OkStatus();
   }
 
   absl::Status ParseState() {

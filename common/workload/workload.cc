@@ -43,7 +43,7 @@ std::string DescribeStructure(const Workload& workload, TensorId id) {
     absl::StrAppend(&text, " in ", absl::Hex(std::bit_cast<uint64_t>(tensor.range->low)), " ",
                     absl::Hex(std::bit_cast<uint64_t>(tensor.range->high)));
   }
-  if (!tensor.stage) return text;
+  if (!tensor.stage) return tensor.is_cold ? text + " cold" : text;
   const Stage& stage = *tensor.stage;
   if (stage.reduction) absl::StrAppend(&text, " reduce ", std::string(OpName(*stage.reduction)));
   for (size_t axis = tensor.rank(); axis < stage.axes.size(); ++axis) {

@@ -81,6 +81,8 @@ struct Tensor {
   std::vector<Index> lengths;
   bool in_place = false;  // It is an `inout`: an output whose old contents the kernel reads.
   bool is_state = false;  // It is a `state`: an input that a library's handle gives.
+  // It is an `input cold`, which `--cache model` flushes from the caches as it does constants.
+  bool is_cold = false;
 
   // Only a user's own kernel has such outputs.
   bool lacks_formula() const { return role == Role::kOutput && !stage; }

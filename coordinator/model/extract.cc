@@ -196,6 +196,8 @@ ModelCall Extract(const Graph& graph, std::span<const TensorId> group,
       if (graph[id].sorts()) {
         tensor.range = {0, static_cast<double>(tensor.stage->axes.back().extent - 1)};
       }
+      // A state was last read a whole run ago.
+      tensor.is_cold |= graph[id].appends;
       tensor.stage.reset();
     }
     if (tensor.role != Role::kIntermediate) call.tensors.push_back(id);

@@ -246,11 +246,15 @@ class LayoutChooser {
 
   // Sorts the axes that `lead` uses by how far they move in memory. The others keep their places.
   void Follow(TensorId id, const Read& lead) {
+    const std::optional<Index> offset = lead.Offset(graph_[lead.tensor()].shape);
     const auto nearness = [&](Var axis) {
       size_t last = lead.indices.size() - 1;
       while (!UsesAxis(*lead.expr->operands[last], axis)) --last;
       const std::optional<Index>& index = lead.indices[last];
-      return std::pair(last, -std::abs(index ? index->Stride(axis).value_or(0) : 0));
+      std::optional<int64_t> stride = index ? index->Stride(axis) : std::nullopt;
+      // An axis may be cut into digits that are one again in memory.
+      if (!stride && offset) stride = offset->Stride(axis);
+      return std::pair(last, -std::abs(stride.value_or(0)));
     };
     std::vector<int> places;
     for (Var axis = 0; axis < graph_[id].rank(); ++axis) {

@@ -161,6 +161,7 @@ struct MappedSet {
   std::vector<void*> for_run;
   std::vector<Region> regions;      // These cover all arguments.
   std::vector<Region> run_regions;  // These cover the inputs and outputs.
+  std::vector<Region> cold_inputs;
   std::vector<std::span<char>> outputs;
   std::vector<RedZone> red_zones;
   std::vector<Restoration> inouts;
@@ -266,6 +267,7 @@ class CpuDevice final : public ChildDevice {
       }
       set.for_run[argument.id] = data;
       set.run_regions.push_back(set.regions.back());
+      if (argument.is_cold) set.cold_inputs.push_back(set.regions.back());
       if (output) {
         set.outputs.emplace_back(data, argument.bytes);
         set.red_zones.push_back({pages, data});
@@ -345,8 +347,12 @@ class CpuDevice final : public ChildDevice {
     const Region constants = kernel.constants.region("");
     if (setup_.cache == CacheMode::kWarm) return false;
     EvictFromCaches(constants);
-    if (setup_.cache == CacheMode::kModel) return constants.bytes > 0;
-    for (const Region& region : Mapped(DataSet::kRandom).run_regions) EvictFromCaches(region);
+    const MappedSet& set = Mapped(DataSet::kRandom);
+    if (setup_.cache == CacheMode::kModel) {
+      std::ranges::for_each(set.cold_inputs, EvictFromCaches);
+      return constants.bytes > 0 || !set.cold_inputs.empty();
+    }
+    std::ranges::for_each(set.run_regions, EvictFromCaches);
     EvictFromCaches(kernel.scratch.region(""));
     return true;
   }

@@ -60,6 +60,7 @@ struct Argument {
   TensorId id;
   Role role;
   bool in_place;
+  bool is_cold;
   int64_t bytes;
   int64_t page_bytes;
   // These are offsets in the file. All data sets share an output's pages.

@@ -46,6 +46,7 @@ struct Buffer {
   TensorId tensor = 0;  // A kArgument buffer holds this tensor.
   Staging staging;
   bool sized = false;  // If this is set, a call may have fewer than `elements`.
+  bool cold = false;   // It is an `input cold`.
 
   int64_t bytes() const { return elements * SizeOf(type); }
 };

@@ -159,12 +159,12 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork>
   }
   std::vector<double> occupied(plan.loops.size() + 1);
   double activations = 0;
-  const auto is_constant = [&](BufferId id) {
-    return plan.buffers[id].scope == BufferScope::kConstant;
+  const auto is_cold = [&](BufferId id) {
+    return plan.buffers[id].scope == BufferScope::kConstant || plan.buffers[id].cold;
   };
   for (const auto& [key, bytes] : parts) {
     occupied[key.first + 1] += bytes;
-    if (key.first < 0 && !is_constant(key.second)) activations += bytes;
+    if (key.first < 0 && !is_cold(key.second)) activations += bytes;
   }
 
   const Hardware hardware = HardwareOf(target);
@@ -181,7 +181,7 @@ std::vector<Traffic> EstimateTraffic(const Plan& plan, std::span<const NestWork>
       if (target.cache == CacheMode::kWarm && occupied[0] <= room) continue;
       // In a model, the layer before has left the activations in the last cache.
       if (target.cache == CacheMode::kModel && level + 1 == capacities.size() &&
-          !is_constant(access.buffer) && activations <= room / 2) {
+          !is_cold(access.buffer) && activations <= room / 2) {
         continue;
       }
       int position = 0;
