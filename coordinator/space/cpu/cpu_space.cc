@@ -86,6 +86,8 @@ std::vector<SketchRule> CpuSketchRules(const Sketch& sketch, const Target& targe
   if (traits.leader.stage->sorts()) return {SketchSort};
   if (traits.group.scatter) return {SketchScatter};
   if (traits.IsIrregular()) return {SketchBounded};
+  // The estimate knows too little of memory to tell that the other rules are slower here.
+  if (std::optional<SketchRule> rule = ColdStreamRule(sketch)) return {*std::move(rule)};
   std::vector<SketchRule> rules = DenseRules(sketch, target);
   if (traits.group.bounded && !sketch.role().in_fusion) rules.emplace_back(SketchBounded);
   return rules;

@@ -27,6 +27,9 @@ struct Tiling {
 };
 void SketchTiled(Sketch& sketch, const Tiling& tiling);
 
+// Returns the rule that reads a cold input from start to end, if the group is bound by that.
+std::optional<SketchRule> ColdStreamRule(const Sketch& sketch);
+
 // These find, arrange and schedule sums in two stages. See PartialSums.
 std::vector<TileFusion> FindNestedSums(std::span<const GroupTraits> groups,
                                        const std::vector<bool>& free);
