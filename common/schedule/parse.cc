@@ -432,6 +432,10 @@ class Parser {
       tokens_.Next();
     }
     step.once = tokens_.Accept("once");
+    if (step.once && tokens_.Accept("across")) {
+      HONE_RETURN_IF_ERROR(ParseLoop(step));
+      step.across = std::exchange(step.loops, {})[0];
+    }
     if (step.once) return absl::OkStatus();
     if (!tokens_.Accept("at")) return tokens_.Expected("'at' or 'once'");
     if (!StartsWithDot(tokens_.Peek(1)) && tokens_.Accept("root")) return absl::OkStatus();

@@ -47,6 +47,7 @@ std::string StepText(const Step& step, TensorId stage, std::span<const std::stri
     if (step.type) text.append(" as ").append(TypeName(*step.type));
     text += step.once ? " once" : " at";
     if (!step.once && step.loops.empty()) text += " root";
+    if (step.across) absl::StrAppend(&text, " across", LoopText(*step.across, stage, workload));
   }
   for (const LoopRef& loop : step.loops) {
     if (step.verb == Verb::kFuse && &loop == &step.loops.back()) text += " into";

@@ -97,6 +97,8 @@ struct Step {
   std::optional<Type> type;      // kPack converts to this type, if it has `as`.
   bool once = false;             // This is set for `pack ... once`.
   std::string name;              // kInstruction names this instruction.
+  // In `pack ... once across LOOP`, each iteration of this loop gets its own part of the copy.
+  std::optional<LoopRef> across;
 };
 
 // A bucket's last value is at most this far above the least of its range. A runner checks kernels

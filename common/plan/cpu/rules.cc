@@ -137,6 +137,13 @@ class CpuRules final : public DeviceRules {
     Copy copy =
         placement.CopyAt(depth, workload_.tensors[step.read.tensor].name + ".packed", value);
     if (step.once) copy = ForAllSizes(std::move(copy), plan_);
+    if (step.across) {
+      Step at = step;
+      at.loops = {*step.across};
+      HONE_ASSIGN_OR_RETURN(const int inside, placement.DepthOf(at, plan_));
+      std::ranges::stable_partition(copy.loops,
+                                    [&](Var var) { return var == placement.loops[inside - 1]; });
+    }
     HONE_ASSIGN_OR_RETURN(
         const BufferId buffer,
         storage.AddWorkspace(step, copy.name, value->type, DenseSize(plan_, copy.loops), site));

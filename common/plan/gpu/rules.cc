@@ -133,6 +133,7 @@ class GpuRules final : public DeviceRules {
     }
     const std::span<const Var> loops = placement.loops;
     for (const Step* step : mark.packs) {
+      if (step->across) return Illegal(*step, "'across' is only for a CPU");
       CopyReader reader{.loops = loops, .outer = static_cast<size_t>(box)};
       if (step == shared) {
         reader = {.loops = loops.subspan(box),

@@ -21,14 +21,19 @@ constexpr int64_t kRowsPerDecoding = 4;
 constexpr int64_t kSpareRegisters = 3;
 
 // Packs each constant operand in the order in which the tiles read it, and prefetches it `ahead`
-// steps of the total.
-void PackConstants(const Sketch& sketch, const NestedTile& tile) {
+// steps of the total. Processors fetch several streams from memory faster than one, so each
+// iteration of the loop `across` may have its own.
+void PackConstants(const Sketch& sketch, const NestedTile& tile, std::optional<LoopRef> across = {}) {
+  const Formula streams = across ? sketch.knob("STREAMS", 1, {0, 1}) : 0;
   const Workload& workload = sketch.traits().workload;
   const Stage& stage = *sketch.traits().leader.stage;
   const std::vector<bool> constant = ConstantTensors(workload);
   for (const TensorId source : SourcesOf(stage)) {
     if (!constant[source] || workload.tensors[source].rank() < 2) continue;
-    sketch.Add({.verb = Verb::kPack, .read = {source}, .once = true});
+    Step pack{.verb = Verb::kPack, .read = {source}, .once = true};
+    sketch.Add(pack, {}, Equals(streams, 0));
+    pack.across = across;
+    sketch.Add(pack, {}, Equals(streams, 1));
     sketch.Add({.verb = Verb::kPrefetch, .loops = {tile.step}, .read = {source}}, {tile.ahead},
                Exceeds(tile.ahead, 0));
   }
@@ -145,7 +150,7 @@ void SketchNestedParts(Sketch& sketch, const Instruction* instruction) {
   if (instruction && instruction->accumulates) {
     sketch.Apply(Verb::kUnroll, {deep}, Equals(sketch.knob("WHOLE", 1, {0, 1}), 1));
   }
-  PackConstants(sketch, tile);
+  PackConstants(sketch, tile, instruction ? std::optional(deep[0]) : std::nullopt);
 }
 
 }  // namespace hone::space
