@@ -66,6 +66,14 @@ Y: split i by 3; order i.0 j k i.1; registers i.1
 """
 
 
+def test_a_tiny_typical_value_has_a_bucket_of_its_own(hone):
+    workload = ("matmul", "M=1..512@1,512", "N=40", "K=16")
+    hone("tune", *workload, "--trials", 2)
+    for record in hone.json("records", *workload):
+        assert [part.split()[0] for part in record["schedule"].split("\nbucket M <= ")[1:]] == ["1"]
+        assert {"M=1", "M=512"} <= {point["point"] for point in record["points"]}
+
+
 def test_buckets_are_searched_and_each_serves_its_own_sizes(hone):
     workload = ("matmul", "M=1..1000", "N=40", "K=16")
     hone("tune", *workload, "--trials", 6)

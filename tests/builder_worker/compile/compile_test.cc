@@ -114,6 +114,17 @@ define internal <16 x float> @plain.mask.scalef.ps.512(<16 x float> %x, <16 x fl
   %chosen = select <16 x i1> %mask, <16 x float> %result, <16 x float> %other
   ret <16 x float> %chosen
 }
+define internal <32 x i16> @plain.pmaddubs.w.512(<64 x i8> %a, <64 x i8> %b) {
+  %wide_a = zext <64 x i8> %a to <64 x i16>
+  %wide_b = sext <64 x i8> %b to <64 x i16>
+  %products = mul <64 x i16> %wide_a, %wide_b
+  %pairs = bitcast <64 x i16> %products to <32 x i32>
+  %high = lshr <32 x i32> %pairs, splat (i32 16)
+  %odd = trunc <32 x i32> %high to <32 x i16>
+  %even = trunc <32 x i32> %pairs to <32 x i16>
+  %sums = call <32 x i16> @llvm.sadd.sat.v32i16(<32 x i16> %even, <32 x i16> %odd)
+  ret <32 x i16> %sums
+}
 )";
   const auto add = [&](const std::string& head, int lanes, int depth, const char* widen_a) {
     text += absl::StrReplaceAll(head + SumOfProducts(lanes, depth, widen_a),
@@ -247,6 +258,43 @@ TEST_F(CompileTest, WideningProductsAreExact) {
     // Two products of 255 and -128 are past the 16 bits in which a pair's sum would saturate.
     EXPECT_THAT(RunOnce(test, kernel, {.integers = {-128, 255}, .extremes = 0.9}, true), IsOk());
   }
+}
+
+TEST_F(CompileTest, ProductsWithBlocksOfFourBitsAreExact) {
+  constexpr const char* kSource = R"(param M in 1..7
+input X: i8[M, 3, 32]
+const Scale: f32[37, 3]
+const W: u8[37, 3, 16]
+Part[i:M, b:3, j:37] = sum[r:2, k:16](i32(X[i, b, r * 16 + k]) * i32(W[j, b, k] >> u8(r * 4) & 15))
+output Y[i:M, j:37] = sum[b:3](Scale[j, b] * f32(Part[i, b, j])))";
+  for (const auto& [model, assembly] : {std::pair{"x86-64-v2", "pmaddubsw\t%xmm"},
+                                        {"x86-64-v3", "vpmaddubsw\t%ymm"},
+                                        {"x86-64-v4", "vpmaddubsw\t%zmm"},
+                                        {"alderlake", "{vex}\tvpdpbusd"},
+                                        {"znver4", "vpdpbusd"}}) {
+    Case test = CaseOf(kSource, "", "", model);
+    const Template first = GenerateSpace(test.workload, test.target).front();
+    test.schedule = Must(first.Instantiate(first.InitialValues()));
+    SCOPED_TRACE(test.Description());
+    EXPECT_THAT(Show(test, KernelForm::kAssembly), HasSubstr(assembly));
+    const LoadedKernel kernel = BuildForHost(test);
+    EXPECT_THAT(Check(test, kernel), IsOk());
+    // Sixteen products of 15 and -128 nearly fill the 16 bits in which they may be summed.
+    EXPECT_THAT(RunOnce(test, kernel, {.integers = {-128, 255}, .extremes = 0.9}, true, {7}), IsOk());
+  }
+}
+
+TEST_F(CompileTest, AProductSkipsTheTilesThatAMaskDiscards) {
+  constexpr const char* kSource = R"(input X: f32[37, 5]
+input W: f32[5, 41]
+Dot[i:37, j:41] = sum[k:5](X[i, k] * W[k, j])
+output Y[i:37, j:41] = Dot[i, j] if j <= i and i - j < 9 else -1)";
+  constexpr const char* kSchedule = R"(
+Dot: split i by 3; split j by 8; order i.0 j.0 k i.1 j.1; registers i.1 j.1; vector j.1
+Y: epilogue of Dot)";
+  ExpectRight(kSource, "", kSchedule);
+  EXPECT_THAT(Show(CaseOf(kSource, "", kSchedule, "x86-64-v3"), KernelForm::kLoops),
+              HasSubstr("needed if"));
 }
 
 TEST_F(CompileTest, AWindowOfBytesThatDoesNotFillAnInstructionIsExact) {

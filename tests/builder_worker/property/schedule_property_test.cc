@@ -20,6 +20,7 @@
 #include "tests/builder_worker/property/check.h"
 #include "tests/builder_worker/property/emulated.h"
 #include "tests/builder_worker/property/random_case.h"
+#include "tests/builder_worker/property/random_decoder.h"
 #include "tests/builder_worker/property/random_irregular.h"
 #include "tests/builder_worker/property/random_sizes.h"
 #include "tests/support/status_matchers.h"
@@ -161,6 +162,17 @@ TEST(SizePropertyTest, TheDefaultCasesHaveBucketsAndEmptyTensors) {
     for (auto& [text, count] : cases) count += description.find(text) != std::string::npos ? 1 : 0;
   }
   for (const auto& [text, count] : cases) EXPECT_GE(count, 5) << text;
+}
+
+TEST(DecoderPropertyTest, EveryLegalScheduleComputesTheWorkload) {
+  const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
+  const uint64_t cases = Setting("HONE_PROPERTY_CASES", kDefaultCases / 5);
+  for (uint64_t seed = first; seed < first + cases; ++seed) {
+    for (const auto source : {RandomBlockedProduct, RandomCachedAttention}) {
+      EXPECT_EXIT(ExitWithVerdict(RandomCase(seed, source(seed))), testing::ExitedWithCode(0), "")
+          << "seed " << seed;
+    }
+  }
 }
 
 TEST(IrregularPropertyTest, EveryLegalScheduleComputesTheWorkload) {

@@ -118,6 +118,7 @@ constexpr Refusal kOfMemory[] = {
     {kLayer, "P: pack X at i\npack X at j", "line 2: this read was already packed on line 1"},
     {kLayer, "P: pack X as f16 at i", "line 1: f16 cannot hold every value of 'X', which is f32"},
     {kLayer, "P: pack X once", "line 1: 'X' is not constant, so it cannot be packed once"},
+    {kLayer, "P: registers j\npack S once across j", "line 2: nothing can be placed at 'j'"},
     {kLayer, "S: at P.j\nP: pack S at i", "line 2: 'S' is computed further in than this pack"},
     {kWindows, "Z: pack X at root",
      "line 1: 'X.packed' would take 38147 MiB, and the limit for this workload is 64"},
@@ -136,7 +137,7 @@ constexpr Refusal kOfTiles[] = {
     {kLayer, "P:\nunroll i j k",
      "line 2: 'P' would be written out 24000 times, and the limit is 4096"},
     {kBytes, "Z: instruction dot4_u8_i8",
-     "line 1: x86-64-v3 has no instruction 'dot4_u8_i8'; it has dot2_i16"},
+     "line 1: x86-64-v3 has no instruction 'dot4_u8_i8'; it has dot4_u4_i8, dot2_i16"},
     {kHalves, "Z: instruction mma_m16n8k16_f16", "line 1: sm_75 has no instruction", "cuda:sm_75"},
     {kLayer, "P: instruction dot2_i16",
      "line 1: dot2_i16 sums products of i16 and i16 in i32, and 'P' does not"},
@@ -334,6 +335,14 @@ TEST(PlanTest, WhatDependsOnlyOnConstantsIsPrepared) {
   EXPECT_EQ(functions("S: inline\nP: pack S once"), "S.packed | P R Z");
   // `run` never sees a const tensor, so what it reads of one is copied.
   EXPECT_EQ(functions("S: inline\nP: pack X at root"), "W.kept | X.packed P R Z");
+}
+
+TEST(PlanTest, APackAcrossALoopHasAPartForEachOfItsIterations) {
+  const Plan plan = Must(PlanOf(kLayer, R"(
+P: split j by 16; split k by 3; order i j.0 k.0 k.1 j.1; registers j.1; vector j.1
+   pack S once across k.1)"));
+  const int64_t part = Named(plan.buffers, "S.packed").elements / 3;
+  EXPECT_EQ(Strides(plan, "P", "S.packed"), absl::StrCat("j.0:160 k.0:16 k.1:", part, " j.1:1"));
 }
 
 TEST(PlanTest, APackIsLaidOutAsTheLoopsInsideReadIt) {

@@ -91,6 +91,18 @@ TEST(SpaceTest, TheInstructionFollowsFromTheTypesAndTheTarget) {
   EXPECT_THAT(Starts(Builtin("matmul")), Each(Not(HasSubstr("instruction"))));
 }
 
+TEST(SpaceTest, AColdInputThatIsUsedAFewTimesIsReadFromStartToEnd) {
+  const auto starts = [](const std::string& rows) {
+    return Starts(Must(ParseWorkload(R"(param G = 1
+input X: f32[2, G, 4096]
+input cold V: f32[4096, 2, 64]
+output Y[h:2, g:G, j:64] = sum[k:4096](X[h, g, k] * V[k, h, j]))",
+                                     {{"G", rows}})));
+  };
+  EXPECT_THAT(starts("3").front(), AllOf(HasSubstr("order k.0 k.1 h "), HasSubstr("parallel k.0")));
+  EXPECT_THAT(starts("64"), Each(Not(HasSubstr("order k.0 k.1 h "))));
+}
+
 TEST(SpaceTest, AConstantThatIsTooLargeToPackIsReadInPlace) {
   const Workload workload = Must(ParseWorkload(R"(
 input X: f32[8192]
