@@ -184,7 +184,7 @@ std::string PrintDeclarations(const Workload& workload, const Recurrence& recurr
 
 std::string PrintArgument(const Workload& workload, const Tensor& tensor) {
   std::string text = absl::StrCat(tensor.is_state               ? "state "
-                                  : tensor.is_cold ? "input cold "
+                                  : tensor.is_cold              ? "input cold "
                                   : tensor.role == Role::kInput ? "input "
                                                                 : "const ",
                                   tensor.name, ": ", std::string(TypeName(tensor.type)),

@@ -42,8 +42,11 @@ struct Layout {
 };
 
 void AddArgument(TensorId id, const Tensor& tensor, Role role, Layout& layout) {
-  Argument argument = {
-      .id = id, .role = role, .in_place = tensor.in_place, .is_cold = tensor.is_cold, .bytes = tensor.bytes()};
+  Argument argument = {.id = id,
+                       .role = role,
+                       .in_place = tensor.in_place,
+                       .is_cold = tensor.is_cold,
+                       .bytes = tensor.bytes()};
   argument.page_bytes = RoundUp(argument.bytes + kMallocOffset, kPageBytes);
   argument.data_at = {kMallocOffset, argument.page_bytes - argument.bytes, SizeOf(tensor.type)};
   for (int64_t& pages_at : argument.pages_at) {

@@ -169,18 +169,20 @@ class GroupedAttention {
       Require(window > 0, "its window has no positions");
       visible += Cat(" and ", position, " - ", own[4], " < ", window);
     }
-    const Value& masked = writer_.Compute(product.shape, Format("$0 if $1 else -inf", score, visible));
+    const Value& masked =
+        writer_.Compute(product.shape, Format("$0 if $1 else -inf", score, visible));
     const Reduction row(product.shape, {4});
     const Value& peak = writer_.Reduce(Op::kMax, row.shape, row.terms, masked(row.source_at));
     // The mask is repeated here, which shows the later sums that they may skip what it hides.
-    return writer_.Compute(product.shape, Format("exp($0 - $1) if $2 else 0", masked(),
-                                                 peak(row.result_at), visible));
+    return writer_.Compute(
+        product.shape, Format("exp($0 - $1) if $2 else 0", masked(), peak(row.result_at), visible));
   }
 
   // Dividing the results is cheaper than dividing the weights, but a narrow type could overflow.
   const Value& Mixed(const Value& exponentials, const Value& values) {
     const Reduction row(exponentials.shape, {4});
-    const Value& total = writer_.Reduce(Op::kAdd, row.shape, row.terms, exponentials(row.source_at));
+    const Value& total =
+        writer_.Reduce(Op::kAdd, row.shape, row.terms, exponentials(row.source_at));
     const auto divided = [&](const Value& x) -> const Value& {
       return writer_.Compute(x.shape, x() + " / " + total(row.result_at));
     };

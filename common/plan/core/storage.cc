@@ -50,7 +50,8 @@ Storage::Storage(const Workload& workload, const Target& target, DeviceRules& ru
                             BufferScope::kArgument,
                             id,
                             {},
-                            !tensor.lengths.empty(), tensor.is_cold});
+                            !tensor.lengths.empty(),
+                            tensor.is_cold});
     argument_bytes_ += static_cast<double>(tensor.bytes());
   }
 }

@@ -80,29 +80,37 @@ void SketchStream(Sketch& sketch, const Stream& stream) {
     sketch.Require(AtMost(height * width + 2, registers));
     const Loops rows = sketch.Split(stream.rows, {width});
     const Loops depth = sketch.Split(stream.lanes, {sketch.lanes()});
-    sketch.Order({{rows[0]}, batches, shared_tiles, reduced, {depth[0], rows[1]}, shared_tile,
-                  {depth[1]}});
+    sketch.Order(
+        {{rows[0]}, batches, shared_tiles, reduced, {depth[0], rows[1]}, shared_tile, {depth[1]}});
     sketch.Apply(Verb::kRegisters, {{rows[1]}, shared_tile, {depth[1]}});
     sketch.Apply(Verb::kVector, {{depth[1]}});
     // Prefetches work best a few at a time, so they are spread over the parts of a row.
     const Formula ahead = sketch.knob("AHEAD", 2, {0, 1, 2, 4});
     const auto& strides = stream.input.strides;
     if (!batches.empty() && stream.input.Varies(batches.back().axis)) {
-      prefetch(batches.back(), ahead, width * (*strides[stream.rows] / *strides[batches.back().axis]));
+      prefetch(batches.back(), ahead,
+               width * (*strides[stream.rows] / *strides[batches.back().axis]));
     } else {
       prefetch(rows[0], ahead, 1);
     }
     return Parallelize(sketch, {rows[0]});
   }
 
-  const Formula width = sketch.knob(
-      "NV", usual_width, NotAbove({1, 2, 4, 8}, CeilDiv(sketch.Extent(stream.lanes), sketch.lanes())));
+  const Formula width =
+      sketch.knob("NV", usual_width,
+                  NotAbove({1, 2, 4, 8}, CeilDiv(sketch.Extent(stream.lanes), sketch.lanes())));
   sketch.Require(AtMost(height * width + 2, registers));
   const Formula block = sketch.knob("KR", 16, {8, 16, 32});
   const Loops rows = sketch.Split(stream.rows, {sketch.knob("RUN", 64, {32, 64, 128, 256}), block});
   const Loops columns = sketch.Split(stream.lanes, {width * sketch.lanes()});
-  sketch.Order({{rows[0], rows[1]}, batches, shared_tiles, {columns[0]}, reduced, {rows[2]},
-                shared_tile, {columns[1]}});
+  sketch.Order({{rows[0], rows[1]},
+                batches,
+                shared_tiles,
+                {columns[0]},
+                reduced,
+                {rows[2]},
+                shared_tile,
+                {columns[1]}});
   sketch.Apply(Verb::kRegisters, {shared_tile, {columns[1]}});
   sketch.Apply(Verb::kVector, {{columns[1]}});
   prefetch(rows[2], sketch.knob("AHEAD", 1, {0, 1, 2}), block);

@@ -23,7 +23,8 @@ constexpr int64_t kSpareRegisters = 3;
 // Packs each constant operand in the order in which the tiles read it, and prefetches it `ahead`
 // steps of the total. Processors fetch several streams from memory faster than one, so each
 // iteration of the loop `across` may have its own.
-void PackConstants(const Sketch& sketch, const NestedTile& tile, std::optional<LoopRef> across = {}) {
+void PackConstants(const Sketch& sketch, const NestedTile& tile,
+                   std::optional<LoopRef> across = {}) {
   const Formula streams = across ? sketch.knob("STREAMS", 1, {0, 1}) : 0;
   const Workload& workload = sketch.traits().workload;
   const Stage& stage = *sketch.traits().leader.stage;

@@ -280,7 +280,8 @@ output Y[i:M, j:37] = sum[b:3](Scale[j, b] * f32(Part[i, b, j])))";
     const LoadedKernel kernel = BuildForHost(test);
     EXPECT_THAT(Check(test, kernel), IsOk());
     // Sixteen products of 15 and -128 nearly fill the 16 bits in which they may be summed.
-    EXPECT_THAT(RunOnce(test, kernel, {.integers = {-128, 255}, .extremes = 0.9}, true, {7}), IsOk());
+    EXPECT_THAT(RunOnce(test, kernel, {.integers = {-128, 255}, .extremes = 0.9}, true, {7}),
+                IsOk());
   }
 }
 
