@@ -36,10 +36,17 @@ class BlockedProductWriter {
   }
 
   const Value& OfFloats() {
-    const std::string code = Field(Cast(Type::kI32, OwnByte()));
+    // The decoded weights are a stage of their own, so that a schedule can choose where to expand
+    // them. Their axes are the column, the block, the run, the field and the byte.
+    const Indices own = OwnAxes(5);
+    const std::string code =
+        Field(Cast(Type::kI32, Bytes()({own[0], own[1], own[2], own[4]})), own[3]);
+    const Value& decoded =
+        writer_.Compute(Joined(Joined({weights_.width}, runs_), {fields_, run_ / fields_}),
+                        weights_.zero ? Cat("f32(", code, ") - ", Zero(own[1], own[0]))
+                                      : Cat("f32(", code, " - ", weights_.common_zero, ")"));
     const std::string weight =
-        weights_.zero ? Cat("(f32(", code, ") - ", Zero(own_[rows_.size()], own_.back()), ")")
-                      : Cat("f32(", code, " - ", weights_.common_zero, ")");
+        decoded({own_.back(), own_run_.end()[-2], own_run_.back(), field_, byte_});
     return Total(Cat(Scale(), " * ", SumsOfRuns(Cat(Activation(place_), " * ", weight))));
   }
 
@@ -66,8 +73,9 @@ class BlockedProductWriter {
                                         Cast(Type::kI32, integers(Joined(own_run_, {place}))));
       return writer_.Compute(runs, Format("f32($0 * $1)", sum(), common_zero));
     });
+    const std::string byte = Bytes()({own_.back(), own_run_.end()[-2], own_run_.back(), byte_});
     const std::string sums = SumsOfRuns(
-        Format("i32($0) * i32($1)", integers(Joined(own_run_, {place_})), Field(OwnByte())));
+        Format("i32($0) * i32($1)", integers(Joined(own_run_, {place_})), Field(byte, field_)));
     const std::string zero = weights_.zero ? Zero(TotalBlock(), TotalColumn()) + " * " : "";
     return Total(Format("($0 * $1) * (f32($2) - $3$4)", Scale(), scale(total_at_), sums, zero,
                         offset(total_at_)));
@@ -106,7 +114,7 @@ class BlockedProductWriter {
 
   // The codes of a run are dealt out so that neighbouring bytes hold neighbouring codes in the same
   // field. One shift and one mask of a vector then give codes in the order of the activations.
-  std::string OwnByte() {
+  const Value& Bytes() {
     const int64_t bytes = run_ / fields_;
     const Indices own = OwnAxes(4);
     std::vector<std::string> fields;
@@ -116,14 +124,13 @@ class BlockedProductWriter {
                               AtRow(own[1], own[2], Cat(own[3], " + ", field * bytes), code),
                               field * weights_.bits));
     }
-    const Value& packed = writer_.Compute(Joined(Joined({weights_.width}, runs_), {bytes}),
-                                          Cast(Type::kU8, absl::StrJoin(fields, " | ")));
-    return packed({own_.back(), own_run_.end()[-2], own_run_.back(), byte_});
+    return writer_.Compute(Joined(Joined({weights_.width}, runs_), {bytes}),
+                           Cast(Type::kU8, absl::StrJoin(fields, " | ")));
   }
 
-  std::string Field(const std::string& byte) const {
+  std::string Field(const std::string& byte, const std::string& field) const {
     if (fields_ == 1) return byte;
-    return Format("($0 >> $1 * $2 & $3)", byte, field_, weights_.bits, (1 << weights_.bits) - 1);
+    return Format("($0 >> $1 * $2 & $3)", byte, field, weights_.bits, (1 << weights_.bits) - 1);
   }
 
   // Defines the sum of `term` over each run, and returns the text by which the total reads it.

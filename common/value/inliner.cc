@@ -150,7 +150,7 @@ Value Inliner::LowerRead(const Expr& read, Frame& frame) {
   std::vector<Value> position;
   position.reserve(read->operands.size());
   for (const Expr& index : read->operands) position.push_back(Lower(index, frame));
-  Value element = Element(read->id, position);
+  Value element = Element(read->id, position, frame.marks);
   const auto mark = frame.marks.find(read.get());
   if (mark == frame.marks.end()) return element;
   const auto [id, type] = mark->second;
@@ -162,7 +162,8 @@ Value Inliner::LowerRead(const Expr& read, Frame& frame) {
   return marked;
 }
 
-Value Inliner::Element(TensorId tensor, const std::vector<Value>& position) {
+Value Inliner::Element(TensorId tensor, const std::vector<Value>& position,
+                       const std::map<const ExprNode*, Marking>& marks) {
   Place place = PlaceOf(tensor, position);
   if (const auto known = elements_.find(place); known != elements_.end()) return known->second;
   const Type type = workload_.tensors[tensor].type;
@@ -174,7 +175,7 @@ Value Inliner::Element(TensorId tensor, const std::vector<Value>& position) {
     return MakeConstant(type, 0);
   } else {
     ++depth_;
-    value = MakeCast(type, Body(tensor, position));
+    value = MakeCast(type, Body(tensor, position, marks));
     --depth_;
   }
   return elements_[std::move(place)] = value;

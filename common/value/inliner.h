@@ -59,7 +59,8 @@ class Inliner {
   struct Frame;
   Value Lower(const Expr& expr, Frame& frame);
   Value LowerRead(const Expr& read, Frame& frame);
-  Value Element(TensorId tensor, const std::vector<Value>& position);
+  Value Element(TensorId tensor, const std::vector<Value>& position,
+                const std::map<const ExprNode*, Marking>& marks = {});
   Value GuardedRead(TensorId tensor, std::vector<Value> position) const;
   Value Extreme(Op op, const Value& a, const Value& b) const;
   Value OnIndices(Op op, const Index& a, const Index& b) const;

@@ -76,6 +76,11 @@ class Grouper {
     return group_of_[id] == kNoGroup ? latest_[id] : groups_[group_of_[id]].rank;
   }
 
+  bool ReadsWeights(TensorId id) const {
+    const auto is_weight = [&](const Read& read) { return graph_[read.tensor()].constant; };
+    return std::ranges::any_of(graph_[id].reads, is_weight);
+  }
+
   // Returns whether `id` is read only by reductions along rows, as the squares in a variance are,
   // and reads only tensors that are stored anyway.
   bool OnlyFeedsRows(TensorId id) const {
@@ -96,13 +101,11 @@ class Grouper {
   bool ServesProduct(TensorId id) const {
     const Node& node = graph_[id];
     if (!node.reduces() || node.reads.size() != 1 || node.role == Role::kOutput) return false;
-    const auto is_weight = [&](const Read& read) { return graph_[read.tensor()].constant; };
     return std::ranges::any_of(graph_[*node.readers.begin()].reads, [&](const Read& read) {
       const TensorId product = read.tensor();
       const auto beside = [&](TensorId reader) { return graph_[product].readers.contains(reader); };
       return graph_[node.reads[0].tensor()].readers.contains(product) && graph_.Reuses(product) &&
-             std::ranges::any_of(graph_[product].reads, is_weight) &&
-             std::ranges::all_of(node.readers, beside);
+             ReadsWeights(product) && std::ranges::all_of(node.readers, beside);
     });
   }
 
@@ -124,13 +127,13 @@ class Grouper {
       return reads_whole && node.points() == state.extent &&
              (state.makes_scores || !OnlyFeedsRows(id));
     }
+    // A sum of a product's partial sums, as block-quantised weights need, finishes that product.
+    if (state.stages.size() == 1 && !state.rows && !state.makes_scores && reads_whole &&
+        node.points() == state.extent && graph_[state.stages[0]].readers.size() == 1 &&
+        (graph_.Reuses(id) || ReadsWeights(id))) {
+      return true;
+    }
     if (graph_.Reuses(id)) {
-      // A sum of a product's partial sums, as block-quantised weights need, finishes that product.
-      const TensorId first = state.stages[0];
-      if (state.stages.size() == 1 && !state.rows && !state.makes_scores && reads_whole &&
-          node.points() == state.extent && graph_[first].readers.size() == 1) {
-        return true;
-      }
       return state.makes_scores && reads_whole && graph_.MultipliesActivations(id);
     }
     return node.points() == state.extent &&
@@ -170,7 +173,8 @@ class Grouper {
     if (!node.reduces() || waits_for_readers) return;
 
     StageGroup& state = groups_[group_of_[id]];
-    if (graph_.Reuses(id)) {
+    const bool totals = host != sources.end() && !state.rows && !state.makes_scores;
+    if (graph_.Reuses(id) || totals) {
       state.extent = static_cast<double>(node.elements());
       state.makes_scores = host == sources.end() && graph_.MultipliesActivations(id);
       state.rows.reset();
@@ -203,10 +207,9 @@ class Grouper {
     if (!std::ranges::all_of(node.readers, within) || !HasRoom(group, id)) return Start(id);
     // A task with a constant has no buckets, and attention needs another schedule for one query
     // than for many. So it does not take in the rotation of its queries.
-    const auto is_weight = [&](const Read& read) { return graph_[read.tensor()].constant; };
     const TensorId first = groups_[group].stages[0];
     if (graph_.MultipliesActivations(first) && UsesSizes(*graph_[first].stage) &&
-        node.readers.contains(first) && std::ranges::any_of(node.reads, is_weight)) {
+        node.readers.contains(first) && ReadsWeights(id)) {
       return Start(id);
     }
     Join(group, id);

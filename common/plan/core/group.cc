@@ -333,13 +333,32 @@ class GroupFormer {
     return apart;
   }
 
+  // Returns the stage whose reads of `tensor` a step of `leader` means. If the leader has none,
+  // that may be an inlined constant that only the leader's term reads, as decoded weights are.
+  const Stage& ReaderOf(TensorId tensor, TensorId leader) const {
+    const Stage& own = *workload_.tensors[leader].stage;
+    const std::vector<TensorId> sources = SourcesOf(own);
+    if (std::ranges::count(sources, tensor) > 0) return own;
+    for (const TensorId source : sources) {
+      const auto reads_it = [&](const Tensor& other) {
+        return other.stage && std::ranges::count(SourcesOf(*other.stage), source) > 0;
+      };
+      if (inlined_[source] && ConstantTensors(workload_)[source] &&
+          std::ranges::count(SourcesOf(*workload_.tensors[source].stage), tensor) > 0 &&
+          std::ranges::count_if(workload_.tensors, reads_it) == 1) {
+        return *workload_.tensors[source].stage;
+      }
+    }
+    return own;
+  }
+
   absl::StatusOr<std::map<const ExprNode*, Inliner::Marking>> MarkReads(TensorId leader,
                                                                         Group& group) const {
     std::map<const ExprNode*, Inliner::Marking> markings;
     for (const Step& step : group.steps) {
       if (step.verb != Verb::kPack && step.verb != Verb::kPrefetch) continue;
       const Tensor& source = workload_.tensors[step.read.tensor];
-      const auto reads = DistinctReads(*workload_.tensors[leader].stage, step.read.tensor);
+      const auto reads = DistinctReads(ReaderOf(step.read.tensor, leader), step.read.tensor);
       if (step.read.occurrence >= std::ssize(reads)) {
         return Illegal(step, "'%s' has %d distinct reads of '%s'", Name(leader), reads.size(),
                        source.name);

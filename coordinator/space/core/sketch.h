@@ -21,8 +21,10 @@ struct NestedTile {
   int column;
   Formula height;
   Formula columns;
-  LoopRef step;   // This is the total's innermost reduced loop.
-  Formula ahead;  // Constants are prefetched this many of its iterations ahead.
+  LoopRef step;       // This is the total's innermost reduced loop.
+  Formula ahead;      // Constants are prefetched this many of its iterations ahead.
+  LoopRef panel;      // This is the total's loop over tiles of columns.
+  Formula expansion;  // This says where weights are decoded to floats.
 };
 
 // What a tile fusion asks of one of its groups.

@@ -19,24 +19,46 @@ namespace {
 // rows if it can.
 constexpr int64_t kRowsPerDecoding = 4;
 constexpr int64_t kSpareRegisters = 3;
+constexpr int64_t kRowsPerPanel = 32;
+constexpr int64_t kMostExpandedBytes = 256 << 10;
 
-// Packs each constant operand in the order in which the tiles read it, and prefetches it `ahead`
-// steps of the total. Processors fetch several streams from memory faster than one, so each
-// iteration of the loop `across` may have its own.
-void PackConstants(const Sketch& sketch, const NestedTile& tile,
+// These are the values of the knob EXPAND, which says where weights are decoded to floats.
+enum Expansion : uint8_t { kInRegisters, kForEachPanel, kOnce };
+
+bool IsConstantMatrix(const Workload& workload, TensorId id) {
+  return ConstantTensors(workload)[id] && workload.tensors[id].rank() >= 2;
+}
+
+// Returns the operand of a stage that is decoded from narrower constants, or -1.
+TensorId DecodedOperand(const GroupTraits& traits) {
+  const std::vector<Tensor>& tensors = traits.workload.tensors;
+  for (const TensorId id : SourcesOf(*traits.leader.stage)) {
+    const auto narrower = [&](TensorId code) {
+      return SizeOf(tensors[code].type) < SizeOf(tensors[id].type);
+    };
+    if (IsConstantMatrix(traits.workload, id) && tensors[id].stage && IsFloat(tensors[id].type) &&
+        std::ranges::any_of(SourcesOf(*tensors[id].stage), narrower)) {
+      return id;
+    }
+  }
+  return -1;
+}
+
+// Where `wanted` holds, packs each constant that `reader` reads in the order in which the tiles
+// read it, and prefetches it `ahead` steps of the total. Processors fetch several streams from
+// memory faster than one, so each iteration of the loop `across` may have its own.
+void PackConstants(const Sketch& sketch, const Stage& reader, const Formula& wanted = 1,
                    std::optional<LoopRef> across = {}) {
+  const NestedTile& tile = *sketch.role().nested;
   const Formula streams = across ? sketch.knob("STREAMS", 1, {0, 1}) : 0;
-  const Workload& workload = sketch.traits().workload;
-  const Stage& stage = *sketch.traits().leader.stage;
-  const std::vector<bool> constant = ConstantTensors(workload);
-  for (const TensorId source : SourcesOf(stage)) {
-    if (!constant[source] || workload.tensors[source].rank() < 2) continue;
+  for (const TensorId source : SourcesOf(reader)) {
+    if (!IsConstantMatrix(sketch.traits().workload, source)) continue;
     Step pack{.verb = Verb::kPack, .read = {source}, .once = true};
-    sketch.Add(pack, {}, Equals(streams, 0));
+    sketch.Add(pack, {}, Both(wanted, Equals(streams, 0)));
     pack.across = across;
-    sketch.Add(pack, {}, Equals(streams, 1));
+    sketch.Add(pack, {}, Both(wanted, Equals(streams, 1)));
     sketch.Add({.verb = Verb::kPrefetch, .loops = {tile.step}, .read = {source}}, {tile.ahead},
-               Exceeds(tile.ahead, 0));
+               Both(Equals(tile.expansion, kInRegisters), Exceeds(tile.ahead, 0)));
   }
 }
 
@@ -78,7 +100,18 @@ void ArrangeNestedSums(const TileFusion& fusion, std::span<const GroupTraits> gr
   const int64_t registers = hardware.vector_registers;
   const Formula width = knob("NV", registers / 8, UpTo(std::min(vectors, registers / 4)));
   tile.height = knob("MR", kRowsPerDecoding, UpTo(std::min(rows, registers / 2)));
-  knob.builder.Require(AtMost(tile.height * width + width + kSpareRegisters, registers));
+  // Many rows can share weights that are decoded into memory, which also frees some registers.
+  // Decoding them once gains little more and takes several times the memory, so it is only for few.
+  if (const TensorId decoded = DecodedOperand(groups[fusion.producers[0]]); decoded >= 0) {
+    const bool few = total.workload.tensors[decoded].bytes() <= kMostExpandedBytes;
+    const bool many_rows = rows >= kRowsPerPanel && !total.IsSized(tile.row);
+    tile.expansion =
+        knob("EXPAND", many_rows ? kForEachPanel : kInRegisters,
+             NotAbove({kInRegisters, kForEachPanel, kOnce}, few ? kOnce : kForEachPanel));
+  }
+  const Formula spare = Choose(Equals(tile.expansion, kInRegisters), kSpareRegisters, 1);
+  knob.builder.Require(AtMost(tile.height * width + width + spare, registers));
+  tile.panel = total.Loop(tile.column, 1);
   tile.columns = width * lanes;
   tile.ahead = knob("AHEAD", 8, {0, 2, 4, 8, 16, 32});
   roles[fusion.consumer] = {.nested = tile};
@@ -121,7 +154,7 @@ void SketchNestedTotal(Sketch& sketch) {
   if (sketch.threads() > 1) {
     AddParallel(sketch.knob, blocks, Equals(sketch.knob("PAR", 1, {0, 1}), 1));
   }
-  PackConstants(sketch, tile);
+  PackConstants(sketch, *sketch.traits().leader.stage);
 }
 
 void SketchNestedParts(Sketch& sketch, const Instruction* instruction) {
@@ -151,7 +184,17 @@ void SketchNestedParts(Sketch& sketch, const Instruction* instruction) {
   if (instruction && instruction->accumulates) {
     sketch.Apply(Verb::kUnroll, {deep}, Equals(sketch.knob("WHOLE", 1, {0, 1}), 1));
   }
-  PackConstants(sketch, tile, instruction ? std::optional(deep[0]) : std::nullopt);
+  const TensorId decoded = DecodedOperand(traits);
+  if (decoded < 0) {
+    return PackConstants(sketch, *traits.leader.stage, 1,
+                         instruction ? std::optional(deep[0]) : std::nullopt);
+  }
+  PackConstants(sketch, *traits.workload.tensors[decoded].stage,
+                AtMost(tile.expansion, kForEachPanel));
+  sketch.Add({.verb = Verb::kPack, .loops = {tile.panel}, .read = {decoded}}, {},
+             Equals(tile.expansion, kForEachPanel));
+  sketch.Add({.verb = Verb::kPack, .read = {decoded}, .once = true}, {},
+             Equals(tile.expansion, kOnce));
 }
 
 }  // namespace hone::space

@@ -13,13 +13,18 @@ std::string RandomBlockedProduct(uint64_t seed) {
   const std::string first = absl::StrCat("param M ", dice.OneIn(2) ? "in 0.." : "= ", rows + 1);
   const int columns = dice.Between(1, 70);
   const int blocks = dice.Between(1, 5);
+  const char* parts = dice.OneIn(2) ? R"(
+Part[i:M, b:B, j:N] = sum[r:2, k:H](i32(X[i, b, r * H + k]) * i32(W[j, b, k] >> u8(r * 4) & 15)))"
+                                    : R"(
+Code[j:N, b:B, r:2, k:H] = f32((i32(W[j, b, k]) >> i32(r * 4) & 15) - 8)
+Part[i:M, b:B, j:N] = sum[r:2, k:H](f32(X[i, b, r * H + k]) * Code[j, b, r, k]))";
   return absl::StrCat(first, "\nparam N = ", columns, ", B = ", blocks,
                       ", H = ", dice.Pick(std::array{4, 8, 16, 16, 32}), R"(
 input X: i8[M, B, 2 * H]
 input Unit: f32[M, B]
 const Scale: f32[N, B]
-const W: u8[N, B, H]
-Part[i:M, b:B, j:N] = sum[r:2, k:H](i32(X[i, b, r * H + k]) * i32(W[j, b, k] >> u8(r * 4) & 15))
+const W: u8[N, B, H])",
+                      parts, R"(
 Total[i:M, j:N] = sum[b:B](Scale[j, b] * Unit[i, b] * f32(Part[i, b, j]))
 output Y[i:M, j:N] = max(Total[i, j], 0)
 )");

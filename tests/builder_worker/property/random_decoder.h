@@ -5,8 +5,8 @@
 
 namespace hone {
 
-// Returns a product with weights of 4 bits, each block of which has a scale. Its integer products
-// are partial sums of the total.
+// Returns a product with weights of 4 bits, each block of which has a scale. Its sums over
+// blocks, of integers or of floats, are partial sums of the total.
 std::string RandomBlockedProduct(uint64_t seed);
 
 // Returns attention over a cold cache, under a causal mask that may have a window.
