@@ -166,11 +166,9 @@ Cuts CutsOf(const Workload& workload) {
   const auto is_product = [](const Tensor& tensor) {
     return tensor.stage && tensor.stage->reduction == Op::kAdd && tensor.stage->body->Is(Op::kMul);
   };
-  if (workload.sizes.empty() || !workload.WithRole(Role::kConst).empty() ||
-      std::ranges::none_of(workload.tensors, is_product)) {
-    return {};
-  }
+  if (workload.sizes.empty() || !workload.WithRole(Role::kConst).empty()) return {};
   if (std::optional<Cuts> cuts = CutAtTypicalValue(workload)) return *std::move(cuts);
+  if (std::ranges::none_of(workload.tensors, is_product)) return {};
   const auto widest = std::ranges::max_element(
       workload.sizes, {}, [](const Size& size) { return size.high / (size.low + 1); });
   Cuts cuts{static_cast<int>(widest - workload.sizes.begin())};
