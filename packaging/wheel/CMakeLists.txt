@@ -11,7 +11,7 @@ cmake_path(SET root NORMALIZE ${CMAKE_CURRENT_SOURCE_DIR}/../..)
 set(out ${CMAKE_CURRENT_BINARY_DIR})
 find_package(Python REQUIRED COMPONENTS Interpreter Development.SABIModule)
 
-foreach(module _call _sample)
+foreach(module _call _fingerprint)
   Python_add_library(${module} MODULE USE_SABI 3.11 WITH_SOABI
                      ${root}/client/python/hone/${module}.c)
   install(TARGETS ${module} DESTINATION hone)

@@ -190,6 +190,38 @@ def test_changed_weights_are_noticed(kernels):
         assert before is not kernels[-2] is kernels[-1]
 
 
+@pytest.mark.parametrize("memory", ["own", "shared with an array", "of an array"])
+def test_a_write_of_one_element_is_noticed_by_every_kernel(kernels, memory):
+    module = nn.Sequential(nn.Embedding(300, 200), nn.Linear(200, 300))
+    ids = torch.tensor([5, 171])
+    if memory == "of an array":
+        for weight in module.parameters():
+            weight.data = torch.from_numpy(weight.detach().numpy().copy())
+    arrays = [weight.detach().numpy() for weight in module.parameters() if memory != "own"]
+    checks = [compiled(module), compiled(lambda x: module(x) + 1)]
+    for position, weight in enumerate(module.parameters()):
+        for check in checks * 2:
+            check(ids)
+        (arrays[position] if arrays else weight.data).reshape(-1)[171 * weight[0].numel()] += 7
+    for check in checks:
+        check(ids)
+    assert len(kernels[-1].inputs) == (1 if memory == "own" else 2)
+
+
+def test_unchanged_weights_are_not_read_again(kernels, monkeypatch):
+    from hone import _fingerprint
+
+    check, x = (
+        compiled(nn.Sequential(nn.Linear(40, 50), nn.BatchNorm1d(50)).eval()),
+        torch.randn(3, 40),
+    )
+    check(x)
+    check(x)
+    monkeypatch.delattr(_fingerprint, "of_memory")
+    check(x)
+    assert len(set(kernels)) == 1
+
+
 def test_a_weight_that_changes_between_all_calls_becomes_an_input(kernels):
     layer, x = nn.Linear(4, 4), torch.randn(3, 4)
     check = compiled(layer)

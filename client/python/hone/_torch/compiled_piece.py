@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.fx import Graph, GraphModule
+from torch.fx import Graph, GraphModule, Node
 
 from hone._kernel import Kernel
 from hone._service import libraries, models, tuning
@@ -17,7 +17,7 @@ from hone._torch.dimensions import Dimension
 from hone._torch.export import ExportedPiece
 from hone._torch.partition import Piece
 from hone._torch.settings import Settings
-from hone._torch.weights import Stamp, span_bytes, stamp
+from hone._torch.weights import Stamp, is_read_at_each_call, stamp
 from hone._warn import warn
 from hone.errors import ArgumentError, BadInputError, KernelError
 
@@ -27,6 +27,7 @@ _log = logging.getLogger("hone")
 # A result may be this far from PyTorch's, against its largest element. The second is for 16 bits.
 _TOLERANCE = 1e-3
 _COARSE_TOLERANCE = 1e-1
+_LOOKUPS = (torch.ops.aten.embedding.default, torch.ops.aten.index_select.default)
 
 
 @dataclass
@@ -37,7 +38,6 @@ class _Loaded:
     stamp: Stamp
     constants: list[int]
     """These are the positions of the weights that the kernel has packed. The rest are inputs."""
-    spans: list[int]
     arguments: list[tuple[int, list[int] | None]]
     """Each of the kernel's inputs has a place among the weights and inputs, and an axis order."""
     dimensions: list[Dimension]
@@ -101,15 +101,21 @@ class CompiledPiece:
         key = tuple(map(id, weights))
         constants = list(range(len(weights)))
         if old := self._loaded.get(key):
-            now = stamp([weights[position] for position in old.constants], old.spans)
+            now = stamp([weights[position] for position in old.constants])
             if now == old.stamp and all(at[d.name] in d.covered for d in old.dimensions):
                 old.was_just_repacked = False
                 return old
             # A weight that changes between all calls is cheaper as an input than packed each time.
-            restless = now.changed_since(old.stamp) if old.was_just_repacked else set()
-            constants = [p for i, p in enumerate(old.constants) if i not in restless]
+            stamps = zip(old.constants, now, old.stamp, strict=True)
+            constants = [p for p, new, was in stamps if new == was or not old.was_just_repacked]
         if self._is_given_up:
             return None
+        # A call reads only a few rows of a table, so it must not read them all to see a change.
+        constants = [
+            p
+            for p in constants
+            if not (_is_table(self._exported.piece.weights[p]) and is_read_at_each_call(weights[p]))
+        ]
         expected = self._in_pytorch(*weights, *inputs, *sizes)
         try:
             loaded = self._load(weights, constants, at)
@@ -131,9 +137,7 @@ class CompiledPiece:
         if dimensions != self._dimensions:
             self._dimensions, self._is_tuned = dimensions, False
         params = {dimension.name: dimension.text for dimension in dimensions}
-        packed = [weights[position] for position in constants]
-        spans = list(map(span_bytes, packed))
-        before = stamp(packed, spans)
+        before = stamp([weights[position] for position in constants])
         with self._exported.saved({f"weight{p}": weights[p] for p in constants}) as path:
             model = models.Model(self._settings.name, params, path, is_passing=True)
             if self._tuning and not self._is_tuned:
@@ -145,7 +149,11 @@ class CompiledPiece:
             for p, order in enumerate(self._exported.input_orders)
         }
         arguments = [sources[argument.name] for argument in kernel.inputs]
-        return _Loaded(kernel, before, constants, spans, arguments, dimensions)
+        return _Loaded(kernel, before, constants, arguments, dimensions)
+
+
+def _is_table(weight: Node) -> bool:
+    return all(user.target in _LOOKUPS and user.args[0] is weight for user in weight.users)
 
 
 def _as_module(piece: Piece) -> Any:
