@@ -231,6 +231,7 @@ class StatementEmitter {
   }
 
   static void Emit(const tile::Sync& /*for_a_gpu*/) { HONE_UNREACHABLE(); }
+  static void Emit(const tile::Fetch& /*for_a_gpu*/) { HONE_UNREACHABLE(); }
 
   const Unit& unit_;
   Frame frame_;

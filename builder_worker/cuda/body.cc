@@ -11,11 +11,10 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "common/base/arithmetic.h"
+#include "common/plan/gpu/banks.h"
 
 namespace hone::cuda {
 namespace {
-
-constexpr int kBankRowBytes = 128;
 
 // Returns a C++ identifier for a user's name. The prefix and the number keep it apart from all
 // other names and from keywords.
@@ -50,6 +49,7 @@ void Body::Flush() {
 void Body::Scope(const std::string& head, absl::FunctionRef<void()> inside) {
   Line(head.empty() ? "{" : head + " {");
   const Facts outside = facts_;
+  const auto rings = rings_;
   const size_t learned = learned_.size();
   std::vector<std::string> deferred = std::exchange(deferred_, {});
   ++depth_;
@@ -59,6 +59,7 @@ void Body::Scope(const std::string& head, absl::FunctionRef<void()> inside) {
   deferred_ = std::move(deferred);
   for (; learned_.size() > learned; learned_.pop_back()) known_.erase(learned_.back());
   facts_ = outside;
+  rings_ = rings;
   Line("}");
 }
 
@@ -95,6 +96,37 @@ void Body::NoteWrite(BufferId id) {
 
 void Body::NoteLoop() {
   for (auto& [id, version] : versions_) ++version;
+}
+
+std::string Body::DeclareRings(const tile::For& loop) {
+  std::erase_if(rings_, [&](const auto& ring) { return ring.first.first == loop.var; });
+  std::string steps;
+  for (const Buffer& each : program_.buffers) {
+    const int parts = each.staging.ahead + 1;
+    if (std::has_single_bit<unsigned>(parts) || each.staging.loop != loop.var ||
+        rings_.contains({loop.var, parts})) {
+      continue;
+    }
+    const std::string first = IndexText(facts_.Simplify(FloorMod(loop.begin, parts)));
+    const std::string& name = rings_[{loop.var, parts}] = NewName();
+    Line(absl::StrCat("i32 ", name, " = ", first, ";"));
+    absl::StrAppendFormat(&steps, ", %1$s = %1$s == %2$d ? 0 : %1$s + 1", name, parts - 1);
+  }
+  return steps;
+}
+
+// Returns the name of a remainder that is a fixed number of parts from one of the rings' counters.
+std::optional<std::string> Body::FromRing(const Index::Atom& atom) {
+  if (atom.kind != Index::Atom::Kind::kMod) return std::nullopt;
+  for (const auto& [ring, name] : rings_) {
+    const std::optional<int64_t> apart = (*atom.left - Index::Of(ring.first)).AsConstant();
+    if (!apart || ring.second != atom.divisor) continue;
+    const int64_t ahead = FloorMod(*apart, atom.divisor);
+    if (ahead == 0) return name;
+    return Named("i32", absl::StrFormat("%1$s >= %2$d ? %1$s - %2$d : %1$s + %3$d", name,
+                                        atom.divisor - ahead, ahead));
+  }
+  return std::nullopt;
 }
 
 std::string Body::VarName(Var var) const {
@@ -154,6 +186,7 @@ std::string Body::AtomName(const Index::Atom& atom) {
     return Named(type, absl::StrCat(atom.kind == kMin ? "least<" : "greatest<", type, ">(", left,
                                     ", ", IndexText(*atom.right), ")"));
   }
+  if (std::optional<std::string> name = FromRing(atom)) return *std::move(name);
   // Unsigned division is the cheapest, so a multiple of the divisor is added to keep the dividend
   // from being negative.
   const int64_t raised =

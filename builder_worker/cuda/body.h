@@ -1,9 +1,11 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -55,6 +57,11 @@ class Body {
   void NoteWrite(BufferId id);
   void NoteLoop();
 
+  // The copies that run ahead in a loop go round the parts of their buffers. Call this before such
+  // a loop. It declares a counter for the current part, which indices then use in place of a
+  // remainder, and returns the expressions that advance the counters, each after a comma.
+  std::string DeclareRings(const tile::For& loop);
+
   std::string VarName(Var var) const;
   std::string BufferName(BufferId id) const;
 
@@ -70,6 +77,7 @@ class Body {
   std::string Define(const std::string& key, const std::string& type,
                      const std::string& expression);
   std::string AtomName(const Index::Atom& atom);
+  std::optional<std::string> FromRing(const Index::Atom& atom);
   std::string Swizzled(const Buffer& buffer, Index& offset);
 
   const tile::TileProgram& program_;
@@ -83,6 +91,8 @@ class Body {
   std::set<BufferId> updated_;
   // Each buffer that changes has a version, which rises whenever its contents may have changed.
   std::map<BufferId, int> versions_;
+  // This maps a loop and a number of parts to the counter of the loop's variable modulo that.
+  std::map<std::pair<Var, int64_t>, std::string> rings_;
   // This maps a type and an expression to the name of the variable that holds it.
   std::map<std::string, std::string> known_;
   // These are the keys of `known_`, oldest first, so that a scope can forget its own.

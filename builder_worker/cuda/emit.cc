@@ -78,11 +78,12 @@ class StatementEmitter {
     const std::string type = std::max(body_.IndexType(loop.begin), body_.IndexType(loop.end));
     const std::string begin = body_.IndexText(loop.begin);
     const std::string end = body_.IndexText(loop.end);
+    const std::string rings = body_.DeclareRings(loop);
     body_.NoteLoop();
     body_.Line(absl::StrCat("#pragma unroll ", loop.unroll));
-    body_.Scope(
-        absl::StrFormat("for (%1$s %2$s = %3$s; %2$s < %4$s; ++%2$s)", type, name, begin, end),
-        inside);
+    body_.Scope(absl::StrFormat("for (%1$s %2$s = %3$s; %2$s < %4$s; ++%2$s%5$s)", type, name,
+                                begin, end, rings),
+                inside);
   }
 
   void Emit(const tile::Bind& bind) {
@@ -117,11 +118,14 @@ class StatementEmitter {
   }
 
   void Emit(const tile::Accumulate& accumulate) { accumulators_->Add(accumulate); }
+  void Emit(const tile::Fetch& fetch) { accumulators_->Fetch(fetch.products); }
   void Emit(const tile::Subtotal& subtotal) { accumulators_->TakeSubtotal(subtotal); }
   void Emit(const tile::Write& write) { EmitWrite(write, gpu_, body_); }
 
   void Emit(const tile::Sync& sync) {
     if (sync.kind == tile::Sync::Kind::kBarrier) return body_.Line("__syncthreads();");
+    // Copies that pass through registers are stored as late as they may be.
+    if (sync.kind == tile::Sync::Kind::kAwait) body_.Flush();
     if (!gpu_.CopiesAsynchronously()) return;
     body_.Line(sync.kind == tile::Sync::Kind::kCommit
                    ? "commit_copies();"

@@ -56,21 +56,40 @@ class Factor {
         }
       }
     }
-    if (HasRowsAlong(depth_)) return LoadSquares(squares, /*transposed=*/false);
+    if (HasRowsAlong(depth_)) return Converted(LoadSquares(squares, /*transposed=*/false));
     if (across_ == kSide && HasRowsAlong(own_.var))
       return LoadSquares(squares, /*transposed=*/true);
     return LoadCells(squares);
   }
 
  private:
-  // Returns whether the factor is a plain load from shared memory that has whole, aligned vectors
-  // along `var`.
+  // Returns the factor without a cast from one type of whole words to another, such as that from
+  // f32 to tf32. Words can be loaded first and converted afterwards.
+  const ValueNode& Stored() const {
+    const bool converts_words = value_->Is(Op::kCast) && SizeOf(value_->type) == kWordBytes &&
+                                SizeOf(value_->operands[0]->type) == kWordBytes;
+    return converts_words ? *value_->operands[0] : *value_;
+  }
+
+  std::vector<std::string> Converted(std::vector<std::string> words) {
+    const Type from = Stored().type;
+    if (from == value_->type) return words;
+    for (std::string& word : words) {
+      const std::string stored = absl::StrCat("bit_cast<", TypeText(from), ">(", word, ")");
+      word = body_.Named("u32",
+                         absl::StrCat("bit_cast<u32>(", CastText(stored, from, value_->type), ")"));
+    }
+    return words;
+  }
+
+  // Returns whether the factor is stored in shared memory, with whole, aligned vectors along `var`.
   bool HasRowsAlong(Var var) const {
-    if (value_->kind != ValueNode::Kind::kLoad || !body_.IsShared(value_->id) ||
-        !value_->conditions.empty() || !value_->operands.empty()) {
+    const ValueNode& load = Stored();
+    if (load.kind != ValueNode::Kind::kLoad || !body_.IsShared(load.id) ||
+        !load.conditions.empty() || !load.operands.empty()) {
       return false;
     }
-    const Index rest = value_->index - Index::Of(var);
+    const Index rest = load.index - Index::Of(var);
     return !rest.Uses(var) && rest.constant() % across_ == 0 && TermsAreMultiples(rest, across_);
   }
 
@@ -88,8 +107,8 @@ class Factor {
           origin[var] = origin[var] + set * (at - squares[0].at(var));
         }
       }
-      const Index offset = Elements(body_, origin, {}, {}).At(value_->index, squares[0]);
-      const std::string pointer = body_.Pointer(value_->id, offset);
+      const Index offset = Elements(body_, origin, {}, {}).At(Stored().index, squares[0]);
+      const std::string pointer = body_.Pointer(Stored().id, offset);
       const std::string name = body_.NewName();
       body_.Line(absl::StrFormat("u32 %1$s[%2$d]; load_matrices<%3$s>(%1$s, %4$s);", name, count,
                                  transposed ? "true" : "false", pointer));
@@ -175,36 +194,37 @@ std::vector<Point> ResultPoints(const tile::Shape& shape, const Index& lane, Ori
   return points;
 }
 
-void AddProducts(const tile::Accumulate& accumulate, const Origin& origin,
+std::vector<std::string> LoadFactors(const tile::Accumulate& accumulate, int64_t depth,
+                                     const Origin& origin, Body& body) {
+  const std::array<Value, 2> values = *MatchFactors(*accumulate.instruction, accumulate.term);
+  std::vector<std::string> words = Factor(values[0], accumulate, 0, origin, body).Load(depth);
+  std::ranges::move(Factor(values[1], accumulate, 1, origin, body).Load(depth),
+                    std::back_inserter(words));
+  return words;
+}
+
+void AddProducts(const tile::Accumulate& accumulate, std::span<const std::string> words,
                  const std::function<std::string(const Point&)>& accumulator, Body& body) {
   const Instruction& instruction = *accumulate.instruction;
   const tile::Dimension& rows = accumulate.shape.dimensions[0];
   const tile::Dimension& columns = accumulate.shape.dimensions[1];
-  const std::array<Value, 2> values = *MatchFactors(instruction, accumulate.term);
-  Factor left(values[0], accumulate, 0, origin, body);
-  Factor right(values[1], accumulate, 1, origin, body);
-  const auto append = [&](const std::vector<std::string>& words, int64_t start, int size,
-                          std::vector<std::string>& arguments) {
-    const int count = Words(instruction, size);
-    std::copy_n(words.begin() + start / size * count, count, std::back_inserter(arguments));
+  // The words are those of the rows, followed by those of the columns.
+  const auto append = [&](int64_t start, int size, std::vector<std::string>& arguments) {
+    std::copy_n(words.begin() + Words(instruction, static_cast<int>(start)),
+                Words(instruction, size), std::back_inserter(arguments));
   };
-  for (int64_t depth = 0; depth < accumulate.shape.dimensions[2].extent;
-       depth += instruction.depth) {
-    const std::vector<std::string> a = left.Load(depth);
-    const std::vector<std::string> b = right.Load(depth);
-    for (int64_t top = 0; top < rows.extent; top += instruction.rows) {
-      for (int64_t column = 0; column < columns.extent; column += instruction.columns) {
-        std::vector<std::string> arguments;
-        for (int64_t row = top; row < top + instruction.rows; row += kSide) {
-          for (const int half : {0, 1}) {
-            arguments.push_back(accumulator({{rows.var, row}, {columns.var, column + half}}));
-          }
+  for (int64_t top = 0; top < rows.extent; top += instruction.rows) {
+    for (int64_t column = 0; column < columns.extent; column += instruction.columns) {
+      std::vector<std::string> arguments;
+      for (int64_t row = top; row < top + instruction.rows; row += kSide) {
+        for (const int half : {0, 1}) {
+          arguments.push_back(accumulator({{rows.var, row}, {columns.var, column + half}}));
         }
-        append(a, top, instruction.rows, arguments);
-        append(b, column, instruction.columns, arguments);
-        body.Line(
-            absl::StrCat(std::string(instruction.name), "(", absl::StrJoin(arguments, ", "), ");"));
       }
+      append(top, instruction.rows, arguments);
+      append(rows.extent + column, instruction.columns, arguments);
+      body.Line(
+          absl::StrCat(std::string(instruction.name), "(", absl::StrJoin(arguments, ", "), ");"));
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -20,8 +21,13 @@ std::string Definition(const Instruction& instruction);
 // the tile to `origin`.
 std::vector<Point> ResultPoints(const tile::Shape& shape, const Index& lane, Origin& origin);
 
-// Writes the instructions that add a tile of products to the accumulators. `origin` is the warp's.
-void AddProducts(const tile::Accumulate& accumulate, const Origin& origin,
+// Loads both factors of a tile of products, one instruction deep from `depth` on, and returns the
+// lane's words. `origin` is the warp's.
+std::vector<std::string> LoadFactors(const tile::Accumulate& accumulate, int64_t depth,
+                                     const Origin& origin, Body& body);
+
+// Writes the instructions that add the products of such words to the accumulators.
+void AddProducts(const tile::Accumulate& accumulate, std::span<const std::string> words,
                  const std::function<std::string(const Point&)>& accumulator, Body& body);
 
 }  // namespace hone::cuda

@@ -18,6 +18,7 @@ using f32 = float;
 using f64 = double;
 struct f16 { u16 bits; };
 struct bf16 { u16 bits; };
+struct tf32 { u32 bits; };
 template <typename T, int N> struct alignas(N * sizeof(T)) Vector { T at[N]; };
 )";
 
@@ -107,6 +108,16 @@ HONE_INLINE f32 greatest(f32 a, f32 b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
+HONE_INLINE bf16 to_bf16(f32 x) {
+  bf16 y;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(y.bits) : "f"(x));
+  return y;
+}
+HONE_INLINE tf32 to_tf32(f32 x) {
+  tf32 y;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(y.bits) : "f"(x));
+  return y;
+}
 #endif
 )";
 
@@ -118,6 +129,7 @@ template <int kShift, int kMask> HONE_INLINE i32 swizzle(i32 x) { return x ^ (x 
 
 HONE_INLINE f32 widen(f16 x) { return half_value(x.bits); }
 HONE_INLINE f32 widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+HONE_INLINE f32 widen(tf32 x) { return __uint_as_float(x.bits & ~0x1fffu); }
 
 // An inexact value goes to its odd neighbour, so that a second rounding is as good as the only one.
 HONE_INLINE f32 round_to_odd(f32 x) { return x; }
@@ -134,6 +146,10 @@ template <typename T> HONE_INLINE bf16 to_bf16(T x) {
   const f32 y = round_to_odd(x);
   const u32 bits = __float_as_uint(y);
   return {u16(y != y ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};
+}
+template <typename T> HONE_INLINE tf32 to_tf32(T x) {
+  const f32 y = round_to_odd(x);
+  return {y != y ? 0x7fc00000 : __float_as_uint(y) + 0x1000};
 }
 template <typename T, typename F> HONE_INLINE T saturate(F x, T low, T high) {
   return x != x ? T(0) : x <= F(low) ? low : x >= F(high) ? high : T(x);

@@ -14,7 +14,6 @@
 namespace hone::cuda {
 namespace {
 
-constexpr int kLeastCopyBytes = 4;
 // More subtotals than this are declared volatile, which keeps them out of the registers.
 constexpr size_t kMostSubtotalsInRegisters = 8;
 
@@ -106,7 +105,7 @@ bool CopyAsynchronously(const ValueNode& value, const StoredVector& vector, Elem
                         Body& body) {
   const Access* whole = elements.WholeLoad(value, vector.points);
   const int64_t bytes = std::ssize(vector.points) * SizeOf(value.type);
-  if (!whole || body.IsShared(value.id) || bytes < kLeastCopyBytes) return false;
+  if (!whole || body.IsShared(value.id) || bytes < kLeastAsynchronousBytes) return false;
   Access source = *whole;
   std::erase_if(source.row.slacks, [&](const Index& slack) {
     return std::ranges::count(vector.first.row.slacks, slack) > 0;
@@ -194,6 +193,10 @@ Accumulators::Accumulators(const tile::Reduce& reduce, Body& body) : reduce_(red
     names_[point] = body.NewName();
     body.Line(absl::StrCat(type, " ", names_[point], " = ", identity, ";"));
   }
+  for (int64_t i = 0; reduce.fetches && i < tile::FetchedWords(reduce.shape); ++i) {
+    body.Line(absl::StrFormat("u32 %s = 0, %s = 0;", fetched_.emplace_back(body.NewName()),
+                              fetched_earlier_.emplace_back(body.NewName())));
+  }
   if (!reduce.subtotal_type) return;
   subtotals_ = body.NewName();
   body.Line(absl::StrFormat("%s%s %s[%d] = {};",
@@ -220,11 +223,34 @@ std::string Accumulators::Combining(const std::string& accumulator, const std::s
   return absl::StrCat(accumulator, " = ", OperationText(reduce_.op, reduce_.type, operands), ";");
 }
 
+// The moves cost nothing, since the compiler renames the registers of a loop that is written out.
+void Accumulators::Fetch(const tile::Accumulate& products) {
+  earlier_waits_ = true;
+  body_.Where(InTeam(products.shape.team, body_), [&] {
+    const std::vector<std::string> words =
+        LoadFactors(products, 0, OriginOf(products.shape.team, body_), body_);
+    for (size_t i = 0; i < words.size(); ++i) {
+      body_.Line(
+          absl::StrFormat("%1$s = %2$s; %2$s = %3$s;", fetched_earlier_[i], fetched_[i], words[i]));
+    }
+  });
+}
+
 void Accumulators::Add(const tile::Accumulate& accumulate) {
   body_.Where(InTeam(accumulate.shape.team, body_), [&] {
     Origin origin = OriginOf(accumulate.shape.team, body_);
+    const auto multiply = [&](std::span<const std::string> words) {
+      AddProducts(accumulate, words, [&](const Point& point) { return At(point); }, body_);
+    };
+    if (accumulate.fetched) {
+      return multiply(std::exchange(earlier_waits_, false) ? fetched_earlier_ : fetched_);
+    }
     if (accumulate.instruction) {
-      return AddProducts(accumulate, origin, [&](const Point& point) { return At(point); }, body_);
+      for (int64_t depth = 0; depth < accumulate.shape.dimensions[2].extent;
+           depth += accumulate.instruction->depth) {
+        multiply(LoadFactors(accumulate, depth, origin, body_));
+      }
+      return;
     }
     const std::vector<Point> points = OwnPoints(accumulate.shape, body_, origin);
     Elements elements(body_, origin, {&accumulate.term, 1}, points);

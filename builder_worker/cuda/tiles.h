@@ -17,6 +17,7 @@ class Accumulators {
   Accumulators(const tile::Reduce& reduce, Body& body);
 
   void Add(const tile::Accumulate& accumulate);
+  void Fetch(const tile::Accumulate& products);
   void TakeSubtotal(const tile::Subtotal& subtotal);
 
   // Combines the accumulators of the threads that share a result. The first of those threads then
@@ -34,6 +35,10 @@ class Accumulators {
   // Accumulators are looked up by their point along the dimensions that are not reduced.
   std::map<Point, std::string> names_;
   std::string subtotals_;  // This names the array of subtotals, which is in the order of `names_`.
+  // These name the words of the last Fetch, and of the one before it.
+  std::vector<std::string> fetched_;
+  std::vector<std::string> fetched_earlier_;
+  bool earlier_waits_ = false;  // This is set while the earlier words have not been multiplied.
 };
 
 // Emits a Write that reads no accumulators.

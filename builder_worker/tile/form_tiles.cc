@@ -532,8 +532,10 @@ class NestFormer {
       stores[i].address.offset = context.facts.Simplify(stores[i].address.offset);
       stores[i].value = values[i];
     }
-    return Single(Write{ShapeAt(context.facts, Reduced::kDropped), std::move(stores),
-                        SimplifyAll(context.mask, context.facts)});
+    const bool whole = plan_.buffers[stores[0].address.buffer].staging.holds_results;
+    return Single(
+        Write{ShapeAt(context.facts, Reduced::kDropped), std::move(stores),
+              whole ? std::vector<Condition>() : SimplifyAll(context.mask, context.facts)});
   }
 
   Block Add(const Value& term, Reduced reduced, const Instruction* instruction,

@@ -13,6 +13,8 @@ std::span<const Pass> PassesFor(Device device) {
       {"pipeline-copies", PipelineCopies},
       // This comes after pipelining, whose barriers can protect other accesses too.
       {"place-barriers", PlaceBarriers},
+      // This comes after the barriers are placed, which takes a buffer's parts for one.
+      {"rotate-loops", RotateLoops},
       // This comes after pipelining, which needs the loop in one piece.
       {"block-long-sums", BlockLongSums},
       {"assign-buffers", AssignBuffers},

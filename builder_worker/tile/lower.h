@@ -35,6 +35,10 @@ void PipelineCopies(TileProgram& program, const Target& target);
 // after it.
 void PlaceBarriers(TileProgram& program, const Target& target);
 
+// Rearranges each pipelined loop of products on tensor cores, so that they have their factors in
+// registers when its barrier opens, and its copies are spread among them.
+void RotateLoops(TileProgram& program, const Target& target);
+
 // Sums each long run of f32 terms in blocks, so that its error does not grow with its length.
 void BlockLongSums(TileProgram& program, const Target& target);
 

@@ -34,34 +34,29 @@ Block Extract(Block& block, absl::FunctionRef<bool(const Write&)> wanted) {
   return taken;
 }
 
-// Rewrites `copies` to be asynchronous and to copy the data of `iteration` of `loop`. They are
-// masked in case that iteration is past the end; a branch would keep the compiler from interleaving
-// them with what follows.
-void MoveTo(const Index& iteration, const For& loop, Block& copies) {
-  const auto move = [&](Index& index) { index = index.Substitute(loop.var, iteration); };
-  const Condition exists = Condition::Below(iteration, loop.end);
+// Makes the writes of a block asynchronous, and masks them and their loads by a condition.
+void MakeAsynchronous(Block& copies, const Condition& condition) {
   for (Statement& statement : copies) {
-    for (Block* inner : BlocksOf(statement)) MoveTo(iteration, loop, *inner);
-    if (auto* branch = std::get_if<If>(&statement)) move(branch->condition.slack);
-    if (auto* inner = std::get_if<For>(&statement)) {
-      move(inner->begin);
-      move(inner->end);
-    }
+    for (Block* inner : BlocksOf(statement)) MakeAsynchronous(*inner, condition);
     auto* write = std::get_if<Write>(&statement);
     if (!write) continue;
     write->asynchronous = true;
-    for (Condition& condition : write->mask) move(condition.slack);
-    write->mask.push_back(exists);
+    write->mask.push_back(condition);
     for (Assignment& store : write->stores) {
-      move(store.address.offset);
       store.value = Rewrite({&store.value, 1}, [&](ValueNode node) {
-        move(node.index);
-        for (Condition& condition : node.conditions) move(condition.slack);
-        if (node.kind == ValueNode::Kind::kLoad) node.conditions.push_back(exists);
+        if (node.kind == ValueNode::Kind::kLoad) node.conditions.push_back(condition);
         return MakeValue(std::move(node));
       })[0];
     }
   }
+}
+
+// Rewrites `copies` to be asynchronous and to copy the data of `iteration` of `loop`. They are
+// masked in case that iteration is past the end; a branch would keep the compiler from interleaving
+// them with what follows.
+void MoveTo(const Index& iteration, const For& loop, Block& copies) {
+  for (Statement& statement : copies) Substitute(statement, loop.var, iteration);
+  MakeAsynchronous(copies, Condition::Below(iteration, loop.end));
 }
 
 // With copies that run 2 ahead, the loop becomes

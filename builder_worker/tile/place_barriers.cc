@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <map>
 #include <set>
 #include <utility>
 
@@ -6,13 +7,6 @@
 
 namespace hone::tile {
 namespace {
-
-// Returns whether a barrier is needed between two stretches of code. Two writes never race, because
-// each element is always written by the same thread.
-bool Race(const Accesses& first, const Accesses& later) {
-  return std::ranges::any_of(first.read, [&](BufferId id) { return later.written.contains(id); }) ||
-         std::ranges::any_of(first.written, [&](BufferId id) { return later.read.contains(id); });
-}
 
 // The accesses that a piece of code may make before its first barrier (`head`) and after its last
 // (`tail`).
@@ -24,8 +18,8 @@ struct Ends {
 
 class BarrierPlacer {
  public:
-  BarrierPlacer(const TileProgram& program, const Block& launch)
-      : program_(program), updated_(UpdatedBuffers(launch)) {}
+  BarrierPlacer(const TileProgram& program, const Block& launch, const LaunchGrid& grid)
+      : program_(program), grid_(grid), updated_(UpdatedBuffers(launch)) {}
 
   // Inserts the barriers that a block needs. Inner blocks are handled first, so that each barrier
   // stays outside as many loops as it can.
@@ -54,6 +48,28 @@ class BarrierPlacer {
   }
 
  private:
+  // Returns whether two different buffers have bytes of shared memory in common.
+  bool Overlap(BufferId a, BufferId b) const {
+    const std::map<BufferId, int64_t>& starts = grid_.shared_offsets;
+    const auto reaches = [&](BufferId from, BufferId to) {
+      return starts.at(from) + program_.buffers[from].bytes() > starts.at(to);
+    };
+    return a != b && starts.contains(a) && starts.contains(b) && reaches(a, b) && reaches(b, a);
+  }
+
+  // Returns whether a barrier is needed between two stretches of code. Two writes to one buffer
+  // never race, because each element is always written by the same thread.
+  bool Race(const Accesses& first, const Accesses& later) const {
+    const auto spoils = [&](const Accesses& writer, const Accesses& other) {
+      return std::ranges::any_of(writer.written, [&](BufferId id) {
+        const auto overlaps = [&](BufferId used) { return Overlap(id, used); };
+        return other.read.contains(id) || std::ranges::any_of(other.read, overlaps) ||
+               std::ranges::any_of(other.written, overlaps);
+      });
+    };
+    return spoils(first, later) || spoils(later, first);
+  }
+
   // Returns whether one of a block's threads may read what another writes there.
   bool IsShared(BufferId id) const {
     return program_.buffers[id].scope == BufferScope::kWorker || updated_.contains(id);
@@ -108,14 +124,16 @@ class BarrierPlacer {
   }
 
   const TileProgram& program_;
+  const LaunchGrid& grid_;
   std::set<BufferId> updated_;
 };
 
 }  // namespace
 
 void PlaceBarriers(TileProgram& program, const Target& /*target*/) {
-  for (Block& block : program.prepare) BarrierPlacer(program, block).Place(block);
-  for (Block& block : program.run) BarrierPlacer(program, block).Place(block);
+  auto grid = program.grids.begin();
+  for (Block& block : program.prepare) BarrierPlacer(program, block, *grid++).Place(block);
+  for (Block& block : program.run) BarrierPlacer(program, block, *grid++).Place(block);
 }
 
 }  // namespace hone::tile

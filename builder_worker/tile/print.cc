@@ -189,11 +189,21 @@ class Printer {
   }
 
   void Print(const Accumulate& accumulate) {
-    const std::string term = Texts({&accumulate.term, 1})[0];
     const Instruction* instruction = accumulate.instruction;
+    if (accumulate.fetched) {
+      return Line(absl::StrCat(Text(accumulate.shape), " acc <- the oldest fetch by ",
+                               std::string(instruction->name)));
+    }
+    const std::string term = Texts({&accumulate.term, 1})[0];
     Line(absl::StrCat(Text(accumulate.shape), " acc <- ", term,
                       instruction ? " by " + std::string(instruction->name) : "",
                       Clause("where", accumulate.mask), Clause("needed if", accumulate.support)));
+  }
+
+  void Print(const Fetch& fetch) {
+    const Accumulate& products = fetch.products;
+    const std::string term = Texts({&products.term, 1})[0];
+    Line(absl::StrCat(Text(products.shape), " fetch ", term, Clause("where", products.mask)));
   }
 
   void Print(const Subtotal& subtotal) {

@@ -89,6 +89,7 @@ struct Reduce {
   std::optional<BufferId> exchange;
   // This is the type of the running totals, if the body has Subtotal statements.
   std::optional<Type> subtotal_type;
+  bool fetches = false;  // This is set if the body has Fetch statements.
 };
 
 // Adds a tile of terms to the accumulators of the nearest Reduce, wherever the mask holds. If there
@@ -102,7 +103,18 @@ struct Accumulate {
   std::vector<Condition> support;
   // If this is set, a term that is a product may be added by a fused multiply-add.
   bool fuses_product;
+  // If this is set, the factors are not loaded here. They are the oldest that wait in registers.
+  bool fetched = false;
 };
+
+// Loads factors that are one instruction deep into registers, where they wait behind those of one
+// earlier step. A Reduce that has such statements starts with a step of zeros waiting.
+struct Fetch {
+  Accumulate products;
+};
+
+// Returns how many 32-bit words each lane gets from a Fetch, for a tile of an instruction.
+int64_t FetchedWords(const Shape& shape);
 
 // Adds each accumulator of the nearest Reduce to its own running total, and sets it to zero. If
 // `last` is set, it leaves the totals in the accumulators instead.
@@ -140,7 +152,7 @@ struct Sync {
 using hone::Prefetch;
 
 struct Statement : std::variant<For, Parallel, Let, Bind, If, Reduce, Accumulate, Subtotal, Write,
-                                SortRows, Prefetch, Sync> {
+                                SortRows, Prefetch, Sync, Fetch> {
   using variant::variant;
 };
 
@@ -150,6 +162,10 @@ std::vector<const Block*> BlocksOf(const Statement& statement);
 
 // Returns the values that a statement itself computes, without those of the blocks inside it.
 std::vector<Value> ValuesOf(const Statement& statement);
+
+// Replaces a variable in a statement and in the blocks inside it. The statement may have only
+// loops, branches, writes and products.
+void Substitute(Statement& statement, Var var, const Index& replacement);
 
 // The buffers that some statements read and write.
 struct Accesses {

@@ -25,6 +25,7 @@ struct RewriteRule {
   absl::StatusOr<Workload> (*apply)(const Workload&, TensorId stage, std::span<const int64_t>);
   // Returns the numbers that are worth trying on a stage, the likeliest first.
   std::vector<Numbers> (*offer)(const Workload&, TensorId stage, const Target&);
+  bool needs_gpu = false;
 };
 
 constexpr RewriteRule kRules[] = {
@@ -32,6 +33,7 @@ constexpr RewriteRule kRules[] = {
     {"overlap_add", Math::kIeee, false, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
     {"winograd", Math::kFast, true, rewrite::Winograd, rewrite::OfferWinograd},
     {"strassen", Math::kFast, false, rewrite::Strassen, rewrite::OfferStrassen},
+    {"round_to_tf32", Math::kTf32, true, rewrite::RoundToTf32, rewrite::OfferRoundToTf32, true},
     {"round_factors", Math::kBf16, true, rewrite::RoundFactors, rewrite::OfferRoundFactors},
 };
 
@@ -120,6 +122,10 @@ Math LevelOf(std::span<const RewriteStep> steps) {
 
 absl::Status CheckLevel(std::span<const RewriteStep> steps, const Target& target) {
   for (const RewriteStep& step : steps) {
+    if (const RewriteRule* rule = FindRule(step.name);
+        rule && rule->needs_gpu && target.device != Device::kCuda) {
+      return absl::InvalidArgumentError(absl::StrCat("the rewrite ", step.name, " needs a GPU"));
+    }
     const Math level = LevelOf({&step, 1});
     if (level <= target.math) continue;
     return absl::InvalidArgumentError(

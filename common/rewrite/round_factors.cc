@@ -133,6 +133,38 @@ class FactorRounder {
   bool added_ = false;
 };
 
+// Returns the factors of a stage's products, if they may be rounded.
+absl::StatusOr<std::vector<Expr>> FactorsToRound(const Workload& workload, TensorId stage,
+                                                 std::span<const int64_t> numbers) {
+  if (!numbers.empty()) return absl::InvalidArgumentError("it takes no numbers");
+  std::vector<Expr> factors = FactorsOf(*workload.tensors[stage].stage);
+  if (factors.empty()) return absl::InvalidArgumentError("it is not a sum of f32 products");
+  if (!ReadsFloatData(workload)[stage]) {
+    return absl::InvalidArgumentError("it is computed from integers alone, and must stay exact");
+  }
+  return factors;
+}
+
+// Returns whether tensor cores could gain on a stage. A factor must be used again along an axis
+// of the result, and the two must not both have 16 bits already.
+bool SuitsTensorCores(const Tensor& tensor) {
+  const std::vector<Expr> factors = FactorsOf(*tensor.stage);
+  const auto has_own_axis = [&](int own) {
+    for (Var axis = 0; axis < tensor.rank(); ++axis) {
+      if (tensor.shape[axis] > 1 && UsesAxis(*factors[own], axis) &&
+          !UsesAxis(*factors[1 - own], axis)) {
+        return true;
+      }
+    }
+    return false;
+  };
+  const auto narrow = [](const Expr& factor) {
+    return factor->Is(Op::kCast) && SizeOf(factor->operands[0]->type) == 2;
+  };
+  return !factors.empty() && (has_own_axis(0) || has_own_axis(1)) &&
+         !std::ranges::all_of(factors, narrow);
+}
+
 }  // namespace
 
 std::vector<Expr> FactorsOf(const Stage& stage) {
@@ -142,18 +174,32 @@ std::vector<Expr> FactorsOf(const Stage& stage) {
 
 absl::StatusOr<Workload> RoundFactors(const Workload& workload, TensorId stage,
                                       std::span<const int64_t> numbers) {
-  if (!numbers.empty()) return absl::InvalidArgumentError("it takes no numbers");
-  std::vector<Expr> factors = FactorsOf(*workload.tensors[stage].stage);
-  if (factors.empty()) return absl::InvalidArgumentError("it is not a sum of f32 products");
-  if (!ReadsFloatData(workload)[stage]) {
-    return absl::InvalidArgumentError("it is computed from integers alone, and must stay exact");
-  }
+  HONE_ASSIGN_OR_RETURN(std::vector<Expr> factors, FactorsToRound(workload, stage, numbers));
   return FactorRounder(workload, stage).Rewrite(std::move(factors));
 }
 
 std::vector<std::vector<int64_t>> OfferRoundFactors(const Workload& workload, TensorId stage,
                                                     const Target& target) {
-  if (!UsesBf16Instructions(target) || !RoundFactors(workload, stage, {}).ok()) return {};
+  const bool gains = target.device == Device::kCpu || SuitsTensorCores(workload.tensors[stage]);
+  if (!MultipliesInBf16(target) || !gains || !RoundFactors(workload, stage, {}).ok()) return {};
+  return {std::vector<int64_t>()};
+}
+
+absl::StatusOr<Workload> RoundToTf32(const Workload& workload, TensorId stage,
+                                     std::span<const int64_t> numbers) {
+  HONE_ASSIGN_OR_RETURN(std::vector<Expr> factors, FactorsToRound(workload, stage, numbers));
+  for (Expr& factor : factors) factor = MakeCast(MakeCast(factor, Type::kTF32), Type::kF32);
+  return Splice(workload, stage)
+      .Finish({workload.tensors[stage].stage->axes, Op::kAdd,
+               MakeOperation(Op::kMul, std::move(factors))});
+}
+
+std::vector<std::vector<int64_t>> OfferRoundToTf32(const Workload& workload, TensorId stage,
+                                                   const Target& target) {
+  if (!UsesTensorCoresOf(Math::kTf32, target) || !SuitsTensorCores(workload.tensors[stage]) ||
+      !FactorsToRound(workload, stage, {}).ok()) {
+    return {};
+  }
   return {std::vector<int64_t>()};
 }
 

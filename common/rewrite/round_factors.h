@@ -25,4 +25,12 @@ absl::StatusOr<Workload> RoundFactors(const Workload& workload, TensorId stage,
 std::vector<std::vector<int64_t>> OfferRoundFactors(const Workload& workload, TensorId stage,
                                                     const Target& target);
 
+// Rounds the factors to tf32, for a GPU's tensor cores. That type is as large as f32, so the
+// rounding adds no stage: it is a part of the product, and is done in registers. The sum differs
+// from the original by about 2^-10 of the sum of its terms' sizes at most. It takes no numbers.
+absl::StatusOr<Workload> RoundToTf32(const Workload& workload, TensorId stage,
+                                     std::span<const int64_t> numbers);
+std::vector<std::vector<int64_t>> OfferRoundToTf32(const Workload& workload, TensorId stage,
+                                                   const Target& target);
+
 }  // namespace hone::rewrite

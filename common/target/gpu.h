@@ -14,6 +14,10 @@ inline constexpr int kMaxThreadRegisters = 255;
 inline constexpr int kMultiprocessorRegisters = 1 << 16;
 // One thread loads or stores at most this much at once.
 inline constexpr int kWidestAccessBytes = 16;
+// An asynchronous copy moves at least this much.
+inline constexpr int kLeastAsynchronousBytes = 4;
+// Global memory is read and written in aligned sectors of this size.
+inline constexpr int kSectorBytes = 32;
 
 // Describes a GPU, as far as its target does.
 struct Gpu {

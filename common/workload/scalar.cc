@@ -164,6 +164,8 @@ FloatFormat FormatOf(Type type) {
       return {11, -14, 65504};
     case Type::kBF16:
       return {8, -126, 0x1.fep127};
+    case Type::kTF32:
+      return {11, -126, 0x1.ffcp127};
     case Type::kF32:
       return {24, -126, std::numeric_limits<float>::max()};
     default:
@@ -176,7 +178,10 @@ double RoundFloat(double value, Type type) {
   if (type == Type::kF64 || value == 0 || !std::isfinite(value)) return value;
   const FloatFormat format = FormatOf(type);
   const int last_place = std::max(std::ilogb(value), format.min_exponent) - format.precision + 1;
-  const double rounded = std::ldexp(std::nearbyint(std::ldexp(value, -last_place)), last_place);
+  const double units = std::ldexp(value, -last_place);
+  // A GPU rounds a tie to tf32 away from zero.
+  const double rounded =
+      std::ldexp(type == Type::kTF32 ? std::round(units) : std::nearbyint(units), last_place);
   return std::abs(rounded) > format.largest ? std::copysign(kInfinity, value) : rounded;
 }
 
@@ -314,6 +319,7 @@ void StoreScalar(void* data, int64_t index, const Scalar& value) {
       return Store(data, index, EncodeHalf(value.real));
     case Type::kBF16:
       return Store(data, index, static_cast<uint16_t>(std::bit_cast<uint32_t>(single) >> 16));
+    case Type::kTF32:
     case Type::kF32:
       return Store(data, index, single);
     case Type::kF64:

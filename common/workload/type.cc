@@ -12,8 +12,8 @@ struct TypeRow {
 
 constexpr TypeRow kTypes[] = {{"bool", 1}, {"f16", 2}, {"bf16", 2}, {"f32", 4},
                               {"f64", 8},  {"i8", 1},  {"u8", 1},   {"i16", 2},
-                              {"i32", 4},  {"u32", 4}, {"i64", 8}};
-static_assert(std::size(kTypes) == static_cast<size_t>(Type::kI64) + 1);
+                              {"i32", 4},  {"u32", 4}, {"i64", 8},  {"tf32", 4}};
+static_assert(std::size(kTypes) == static_cast<size_t>(Type::kTF32) + 1);
 
 }  // namespace
 
@@ -35,11 +35,11 @@ bool IsSignedInteger(Type type) {
 }
 
 Type ComputeType(Type type) {
-  return type == Type::kF16 || type == Type::kBF16 ? Type::kF32 : type;
+  return type == Type::kF16 || type == Type::kBF16 || type == Type::kTF32 ? Type::kF32 : type;
 }
 
 bool Holds(Type wide, Type narrow) {
-  if (wide == narrow) return true;
+  if (wide == narrow || wide == ComputeType(narrow)) return true;
   if (SizeOf(wide) <= SizeOf(narrow)) return false;
   if (IsFloat(wide)) return IsFloat(narrow);
   return IsInteger(narrow) && (IsSignedInteger(wide) || !IsSignedInteger(narrow));

@@ -88,7 +88,7 @@ class Narrower {
 
  private:
   bool Rounds(const Node& node) const {
-    return node.place < std::ssize(places_) && UsesBf16Instructions(places_[node.place]);
+    return node.place < std::ssize(places_) && MultipliesInBf16(places_[node.place]);
   }
 
   bool IsActivation(TensorId id) const {
@@ -160,7 +160,10 @@ class Narrower {
 
 void NarrowActivations(Graph& graph, std::vector<std::vector<TensorId>>& groups,
                        std::span<const Target> places) {
-  if (std::ranges::none_of(places, UsesBf16Instructions)) return;
+  const auto rounds = [](const Target& place) {
+    return MultipliesInBf16(place) || UsesTensorCoresOf(Math::kTf32, place);
+  };
+  if (std::ranges::none_of(places, rounds)) return;
   for (const std::vector<TensorId>& group : groups) KeepExact(graph, group);
   Narrower(graph, groups, places).Narrow();
 }

@@ -7,6 +7,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "common/base/status.h"
+#include "common/target/bf16.h"
 
 namespace hone {
 namespace {
@@ -15,8 +16,10 @@ constexpr int kMaxNearTargets = 8;
 constexpr int kMaxTriedSchedules = 5'000;
 
 // Returns whether hone has kernels that make use of a level's freedom on this target.
-bool HasLevel(const Target& target, Math math) {
-  return math <= Math::kFast || (math == Math::kBf16 && target.Has("avx512bf16"));
+bool HasLevel(Target target, Math math) {
+  target.math = math;
+  return math <= Math::kFast || (math == Math::kBf16 && target.Has("avx512bf16")) ||
+         UsesTensorCoresOf(math, target);
 }
 
 absl::StatusOr<Math> MathOf(v1::Math math) {

@@ -71,8 +71,10 @@ def fast(tmp_path_factory):
         ("cpu:znver3", "bf16", "fast"),
         ("cpu:znver3:math=bf16", None, "fast"),
         ("cpu:znver4:math=bf16", "ieee", "ieee"),
-        ("cuda:sm_90", "tf32", "fast"),
-        ("cuda:sm_90", "bf16", "fast"),
+        ("cuda:sm_75", "tf32", "fast"),
+        ("cuda:sm_75", "bf16", "fast"),
+        ("cuda:sm_80", "tf32", "tf32"),
+        ("cuda:sm_90", "bf16", "bf16"),
     ],
 )
 def test_a_level_without_instructions_means_fast(hone, target, asked, used):

@@ -7,7 +7,7 @@ struct Size {
   unsigned x, y, z;
 };
 
-enum class Element { kF16, kBF16, kI8, kU8 };
+enum class Element { kF16, kBF16, kTF32, kI8, kU8 };
 
 // One lane's operands of an mma.sync.
 struct Product {

@@ -80,6 +80,7 @@ static void multiply(hone::emulation::Product product) { machine->multiply(&prod
 #define NARROW(a, b, c0, c1, a0, b0) multiply({8, 8, 16, TYPES(a, b), {&c0, &c1}, {a0}, {b0}})
 #define mma_m16n8k16_f16(...) WIDE(16, kF16, kF16, __VA_ARGS__)
 #define mma_m16n8k16_bf16(...) WIDE(16, kBF16, kBF16, __VA_ARGS__)
+#define mma_m16n8k8_tf32(...) WIDE(8, kTF32, kTF32, __VA_ARGS__)
 #define mma_m16n8k32_u8_i8(...) WIDE(32, kU8, kI8, __VA_ARGS__)
 #define mma_m16n8k32_i8(...) WIDE(32, kI8, kI8, __VA_ARGS__)
 #define mma_m16n8k32_u8(...) WIDE(32, kU8, kU8, __VA_ARGS__)

@@ -17,6 +17,8 @@ struct Cell {
 // "Matrix Fragments for mma.m16n8k16 with floating point type", and the sections for m16n8k8,
 // m16n8k32 and m8n8k16. Each gives element i of a lane in terms of groupID and threadID_in_group.
 Cell CellOfA(const Product& shape, int group, int member, int i) {
+  if (shape.a_type == Element::kTF32)
+    return {i % 2 == 0 ? group : group + 8, i < 2 ? member : member + 4};
   if (shape.m == 8) return {group, member * 4 + i};
   if (shape.k == 8) return {i < 2 ? group : group + 8, member * 2 + (i & 1)};
   if (shape.k == 16) {
@@ -26,6 +28,7 @@ Cell CellOfA(const Product& shape, int group, int member, int i) {
 }
 
 Cell CellOfB(const Product& shape, int group, int member, int i) {
+  if (shape.b_type == Element::kTF32) return {i == 0 ? member : member + 4, group};
   if (shape.m == 8) return {member * 4 + i, group};
   if (shape.k == 8) return {member * 2 + i, group};
   if (shape.k == 16) return {member * 2 + (i & 1) + (i < 2 ? 0 : 8), group};
@@ -46,6 +49,7 @@ float HalfValue(unsigned bits) {
 
 // Elements go from the low bits of a register to the high ones.
 float ElementOf(const unsigned* registers, Element type, int i) {
+  if (type == Element::kTF32) return std::bit_cast<float>(registers[i] & ~0x1fffU);
   const unsigned half = registers[i / 2] >> (16 * (i % 2)) & 0xffff;
   if (type == Element::kF16) return HalfValue(half);
   return std::bit_cast<float>(half << 16);

@@ -66,6 +66,7 @@ constexpr Instruction kInstructions[] = {
     Mma("mma_m8n8k16_i8", kI32, {kI8, kI8}, 8, 16, 75),
     Mma("mma_m8n8k16_u8", kI32, {kU8, kU8}, 8, 16, 75),
     Mma("mma_m16n8k8_f16", kF32, {kF16, kF16}, 16, 8, 75),
+    Mma("mma_m16n8k8_tf32", kF32, {kTF32, kTF32}, 16, 8, 80),
 };
 
 // Returns whether the value is masked to its lowest `bits` bits, or to fewer.

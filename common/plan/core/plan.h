@@ -26,7 +26,7 @@ enum class BufferScope : uint8_t {
   kWorker,
 };
 
-// How a packed copy is kept in a GPU's shared memory.
+// How a packed copy, or a tile of results, is kept in a GPU's shared memory.
 struct Staging {
   // The copy for an iteration of `loop` starts this many iterations earlier. The buffer has a part
   // for each copy in flight, ahead + 1 in all, and addresses select the part.
@@ -36,6 +36,10 @@ struct Staging {
   // orders, so that the vectors of a column fall in different banks. Addresses in the plan do not
   // show this permutation.
   int swizzled_row_bytes = 0;
+  bool direct = false;  // The copy runs ahead without passing through registers.
+  // The buffer takes a reduction's whole tile on its way to global memory, with no masks. It lies
+  // where the reduction's accumulating loops had their buffers.
+  bool holds_results = false;
 };
 
 struct Buffer {

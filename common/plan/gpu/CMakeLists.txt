@@ -1,1 +1,3 @@
-hone_library(hone_plan_gpu HOT SOURCES grid.cc rules.cc staging.cc warp_tile.cc DEPS hone_plan_core)
+hone_library(hone_plan_gpu HOT
+             SOURCES banks.cc box.cc coalescing.cc grid.cc lanes.cc rules.cc staging.cc warp_tile.cc
+             DEPS hone_plan_core)

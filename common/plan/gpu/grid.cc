@@ -5,28 +5,36 @@
 #include <ranges>
 
 #include "common/base/arithmetic.h"
+#include "common/plan/gpu/banks.h"
 
 namespace hone {
 namespace {
 
 // Shared buffers start at a full row of banks, so that a layout knows each element's bank.
-constexpr int64_t kSharedAlignment = 128;
-
 void AddToGrid(const Nest& nest, const Plan& plan, LaunchGrid& grid) {
+  const int64_t start = grid.shared_bytes;
   const auto share = [&](BufferId id) {
-    if (plan.buffers[id].scope != BufferScope::kWorker) return;
-    grid.shared_offsets[id] = grid.shared_bytes;
-    grid.shared_bytes += RoundUp(plan.buffers[id].bytes(), kSharedAlignment);
+    const Buffer& buffer = plan.buffers[id];
+    if (buffer.scope != BufferScope::kWorker) return;
+    const int64_t offset = buffer.staging.holds_results ? start : grid.shared_bytes;
+    grid.shared_offsets[id] = offset;
+    grid.shared_bytes =
+        std::max(grid.shared_bytes, offset + RoundUp(buffer.bytes(), kBankRowBytes));
   };
   grid.threads = std::max(grid.threads, RoundUp(TeamOf(nest, plan).threads, kWarpSize));
   for (const Var var : nest.loops) {
     for (const NestId inner : plan.loops[var].nests) AddToGrid(plan.nests[inner], plan, grid);
   }
-  if (nest.reduction && nest.reduction->exchange) share(*nest.reduction->exchange);
   for (const Assignment& store : nest.stores) share(store.address.buffer);
+  if (nest.reduction && nest.reduction->exchange) share(*nest.reduction->exchange);
 }
 
 }  // namespace
+
+int64_t Team::ValueIn(int thread, Var var) const {
+  const auto digit = std::ranges::find(digits, var, &Digit::var);
+  return digit == digits.end() ? 0 : thread / digit->weight % digit->extent;
+}
 
 Team TeamOf(std::span<const Var> loops, bool by_instruction, const Plan& plan) {
   Team team;

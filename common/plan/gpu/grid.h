@@ -31,6 +31,9 @@ struct Team {
   int64_t lanes = kWarpSize;  // This many lanes of each warp take part.
   // Threads whose numbers differ only in these bits hold parts of the same results.
   uint32_t reduced_bits = 0;
+
+  // Returns a loop's iteration in a thread, or 0 if the loop is none of the digits.
+  int64_t ValueIn(int thread, Var var) const;
 };
 
 // Returns the team for a tile with these loops. `by_instruction` says that it uses a matrix

@@ -11,6 +11,7 @@
 #include "common/plan/core/illegal.h"
 #include "common/plan/core/storage.h"
 #include "common/plan/core/tile_rules.h"
+#include "common/plan/gpu/coalescing.h"
 #include "common/plan/gpu/grid.h"
 #include "common/plan/gpu/staging.h"
 #include "common/plan/gpu/warp_tile.h"
@@ -223,7 +224,9 @@ class GpuRules final : public DeviceRules {
                      "'%s' asks for %.0f blocks, and a GPU allows %d", nest.name, grid.blocks,
                      kMaxBlocks);
     }
-    return CheckSharedMemory(grid, storage);
+    HONE_RETURN_IF_ERROR(CheckSharedMemory(grid, storage));
+    CoalesceStores(nest, GpuOf(target_), storage, plan_);
+    return absl::OkStatus();
   }
 
  private:
@@ -250,7 +253,8 @@ class GpuRules final : public DeviceRules {
     Address start{buffer};
     if (!site.around.empty()) {
       const Var loop = site.around.back();
-      plan_.buffers[buffer].staging = {reader.ahead, loop, laid_out.swizzled_row_bytes()};
+      plan_.buffers[buffer].staging = {reader.ahead, loop, laid_out.swizzled_row_bytes(),
+                                       laid_out.direct()};
       start.offset = FloorMod(Index::Of(loop), parts) * static_cast<int64_t>(laid_out.elements());
     }
     zeroed_[buffer] = std::move(zeroed);

@@ -2,10 +2,11 @@
 
 #include <cstdint>
 #include <span>
-#include <vector>
+#include <string>
 
 #include "common/plan/core/copy.h"
 #include "common/plan/core/plan.h"
+#include "common/plan/gpu/box.h"
 #include "common/target/gpu.h"
 
 // This file lays out and fills packed copies on a GPU. A copy that is placed at a loop is in shared
@@ -28,41 +29,37 @@ class GpuCopy {
  public:
   // Chooses the layout. Within the box, the loops of each axis are adjacent, and the axis of the
   // reader's innermost loop is contiguous.
-  GpuCopy(Copy copy, const CopyReader& reader, const Gpu& gpu, Plan& plan);
+  GpuCopy(const Copy& copy, const CopyReader& reader, const Gpu& gpu, Plan& plan);
 
-  double elements() const { return elements_; }
-  int swizzled_row_bytes() const { return swizzled_row_bytes_; }
+  double elements() const { return box_.Elements(); }
+  int swizzled_row_bytes() const { return box_.layout().swizzled_row_bytes; }
+  bool direct() const { return direct_; }  // This is as in Staging::direct.
 
   // Returns an element's offset in the copy, in terms of the reader's loops. Call it only after
   // checking that elements() fits in a buffer, since it could otherwise overflow.
-  Index Offset() const;
+  Index Offset() const { return box_.Offset(); }
 
   // Returns the nest that writes the copy at `start`. Consecutive threads take consecutive vectors
   // of the source.
   Nest MakeNest(const Address& start) const;
 
  private:
-  // Adjacent loops of one axis, which the copy treats as a single loop.
-  struct Run {
-    std::vector<Var> loops;
-    int64_t extent = 1;
-    int64_t source_stride = 0;
-    int64_t padding = 0;
-  };
+  // Returns whether the source is contiguous along another run than the copy is.
+  bool Transposes() const;
+  void ChooseWidth(bool asynchronous);
+  WarpRequest RequestOf(const CopyReader& reader) const;
+  void AvoidBankConflicts(const CopyReader& reader);
 
-  void FindRuns(const CopyReader& reader);
-  void AvoidBankConflicts(bool by_instruction);
-  int Width(const Run& innermost, bool transposes) const;
-
-  Copy copy_;
+  std::string name_;
+  Value value_;
   Plan& plan_;
   int64_t threads_;
-  bool asynchronous_;
-  // This is the value's load that uses the most loop variables, or null if it has no load.
-  const ValueNode* source_ = nullptr;
-  std::vector<Run> runs_;
-  double elements_ = 1;
-  int swizzled_row_bytes_ = 0;
+  const ValueNode* source_;  // This is the value's main load, or null if it has none.
+  Box box_;
+  // These two are the arguments of the Sweep that makes the copy.
+  int width_ = 1;
+  int64_t piece_ = 0;
+  bool direct_ = false;
 };
 
 }  // namespace hone

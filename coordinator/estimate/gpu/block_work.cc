@@ -8,11 +8,12 @@
 
 #include "common/base/arithmetic.h"
 #include "common/plan/core/tile_rules.h"
+#include "common/plan/gpu/banks.h"
+#include "common/plan/gpu/lanes.h"
 
 namespace hone::estimate {
 namespace {
 
-constexpr int kSectorBytes = 32;
 constexpr int kPassBytes = 128;
 constexpr int kBankCount = 32;
 // With this many lanes, every scheduler of a multiprocessor can start a multiplication each cycle.
@@ -48,7 +49,8 @@ class NestCounter {
         gpu_(gpu),
         work_(work),
         loops_(std::move(around)),
-        team_(TeamOf(nest, plan)),
+        lanes_(nest, plan),
+        team_(lanes_.team()),
         warps_(static_cast<double>(CeilDiv(team_.threads, kWarpSize))),
         instruction_(nest.reduction ? nest.reduction->instruction : nullptr) {}
 
@@ -125,8 +127,7 @@ class NestCounter {
     return nest_.stores.empty() ? 0 : plan_.buffers[nest_.stores[0].address.buffer].staging.ahead;
   }
   bool IsAsynchronous() const {
-    return Ahead() > 0 && gpu_.CopiesAsynchronously() &&
-           nest_.stores[0].value->kind == ValueNode::Kind::kLoad && narrowest_ >= 4;
+    return Ahead() > 0 && plan_.buffers[nest_.stores[0].address.buffer].staging.direct;
   }
 
   void Issue(double instructions) {
@@ -144,7 +145,10 @@ class NestCounter {
     earlier_footprints_ = work_.footprints.size();
   }
   double End() {
-    if (Ahead() == 0) {
+    // A copy that passes through registers runs ahead only if it is written out whole. A loop of it
+    // waits for its loads in each turn.
+    const bool loops = !nest_.loops.empty() && !plan_.loops[nest_.loops[0]].InTile();
+    if (Ahead() == 0 || (loops && !IsAsynchronous())) {
       work_.waiting_cycles += rolled_ * (reads_global_   ? kMemoryLatency
                                          : reads_shared_ ? kSharedLatency
                                                          : 0);
@@ -210,12 +214,13 @@ class NestCounter {
     work_.tensor_cycles += trips_ * warps_ * products * bytes / (2 * gpu_.f16_products_per_cycle);
     const std::array<Value, 2> factors = *MatchFactors(*instruction_, nest_.reduction->term);
     for (const int which : {0, 1}) {
-      const ValueNode& factor = *factors[which];
+      const bool rounded = factors[which]->Is(Op::kCast) && factors[which]->type == Type::kTF32;
+      const ValueNode& factor = rounded ? *factors[which]->operands[0] : *factors[which];
       const double words = extent(which) * extent(2) * bytes / kPassBytes;
       const bool shared = factor.kind == ValueNode::Kind::kLoad && IsShared(factor.id);
       (shared ? reads_shared_ : reads_global_) = true;
       loaded_words_ += 2 * words;
-      IssueInBody(words * (shared ? 0.25 : 3));
+      IssueInBody(words * ((shared ? 0.25 : 3) + (rounded ? 2 : 0)));
       work_.passes += trips_ * warps_ * words * (shared ? 1 : 8);
       if (shared) continue;
       work_.l2_bytes += trips_ * warps_ * words * kPassBytes;
@@ -243,32 +248,6 @@ class NestCounter {
   }
 
   bool IsShared(BufferId id) const { return plan_.buffers[id].scope == BufferScope::kWorker; }
-
-  // Returns the value of an index in one lane of the first warp, after one step of the loop
-  // `moved`.
-  int64_t InLane(const Index& index, int64_t lane, Var moved = -1) const {
-    return index.Evaluate([&](Var var) -> int64_t {
-      for (const Digit& digit : team_.digits) {
-        if (digit.var == var) return lane / digit.weight % digit.extent;
-      }
-      if (instruction_ && var == nest_.loops.end()[-3]) return lane / 4 + (var == moved);
-      if (instruction_ && var == nest_.loops.end()[-2]) return lane % 4 * 2 + (var == moved);
-      return var == moved;
-    });
-  }
-
-  int Width(const Index& offset, std::span<const Condition> conditions, int bytes) const {
-    const int64_t first = InLane(offset, 0);
-    for (const Var var : nest_.loops) {
-      if (!plan_.loops[var].InRegisters() || InLane(offset, 0, var) != first + 1) continue;
-      const int most = !instruction_                  ? kWidestAccessBytes / bytes
-                       : var == nest_.loops.end()[-2] ? 2
-                                                      : 1;
-      if (const int width = VectorWidth(offset, conditions, var, most, facts_); width > 1)
-        return width;
-    }
-    return 1;
-  }
 
   // Returns the instructions that each access spends on the divisions in its index. Those that no
   // enclosing loop changes are hoisted, and cost nothing.
@@ -312,9 +291,8 @@ class NestCounter {
                  const std::vector<Var>& vars, bool stores) {
     const int size = SizeOf(plan_.buffers[address.buffer].type);
     const bool shared = IsShared(address.buffer);
-    const int bytes = size * Width(address.offset, conditions, size);
+    const int bytes = size * lanes_.Width(address.offset, conditions, size, facts_);
     const double requests = Count(vars) * size / bytes;
-    narrowest_ = std::min(narrowest_, bytes);
     if (!stores) {
       loaded_words_ += requests * std::max(bytes / 4, 1);
       // Outside all loops, the later members of a tile fusion find the rows that the first one
@@ -329,8 +307,9 @@ class NestCounter {
 
     const int unit = shared ? std::max(bytes, 4) : kSectorBytes;
     std::array<int64_t, kWarpSize> units{};
+    const int swizzle = plan_.buffers[address.buffer].staging.swizzled_row_bytes;
     for (int lane = 0; lane < kWarpSize; ++lane)
-      units[lane] = FloorDiv(InLane(address.offset, lane) * size, unit);
+      units[lane] = FloorDiv(SwizzledByte(lanes_.At(address.offset, lane) * size, swizzle), unit);
     std::ranges::sort(units);
     const std::span distinct(units.begin(), std::unique(units.begin(), units.end()));
     const double ideal =
@@ -359,11 +338,11 @@ class NestCounter {
   BlockWork& work_;
   std::vector<Var> loops_;  // The loops around the nest come first, and then its own.
   Facts facts_;
-  Team team_;
+  Lanes lanes_;
+  const Team& team_;
   double warps_;
   const Instruction* instruction_;
   double held_ = 0;  // Copies that run ahead hold this many registers.
-  int narrowest_ = kWidestAccessBytes;
 
   // The fields below describe the statement that is being counted.
   double trips_ = 1;

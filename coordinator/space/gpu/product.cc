@@ -24,6 +24,10 @@ constexpr int64_t kMostAccumulators = 128;
 // A thread needs about this many registers besides its accumulators.
 constexpr int64_t kOtherRegisters = 56;
 
+// A piece of a row that is this long touches under 1.25 times the sectors that it fills.
+constexpr int kUnalignedRowBytes = 128;
+constexpr int64_t kMostNeededColumns = 64;
+
 constexpr int64_t kMostWarps = 16;
 constexpr int64_t kUsualStepBytes = 64;
 constexpr int64_t kLongestStepBytes = 256;
@@ -74,6 +78,7 @@ class ProductSketcher {
 
   void Write() {
     FindSides();
+    least_columns_ = LeastColumns();
     SizeTile();
     DeclareTile();
     SplitSide(columns_, 1);
@@ -135,6 +140,19 @@ class ProductSketcher {
            CeilDiv(rows_.extent, rows_.Size()) * CeilDiv(columns_.extent, columns_.Size());
   }
 
+  // Returns how many columns a block needs for its stores to fill most of the sectors that they
+  // touch. One sector's worth is enough if each row of the result starts at a sector.
+  int64_t LeastColumns() const {
+    if (in_fusion_) return 1;
+    int size = SizeOf(traits_.leader.type);
+    for (const Member& member : traits_.group.members) {
+      if (member.stored) size = std::min(size, SizeOf(member.value->type));
+    }
+    const bool aligned = columns_.extent * size % kSectorBytes == 0;
+    return std::min({columns_.extent, kMostNeededColumns,
+                     int64_t{aligned ? kSectorBytes : kUnalignedRowBytes} / size});
+  }
+
   // Chooses the tile's initial size. It starts at about 128 by 128, and shrinks first to fit the
   // extents and then until every multiprocessor has a block.
   void SizeTile() {
@@ -166,7 +184,8 @@ class ProductSketcher {
       }
     }
     while (!in_fusion_ && Tiles() < gpu_.multiprocessors && rows_.Size() * columns_.Size() > 1024) {
-      Side& larger = rows_.Size() >= columns_.Size() ? rows_ : columns_;
+      const bool narrowest = columns_.Size() < 2 * least_columns_;
+      Side& larger = narrowest || rows_.Size() >= columns_.Size() ? rows_ : columns_;
       if (larger.warps * larger.registers == 1) break;
       shrink(larger, rows_.warps * columns_.warps > 4);
     }
@@ -214,6 +233,7 @@ class ProductSketcher {
     const Formula warp =
         instruction_ ? side.registers_knob * side.unit : side.lanes_knob * side.registers_knob;
     const Formula block = side.warps_knob * warp;
+    if (&side == &columns_ && least_columns_ > 1) sketch_.Require(AtLeast(block, least_columns_));
     std::vector<Formula> factors = {block, warp};
     if (band.AsNumber() != 1) factors.insert(factors.begin(), band * block);
     if (side.run > 0) factors.insert(factors.begin(), side.run);
@@ -292,6 +312,21 @@ class ProductSketcher {
     }
   }
 
+  // A read that goes over its tensor many times, as a window does, may be too large to pack whole.
+  bool IsReadOnce(const Operand& operand) const {
+    double elements = 1;
+    for (const Var axis : operand.axes) elements *= static_cast<double>(traits_.Extent(axis));
+    return elements * SizeOf(operand.type) <= static_cast<double>(operand.bytes);
+  }
+
+  // Returns whether an operand's rows start between vectors, so that it is copied in small pieces.
+  // It may then pay to copy it whole first, into rows that are aligned.
+  static bool IsUnaligned(const Operand& operand) {
+    return std::ranges::any_of(operand.strides, [&](const std::optional<int64_t>& stride) {
+      return stride > 1 && *stride * SizeOf(operand.type) % kWidestAccessBytes != 0;
+    });
+  }
+
   // Adds the choices of copying each operand to shared memory, and of how many steps ahead. Without
   // asynchronous copies the data waits in registers, which can hold only one step.
   void Stage() {
@@ -302,15 +337,13 @@ class ProductSketcher {
       const std::string letter = side == &rows_ ? "A" : "B";
       const ReadRef read = side->operand->read;
       const Formula shared = Equals(knob_("PACK" + letter, 1, {0, 1}), 1);
+      const bool small = IsReadOnce(*side->operand);
       if (side->operand->constant) {
-        // A read that goes over its tensor many times, as a window does, may be too large to pack.
-        double elements = 1;
-        for (const Var axis : side->operand->axes)
-          elements *= static_cast<double>(traits_.Extent(axis));
-        const bool small =
-            elements * SizeOf(side->operand->type) <= static_cast<double>(side->operand->bytes);
         sketch_.Add({.verb = Verb::kPack, .read = read, .once = true}, {},
                     Equals(knob_("ONCE" + letter, small, {0, 1}), 1));
+      } else if (small && instruction_ && !in_fusion_ && IsUnaligned(*side->operand)) {
+        sketch_.Add({.verb = Verb::kPack, .read = read}, {},
+                    Equals(knob_("ALIGN" + letter, 0, {0, 1}), 1));
       }
       sketch_.Add({.verb = Verb::kPack, .loops = {depth_loops_[1]}, .read = read}, {}, shared);
       sketch_.Add({.verb = Verb::kPrefetch, .loops = {depth_loops_[1]}, .read = read}, {ahead},
@@ -330,6 +363,7 @@ class ProductSketcher {
   Side columns_;
   int depth_ = 0;
   int element_bytes_ = 1;  // This is the size of the wider operand's elements.
+  int64_t least_columns_ = 1;
   int64_t depth_unit_ = 1;
   Formula depth_warps_;
   // The depth is split into shares for blocks, steps, warps, smaller steps and registers, in that

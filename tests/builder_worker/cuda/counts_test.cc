@@ -53,5 +53,51 @@ TEST(CountsTest, OneWarpsRequestsAreCountedAsAGpuServesThem) {
   }
 }
 
+// These stand for the rows of ./dev bench cuda, which holds them all to the same limits.
+struct CountedRow {
+  const char* name;
+  const char* workload;
+  std::map<std::string, std::string> params;
+  const char* gpu;
+  bool on_tensor_cores;
+
+  Case Default() const { return Untuned(workload, params, GpuNamed(gpu)); }
+};
+
+const std::map<std::string, std::string> kPrimes = {{"M", "509"}, {"N", "1021"}, {"K", "257"}};
+const CountedRow kCountedRows[] = {{"f16", "matmul_f16", {}, "sm_90", true},
+                                   {"f16_prime", "matmul_f16", kPrimes, "sm_80", true},
+                                   {"int8", "dense_int8", {}, "sm_80", true},
+                                   {"tf32", "matmul", {}, "sm_90:math=tf32", true},
+                                   {"bf16", "matmul", {}, "sm_80:math=bf16", true},
+                                   {"f32", "matmul", {}, "sm_80", false},
+                                   {"f32_prime", "matmul", kPrimes, "sm_90", false},
+                                   {"channels_first", "conv2d_nchw_relu", {}, "sm_80", false}};
+
+class DefaultScheduleTest : public testing::TestWithParam<CountedRow> {};
+
+TEST_P(DefaultScheduleTest, HasNoBankConflictAndFillsTheSectorsThatItStores) {
+  const Case test = GetParam().Default();
+  const AccessCounts counts =
+      Must(CountAccesses(test.workload, test.schedule, test.target, /*blocks=*/2));
+  EXPECT_GT(counts.shared_passes, 0);
+  EXPECT_EQ(counts.bank_conflicts, 0);
+  EXPECT_LE(counts.stores.Ratio(), 1.25);
+}
+
+TEST_P(DefaultScheduleTest, SpillsNothingAndMultipliesSoonAfterItsBarrier) {
+  if (const auto found = cuda::DescribeNvrtc(); !found.ok()) GTEST_SKIP() << found.status();
+  const Case test = GetParam().Default();
+  const CodeCounts counts = Must(CountCode(test.workload, test.schedule, test.target));
+  EXPECT_EQ(counts.spilled_bytes, 0);
+  ASSERT_EQ(counts.main_loop.has_value(), GetParam().on_tensor_cores);
+  if (counts.main_loop) {
+    EXPECT_LE(counts.main_loop->after_barrier, 12);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Rows, DefaultScheduleTest, testing::ValuesIn(kCountedRows),
+                         [](const auto& row) { return row.param.name; });
+
 }  // namespace
 }  // namespace hone

@@ -54,14 +54,19 @@ TEST_F(NvrtcTest, EveryInstructionCompilesForTheOldestGpuThatHasIt) {
   for (const Instruction& instruction : Instructions()) {
     if (instruction.device != Device::kCuda) continue;
     const std::string name(instruction.name);
+    const auto stored = [&](int which) {
+      const Type type = instruction.operands[which];
+      return std::string(TypeName(type == Type::kTF32 ? Type::kF32 : type));
+    };
     const std::string source = absl::Substitute(
         "input X: $0[16, 32]\ninput Y: $1[8, 32]\n"
         "output Z[i:16, j:8] = sum[k:32]($2(X[i, k]) * $2(Y[j, k]))",
-        std::string(TypeName(instruction.operands[0])),
-        std::string(TypeName(instruction.operands[1])),
-        std::string(TypeName(instruction.accumulator)));
-    const Case test = CaseOf(source, {}, "Z: registers i j k; instruction " + name,
-                             GpuNamed(absl::StrCat("sm_", instruction.capability)));
+        stored(0), stored(1), std::string(TypeName(instruction.accumulator)));
+    const char* rewrite =
+        instruction.operands[0] == Type::kTF32 ? "rewrite Z as round_to_tf32\n" : "";
+    const Case test =
+        CaseOf(source, {}, absl::StrCat(rewrite, "Z: registers i j k; instruction ", name),
+               GpuNamed(absl::StrCat("sm_", instruction.capability, ":math=tf32")));
     const int opcode = IsFloat(instruction.accumulator) ? MachineCode::kHmma : MachineCode::kImma;
     EXPECT_GT(CodeOf(test).Count(opcode), 0) << name;
   }
@@ -82,8 +87,8 @@ TEST_F(NvrtcTest, APipelinedProductCompilesForEveryGeneration) {
 TEST_F(NvrtcTest, CompilesTheSourceOfRandomSchedules) {
   const char* setting = std::getenv("HONE_PROPERTY_GPU_CASES");
   for (uint64_t seed = 0; seed < (setting != nullptr ? std::stoull(setting) : 6); ++seed) {
-    for (const Case& test :
-         {RandomGpuCase(seed), RandomGpuCase(seed, RandomIrregularSource(seed))}) {
+    for (const Case& test : {RandomGpuCase(seed), RandomGpuCase(seed, RandomIrregularSource(seed)),
+                             RandomTensorCoreCase(seed)}) {
       EXPECT_THAT(cuda::CompileSource(Source(test), test.target).status(), IsOk())
           << test.Description();
     }

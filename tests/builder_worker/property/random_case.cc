@@ -16,6 +16,7 @@
 #include "common/plan/core/tile_rules.h"
 #include "common/plan/gpu/grid.h"
 #include "common/plan/make_plan.h"
+#include "common/rewrite/rewrites.h"
 #include "common/workload/builtins.h"
 #include "common/workload/parse.h"
 #include "common/workload/sizes.h"
@@ -91,6 +92,10 @@ class FreeScheduler {
       : workload_(workload), target_(target), dice_(dice) {}
 
   Schedule Make() && {
+    // This rewrite adds no stage, so the steps below fit the variant as they do the workload.
+    for (const Rewrites& rewrites : Variants(workload_, target_)) {
+      if (LevelOf(rewrites) == Math::kTf32) schedule_.rewrites = rewrites;
+    }
     // Readers first, so that their loops are there for others to be placed in.
     for (auto id = static_cast<TensorId>(workload_.tensors.size()); id-- > 0;) {
       if (!workload_.tensors[id].stage || TryWithoutLoops(id)) continue;
@@ -275,6 +280,7 @@ class FreeScheduler {
     const std::vector<TensorId> sources = Sources(id);
     for (const Instruction& instruction : Instructions()) {
       const auto read = [&](Type type) {
+        if (type == Type::kTF32) return !schedule_.rewrites.empty();
         return std::ranges::any_of(sources,
                                    [&](TensorId s) { return workload_.tensors[s].type == type; });
       };
@@ -407,7 +413,7 @@ void ChooseWorkload(Case& test, Dice& dice) {
 }
 
 // A product or a convolution, with operands either way round, whose extents may suit vectors or
-// not.
+// not. It is of f32 if the case's target may round its factors.
 void ChooseProduct(Case& test, Dice& dice) {
   constexpr std::array<std::array<const char*, 3>, 8> kTypes = {{{"f16", "f16", "f32"},
                                                                  {"f16", "f16", "f32"},
@@ -420,7 +426,8 @@ void ChooseProduct(Case& test, Dice& dice) {
   const auto extent = [&](int most) {
     return dice.OneIn(3) ? dice.Between(1, 16 * most) : 16 * dice.Between(1, most);
   };
-  const auto [left, right, sum] = dice.Pick(kTypes);
+  const auto [left, right, sum] =
+      test.target.math >= Math::kTf32 ? kTypes.back() : dice.Pick(kTypes);
   std::string source =
       absl::StrCat("param M = ", extent(3), ", N = ", extent(3), ", K = ", extent(10), "\n");
   const bool across = dice.OneIn(2);
@@ -536,6 +543,25 @@ Case RandomGpuCase(uint64_t seed, const std::string& source) {
                                 : FreeScheduler(test.workload, test.target, dice).Make();
       if (IsQuick(*MakePlan(test.workload, test.schedule, test.target), test.target)) return test;
     }
+  }
+}
+
+Case RandomTensorCoreCase(uint64_t seed) {
+  Dice dice(seed);
+  Case test{.seed = seed};
+  test.target = *ParseTarget(absl::StrCat("cuda:", dice.Pick(std::array{"sm_80", "sm_90"}),
+                                          ":emulated=1:multiprocessors=", dice.Between(1, 4)));
+  test.target.math = dice.Pick(std::array{Math::kIeee, Math::kIeee, Math::kTf32, Math::kBf16});
+  const bool generated = !dice.OneIn(3);
+  for (;;) {
+    ChooseProduct(test, dice);
+    test.schedule = generated ? PointOfSpace(test, test.target, dice).value_or(Schedule())
+                              : FreeScheduler(test.workload, test.target, dice).Make();
+    const Plan plan = Must(MakePlan(test.workload, test.schedule, test.target));
+    const auto by_instruction = [](const Nest& nest) {
+      return nest.reduction && nest.reduction->instruction;
+    };
+    if (std::ranges::any_of(plan.nests, by_instruction) && IsQuick(plan, test.target)) return test;
   }
 }
 

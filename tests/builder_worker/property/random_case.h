@@ -33,4 +33,8 @@ Case RandomCase(uint64_t seed, const std::string& source = "");
 // take.
 Case RandomGpuCase(uint64_t seed, const std::string& source = "");
 
+// A product on the tensor cores of an emulated GPU. Half are of f32, at a level that rounds
+// factors.
+Case RandomTensorCoreCase(uint64_t seed);
+
 }  // namespace hone

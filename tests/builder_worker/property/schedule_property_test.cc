@@ -118,13 +118,13 @@ TEST(SchedulePropertyTest, TheDefaultCasesUseTheSpaceAndEveryStepOfACpu) {
   }
 }
 
-void CheckGpuCases(uint64_t count, std::string (*source)(uint64_t seed) = nullptr) {
+void CheckGpuCases(uint64_t count, Case (*make)(uint64_t seed)) {
   const uint64_t first = Setting("HONE_PROPERTY_SEED", 0);
   const uint64_t end = first + Setting("HONE_PROPERTY_GPU_CASES", count);
   for (uint64_t seed = first; seed < end;) {
     std::vector<Case> batch;
     for (; seed < end && batch.size() < kGpuCasesInBatch; ++seed) {
-      batch.push_back(RandomGpuCase(seed, source ? source(seed) : ""));
+      batch.push_back(make(seed));
     }
     const absl::StatusOr<std::vector<LoadedKernel>> kernels = Emulate(batch);
     ASSERT_TRUE(kernels.ok()) << "seeds from " << batch[0].seed << ": " << kernels.status();
@@ -138,11 +138,16 @@ void CheckGpuCases(uint64_t count, std::string (*source)(uint64_t seed) = nullpt
 }
 
 TEST(SchedulePropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
-  CheckGpuCases(kDefaultGpuCases);
+  CheckGpuCases(kDefaultGpuCases, [](uint64_t seed) { return RandomGpuCase(seed); });
+}
+
+TEST(SchedulePropertyTest, EveryLegalGpuScheduleOnTensorCoresComputesTheProduct) {
+  CheckGpuCases(kGpuCasesInBatch, RandomTensorCoreCase);
 }
 
 TEST(SizePropertyTest, EveryLegalGpuScheduleIsRightAcrossTheRange) {
-  CheckGpuCases(kGpuCasesInBatch, RandomSourceWithSizes);
+  CheckGpuCases(kGpuCasesInBatch,
+                [](uint64_t seed) { return RandomGpuCase(seed, RandomSourceWithSizes(seed)); });
 }
 
 TEST(SizePropertyTest, EveryLegalScheduleIsRightAcrossTheRange) {
@@ -186,7 +191,8 @@ TEST(IrregularPropertyTest, EveryLegalScheduleComputesTheWorkload) {
 }
 
 TEST(IrregularPropertyTest, EveryLegalGpuScheduleComputesTheWorkload) {
-  CheckGpuCases(kDefaultGpuCases, RandomIrregularSource);
+  CheckGpuCases(kDefaultGpuCases,
+                [](uint64_t seed) { return RandomGpuCase(seed, RandomIrregularSource(seed)); });
 }
 
 TEST(IrregularPropertyTest, AWorkloadThatIsPrintedKeepsItsKey) {
@@ -226,6 +232,23 @@ TEST(SchedulePropertyTest, TheDefaultGpuCasesUseWhatAGpuHas) {
     const std::string source =
         Must(ShowKernel(test.workload, test.schedule, test.target, KernelForm::kCuda));
     for (auto& [text, count] : cases) count += source.find(text) != std::string::npos ? 1 : 0;
+  }
+  for (const auto& [text, count] : cases) EXPECT_GE(count, 1) << text;
+}
+
+TEST(SchedulePropertyTest, TheDefaultGpuCasesOnTensorCoresUseEveryForm) {
+  std::map<std::string, int> cases = {{"  mma_m16n8k8_tf32", 0},
+                                      {"as round_factors", 0},
+                                      {"the oldest fetch", 0},
+                                      {" ? 0 : v", 0},  // This advances a ring's counter.
+                                      {"_results + ", 0}};
+  for (uint64_t seed = 0; seed < kGpuCasesInBatch; ++seed) {
+    const Case test = RandomTensorCoreCase(seed);
+    std::string all = test.Description();
+    for (const KernelForm form : {KernelForm::kLoops, KernelForm::kCuda}) {
+      all += Must(ShowKernel(test.workload, test.schedule, test.target, form));
+    }
+    for (auto& [text, count] : cases) count += all.find(text) != std::string::npos ? 1 : 0;
   }
   for (const auto& [text, count] : cases) EXPECT_GE(count, 1) << text;
 }
