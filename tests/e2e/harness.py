@@ -26,6 +26,11 @@ def wait_until(condition, what):
     return value
 
 
+def resident_bytes():
+    """The memory that this process has in use."""
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
 def json_lines(text):
     return [json.loads(line) for line in text.splitlines()]
 

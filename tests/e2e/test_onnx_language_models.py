@@ -5,8 +5,10 @@ import itertools
 import ml_dtypes
 import numpy as np
 import onnx
+from harness import resident_bytes
 from onnx import helper
-from onnx_graphs import declare, make_model, run_model
+from onnx_graphs import declare, make_model, merge, run_model, run_together
+from small_models import Graph
 from test_gpu import emulated_gpu  # noqa: F401
 from test_onnx_import import reference
 from test_onnx_operators import RANDOM, assert_same, check, layer, normal, same_data, uniform  # noqa: F401
@@ -35,21 +37,88 @@ def scales(*shape):
     return Constant(uniform(0.01, 0.05, *shape))
 
 
-def products():
-    for bits, depth, zeros in [(4, 96, None), (4, 80, "packed"), (8, 64, "packed"), (4, 64, "f32")]:
-        blocks = -(-depth // 32)
-        zero = {
-            "packed": some_bytes(200, -(-blocks * bits // 8)),
-            "f32": Constant(uniform(6, 9, 200, blocks)),
-        }.get(zeros)
-        weights = [some_bytes(200, blocks, 4 * bits), scales(200, blocks), zero]
-        attributes = {"K": depth, "N": 200, "bits": bits, "block_size": 32}
-        operands = [normal(2, 3, depth), *weights, None, Constant(normal(200))]
-        yield layer("com.microsoft.MatMulNBits", *operands, **attributes)
+# Each form has the bits, the length of a block, the length of a column and the kind of zero points.
+FORMS = [
+    (4, 32, 96, None),
+    (4, 16, 40, "packed"),
+    (4, 64, 64, "f32"),
+    (4, 128, 300, "packed"),
+    (4, 256, 520, None),
+    (8, 32, 80, "packed"),
+    (8, 128, 256, None),
+    (2, 32, 96, None),
+]
+
+
+def product(bits, block, depth, zeros, width=37, rows=(2, 3), **attributes):
+    blocks = -(-depth // block)
+    zero = {
+        "packed": some_bytes(width, -(-blocks * bits // 8)),
+        "f32": Constant(uniform(6, 9, width, blocks)),
+    }.get(zeros)
+    weights = [some_bytes(width, blocks, block * bits // 8), scales(width, blocks), zero]
+    attributes |= {"K": depth, "N": width, "bits": bits, "block_size": block}
+    operands = [normal(*rows, depth), *weights, None, Constant(normal(width))]
+    return layer("com.microsoft.MatMulNBits", *operands, **attributes)
 
 
 def test_a_product_with_packed_weights(hone):
-    check(hone, list(products()))
+    check(hone, [product(*form, accuracy_level=n % 4) for n, form in enumerate(FORMS)])
+
+
+def test_activations_of_8_bits_cost_no_more_precision_than_in_onnx_runtime(hone):
+    """ONNX Runtime rounds no activations for zero points of f32, or for 2 bits."""
+    forms = [form for form in FORMS if form[0] != 2 and form[3] != "f32"]
+    layers = [product(*form, rows=(9,), accuracy_level=4) for form in forms]
+    for _, inputs in layers:
+        inputs["x0"][0, :32] = 0
+        inputs["x0"][1] = 0
+    results = run_together(hone, *zip(*layers, strict=True))
+    for form, (model, inputs), [ours] in zip(forms, layers, results, strict=True):
+        [theirs] = reference(model, inputs)
+        [level] = (a for a in model.graph.node[0].attribute if a.name == "accuracy_level")
+        level.i = 1
+        [exact] = reference(model, inputs)
+        errors = [np.linalg.norm(y - exact) / np.linalg.norm(exact) for y in (ours, theirs)]
+        assert 1e-4 < errors[0] < 1.1 * errors[1], form
+
+
+def dequantised_product(operator, signed, block, depth, has_zeros, width=37, **attributes):
+    axis = attributes.get("transB", 0)
+    shape, blocks = ((width, n) if axis else (n, width) for n in (depth, -(-depth // block)))
+    g = Graph()
+    weights = [nibbles(signed, *shape), scales(*blocks), *[nibbles(signed, *blocks)] * has_zeros]
+    w = g.node("DequantizeLinear", "w", *weights, axis=axis, block_size=block)
+    g.node(operator, "y", "x", w, **attributes)
+    x = normal(5, depth)
+    return make_model(g.nodes, [declare("x", x)], ["y"], g.constants, opset=21), {"x": x}
+
+
+def test_a_product_with_weights_that_are_dequantised_in_blocks(hone):
+    layers = [
+        dequantised_product("MatMul", True, 32, 96, has_zeros=False),
+        dequantised_product("MatMul", True, 16, 41, has_zeros=True),
+        dequantised_product("MatMul", False, 128, 300, has_zeros=True),
+        dequantised_product("MatMul", False, 24, 50, has_zeros=False),
+        dequantised_product("MatMul", False, 5, 50, has_zeros=True),
+        dequantised_product("Gemm", True, 64, 129, has_zeros=True, transB=1, alpha=2.0),
+    ]
+    check(hone, layers)
+
+
+def test_weights_of_4_bits_stay_so_in_memory(package, hone):
+    n, layers = 512, []
+    for _ in range(48):  # Many small layers of one task are quicker to check than a large one.
+        layers += [product(4, 32, n, "packed", width=n, accuracy_level=level) for level in (0, 4)]
+        layers += [dequantised_product("MatMul", True, 32, n, has_zeros=True, width=n)]
+    layers[0][0].opset_import[0].version = 21
+    onnx.save(merge([model for model, _ in layers]), hone.folder / "model.onnx")
+    hone("build", "model.onnx", "-o", ".")
+    before = resident_bytes()
+    kernel = package.load(hone.folder / "libmodel.so")
+    assert len(kernel.outputs) == len(layers)
+    # They take 23.6 MiB with their scales and zero points. One kind in 8 bits would add 6 MiB.
+    assert resident_bytes() - before < 29 << 20
 
 
 def test_rows_are_gathered_from_a_packed_table(hone):
@@ -113,7 +182,7 @@ def test_attention_extends_each_sequence_in_its_cache(hone):
 
 
 def test_attention_and_packed_weights_on_a_gpu(hone, emulated_gpu):  # noqa: F811
-    check(hone, [attention(1, [7, 3], room=6, do_rotary=1), next(products())], "--target", "cuda")
+    check(hone, [attention(1, [7, 3], room=6, do_rotary=1), product(*FORMS[1])], "--target", "cuda")
 
 
 def test_one_library_serves_prompts_and_tokens(hone):
