@@ -15,10 +15,12 @@ CACHES = [f"{layer}.{kind}" for layer in range(2) for kind in ("key", "value")]
 
 class Decoder(Graph):
     """With `fused`, it has GroupQueryAttention, as onnxruntime-genai's exports do. Otherwise it has
-    Concat and a mask of plain operators, and calls its dimensions what PyTorch's exporter does."""
+    Concat and a mask of plain operators, and calls its dimensions what PyTorch's exporter does.
+    With `packed`, its layers have weights of 4 bits, and round their activations to 8."""
 
-    def __init__(self, fused, **attributes):
+    def __init__(self, fused, packed=False, **attributes):
         super().__init__()
+        self.packed = packed
         self.attributes = attributes
         (self.fused_lengths if fused else self.plain_mask)()
         x = self.node("Gather", "embed", self.floats(VOCABULARY, WIDTH), "input_ids")
@@ -46,6 +48,14 @@ class Decoder(Graph):
     def write(self, hone):
         onnx.save(self.model, hone.folder / "model.onnx")
         return self
+
+    def dense(self, name, x, rows, columns):
+        if not self.packed:
+            return super().dense(name, x, rows, columns)
+        codes = self.random.integers(0, 256, (columns, rows // 32, 16), np.uint8)
+        scales = self.floats(columns, rows // 32) / (4 * rows**0.5)
+        form = {"K": rows, "N": columns, "bits": 4, "block_size": 32, "accuracy_level": 4}
+        return self.node("MatMulNBits", name, x, codes, scales, domain="com.microsoft", **form)
 
     def extent(self, name, tensor, axis):
         return self.node(
@@ -115,6 +125,5 @@ class Decoder(Graph):
         empty = np.zeros((len(ids), CACHE_HEADS, 0, HEAD), np.float32)
         inputs = {f"past_key_values.{name}": empty for name in CACHES}
         inputs |= {"input_ids": ids, "attention_mask": np.ones_like(ids) if mask is None else mask}
-        return onnxruntime.InferenceSession(self.model.SerializeToString()).run(["logits"], inputs)[
-            0
-        ]
+        session = onnxruntime.InferenceSession(self.model.SerializeToString())
+        return session.run(["logits"], inputs)[0]

@@ -24,6 +24,7 @@ STEP = re.compile(
         "your-operator.md",
         "schedules.md",
         "sizes.md",
+        "state.md",
         "from-tvm.md",
         "own-kernels.md",
     ],

@@ -1,15 +1,14 @@
 """Tensors that a handle keeps between calls, in workloads and in models."""
 
 import ctypes
-import mmap
+import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from harness import TIMEOUT_SECONDS
+from harness import ROOT, TIMEOUT_SECONDS, resident_bytes
 from onnx import TensorProto, helper
 from onnx_graphs import make_model, run_file
 from small_decoders import STATE, VOCABULARY, Decoder
@@ -124,16 +123,12 @@ def test_only_the_rows_in_use_are_resident(package):
         lines += [f"state S{n}: f32[Past, {row}]", f"A{n} = append(S{n}, X)"]
     terms = " + ".join(f"A{n}[p, d]" for n in range(count))
     kernel = package.load("\n".join([*lines, f"output Y[d:{row}] = sum[p:Past + 1]({terms})"]))
-
-    def resident():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * mmap.PAGESIZE
-
-    before = resident()
+    before = resident_bytes()
     for _ in range(10):
         y = kernel(np.ones((1, row), np.float32))
     assert (y == 10 * count).all()
     # The rows take 0.6 MiB, a huge page for each state 32 MiB, and the capacity 512 MiB.
-    assert resident() - before < 12 << 20
+    assert resident_bytes() - before < 12 << 20
 
 
 @pytest.mark.parametrize(
@@ -212,7 +207,17 @@ def test_a_decoder_takes_its_tokens_in_any_pieces(package, hone, fused):
         assert_close(kernel(IDS[:1, :4], mask), model.logits(IDS[:1, :4], mask))
 
 
-def generate_on_the_gpu():
+def test_the_example_generates_until_the_cache_is_full(package, hone):
+    model = Decoder(fused=True).write(hone)
+    kernel = package.load("model.onnx", params=SIZES, state=STATE, last="sequence_length")
+    greedy_tokens = runpy.run_path(ROOT / "examples" / "generate.py")["greedy_tokens"]
+    prompt = IDS[0, :8].tolist()  # One call takes only 6.
+    tokens = list(greedy_tokens(kernel, prompt))
+    assert len(tokens) == 5
+    assert model.logits(np.array([prompt + tokens]))[0, 7:-1].argmax(-1).tolist() == tokens
+
+
+def generate_on_the_gpu(packed):
     import hone
 
     kernel = hone.load("libmodel.so")
@@ -235,14 +240,15 @@ def generate_on_the_gpu():
         kernel(ids, mask, out=logits)
         assert driver.cuMemcpyDtoHAsync_v2(logits.host, logits.address, logits.size, None) == 0
         assert driver.cuStreamSynchronize(None) == 0
-        assert_close(logits.array, Decoder(fused=True).logits(IDS[:1, :end])[:, -1:])
+        assert_close(logits.array, Decoder(True, packed).logits(IDS[:1, :end])[:, -1:])
 
 
 @pytest.mark.usefixtures("package")
-def test_a_decoder_keeps_its_cache_on_a_gpu(hone):
-    Decoder(fused=True).write(hone)
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_decoder_keeps_its_cache_on_a_gpu(hone, packed):
+    Decoder(True, packed).write(hone)
     hone("build", *words(), "--last", "sequence_length", "-o", ".", *CUDA)
-    program = f"import {__name__}; {__name__}.generate_on_the_gpu()"
+    program = f"import {__name__}; {__name__}.generate_on_the_gpu({packed})"
     env = hone.env | {"PYTHONPATH": ":".join(sys.path)}
     subprocess.run([sys.executable, "-c", program], env=env, check=True, timeout=TIMEOUT_SECONDS)
 
