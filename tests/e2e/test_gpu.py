@@ -67,6 +67,29 @@ def test_a_job_on_two_unlike_gpus_outlives_a_sticky_error_and_a_hang(
     assert runner.wait(TIMEOUT_SECONDS) == 0
 
 
+@pytest.mark.parametrize(("level", "bits"), [("tf32", 11), ("bf16", 8)])
+def test_a_level_that_rounds_factors_is_checked_and_run_on_tensor_cores(hone, level, bits):
+    flags = ("matmul", "M=20", "N=24", "K=40", "--target", "cuda", "--math", level)
+    rewrite = "round_to_tf32" if level == "tf32" else "round_factors"
+    depth = 8 if level == "tf32" else 16
+    schedule = hone.write(
+        "rounded.schedule",
+        f"rewrite Z as {rewrite}\nZ: split i by 16; split j by 8; split k by {depth}\n"
+        f"blocks i.0 j.0; registers i.1 j.1 k.1; instruction mma_m16n8k{depth}_{level}\n",
+    )
+    hone("measure", *flags, "--schedule", schedule)
+
+    rng = np.random.default_rng(1)
+    x, y = (rng.uniform(1, 2, shape).astype(np.float32) for shape in ((1, 20, 40), (1, 40, 24)))
+    np.save(hone.folder / "x.npy", x)
+    np.save(hone.folder / "y.npy", y)
+    files = ("--input", "X=x.npy", "--input", "Y=y.npy", "--output", "Z=z.npy")
+    hone("run", *flags, "--schedule", schedule, *files)
+    unit = 2.0 ** (1 - bits)
+    expected = (np.round(x / unit) * unit) @ (np.round(y / unit) * unit)
+    np.testing.assert_allclose(np.load(hone.folder / "z.npy"), expected, 2e-6)
+
+
 def test_a_tuned_kernel_runs_and_its_record_serves_no_real_gpu(hone):
     hone("tune", *TINY, "--target", "cuda", "--trials", 2, "--seed", 1)
     rng = np.random.default_rng(1)
