@@ -7,6 +7,7 @@ namespace hone::space {
 namespace {
 
 constexpr int64_t kBlocksPerThread = 8;
+constexpr int64_t kManyRowsPerThread = 64;
 constexpr size_t kMaxProducers = 16;
 
 struct Reading {
@@ -57,6 +58,15 @@ bool MustBeAtRoot(const GroupTraits& group) {
   return std::ranges::any_of(group.group.members, [&](const Member& member) {
     return group.workload.tensors[member.tensor].role == Role::kOutput || member.MergesAxes();
   });
+}
+
+// Returns whether these axes of the consumer give each thread many blocks of rows.
+bool HasManyBlocks(const Following& axes, const GroupTraits& consumer, int threads) {
+  double rows = 1;
+  for (const auto& [axis, same] : axes) {
+    if (axis != consumer.rank() - 1) rows *= static_cast<double>(consumer.Extent(axis));
+  }
+  return rows >= static_cast<double>(kManyRowsPerThread * threads);
 }
 
 void CutBlocks(TileFusion& fusion, const Following& shared, const GroupTraits& consumer, Cut cut,
@@ -115,6 +125,13 @@ std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
         });
       }
       if (agreed->empty()) continue;
+      // Scaled keys have no axis of queries. In the fusion, they would have it store the scores of
+      // whole heads, so such a cheap stage stays out.
+      if (!groups[producer].group.term && !fusion.producers.empty() &&
+          HasManyBlocks(shared, groups[consumer], threads) &&
+          !HasManyBlocks(*agreed, groups[consumer], threads)) {
+        continue;
+      }
       std::erase_if(shared, [&](const auto& entry) { return !agreed->contains(entry.first); });
       members[producer] = *agreed;
       fusion.producers.push_back(producer);

@@ -58,6 +58,18 @@ TEST(SpaceTest, AttentionRunsByBlocksOfRows) {
               Contains(AllOf(HasSubstr("at Mix.i.0"), HasSubstr("epilogue of Mix"))));
 }
 
+TEST(SpaceTest, ScaledKeysDoNotKeepAttentionFromBlocksOfRows) {
+  const Workload workload = Must(ParseWorkload(R"(
+input Q: f32[4, 256, 16]
+input K: f32[4, 256, 16]
+input V: f32[4, 256, 16]
+Scaled[h:4, j:256, k:16] = K[h, j, k] * 0.5
+Score[h:4, i:256, j:256] = sum[k:16](Q[h, i, k] * Scaled[h, j, k])
+output Mix[h:4, i:256, d:16] = sum[j:256](Score[h, i, j] * V[h, j, d]))"));
+  EXPECT_THAT(Starts(workload),
+              AllOf(Contains(HasSubstr("at Mix.i.0")), Each(Not(HasSubstr("at Mix.h")))));
+}
+
 TEST(SpaceTest, AStencilGoesThroughLargePlanesByBlocksOfRows) {
   EXPECT_THAT(Starts(Builtin("stencil3d")).front(),
               AllOf(HasSubstr("order y.0 z y.1 "), HasSubstr("parallel y.0 z")));
