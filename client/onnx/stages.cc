@@ -6,7 +6,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "client/onnx/node.h"
 #include "client/onnx/refusal.h"
 
 namespace hone::importer {
@@ -227,15 +226,6 @@ Indices Coordinates(WorkloadWriter& writer, const Value& indices, const Indices&
         WrappedIndex(writer, indices, Joined(at, {Cat(i)}), x.shape[first + i], i));
   }
   return coordinates;
-}
-
-const Value& FactorOf(Node& node, int input) {
-  const Value& x = node.In(input);
-  node.In(1 - input);  // This refuses a sequence.
-  const Type type = node.OperandOf(input).type();
-  if (type != node.OperandOf(1 - input).type() || ComputeType(type) == type) return x;
-  return node.writer.Once(x, "factor",
-                          [&]() -> const Value& { return Converted(node.writer, x, type); });
 }
 
 const Value& Product::Sum(WorkloadWriter& writer) const {

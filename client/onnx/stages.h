@@ -76,10 +76,6 @@ class Node;
 // Convolves with the strides, padding, dilations and groups that the node's attributes give.
 Product Convolution(Node& node, const Value& x, const Value& filter, const std::string& fill);
 
-// Returns input 0 or 1 of a node that multiplies those two. If the model gives both a 16-bit type,
-// it is rounded to that, so that tensor cores can take it.
-const Value& FactorOf(Node& node, int input);
-
 // Returns the sum of the product that `form` makes of a node's first two inputs. `fill` is the text
 // to pad the first with. If DequantizeLinear made both inputs, their integers are multiplied
 // instead.

@@ -176,24 +176,15 @@ def test_f16_values_stay_f32_between_nodes_unless_a_cast_rounds_them(hone):
         assert y.dtype == F16 and np.isinf(y[0]).tolist() == [True, True, False, False]
 
 
-def test_an_f16_models_products_round_their_factors_and_so_use_tensor_cores(hone):
-    random = np.random.default_rng(0)
+def test_an_f16_models_factors_do_not_overflow_and_take_tensor_cores_under_tf32(hone):
     g = Graph()
-    x = g.input("x", F16(random.uniform(1, 2, (1, 64, 16, 16))))
-    third = g.node("Div", "third", x, F16(3))
-    # Each result is the difference of two channels, in which a rounding of either shows.
-    pairs = F16(np.eye(64) - np.roll(np.eye(64), 1, 0))
-    g.node("Conv", "convolved", third, pairs.T.reshape(64, 64, 1, 1))
-    rows = g.node("Transpose", "rows", third, perm=[0, 2, 3, 1])
-    g.node("MatMul", "multiplied", rows, pairs)
-    g.save(hone, "convolved", "multiplied")
-    convolved, multiplied = run_model(hone, g.model, g.inputs)
-
-    expected = F16(F32(F16(F32(g.inputs["x"]) / 3)).transpose(0, 2, 3, 1) @ F32(pairs))
-    np.testing.assert_array_equal(multiplied, expected, strict=True)
-    np.testing.assert_array_equal(convolved.transpose(0, 2, 3, 1), expected, strict=True)
-    schedules = hone("show", "schedule", "model.onnx", "--target", "cuda:sm_80").stdout
-    assert schedules.count("instruction mma_m16n8k16_f16") == 2
+    x = g.input("x", np.full((512, 512), 600, F16))
+    g.node("MatMul", "y", g.node("Mul", "square", x, x), F16(np.eye(512) / 1024))
+    g.save(hone, "y")
+    (y,) = run_model(hone, g.model, g.inputs)
+    np.testing.assert_array_equal(y, np.full((512, 512), 600 * 600 / 1024, F16), strict=True)
+    shown = hone("show", "schedule", "model.onnx", "--target", "cuda:sm_80", "--math", "tf32")
+    assert "instruction mma_m16n8k8_tf32" in shown.stdout
 
 
 def test_a_resize_by_scales_places_its_corners_by_the_rounded_length(hone):

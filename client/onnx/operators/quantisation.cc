@@ -320,10 +320,8 @@ const Value& MultiplyInputs(Node& node, const ProductForm& form) {
     const Value* sum = DequantisedProduct(node.writer, *left, *right, node.In(0).type, form);
     if (sum != nullptr) return *sum;
   }
-  const std::optional<BlockedDequantisation>& weights = node.OperandOf(1).in_blocks;
-  if (!right && !weights) return form(FactorOf(node, 0), FactorOf(node, 1), "0").Sum(node.writer);
   const Product product = form(node.In(0), node.In(1), "0");
-  if (weights) {
+  if (const std::optional<BlockedDequantisation>& weights = node.OperandOf(1).in_blocks) {
     if (const Value* sum = ProductInBlocks(node.writer, product, *weights)) return *sum;
   }
   return product.Sum(node.writer);

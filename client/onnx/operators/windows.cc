@@ -41,8 +41,8 @@ void Conv(Node& node) {
 // This convolves the input, spread out by the stride, with the mirrored filter, as
 // workloads/conv2d_transpose.hone does.
 void ConvTranspose(Node& node) {
-  const Value& x = FactorOf(node, 0);
-  const Value& filter = FactorOf(node, 1);
+  const Value& x = node.In(0);
+  const Value& filter = node.In(1);
   const int64_t groups = GroupsOf(node, x, filter);
   Require(filter.shape[0] == x.shape[1], "the weights $0 do not fit the input $1",
           Show(filter.shape), Show(x.shape));
