@@ -20,6 +20,7 @@ file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/common/runtime/*.cc li
      sizes.cc weights_file.cc)
 hone_shipped_object(${runtime} ${sources})
 hone_shipped_object(${gpu_runtime} ${CMAKE_CURRENT_SOURCE_DIR}/gpu.cc
+                    ${CMAKE_CURRENT_SOURCE_DIR}/graph_cache.cc
                     ${PROJECT_SOURCE_DIR}/common/cuda/driver.cc
                     ${PROJECT_SOURCE_DIR}/common/cuda/loaded_image.cc)
 
@@ -29,4 +30,5 @@ set_source_files_properties(
   COMPILE_DEFINITIONS "HONE_RUNTIME_OBJECT=\"${runtime}\";HONE_GPU_RUNTIME_OBJECT=\"${gpu_runtime}\"")
 
 # Gives these files this build's warnings, and entries in the compilation database.
-hone_library(hone_library_runtime SOURCES gpu.cc library.cc weights_file.cc DEPS hone_runtime)
+hone_library(hone_library_runtime SOURCES gpu.cc graph_cache.cc library.cc weights_file.cc
+             DEPS hone_runtime)

@@ -5,6 +5,7 @@
 #include <memory>
 #include <new>
 
+#include "builder_worker/runtime/graph_cache.h"
 #include "builder_worker/runtime/library.h"
 #include "common/cuda/driver.h"
 #include "common/cuda/loaded_image.h"
@@ -43,6 +44,7 @@ class CudaGpu final : public LibraryGpu {
     if (ErrorMessage ignored; context_ != nullptr && Enter(ignored)) {
       if (stream_ != nullptr) {
         driver_.CtxSynchronize();
+        graphs_.Clear();
         Free(arena_);
         Free(constants_);
         driver_.StreamDestroy(stream_);
@@ -109,9 +111,15 @@ class CudaGpu final : public LibraryGpu {
     return driver_.Check(images()[kernel].Prepare(call, stream_), "launch a kernel", error);
   }
 
-  bool Run(int64_t kernel, const KernelCall& call, void* stream, ErrorMessage& error) override {
-    return driver_.Check(images()[kernel].Run(call, static_cast<cu::Stream>(stream)),
-                         "launch a kernel", error);
+  bool Run(const GpuCalls& all, void* stream, ErrorMessage& error) override {
+    const auto queue = static_cast<cu::Stream>(stream);
+    if (const cu::GraphExec graph = GraphOf(all, stream)) {
+      return driver_.Check(driver_.GraphLaunch(graph, queue), "launch a graph", error);
+    }
+    return std::ranges::all_of(all.calls, [&](const TableCall& call) {
+      return driver_.Check(images()[call.kernel].Run(all.bind(all, call), queue), "launch a kernel",
+                           error);
+    });
   }
 
   bool Fetch(void* to, const char* from, int64_t bytes, void* stream,
@@ -134,6 +142,25 @@ class CudaGpu final : public LibraryGpu {
 
  private:
   cu::LoadedImage* images() { return reinterpret_cast<cu::LoadedImage*>(this + 1); }
+
+  // Returns null if the calls should be launched one by one. A graph is made from nodes and not by
+  // a capture, during which no other thread could wait for the context.
+  cu::GraphExec GraphOf(const GpuCalls& all, void* stream) {
+    int64_t launches = 0;
+    for (const TableCall& call : all.calls)
+      launches += table_.kernels[call.kernel].image->run_count;
+    if (launches < 2 || IsCapturing(stream)) return nullptr;
+    const GraphCache::Key key = {{&all.calls.front(), &all.calls.back()},
+                                 std::span(all.arguments, table_.arguments.count),
+                                 std::span(all.sizes, table_.sizes.count + table_.decisions.count)};
+    return graphs_.Find(key, [&](cu::Graph graph) {
+      cu::GraphNode last = nullptr;
+      return std::ranges::all_of(all.calls, [&](const TableCall& call) {
+        return images()[call.kernel].AddRun(all.bind(all, call), graph, last) ==
+               cu::Result::kSuccess;
+      });
+    });
+  }
 
   bool FindContext(ErrorMessage& error) {
     const auto check = [&](cu::Result result) {
@@ -190,6 +217,7 @@ class CudaGpu final : public LibraryGpu {
 
   const LibraryTable& table_;
   cu::Driver driver_ = {};
+  GraphCache graphs_{driver_};
   int device_ = 0;
   int capability_ = 0;
   cu::Context context_ = nullptr;

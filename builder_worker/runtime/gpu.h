@@ -1,11 +1,24 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
+#include "builder_worker/runtime/library.h"
 #include "common/kernel/abi.h"
 #include "common/runtime/error_message.h"
 
 namespace hone {
+
+// These are calls in a row between which the host has nothing to do.
+struct GpuCalls {
+  std::span<const TableCall> calls;
+  // The same arguments and sizes must always give the calls the same parameters.
+  void* const* arguments;
+  const int64_t* sizes;
+  // Returns one call's parameters, which last until it is called again.
+  KernelCall (*bind)(const GpuCalls& all, const TableCall& call);
+  LibraryHandle* handle;
+};
 
 // Holds what a handle has on a GPU: a context, its library's kernels in that context, and a stream.
 // Only libraries with CUDA kernels contain the implementation. Call the other methods between Enter
@@ -33,7 +46,7 @@ class LibraryGpu {
   virtual bool Copy(char* to, const char* from, int64_t bytes, void* stream,
                     ErrorMessage& error) = 0;
   virtual bool Prepare(int64_t kernel, const KernelCall& call, ErrorMessage& error) = 0;
-  virtual bool Run(int64_t kernel, const KernelCall& call, void* stream, ErrorMessage& error) = 0;
+  virtual bool Run(const GpuCalls& calls, void* stream, ErrorMessage& error) = 0;
 
   // Waits for the work on any stream, and then copies these bytes to the host.
   virtual bool Fetch(void* to, const char* from, int64_t bytes, void* stream,

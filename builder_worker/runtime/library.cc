@@ -9,6 +9,8 @@
 #include <cstring>
 #include <ctime>
 #include <new>
+#include <span>
+#include <utility>
 
 #include "builder_worker/runtime/gpu.h"
 #include "builder_worker/runtime/sizes.h"
@@ -118,6 +120,8 @@ class LibraryHandle {
   // Does `run` at these sizes.
   bool AtSizes(const int64_t* sizes, ErrorMessage& error, const auto& run) {
     has_shapes_ = false;
+    // Graphs are told apart by all the sizes, so none may be left over from the last run.
+    std::ranges::fill(sizes_, 0);
     if (table_.has_state()) return has_shapes_ = Extending(sizes, error, run);
     if (!CheckSizes(table_, sizes, error)) return false;
     std::copy_n(sizes, table_.sizes.count, sizes_);
@@ -156,8 +160,11 @@ class LibraryHandle {
       return error.Set(
           "each run has another length of the state, so none can be captured in a graph");
     }
+    const TableCall* first = table_.calls.begin();
     return std::ranges::all_of(table_.calls, [&](const TableCall& call) {
-      if (!gpu_->Run(call.kernel, Bind(call, arguments), stream, error)) return false;
+      if (!NeedsHostAfter(call)) return true;
+      if (!Launch({std::exchange(first, &call + 1), &call + 1}, arguments, stream, error))
+        return false;
       if (!Copy(call.after, arguments, stream, error)) return false;
       if (!DecideSizes(call, stream, error)) return false;
       // Under capture nothing has run yet, so the caller checks after each launch of the graph.
@@ -225,6 +232,24 @@ class LibraryHandle {
     constexpr int64_t kPage = 4096;
     const int64_t start = table_.state.arena_offset / kPage * kPage;
     madvise(arena_ + start, HoneV1MappedBytes(table_.memory.arena_bytes) - start, MADV_NOHUGEPAGE);
+  }
+
+  // Returns false if the call and the next are both the GPU's, and can be launched together.
+  bool NeedsHostAfter(const TableCall& call) const {
+    const int64_t position = &call - table_.calls.begin();
+    if (position + 1 == table_.calls.count) return true;
+    const TableCall& next = table_.calls[position + 1];
+    return !OnGpu(call) || !OnGpu(next) || call.after.count + next.before.count > 0 ||
+           EndsChecks(call) ||
+           std::ranges::count(table_.decisions, position, &TableDecision::call) > 0;
+  }
+
+  bool Launch(std::span<const TableCall> calls, void* const* arguments, void* stream,
+              ErrorMessage& error) {
+    const auto bind = [](const GpuCalls& all, const TableCall& call) {
+      return all.handle->Bind(call, all.arguments);
+    };
+    return gpu_->Run({calls, arguments, sizes_, bind, this}, stream, error);
   }
 
   // Reads an i64 from an arena. If that is the GPU's, it first waits for the stream.
@@ -359,20 +384,25 @@ class LibraryHandle {
     });
   }
 
-  // The host computes only while the GPU is idle, so no copy is ever overtaken.
-  bool RunCall(const TableCall& call, void* const* arguments, ErrorMessage& error) {
-    const KernelCall bound = Bind(call, arguments);
-    if (OnGpu(call)) return gpu_->Run(call.kernel, bound, gpu_->stream(), error);
+  // The host computes only while the GPU is idle, so no copy is ever overtaken. Only a GPU's calls
+  // come several at a time.
+  bool RunTogether(std::span<const TableCall> calls, void* const* arguments, ErrorMessage& error) {
+    const TableCall& call = calls.front();
+    if (OnGpu(call)) return Launch(calls, arguments, gpu_->stream(), error);
     if (!Wait(error)) return false;
+    const KernelCall bound = Bind(call, arguments);
     table_.kernels[call.kernel].run(&bound);
     return true;
   }
 
   bool RunCalls(void* const* arguments, double* seconds, ErrorMessage& error) {
     void* const stream = gpu_ == nullptr ? nullptr : gpu_->stream();
+    const TableCall* first = table_.calls.begin();
     for (const TableCall& call : table_.calls) {
       const double start = seconds != nullptr ? SecondsNow() : 0;
-      if (!Copy(call.before, arguments, stream, error) || !RunCall(call, arguments, error) ||
+      if (!Copy(call.before, arguments, stream, error)) return false;
+      if (seconds == nullptr && !NeedsHostAfter(call)) continue;
+      if (!RunTogether({std::exchange(first, &call + 1), &call + 1}, arguments, error) ||
           !Copy(call.after, arguments, stream, error)) {
         return false;
       }

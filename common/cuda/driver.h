@@ -48,6 +48,7 @@ inline constexpr int kExclusiveProcessMode = 3;
 inline constexpr int kMostDynamicSharedBytes = 8;  // This is an attribute of a function.
 inline constexpr unsigned kNonBlockingStream = 1;
 inline constexpr int kThreadLocalCapture = 1;
+inline constexpr int kRelaxedCapture = 2;
 inline constexpr int kMinimumGranularity = 0;
 
 struct Location {
@@ -79,7 +80,20 @@ using Function = struct FunctionState*;
 using Stream = struct StreamState*;
 using Event = struct EventState*;
 using Graph = struct GraphState*;
+using GraphNode = struct GraphNodeState*;
 using GraphExec = struct GraphExecState*;
+
+// Describes one launch, as a node of a graph takes it.
+struct KernelParameters {
+  Function function;
+  unsigned grid[3];
+  unsigned block[3];
+  unsigned shared_bytes;
+  void** parameters;
+  void** extra = nullptr;
+  void* kernel = nullptr;  // This and the context serve only where there is no function.
+  Context context = nullptr;
+};
 
 // Each row gives a function's name after "cu", the suffix of its symbol, and its parameters.
 #define HONE_CUDA_FUNCTIONS(F)                                                                  \
@@ -131,6 +145,10 @@ using GraphExec = struct GraphExecState*;
   F(StreamIsCapturing, , Stream stream, int* status)                                            \
   F(StreamBeginCapture, _v2, Stream stream, int mode)                                           \
   F(StreamEndCapture, , Stream stream, Graph* graph)                                            \
+  F(ThreadExchangeStreamCaptureMode, , int* mode)                                               \
+  F(GraphCreate, , Graph* graph, unsigned flags)                                                \
+  F(GraphAddKernelNode, _v2, GraphNode* node, Graph graph, const GraphNode* dependencies,       \
+    size_t count, const KernelParameters* launch)                                               \
   F(GraphInstantiateWithFlags, , GraphExec* executable, Graph graph, uint64_t flags)            \
   F(GraphDestroy, , Graph graph)                                                                \
   F(GraphLaunch, , GraphExec executable, Stream stream)                                         \

@@ -58,16 +58,8 @@ void LoadedImage::Unload() {
   *this = {};
 }
 
-Result LoadedImage::Prepare(const KernelCall& call, Stream stream) const {
-  return Launch(0, image_->prepare_count, call, stream);
-}
-
-Result LoadedImage::Run(const KernelCall& call, Stream stream) const {
-  return Launch(image_->prepare_count, image_->run_count, call, stream);
-}
-
-Result LoadedImage::Launch(int64_t first, int64_t count, const KernelCall& call,
-                           Stream stream) const {
+Result LoadedImage::ForEachLaunch(int64_t first, int64_t count, const KernelCall& call,
+                                  const auto& use) const {
   Result result = Result::kSuccess;
   for (int64_t i = first; i < first + count && result == Result::kSuccess; ++i) {
     const CudaLaunch& launch = image_->launches()[i];
@@ -77,12 +69,40 @@ Result LoadedImage::Launch(int64_t first, int64_t count, const KernelCall& call,
       values[j] = ArgumentOf(image_->pointers()[launch.first_pointer + j], call);
       parameters[j] = static_cast<void*>(&values[j]);
     }
-    const auto [x, y, z] = image_->GridAt(launch, call.sizes);
-    result = driver_->LaunchKernel(entries_[i].function, x, y, z, launch.block[0], launch.block[1],
-                                   launch.block[2], static_cast<unsigned>(launch.shared_bytes),
-                                   stream, parameters, nullptr);
+    KernelParameters described = {.function = entries_[i].function,
+                                  .shared_bytes = static_cast<unsigned>(launch.shared_bytes),
+                                  .parameters = parameters};
+    std::ranges::copy(image_->GridAt(launch, call.sizes), described.grid);
+    std::ranges::copy(launch.block, described.block);
+    result = use(described);
   }
   return result;
+}
+
+Result LoadedImage::Prepare(const KernelCall& call, Stream stream) const {
+  return Launch(0, image_->prepare_count, call, stream);
+}
+
+Result LoadedImage::Run(const KernelCall& call, Stream stream) const {
+  return Launch(image_->prepare_count, image_->run_count, call, stream);
+}
+
+Result LoadedImage::AddRun(const KernelCall& call, Graph graph, GraphNode& last) const {
+  return ForEachLaunch(
+      image_->prepare_count, image_->run_count, call, [&](const KernelParameters& launch) {
+        const GraphNode before = last;
+        return driver_->GraphAddKernelNode(&last, graph, before != nullptr ? &before : nullptr,
+                                           before != nullptr ? 1 : 0, &launch);
+      });
+}
+
+Result LoadedImage::Launch(int64_t first, int64_t count, const KernelCall& call,
+                           Stream stream) const {
+  return ForEachLaunch(first, count, call, [&](const KernelParameters& launch) {
+    return driver_->LaunchKernel(launch.function, launch.grid[0], launch.grid[1], launch.grid[2],
+                                 launch.block[0], launch.block[1], launch.block[2],
+                                 launch.shared_bytes, stream, launch.parameters, nullptr);
+  });
 }
 
 }  // namespace hone::cu

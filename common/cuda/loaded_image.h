@@ -19,6 +19,10 @@ class LoadedImage {
   Result Prepare(const KernelCall& call, Stream stream) const;
   Result Run(const KernelCall& call, Stream stream) const;
 
+  // Adds the launches of Run to a graph, in a row after the node `last`, which may be null. It then
+  // sets `last` to the end of that row.
+  Result AddRun(const KernelCall& call, Graph graph, GraphNode& last) const;
+
  private:
   // There is one entry for each launch.
   struct Entry {
@@ -27,6 +31,8 @@ class LoadedImage {
   };
 
   Result LoadEntry(int64_t index);
+  // Calls `use` with the KernelParameters of each of these launches, until it fails.
+  Result ForEachLaunch(int64_t first, int64_t count, const KernelCall& call, const auto& use) const;
   Result Launch(int64_t first, int64_t count, const KernelCall& call, Stream stream) const;
 
   const Driver* driver_ = nullptr;

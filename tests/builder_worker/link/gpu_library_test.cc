@@ -67,14 +67,16 @@ class GpuLibraryTest : public LibraryTest {
     setenv("HONE_TEST_GPUS", "86 90", 1);
     setenv("HONE_EMULATION_CACHE", folder_.c_str(), 1);
     // Whoever asks for libcuda.so.1 from now on gets this one.
-    live_objects_ =
-        reinterpret_cast<size_t (*)()>(dlsym(dlopen(HONE_TEST_DRIVER, RTLD_NOW), "HoneTestDriver"));
+    void* const driver = dlopen(HONE_TEST_DRIVER, RTLD_NOW);
+    live_objects_ = reinterpret_cast<size_t (*)()>(dlsym(driver, "HoneTestDriver"));
+    submissions_ = reinterpret_cast<size_t (*)()>(dlsym(driver, "HoneTestSubmissions"));
     ErrorMessage error;
     HONE_CHECK(driver_.Open(error));
   }
 
   ~GpuLibraryTest() override {
-    for (const char* name : {"HONE_TEST_GPUS", "HONE_TEST_CUDA_VERSION", "HONE_TEST_GPU_MIB"}) {
+    for (const char* name : {"HONE_TEST_GPUS", "HONE_TEST_CUDA_VERSION", "HONE_TEST_GPU_MIB",
+                             "HONE_TEST_MOST_GRAPHS"}) {
       unsetenv(name);
     }
   }
@@ -131,6 +133,13 @@ class GpuLibraryTest : public LibraryTest {
   void Destroy(void* net) { Function<void(void*)>("net", "_destroy")(net); }
   std::string Error() { return Function<const char*()>("net", "_error")(); }
 
+  // Returns how many kernels and graphs `run` launches. It must give the status 0.
+  size_t Submissions(const auto& run) {
+    const size_t before = submissions_();
+    EXPECT_EQ(run(), 0) << Error();
+    return submissions_() - before;
+  }
+
   std::string Refusal() {
     EXPECT_EQ(Create(), nullptr);
     EXPECT_EQ(live_objects_(), 0);
@@ -139,6 +148,7 @@ class GpuLibraryTest : public LibraryTest {
 
   cu::Driver driver_ = {};
   size_t (*live_objects_)();
+  size_t (*submissions_)();
 };
 
 TEST_F(GpuLibraryTest, RunQueuesItsWorkOnTheCallersStreamAndDoesNotWait) {
@@ -192,6 +202,90 @@ TEST_F(GpuLibraryTest, ARunCanBeCapturedInAGraphAndReplayed) {
   });
 }
 
+TEST_F(GpuLibraryTest, RunsThatRepeatTheirPointersAreReplayedAsOneGraph) {
+  Build(AffineLayers("gg"), "net");
+  OnGpu(0, [&](cu::Stream own) {
+    char* x = ToGpu(0);
+    std::vector<char*> outputs(20);
+    for (char*& y : outputs) y = ToGpu(-1);
+    const size_t before = live_objects_();
+    void* net = Create();
+    float input = 0;
+    const auto run = [&](char* y, cu::Stream stream) {
+      const Floats values(100, ++input);
+      Ok(driver_.MemcpyHtoDAsync(x, values.data(), 400, stream));
+      const size_t count = Submissions([&] { return Run(net, x, y, stream); });
+      Ok(driver_.StreamSynchronize(stream));
+      EXPECT_THAT(FromGpu(y), Each((6 * input) + 4));
+      return count;
+    };
+    for (const size_t count : {4, 4, 1, 1}) {
+      EXPECT_EQ(run(outputs[0], own), count);
+      EXPECT_EQ(run(outputs[1], nullptr), count);
+    }
+    EXPECT_EQ(run(outputs[0], nullptr), 1);
+
+    // Pointers that come once make no graphs, and displace only those that are no longer used.
+    for (char* y : std::span(outputs).subspan(2)) {
+      EXPECT_EQ(run(y, own), 4);
+      EXPECT_EQ(run(outputs[0], own), 1);
+    }
+    setenv("HONE_TEST_MOST_GRAPHS", "1", 1);
+    for (int i = 0; i < 4; ++i) EXPECT_EQ(run(outputs[1], own), 4);
+    Destroy(net);
+    EXPECT_EQ(live_objects_(), before);
+  });
+}
+
+TEST_F(GpuLibraryTest, AGraphServesOnlyItsOwnSizes) {
+  constexpr char kSource[] = R"(
+    extern "C" __global__ void copy(float* x, float* y) { y[threadIdx.x] = x[threadIdx.x]; }
+    extern "C" __global__ void add(float* y, long size) { y[threadIdx.x] += size; })";
+  using enum CudaPointer::Place;
+  const CudaLaunchSpec run[] = {
+      {.name = "copy", .block = {100, 1, 1}, .pointers = {{kTensor, 0}, {kTensor, 2}}},
+      {.name = "add", .block = {100, 1, 1}, .pointers = {{kTensor, 2}, {kSize, 0}}}};
+  Program program = AffineLayers("g");
+  program.kernels[0].object = {.code = WriteCudaImage({kSource}, {}, run)};
+  program.sizes = {{.name = "L", .low = 1, .high = 9}};
+  program.calls[0].sizes = {0};
+  Build(program, "net");
+  const auto run_at = Function<int(void*, int64_t, char*, char*, void*)>("net", "_run");
+  OnGpu(0, [&](cu::Stream stream) {
+    char* x = ToGpu(10);
+    char* y = ToGpu(-1);
+    void* net = Create();
+    for (const size_t count : {2, 2, 1, 1}) {
+      for (const int size : {3, 7}) {
+        EXPECT_EQ(Submissions([&] { return run_at(net, size, x, y, stream); }), count);
+        Ok(driver_.StreamSynchronize(stream));
+        EXPECT_THAT(FromGpu(y), Each(10 + size));
+      }
+    }
+    Destroy(net);
+  });
+}
+
+TEST_F(GpuLibraryTest, ItsOwnGraphsSpoilNoCapture) {
+  Build(AffineLayers("g"), "net");
+  OnGpu(0, [&](cu::Stream stream) {
+    char* x = ToGpu(10);
+    char* y = ToGpu(-1);
+    void* net = Create();
+    cu::Stream captured = nullptr;
+    Ok(driver_.StreamCreate(&captured, cu::kNonBlockingStream));
+    Ok(driver_.StreamBeginCapture(captured, /*mode=*/0));
+    for (const size_t count : {2, 2, 1}) {
+      EXPECT_EQ(Submissions([&] { return Run(net, x, y, stream); }), count);
+    }
+    EXPECT_EQ(Submissions([&] { return Run(net, x, y, captured); }), 2);
+    cu::Graph graph = nullptr;
+    Ok(driver_.StreamEndCapture(captured, &graph));
+    Destroy(net);
+    EXPECT_THAT(FromGpu(y), Each(21));
+  });
+}
+
 TEST_F(GpuLibraryTest, AnIndexOutOfRangeFailsARunOrTheCheckAfterAGraph) {
   constexpr char kSource[] =
       R"(extern "C" __global__ void first(float* x, long* index) { *index = (long)*x; })";
@@ -222,6 +316,14 @@ TEST_F(GpuLibraryTest, AnIndexOutOfRangeFailsARunOrTheCheckAfterAGraph) {
       EXPECT_EQ(Run(net, x, y, stream), status);
     }
     EXPECT_EQ(Error(), "node 'n': the index 20 is out of range for an axis of 20");
+
+    // The launches after the check are a graph, and the check is made at each run.
+    char* x = ToGpu(5);
+    for (const size_t count : {3, 3, 2}) {
+      EXPECT_EQ(Submissions([&] { return Run(net, x, y, stream); }), count);
+    }
+    Ok(driver_.MemcpyDtoDAsync(x, ToGpu(25), 400, stream));
+    EXPECT_EQ(Run(net, x, y, stream), 1);
     Destroy(net);
   });
 }
@@ -259,8 +361,14 @@ TEST_F(GpuLibraryTest, AModelOnBothDevicesTakesHostPointersAndLinksStatically) {
     ASSERT_NE(net, nullptr) << Function<const char*()>(devices, "_error")();
     Floats x(100, 10);
     Floats y(100);
-    ASSERT_EQ((Function<int(void*, float*, float*)>(devices, "_run")(net, x.data(), y.data())), 0);
-    EXPECT_THAT(y, Each(1286)) << devices;
+    const auto run = [&] {
+      y.assign(100, 0);
+      return Function<int(void*, float*, float*)>(devices, "_run")(net, x.data(), y.data());
+    };
+    for (const size_t count : {4, 4, devices == "cggc" ? 1 : 2}) {
+      EXPECT_EQ(Submissions(run), count) << devices;
+      EXPECT_THAT(y, Each(1286)) << devices;
+    }
     Function<void(void*)>(devices, "_destroy")(net);
   }
   Write("main.c", R"(

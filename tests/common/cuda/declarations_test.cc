@@ -83,6 +83,7 @@ static_assert(Same(kExclusiveProcessMode, CU_COMPUTEMODE_EXCLUSIVE_PROCESS));
 static_assert(Same(kMostDynamicSharedBytes, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES));
 static_assert(Same(kNonBlockingStream, CU_STREAM_NON_BLOCKING));
 static_assert(Same(kThreadLocalCapture, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
+static_assert(Same(kRelaxedCapture, CU_STREAM_CAPTURE_MODE_RELAXED));
 static_assert(Same(kMinimumGranularity, CU_MEM_ALLOC_GRANULARITY_MINIMUM));
 static_assert(Same(Access::kReadWrite, CU_MEM_ACCESS_FLAGS_PROT_READWRITE));
 
@@ -98,6 +99,14 @@ TEST(DeclarationsTest, StructuresMeanTheSameToNvidia) {
       std::bit_cast<CUmemAccessDesc>(AccessDescription{{.device = 7}, Access::kRead});
   EXPECT_EQ(access.location.id, 7);
   EXPECT_EQ(access.flags, CU_MEM_ACCESS_FLAGS_PROT_READ);
+
+  void* parameter = nullptr;
+  const auto launch = std::bit_cast<CUDA_KERNEL_NODE_PARAMS>(KernelParameters{
+      .grid = {1, 2, 3}, .block = {4, 5, 6}, .shared_bytes = 7, .parameters = &parameter});
+  EXPECT_EQ(launch.gridDimX, 1);
+  EXPECT_EQ(launch.blockDimZ, 6);
+  EXPECT_EQ(launch.sharedMemBytes, 7);
+  EXPECT_EQ(launch.kernelParams, &parameter);
 }
 
 }  // namespace

@@ -17,6 +17,7 @@ struct Primary {
 };
 
 std::map<int, Primary> primaries;
+size_t submissions = 0;
 
 Result GiveText(char* place, int size, const std::string& text) {
   return std::snprintf(place, size, "%s", text.c_str()) < size ? kOk : kInvalid;
@@ -40,6 +41,33 @@ Result Execute(ContextState& context, const std::weak_ptr<FunctionState>& watche
   return static_cast<Result>(context.Ask({Kind::kLaunch}, launch + function->name));
 }
 
+// Checks a launch, and makes the work that runs it with the values that its parameters have now.
+Result MakeLaunch(ContextState& context, const KernelParameters& given, Work& work) {
+  const Function function = given.function;
+  if (!context.functions.Has(function)) return kInvalidHandle;
+  const auto [grid_x, grid_y, grid_z] = given.grid;
+  const auto [block_x, block_y, block_z] = given.block;
+  const uint64_t threads = uint64_t{block_x} * block_y * block_z;
+  if (std::min({grid_x, grid_y, grid_z}) == 0 || grid_x > INT32_MAX ||
+      std::max(grid_y, grid_z) > 65535 || threads == 0 || threads > 1024 || block_z > 64 ||
+      given.shared_bytes > function->most_shared_bytes || given.extra != nullptr) {
+    return kInvalid;
+  }
+  const test_driver::LaunchShape shape = {{grid_x, grid_y, grid_z},
+                                          {block_x, block_y, block_z},
+                                          given.shared_bytes,
+                                          function->module,
+                                          function->parameters};
+  std::string launch(reinterpret_cast<const char*>(&shape), sizeof(shape));
+  for (int64_t i = 0; i < function->parameters; ++i) {
+    launch.append(static_cast<const char*>(given.parameters[i]), sizeof(void*));
+  }
+  work = [&context, watched = context.functions.Watch(function), launch] {
+    return Execute(context, watched, launch);
+  };
+  return kOk;
+}
+
 }  // namespace
 
 extern "C" {
@@ -50,6 +78,12 @@ extern "C" {
   size_t count = 0;
   for (const auto& [context, owner] : contexts.all()) count += 1 + context->LiveObjects();
   return count;
+}
+
+// Gives how often a kernel or a graph has been launched.
+[[gnu::visibility("default")]] size_t HoneTestSubmissions() {
+  const std::scoped_lock lock(mutex);
+  return submissions;
 }
 
 Result cuInit(unsigned flags) {
@@ -213,25 +247,13 @@ Result cuLaunchKernel(Function function, unsigned grid_x, unsigned grid_y, unsig
                       unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                       Stream stream, void** parameters, void** extra) {
   return InContext([&](ContextState& context) {
-    if (!context.functions.Has(function)) return kInvalidHandle;
-    const uint64_t threads = uint64_t{block_x} * block_y * block_z;
-    if (std::min({grid_x, grid_y, grid_z}) == 0 || grid_x > INT32_MAX ||
-        std::max(grid_y, grid_z) > 65535 || threads == 0 || threads > 1024 || block_z > 64 ||
-        shared_bytes > function->most_shared_bytes || extra != nullptr) {
-      return kInvalid;
-    }
-    const test_driver::LaunchShape shape = {{grid_x, grid_y, grid_z},
-                                            {block_x, block_y, block_z},
-                                            shared_bytes,
-                                            function->module,
-                                            function->parameters};
-    std::string launch(reinterpret_cast<const char*>(&shape), sizeof(shape));
-    for (int64_t i = 0; i < function->parameters; ++i) {
-      launch.append(static_cast<const char*>(parameters[i]), sizeof(void*));
-    }
-    return context.Queue(stream, [&context, watched = context.functions.Watch(function), launch] {
-      return Execute(context, watched, launch);
-    });
+    const KernelParameters launch = {
+        function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared_bytes, parameters,
+        extra};
+    Work work;
+    const Result result = MakeLaunch(context, launch, work);
+    ++submissions;
+    return result != kOk ? result : context.Queue(stream, std::move(work));
   });
 }
 
@@ -281,10 +303,41 @@ Result cuStreamEndCapture(Stream stream, Graph* graph) {
   });
 }
 
-Result cuGraphInstantiateWithFlags(GraphExec* executable, Graph graph, uint64_t flags) {
+Result cuThreadExchangeStreamCaptureMode(int* mode) {
+  if (mode == nullptr || *mode < 0 || *mode > kRelaxedCapture) return kInvalid;
+  std::swap(*mode, capture_mode);
+  return kOk;
+}
+
+Result cuGraphCreate(Graph* graph, unsigned flags) {
   return InContext([&](ContextState& context) {
+    return flags != 0 ? kInvalid : Give(graph, context.graphs.Add({}));
+  });
+}
+
+Result cuGraphAddKernelNode_v2(GraphNode* node, Graph graph, const GraphNode* dependencies,
+                               size_t count, const KernelParameters* launch) {
+  return InContext([&](ContextState& context) {
+    if (!context.graphs.Has(graph)) return kInvalid;
+    GraphNodeState added = {.dependencies = {dependencies, dependencies + count}};
+    for (const GraphNode before : added.dependencies) {
+      const auto is_before = [&](const auto& known) { return known.get() == before; };
+      if (std::ranges::none_of(graph->nodes, is_before)) return kInvalid;
+    }
+    if (const Result result = MakeLaunch(context, *launch, added.work); result != kOk)
+      return result;
+    return Give(
+        node, graph->nodes.emplace_back(std::make_shared<GraphNodeState>(std::move(added))).get());
+  });
+}
+
+Result cuGraphInstantiateWithFlags(GraphExec* executable, Graph graph, uint64_t flags) {
+  return NotCapturing([&](ContextState& context) {
     if (!context.graphs.Has(graph) || flags != 0) return kInvalid;
-    return Give(executable, context.executables.Add({*graph}));
+    if (std::ssize(context.executables.all()) >= Setting("HONE_TEST_MOST_GRAPHS", 1000)) {
+      return Result::kOutOfMemory;
+    }
+    return Give(executable, context.executables.Add(graph->InOrder()));
   });
 }
 
@@ -295,6 +348,9 @@ Result cuGraphDestroy(Graph graph) {
 Result cuGraphLaunch(GraphExec executable, Stream stream) {
   return InContext([&](ContextState& context) {
     if (!context.executables.Has(executable)) return kInvalid;
+    const Stream queue = context.Find(stream);
+    if (queue != nullptr && queue->capture) return context.OutsideCapture();
+    ++submissions;
     Result result = context.Queue(stream, [&context] {
       context.fixed_clock += test_driver::kGraphLaunchSeconds;
       return kOk;
@@ -305,7 +361,8 @@ Result cuGraphLaunch(GraphExec executable, Stream stream) {
 }
 
 Result cuGraphExecDestroy(GraphExec executable) {
-  return InContext([&](ContextState& context) { return context.executables.Remove(executable); });
+  return NotCapturing(
+      [&](ContextState& context) { return context.executables.Remove(executable); });
 }
 
 Result cuEventCreate(Event* event, unsigned flags) {

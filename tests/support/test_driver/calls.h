@@ -20,6 +20,7 @@ inline std::mutex mutex;
 inline bool initialized = false;
 inline auto& contexts = *new Handles<ContextState>;
 inline thread_local std::vector<Context> context_stack;
+inline thread_local int capture_mode = 0;
 
 Result Initialized(const auto& call) {
   const std::scoped_lock lock(mutex);
@@ -46,7 +47,7 @@ Result InContext(const auto& call) {
 
 Result NotCapturing(const auto& call) {
   return InContext([&](ContextState& context) {
-    const Result result = context.OutsideCapture();
+    const Result result = capture_mode == kRelaxedCapture ? kOk : context.OutsideCapture();
     return result != kOk ? result : call(context);
   });
 }

@@ -10,6 +10,7 @@
 //
 //   HONE_TEST_GPUS          Compute capabilities, one for each GPU: "80 90". By default "90".
 //   HONE_TEST_GPU_MIB       The memory of each. By default 4096.
+//   HONE_TEST_MOST_GRAPHS   A context has memory for this many executable graphs. By default 1000.
 //   HONE_TEST_CUDA_VERSION  What the driver supports. By default 13000.
 //   HONE_TEST_COMPUTE_MODE  3 for GPUs that admit one process at a time.
 //   HONE_TEST_MIG           1 makes the GPUs MIG instances of one card.

@@ -1,15 +1,33 @@
 #include "tests/support/test_driver/state.h"
 
+#include <algorithm>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <set>
 #include <utility>
 
 #include "absl/strings/str_cat.h"
 #include "tests/support/test_driver/machine.h"
 
 namespace hone::cu {
+
+GraphExecState GraphState::InOrder() const {
+  GraphExecState ordered = {work};
+  std::set<GraphNode> done;
+  const auto is_ready = [&](const std::shared_ptr<GraphNodeState>& node) {
+    return !done.contains(node.get()) &&
+           std::ranges::all_of(node->dependencies,
+                               [&](GraphNode before) { return done.contains(before); });
+  };
+  while (done.size() < nodes.size()) {
+    const auto next = std::find_if(nodes.rbegin(), nodes.rend(), is_ready);
+    ordered.work.push_back((*next)->work);
+    done.insert(next->get());
+  }
+  return ordered;
+}
 
 ContextState::ContextState(int device)
     : device(device),

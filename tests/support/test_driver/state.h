@@ -46,11 +46,22 @@ struct ModuleState {
   std::map<std::string, Function> functions;
 };
 
-struct GraphState {
+struct GraphNodeState {
+  Work work;
+  std::vector<GraphNode> dependencies;
+};
+
+struct GraphExecState {
   std::vector<Work> work;
 };
 
-struct GraphExecState : GraphState {};
+// A capture gives a graph its work in order, and other graphs have nodes.
+struct GraphState : GraphExecState {
+  std::vector<std::shared_ptr<GraphNodeState>> nodes;
+
+  // Returns all the work, with each node as early as its dependencies allow and the newest first.
+  GraphExecState InOrder() const;
+};
 
 struct StreamState {
   bool blocking = true;  // It runs in order with the default stream.
