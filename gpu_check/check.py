@@ -147,7 +147,9 @@ class Check:
                 *script("with_torch.py", "interoperate", row.name, library=library)
             )
 
-        yield LAYER_NORM.name, partial(interoperate, LAYER_NORM)
+        # The default schedule of "attention" has several launches, which become a graph.
+        for row in (LAYER_NORM, *(Row(name, (name,)) for name in ("attention", "attention_f16"))):
+            yield row.name, partial(interoperate, row)
 
     def speed(self) -> Items:
         def benchmark(row: Row, seconds: int, goal: float | None) -> str:

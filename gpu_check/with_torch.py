@@ -31,6 +31,8 @@ REFERENCES: dict[str, Callable[..., Callable[[], Any]]] = {
     "softmax": lambda x: lambda: torch.softmax(x, -1),
     "layer_norm": lambda x, *affine: lambda: functional.layer_norm(x, x.shape[1:], *affine),
     "conv2d": convolve,
+    "attention": lambda *x: lambda: functional.scaled_dot_product_attention(*x),
+    "attention_f16": lambda *x: lambda: functional.scaled_dot_product_attention(*x, is_causal=True),
 }
 
 
@@ -87,6 +89,8 @@ class Pair:
         self.compare(self.ours, "on the default stream")
         with torch.cuda.stream(torch.cuda.Stream()):
             self.compare(self.ours, "on another stream")
+        for _ in range(2):
+            self.compare(self.ours, "when repeated, which replays several launches as a graph")
         graph = captured(self.ours, 1)
         for _ in range(2):
             self.compare(graph.replay, "replayed from a graph")

@@ -11,6 +11,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/substitute.h"
 #include "common/base/arithmetic.h"
+#include "common/base/check.h"
 #include "common/plan/gpu/banks.h"
 
 namespace hone::cuda {
@@ -135,6 +136,13 @@ std::string Body::VarName(Var var) const {
 }
 
 std::string Body::BufferName(BufferId id) const { return Identifier("b", id, buffer(id).name); }
+
+std::string Body::Slot(BufferId id, int64_t offset) const {
+  const std::vector<int64_t>& slots = buffer(id).slots;
+  const auto found = std::ranges::find(slots, offset);
+  HONE_CHECK(found != slots.end());
+  return absl::StrCat(BufferName(id), "[", found - slots.begin(), "]");
+}
 
 std::string Body::IndexType(const Index& index) const {
   // `most` bounds the magnitude of every partial sum of the index.

@@ -26,6 +26,9 @@ class Body {
 
   const Buffer& buffer(BufferId id) const { return program_.buffers[id]; }
   bool IsShared(BufferId id) const { return buffer(id).scope == BufferScope::kWorker; }
+  bool InRegisters(BufferId id) const { return buffer(id).scope == BufferScope::kRegisters; }
+  // Returns the variable that holds one of the Buffer::slots.
+  std::string Slot(BufferId id, int64_t offset) const;
   // Returns whether a thread may read there what another thread of the launch has written.
   bool Changes(BufferId id) const { return IsShared(id) || updated_.contains(id); }
   Facts& facts() { return facts_; }

@@ -124,7 +124,7 @@ std::string Elements::Load(const Access& first, int width) {
 }
 
 const Access* Elements::WholeLoad(const ValueNode& value, std::span<const Point> points) const {
-  if (value.kind != Kind::kLoad) return nullptr;
+  if (value.kind != Kind::kLoad || body_.InRegisters(value.id)) return nullptr;
   const Access& first = loads_.at(PlaceOf(value, points[0]));
   for (int64_t i = 0; i < std::ssize(points); ++i) {
     const Access& access = loads_.at(PlaceOf(value, points[i]));
@@ -178,6 +178,13 @@ std::string Elements::Compute(const ValueNode& value, const Point& point) {
     case Kind::kLoad: {
       Access access = loads_.at(PlaceOf(value, point));
       if (access.never) return body_.Named(type, "{}");
+      if (body_.InRegisters(value.id)) {
+        const std::string held = body_.Loaded(value.id, body_.Slot(value.id, access.constant));
+        const std::string wanted = Test(access);
+        return wanted == "true" ? held
+                                : body_.Named(type, absl::StrCat("choose(", wanted, ", ", held,
+                                                                 ", ", type, "{})"));
+      }
       const int width = Width(access, loaded_.at(access.row));
       const int64_t element = FloorMod(access.constant, width);
       access.constant -= element;

@@ -179,6 +179,11 @@ class ModuleEmitter {
       body.Line(absl::StrFormat("%1$s* const %2$s = (%1$s*)(shared_memory() + %3$d);",
                                 TypeText(program_.buffers[id].type), body.BufferName(id), offset));
     }
+    for (const BufferId id : tile::AccessesOf(nest).written) {
+      if (!body.InRegisters(id)) continue;
+      body.Line(absl::StrFormat("%s %s[%d] = {};", TypeText(body.buffer(id).type),
+                                body.BufferName(id), body.buffer(id).slots.size()));
+    }
     const Blocks blocks(grid, program_, body.block());
     StatementEmitter(body, blocks, gpu_, definitions_).EmitAll(nest);
 

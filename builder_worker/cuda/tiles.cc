@@ -128,6 +128,16 @@ void Store(const tile::Write& write, std::span<const Condition> mask, bool by_co
   for (const Assignment& store : write.stores) values.push_back(store.value);
   Elements elements(body, origin, values, points, accumulator);
   for (const auto& [address, value] : write.stores) {
+    if (body.InRegisters(address.buffer)) {
+      // Each point has a register to itself, so one that the mask leaves out does no harm.
+      for (const Point& point : points) {
+        const int64_t slot = elements.Locate(address, {}, point).constant;
+        emit(absl::StrCat(body.Slot(address.buffer, slot), " = ", elements.Scalar(*value, point),
+                          ";"));
+      }
+      body.NoteWrite(address.buffer);
+      continue;
+    }
     for (const StoredVector& vector : CutIntoVectors(address, mask, points, elements)) {
       if (by_copies && CopyAsynchronously(*value, vector, elements, body)) continue;
       const std::string stored = elements.Vector(*value, vector.points);
@@ -309,7 +319,8 @@ void Accumulators::Finish(const tile::Write& write) {
     });
     body_.Line("__syncthreads();");
   }
-  body_.Where(FirstInTeam(team, team.reduced_bits, body_), [&] {
+  const bool to_registers = body_.InRegisters(write.stores[0].address.buffer);
+  body_.Where(FirstInTeam(team, to_registers ? 0 : team.reduced_bits, body_), [&] {
     // This loop visits the other warps that share the result: one for each nonzero subset of the
     // bits.
     for (uint32_t other = warp_bits; other != 0; other = (other - 1) & warp_bits) {

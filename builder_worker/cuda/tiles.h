@@ -21,7 +21,7 @@ class Accumulators {
   void TakeSubtotal(const tile::Subtotal& subtotal);
 
   // Combines the accumulators of the threads that share a result. The first of those threads then
-  // makes the stores of `write`.
+  // makes the stores of `write`, or all of them do if those go to registers.
   void Finish(const tile::Write& write);
 
  private:

@@ -63,6 +63,7 @@ void AssignBuffers(TileProgram& program, const Target& target) {
   std::vector<ArenaBlock> scratch;
   for (auto& [id, block] : lives) {
     const Buffer& buffer = program.buffers[id];
+    if (buffer.scope == BufferScope::kRegisters) continue;
     block.bytes = buffer.bytes();
     program.allocations[id].on_stack = local[id] && block.bytes <= kMostStackBytes;
     if (program.allocations[id].on_stack) continue;

@@ -72,7 +72,9 @@ class BarrierPlacer {
 
   // Returns whether one of a block's threads may read what another writes there.
   bool IsShared(BufferId id) const {
-    return program_.buffers[id].scope == BufferScope::kWorker || updated_.contains(id);
+    const BufferScope scope = program_.buffers[id].scope;
+    return scope == BufferScope::kWorker ||
+           (scope != BufferScope::kRegisters && updated_.contains(id));
   }
 
   Ends EndsOf(Statement& statement) const {
@@ -104,6 +106,10 @@ class BarrierPlacer {
       for (const Assignment& store : write->stores) {
         if (!IsShared(store.address.buffer)) continue;
         ends.head.written.insert(store.address.buffer);
+        // Other threads fill a carried buffer than update it, so its writes must be ordered too.
+        if (program_.buffers[store.address.buffer].carried) {
+          ends.head.read.insert(store.address.buffer);
+        }
         // A pipeline has its own barrier between a copy and its readers.
         if (!write->asynchronous) ends.tail.written.insert(store.address.buffer);
       }

@@ -24,7 +24,7 @@ class Printer {
 
   std::string Print() {
     const char* scopes[] = {"argument", "constant", "scratch",
-                            program_.grids.empty() ? "worker's" : "shared"};
+                            program_.grids.empty() ? "worker's" : "shared", "registers"};
     for (size_t id = 0; const Buffer& buffer : program_.buffers) {
       const int64_t offset = program_.allocations.empty() ? 0 : program_.allocations[id++].offset;
       Line(absl::StrCat(scopes[static_cast<int>(buffer.scope)], " ", buffer.name, ": ",

@@ -6,6 +6,7 @@
 #include "common/base/interruption.h"
 #include "common/base/status.h"
 #include "common/plan/core/nests.h"
+#include "common/plan/core/repeated_sums.h"
 #include "common/plan/cpu/rules.h"
 #include "common/plan/gpu/rules.h"
 #include "common/workload/sizes.h"
@@ -19,6 +20,7 @@ absl::Status AddStages(const Workload& workload, const Schedule& schedule, const
                                                  ? MakeCpuRules(workload, target, plan)
                                                  : MakeGpuRules(workload, target, plan);
   HONE_ASSIGN_OR_RETURN(const std::vector<Group> groups, FormGroups(workload, schedule));
+  HONE_RETURN_IF_ERROR(CheckRepeatedSums(workload, groups));
   HONE_ASSIGN_OR_RETURN(const std::vector<Placement> placements,
                         PlaceGroups(workload, groups, *rules, plan));
   return AddNests(workload, placements, target, *rules, plan);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "absl/strings/str_cat.h"
+#include "common/rewrite/blocked_softmax.h"
 #include "common/rewrite/overlap_add.h"
 #include "common/rewrite/round_factors.h"
 #include "common/rewrite/separate.h"
@@ -26,15 +27,20 @@ struct RewriteRule {
   // Returns the numbers that are worth trying on a stage, the likeliest first.
   std::vector<Numbers> (*offer)(const Workload&, TensorId stage, const Target&);
   bool needs_gpu = false;
+  // If this is set, the variant errs no more than the original does, though in other ways.
+  bool as_accurate = false;
 };
 
 constexpr RewriteRule kRules[] = {
     {"separate", Math::kIeee, false, rewrite::Separate, rewrite::OfferSeparate},
     {"overlap_add", Math::kIeee, false, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
+    {"split_softmax", Math::kIeee, true, rewrite::SplitSoftmax, rewrite::OfferSplitSoftmax},
     {"winograd", Math::kFast, true, rewrite::Winograd, rewrite::OfferWinograd},
     {"strassen", Math::kFast, false, rewrite::Strassen, rewrite::OfferStrassen},
     {"round_to_tf32", Math::kTf32, true, rewrite::RoundToTf32, rewrite::OfferRoundToTf32, true},
     {"round_factors", Math::kBf16, true, rewrite::RoundFactors, rewrite::OfferRoundFactors},
+    {"online_softmax", Math::kFast, true, rewrite::OnlineSoftmax, rewrite::OfferOnlineSoftmax,
+     /*needs_gpu=*/false, /*as_accurate=*/true},
 };
 
 // Only this many stages are rewritten by one rule, since each step copies the whole workload.
@@ -135,14 +141,14 @@ absl::Status CheckLevel(std::span<const RewriteStep> steps, const Target& target
   return absl::OkStatus();
 }
 
-// Rewrites that `ieee` allows may come before any other. Looser ones are never combined, since
-// their errors would multiply.
+// Rewrites that `ieee` allows may come before any other. Two that add error are never combined,
+// since their errors would multiply.
 std::vector<Rewrites> Variants(const Workload& workload, const Target& target) {
   std::vector<Rewrites> variants = {{}};
   for (const RewriteRule& rule : kRules) {
     if (rule.level > target.math) continue;
     for (const Rewrites& first : std::vector(variants)) {
-      if (LevelOf(first) != Math::kIeee) continue;
+      if (LevelOf(first) != Math::kIeee && !rule.as_accurate) continue;
       const absl::StatusOr<Workload> base = ApplyRewrites(workload, first);
       if (!base.ok()) continue;
       for (const Rewrites& more : VariantsBy(rule, *base, target)) {

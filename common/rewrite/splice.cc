@@ -34,6 +34,19 @@ TensorId Splice::Add(const std::string& suffix, std::vector<Axis> axes, int rank
   return static_cast<TensorId>(workload_.tensors.size()) - 1;
 }
 
+void Splice::EndRecurrence() {
+  int unused = 0;
+  for (const std::vector<Tensor>* tensors : {&workload_.tensors, &later_}) {
+    for (const Tensor& tensor : *tensors) {
+      if (tensor.stage && tensor.stage->step)
+        unused = std::max(unused, tensor.stage->step->recurrence + 1);
+    }
+  }
+  for (Tensor& member : std::span(workload_.tensors).subspan(first_member_)) {
+    member.stage->step = StepAxis{unused, 0};
+  }
+}
+
 Expr Splice::Read(TensorId id, std::span<const Index> position) const {
   std::vector<Expr> indices;
   for (const Index& index : position) indices.push_back(ToExpr(index));
@@ -51,13 +64,25 @@ Workload Splice::Finish(Stage stage) && {
   return std::move(workload_);
 }
 
-Expr ZeroUnless(std::span<const Condition> conditions, const Expr& value) {
+Workload Splice::FinishAsCopy(TensorId source, std::span<const Index> position) && {
+  std::vector<Axis> own = later_[0].stage->axes;
+  own.resize(later_[0].rank());
+  const Expr body = SubstituteAxes(Read(source, position), AxisIndices(later_[0].rank()), own);
+  return std::move(*this).Finish({own, std::nullopt, body});
+}
+
+Expr AllOf(std::span<const Condition> conditions) {
   Expr all = MakeConstant({Type::kBool, 1});
   for (const Condition& condition : conditions) {
     all = MakeShortCircuit(Op::kAnd, all,
                            MakeOperation(Op::kLessEqual, {ToExpr(0), ToExpr(condition.slack)}));
   }
-  return MakeOperation(Op::kSelect, {all, value, MakeConstant(FromInteger(0, value->type))});
+  return all;
+}
+
+Expr ZeroUnless(std::span<const Condition> conditions, const Expr& value) {
+  return MakeOperation(Op::kSelect,
+                       {AllOf(conditions), value, MakeConstant(FromInteger(0, value->type))});
 }
 
 }  // namespace hone::rewrite

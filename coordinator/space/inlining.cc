@@ -12,6 +12,7 @@
 #include "common/workload/nodes.h"
 #include "common/workload/sparse.h"
 #include "coordinator/estimate/core/operation_cost.h"
+#include "coordinator/space/core/group_traits.h"
 #include "coordinator/space/core/partial_sums.h"
 #include "coordinator/space/core/transform.h"
 
@@ -132,6 +133,14 @@ std::vector<bool> FeedPartialSums(const Workload& workload, const std::vector<bo
   return feeds;
 }
 
+// A recurrence of which only the last step is read can run inside the loops of a later stage. The
+// stages that read that step keep loops of their own, which can hold the elements as the members
+// do. So do their readers, whose loops then suit the way in which the results are stored.
+bool FollowsLastStep(const Workload& workload, TensorId id) {
+  return std::ranges::any_of(SourcesOf(*workload.tensors[id].stage),
+                             [&](TensorId source) { return ReadsLastStep(workload, source); });
+}
+
 void Inline(const Workload& workload, bool reread, Device device, Schedule& schedule) {
   const size_t count = workload.tensors.size();
   std::vector<std::map<TensorId, double>> reads(count);
@@ -168,6 +177,9 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
   for (TensorId id = 0; id < std::ssize(workload.tensors); ++id) {
     const Tensor& tensor = workload.tensors[id];
     if (tensor.role != Role::kIntermediate || tensor.stage->reduction || fed_back[id]) continue;
+    // What is broadcast from a last step, such as a row's total, is best read where it is needed.
+    const bool ends_steps = ReadsLastStep(workload, id);
+    if (ends_steps ? times_read[id] <= 1 : FollowsLastStep(workload, id)) continue;
     // Inlined, such a stage would make each of its several reads one element at a time.
     const auto several = [](const auto& entry) { return entry.second > 1; };
     if (device == Device::kCpu && folded[id] && std::ranges::any_of(reads[id], several)) continue;
@@ -189,6 +201,7 @@ void Inline(const Workload& workload, bool reread, Device device, Schedule& sche
           return SizeOf(tensor.type) < SizeOf(workload.tensors[read.first].type);
         });
     const bool pays = own.cost == 0 || narrows || packed[id] ||
+                      (ends_steps && own.cost <= kCheap) ||
                       (times_read[id] <= 1 && (reread || !constant[id])) ||
                       (own.cost <= kCheap && (reread || few_reads)) ||
                       (device == Device::kCuda && own.cost <= kCheapOnGpu && few_reads);
@@ -238,7 +251,9 @@ void AddEpilogues(const Workload& workload, Device device, Schedule& schedule) {
   TensorId last_reduction = -1;
   for (const Group& group : *groups) {
     const Stage& stage = *workload.tensors[group.leader()].stage;
-    const bool takes = (group.term || stage.step || IsTransform(stage)) && !stage.sorts();
+    const bool takes = (group.term || stage.step || IsTransform(stage) ||
+                        FollowsLastStep(workload, group.leader())) &&
+                       !stage.sorts();
     for (const Member& member : group.members) takes_epilogues[member.tensor] = takes && !group.at;
     if (group.term) last_reduction = std::max(last_reduction, group.leader());
     by_stage.push_back(&group);
@@ -248,7 +263,9 @@ void AddEpilogues(const Workload& workload, Device device, Schedule& schedule) {
   for (const Group* group : by_stage) {
     const TensorId id = group->leader();
     const std::optional<StepAxis>& step = workload.tensors[id].stage->step;
-    if (group->term || (takes_epilogues[id] && !step) || schedule.stages.contains(id)) continue;
+    const bool leads = takes_epilogues[id] && !step && !FollowsLastStep(workload, id);
+    if (group->term || leads || ReadsLastStep(workload, id) || schedule.stages.contains(id))
+      continue;
     TensorId last = -1;
     Visit(group->Values(), [&](const ValueNode& node) {
       if (node.kind != ValueNode::Kind::kRead || !takes_epilogues[node.id]) return;

@@ -57,6 +57,14 @@ def softmax(x, axis):
     return power / power.sum(axis, keepdims=True)
 
 
+def causal_attention(p, Q, K, V):
+    K, V = (np.repeat(x, p.G, 0) for x in (K, V))
+    behind = np.subtract.outer(np.arange(p.L), np.arange(p.L))
+    scores = np.where((behind >= 0) & (behind < p.W), Q @ K.swapaxes(1, 2), -np.inf)
+    powers = np.exp((scores - scores.max(2, keepdims=True)) / math.sqrt(p.D))
+    return {"Y": powers.astype(np.float16) @ V / powers.sum(2, keepdims=True)}
+
+
 def csr_structure(p, Starts, Columns, **_):
     inner = np.sort(Starts[1:-1] % p.Nonzeros)
     return {"Starts": np.r_[0, inner, p.Nonzeros].astype(np.int32), "Columns": Columns % p.K}
@@ -132,6 +140,14 @@ REFERENCES = {
         {"H": 12, "L": 384, "D": 64},
         lambda p: dict.fromkeys("QKV", (p.H, p.L, p.D)),
         lambda p, Q, K, V: {"Y": softmax(Q @ K.swapaxes(1, 2) / math.sqrt(p.D), 2) @ V},
+    ),
+    "attention_f16": Reference(
+        {"H": 12, "G": 1, "L": 2048, "D": 64, "W": 2048},
+        lambda p: {
+            name: ((p.H if name == "Q" else p.H // p.G, p.L, p.D), np.float16) for name in "QKV"
+        },
+        causal_attention,
+        np.float16,
     ),
     "attention_scores": Reference(
         {"B": 1, "L": 128, "H": 12, "D": 64},

@@ -94,6 +94,7 @@ def test_every_built_in_workload_has_a_reference():
         *rows("suite.txt"),
         *rows("hard.txt"),
         pytest.param("matmul_nt", [], id="matmul_nt"),
+        pytest.param("attention_f16", ["H=4", "G=2", "L=70", "W=40"], id="attention_f16"),
         pytest.param("stencil3d", ["D=5", "H=131", "W=300"], id="stencil3d"),
         pytest.param("cholesky", ["B=37", "N=19"], id="cholesky"),
         pytest.param("csr_matmul", [], id="csr_vector"),

@@ -1,4 +1,5 @@
 hone_library(hone_plan_core HOT
-             SOURCES chains.cc copy.cc group.cc instruction.cc inverse.cc loops.cc nests.cc placement.cc
-                     plan.cc region.cc sparse_group.cc sparse_loops.cc storage.cc tile_rules.cc
+             SOURCES carried.cc chains.cc copy.cc group.cc instruction.cc inverse.cc loops.cc nests.cc
+                     placement.cc plan.cc region.cc repeated_sums.cc sparse_group.cc sparse_loops.cc
+                     storage.cc tile_rules.cc
              DEPS hone_schedule hone_target hone_value)

@@ -52,4 +52,22 @@ absl::Status CutChains(const Workload& workload, std::span<Group> groups) {
   return absl::OkStatus();
 }
 
+absl::Status ShareHosts(std::span<Group> groups) {
+  std::map<TensorId, const Step*> hosts;  // The key is the first member.
+  for (const Group& group : groups) {
+    if (!group.host) continue;
+    if (!group.chains.empty()) {
+      return Illegal(*group.host, "a recurrence that is placed at a loop cannot have 'chains'");
+    }
+    const Step* first = hosts.try_emplace(group.recurrence->first, group.host).first->second;
+    if (first->loops != group.host->loops) {
+      return Illegal(*group.host, "line %d has placed this recurrence elsewhere", first->line);
+    }
+  }
+  for (Group& group : groups) {
+    if (group.recurrence) group.host = hosts[group.recurrence->first];
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace hone

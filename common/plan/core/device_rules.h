@@ -27,6 +27,9 @@ class DeviceRules {
   // Returns whether each worker needs its own copy of a buffer that is filled inside `loop`.
   virtual bool IsPrivateInside(const Loop& loop) const = 0;
 
+  // Returns how many unused elements should follow each row of a stage that is placed at a loop.
+  virtual int64_t RowPadding(const Placement& placement, int64_t row, Type type) const = 0;
+
   // Checks that the device lets a reduction run in several passes, with partial results in memory
   // between them. That is needed when the reduced loop `reduced` lies outside a loop over tiles.
   virtual absl::Status CheckPartialResults(std::span<const Step> steps,

@@ -62,6 +62,7 @@ class GroupFormer {
       SkipUnusedResults(group);
     }
     HONE_RETURN_IF_ERROR(CutChains(workload_, groups_));
+    HONE_RETURN_IF_ERROR(ShareHosts(groups_));
     return std::move(groups_);
   }
 
@@ -224,10 +225,12 @@ class GroupFormer {
     const Stage& stage = *tensor.stage;
     Group group{.steps = StepsOf(leader)};
     const Step* place = placements_[leader];
-    if (place && place->verb == Verb::kAt) group.at = place;
-
     group.axes = stage.axes;
     group.recurrence = RecurrenceOf(workload_, leader);
+    if (place && place->verb == Verb::kAt) {
+      const bool outside = group.recurrence && !group.recurrence->Contains(place->loops[0].stage);
+      (outside ? group.host : group.at) = place;
+    }
     std::vector<Condition> has_terms;
     for (Axis& axis : std::span(group.axes).subspan(tensor.rank())) {
       if (Facts().RangeOf(axis.Length()).low > 0) continue;

@@ -86,6 +86,7 @@ struct Group {
   // the same chain axes in the same order.
   std::optional<Recurrence> recurrence;
   std::vector<ChainBlocks> chains;
+  const Step* host = nullptr;  // This `at` step places the whole recurrence, if there is one.
 
   TensorId leader() const { return members[0].tensor; }
 

@@ -51,11 +51,14 @@ class NestMaker {
               .bindings = placement.bindings,
               .bound_domain = placement.bound_domain};
     if (!placement.group) {
-      storage_.EndRecurrence(placement.loops.back());
+      storage_.EndRecurrence(placement.loops.back(), site);
       return Finish(std::move(nest), {}, site);
     }
     const Group& group = *placement.group;
     if (!placement.step) storage_.AddStages(placement);
+    for (const auto& [member, start] : placement.carried) {
+      HONE_RETURN_IF_ERROR(AddStart(member, start, placement.SiteAt(placement.depth - 1)));
+    }
     for (DataVar& binding : nest.bindings) {
       HONE_ASSIGN_OR_RETURN(binding.value, Resolve(binding.value, placement));
     }
@@ -75,6 +78,22 @@ class NestMaker {
     HONE_RETURN_IF_ERROR(rules_.FinishNest(nest, steps, site.around, storage_));
     AddNest(std::move(nest), site, plan_);
     return absl::OkStatus();
+  }
+
+  // Adds the nest that fills the buffer of a carried member before the first step.
+  absl::Status AddStart(TensorId member, const Value& start, const Site& site) {
+    const BufferId buffer = storage_.BufferOf(member);
+    const IterationSpace space{.name = workload_.tensors[member].name + ".start",
+                               .axes = {{"n", plan_.buffers[buffer].elements}},
+                               .rank = 1};
+    std::vector<Step> steps = rules_.UsualSteps(space, start->type);
+    std::erase_if(steps, [&](const Step& step) { return step.verb == rules_.OutermostVerb(); });
+    HONE_ASSIGN_OR_RETURN(const LoopNest loops, rules_.MakeLoops(space, steps));
+    return Finish({.name = space.name,
+                   .loops = loops.loops,
+                   .domain = loops.tails,
+                   .stores = {{{buffer, loops.axes[0]}, start}}},
+                  steps, site);
   }
 
   absl::StatusOr<Reduction> MakeReduction(const Placement& placement) {
@@ -129,10 +148,13 @@ class NestMaker {
   absl::StatusOr<std::vector<Assignment>> MakeStores(const Placement& placement) {
     std::vector<Value> values;
     std::vector<Assignment> stores;
-    for (const Member& member : placement.group->members) {
-      if (!member.stored) continue;
-      stores.push_back({.address = AddressOf(member, placement)});
-      values.push_back(member.value);
+    // Carried members are stored last, since the others may read their old values.
+    for (const bool carried : {false, true}) {
+      for (const Member& member : placement.group->members) {
+        if (!member.stored || placement.carried.contains(member.tensor) != carried) continue;
+        stores.push_back({.address = AddressOf(member, placement)});
+        values.push_back(member.value);
+      }
     }
     HONE_ASSIGN_OR_RETURN(values, Resolve(values, placement));
     for (size_t i = 0; i < stores.size(); ++i) stores[i].value = values[i];
@@ -330,7 +352,7 @@ class NestMaker {
         status.Update(marked.status());
         return marked.value_or(node.operands[0]);
       }
-      return Simplified(std::move(node), placement.facts);
+      return storage_.WithoutStartTest(Simplified(std::move(node), placement.facts));
     });
     HONE_RETURN_IF_ERROR(status);
     return storage_.RedirectConstLoads(std::move(values), placement.SiteAt(0));

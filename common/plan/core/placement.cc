@@ -7,6 +7,7 @@
 
 #include "common/base/arithmetic.h"
 #include "common/base/status.h"
+#include "common/plan/core/carried.h"
 #include "common/plan/core/illegal.h"
 #include "common/plan/core/sparse_loops.h"
 #include "common/value/inliner.h"
@@ -15,13 +16,6 @@ namespace hone {
 namespace {
 
 using Kind = ValueNode::Kind;
-
-// One read of a stage.
-struct Use {
-  const ValueNode* read;
-  const Placement* reader;
-  int depth;  // This many of the reader's loops enclose the read.
-};
 
 class Placer {
  public:
@@ -43,7 +37,9 @@ class Placer {
     for (size_t i = placements_.size(); i-- > 0;) {
       Placement& placement = placements_[i];
       if (!placement.group) {
-        HONE_RETURN_IF_ERROR(AddStepLoops(*placements_[i - 1].group, placement));
+        const Group& last = *placements_[i - 1].group;
+        if (last.host) HONE_RETURN_IF_ERROR(AttachRecurrence(placement));
+        HONE_RETURN_IF_ERROR(AddStepLoops(last, placement));
         recurrence = &placement;
         continue;
       }
@@ -58,6 +54,9 @@ class Placer {
     }
     for (Placement& placement : placements_) {
       if (placement.step) ForgetOldSteps(placement);
+      if (!placement.group && placement.parent) {
+        CarryMembers(workload_, MembersOf(placement), placement, uses_, plan_);
+      }
     }
     return std::move(placements_);
   }
@@ -106,19 +105,23 @@ class Placer {
     }
   }
 
-  // Places a group at the loop that its `at` step names, and gives it the smallest region that it
-  // can prove to cover all its readers.
-  absl::Status Attach(Placement& placement) {
-    const Step& step = *placement.group->at;
-    const Tensor& leader = Leader(placement);
+  // Returns the placements of a recurrence's groups, which come just before its own.
+  std::span<Placement> MembersOf(Placement& recurrence) {
+    const Recurrence& members = *(&recurrence - 1)->group->recurrence;
+    Placement* first = &recurrence;
+    while (first != placements_.data() && first[-1].group &&
+           members.Contains(first[-1].group->leader())) {
+      --first;
+    }
+    return {first, &recurrence};
+  }
+
+  // Puts a placement inside the loop that an `at` step of `leader` names.
+  absl::Status EnterLoop(const Step& step, const Tensor& leader, Placement& placement) {
     const auto parent = placed_.find(step.loops[0].stage);
     if (parent == placed_.end()) {
       return Illegal(step, "'%s' has no loops that need '%s'",
                      workload_.tensors[step.loops[0].stage].name, leader.name);
-    }
-    if (const auto& own = placement.group->recurrence; own && !own->Contains(parent->first)) {
-      return Illegal(step, "'%s' is a part of a recurrence, and '%s' is not in it", leader.name,
-                     Leader(*parent->second).name);
     }
     if (Leader(*parent->second).stage->sorts()) {
       return Illegal(step, "nothing can be placed in the loops of a sort");
@@ -129,7 +132,65 @@ class Placer {
     placement.loops.assign(placement.parent->loops.begin(),
                            placement.parent->loops.begin() + placement.depth);
     Inherit(*placement.parent, placement);
+    return absl::OkStatus();
+  }
 
+  absl::Status CheckReadInside(const Step& step, const Use& use, const Placement& placement) const {
+    if (use.depth >= placement.depth &&
+        use.reader->loops[placement.depth - 1] == placement.loops.back()) {
+      return absl::OkStatus();
+    }
+    return Illegal(step, "'%s' reads '%s' outside the loop '%s'", Leader(*use.reader).name,
+                   workload_.tensors[use.read->id].name, plan_.loops[placement.loops.back()].name);
+  }
+
+  // Widens `needed` to cover what a use needs of `axis`, which has `extent` elements.
+  static void Cover(const Index& axis, int64_t extent, const Use& use, const Placement& placement,
+                    std::optional<Interval>& needed) {
+    const Interval whole{0, extent};
+    const Interval part = Needed(axis, use, placement.loops).value_or(whole);
+    needed = needed ? Union(*needed, part).value_or(whole) : part;
+    if (needed->extent >= extent) needed = whole;
+  }
+
+  // Places a whole recurrence at a loop. It takes through all the steps just those chains that an
+  // iteration needs, so its region has an interval for each chain axis.
+  absl::Status AttachRecurrence(Placement& placement) {
+    const std::span<const Placement> members = MembersOf(placement);
+    const Step& step = *members[0].group->host;
+    const Recurrence& recurrence = *members[0].group->recurrence;
+    HONE_RETURN_IF_ERROR(EnterLoop(step, Leader(members[0]), placement));
+    chains_ = ChainAxesOf(workload_, recurrence);
+    std::vector<std::optional<Interval>> needed(chains_.size());
+    for (const Placement& each : members) {
+      for (const Member& member : each.group->members) {
+        const Tensor& tensor = workload_.tensors[member.tensor];
+        if (tensor.role == Role::kOutput || !recurrence.Contains(member.tensor)) {
+          return Illegal(step, "'%s' is %s, so its recurrence must be at the root", tensor.name,
+                         tensor.role == Role::kOutput ? "an output" : "an epilogue of a member");
+        }
+        for (const Use& use : uses_[member.tensor]) {
+          HONE_RETURN_IF_ERROR(CheckReadInside(step, use, placement));
+          for (size_t chain = 0; chain < chains_.size(); ++chain) {
+            const int axis = chains_[chain][member.tensor - recurrence.first];
+            Cover(Index::Of(axis), tensor.shape[axis], use, placement, needed[chain]);
+          }
+        }
+      }
+    }
+    for (size_t chain = 0; chain < chains_.size(); ++chain) {
+      const int64_t extent = workload_.tensors[recurrence.first].shape[chains_[chain][0]];
+      placement.region.push_back(needed[chain].value_or(Interval{0, extent}));
+    }
+    return absl::OkStatus();
+  }
+
+  // Places a group at the loop that its `at` step names, and gives it the smallest region that it
+  // can prove to cover all its readers.
+  absl::Status Attach(Placement& placement) {
+    const Step& step = *placement.group->at;
+    const Tensor& leader = Leader(placement);
+    HONE_RETURN_IF_ERROR(EnterLoop(step, leader, placement));
     std::vector<std::optional<Interval>> needed(leader.rank());
     for (const Member& member : placement.group->members) {
       const Tensor& tensor = workload_.tensors[member.tensor];
@@ -146,21 +207,14 @@ class Placer {
                        tensor.name, leader.name);
       }
       for (const Use& use : uses_[member.tensor]) {
-        if (use.depth < placement.depth ||
-            use.reader->loops[placement.depth - 1] != placement.loops.back()) {
-          return Illegal(step, "'%s' reads '%s' outside the loop '%s'", Leader(*use.reader).name,
-                         tensor.name, plan_.loops[placement.loops.back()].name);
-        }
+        HONE_RETURN_IF_ERROR(CheckReadInside(step, use, placement));
         for (int axis = 0; axis < leader.rank(); ++axis) {
-          const Interval whole{0, leader.shape[axis]};
-          const Interval part = Needed(member.axes[axis], use, placement.loops).value_or(whole);
-          needed[axis] = needed[axis] ? Union(*needed[axis], part).value_or(whole) : part;
+          Cover(member.axes[axis], leader.shape[axis], use, placement, needed[axis]);
         }
       }
     }
     for (int axis = 0; axis < leader.rank(); ++axis) {
-      const bool part = needed[axis] && needed[axis]->extent < leader.shape[axis];
-      placement.region.push_back(part ? *needed[axis] : Interval{0, leader.shape[axis]});
+      placement.region.push_back(needed[axis].value_or(Interval{0, leader.shape[axis]}));
     }
     return absl::OkStatus();
   }
@@ -296,7 +350,8 @@ class Placer {
     space.axes.push_back(group.axes[workload_.tensors[group.leader()].stage->step->axis]);
     ++space.rank;
     HONE_ASSIGN_OR_RETURN(placement.nest, rules_.MakeLoops(std::move(space), {&concurrent, 1}));
-    placement.loops = placement.nest.loops;
+    placement.loops.insert(placement.loops.end(), placement.nest.loops.begin(),
+                           placement.nest.loops.end());
     placement.axes = placement.nest.axes;
     placement.domain = placement.nest.tails;
     // The first step usually reads a starting state, and the others then need no test for that.
@@ -310,11 +365,17 @@ class Placer {
     placement.loops = recurrence.loops;
     placement.depth = static_cast<int>(placement.loops.size());
     placement.step = placement.loops.back();
+    placement.parent = recurrence.parent;
+    placement.prepared = recurrence.prepared;
     Inherit(recurrence, placement);
     for (const int64_t extent : leader.shape) placement.region.push_back({0, extent});
     placement.region[leader.stage->step->axis] = {recurrence.axes.back(), 1};
     for (size_t i = 0; const auto& [axis, size] : placement.group->chains) {
       placement.region[axis] = {recurrence.axes[i++] * size, size};
+    }
+    const int number = placement.group->leader() - placement.group->recurrence->first;
+    for (size_t chain = 0; chain < recurrence.region.size(); ++chain) {
+      placement.region[chains_[chain][number]] = recurrence.region[chain];
     }
   }
 
@@ -328,17 +389,13 @@ class Placer {
       const int axis = tensor.stage->step->axis;
       int64_t oldest = 0;
       for (const Use& use : uses_[member.tensor]) {
-        const Value& index = use.read->operands[axis];
-        const bool within = std::ranges::count(use.reader->loops, *placement.step) > 0;
-        const Index now = within ? Index::Of(*placement.step) : tensor.Length(axis) - 1;
-        const int64_t age =
-            index->kind == Kind::kIndex
-                ? use.reader->facts.RangeOf(now - use.reader->InLoops(index->index)).high
-                : tensor.shape[axis];
+        const int64_t age = use.reader->facts.RangeOf(AgeOf(use, workload_, *placement.step)).high;
         oldest = std::clamp(age, oldest, tensor.shape[axis]);
       }
       const auto kept = static_cast<int64_t>(std::bit_ceil<uint64_t>(oldest + 1));
-      if (kept < tensor.shape[axis] && (kept == 1 || tensor.bytes() > kSmallBytes)) {
+      if (placement.parent
+              ? kept <= tensor.shape[axis]
+              : kept < tensor.shape[axis] && (kept == 1 || tensor.bytes() > kSmallBytes)) {
         placement.kept_steps[member.tensor] = kept;
       }
     }
@@ -351,9 +408,20 @@ class Placer {
   std::map<TensorId, const Placement*> placed_;  // The key is the group's leader.
   std::map<TensorId, std::vector<Use>> uses_;
   std::map<TensorId, const Step*> attached_;  // This has the `at` step of each stage with a region.
+  std::vector<ChainAxis> chains_;  // These are of the recurrence that was last placed at a loop.
 };
 
 }  // namespace
+
+Index AgeOf(const Use& use, const Workload& workload, Var step) {
+  const Tensor& tensor = workload.tensors[use.read->id];
+  const int axis = tensor.stage->step->axis;
+  const Value& index = use.read->operands[axis];
+  if (index->kind != Kind::kIndex) return tensor.shape[axis];
+  const bool within = std::ranges::count(use.reader->loops, step) > 0;
+  const Index now = within ? Index::Of(step) : tensor.Length(axis) - 1;
+  return use.reader->facts.Simplify(now - use.reader->InLoops(index->index));
+}
 
 Index Placement::InLoops(const Index& index) const {
   return facts.Simplify(index.Substitute([&](Var axis) { return axes[axis]; }));
@@ -370,7 +438,14 @@ absl::StatusOr<int> Placement::DepthOf(const Step& step, const Plan& plan) const
   const Placement* owner = this;
   while (owner && owner->group->leader() != step.loops[0].stage) owner = owner->parent;
   if (!owner) return Illegal(step, "'%s' does not run inside that stage's loops", nest.space.name);
-  HONE_ASSIGN_OR_RETURN(const Var var, owner->nest.Find(step, step.loops[0]));
+  HONE_ASSIGN_OR_RETURN(Var var, owner->nest.Find(step, step.loops[0]));
+  // A member's own step axis has one iteration, so a copy there can run ahead only in the loop of
+  // steps itself.
+  if (step.verb != Verb::kAt && owner->step && owner->parent &&
+      std::ssize(owner->region) > step.loops[0].axis &&
+      owner->region[step.loops[0].axis].origin == Index::Of(*owner->step)) {
+    var = *owner->step;
+  }
   const auto found = std::ranges::find(loops, var);
   if (found == loops.end()) {
     return Illegal(step, "'%s' does not run inside '%s'", nest.space.name, plan.loops[var].name);

@@ -24,7 +24,8 @@ struct Site {
 // has the loops of a recurrence: those over its blocks of chains, and last that over its steps.
 struct Placement {
   const Group* group = nullptr;
-  // The group runs inside the loops of this parent, or at the root if it is null.
+  // The group runs inside the loops of this parent, or at the root if it is null. A recurrence's
+  // members have the recurrence's own parent.
   const Placement* parent = nullptr;
   bool prepared = false;  // The group runs in `prepare` if this is set, and otherwise in `run`.
   // The group computes this interval of each of the leader's axes that are not reduced.
@@ -43,6 +44,8 @@ struct Placement {
   // steps. A member that is in `kept_steps` is stored only for that many of the latest steps.
   std::optional<Var> step;
   std::map<TensorId, int64_t> kept_steps;
+  // Each of these members is updated in place, and has this value before the first step.
+  std::map<TensorId, Value> carried;
 
   // These are as in Nest, but their values are in terms of the leader's axes. `axes` uses them.
   std::vector<DataVar> bindings;
@@ -61,6 +64,17 @@ struct Placement {
   // Refuses the step if that loop is not one of `loops`, or is part of a tile.
   absl::StatusOr<int> DepthOf(const Step& step, const Plan& plan) const;
 };
+
+// One read of a stage.
+struct Use {
+  const ValueNode* read;
+  const Placement* reader;
+  int depth;  // This many of the reader's loops enclose the read.
+};
+
+// Returns how many steps a read of a member lies before the current one, or before the last if the
+// read is outside the loop `step`. Where data chooses the step, it returns the number of steps.
+Index AgeOf(const Use& use, const Workload& workload, Var step);
 
 // Returns a placement for each group, in the same order, and one after the groups of each
 // recurrence. It adds their loops to `plan`. Each `parent` points into the returned vector, so it

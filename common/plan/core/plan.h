@@ -24,6 +24,7 @@ enum class BufferScope : uint8_t {
   kScratch,   // The buffer lives for one call.
   // Each worker has its own buffer for one call. On a GPU, this is a block's shared memory.
   kWorker,
+  kRegisters,  // On a GPU, each thread keeps the elements that it uses in its own registers.
 };
 
 // How a packed copy, or a tile of results, is kept in a GPU's shared memory.
@@ -51,6 +52,12 @@ struct Buffer {
   Staging staging;
   bool sized = false;  // If this is set, a call may have fewer than `elements`.
   bool cold = false;   // It is an `input cold`.
+  // If this is set, one nest fills the buffer with a constant, and each step of a recurrence then
+  // updates it in place.
+  bool carried = false;
+  // A kRegisters buffer has a register for each of these offsets, which are in ascending order. An
+  // access names one by the part of its offset that is the same for all threads.
+  std::vector<int64_t> slots;
 
   int64_t bytes() const { return elements * SizeOf(type); }
 };
@@ -99,7 +106,7 @@ struct Loop {
   // takes over this many of another's tasks at a time.
   int64_t grain = 0;
   bool peeled = false;
-  // If this is nonzero, data ends the loop, and it is expected to make this many iterations.
+  // If this is nonzero, data or a mask cuts the loop short, to about this many iterations.
   double usual_trips = 0;
   std::vector<NestId> nests;         // These nests run, in order, at the start of each iteration.
   std::vector<Prefetch> prefetches;  // These are issued at the start of each iteration.

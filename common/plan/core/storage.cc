@@ -1,6 +1,7 @@
 #include "common/plan/core/storage.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "common/base/arithmetic.h"
@@ -74,20 +75,36 @@ void Storage::AddStages(const Placement& placement) {
     const Tensor& tensor = workload_.tensors[member.tensor];
     if (!member.stored) continue;
     Layout& layout = layouts_[member.tensor];
+    std::optional<int64_t> kept;
+    if (placement.kept_steps.contains(member.tensor)) kept = placement.kept_steps.at(member.tensor);
     if (placement.parent) {
-      layout = RegionLayout(member, placement, site);
+      layout = RegionLayout(member, placement, kept, site);
     } else if (tensor.role != Role::kOutput) {
-      const auto kept = placement.kept_steps.find(member.tensor);
-      layout = RootLayout(
-          tensor, kept == placement.kept_steps.end() ? std::nullopt : std::optional(kept->second),
-          placement.SiteAt(0));
+      layout = RootLayout(tensor, kept, placement.SiteAt(0));
     }
     if (placement.step) homes_[layout.buffer] = *placement.step;
+    const auto start = placement.carried.find(member.tensor);
+    if (start == placement.carried.end()) continue;
+    plan_.buffers[layout.buffer].carried = true;
+    if (start->second->integer == 0 && std::bit_cast<int64_t>(start->second->real) == 0) {
+      zero_before_[layout.buffer] = *placement.step;
+    }
   }
 }
 
-void Storage::EndRecurrence(Var step) {
+void Storage::EndRecurrence(Var step, const Site& site) {
+  for (auto& [buffer, home] : homes_) {
+    if (home == step && !site.around.empty()) home = site.around.back();
+  }
   std::erase_if(homes_, [&](const auto& home) { return home.second == step; });
+}
+
+Value Storage::WithoutStartTest(const Value& value) const {
+  const auto step = value->kind == Kind::kLoad ? zero_before_.find(value->id) : zero_before_.end();
+  if (step == zero_before_.end()) return value;
+  ValueNode load = *value;
+  std::erase(load.conditions, Condition::Below(0, Index::Of(step->second)));
+  return MakeValue(std::move(load));
 }
 
 // A stage is dense at the call's own sizes, so that a small call touches little memory. Rows whose
@@ -109,10 +126,15 @@ Storage::Layout Storage::RootLayout(const Tensor& tensor, std::optional<int64_t>
 
 // A region is a box of the leader's axes, so an epilogue's buffer is laid out along those too.
 Storage::Layout Storage::RegionLayout(const Member& member, const Placement& placement,
-                                      const Site& site) {
+                                      std::optional<int64_t> kept_steps, const Site& site) {
   const Tensor& tensor = workload_.tensors[member.tensor];
+  std::vector<Interval> region = placement.region;
+  if (placement.step) {
+    const int axis = workload_.tensors[placement.group->leader()].stage->step->axis;
+    region[axis] = {0, kept_steps.value_or(placement.group->axes[axis].extent)};
+  }
   std::vector<Axis> shape;
-  for (const Interval& interval : placement.region) shape.push_back({.extent = interval.extent});
+  for (const Interval& interval : region) shape.push_back({.extent = interval.extent});
   const int64_t lanes = HardwareOf(target_).vector_bytes / SizeOf(tensor.type);
   if (!shape.empty() && shape.back().extent > lanes) {
     int64_t& row = shape.back().extent;
@@ -120,15 +142,16 @@ Storage::Layout Storage::RegionLayout(const Member& member, const Placement& pla
     // A range often ends at a power of two. Short rows at such a stride would share few cache sets.
     const bool sized = placement.group->axes[shape.size() - 1].length.has_value();
     if (sized && row % (kAliasingVectors * lanes) == 0) row += lanes;
+    row += rules_.RowPadding(placement, row, tensor.type);
   }
   std::vector<int64_t> strides;
   for (const Index& stride : RowMajorStrides(shape)) strides.push_back(stride.constant());
   const int64_t elements = shape.empty() ? 1 : shape[0].extent * strides[0];
   Layout layout{AddBuffer(tensor.name, tensor.type, elements, site),
-                std::vector<Index>(tensor.rank())};
-  causes_[layout.buffer] = *placement.group->at;
+                std::vector<Index>(tensor.rank()), 0, kept_steps};
+  causes_[layout.buffer] = *(placement.step ? placement.group->host : placement.group->at);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    layout.base = layout.base - placement.region[axis].origin * strides[axis];
+    layout.base = layout.base - region[axis].origin * strides[axis];
     for (const Index::Term& term : member.axes[axis].terms()) {
       Index& stride = layout.strides[term.atom.var];
       stride = stride + (term.coefficient * strides[axis]);

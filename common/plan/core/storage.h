@@ -33,7 +33,14 @@ class Storage {
   BufferId AddBuffer(std::string name, Type type, int64_t elements, const Site& site);
 
   // Notes that the stages which are computed in this loop of steps are now complete.
-  void EndRecurrence(Var step);
+  // `site` is that of the whole recurrence.
+  void EndRecurrence(Var step, const Site& site);
+
+  BufferId BufferOf(TensorId tensor) const { return layouts_[tensor].buffer; }
+
+  // Returns the value, but without the test for the first step if it is a load of a carried member
+  // that starts at 0.
+  Value WithoutStartTest(const Value& value) const;
 
   // Adds a buffer that each worker has to itself, and that is filled at no particular site.
   BufferId AddPrivate(const Step& step, std::string name, Type type, int64_t elements);
@@ -63,7 +70,8 @@ class Storage {
   };
 
   Layout RootLayout(const Tensor& tensor, std::optional<int64_t> kept_steps, const Site& site);
-  Layout RegionLayout(const Member& member, const Placement& placement, const Site& site);
+  Layout RegionLayout(const Member& member, const Placement& placement,
+                      std::optional<int64_t> kept_steps, const Site& site);
   bool IsConstArgument(BufferId buffer) const;
   bool IsReady(BufferId buffer, const Site& site) const;
   BufferId KeptCopy(BufferId argument);
@@ -78,6 +86,7 @@ class Storage {
   // This maps a const argument to the copy that `prepare` makes of it.
   std::map<BufferId, BufferId> kept_;
   std::map<BufferId, Step> causes_;
+  std::map<BufferId, Var> zero_before_;  // Each of these holds zeros before that loop of steps.
   double argument_bytes_ = 0;
 };
 

@@ -74,6 +74,11 @@ class CpuRules final : public DeviceRules {
             parallel};
   }
 
+  int64_t RowPadding(const Placement& /*placement*/, int64_t /*row*/,
+                     Type /*type*/) const override {
+    return 0;
+  }
+
   Verb OutermostVerb() const override { return Verb::kParallel; }
 
   // The runtime sorts a dense copy of the row's keys.

@@ -204,6 +204,15 @@ class StoreCoalescer {
 
 void CoalesceStores(Nest& nest, const Gpu& gpu, Storage& storage, Plan& plan) {
   if (!nest.reduction || !nest.bindings.empty()) return;
+  // Other threads would make the stores than those that have these operands.
+  bool reads_registers = false;
+  for (const Assignment& store : nest.stores) {
+    Visit({&store.value, 1}, [&](const ValueNode& node) {
+      reads_registers |= node.kind == ValueNode::Kind::kLoad &&
+                         plan.buffers[node.id].scope == BufferScope::kRegisters;
+    });
+  }
+  if (reads_registers) return;
   StoreCoalescer(nest, plan).Coalesce(gpu, storage);
 }
 

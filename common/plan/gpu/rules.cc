@@ -11,8 +11,10 @@
 #include "common/plan/core/illegal.h"
 #include "common/plan/core/storage.h"
 #include "common/plan/core/tile_rules.h"
+#include "common/plan/gpu/banks.h"
 #include "common/plan/gpu/coalescing.h"
 #include "common/plan/gpu/grid.h"
+#include "common/plan/gpu/resident.h"
 #include "common/plan/gpu/staging.h"
 #include "common/plan/gpu/warp_tile.h"
 
@@ -101,6 +103,26 @@ class GpuRules final : public DeviceRules {
   }
 
   bool IsPrivateInside(const Loop& /*loop*/) const override { return true; }
+
+  // Where each pass of a warp's store covers short pieces of several rows, a sector's worth of
+  // padding starts those rows in different banks.
+  int64_t RowPadding(const Placement& placement, int64_t row, Type type) const override {
+    constexpr int64_t kPieceBytes = 32;
+    if (row * SizeOf(type) % (2 * kPieceBytes) != 0) return 0;
+    const Index& column = placement.axes[placement.region.size() - 1];
+    bool several_rows = HasInstruction(placement.group->steps);
+    int64_t piece = several_rows ? kPieceBytes : 0;
+    for (const Digit& digit : TeamOf(placement.nest.loops, several_rows, plan_).digits) {
+      if (digit.weight >= kWarpSize || digit.extent == 1 || plan_.loops[digit.var].reduces)
+        continue;
+      const int64_t stride = column.Stride(digit.var).value_or(0);
+      several_rows |= stride == 0;
+      piece = std::max(piece, stride * digit.extent * SizeOf(type));
+    }
+    return several_rows && piece > 0 && piece < kBankRowBytes
+               ? RoundUp(piece, kWidestAccessBytes) / SizeOf(type)
+               : 0;
+  }
 
   absl::Status CheckPartialResults(std::span<const Step> steps,
                                    const Loop& reduced) const override {
@@ -218,6 +240,7 @@ class GpuRules final : public DeviceRules {
           nest.reduction->term->type, holders * accumulators);
     }
     if (!around.empty()) return absl::OkStatus();
+    KeepInRegisters(nest, plan_);
     const LaunchGrid grid = GridOf(nest, plan_);
     if (grid.blocks > kMaxBlocks) {
       return Illegal(FirstStep(steps, {Verb::kBlocks}),

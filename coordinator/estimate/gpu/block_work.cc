@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "common/base/arithmetic.h"
 #include "common/plan/core/tile_rules.h"
@@ -88,7 +89,8 @@ class NestCounter {
     } else if (!nest_.reduction) {
       registers = stored;
     }
-    work_.registers = std::max(work_.registers, kBaseRegisters + registers + held_);
+    work_.registers =
+        std::max(work_.registers, kBaseRegisters + registers + held_ + ResidentRegisters());
   }
 
  private:
@@ -115,7 +117,8 @@ class NestCounter {
       held_ += placed.held_;
       ahead =
           std::max(ahead, placed.IsAsynchronous() ? placed.Ahead() : std::min(placed.Ahead(), 1));
-      waits |= placed.Ahead() == 0;
+      const std::vector<Assignment>& stores = plan_.nests[id].stores;
+      waits |= placed.Ahead() == 0 && !stores.empty() && !InRegisters(stores[0].address.buffer);
     }
     work_.waiting_cycles += trips * kBarrierLatency * (waits ? 2 : 1);
     if (ahead == 0) return;
@@ -217,6 +220,10 @@ class NestCounter {
       const bool rounded = factors[which]->Is(Op::kCast) && factors[which]->type == Type::kTF32;
       const ValueNode& factor = rounded ? *factors[which]->operands[0] : *factors[which];
       const double words = extent(which) * extent(2) * bytes / kPassBytes;
+      if (IsResident(factors[which])) {
+        AddValues({&factors[which], 1});
+        continue;
+      }
       const bool shared = factor.kind == ValueNode::Kind::kLoad && IsShared(factor.id);
       (shared ? reads_shared_ : reads_global_) = true;
       loaded_words_ += 2 * words;
@@ -248,6 +255,38 @@ class NestCounter {
   }
 
   bool IsShared(BufferId id) const { return plan_.buffers[id].scope == BufferScope::kWorker; }
+
+  bool InRegisters(BufferId id) const { return plan_.buffers[id].scope == BufferScope::kRegisters; }
+
+  // Returns whether a value is computed from registers alone.
+  bool IsResident(const Value& value) const {
+    bool resident = true;
+    Visit({&value, 1}, [&](const ValueNode& node) {
+      resident &= node.kind != ValueNode::Kind::kLoad || InRegisters(node.id);
+    });
+    return resident;
+  }
+
+  // Returns the registers that buffers take while the nest runs, besides its own results.
+  double ResidentRegisters() const {
+    std::set<BufferId> live;
+    Visit(nest_.Values(), [&](const ValueNode& node) {
+      if (node.kind == ValueNode::Kind::kLoad) live.insert(node.id);
+    });
+    for (const Var var : loops_) {
+      for (const NestId id : plan_.loops[var].nests) {
+        for (const Assignment& store : plan_.nests[id].stores) {
+          if (plan_.buffers[store.address.buffer].carried) live.insert(store.address.buffer);
+        }
+      }
+    }
+    double registers = 0;
+    for (const BufferId id : live) {
+      const Buffer& buffer = plan_.buffers[id];
+      registers += static_cast<double>(std::ssize(buffer.slots) * CeilDiv(SizeOf(buffer.type), 4));
+    }
+    return registers;
+  }
 
   // Returns the instructions that each access spends on the divisions in its index. Those that no
   // enclosing loop changes are hoisted, and cost nothing.
@@ -289,6 +328,7 @@ class NestCounter {
 
   void AddAccess(const Address& address, std::span<const Condition> conditions,
                  const std::vector<Var>& vars, bool stores) {
+    if (InRegisters(address.buffer)) return;
     const int size = SizeOf(plan_.buffers[address.buffer].type);
     const bool shared = IsShared(address.buffer);
     const int bytes = size * lanes_.Width(address.offset, conditions, size, facts_);

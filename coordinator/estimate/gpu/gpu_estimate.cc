@@ -24,6 +24,12 @@ constexpr double kUnhidden = 0.15;
 // and then to be refused.
 constexpr double kSafeRegisters = 0.85;
 constexpr double kSpillPenalty = 4;
+// An intermediate tensor that is this large, and also this many times all the tensors of the
+// caller, may not fit beside the rest of a program. A schedule that needs one must be much faster
+// than others.
+constexpr double kLargeScratchBytes = 0x1p28;
+constexpr double kLargeScratchFactor = 8;
+constexpr double kScratchPenalty = 2;
 constexpr double kCachedInstructions = 2000;
 // The system reserves this much shared memory for each block.
 constexpr double kReservedSharedBytes = 1024;
@@ -111,6 +117,17 @@ LaunchCost CostOfLaunch(const Nest& nest, const Plan& plan, const Target& target
   return launch;
 }
 
+bool HasLargeScratch(const Plan& plan) {
+  double given = 0;
+  double largest = 0;
+  for (const Buffer& buffer : plan.buffers) {
+    const auto bytes = static_cast<double>(buffer.bytes());
+    if (buffer.scope == BufferScope::kArgument) given += bytes;
+    if (buffer.scope == BufferScope::kScratch) largest = std::max(largest, bytes);
+  }
+  return largest > std::max(kLargeScratchBytes, kLargeScratchFactor * given);
+}
+
 }  // namespace
 
 Estimate EstimateOnGpu(const Plan& plan, const Target& target) {
@@ -125,6 +142,7 @@ Estimate EstimateOnGpu(const Plan& plan, const Target& target) {
   const BlockWork& work = heaviest.work;
   const LaunchGrid& grid = heaviest.grid;
   Estimate estimate{.seconds = cycles / kGpuCyclesPerSecond};
+  if (HasLargeScratch(plan)) estimate.seconds *= kScratchPenalty;
   for (const double feature :
        {static_cast<double>(plan.run.size()), cycles - heaviest.cycles, heaviest.memory_cycles,
         heaviest.alone_cycles, heaviest.resident, grid.blocks / gpu.multiprocessors,

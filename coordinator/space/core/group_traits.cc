@@ -8,6 +8,7 @@
 #include "common/workload/nodes.h"
 #include "common/workload/sizes.h"
 #include "common/workload/sparse.h"
+#include "common/workload/to_index.h"
 #include "coordinator/estimate/core/operation_cost.h"
 #include "coordinator/space/core/transform.h"
 
@@ -111,6 +112,31 @@ GroupTraits GroupTraits::Of(const Workload& workload, const Group& group,
   if (!stage.step) traits.case_axes = CaseAxes(workload, stage, inlined);
   for (const int axis : traits.case_axes) traits.work /= static_cast<double>(traits.Extent(axis));
   return traits;
+}
+
+bool OnlyLastStepIsRead(const Workload& workload, const Recurrence& recurrence) {
+  bool only_last = true;
+  for (TensorId id = recurrence.first; id < std::ssize(workload.tensors) && only_last; ++id) {
+    if (recurrence.Contains(id)) {
+      only_last = workload.tensors[id].role != Role::kOutput;
+      continue;
+    }
+    ForEachRead(*workload.tensors[id].stage, [&](const Expr& read) {
+      if (!recurrence.Contains(read->id)) return;
+      const Tensor& member = workload.tensors[read->id];
+      const int axis = member.stage->step->axis;
+      only_last &= IndexOfSizes(read->operands[axis]) == member.Length(axis) - 1;
+    });
+  }
+  return only_last;
+}
+
+bool ReadsLastStep(const Workload& workload, TensorId id) {
+  const std::optional<Stage>& stage = workload.tensors[id].stage;
+  return stage && !stage->step && std::ranges::any_of(SourcesOf(*stage), [&](TensorId source) {
+           const std::optional<Recurrence> recurrence = RecurrenceOf(workload, source);
+           return recurrence && OnlyLastStepIsRead(workload, *recurrence);
+         });
 }
 
 bool GroupTraits::IsIrregular() const {

@@ -71,4 +71,11 @@ struct GroupTraits {
   int64_t Period(int axis) const;
 };
 
+// Returns whether no member of a recurrence is an output, and other stages read only its last step.
+// Such a recurrence needs little memory, so it can run inside the loops of its readers.
+bool OnlyLastStepIsRead(const Workload& workload, const Recurrence& recurrence);
+
+// Returns whether a stage outside all recurrences reads a member of such a one.
+bool ReadsLastStep(const Workload& workload, TensorId id);
+
 }  // namespace hone::space

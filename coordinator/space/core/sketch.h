@@ -51,6 +51,12 @@ struct FusionRole {
   Formula width;
   Formula repeats;
 
+  // This is set if the fusion has recurrences. A warp then has `warp_rows` rows, and copies for a
+  // step run `ahead` of it.
+  bool in_steps = false;
+  Formula warp_rows;
+  Formula ahead;
+
   std::optional<NestedTile> nested;
 };
 

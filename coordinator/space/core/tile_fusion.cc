@@ -83,7 +83,121 @@ void CutBlocks(TileFusion& fusion, const Following& shared, const GroupTraits& c
   fusion.outer_axes.pop_back();
 }
 
+// Grows the tile fusion of one consumer for FindStepFusions.
+class StepFuser {
+ public:
+  StepFuser(std::span<const GroupTraits> groups, std::span<const std::vector<Reading>> readings,
+            const std::vector<bool>& free, int consumer)
+      : groups_(groups), readings_(readings), free_(free), fusion_{consumer} {
+    for (int axis = 0; axis < groups[consumer].rank(); ++axis) {
+      if (groups[consumer].Extent(axis) > 1) shared_[axis] = axis;
+    }
+    fusion_.following[consumer] = shared_;
+  }
+
+  std::optional<TileFusion> Grow() && {
+    for (int last = fusion_.consumer - 1; last >= 0;) {
+      const std::optional<Recurrence>& recurrence = groups_[last].group.recurrence;
+      int first = last;
+      while (recurrence && first > 0 && recurrence->Contains(groups_[first - 1].group.leader()))
+        --first;
+      const GroupTraits& group = groups_[last];
+      if (recurrence ? OnlyLastStepIsRead(group.workload, *recurrence)
+                     : !group.group.term && ReadsLastStep(group.workload, group.group.leader())) {
+        TryToTake(first, last);
+      }
+      last = first - 1;
+    }
+    if (!fusion_.has_recurrences) return std::nullopt;
+    // The rows are the chains that share the most of what the steps read.
+    fusion_.block_axis = std::ranges::max_element(shared_, {}, [&](const auto& entry) {
+                           return std::pair(SharedBytes(entry.first), entry.first);
+                         })->first;
+    for (const auto& [axis, same] : shared_) {
+      if (axis != fusion_.block_axis) fusion_.outer_axes.push_back(axis);
+    }
+    return std::move(fusion_);
+  }
+
+ private:
+  // Returns the axis of group `id` that is one chain with `axis` of group `other`, or -1.
+  int SameChain(int axis, int other, int id) const {
+    const std::optional<Recurrence>& recurrence = groups_[id].group.recurrence;
+    if (!recurrence) return axis;
+    for (const ChainAxis& chain : ChainAxesOf(groups_[id].workload, *recurrence)) {
+      if (chain[groups_[other].group.leader() - recurrence->first] != axis) continue;
+      return chain[groups_[id].group.leader() - recurrence->first];
+    }
+    return -1;
+  }
+
+  // Takes these groups, which are a recurrence or a single one, if all their readers are taken.
+  void TryToTake(int first, int last) {
+    std::optional<Following> agreed;
+    for (int id = first; id <= last; ++id) {
+      const GroupTraits& group = groups_[id];
+      if (!free_[id] || MustBeAtRoot(group) || group.IsIrregular() || !group.group.chains.empty() ||
+          group.constant != groups_[fusion_.consumer].constant) {
+        return;
+      }
+      for (const Reading& reading : readings_[id]) {
+        if (reading.reader <= last) continue;
+        const auto reader = fusion_.following.find(reading.reader);
+        if (reader == fusion_.following.end()) return;
+        Following following = Through(reading, reader->second, groups_[reading.reader], group);
+        for (auto& [axis, own] : following) own = SameChain(own, id, first);
+        if (!agreed) agreed = following;
+        std::erase_if(*agreed, [&](const auto& entry) {
+          return entry.second < 0 || !shared_.contains(entry.first) ||
+                 std::ranges::count(following, entry) == 0;
+        });
+      }
+    }
+    if (!agreed || agreed->empty()) return;
+    std::erase_if(shared_, [&](const auto& entry) { return !agreed->contains(entry.first); });
+    for (int id = first; id <= last; ++id) {
+      for (const auto& [axis, own] : *agreed)
+        fusion_.following[id][axis] = SameChain(own, first, id);
+      fusion_.producers.push_back(id);
+    }
+    fusion_.has_recurrences |= groups_[first].group.recurrence.has_value();
+  }
+
+  // Returns the size of the producers' operands that stay the same along an axis of the consumer.
+  int64_t SharedBytes(int axis) const {
+    int64_t bytes = 0;
+    for (const int id : fusion_.producers) {
+      for (const Operand& operand : groups_[id].operands) {
+        if (!operand.Varies(fusion_.following.at(id).at(axis))) bytes += operand.bytes;
+      }
+    }
+    return bytes;
+  }
+
+  std::span<const GroupTraits> groups_;
+  std::span<const std::vector<Reading>> readings_;
+  const std::vector<bool>& free_;
+  TileFusion fusion_;
+  Following shared_;
+};
+
 }  // namespace
+
+std::vector<TileFusion> FindStepFusions(std::span<const GroupTraits> groups,
+                                        std::vector<bool>& free) {
+  const auto recurs = [](const GroupTraits& group) { return group.group.recurrence.has_value(); };
+  if (std::ranges::none_of(groups, recurs)) return {};
+  const std::vector<std::vector<Reading>> readings = ReadingsOf(groups);
+  std::vector<TileFusion> fusions;
+  for (int consumer = static_cast<int>(groups.size()); consumer-- > 0;) {
+    if (!free[consumer] || groups[consumer].group.term || recurs(groups[consumer])) continue;
+    std::optional<TileFusion> fusion = StepFuser(groups, readings, free, consumer).Grow();
+    if (!fusion) continue;
+    for (const auto& [id, following] : fusion->following) free[id] = false;
+    fusions.push_back(*std::move(fusion));
+  }
+  return fusions;
+}
 
 std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
                                         const std::vector<bool>& free, Cut cut, int threads) {

@@ -26,6 +26,7 @@ struct TileFusion {
   // If this is set, there are no blocks. The one producer has the consumer's partial sums, and runs
   // inside its register tile's reduced loops.
   bool nested = false;
+  bool has_recurrences = false;  // If this is set, whole recurrences are among the producers.
 };
 
 // Chooses which axis is cut into blocks, among the consumer's axes that all producers follow.
@@ -39,5 +40,10 @@ enum class Cut : uint8_t {
 // in a producer that reduces nothing. Groups that are not `free` take no part.
 std::vector<TileFusion> FindTileFusions(std::span<const GroupTraits> groups,
                                         const std::vector<bool>& free, Cut cut, int threads);
+
+// Returns the tile fusions in which recurrences run inside the loops of the elementwise stages that
+// read their last steps. It takes the groups of those out of `free`.
+std::vector<TileFusion> FindStepFusions(std::span<const GroupTraits> groups,
+                                        std::vector<bool>& free);
 
 }  // namespace hone::space

@@ -104,6 +104,11 @@ std::vector<std::vector<TileFusion>> CpuTileFusions(std::span<const GroupTraits>
       FindTileFusions(groups, others, Cut::kCoarse, target.threads),
       FindTileFusions(groups, others, Cut::kFine, target.threads),
       {}};
+  if (std::vector<TileFusion> stepped = FindStepFusions(groups, others); !stepped.empty()) {
+    std::ranges::move(FindTileFusions(groups, others, Cut::kFine, target.threads),
+                      std::back_inserter(stepped));
+    choices.insert(choices.begin(), std::move(stepped));
+  }
   for (auto& fusions : choices) fusions.insert(fusions.end(), nested.begin(), nested.end());
   return choices;
 }
@@ -115,7 +120,10 @@ void ArrangeOnCpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
   const int64_t extent = consumer.Extent(fusion.block_axis);
   std::vector<int64_t> sizes = GeometricSteps(extent);
   for (const int64_t parts : {1, 2, 4}) sizes.push_back(CeilDiv(extent, parts * target.threads));
-  const int64_t usual_rows = fusion.block_axis == consumer.rank() - 1 ? 64 : 12;
+  // The rows of a block share whatever a step of a recurrence packs.
+  const int64_t usual_rows = fusion.has_recurrences                     ? 96
+                             : fusion.block_axis == consumer.rank() - 1 ? 64
+                                                                        : 12;
   FusionRole& role = roles[fusion.consumer];
   role = {.in_fusion = true,
           .outer_axes = fusion.outer_axes,

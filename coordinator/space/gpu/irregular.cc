@@ -104,6 +104,8 @@ std::vector<std::vector<Step>> GpuChains(const GroupTraits& first, const Target&
     steps.push_back({.verb = Verb::kChains, .loops = {first.Loop(axis)}, .numbers = {size}});
     elements *= size;
   }
+  // Without chains, a recurrence may run inside the blocks of its reader.
+  if (OnlyLastStepIsRead(first.workload, *first.group.recurrence)) return {steps, {}};
   return {steps};
 }
 

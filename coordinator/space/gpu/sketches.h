@@ -27,6 +27,14 @@ bool Follows(const Operand& operand, int axis, const GroupTraits& traits);
 // memory. It uses tensor cores unless `instruction` is null.
 void SketchGpuProduct(Sketch& sketch, const Instruction* instruction, const Gpu& gpu);
 
+// These serve a tile fusion that has recurrences. RoleInSteps returns what all its groups share,
+// ChooseWidths completes their `roles`, and SketchGpuStep schedules one of them.
+FusionRole RoleInSteps(const TileFusion& fusion, std::span<const GroupTraits> groups,
+                       const Target& target, const KnobScope& knob);
+void ChooseWidths(const TileFusion& fusion, std::span<const GroupTraits> groups,
+                  std::span<FusionRole> roles);
+void SketchGpuStep(Sketch& sketch, const Target& target);
+
 // These schedule a sort, a scatter, and a reduction between bounds from data.
 void SketchGpuSort(Sketch& sketch);
 void SketchGpuScatter(Sketch& sketch);

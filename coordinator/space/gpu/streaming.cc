@@ -193,6 +193,7 @@ std::vector<SketchRule> GpuSketchRules(const Sketch& sketch, const Target& targe
   if (traits.leader.stage->sorts()) return {SketchGpuSort};
   if (traits.group.scatter) return {SketchGpuScatter};
   if (traits.IsIrregular()) return {SketchGpuBounded};
+  if (sketch.role().in_steps) return {[&target](Sketch& s) { SketchGpuStep(s, target); }};
   const Gpu gpu = GpuOf(target);
   std::vector<SketchRule> rules;
   const auto product = [&](const Instruction* instruction) {
@@ -229,10 +230,9 @@ std::vector<SketchRule> GpuSketchRules(const Sketch& sketch, const Target& targe
   return rules;
 }
 
-// Gives each block of the launch some of the consumer's rows, and all members the same threads for
-// them.
-void ArrangeOnGpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
-                  const Target& /*target*/, const KnobScope& knob, std::span<FusionRole> roles) {
+// Returns what the members of a tile fusion without recurrences share.
+FusionRole RoleInRows(const TileFusion& fusion, std::span<const GroupTraits> groups,
+                      const KnobScope& knob) {
   const GroupTraits& consumer = groups[fusion.consumer];
   const int64_t rows = consumer.Extent(fusion.block_axis);
   bool multiplies = false;
@@ -273,7 +273,16 @@ void ArrangeOnGpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
                      : knob("RV", usual_width, PowersOfTwo(1, WidestVector(*longest), length));
   shared.repeats = knob("RU", kVectorsInFlight, PowersOfTwo(1, 16, length));
   knob.builder.Require(AtMost(shared.block * shared.row_threads, kMaxBlockThreads));
+  return shared;
+}
 
+// Gives each block of the launch some of the consumer's rows, and all members the same threads for
+// them.
+void ArrangeOnGpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
+                  const Target& target, const KnobScope& knob, std::span<FusionRole> roles) {
+  const GroupTraits& consumer = groups[fusion.consumer];
+  const FusionRole shared = fusion.has_recurrences ? RoleInSteps(fusion, groups, target, knob)
+                                                   : RoleInRows(fusion, groups, knob);
   for (const auto& [member, following] : fusion.following) {
     FusionRole& role = roles[member] = shared;
     role.row_axis = following.at(fusion.block_axis);
@@ -288,9 +297,11 @@ void ArrangeOnGpu(const TileFusion& fusion, std::span<const GroupTraits> groups,
   const Loops blocks = FusionLoops(consumer, roles[fusion.consumer]);
   knob.builder.AddStep(consumer.group.leader(), {.verb = Verb::kBlocks, .loops = blocks});
   for (const int producer : fusion.producers) {
+    roles[producer].shared_site = {blocks.back()};
     knob.builder.AddStep(groups[producer].group.leader(),
                          {.verb = Verb::kAt, .loops = {blocks.back()}});
   }
+  if (fusion.has_recurrences) ChooseWidths(fusion, groups, roles);
 }
 
 // Stages that reduce nothing are fused by inlining them, so a tile fusion must have a reduction
@@ -313,7 +324,12 @@ std::vector<std::vector<TileFusion>> GpuTileFusions(std::span<const GroupTraits>
   };
   std::vector<bool> streaming = free;
   for (size_t id = 0; id < groups.size(); ++id) streaming[id] = free[id] && !IsProduct(groups[id]);
-  return {find(free), find(streaming), {}};
+  std::vector<bool> rest = free;
+  std::vector<TileFusion> stepped = FindStepFusions(groups, rest);
+  if (stepped.empty()) return {find(free), find(streaming), {}};
+  for (size_t id = 0; id < groups.size(); ++id) rest[id] = rest[id] && streaming[id];
+  std::ranges::move(find(rest), std::back_inserter(stepped));
+  return {stepped, {}};
 }
 
 }  // namespace

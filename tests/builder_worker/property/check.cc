@@ -146,6 +146,27 @@ absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe&
   return CompareOutputs(test, tensors, point);
 }
 
+std::vector<double> Interpret(const Workload& workload, Recipe recipe, uint64_t seed) {
+  RandomBits random(seed);
+  std::vector<std::vector<char>> inputs;
+  std::vector<const void*> data;
+  for (const Tensor& tensor : workload.tensors) {
+    if (tensor.stage) break;
+    DrawTensor(tensor, recipe, random, inputs.emplace_back(tensor.bytes()).data());
+    // Only the first tensor gets NaNs, since a filter's may or may not meet a border's zeros.
+    recipe.extremes = 0;
+    data.push_back(inputs.back().data());
+  }
+  Interpreter interpreter(workload, data);
+  std::vector<double> values;
+  for (const TensorId id : workload.WithRole(Role::kOutput)) {
+    for (int64_t element = 0; element < workload.tensors[id].elements(); ++element) {
+      values.push_back(interpreter.At(id, element).value.AsDouble());
+    }
+  }
+  return values;
+}
+
 absl::Status Check(const Case& test, const LoadedKernel& kernel) {
   const Recipe whole{.integers = {-3, 3}, .whole = true, .zeros = 0.1};
   Recipe real{.reals = {-1.5, 1.5}, .integers = {-300, 300}};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "builder_worker/compile.h"
@@ -32,6 +33,9 @@ absl::StatusOr<LoadedKernel> Build(const Case& test);
 // compares every element of the outputs with the interpreter's.
 absl::Status RunOnce(const Case& test, const LoadedKernel& kernel, const Recipe& recipe,
                      bool at_end, const SizePoint& point = {});
+
+// Returns the interpreter's value of every element of the outputs, on data of this recipe.
+std::vector<double> Interpret(const Workload& workload, Recipe recipe, uint64_t seed);
 
 // RunOnce on real numbers, and on small whole ones, where one lost term shows even in a long sum.
 // A workload with sizes is checked at both ends of its range, and at random points.

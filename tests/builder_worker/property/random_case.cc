@@ -484,6 +484,39 @@ Target TargetNamed(const char* text, int threads) {
   return target;
 }
 
+// Unless `generated` says whether the schedule is from the space, the dice do.
+void ScheduleForCpu(Case& test, std::optional<bool> generated, Dice& dice) {
+  const Target host = HostTarget();
+  const int threads = dice.Between(1, 3);
+  test.target = TargetNamed(dice.OneIn(2) ? "cpu:x86-64" : "cpu:x86-64-v3", threads);
+  if (dice.OneIn(2) || !CanRun(host, test.target)) test.target = host;
+  test.target.threads = threads;
+
+  std::optional<Schedule> schedule;
+  if (generated ? *generated : dice.OneIn(2)) {
+    const Target shaper = dice.OneIn(4) ? TargetNamed("cpu:x86-64-v4", threads) : test.target;
+    schedule = PointOfSpace(test, shaper, dice);
+  }
+  test.schedule =
+      schedule ? *std::move(schedule) : FreeScheduler(test.workload, test.target, dice).Make();
+}
+
+Target RandomGpu(Dice& dice) {
+  return *ParseTarget(
+      absl::StrCat("cuda:", dice.Pick(std::array{"sm_75", "sm_80", "sm_90"}),
+                   ":emulated=1:multiprocessors=", dice.Pick(std::array{1, 2, 100})));
+}
+
+// Returns whether it found a schedule that is quick to emulate.
+bool ScheduleForGpu(Case& test, bool generated, Dice& dice) {
+  for (int tries = 0; tries < 4; ++tries) {
+    test.schedule = generated ? PointOfSpace(test, test.target, dice).value_or(Schedule())
+                              : FreeScheduler(test.workload, test.target, dice).Make();
+    if (IsQuick(*MakePlan(test.workload, test.schedule, test.target), test.target)) return true;
+  }
+  return false;
+}
+
 }  // namespace
 
 uint64_t Setting(const char* name, uint64_t fallback) {
@@ -504,20 +537,7 @@ Case RandomCase(uint64_t seed, const std::string& source) {
   } else {
     SetWorkload(test, source);
   }
-
-  const Target host = HostTarget();
-  const int threads = dice.Between(1, 3);
-  test.target = TargetNamed(dice.OneIn(2) ? "cpu:x86-64" : "cpu:x86-64-v3", threads);
-  if (dice.OneIn(2) || !CanRun(host, test.target)) test.target = host;
-  test.target.threads = threads;
-
-  std::optional<Schedule> schedule;
-  if (dice.OneIn(2)) {
-    const Target shaper = dice.OneIn(4) ? TargetNamed("cpu:x86-64-v4", threads) : test.target;
-    schedule = PointOfSpace(test, shaper, dice);
-  }
-  test.schedule =
-      schedule ? *std::move(schedule) : FreeScheduler(test.workload, test.target, dice).Make();
+  ScheduleForCpu(test, std::nullopt, dice);
   if (!test.workload.sizes.empty() && test.workload.WithRole(Role::kConst).empty())
     AddBuckets(test, dice);
   return test;
@@ -526,9 +546,7 @@ Case RandomCase(uint64_t seed, const std::string& source) {
 Case RandomGpuCase(uint64_t seed, const std::string& source) {
   Dice dice(seed);
   Case test{.seed = seed};
-  test.target =
-      *ParseTarget(absl::StrCat("cuda:", dice.Pick(std::array{"sm_75", "sm_80", "sm_90"}),
-                                ":emulated=1:multiprocessors=", dice.Pick(std::array{1, 2, 100})));
+  test.target = RandomGpu(dice);
   const bool product = dice.OneIn(2);
   const bool generated = dice.OneIn(2);
   for (;;) {
@@ -538,11 +556,7 @@ Case RandomGpuCase(uint64_t seed, const std::string& source) {
     } else {
       SetWorkload(test, source);
     }
-    for (int tries = 0; tries < 4; ++tries) {
-      test.schedule = generated ? PointOfSpace(test, test.target, dice).value_or(Schedule())
-                                : FreeScheduler(test.workload, test.target, dice).Make();
-      if (IsQuick(*MakePlan(test.workload, test.schedule, test.target), test.target)) return test;
-    }
+    if (ScheduleForGpu(test, generated, dice)) return test;
   }
 }
 
@@ -563,6 +577,18 @@ Case RandomTensorCoreCase(uint64_t seed) {
     };
     if (std::ranges::any_of(plan.nests, by_instruction) && IsQuick(plan, test.target)) return test;
   }
+}
+
+std::optional<Case> RandomCaseOf(const Workload& workload, Device device, bool generated,
+                                 uint64_t seed) {
+  Dice dice(seed);
+  Case test{.seed = seed, .workload = workload};
+  if (device == Device::kCpu) {
+    ScheduleForCpu(test, generated, dice);
+    return test;
+  }
+  test.target = RandomGpu(dice);
+  return ScheduleForGpu(test, generated, dice) ? std::optional(std::move(test)) : std::nullopt;
 }
 
 }  // namespace hone

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include "common/schedule/schedule.h"
@@ -36,5 +37,11 @@ Case RandomGpuCase(uint64_t seed, const std::string& source = "");
 // A product on the tensor cores of an emulated GPU. Half are of f32, at a level that rounds
 // factors.
 Case RandomTensorCoreCase(uint64_t seed);
+
+// Gives a workload a random target and schedule, as those two do, but without buckets. The schedule
+// is from the space if `generated` is set. Returns nothing if the schedules that it tries would
+// take too long to emulate. The case has no source.
+std::optional<Case> RandomCaseOf(const Workload& workload, Device device, bool generated,
+                                 uint64_t seed);
 
 }  // namespace hone

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "absl/strings/match.h"
-#include "common/reference/interpreter.h"
 #include "common/rewrite/in_f64.h"
 #include "common/rewrite/toom_cook.h"
 #include "common/workload/parse.h"
@@ -31,28 +30,6 @@ std::vector<uint64_t> Seeds() {
   return seeds;
 }
 
-// Returns the interpreter's value of every element of the outputs, on data of this recipe.
-std::vector<double> Interpret(const Workload& workload, Recipe recipe, uint64_t seed) {
-  RandomBits random(seed);
-  std::vector<std::vector<char>> inputs;
-  std::vector<const void*> data;
-  for (const Tensor& tensor : workload.tensors) {
-    if (tensor.stage) break;
-    DrawTensor(tensor, recipe, random, inputs.emplace_back(tensor.bytes()).data());
-    // Only the first tensor gets NaNs, since a filter's may or may not meet a border's zeros.
-    recipe.extremes = 0;
-    data.push_back(inputs.back().data());
-  }
-  Interpreter interpreter(workload, data);
-  std::vector<double> values;
-  for (const TensorId id : workload.WithRole(Role::kOutput)) {
-    for (int64_t element = 0; element < workload.tensors[id].elements(); ++element) {
-      values.push_back(interpreter.At(id, element).value.AsDouble());
-    }
-  }
-  return values;
-}
-
 TEST(RewritePropertyTest, EveryScheduleOfAVariantComputesIt) {
   for (const uint64_t seed : Seeds()) {
     const Case test = RandomRewriteCase(seed);
@@ -64,7 +41,7 @@ TEST(RewritePropertyTest, EveryScheduleOfAVariantComputesIt) {
 TEST(RewritePropertyTest, SoDoesEveryGpuSchedule) {
   std::vector<Case> cases;
   for (const uint64_t seed : Seeds()) {
-    if (seed % 10 == 0) cases.push_back(RandomRewriteCase(seed, Device::kCuda));
+    if (seed % 10 == 0 || seed % 15 == 3) cases.push_back(RandomRewriteCase(seed, Device::kCuda));
   }
   const std::vector<LoadedKernel> kernels = Must(Emulate(cases));
   for (size_t i = 0; i < cases.size(); ++i) {
@@ -98,9 +75,9 @@ TEST(RewritePropertyTest, InF64AVariantEqualsItsOriginalAndLosesNoNan) {
 
 TEST(RewritePropertyTest, TheDefaultCasesHaveEveryKindOfVariant) {
   std::map<std::string, int> cases = {
-      {"as overlap_add", 0}, {"as strassen", 0},           {"as separate", 0}, {"Conv_data2", 0},
-      {"by 1, ", 0},         {"param L1 in", 0},           {"x*2", 0},         {"r*2", 0},
-      {"at Conv_tiles", 0},  {"epilogue of Conv_tiles", 0}};
+       {"as overlap_add", 0}, {"as strassen", 0},           {"as separate", 0},
+      {"Conv_data2", 0},   {"by 1, ", 0},         {"param L1 in", 0},           {"x*2", 0},
+      {"r*2", 0},          {"at Conv_tiles", 0},  {"epilogue of Conv_tiles", 0}};
   for (uint64_t seed = 0; seed < kDefaultCases; ++seed) {
     const std::string description = RandomRewriteCase(seed).Description();
     for (auto& [text, count] : cases) count += absl::StrContains(description, text) ? 1 : 0;
