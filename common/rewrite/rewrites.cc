@@ -6,6 +6,7 @@
 #include "absl/strings/str_cat.h"
 #include "common/rewrite/blocked_softmax.h"
 #include "common/rewrite/overlap_add.h"
+#include "common/rewrite/polyphase.h"
 #include "common/rewrite/round_factors.h"
 #include "common/rewrite/separate.h"
 #include "common/rewrite/strassen.h"
@@ -33,7 +34,8 @@ struct RewriteRule {
 
 constexpr RewriteRule kRules[] = {
     {"separate", Math::kIeee, false, rewrite::Separate, rewrite::OfferSeparate},
-    {"overlap_add", Math::kIeee, false, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
+    {"overlap_add", Math::kIeee, true, rewrite::OverlapAdd, rewrite::OfferOverlapAdd},
+    {"polyphase", Math::kIeee, true, rewrite::Polyphase, rewrite::OfferPolyphase},
     {"split_softmax", Math::kIeee, true, rewrite::SplitSoftmax, rewrite::OfferSplitSoftmax},
     {"winograd", Math::kFast, true, rewrite::Winograd, rewrite::OfferWinograd},
     {"strassen", Math::kFast, false, rewrite::Strassen, rewrite::OfferStrassen},

@@ -59,7 +59,8 @@ void AddWindow(WindowTexts& texts, int dimensions, bool transposed, bool sized, 
       absl::StrCat(before, " <= $0 <= ", last, " and ($0 - ", before, ") % ", spacing, " == 0"));
 }
 
-std::string RandomConvolution(int dimensions, bool transposed, bool sized, Dice& dice) {
+std::string RandomConvolution(int dimensions, bool transposed, bool sized, Dice& dice,
+                              bool sized_batch = false) {
   WindowTexts texts;
   for (int i = 0; i < dimensions; ++i) AddWindow(texts, dimensions, transposed, sized, dice);
   const bool channels_last = !dice.OneIn(3);
@@ -71,7 +72,8 @@ std::string RandomConvolution(int dimensions, bool transposed, bool sized, Dice&
   const int groups = dice.OneIn(4) ? 2 : 1;
   const int channels = dice.Between(1, dimensions == 1 ? 20 : 9);
   const int columns = dice.Between(1, dimensions == 3 ? 5 : 19);
-  const std::string batch = absl::StrCat(dice.OneIn(4) ? 2 : 1);
+  const std::string batch = sized_batch ? "B" : absl::StrCat(dice.OneIn(4) ? 2 : 1);
+  if (sized_batch) texts.sizes += "param B in 1..3\n";
   const std::string type = dice.Pick(std::array{"f32", "f32", "f32", "f64", "f16"});
   const std::string channel = absl::StrCat("o // ", columns, " * ", channels, " + c");
 
@@ -142,7 +144,12 @@ Case RandomRewriteCase(uint64_t seed, Device device) {
     const bool transposed = dice.OneIn(4);
     std::string source = RandomConvolution(dimensions, transposed, /*sized=*/seed % 4 == 2, dice);
     RewriteStep step{.name = transposed || dice.OneIn(8) ? "overlap_add" : "winograd"};
-    if (seed % 12 == 5) {
+    if (seed % 10 == 0) {
+      const bool phases = seed % 30 != 20;
+      source = RandomConvolution(dimensions, /*transposed=*/true, /*sized=*/phases && seed % 4 == 2,
+                                 dice, /*sized_batch=*/!phases);
+      step.name = phases ? "polyphase" : "overlap_add";
+    } else if (seed % 12 == 5) {
       source = RandomProduct(dice);
       step.name = "strassen";
     } else if (seed % 12 == 11) {

@@ -75,7 +75,7 @@ TEST(RewritePropertyTest, InF64AVariantEqualsItsOriginalAndLosesNoNan) {
 
 TEST(RewritePropertyTest, TheDefaultCasesHaveEveryKindOfVariant) {
   std::map<std::string, int> cases = {
-       {"as overlap_add", 0}, {"as strassen", 0},           {"as separate", 0},
+      {"as polyphase", 0}, {"as overlap_add", 0}, {"as strassen", 0},           {"as separate", 0},
       {"Conv_data2", 0},   {"by 1, ", 0},         {"param L1 in", 0},           {"x*2", 0},
       {"r*2", 0},          {"at Conv_tiles", 0},  {"epilogue of Conv_tiles", 0}};
   for (uint64_t seed = 0; seed < kDefaultCases; ++seed) {
