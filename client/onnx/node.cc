@@ -49,7 +49,7 @@ std::vector<Scalar> Node::Known(int input) {
   for (const SizeFormula& formula : value.formulas) {
     if (formula.dividend.HasSizes()) Dim(formula.dividend, value.sizes).Refuse();
   }
-  Support(value.known(), "input $0 must be a constant, or follow from shapes alone", input);
+  Support(value.known(), "input $0 must be a constant, or follow from fixed shapes alone", input);
   writer.CountEntries(value.elements());
   std::vector<Scalar> elements(value.elements());
   for (int64_t i = 0; i < std::ssize(elements); ++i) elements[i] = value.Element(i);

@@ -16,10 +16,12 @@ CACHES = [f"{layer}.{kind}" for layer in range(2) for kind in ("key", "value")]
 class Decoder(Graph):
     """With `fused`, it has GroupQueryAttention, as onnxruntime-genai's exports do. Otherwise it has
     Concat and a mask of plain operators, and calls its dimensions what PyTorch's exporter does.
-    With `packed`, its layers have weights of 4 bits, and round their activations to 8."""
+    With `packed`, its layers have weights of 4 bits, and round their activations to 8.
+    Its queries and keys may be `normalised` "before" GroupQueryAttention, or "within" it."""
 
-    def __init__(self, fused, packed=False, **attributes):
+    def __init__(self, fused, packed=False, normalised=None, **attributes):
         super().__init__()
+        self.normalised = normalised
         self.packed = packed
         self.attributes = attributes
         (self.fused_lengths if fused else self.plain_mask)()
@@ -72,9 +74,16 @@ class Decoder(Graph):
     def fused_attention(self, layer, x):
         packed = self.dense(f"{layer}/qkv", x, WIDTH, WIDTH + 2 * CACHE_HEADS * HEAD)
         past = [f"past_key_values.{layer}.{kind}" for kind in ("key", "value")]
+        norms = []
+        if self.normalised:
+            self.constants |= {f"{layer}/{name}": self.floats(HEAD) for name in ("q", "k")}
+            if self.normalised == "within":
+                norms = [""] * 5 + [f"{layer}/q", f"{layer}/k"]
+            else:
+                packed = self.normalise_heads(layer, packed)
         node = helper.make_node(
             "GroupQueryAttention",
-            [packed, "", "", *past, "last", "total", "cos", "sin"],
+            [packed, "", "", *past, "last", "total", "cos", "sin", *norms],
             [f"{layer}/attention", f"present.{layer}.key", f"present.{layer}.value"],
             f"{layer}/attention",
             domain="com.microsoft",
@@ -85,6 +94,19 @@ class Decoder(Graph):
         )
         self.nodes.append(node)
         return node.name
+
+    def normalise_heads(self, layer, packed):
+        heads = self.node("Reshape", f"{layer}/heads", packed, [0, 0, -1, HEAD])
+        ends = np.cumsum([0, HEADS, CACHE_HEADS, CACHE_HEADS]).tolist()
+        parts = []
+        for i, name in enumerate(f"{layer}/{kind}" for kind in "qkv"):
+            part = self.node("Slice", f"{name}/part", heads, [ends[i]], [ends[i + 1]], [2])
+            if name in self.constants:
+                kind = "SimplifiedLayerNormalization"
+                part = self.node(kind, f"{name}/normal", part, name, epsilon=1e-6)
+            parts.append(part)
+        joined = self.node("Concat", f"{layer}/joined", *parts, axis=2)
+        return self.node("Reshape", f"{layer}/repacked", joined, [0, 0, -1])
 
     def plain_mask(self):
         past = self.extent("past", "past_key_values.0.key", 2)

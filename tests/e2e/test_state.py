@@ -173,6 +173,30 @@ def assert_close(actual, expected):
     np.testing.assert_allclose(actual, expected, 1e-4, 1e-4, strict=True)
 
 
+def test_attention_may_normalise_its_heads_and_ask_for_a_sliding_cache(package, hone):
+    Decoder(True, normalised="within", local_window_size=5, sliding_window_cache=1).write(hone)
+    kernel = package.load("model.onnx", params=SIZES | {"batch_size": "2"}, state=STATE)
+    pieces = [feed(kernel, part) for part in np.split(IDS, [5, 6, 7, 10], axis=1)]
+    spelled_out = Decoder(True, normalised="before", local_window_size=5)
+    assert_close(np.concatenate(pieces, axis=1), spelled_out.logits(IDS))
+
+
+def test_expand_broadcasts_a_size_in_the_calls_in_which_it_is_1(package):
+    model = onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["" : 21]>
+        spread (float[N] new, float[P] past) => (float[T] y) {
+            all = Concat<axis = 0>(past, new)
+            shape = Shape(all)
+            y = Expand(new, shape)
+        }""")
+    kernel = package.load(model, params={"N": "1..4", "P": "0..9"})
+    new, past = np.float32([7, 8, 9]), np.zeros(5, np.float32)
+    assert kernel(new[:1], past).tolist() == [7] * 6
+    assert kernel(new, past[:0]).tolist() == [7, 8, 9]
+    with pytest.raises(package.ArgumentError, match="they are 3 and 8"):
+        kernel(new, past)
+
+
 @pytest.mark.parametrize("fused", [True, False])
 def test_a_decoder_takes_its_tokens_in_any_pieces(package, hone, fused):
     model = Decoder(fused, local_window_size=5).write(hone)

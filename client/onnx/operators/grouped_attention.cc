@@ -21,12 +21,16 @@ class GroupedAttention {
         length_(node.In(0).shape[1]) {}
 
   void Write() {
-    for (const char* name : {"smooth_softmax", "sliding_window_cache", "qk_output"}) {
+    for (const char* name : {"smooth_softmax", "qk_output"}) {
       Support(node_.Int(name, 0) <= 0, "hone lacks $0", name);
     }
     Support(node_.Int("causal", 1) == 1, "hone lacks causal=0");
     FindPositions();
-    const Sequence projections = Projections();
+    // No caller sees how a state is laid out, so it may as well keep what the window has left.
+    Support(node_.Int("sliding_window_cache", 0) == 0 || kept_.has_value(),
+            "hone takes sliding_window_cache only if the cache is a state");
+    Sequence projections = Projections();
+    for (const int i : {0, 1}) projections[i] = &Normalised(*projections[i], kQueryNorm + i);
     const Value& keys = Cache(Rotated(*projections[1], cache_heads_), kPastKeys);
     const Value& values = Cache(*projections[2], kPastKeys + 1);
     const Value& queries = Rotated(*projections[0], heads_);
@@ -43,6 +47,7 @@ class GroupedAttention {
   static constexpr int kTotalLength = 6;
   static constexpr int kCosines = 7;
   static constexpr int kPositionIds = 9;
+  static constexpr int kQueryNorm = 14;
 
   // A cache that is longer than the sequences has room to spare, and keeps its length.
   void FindPositions() {
@@ -83,6 +88,18 @@ class GroupedAttention {
     const Dim size = node_.In(0).shape[2] / (heads + (2 * cache_heads));
     return SplitAlong(writer_, node_.In(0), 2,
                       {size * heads, size * cache_heads, size * cache_heads});
+  }
+
+  // If the node has these weights, each head is normalised by its root mean square.
+  const Value& Normalised(const Value& x, int weights) {
+    const Attribute epsilon = {.reals = {static_cast<float>(node_.Real("qk_norm_epsilon", 1e-6))}};
+    if (!node_.Has(weights)) return x;
+    const Dim size = node_.In(weights, 1).shape[0];
+    Require(size != 0, "its input $0 is empty", weights);
+    const Value& heads = Reshaped(writer_, x, {batch_, length_, x.shape[2] / size, size});
+    const Operand normalised = node_.Delegate(
+        "RMSNormalization", {{&heads}, node_.OperandOf(weights)}, {{"epsilon", &epsilon}});
+    return Reshaped(writer_, *normalised.value, x.shape);
   }
 
   // Returns the inputs from which RotaryEmbedding takes the angles of the new positions.

@@ -70,9 +70,24 @@ void Transpose(Node& node) {
 }
 
 void Expand(Node& node) {
-  const Value& x = node.In(0);
-  const Shape shape = BroadcastShapes(x.shape, node.Extents(1));
-  node.Set(node.writer.Compute(shape, x.In(shape)));
+  const Value* x = &node.In(0);
+  const Shape wanted = node.Extents(1);
+  // A size that is 1 in some calls is broadcast in those, and must agree in the others.
+  for (int back = 1; back <= std::min<int>(x->rank(), std::ssize(wanted)); ++back) {
+    const Dim own = x->shape.end()[-back];
+    const Dim& extent = wanted.end()[-back];
+    if (own.fixed() || own.range().low != 1 || own == extent || !NeverAbove(own, extent) ||
+        !Agree(own, Least(extent, (own - 1) * extent.range().high + 1))) {
+      continue;
+    }
+    Shape longer = x->shape;
+    Indices at = OwnAxes(longer.size());
+    longer.end()[-back] = extent;
+    at.end()[-back] = Format("min($0, $1)", at.end()[-back], own - 1);
+    x = &node.writer.Compute(longer, (*x)(at));
+  }
+  const Shape shape = BroadcastShapes(x->shape, wanted);
+  node.Set(node.writer.Compute(shape, x->In(shape)));
 }
 
 void Tile(Node& node) {
