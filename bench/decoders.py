@@ -65,7 +65,7 @@ class Libraries:
         return (
             *fixed,
             f"sequence_length=1..{longest_step}@1,{longest_step}",
-            f"past_sequence_length=0..{capacity}@{longest_step},0",
+            f"past_sequence_length=0..{capacity}@{longest_step // 2}",
             "--state=past_key_values.*=present.*",
             "--last=sequence_length",
         )
